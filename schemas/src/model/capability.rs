@@ -1,0 +1,111 @@
+//! The second answer: what can the node do?
+
+use crate::Words;
+
+sections! {
+    /// What the node can do. It changes rarely, and `revision` in `status` says when.
+    Capability {
+        children {
+            cpu: Option<CpuCapability> = "cpu",
+            memory: Option<MemoryCapability> = "memory",
+            gpus: Vec<GpuCapability> = "gpu",
+            benchmarks: Vec<Benchmark> = "benchmark",
+            labels: Vec<Label> = "label",
+        }
+    }
+}
+
+elements! {
+    /// The node's processors.
+    CpuCapability {
+        attributes {
+            /// The architecture, as `uname -m` names it.
+            arch: Option<String>,
+            /// The model name.
+            model: Option<String>,
+            /// Physical packages.
+            sockets: Option<u32>,
+            /// Physical cores that are online.
+            cores: Option<u32>,
+            /// Logical CPUs that are online.
+            threads: Option<u32>,
+            /// Physical cores that cpusets and cgroup limits leave for jobs.
+            usable_cores: Option<u32>,
+            /// The highest clock that the kernel states, in MHz.
+            mhz: Option<f64>,
+            /// The size of one level 2 cache, in bytes.
+            l2_bytes: Option<u64>,
+            /// The features that every core has, as /proc/cpuinfo names them.
+            flags: Option<Words>,
+        }
+    }
+
+    /// The node's memory.
+    MemoryCapability {
+        attributes {
+            /// What the kernel manages, in bytes.
+            total_bytes: Option<u64>,
+            /// What cgroup limits leave for jobs, in bytes.
+            usable_bytes: Option<u64>,
+            /// NUMA nodes, also those without memory or without CPUs.
+            numa_nodes: Option<u32>,
+        }
+    }
+
+    /// A GPU that the node has.
+    GpuCapability {
+        attributes {
+            /// The id by which the vendor's runtime selects it.
+            uuid: Option<String>,
+            /// The model name.
+            model: Option<String>,
+            /// Its memory, in bytes.
+            memory_bytes: Option<u64>,
+        }
+    }
+
+    /// A measured speed.
+    Benchmark {
+        attributes {
+            /// What was measured, such as `flops.core`.
+            name: Option<String>,
+            /// The result, in `unit`.
+            value: Option<f64>,
+            /// The unit, such as `GFLOP/s`.
+            unit: Option<String>,
+            /// How far the repeats of the run lay apart, as a fraction of `value`.
+            spread: Option<f64>,
+            /// Time since it was measured, in seconds.
+            age_s: Option<f64>,
+            /// The last few runs' results in `unit`, newest first, with spaces between.
+            recent: Option<String>,
+        }
+    }
+
+    /// A fact about the node that requests can select by.
+    Label {
+        attributes {
+            /// The key, such as `rack`.
+            name: Option<String>,
+            /// The value, such as `a3`.
+            value: Option<String>,
+        }
+    }
+}
+
+impl Capability {
+    /// The physical cores that jobs may use; all of them if the node states no limit.
+    pub fn usable_cores(&self) -> Option<u32> {
+        self.cpu.as_ref().and_then(|cpu| cpu.usable_cores.or(cpu.cores))
+    }
+
+    /// The memory that jobs may use, in bytes; all of it if the node states no limit.
+    pub fn usable_bytes(&self) -> Option<u64> {
+        self.memory.as_ref().and_then(|memory| memory.usable_bytes.or(memory.total_bytes))
+    }
+
+    /// The value of the benchmark with this name.
+    pub fn benchmark(&self, name: &str) -> Option<f64> {
+        self.benchmarks.iter().find(|benchmark| benchmark.name.as_deref() == Some(name))?.value
+    }
+}

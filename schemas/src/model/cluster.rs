@@ -1,0 +1,145 @@
+//! The view of many nodes, which the collector makes and the mapper reads.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use super::{Availability, Capability, Status};
+use crate::Words;
+use crate::xml::{Layout, XmlError, read_document, write_document};
+
+elements! {
+    /// Many nodes at one moment.
+    Cluster {
+        children {
+            nodes: Vec<Node> = "node",
+        }
+    }
+
+    /// A node as the collector sees it. Its sections are absent unless it has answered.
+    Node [nulls] {
+        attributes {
+            /// The host as the user wrote it, without scheme, user or port.
+            name: String,
+            /// Whether it can be used. Only a node that is `up` is mapped.
+            state: NodeState,
+            /// Why it is not `up`, for a person.
+            reason: Option<String>,
+            /// The host name that the node reports.
+            hostname: Option<String>,
+            /// Other names in the host list that turned out to be this node.
+            aliases: Option<Words>,
+            /// The most ranks that the host list allows here.
+            slot_limit: Option<u32>,
+            /// Time since its last report arrived, in milliseconds.
+            age_ms: Option<u64>,
+        }
+        children {
+            status: Option<Arc<Status>> = "status",
+            capability: Option<Arc<Capability>> = "capability",
+            availability: Option<Arc<Availability>> = "availability",
+        }
+    }
+}
+
+keywords! {
+    /// Whether a node can be used.
+    #[derive(Default, PartialOrd, Ord)]
+    NodeState {
+        /// Fresh and ready.
+        Up = "up",
+        /// It answers, but is not ready.
+        Unready = "unready",
+        /// A person took it out.
+        Drained = "drained",
+        /// Its last report is too old to trust.
+        Late = "late",
+        /// It refused, was silent, or does not speak the protocol.
+        Down = "down",
+        /// We could not ask, through a fault on our side.
+        #[default]
+        Unknown = "unknown",
+    }
+}
+
+impl Cluster {
+    pub(crate) const TAG: &str = "cluster";
+
+    /// The view of these nodes, in order. Entries that report one boot id and host name are one machine,
+    /// which stands once, where it first did, under the name that is in the best state.
+    pub fn new(entries: impl IntoIterator<Item = Node>) -> Self {
+        let entries: Vec<Node> = entries.into_iter().collect();
+        let mut places = HashMap::with_capacity(entries.len());
+        let mut distinct = 0;
+        let mut place_of = |node| match Node::machine(node).map(|machine| places.entry(machine)) {
+            Some(Entry::Occupied(known)) => *known.get(),
+            new => {
+                new.map(|entry| entry.or_insert(distinct));
+                distinct += 1;
+                distinct - 1
+            }
+        };
+        let destinations: Vec<usize> = entries.iter().map(&mut place_of).collect();
+        let mut nodes: Vec<Node> = Vec::with_capacity(distinct);
+        for (node, place) in entries.into_iter().zip(destinations) {
+            match nodes.get_mut(place) {
+                Some(first) => first.absorb(node),
+                None => nodes.push(node),
+            }
+        }
+        Self { nodes }
+    }
+
+    /// Reads what [`Cluster::write_xml`] wrote.
+    pub fn from_xml(xml: &[u8]) -> Result<Self, XmlError> {
+        read_document(Self::TAG, xml)
+    }
+
+    /// Appends the cluster to `out` as one document, in UTF-8.
+    pub fn write_xml(&self, layout: Layout, out: &mut Vec<u8>) {
+        write_document(Self::TAG, self, layout, out);
+    }
+}
+
+impl Node {
+    /// The boot id and the reported host name, which together tell one machine from another.
+    pub fn machine(&self) -> Option<(&str, &str)> {
+        Some((self.status.as_ref()?.boot_id.as_deref()?, self.hostname.as_deref()?))
+    }
+
+    fn absorb(&mut self, mut twin: Node) {
+        if twin.state < self.state {
+            std::mem::swap(self, &mut twin);
+        }
+        self.slot_limit = self.slot_limit.into_iter().chain(twin.slot_limit).min();
+        let known = self.aliases.iter().chain(&twin.aliases).flat_map(Words::iter);
+        let others: Vec<&str> = known.chain([twin.name.as_str()]).filter(|name| *name != self.name).collect();
+        self.aliases = (!others.is_empty()).then(|| others.into_iter().collect());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(name: &str, boot_id: Option<&str>, hostname: &str, state: NodeState) -> Node {
+        let status = Some(Arc::new(Status { boot_id: boot_id.map(Into::into), ..Status::default() }));
+        Node { name: name.into(), hostname: Some(hostname.into()), state, status, ..Node::default() }
+    }
+
+    #[test]
+    fn one_machine_under_two_names_stands_once() {
+        let cluster = Cluster::new([
+            node("n1", Some("a"), "n1", NodeState::Late),
+            node("container", Some("a"), "other", NodeState::Up),
+            node("n1-ib", Some("a"), "n1", NodeState::Up),
+            node("192.0.2.1", Some("a"), "n1", NodeState::Up),
+            node("clone", Some("b"), "n1", NodeState::Up),
+            node("no-id-1", None, "n1", NodeState::Up),
+            node("no-id-2", None, "n1", NodeState::Up),
+        ]);
+        let names: Vec<_> = cluster.nodes.iter().map(|node| &node.name).collect();
+        assert_eq!(names, ["n1-ib", "container", "clone", "no-id-1", "no-id-2"]);
+        assert_eq!(cluster.nodes[0].aliases, Some("n1 192.0.2.1".into()));
+    }
+}

@@ -1,0 +1,131 @@
+//! A daemon's reply, and the parts of it that are not measurements.
+
+use std::sync::Arc;
+
+use super::{Availability, Capability, Proc, Status, System};
+use crate::xml::{Layout, XmlError, read_document, write_document};
+
+elements! {
+    /// One reply of a daemon. It holds the sections that were asked for, or help, or an error.
+    Document {
+        attributes {
+            /// 1 on the first reply after connecting or `init`, else 0.
+            init: Option<u32>,
+        }
+        children {
+            system: Option<System> = "system",
+            proc: Option<Proc> = "proc",
+            status: Option<Arc<Status>> = "status",
+            capability: Option<Arc<Capability>> = "capability",
+            availability: Option<Arc<Availability>> = "availability",
+            help: Option<Help> = "help",
+            error: Option<ErrorReply> = "error",
+        }
+    }
+
+    /// Something that a section could not read. What it would have given is absent.
+    Unavailable [rare] {
+        attributes {
+            /// The source that did not deliver, such as `stat` or `gpu`.
+            source: Option<String>,
+            /// The kind of failure.
+            code: Option<UnavailableCode>,
+            /// The cause, for a person.
+            reason: Option<String>,
+        }
+    }
+
+    /// The refusal of a command or of a connection.
+    ErrorReply {
+        attributes {
+            /// The kind of error: `unknown_command`, `unknown_section`, `bad_argument`, `line_too_long`,
+            /// `denied`, `busy` or `idle`.
+            code: Option<String>,
+            /// The line that was refused.
+            command: Option<String>,
+        }
+        text {
+            /// Its text gives the cause, and what is valid.
+            message
+        }
+    }
+
+    /// The reply to `help`.
+    Help {
+        children {
+            commands: Vec<HelpCommand> = "command",
+            sections: Vec<HelpSection> = "section",
+        }
+    }
+
+    /// A command that the daemon takes.
+    HelpCommand {
+        attributes {
+            /// Its first word.
+            name: Option<String>,
+            /// What may follow.
+            arguments: Option<String>,
+            /// What it does.
+            effect: Option<String>,
+        }
+    }
+
+    /// A name that `on`, `off` and `send` take.
+    HelpSection {
+        attributes {
+            /// The section or group.
+            name: Option<String>,
+            /// For a group, its sections, with spaces between.
+            members: Option<String>,
+        }
+    }
+}
+
+keywords! {
+    /// Why a source did not deliver.
+    UnavailableCode {
+        /// It is being read; ask again.
+        Pending = "pending",
+        /// It did not answer in time.
+        Timeout = "timeout",
+        /// It could not be read or understood.
+        Failed = "failed",
+        /// The daemon does not tell this client.
+        Withheld = "withheld",
+    }
+}
+
+impl Document {
+    pub(crate) const TAG: &str = "xmlsysd";
+
+    /// Reads a whole document. Unknown elements and attributes are skipped, and a value that does not parse
+    /// is absent.
+    pub fn from_xml(xml: &[u8]) -> Result<Self, XmlError> {
+        read_document(Self::TAG, xml)
+    }
+
+    /// Appends the document to `out`, in UTF-8, with a line feed at its end.
+    pub fn write_xml(&self, layout: Layout, out: &mut Vec<u8>) {
+        write_document(Self::TAG, self, layout, out);
+    }
+}
+
+impl Unavailable {
+    /// Says that `source` did not deliver, and why.
+    pub fn new(source: &str, code: UnavailableCode, reason: impl Into<String>) -> Self {
+        Self { source: Some(source.into()), code: Some(code), reason: Some(reason.into()) }
+    }
+}
+
+impl ErrorReply {
+    /// An error that no one command caused.
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: Some(code.into()), command: None, message: message.into() }
+    }
+}
+
+impl From<ErrorReply> for Document {
+    fn from(error: ErrorReply) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}

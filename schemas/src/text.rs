@@ -1,0 +1,130 @@
+//! Text for people: what a node or a user wrote, made safe to print; and sizes.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+/// `text` with all that could move a terminal's cursor, or reorder its line, replaced.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return Cow::Borrowed(text);
+    }
+    let replace = |c: char| if c.is_whitespace() { ' ' } else { '\u{fffd}' };
+    text.chars().map(|c| if acts(c) { replace(c) } else { c }).collect()
+}
+
+/// The first `max_chars` characters of `text`, printable, to quote in a message.
+pub fn excerpt(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}...", printable(&text[..end])),
+        None => printable(text).into_owned(),
+    }
+}
+
+/// `1 core`, `2 cores`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// An amount of memory or storage. Units are binary, as in Slurm.
+///
+/// ```
+/// use rollcall_schemas::text::Bytes;
+///
+/// let size: Bytes = "1.5g".parse()?;
+/// assert_eq!(size, Bytes(3 << 29));
+/// assert_eq!(size.to_string(), "1.5 GiB");
+/// # Ok::<(), rollcall_schemas::text::SizeError>(())
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Bytes(pub u64);
+
+const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+
+impl fmt::Display for Bytes {
+    /// Rounds down, so that what falls short of a request never prints as enough.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = self.0.max(1).ilog2() / 10;
+        let tenths = (u128::from(self.0) * 10) >> (10 * power);
+        let (whole, tenth, unit) = (tenths / 10, tenths % 10, UNITS[power as usize]);
+        if tenth == 0 || whole >= 100 {
+            f.pad(&format!("{whole} {unit}"))
+        } else {
+            f.pad(&format!("{whole}.{tenth} {unit}"))
+        }
+    }
+}
+
+/// Why a size was refused.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SizeError {
+    /// A bare number, which some tools read as bytes and others as MiB.
+    #[error("a size needs a unit: write {0}M or {0}G")]
+    NoUnit(String),
+    /// Anything else.
+    #[error("a size is a number and a unit (B, K, M, G, T or P), such as 512M or 1.5G")]
+    Malformed,
+    /// It does not fit 64 bits.
+    #[error("a size must be under 16 EiB")]
+    TooLarge,
+}
+
+impl FromStr for Bytes {
+    type Err = SizeError;
+
+    fn from_str(text: &str) -> Result<Self, SizeError> {
+        let text = text.trim();
+        let (digits, unit) =
+            text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let number: f64 = digits.parse().map_err(|_| SizeError::Malformed)?;
+        let power = match unit.trim().to_ascii_uppercase().as_bytes() {
+            [] => return Err(SizeError::NoUnit(digits.to_owned())),
+            [b'B'] => 0,
+            [prefix] | [prefix, b'B'] | [prefix, b'I'] | [prefix, b'I', b'B'] => {
+                1 + b"KMGTP".iter().position(|known| known == prefix).ok_or(SizeError::Malformed)?
+            }
+            _ => return Err(SizeError::Malformed),
+        };
+        let bytes = (number * (1_u64 << (10 * power)) as f64).ceil();
+        if bytes < u64::MAX as f64 { Ok(Self(bytes as u64)) } else { Err(SizeError::TooLarge) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_direction_marks_do_not_reach_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\nb\u{9b}\u{202e}é"), "a\u{fffd}[2J b\u{fffd}\u{fffd}é");
+        assert_eq!(excerpt("ééééé", 3), "ééé...");
+    }
+
+    #[test]
+    fn sizes_are_binary_however_they_are_spelt() {
+        for text in ["8G", "8GiB", "8 gb", "8g", "8192M", " 8 Gi "] {
+            assert_eq!(text.parse(), Ok(Bytes(8 << 30)), "{text}");
+        }
+    }
+
+    #[test]
+    fn bad_sizes_say_what_is_wrong() {
+        assert_eq!("8".parse::<Bytes>().unwrap_err().to_string(), "a size needs a unit: write 8M or 8G");
+        for text in ["", "G", "-1G", "1e3G", "8X", "8GG", "1.2.3G"] {
+            assert_eq!(text.parse::<Bytes>(), Err(SizeError::Malformed), "{text}");
+        }
+        assert_eq!("99999P".parse::<Bytes>(), Err(SizeError::TooLarge));
+    }
+
+    #[test]
+    fn a_size_just_short_of_a_round_one_prints_as_less() {
+        let shown = |bytes| Bytes(bytes).to_string();
+        assert_eq!(shown((32 << 30) - 1), "31.9 GiB");
+        assert_eq!(shown(32 << 30), "32 GiB");
+        assert_eq!(shown(0), "0 B");
+        assert_eq!(shown(270_000_000_000), "251 GiB");
+        assert_eq!(shown(u64::MAX), "15.9 EiB");
+    }
+}
