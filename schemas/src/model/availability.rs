@@ -25,8 +25,7 @@ elements! {
         attributes {
             /// The free shares of the usable physical cores, summed, and capped by unused quota.
             free_cores: Option<f64>,
-            /// The usable cores that are at least half free. Cores count from 0, in the order of their
-            /// lowest logical CPU.
+            /// The usable cores that are at least half free, each named by its lowest usable logical CPU.
             free_core_ids: Option<IdSet>,
             /// The load average over 1 minute, in tasks.
             load1: Option<f64>,

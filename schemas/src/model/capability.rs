@@ -1,6 +1,6 @@
 //! The second answer: what can the node do?
 
-use crate::Words;
+use crate::{IdSet, Words};
 
 sections! {
     /// What the node can do. It changes rarely, and `revision` in `status` says when.
@@ -31,12 +31,37 @@ elements! {
             threads: Option<u32>,
             /// Physical cores that cpusets and cgroup limits leave for jobs.
             usable_cores: Option<u32>,
+            /// The tightest cgroup quota, in CPUs' worth of time. Absent if there is none.
+            quota_cpus: Option<f64>,
             /// The highest clock that the kernel states, in MHz.
             mhz: Option<f64>,
+            /// The size of one level 1 data cache, in bytes.
+            l1d_bytes: Option<u64>,
             /// The size of one level 2 cache, in bytes.
             l2_bytes: Option<u64>,
+            /// The size of one level 3 cache, in bytes.
+            l3_bytes: Option<u64>,
+            /// The x86-64 micro-architecture level, from 1 to 4.
+            x86_64_level: Option<u32>,
             /// The features that every core has, as /proc/cpuinfo names them.
             flags: Option<Words>,
+        }
+        children {
+            classes: Vec<CoreClass> = "class",
+        }
+    }
+
+    /// One kind of core of a hybrid CPU, fastest first. The parent's clock and caches are the first kind's.
+    CoreClass [rare] {
+        attributes {
+            /// Physical cores of this kind.
+            cores: Option<u32>,
+            /// Their logical CPUs.
+            cpu_ids: Option<IdSet>,
+            /// The highest clock among them, in MHz.
+            mhz: Option<f64>,
+            /// The size of one of their level 2 caches, in bytes.
+            l2_bytes: Option<u64>,
         }
     }
 
@@ -49,6 +74,8 @@ elements! {
             usable_bytes: Option<u64>,
             /// NUMA nodes, also those without memory or without CPUs.
             numa_nodes: Option<u32>,
+            /// Swap space, in bytes.
+            swap_bytes: Option<u64>,
         }
     }
 

@@ -1,0 +1,265 @@
+//! The one door to the file system. Paths are relative to the root, so every source works under `--root`.
+
+use std::cell::Cell;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+/// /proc/cpuinfo of the largest machine that Linux supports is smaller.
+const MAX_FILE_BYTES: usize = 16 << 20;
+/// How long a kernel file that failed is taken to be failing still.
+const RETRY_AFTER: Duration = Duration::from_secs(10);
+
+/// Why a source has no value.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReadError {
+    #[error("/{path}: {cause}")]
+    Io { path: String, cause: io::Error },
+    #[error("/{0}: not in the kernel's format")]
+    Format(&'static str),
+    #[error("the daemon could not open a file: {0}")]
+    Starved(io::Error),
+}
+
+impl ReadError {
+    fn io(path: &str, cause: io::Error) -> Self {
+        Self::Io { path: path.into(), cause }
+    }
+
+    /// "Not here", as opposed to "broken". A feature that is switched off counts as not here.
+    pub(crate) fn is_absent(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::Unsupported))
+    }
+}
+
+enum Kept {
+    Open(File),
+    Failed { errno: i32, at: Instant },
+}
+
+/// One source's descriptors and read buffer.
+pub(crate) struct Files {
+    root: PathBuf,
+    buffer: Vec<u8>,
+    kept: Vec<(String, Kept)>,
+    /// Whether all that `reread` was asked for in the last pass could be kept.
+    all_kept: bool,
+    may_block: bool,
+    /// Set if this pass could not open a file through a fault of ours.
+    starved: Cell<Option<Errno>>,
+}
+
+impl Files {
+    pub(crate) fn new(root: &Path) -> Self {
+        Self {
+            root: root.into(),
+            buffer: Vec::new(),
+            kept: Vec::new(),
+            all_kept: false,
+            may_block: false,
+            starved: Cell::new(None),
+        }
+    }
+
+    /// Whether this is the running machine, so that system calls describe it too.
+    pub(crate) fn is_live(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
+    /// Whether the last pass's `reread`s can be repeated without opening a file or leaving the kernel.
+    pub(crate) fn cannot_block(&self) -> bool {
+        let is_current = |kept: &Kept| !matches!(kept, Kept::Failed { at, .. } if at.elapsed() > RETRY_AFTER);
+        self.all_kept && self.kept.iter().all(|(_, kept)| is_current(kept))
+    }
+
+    /// Starts a pass. In one that may block, everything is opened afresh.
+    pub(crate) fn begin(&mut self, may_block: bool) {
+        self.may_block = may_block;
+        if may_block {
+            self.kept.clear();
+            self.all_kept = true;
+        }
+    }
+
+    /// Ends a pass. A source takes an optional file that it cannot open for one that is not there, which
+    /// would be a wrong answer if we had run out of descriptors.
+    pub(crate) fn end(&mut self) -> Result<(), ReadError> {
+        self.starved.take().map_or(Ok(()), |errno| Err(ReadError::Starved(errno.into())))
+    }
+
+    fn watch<T>(&self, opened: io::Result<T>) -> io::Result<T> {
+        let errno = opened.as_ref().err().and_then(Errno::from_io_error);
+        if matches!(errno, Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM)) {
+            self.starved.set(errno);
+        }
+        opened
+    }
+
+    fn open(&self, path: &str) -> io::Result<File> {
+        self.watch(File::open(self.root.join(path)))
+    }
+
+    /// Whether this pass is on a helper thread.
+    pub(crate) fn may_block(&self) -> bool {
+        self.may_block
+    }
+
+    /// Frees the buffer of a source that is read seldom.
+    pub(crate) fn shrink(&mut self) {
+        self.buffer = Vec::new();
+    }
+
+    /// Reads a file that is read at every sample, through a kept descriptor.
+    ///
+    /// Only the kernel's own files are kept. Any other may be replaced by a rename, and may block.
+    pub(crate) fn reread(&mut self, path: &str) -> Result<&[u8], ReadError> {
+        let place = match self.kept.iter().position(|(known, _)| known == path) {
+            Some(place) => place,
+            None => match self.open(path) {
+                Ok(file) if is_kernel_file(&file) => {
+                    self.kept.push((path.into(), Kept::Open(file)));
+                    self.kept.len() - 1
+                }
+                Ok(mut file) => {
+                    self.all_kept = false;
+                    return fill(&mut self.buffer, |space, _| file.read(space))
+                        .map_err(|e| ReadError::io(path, e));
+                }
+                Err(cause) => return Err(self.remember(path, cause)),
+            },
+        };
+        let outcome = match &self.kept[place].1 {
+            Kept::Open(file) => {
+                fill(&mut self.buffer, |space, offset| file.read_at(space, offset)).map(<[u8]>::len)
+            }
+            Kept::Failed { errno, .. } => {
+                return Err(ReadError::io(path, io::Error::from_raw_os_error(*errno)));
+            }
+        };
+        match outcome {
+            Ok(length) => Ok(&self.buffer[..length]),
+            Err(cause) => {
+                self.kept.swap_remove(place);
+                Err(self.remember(path, cause))
+            }
+        }
+    }
+
+    /// Notes a file that this kernel lacks, so that it does not cost a helper thread at every sample.
+    fn remember(&mut self, path: &str, cause: io::Error) -> ReadError {
+        let errno = cause.raw_os_error();
+        let error = ReadError::io(path, cause);
+        match errno {
+            Some(errno) if error.is_absent() && self.is_live() => {
+                self.kept.push((path.into(), Kept::Failed { errno, at: Instant::now() }));
+            }
+            _ => self.all_kept = false,
+        }
+        error
+    }
+
+    /// Opens a file and reads it to its end.
+    pub(crate) fn read(&mut self, path: &str) -> Result<&[u8], ReadError> {
+        self.open(path)
+            .and_then(|mut file| fill(&mut self.buffer, |space, _| file.read(space)))
+            .map_err(|cause| ReadError::io(path, cause))
+    }
+
+    /// The trimmed text of a file that a machine need not have.
+    pub(crate) fn text(&mut self, path: &str) -> Option<&str> {
+        str::from_utf8(self.read(path).ok()?).ok().map(|text| text.trim_matches(['\0', ' ', '\t', '\n']))
+    }
+
+    /// The number in a file that a machine need not have.
+    pub(crate) fn number(&mut self, path: &str) -> Option<u64> {
+        crate::parse::number(self.text(path)?.as_bytes())
+    }
+
+    /// The names in a directory, sorted.
+    pub(crate) fn list(&self, path: &str) -> Result<Vec<String>, ReadError> {
+        let entries =
+            self.watch(fs::read_dir(self.root.join(path))).map_err(|cause| ReadError::io(path, cause))?;
+        let mut names: Vec<_> =
+            entries.map_while(Result::ok).filter_map(|e| e.file_name().into_string().ok()).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    /// The numbers N of the entries `<prefix>N` in a directory, ascending.
+    pub(crate) fn numbered(&self, path: &str, prefix: &str) -> Result<Vec<u32>, ReadError> {
+        let number = |name: &String| name.strip_prefix(prefix)?.parse().ok();
+        let mut numbers: Vec<u32> = self.list(path)?.iter().filter_map(number).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub(crate) fn exists(&self, path: &str) -> bool {
+        self.root.join(path).exists()
+    }
+}
+
+/// Whether the kernel makes this file's content up from memory, so that reading it does not wait. A file
+/// that lxcfs has mounted over one in /proc is not such a file.
+fn is_kernel_file(file: &File) -> bool {
+    const PROC_SYSFS_CGROUP_CGROUP2: [u32; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
+    rustix::fs::fstatfs(file).is_ok_and(|fs| PROC_SYSFS_CGROUP_CGROUP2.contains(&(fs.f_type as u32)))
+}
+
+/// Reads until the end; in /proc, a short read is not yet the end.
+fn fill(
+    buffer: &mut Vec<u8>,
+    mut read: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
+) -> io::Result<&[u8]> {
+    let mut length = 0;
+    loop {
+        if length == buffer.len() {
+            if length >= MAX_FILE_BYTES {
+                *buffer = Vec::new();
+                return Err(io::Error::other(format!(
+                    "larger than the limit of {} MiB",
+                    MAX_FILE_BYTES >> 20
+                )));
+            }
+            buffer.resize((2 * length).max(1024), 0);
+        }
+        match read(&mut buffer[length..], length as u64) {
+            Ok(0) => return Ok(&buffer[..length]),
+            Ok(count) => length += count,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::Tree;
+
+    #[test]
+    fn kernel_files_are_kept_and_others_are_opened_each_time() {
+        let mut live = Files::new(Path::new("/"));
+        live.begin(true);
+        assert!(live.reread("proc/stat").unwrap().starts_with(b"cpu "));
+        assert!(live.reread("proc/no-such-file").unwrap_err().is_absent());
+        assert!(live.reread("proc/stat").unwrap().starts_with(b"cpu "));
+        assert!(live.cannot_block());
+
+        let tree = Tree::new(&[("proc/stat", "one")]);
+        let mut files = tree.files();
+        assert_eq!(files.reread("proc/stat").unwrap(), b"one");
+        assert!(!files.cannot_block());
+    }
+
+    #[test]
+    fn a_large_file_is_read_whole_and_an_endless_one_is_refused() {
+        let large = "x".repeat(100_000);
+        assert_eq!(Tree::new(&[("f", &large)]).files().read("f").unwrap().len(), large.len());
+        let error = Files::new(Path::new("/")).read("dev/zero").unwrap_err();
+        assert_eq!(error.to_string(), "/dev/zero: larger than the limit of 16 MiB");
+    }
+}

@@ -1,0 +1,34 @@
+//! Reads a Linux node and answers questions about it. It needs no root, and no request changes the node.
+//!
+//! A [`Sampler`] turns /proc and /sys into documents. A [`Server`] gives them to clients.
+//!
+//! ```
+//! use rollcall_daemon::{Sampler, Settings};
+//! use rollcall_schemas::Section;
+//!
+//! # tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+//! let sampler = Sampler::new(Settings::default());
+//! let document = sampler.sample(Section::Capability.into()).await;
+//! assert!(document.capability.and_then(|node| node.usable_cores()) >= Some(1));
+//! # });
+//! ```
+
+mod access;
+mod answers;
+mod conversation;
+mod files;
+#[cfg(test)]
+mod fixture;
+mod parse;
+mod reply;
+mod sampler;
+mod server;
+mod session;
+mod settings;
+mod slot;
+mod sources;
+
+pub use access::{Network, NetworkError};
+pub use sampler::Sampler;
+pub use server::{Listeners, Server, StartError};
+pub use settings::Settings;

@@ -1,0 +1,270 @@
+//! Runs one source and keeps what it last gave.
+//!
+//! A read that may block goes to a helper thread, and the source goes with it. So a source that hangs holds
+//! one thread, and cannot be started a second time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::{Duration, Instant};
+
+use rollcall_schemas::Sections;
+use rollcall_schemas::model::{Unavailable, UnavailableCode};
+use tokio::sync::Notify;
+
+use crate::files::Files;
+use crate::sources::{Ask, SHARED, Source};
+
+/// How long a read is waited for. With a window after it, a reply still leaves within a second.
+const PATIENCE: Duration = Duration::from_millis(700);
+const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
+/// Counters move in ticks of 10 ms, so a window of about a second is used when there is a choice.
+const PREFERRED_WINDOW: Duration = Duration::from_millis(1100);
+const LONGEST_WINDOW: Duration = Duration::from_secs(5);
+
+/// A source with all that it needs to read.
+struct Job<S: Source> {
+    source: S,
+    files: Files,
+    /// The value to overwrite: an old one, for the sake of its allocations.
+    spare: Option<Arc<S::Value>>,
+}
+
+struct Reading<V> {
+    at: Instant,
+    value: Result<Arc<V>, String>,
+}
+
+enum Worker<S: Source> {
+    Unused,
+    Idle(Box<Job<S>>),
+    Away { since: Instant, back: Receiver<(Box<Job<S>>, Reading<S::Value>)>, overdue: bool },
+}
+
+pub(crate) struct Slot<S: Source> {
+    worker: Worker<S>,
+    latest: Option<Reading<S::Value>>,
+    expired: bool,
+    /// Earlier values of a counter, oldest first and at least the shortest window apart.
+    history: VecDeque<(Instant, Arc<S::Value>)>,
+    version: u64,
+}
+
+/// Two values of a counter, and the time between them.
+pub(crate) struct Window<'a, V> {
+    pub(crate) before: &'a V,
+    pub(crate) after: &'a V,
+    pub(crate) length: Duration,
+}
+
+/// What the sampler does with every slot alike.
+pub(crate) trait AnySlot {
+    /// Reads the source, or starts to, if `ask` needs a fresher value.
+    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>);
+    /// Takes in a finished read. If one that `sections` needs is still out, says how long to wait for it.
+    fn settle(&mut self, sections: Sections, now: Instant) -> Option<Instant>;
+    /// Makes the next request read again.
+    fn expire(&mut self);
+}
+
+impl<S: Source> Job<S> {
+    fn run(&mut self, ask: &Ask, may_block: bool) -> Reading<S::Value> {
+        self.files.begin(may_block);
+        let mut value = self.spare.take().filter(|spare| Arc::strong_count(spare) == 1).unwrap_or_default();
+        let outcome = self.source.read(&mut self.files, ask, Arc::make_mut(&mut value));
+        let outcome = self.files.end().inspect_err(|_| self.source = S::default()).and(outcome);
+        Reading { at: Instant::now(), value: outcome.map(|()| value).map_err(|error| error.to_string()) }
+    }
+}
+
+impl<S: Source> Default for Slot<S> {
+    fn default() -> Self {
+        Self { worker: Worker::Unused, latest: None, expired: false, history: VecDeque::new(), version: 0 }
+    }
+}
+
+impl<S: Source> AnySlot for Slot<S> {
+    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) {
+        self.settle(ask.sections, now);
+        if matches!(self.worker, Worker::Away { .. }) || !self.is_due(ask.sections, now) {
+            return;
+        }
+        self.expired = false;
+        let mut job = match std::mem::replace(&mut self.worker, Worker::Unused) {
+            Worker::Idle(job) => job,
+            _ => Box::new(Job { source: S::default(), files: Files::new(&ask.settings.root), spare: None }),
+        };
+        if job.source.only_rereads(ask) && job.files.cannot_block() {
+            let reading = job.run(ask, false);
+            self.worker = Worker::Idle(job);
+            return self.record(reading);
+        }
+        let (send, back) = mpsc::sync_channel(1);
+        let (ask, finished) = (ask.clone(), Arc::clone(finished));
+        // Not tokio's blocking pool: a runtime that is dropped waits for that, and a read may never end.
+        let helper =
+            std::thread::Builder::new().name(S::NAME.into()).stack_size(256 << 10).spawn(move || {
+                let reading = job.run(&ask, true);
+                if !job.source.only_rereads(&ask) {
+                    job.files.shrink();
+                }
+                let _ = send.send((job, reading));
+                finished.notify_waiters();
+            });
+        match helper {
+            Ok(_) => self.worker = Worker::Away { since: now, back, overdue: false },
+            Err(cause) => {
+                self.record(Reading { at: now, value: Err(format!("cannot start a thread: {cause}")) })
+            }
+        }
+    }
+
+    fn settle(&mut self, sections: Sections, now: Instant) -> Option<Instant> {
+        let Worker::Away { since, back, overdue } = &mut self.worker else { return None };
+        let deadline = *since + PATIENCE;
+        match back.try_recv() {
+            Ok((job, reading)) => {
+                self.worker = Worker::Idle(job);
+                self.record(reading);
+            }
+            Err(TryRecvError::Disconnected) => {
+                self.worker = Worker::Unused;
+                self.record(Reading { at: now, value: Err("the reader crashed; this is a bug".into()) });
+            }
+            Err(TryRecvError::Empty) if now < deadline => return Self::max_age(sections).and(Some(deadline)),
+            Err(TryRecvError::Empty) if !*overdue => {
+                *overdue = true;
+                self.version += 1;
+            }
+            Err(TryRecvError::Empty) => {}
+        }
+        None
+    }
+
+    fn expire(&mut self) {
+        self.expired = true;
+    }
+}
+
+impl<S: Source> Slot<S> {
+    fn max_age(sections: Sections) -> Option<Duration> {
+        S::NEEDED_BY
+            .iter()
+            .filter(|(users, _)| sections.intersects(Sections::of(users)))
+            .map(|need| need.1)
+            .min()
+    }
+
+    fn is_due(&self, sections: Sections, now: Instant) -> bool {
+        Self::max_age(sections).is_some_and(|max_age| match &self.latest {
+            // A failure may have been ours, such as a lack of descriptors, so it is not kept for long.
+            Some(Reading { at, value: Err(_) }) => self.expired || now - *at >= max_age.min(10 * SHARED),
+            Some(Reading { at, .. }) => self.expired || now - *at >= max_age,
+            None => true,
+        })
+    }
+
+    fn record(&mut self, reading: Reading<S::Value>) {
+        self.version += 1;
+        let now = reading.at;
+        let mut retired = None;
+        if let Some(Reading { at, value: Ok(old) }) = self.latest.replace(reading) {
+            if S::HAS_RATES && self.history.back().is_none_or(|(last, _)| at - *last >= SHORTEST_WINDOW) {
+                self.history.push_back((at, old));
+            } else {
+                retired = Some(old);
+            }
+        }
+        while let Some(age) = self.history.front().map(|(at, _)| now - *at) {
+            let next_will_do = self.history.get(1).is_some_and(|(at, _)| now - *at >= SHORTEST_WINDOW);
+            if age <= if next_will_do { PREFERRED_WINDOW } else { LONGEST_WINDOW } {
+                break;
+            }
+            retired = self.history.pop_front().map(|(_, old)| old);
+        }
+        if let Worker::Idle(job) = &mut self.worker
+            && job.files.cannot_block()
+        {
+            job.spare = retired;
+        }
+    }
+
+    /// The latest value, or why there is none.
+    pub(crate) fn value(&self) -> Result<&Arc<S::Value>, Unavailable> {
+        let gap = |code, reason: &str| Err(Unavailable::new(S::NAME, code, reason));
+        match (&self.worker, &self.latest) {
+            (Worker::Away { overdue: true, .. }, _) => {
+                gap(UnavailableCode::Timeout, "the read has not returned")
+            }
+            (_, None) => gap(UnavailableCode::Pending, "it is being read"),
+            (_, Some(reading)) => {
+                reading.value.as_ref().or_else(|reason| gap(UnavailableCode::Failed, reason))
+            }
+        }
+    }
+
+    /// The latest value. If there is none, the reason is added to `gaps`.
+    pub(crate) fn or_note(&self, gaps: &mut Vec<Unavailable>) -> Option<&S::Value> {
+        self.value().map(|value| &**value).map_err(|gap| gaps.push(gap)).ok()
+    }
+
+    /// The latest value as a section, which says so if the read failed.
+    pub(crate) fn section(&self) -> Arc<S::Value>
+    where
+        S::Value: From<Unavailable>,
+    {
+        self.value().map_or_else(|gap| Arc::new(gap.into()), Arc::clone)
+    }
+
+    /// How old the latest value is, in milliseconds.
+    pub(crate) fn age_ms(&self, now: Instant) -> Option<u64> {
+        self.value().ok().and(self.latest.as_ref()).map(|reading| (now - reading.at).as_millis() as u64)
+    }
+
+    /// A number that grows whenever [`Slot::value`] may have changed.
+    pub(crate) fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The latest value beside an earlier one, if there is one of a fitting age.
+    pub(crate) fn window(&self) -> Option<Window<'_, S::Value>> {
+        let (after, (then, before)) = (self.value().ok()?, self.history.front()?);
+        let length = self.latest.as_ref()?.at - *then;
+        (length >= SHORTEST_WINDOW).then_some(Window { before, after, length })
+    }
+
+    /// If the source works but has no window yet, when another read will give one.
+    pub(crate) fn window_due(&self) -> Option<Instant> {
+        let latest = self.latest.as_ref().filter(|_| self.value().is_ok() && self.window().is_none())?.at;
+        let oldest = self.history.front().map_or(latest, |(at, _)| *at);
+        Some((oldest + SHORTEST_WINDOW).max(latest + SHARED))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sources::stat;
+
+    /// The window in milliseconds after each read, for reads at these times.
+    fn windows(times_ms: &[u64]) -> Vec<Option<u128>> {
+        let (start, mut slot) = (Instant::now(), Slot::<stat::Reader>::default());
+        let read = |ms: &u64| {
+            slot.record(Reading { at: start + Duration::from_millis(*ms), value: Ok(Arc::default()) });
+            slot.window().map(|window| window.length.as_millis())
+        };
+        times_ms.iter().map(read).collect()
+    }
+
+    #[test]
+    fn a_window_is_between_a_fifth_of_a_second_and_five() {
+        assert_eq!(windows(&[0, 100, 200]), [None, None, Some(200)]);
+        assert_eq!(windows(&[0, 1000, 2000, 6000, 11_001]), [None, Some(1000), Some(1000), Some(4000), None]);
+    }
+
+    #[test]
+    fn frequent_reads_still_measure_over_about_a_second() {
+        let times: Vec<u64> = (0..100).map(|step| step * 100).collect();
+        assert!(windows(&times)[10..].iter().all(|window| (Some(900)..=Some(1100)).contains(window)));
+    }
+}

@@ -1,0 +1,94 @@
+//! The sources: one file each, and one line each in the list below.
+
+pub(crate) mod address;
+pub(crate) mod cgroup;
+pub(crate) mod cpuinfo;
+pub(crate) mod kernel;
+pub(crate) mod loadavg;
+pub(crate) mod meminfo;
+pub(crate) mod mountinfo;
+pub(crate) mod net;
+pub(crate) mod stat;
+pub(crate) mod topology;
+pub(crate) mod uptime;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rollcall_schemas::{Section, Sections};
+
+use crate::files::{Files, ReadError};
+use crate::settings::Settings;
+use crate::slot::{AnySlot, Slot};
+
+macro_rules! sources {
+    ($($name:ident: $source:ty,)+) => {
+        /// Every source, with what it last gave.
+        #[derive(Default)]
+        pub(crate) struct Readings {
+            $( pub(crate) $name: Slot<$source>, )+
+        }
+
+        impl Readings {
+            pub(crate) fn each(&mut self, mut visit: impl FnMut(&mut dyn AnySlot)) {
+                $( visit(&mut self.$name); )+
+            }
+        }
+    };
+}
+
+sources! {
+    address: address::Reader,
+    boot_id: kernel::BootId,
+    cgroup: cgroup::Reader,
+    cpuinfo: cpuinfo::Reader,
+    hostname: kernel::Hostname,
+    loadavg: loadavg::Reader,
+    meminfo: meminfo::Reader,
+    net: net::Reader,
+    online: topology::Online,
+    stat: stat::Reader,
+    topology: topology::Reader,
+    uptime: uptime::Reader,
+    version: kernel::Version,
+}
+
+/// The age up to which a sample is shared between clients.
+pub(crate) const SHARED: Duration = Duration::from_millis(100);
+/// The age allowed for what is slow or costly to read.
+pub(crate) const SLOW: Duration = Duration::from_secs(10);
+/// The age allowed for what changes only with the hardware or the kernel.
+pub(crate) const RARE: Duration = Duration::from_secs(300);
+
+/// The three answers. `status` needs all that `capability` does, for the sake of `revision`.
+pub(crate) const ANSWERS: &[Section] = &[Section::Status, Section::Capability, Section::Availability];
+
+/// Sections, and how old a value may be when one of them is asked for.
+pub(crate) type Needs = &'static [(&'static [Section], Duration)];
+
+/// The request that a read is for.
+#[derive(Clone)]
+pub(crate) struct Ask {
+    pub(crate) sections: Sections,
+    pub(crate) settings: Arc<Settings>,
+}
+
+/// Something that is read from the node, and fails alone.
+pub(crate) trait Source: Default + Send + 'static {
+    type Value: Default + Clone + Send + Sync;
+
+    /// The name in `<unavailable source="...">`.
+    const NAME: &'static str;
+    const NEEDED_BY: Needs;
+    /// Whether earlier values are kept, to take rates from.
+    const HAS_RATES: bool = false;
+
+    /// Overwrites all of `value`, which holds an earlier value or the default.
+    fn read(&mut self, files: &mut Files, ask: &Ask, value: &mut Self::Value) -> Result<(), ReadError>;
+
+    /// Whether the next read does nothing but [`Files::reread`] what the last one did. Only such a read may
+    /// skip the helper thread.
+    fn only_rereads(&self, _ask: &Ask) -> bool {
+        false
+    }
+}
