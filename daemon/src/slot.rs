@@ -35,10 +35,12 @@ struct Reading<V> {
     value: Result<Arc<V>, String>,
 }
 
+type Finished<S> = (Box<Job<S>>, Reading<<S as Source>::Value>);
+
 enum Worker<S: Source> {
     Unused,
     Idle(Box<Job<S>>),
-    Away { since: Instant, back: Receiver<(Box<Job<S>>, Reading<S::Value>)>, overdue: bool },
+    Away { since: Instant, back: Receiver<Finished<S>>, overdue: bool },
 }
 
 pub(crate) struct Slot<S: Source> {

@@ -18,6 +18,7 @@ mod element;
 mod command;
 pub mod frame;
 mod ids;
+mod json;
 pub mod model;
 pub mod nodeset;
 mod section;
@@ -29,6 +30,7 @@ mod xsd;
 
 pub use command::{Command, CommandError, Switches};
 pub use ids::IdSet;
+pub use json::write_json;
 pub use section::{Section, Sections};
 pub use value::Words;
 pub use xml::{Layout, XmlError};

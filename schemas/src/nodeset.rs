@@ -29,6 +29,12 @@ pub enum NodesetError {
     TooMany(String),
 }
 
+/// Whether `name` is a host name or an address, and so can be neither an option nor a second word.
+pub fn is_host_name(name: &str) -> bool {
+    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-:%".contains(&byte);
+    (1..=253).contains(&name.len()) && !name.starts_with(['-', '.']) && name.bytes().all(plain)
+}
+
 enum Piece<'a> {
     Literal(&'a str),
     Numbers(Vec<Range>),

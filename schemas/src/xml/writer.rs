@@ -4,12 +4,12 @@
 use crate::element::Element;
 use crate::value::Value;
 
-/// Whether XML is laid out for people or for programs.
+/// Whether XML or JSON is laid out for people or for programs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
-    /// An element a line.
+    /// An element or a key a line.
     Indented,
-    /// One line after the declaration.
+    /// One line, after XML's declaration.
     Compact,
 }
 
