@@ -1,0 +1,172 @@
+//! The mapper, as a caller of the library meets it.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rollcall_mapper::{Format, Request, map};
+use rollcall_schemas::model::*;
+use rollcall_schemas::text::Bytes;
+
+const GIB: u64 = 1 << 30;
+
+/// A node with 64 GiB, half of it free.
+fn node(name: &str, cores: u32, free: f64, speed: Option<f64>) -> Node {
+    let speed =
+        speed.map(|speed| format!("<benchmark name='flops.core' value='{speed}'/>")).unwrap_or_default();
+    let xml = format!(
+        "<cluster><node name='{name}' state='up'>
+           <capability><cpu usable_cores='{cores}'/><memory usable_bytes='{}'/>{speed}</capability>
+           <availability><cpu free_cores='{free}'/><memory available_bytes='{}'/></availability>
+         </node></cluster>",
+        64 * GIB,
+        32 * GIB
+    );
+    Cluster::from_xml(xml.as_bytes()).unwrap().nodes.remove(0)
+}
+
+fn changed(mut node: Node, change: impl FnOnce(&mut Node)) -> Node {
+    change(&mut node);
+    node
+}
+
+fn written(nodes: &[Node], request: Request, format: Format) -> String {
+    let mut out = Vec::new();
+    map(&Cluster::new(nodes.to_vec()), &request).unwrap().write(format, &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn hostfile(nodes: &[Node], request: Request) -> String {
+    written(nodes, request, Format::OpenMpi)
+}
+
+#[test]
+fn cores_memory_and_limits_each_cap_a_node() {
+    let nodes = [node("a", 16, 11.6, None)];
+    let all = || Request::range(1..=u32::MAX);
+    assert_eq!(hostfile(&nodes, all()), "a slots=12\n");
+    assert_eq!(hostfile(&nodes, all().cores(5)), "a slots=2\n");
+    assert_eq!(hostfile(&nodes, all().memory(Bytes(10 * GIB))), "a slots=3\n");
+    assert_eq!(hostfile(&nodes, all().per_node(7)), "a slots=7\n");
+    assert_eq!(
+        hostfile(&[changed(nodes[0].clone(), |node| node.slot_limit = Some(4))], all()),
+        "a slots=4\n"
+    );
+}
+
+#[test]
+fn every_node_that_gets_no_rank_has_a_reason() {
+    let cluster = Cluster::new([
+        changed(node("off", 8, 8.0, None), |node| {
+            (node.state, node.reason) = (NodeState::Late, Some("why".into()))
+        }),
+        changed(node("mute", 8, 8.0, None), |node| node.availability = None),
+        node("-oEvil", 8, 8.0, None),
+        node("small", 1, 1.0, None),
+        node("busy", 8, 1.2, None),
+        node("some", 8, 4.0, None),
+    ]);
+    let no_fit = map(&cluster, &Request::new(3).cores(2)).unwrap_err();
+    let reasons: Vec<_> =
+        no_fit.rejected.iter().map(|r| format!("{} {}: {}", r.name, r.code(), r.reason())).collect();
+    let expected = [
+        "off late: late: why",
+        "mute unreported: it does not report its free cores",
+        "-oEvil bad_name: its name is not a host name",
+        "small too_few_cores: has 1 usable core, 2 asked",
+        "busy cores_busy: 1 of 8 cores free, 2 asked",
+        "some not_enough: has room for 2 ranks",
+    ];
+    assert_eq!(reasons, expected);
+    assert_eq!(no_fit.to_string(), "3 ranks cannot be placed now: there is room for 2");
+}
+
+#[test]
+fn never_is_said_only_when_every_capability_is_known() {
+    let is_never = |nodes: &[Node], request: Request| {
+        map(&Cluster::new(nodes.to_vec()), &request).unwrap_err().is_never()
+    };
+    let nodes =
+        [node("a", 4, 0.0, None), Node::with(|node| (node.name, node.state) = ("b".into(), NodeState::Down))];
+    assert!(!is_never(&nodes[..1], Request::new(4)));
+    assert!(is_never(&nodes[..1], Request::new(5)));
+    assert!(!is_never(&nodes[..1], Request::new(1).memory(Bytes(64 * GIB))));
+    assert!(is_never(&nodes[..1], Request::new(2).memory(Bytes(33 * GIB))));
+    assert!(!is_never(&nodes, Request::new(5)));
+}
+
+#[test]
+fn speed_comes_first_then_the_fewest_nodes() {
+    let nodes = [
+        node("slow", 64, 64.0, Some(8.9)),
+        node("fast", 2, 2.0, Some(10.0)),
+        node("near", 4, 4.0, Some(9.5)),
+    ];
+    assert_eq!(hostfile(&nodes[..2], Request::new(2)), "fast slots=2\n");
+    assert_eq!(hostfile(&nodes[1..], Request::new(4)), "near slots=4\n");
+    assert_eq!(hostfile(&nodes, Request::new(7)), "slow slots=7\n");
+}
+
+#[test]
+fn ties_are_broken_at_random_and_a_seed_fixes_them() {
+    let nodes = [node("a", 4, 4.0, None), node("b", 8, 8.0, None), node("c", 4, 4.0, None)];
+    let answers: BTreeSet<_> = (0..50).map(|seed| hostfile(&nodes, Request::new(2).seed(seed))).collect();
+    assert_eq!(answers.len(), 3);
+    assert!(
+        (0..50).all(|seed| hostfile(&nodes, Request::new(2).seed(seed))
+            == hostfile(&nodes, Request::new(2).seed(seed)))
+    );
+}
+
+#[test]
+fn each_format_gives_the_same_placement() {
+    let nodes = [node("a", 2, 2.0, Some(10.0)), node("b", 1, 1.0, Some(5.0)), node("c", 1, 0.0, None)];
+    assert_eq!(written(&nodes, Request::new(3), Format::List), "a\na\nb\n");
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&written(&nodes, Request::new(3), Format::Json)).unwrap(),
+        serde_json::json!({
+            "nodes": [
+                {"name": "a", "slots": 2, "gpus": [], "share": 0.8, "room": 2},
+                {"name": "b", "slots": 1, "gpus": [], "share": 0.2, "room": 1},
+            ],
+            "rejected": [{"name": "c", "code": "cores_busy", "reason": "0 of 1 core free, 1 asked"}],
+            "spare": [],
+        })
+    );
+    assert_eq!(
+        hostfile(&[nodes[0].clone(), nodes[1].clone(), nodes[0].clone()], Request::new(5)),
+        "a slots=4\nb slots=1\n"
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_placement_is_found_if_one_exists_and_is_as_good_as_any(
+        specs in prop::collection::vec((0..9_u32, 5..15_u32, prop::bool::weighted(0.8)), 1..8),
+        ranks in 1..25_u32,
+        seed: u64,
+    ) {
+        let nodes = specs.iter().enumerate().map(|(index, &(free, speed, is_up))| {
+            let state = if is_up { NodeState::Up } else { NodeState::Drained };
+            changed(node(&index.to_string(), 8, free.into(), Some(speed.into())), |node| node.state = state)
+        });
+        let room = |index: usize| if specs[index].2 { specs[index].0 } else { 0 };
+        let slowest = |set: &[usize]| set.iter().map(|index| f64::from(specs[*index].1)).fold(f64::MAX, f64::min);
+        let subsets = (1..1_usize << specs.len()).map(|bits| (0..specs.len()).filter(|n| bits >> n & 1 == 1).collect::<Vec<_>>());
+        let sufficient: Vec<_> = subsets.filter(|set| set.iter().map(|index| room(*index)).sum::<u32>() >= ranks).collect();
+
+        let Ok(placement) = map(&Cluster::new(nodes), &Request::new(ranks).seed(seed)) else {
+            prop_assert!(sufficient.is_empty());
+            return Ok(());
+        };
+        let chosen: Vec<usize> = placement.nodes.iter().map(|node| node.name.parse().unwrap()).collect();
+        prop_assert_eq!(placement.nodes.iter().map(|node| node.slots).sum::<u32>(), ranks);
+        prop_assert!(placement.nodes.iter().zip(&chosen).all(|(node, index)| (1..=room(*index)).contains(&node.slots)));
+        prop_assert_eq!(chosen.len() + placement.rejected.len() + placement.spare.len(), specs.len());
+        let good_enough = 0.9 * sufficient.iter().map(|set| slowest(set)).fold(0.0, f64::max);
+        prop_assert!(slowest(&chosen) >= good_enough);
+        prop_assert_eq!(Some(chosen.len()), sufficient.iter().filter(|set| slowest(set) >= good_enough).map(Vec::len).min());
+    }
+}
