@@ -1,0 +1,130 @@
+//! The table of nodes: a row for each that answered, a folded row for those that failed alike, and totals.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use rollcall_client::Bytes;
+use rollcall_client::model::{Cluster, Node, NodeState};
+use rollcall_schemas::text::counted;
+use unicode_width::UnicodeWidthStr;
+
+use crate::terminal::{BOLD, clip, fold_by, state_style, wrap};
+
+const GAP: &str = "  ";
+/// A reason that would get less than this beside its row goes below it.
+const LEAST_NOTE_WIDTH: usize = 30;
+
+/// A column of numbers. `None` is shown as a dash: unknown, which is not zero.
+pub struct Column {
+    pub title: &'static str,
+    pub cell: fn(&Node) -> Option<String>,
+}
+
+struct Row {
+    name: String,
+    state: NodeState,
+    /// Empty for nodes that did not answer.
+    cells: Vec<String>,
+    reason: Option<String>,
+    model: Option<String>,
+}
+
+fn rows(cluster: &Cluster, columns: &[Column]) -> Vec<Row> {
+    let (absent, present): (Vec<&Node>, Vec<&Node>) =
+        cluster.nodes.iter().partition(|node| node.state != NodeState::Up && node.availability.is_none());
+    let present = present.into_iter().map(|node| Row {
+        name: node.name.clone(),
+        state: node.state,
+        cells: columns
+            .iter()
+            .map(|column| clip(&(column.cell)(node).unwrap_or_else(|| "-".into()), 12))
+            .collect(),
+        reason: node.reason.clone(),
+        model: node.capability.as_ref().and_then(|capability| capability.cpu.as_ref()?.model.clone()),
+    });
+    let absent = fold_by(absent.into_iter().map(|node| (&*node.name, (node.state, &node.reason))));
+    let absent = absent.into_iter().map(|(name, (state, reason))| Row {
+        name,
+        state,
+        cells: Vec::new(),
+        reason: reason.clone(),
+        model: None,
+    });
+    present.chain(absent).collect()
+}
+
+pub fn render(cluster: &Cluster, columns: &[Column], width: usize) -> Result<String, std::fmt::Error> {
+    let rows = rows(cluster, columns);
+    let widest = |title: &str, of: &dyn Fn(&Row) -> usize| rows.iter().map(of).fold(title.len(), usize::max);
+    let state_width = widest("STATE", &|row| row.state.as_str().len());
+    let cell_width = |(place, column): (usize, &Column)| {
+        widest(column.title, &|row| row.cells.get(place).map_or(0, |cell| cell.width()))
+    };
+    let cell_widths: Vec<usize> = columns.iter().enumerate().map(cell_width).collect();
+    let after_name = cell_widths.iter().chain([&state_width]).map(|width| GAP.len() + width).sum::<usize>();
+    // A name that would crowd out the rest gets lines of its own.
+    let name_room = |row: &Row| {
+        width.saturating_sub(if row.cells.is_empty() { 2 * GAP.len() + state_width + 45 } else { after_name })
+    };
+    let name_width =
+        widest("NODE", &|row| Some(row.name.width()).filter(|own| *own <= name_room(row)).unwrap_or(0));
+    let name_width = name_width.min(width.saturating_sub(after_name)).max("NODE".len());
+    let model_width = width.saturating_sub(name_width + after_name + GAP.len());
+    let cells = |cells: &mut dyn Iterator<Item = &str>| -> String {
+        cells.zip(&cell_widths).map(|(cell, width)| format!("{GAP}{cell:>width$}")).collect()
+    };
+
+    let mut out = String::new();
+    let titles = cells(&mut columns.iter().map(|column| column.title));
+    let shows_model = model_width >= 8 && rows.iter().any(|row| row.model.is_some());
+    let last_title = if shows_model { "  CPU" } else { "" };
+    writeln!(out, "{BOLD}{:name_width$}{GAP}{:state_width$}{titles}{last_title}{BOLD:#}", "NODE", "STATE")?;
+    for row in &rows {
+        let mut name = clip(&row.name, usize::MAX);
+        if name.width() > name_width {
+            wrap(&std::mem::take(&mut name), width).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        }
+        let (style, numbers) = (state_style(row.state), cells(&mut row.cells.iter().map(String::as_str)));
+        write!(out, "{name:name_width$}{GAP}{style}{:state_width$}{style:#}{numbers}", row.state)?;
+        if let Some(model) = row.model.as_ref().filter(|_| shows_model) {
+            write!(out, "{GAP}{}", clip(model, model_width))?;
+        }
+        let beside = name_width + state_width + 2 * GAP.len();
+        let is_beside = row.cells.is_empty() && beside + LEAST_NOTE_WIDTH <= width;
+        let indent = if is_beside { beside } else { GAP.len() };
+        for (number, line) in
+            wrap(row.reason.as_deref().unwrap_or_default(), width - indent).iter().enumerate()
+        {
+            if is_beside && number == 0 {
+                write!(out, "{GAP}{line}")?
+            } else {
+                write!(out, "\n{:indent$}{line}", "")?
+            }
+        }
+        out.push('\n');
+    }
+    wrap(&totals(cluster), width).iter().try_for_each(|line| writeln!(out, "{BOLD}{line}{BOLD:#}"))?;
+    Ok(out)
+}
+
+/// Only what is `up` counts as free.
+fn totals(cluster: &Cluster) -> String {
+    let mut states = BTreeMap::<NodeState, usize>::new();
+    cluster.nodes.iter().for_each(|node| *states.entry(node.state).or_default() += 1);
+    let states: Vec<_> = states.iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let up = || {
+        let up = cluster.nodes.iter().filter(|node| node.state == NodeState::Up);
+        up.filter_map(|node| node.availability.as_ref().zip(node.capability.as_ref()))
+    };
+    let cores = up().filter_map(|(free, all)| free.free_cores().zip(all.usable_cores().map(u64::from)));
+    let cores = cores.reduce(|sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let memory = up().filter_map(|(free, all)| free.available_bytes().zip(all.usable_bytes()));
+    let memory = memory.reduce(|sum, one| (sum.0.saturating_add(one.0), sum.1.saturating_add(one.1)));
+    let free = [
+        cores.map(|(free, all)| format!("{free:.1} of {}", counted(all, "core"))),
+        memory.map(|(free, all)| format!("{} of {}", Bytes(free), Bytes(all))),
+    ];
+    let free = free.into_iter().flatten().reduce(|cores, memory| format!("{cores}, {memory}"));
+    let free = free.map(|free| format!("; free: {free}")).unwrap_or_default();
+    format!("{}: {}{free}", counted(cluster.nodes.len() as u64, "node"), states.join(", "))
+}

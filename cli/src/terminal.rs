@@ -1,0 +1,92 @@
+//! Fitting text to a terminal.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::io::{self, Write};
+
+use anstyle::{AnsiColor, Style};
+use rollcall_client::model::NodeState;
+use rollcall_schemas::nodeset;
+use rollcall_schemas::text::printable;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+pub const BOLD: Style = Style::new().bold();
+
+/// The columns of standard output; 80 if it is no terminal, so that scripts get the same text everywhere.
+pub fn width() -> usize {
+    terminal_size::terminal_size_of(io::stdout()).map_or(80, |(width, _)| usize::from(width.0).max(60))
+}
+
+/// Prints text that may hold styles; they are dropped unless standard output is a terminal that wants them.
+pub fn print(text: &str) -> io::Result<()> {
+    anstream::stdout().write_all(text.as_bytes())
+}
+
+pub fn state_style(state: NodeState) -> Style {
+    match state {
+        NodeState::Up => AnsiColor::Green.on_default(),
+        NodeState::Down => AnsiColor::Red.on_default(),
+        _ => AnsiColor::Yellow.on_default(),
+    }
+}
+
+/// The longest start of `text` that fits `width` columns, and at least one character.
+fn head(text: &str, width: usize) -> &str {
+    let mut used = 0;
+    let overflows = text.char_indices().find(|(place, c)| {
+        used += c.width().unwrap_or(0);
+        used > width && *place > 0
+    });
+    &text[..overflows.map_or(text.len(), |(place, _)| place)]
+}
+
+/// `text`, printable, and cut to `width` columns.
+pub fn clip(text: &str, width: usize) -> String {
+    let text = printable(text);
+    if text.width() <= width {
+        text.into_owned()
+    } else {
+        format!("{}~", head(&text, width.saturating_sub(1)))
+    }
+}
+
+/// `text`, printable, in lines of `width` columns. They break after a space or a comma where there is one.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let text = printable(text);
+    let (mut rest, mut lines) = (text.trim(), Vec::new());
+    while !rest.is_empty() {
+        let mut line = head(rest, width);
+        if line.len() < rest.len() && !rest[line.len()..].starts_with(' ') {
+            line = line.rfind([' ', ',']).map_or(line, |place| &line[..=place]);
+        }
+        lines.push(line.trim_end().to_owned());
+        rest = rest[line.len()..].trim_start();
+    }
+    lines
+}
+
+/// Folds the names that share a key into one node set each, in the order in which the keys first appear.
+pub fn fold_by<'a, K: Hash + Eq + Clone>(named: impl Iterator<Item = (&'a str, K)>) -> Vec<(String, K)> {
+    let (mut groups, mut places) = (Vec::<(Vec<&str>, K)>::new(), HashMap::new());
+    for (name, key) in named {
+        let place = *places.entry(key.clone()).or_insert(groups.len());
+        match groups.get_mut(place) {
+            Some((names, _)) => names.push(name),
+            None => groups.push((vec![name], key)),
+        }
+    }
+    groups.into_iter().map(|(names, key)| (nodeset::fold(names), key)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_break_at_spaces_and_commas_and_else_anywhere() {
+        assert_eq!(wrap("one two three", 7), ["one two", "three"]);
+        assert_eq!(wrap("n[1,3,55555555]", 7), ["n[1,3,", "5555555", "5]"]);
+        assert_eq!(wrap("日本語\x1b", 4), ["日本", "語\u{fffd}"]);
+        assert_eq!(clip("日本語です", 6), "日本~");
+    }
+}

@@ -1,0 +1,28 @@
+//! Reads the command line of any of the programs.
+
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+
+/// As clap's `parse`, but the message for an unknown flag or command also lists the valid ones.
+pub fn parse<T: clap::Parser>() -> T {
+    T::try_parse().unwrap_or_else(|mut error| {
+        let mut program = T::command();
+        program.build();
+        let named = std::env::args_os().nth(1).and_then(|word| program.find_subcommand(word));
+        let command = named.unwrap_or(&program);
+        let flags = command.get_arguments().filter(|flag| !flag.is_hide_set()).filter_map(|flag| {
+            flag.get_long()
+                .map(|long| format!("--{long}"))
+                .or_else(|| flag.get_short().map(|short| format!("-{short}")))
+        });
+        let (kind, valid): (_, Vec<String>) = match error.kind() {
+            ErrorKind::UnknownArgument => ("flags", flags.collect()),
+            ErrorKind::InvalidSubcommand => {
+                ("commands", command.get_subcommands().map(|c| c.get_name().into()).collect())
+            }
+            _ => error.exit(),
+        };
+        let tip = format!("the {kind} are: {}", valid.join(" "));
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        error.exit()
+    })
+}

@@ -1,0 +1,44 @@
+//! Fixtures for Rollcall's tests and benchmarks. Unlike the product, they panic when something goes wrong.
+
+mod daemon;
+mod fleet;
+mod hosts;
+mod machine;
+mod process;
+
+use std::time::{Duration, Instant};
+
+pub use daemon::{Daemon, Peer};
+pub use fleet::{Behaviour, Fleet, SimulatedNode};
+pub use hosts::{TestHost, TestNetwork};
+pub use machine::Machine;
+pub use process::{Finished, Running, finish, finish_with_input};
+
+/// How long a test waits for anything. It is there to end a hang, and says nothing of speed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}
+
+/// Raises the soft limit on descriptors to the hard one.
+pub fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+}

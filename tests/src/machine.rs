@@ -1,0 +1,86 @@
+//! A made-up machine's /proc and /sys, for `rollcalld --root`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, mkfifoat};
+
+/// A directory that reads as a machine. Dropping it removes it.
+pub struct Machine {
+    root: tempfile::TempDir,
+    cpus: u32,
+}
+
+impl Machine {
+    /// One socket of `cores` cores with two threads each (`n` and `n + cores`), and 16 GiB of which 12 are free.
+    pub fn new(cores: u32) -> Self {
+        let machine = Self { root: tempfile::tempdir().unwrap(), cpus: 2 * cores };
+        let all = format!("0-{}\n", machine.cpus - 1);
+        machine.write("sys/devices/system/cpu/online", &all);
+        let mut cpuinfo = String::new();
+        for cpu in 0..machine.cpus {
+            let (topology, core) = (format!("sys/devices/system/cpu/cpu{cpu}/topology"), cpu % cores);
+            machine.write(&format!("{topology}/thread_siblings_list"), format!("{core},{}\n", core + cores));
+            machine.write(&format!("{topology}/core_siblings_list"), &all);
+            cpuinfo += &format!(
+                "processor\t: {cpu}\nmodel name\t: Test CPU\ncpu MHz\t: 2000.0\nflags\t: lm sse2 avx2\n\n"
+            );
+        }
+        machine.write("proc/cpuinfo", cpuinfo);
+        machine
+            .write("proc/meminfo", "MemTotal: 16777216 kB\nMemFree: 1048576 kB\nMemAvailable: 12582912 kB\n");
+        machine.write("proc/loadavg", "0.50 0.40 0.30 1/100 4242\n");
+        machine.write("proc/uptime", "1000.00 1900.00\n");
+        machine.write("proc/version", "Linux version 6.1.0-test\n");
+        machine.write("proc/net/dev", "Inter-|\n face |\n  eth0: 1000 10 0 0 0 0 0 0 2000 20 0 0 0 0 0 0\n");
+        machine.write("proc/sys/kernel/hostname", "made-up\n");
+        machine.write("proc/sys/kernel/random/boot_id", format!("{:032x}\n", fastrand::u128(..)));
+        machine.set_ticks(1, |_| 0);
+        machine
+    }
+
+    /// The directory to give to `--root`.
+    pub fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    fn prepared(&self, path: &str) -> PathBuf {
+        let path = self.root().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+
+    /// Replaces a file in one step, so that a running daemon never sees half of it.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        let draft = self.root().join("draft");
+        fs::write(&draft, content).unwrap();
+        fs::rename(draft, self.prepared(path)).unwrap();
+    }
+
+    /// Removes a file.
+    pub fn remove(&self, path: &str) {
+        fs::remove_file(self.root().join(path)).unwrap();
+    }
+
+    /// Replaces a file with one that blocks its reader for ever.
+    pub fn block(&self, path: &str) {
+        let draft = self.root().join("draft");
+        mkfifoat(CWD, &draft, Mode::from_raw_mode(0o644)).unwrap();
+        fs::rename(draft, self.prepared(path)).unwrap();
+    }
+
+    /// Writes /proc/stat as it is after `seconds`, if each CPU has been busy for `percent` of the time.
+    pub fn set_ticks(&self, seconds: u64, percent: impl Fn(u32) -> u64) {
+        let row = |cpu| {
+            format!(
+                "cpu{cpu} {} 0 0 {} 0 0 0 0 0 0\n",
+                seconds * percent(cpu),
+                seconds * (100 - percent(cpu))
+            )
+        };
+        self.write(
+            "proc/stat",
+            (0..self.cpus).map(row).collect::<String>() + "ctxt 1000\nbtime 1700000000\n",
+        );
+    }
+}

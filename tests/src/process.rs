@@ -1,0 +1,124 @@
+//! Child processes that neither hang a test nor outlive it.
+
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::wait_for;
+
+/// A child whose output is collected. Dropping it kills it.
+pub struct Running {
+    child: Child,
+    stdout: File,
+    stderr: File,
+}
+
+/// A child that has ended.
+#[derive(Debug)]
+pub struct Finished {
+    /// Its exit code; `None` if a signal ended it.
+    pub code: Option<i32>,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+fn content(file: &File) -> String {
+    let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+impl Running {
+    /// Starts `command`, with a pipe for its standard input that stays open.
+    pub fn start(command: &mut Command) -> Self {
+        Self::start_with_input(command, Stdio::piped())
+    }
+
+    /// Starts `command` with this standard input.
+    pub fn start_with_input(command: &mut Command, input: impl Into<Stdio>) -> Self {
+        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        let started = command
+            .stdin(input)
+            .stdout(stdout.try_clone().unwrap())
+            .stderr(stderr.try_clone().unwrap())
+            .spawn();
+        Self { child: started.unwrap_or_else(|error| panic!("{command:?}: {error}")), stdout, stderr }
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Writes to its standard input.
+    pub fn send(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// Sends it the signal with this number.
+    pub fn signal(&self, number: i32) {
+        kill_process(Pid::from_child(&self.child), Signal::from_named_raw(number).unwrap()).unwrap();
+    }
+
+    /// Its standard output so far.
+    pub fn stdout(&self) -> String {
+        content(&self.stdout)
+    }
+
+    /// Its standard error so far.
+    pub fn stderr(&self) -> String {
+        content(&self.stderr)
+    }
+
+    /// Whether it has not ended.
+    pub fn is_alive(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Waits for it to end by itself.
+    pub fn finish(&mut self) -> Finished {
+        let status = wait_for("a child to end", || self.child.try_wait().unwrap());
+        Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Finished {
+    /// The standard output of a child that must have succeeded.
+    #[track_caller]
+    pub fn success(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        self.stdout
+    }
+
+    /// The standard error of a child that must have exited with `code`.
+    #[track_caller]
+    pub fn failure(self, code: i32) -> String {
+        assert_eq!(self.code, Some(code), "{self:#?}");
+        self.stderr
+    }
+}
+
+/// Runs `command` to its end, with nothing on its standard input.
+pub fn finish(command: &mut Command) -> Finished {
+    finish_with_input(command, "")
+}
+
+/// Runs `command` to its end, with `input` on its standard input.
+pub fn finish_with_input(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_ref()).unwrap();
+    file.rewind().unwrap();
+    Running::start_with_input(command, file).finish()
+}

@@ -1,0 +1,25 @@
+//! Rollcall beside the real tools, on hosts in network namespaces. `tests/system/run` runs these.
+
+mod mpi;
+mod tools;
+
+use rollcall_testbed::{TestHost, TestNetwork};
+
+const ROLLCALL: &str = env!("CARGO_BIN_EXE_rollcall");
+const ROLLCALLD: &str = env!("CARGO_BIN_EXE_rollcalld");
+
+/// Starts the daemon as an admin would: unprivileged, on its own port, and open to the cluster.
+fn start_daemon(network: &TestNetwork, host: &TestHost) {
+    // The build directory may be closed to other users.
+    host.shell(&format!("install -m 755 '{ROLLCALLD}' /run/rollcalld")).success();
+    let mut command = host.command("setpriv");
+    command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/run/rollcalld"]);
+    host.start(command.args(["--listen", "[::]:7887", "--allow", TestNetwork::CIDR]), "listening on");
+    network.head.shell(&format!("nc -z {} 7887", host.name)).success();
+}
+
+fn cluster(count: usize) -> TestNetwork {
+    let network = TestNetwork::new(count);
+    network.hosts.iter().for_each(|host| start_daemon(&network, host));
+    network
+}
