@@ -6,6 +6,7 @@ mod nodes;
 mod table;
 mod terminal;
 mod usage;
+mod views;
 
 use std::process::ExitCode;
 

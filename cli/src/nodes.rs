@@ -8,6 +8,7 @@ use std::time::Duration;
 use rollcall_client::model::Cluster;
 use rollcall_client::{Client, Host, HostList, Options};
 use rollcall_schemas::nodeset::MAX_NAMES;
+use rollcall_schemas::text::parse_duration;
 
 use crate::failure::Failure;
 
@@ -28,18 +29,8 @@ pub struct NodeArgs {
     #[arg(short = 'x', long, value_name = "NODESET")]
     exclude: Vec<HostList>,
     /// How long to wait for answers, such as 500ms or 5s
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
     timeout: Duration,
-}
-
-/// A bare number is seconds.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let duration = seconds.or_else(|| humantime::parse_duration(text).ok());
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(86_400);
-    duration
-        .filter(|duration| allowed.contains(duration))
-        .ok_or("expected a time from 1ms to 24h, such as 500ms, 5s or 2m")
 }
 
 /// The nodes that the flags name.
@@ -51,6 +42,11 @@ pub struct Nodes {
 
 impl NodeArgs {
     pub fn open(self) -> Result<Nodes, Failure> {
+        self.open_with(|options| options)
+    }
+
+    pub fn open_with(self, adjust: impl FnOnce(Options) -> Options) -> Result<Nodes, Failure> {
+        let options = adjust(Options::default().timeout(self.timeout));
         let excluded: HostList = self.exclude.into_iter().flatten().collect();
         let mut lists = self.hosts;
         for path in &self.hostfile {
@@ -68,7 +64,10 @@ impl NodeArgs {
             );
         }
         if lists.is_empty() {
-            return Ok(Nodes { client: Client::this_machine(), excluded: excluded.into_iter().collect() });
+            return Ok(Nodes {
+                client: Client::this_machine().options(options),
+                excluded: excluded.into_iter().collect(),
+            });
         }
         let mut hosts: HostList = lists.into_iter().flatten().collect();
         if hosts.is_empty() {
@@ -80,10 +79,7 @@ impl NodeArgs {
             )));
         }
         hosts.exclude(&excluded);
-        Ok(Nodes {
-            client: Client::new(hosts, Options::default().timeout(self.timeout)),
-            excluded: Vec::new(),
-        })
+        Ok(Nodes { client: Client::new(hosts, options), excluded: Vec::new() })
     }
 }
 

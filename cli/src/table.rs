@@ -5,59 +5,75 @@ use std::fmt::Write;
 
 use rollcall_client::Bytes;
 use rollcall_client::model::{Cluster, Node, NodeState};
-use rollcall_schemas::text::counted;
+use rollcall_schemas::text::{counted, excerpt};
 use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::{BOLD, clip, fold_by, state_style, wrap};
+use crate::views::{Cell, Column, Subject, View};
 
 const GAP: &str = "  ";
 /// A reason that would get less than this beside its row goes below it.
 const LEAST_NOTE_WIDTH: usize = 30;
-
-/// A column of numbers. `None` is shown as a dash: unknown, which is not zero.
-pub struct Column {
-    pub title: &'static str,
-    pub cell: fn(&Node) -> Option<String>,
-}
 
 struct Row {
     name: String,
     state: NodeState,
     /// Empty for nodes that did not answer.
     cells: Vec<String>,
+    /// The last column, if that is text. It gets the room that is left.
+    tail: Option<String>,
     reason: Option<String>,
-    model: Option<String>,
 }
 
-fn rows(cluster: &Cluster, columns: &[Column]) -> Vec<Row> {
-    let (absent, present): (Vec<&Node>, Vec<&Node>) =
-        cluster.nodes.iter().partition(|node| node.state != NodeState::Up && node.availability.is_none());
-    let present = present.into_iter().map(|node| Row {
-        name: node.name.clone(),
-        state: node.state,
-        cells: columns
-            .iter()
-            .map(|column| clip(&(column.cell)(node).unwrap_or_else(|| "-".into()), 12))
-            .collect(),
-        reason: node.reason.clone(),
-        model: node.capability.as_ref().and_then(|capability| capability.cpu.as_ref()?.model.clone()),
+/// The columns of fixed width, and a last one of text.
+fn columns<'a>(view: &'a View, subjects: &[Subject<'_>]) -> (Vec<&'a Column>, Option<&'a Column>) {
+    let mut columns: Vec<_> = view.columns.iter().filter(|column| !column.title.is_empty()).collect();
+    let is_number = |column: &Column, row: &Subject<'_>| {
+        (column.cell)(*row).is_some_and(|cell| !matches!(cell, Cell::Text(_)))
+    };
+    let tail = columns.pop_if(|last| !subjects.iter().any(|row| is_number(last, row)));
+    (columns, tail)
+}
+
+fn rows(view: &View, subjects: &[Subject<'_>], columns: &[&Column], tail: Option<&Column>) -> Vec<Row> {
+    let (absent, present): (Vec<Subject<'_>>, Vec<_>) =
+        subjects.iter().partition(|row| row.node.state != NodeState::Up && row.node.availability.is_none());
+    let present = present.into_iter().map(|row| {
+        let text = |column: &Column| (column.cell)(row).map(|cell| cell.for_people());
+        Row {
+            name: row.node.name.clone(),
+            state: row.node.state,
+            cells: columns.iter().map(|column| clip(text(column).as_deref().unwrap_or("-"), 12)).collect(),
+            tail: tail.and_then(text),
+            reason: row
+                .node
+                .reason
+                .clone()
+                .or_else(|| (view.remark)(row).map(|remark| excerpt(&remark, 300))),
+        }
     });
-    let absent = fold_by(absent.into_iter().map(|node| (&*node.name, (node.state, &node.reason))));
+    let absent = fold_by(absent.into_iter().map(|row| (&*row.node.name, (row.node.state, &row.node.reason))));
     let absent = absent.into_iter().map(|(name, (state, reason))| Row {
         name,
         state,
         cells: Vec::new(),
+        tail: None,
         reason: reason.clone(),
-        model: None,
     });
     present.chain(absent).collect()
 }
 
-pub fn render(cluster: &Cluster, columns: &[Column], width: usize) -> Result<String, std::fmt::Error> {
-    let rows = rows(cluster, columns);
+pub fn render(
+    cluster: &Cluster,
+    view: &View,
+    subjects: &[Subject<'_>],
+    width: usize,
+) -> Result<String, std::fmt::Error> {
+    let (columns, tail) = columns(view, subjects);
+    let rows = rows(view, subjects, &columns, tail);
     let widest = |title: &str, of: &dyn Fn(&Row) -> usize| rows.iter().map(of).fold(title.len(), usize::max);
     let state_width = widest("STATE", &|row| row.state.as_str().len());
-    let cell_width = |(place, column): (usize, &Column)| {
+    let cell_width = |(place, column): (usize, &&Column)| {
         widest(column.title, &|row| row.cells.get(place).map_or(0, |cell| cell.width()))
     };
     let cell_widths: Vec<usize> = columns.iter().enumerate().map(cell_width).collect();
@@ -69,15 +85,16 @@ pub fn render(cluster: &Cluster, columns: &[Column], width: usize) -> Result<Str
     let name_width =
         widest("NODE", &|row| Some(row.name.width()).filter(|own| *own <= name_room(row)).unwrap_or(0));
     let name_width = name_width.min(width.saturating_sub(after_name)).max("NODE".len());
-    let model_width = width.saturating_sub(name_width + after_name + GAP.len());
+    let tail_width = width.saturating_sub(name_width + after_name + GAP.len());
     let cells = |cells: &mut dyn Iterator<Item = &str>| -> String {
         cells.zip(&cell_widths).map(|(cell, width)| format!("{GAP}{cell:>width$}")).collect()
     };
 
     let mut out = String::new();
     let titles = cells(&mut columns.iter().map(|column| column.title));
-    let shows_model = model_width >= 8 && rows.iter().any(|row| row.model.is_some());
-    let last_title = if shows_model { "  CPU" } else { "" };
+    let tail = tail.filter(|_| tail_width >= 8 && rows.iter().any(|row| row.tail.is_some()));
+    let last_title =
+        tail.map(|column| format!("{GAP}{}", clip(column.title, tail_width))).unwrap_or_default();
     writeln!(out, "{BOLD}{:name_width$}{GAP}{:state_width$}{titles}{last_title}{BOLD:#}", "NODE", "STATE")?;
     for row in &rows {
         let mut name = clip(&row.name, usize::MAX);
@@ -86,8 +103,8 @@ pub fn render(cluster: &Cluster, columns: &[Column], width: usize) -> Result<Str
         }
         let (style, numbers) = (state_style(row.state), cells(&mut row.cells.iter().map(String::as_str)));
         write!(out, "{name:name_width$}{GAP}{style}{:state_width$}{style:#}{numbers}", row.state)?;
-        if let Some(model) = row.model.as_ref().filter(|_| shows_model) {
-            write!(out, "{GAP}{}", clip(model, model_width))?;
+        if let Some(text) = tail.and(row.tail.as_ref()) {
+            write!(out, "{GAP}{}", clip(text, tail_width))?;
         }
         let beside = name_width + state_width + 2 * GAP.len();
         let is_beside = row.cells.is_empty() && beside + LEAST_NOTE_WIDTH <= width;
@@ -117,9 +134,13 @@ fn totals(cluster: &Cluster) -> String {
         up.filter_map(|node| node.availability.as_ref().zip(node.capability.as_ref()))
     };
     let cores = up().filter_map(|(free, all)| free.free_cores().zip(all.usable_cores().map(u64::from)));
-    let cores = cores.reduce(|sum, one| (sum.0 + one.0, sum.1 + one.1));
+    let cores = cores
+        .map(|(free, all)| (free.min(all as f64), all))
+        .reduce(|sum, one| (sum.0 + one.0, sum.1 + one.1));
     let memory = up().filter_map(|(free, all)| free.available_bytes().zip(all.usable_bytes()));
-    let memory = memory.reduce(|sum, one| (sum.0.saturating_add(one.0), sum.1.saturating_add(one.1)));
+    let memory = memory
+        .map(|(free, all)| (free.min(all), all))
+        .reduce(|sum, one| (sum.0.saturating_add(one.0), sum.1.saturating_add(one.1)));
     let free = [
         cores.map(|(free, all)| format!("{free:.1} of {}", counted(all, "core"))),
         memory.map(|(free, all)| format!("{} of {}", Bytes(free), Bytes(all))),

@@ -19,7 +19,16 @@ pub fn width() -> usize {
 
 /// Prints text that may hold styles; they are dropped unless standard output is a terminal that wants them.
 pub fn print(text: &str) -> io::Result<()> {
-    anstream::stdout().write_all(text.as_bytes())
+    anstream::stdout().write_all(text.as_bytes()).map_err(on_stdout)
+}
+
+pub fn print_plain(bytes: &[u8]) -> io::Result<()> {
+    io::stdout().write_all(bytes).map_err(on_stdout)
+}
+
+/// Says where a write failed.
+pub fn on_stdout(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("standard output: {error}"))
 }
 
 pub fn state_style(state: NodeState) -> Style {

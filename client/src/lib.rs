@@ -11,51 +11,66 @@
 //! # }
 //! ```
 
+mod this_machine;
+mod user;
+
 pub use rollcall_collector::{Host, HostError, HostList, LiveView, Options};
-use rollcall_daemon::{Sampler, Settings};
 pub use rollcall_mapper::{Assignment, Format, NoFit, Placement, Rejection, Request, map};
 use rollcall_schemas::model::Cluster;
-use rollcall_schemas::{Section, Sections};
 pub use rollcall_schemas::{model, text::Bytes};
 
+use crate::this_machine::ThisMachine;
+
 /// A set of nodes, and the way to ask them. Its methods need a tokio runtime.
-pub struct Client(Nodes);
+pub struct Client {
+    nodes: Nodes,
+    options: Options,
+}
 
 enum Nodes {
-    ThisMachine(Box<Sampler>),
-    Daemons(HostList, Options),
+    ThisMachine(Box<ThisMachine>),
+    Daemons(HostList),
 }
 
 impl Client {
     /// The daemons on `hosts`.
     pub fn new(hosts: HostList, options: Options) -> Self {
-        Self(Nodes::Daemons(hosts, options))
+        Self { nodes: Nodes::Daemons(hosts), options }
     }
 
-    /// This machine alone, read in this process. It needs no daemon.
+    /// This machine alone, read in this process as its daemon's config says. It needs no daemon.
     pub fn this_machine() -> Self {
-        Self(Nodes::ThisMachine(Box::new(Sampler::new(Settings::default()))))
+        Self { nodes: Nodes::ThisMachine(Box::new(ThisMachine::new())), options: Options::default() }
+    }
+
+    /// Asks in another way.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
     }
 
     /// The state of every node now.
     pub async fn survey(&self) -> Cluster {
-        match &self.0 {
-            Nodes::Daemons(hosts, options) => rollcall_collector::survey(hosts, options).await,
-            Nodes::ThisMachine(sampler) => {
-                let reply = sampler.sample(Sections::ANSWERS.with(Section::Identity.into())).await;
-                let hostname =
-                    reply.system.as_ref().and_then(|system| system.identity.as_ref()?.hostname.as_deref());
-                // The kernel takes any bytes for a host name, and a launcher does not.
-                let host = [hostname.unwrap_or_default(), "localhost"]
-                    .into_iter()
-                    .find_map(|name| name.parse().ok());
-                Cluster::new(host.map(|host| rollcall_collector::node_from_reply(&host, reply)))
-            }
+        match &self.nodes {
+            Nodes::Daemons(hosts) => rollcall_collector::survey(hosts, &self.options).await,
+            Nodes::ThisMachine(machine) => Cluster::new(machine.sample(self.options.sections()).await),
         }
     }
 
     /// Surveys the nodes and places the request on them. Nothing is reserved.
     pub async fn map(&self, request: &Request) -> Result<Placement, NoFit> {
-        map(&self.survey().await, request)
+        map_as_this_user(&self.survey().await, request.clone()).await
     }
+}
+
+/// As [`map`], but a request that names no user is that of this process's.
+pub async fn map_as_this_user(cluster: &Cluster, mut request: Request) -> Result<Placement, NoFit> {
+    let matters =
+        cluster.nodes.iter().any(|node| node.status.as_ref().is_some_and(|status| status.admit.is_some()));
+    if matters
+        && !request.has_user()
+        && let Some((name, groups)) = user::current().await
+    {
+        request = request.user(&name, &groups);
+    }
+    map(cluster, &request)
 }

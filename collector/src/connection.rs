@@ -16,8 +16,6 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::fault::Fault;
 use crate::host::Host;
 
-/// The three answers of a large node take some 20 KiB.
-const MAX_REPLY_BYTES: usize = 4 << 20;
 /// Holds a routine update.
 const BUFFER_BYTES: usize = 2048;
 /// How long one address of a host has to itself before the next is tried beside it.
@@ -89,9 +87,9 @@ impl Connection {
     }
 
     /// The next document that is not an error. It can be cancelled and called again.
-    pub(crate) async fn receive(&mut self) -> Result<Document, Fault> {
+    pub(crate) async fn receive(&mut self, max_bytes: usize) -> Result<Document, Fault> {
         loop {
-            if let Some((body, rest)) = frame::split(&self.buffer, MAX_REPLY_BYTES)? {
+            if let Some((body, rest)) = frame::split(&self.buffer, max_bytes)? {
                 let document = Document::from_xml(body)?;
                 self.buffer.drain(..self.buffer.len() - rest.len());
                 if self.buffer.is_empty() {

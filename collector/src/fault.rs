@@ -18,7 +18,7 @@ pub(crate) enum Fault {
     Unreachable(io::Error),
     #[error("silent: no connection to port {0} within {time}", time = format_duration(*.1))]
     NoConnection(u16, Duration),
-    #[error("silent: connected, but no reply within {}", format_duration(*.0))]
+    #[error("silent: connected, but no reply within {}{}", format_duration(*.0), hint(*.0))]
     Silent(Duration),
     #[error("stopped in mid-reply, and was silent until the timeout")]
     Stalled,
@@ -41,6 +41,10 @@ pub(crate) enum Fault {
     Local(io::Error),
     #[error("not asked in time; raise --timeout, or the limit on open files (ulimit -n)")]
     NotAsked,
+}
+
+fn hint(waited: Duration) -> &'static str {
+    if waited < Duration::from_millis(300) { "; a daemon may need 200ms, so raise --timeout" } else { "" }
 }
 
 /// The system's words without `(os error N)`.

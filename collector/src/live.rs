@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rollcall_schemas::model::Cluster;
+use rollcall_schemas::{Section, Sections};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -134,7 +135,7 @@ async fn watch(
             if asks_capability {
                 connection.send("send capability\n").await;
             }
-            connection.receive().await
+            connection.receive(options.max_reply_bytes()).await
         };
         match timeout(patience, exchange).await {
             Ok(document) => {
@@ -154,11 +155,9 @@ async fn connect(host: &Host, options: &Options) -> Result<Connection, Fault> {
     let addresses = resolve(host, Instant::now() + options.down_after()).await?;
     let opened = timeout(options.timeout, Connection::open(&addresses)).await;
     let mut connection = opened.map_err(|_| Fault::NoConnection(host.port(), options.timeout))??;
-    let seconds = options.interval.as_secs_f64();
-    let commands = format!(
-        "off all\noff whitespace\non status availability\nsend identity status capability availability\nwatch {seconds}\n"
-    );
-    connection.send(&commands).await;
+    let (first, seconds) = (options.sections(), options.interval.as_secs_f64());
+    let later = first.without(Sections::of(&[Section::Identity, Section::Capability]));
+    connection.send(&format!("off all\noff whitespace\non {later}\nsend {first}\nwatch {seconds}\n")).await;
     Ok(connection)
 }
 

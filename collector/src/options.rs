@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rollcall_schemas::{Section, Sections};
+
 const LONGEST: Duration = Duration::from_secs(86_400);
 
 /// How nodes are asked.
@@ -9,11 +11,12 @@ const LONGEST: Duration = Duration::from_secs(86_400);
 pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) interval: Duration,
+    processes: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(2), interval: Duration::from_secs(1) }
+        Self { timeout: Duration::from_secs(2), interval: Duration::from_secs(1), processes: false }
     }
 }
 
@@ -27,6 +30,22 @@ impl Options {
     /// How often nodes report to a live view. The default is 1 s, and it is kept between 0.1 s and a day.
     pub fn interval(self, interval: Duration) -> Self {
         Self { interval: interval.clamp(Duration::from_millis(100), LONGEST), ..self }
+    }
+
+    /// Whether to ask for each node's processes too. The default is not to.
+    pub fn processes(self, processes: bool) -> Self {
+        Self { processes, ..self }
+    }
+
+    /// What a node is asked for at first. After that, `identity` and `capability` are left out.
+    pub fn sections(&self) -> Sections {
+        let answers = Sections::ANSWERS.with(Section::Identity.into());
+        if self.processes { answers.with(Section::Pids.into()) } else { answers }
+    }
+
+    /// The three answers of a large node take some 20 KiB, and 20,000 processes with command lines 8 MiB.
+    pub(crate) fn max_reply_bytes(&self) -> usize {
+        if self.processes { 32 << 20 } else { 4 << 20 }
     }
 
     /// One report may be lost or slow; at the second, the node is late.

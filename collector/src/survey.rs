@@ -13,8 +13,6 @@ use crate::fault::Fault;
 use crate::tracker::Tracker;
 use crate::{Host, HostList, Options, descriptors};
 
-const COMMANDS: &str = "off whitespace\nsend identity status capability availability\nquit\n";
-
 /// The state of every host. It returns when all have answered, or at the timeout.
 ///
 /// If there are more hosts than descriptors they are asked in waves, and those that had no fair chance to
@@ -22,15 +20,16 @@ const COMMANDS: &str = "off whitespace\nsend identity status capability availabi
 pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
     descriptors::raise_limit();
     let connections = Arc::new(Semaphore::new(descriptors::available()));
-    let (timeout, deadline) = (options.timeout, Instant::now() + options.timeout);
+    let deadline = Instant::now() + options.timeout;
     let mut asking = JoinSet::new();
     for (index, host) in hosts.iter().cloned().enumerate() {
         let permit = timeout_at(deadline, Arc::clone(&connections).acquire_owned()).await;
         if permit.is_err() || Instant::now() >= deadline {
             break;
         }
+        let options = options.clone();
         asking.spawn(async move {
-            let outcome = ask(&host, timeout, deadline).await;
+            let outcome = ask(&host, &options, deadline).await;
             drop(permit);
             let mut tracker = Box::new(Tracker::new(&host));
             match outcome {
@@ -57,9 +56,9 @@ pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
     }))
 }
 
-async fn ask(host: &Host, timeout: Duration, deadline: Instant) -> Result<Document, Fault> {
+async fn ask(host: &Host, options: &Options, deadline: Instant) -> Result<Document, Fault> {
     loop {
-        match try_asking(host, timeout, deadline).await {
+        match try_asking(host, options, deadline).await {
             // Something else in this process took the descriptors that we counted on.
             Err(fault) if fault.is_out_of_descriptors() && Instant::now() < deadline => {
                 sleep(Duration::from_millis(10)).await;
@@ -69,13 +68,14 @@ async fn ask(host: &Host, timeout: Duration, deadline: Instant) -> Result<Docume
     }
 }
 
-async fn try_asking(host: &Host, timeout: Duration, deadline: Instant) -> Result<Document, Fault> {
+async fn try_asking(host: &Host, options: &Options, deadline: Instant) -> Result<Document, Fault> {
+    let timeout = options.timeout;
     let addresses = resolve(host, deadline).await?;
     let had_fair_chance = deadline - Instant::now() >= timeout / 2;
     let at_deadline = |fault| if had_fair_chance { fault } else { Fault::NotAsked };
     let opened = timeout_at(deadline, Connection::open(&addresses)).await;
     let mut connection = opened.map_err(|_| at_deadline(Fault::NoConnection(host.port(), timeout)))??;
-    connection.send(COMMANDS).await;
-    let received = timeout_at(deadline, connection.receive()).await;
+    connection.send(&format!("off whitespace\nsend {}\nquit\n", options.sections())).await;
+    let received = timeout_at(deadline, connection.receive(options.max_reply_bytes())).await;
     received.map_err(|_| at_deadline(connection.silence(timeout)))?
 }

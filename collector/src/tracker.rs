@@ -1,8 +1,9 @@
 //! What is known of one node, and the state that follows from it. It does no I/O, and is told the time.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rollcall_schemas::model::{Check, Document, Node, NodeState, Status};
+use rollcall_schemas::model::{Availability, Document, Node, NodeState, Status};
 use rollcall_schemas::text::excerpt;
 
 use crate::fault::Fault;
@@ -53,6 +54,8 @@ impl Tracker {
             return false;
         }
         (self.node.status, self.node.availability) = (document.status, document.availability);
+        self.node.availability.iter_mut().for_each(drop_impossible);
+        self.node.pids = document.proc.and_then(|proc| proc.pids);
         (self.heard_at, self.fault) = (Some(now), None);
 
         let revision = self.node.status.as_ref().and_then(|status| status.revision);
@@ -68,7 +71,7 @@ impl Tracker {
 
     /// What the node can do is remembered, so that "never" can still be told from "not now".
     pub(crate) fn on_fault(&mut self, fault: Fault) {
-        (self.node.status, self.node.availability) = (None, None);
+        (self.node.status, self.node.availability, self.node.pids) = (None, None, None);
         (self.heard_at, self.fetched, self.fault) = (None, None, Some(fault));
     }
 
@@ -96,26 +99,16 @@ fn readiness(status: Option<&Status>) -> (NodeState, Option<String>) {
     let Some(status) = status else {
         return (NodeState::Unready, Some("it answers, but reports no status; is it rollcalld?".into()));
     };
-    let (state, reason) = if let Some(drain) = &status.drain {
-        (NodeState::Drained, drain.reason.clone().unwrap_or_else(|| "drained on the node".into()))
-    } else if let Some(check) = status.checks.iter().find(|check| check.blocks()) {
-        (NodeState::Unready, quote(check))
-    } else if status.ready == Some(true) {
-        return (NodeState::Up, None);
-    } else {
-        let gap = status.unavailable.iter().find_map(|gap| gap.reason.as_ref());
-        (
-            NodeState::Unready,
-            gap.map_or_else(|| "it does not say that it is ready".into(), |gap| format!("not ready: {gap}")),
-        )
-    };
-    (state, Some(excerpt(&reason, 300)))
+    let state = if status.drain.is_some() { NodeState::Drained } else { NodeState::Unready };
+    status.obstacle().map_or((NodeState::Up, None), |reason| (state, Some(excerpt(&reason, 300))))
 }
 
-fn quote(check: &Check) -> String {
-    let verdict = check.state.map_or("unknown", |state| state.as_str());
-    let said = check.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    format!("check {} {verdict}{said}", check.name.as_deref().unwrap_or("(unnamed)"))
+/// An impossible figure is no figure.
+fn drop_impossible(availability: &mut Arc<Availability>) {
+    let is_possible = |cores: &f64| (0.0..=1e6).contains(cores);
+    if availability.free_cores().is_some_and(|cores| !is_possible(&cores)) {
+        Arc::make_mut(availability).cpu.iter_mut().for_each(|cpu| cpu.free_cores = None);
+    }
 }
 
 #[cfg(test)]
@@ -165,6 +158,21 @@ mod tests {
             verdict(&format!("{READY}<availability age_ms='60000'/>")),
             "late: its sample is 60 s old"
         );
+    }
+
+    #[test]
+    fn an_impossible_figure_is_dropped_and_a_fractional_age_still_counts() {
+        for free in ["-3", "1e300"] {
+            let mut script = Script::new();
+            script.hear(
+                0,
+                &format!("{READY}<availability age_ms='60000.5'><cpu free_cores='{free}'/></availability>"),
+            );
+            assert_eq!(
+                (script.node(0).state, script.node(0).availability.unwrap().free_cores()),
+                (NodeState::Late, None)
+            );
+        }
     }
 
     #[test]

@@ -1,10 +1,15 @@
-//! Who may ask.
+//! Who may ask, and for what.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::{IpNet, Ipv4Net};
+use rollcall_schemas::model::ErrorReply;
 use rollcall_schemas::text::excerpt;
+use rollcall_schemas::{DEFAULT_PORT, Sections};
+
+use crate::sampler::Query;
+use crate::settings::Settings;
 
 /// An entry of the allow list: `192.0.2.0/24`, one address, or `any`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,8 +39,43 @@ impl FromStr for Network {
     }
 }
 
+/// The text is not an address to listen on.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("'{0}' is not an address and a port, such as 0.0.0.0:7887 or [::]:7887")]
+pub struct AddressError(String);
+
+/// Reads an address to listen on. Without a port it has the daemon's own. The only name is `localhost`.
+pub fn parse_address(text: &str) -> Result<SocketAddr, AddressError> {
+    let numeric = text.replacen("localhost", &Ipv4Addr::LOCALHOST.to_string(), 1);
+    let bare = || numeric.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| (ip, DEFAULT_PORT).into());
+    numeric.parse().or_else(|_| bare()).map_err(|_| AddressError(excerpt(text, 60)))
+}
+
+/// The other end of a conversation. Over a pipe, both addresses are unknown, and it is the daemon's own user.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Client {
+    pub(crate) address: Option<IpAddr>,
+    pub(crate) reached_at: Option<IpAddr>,
+}
+
+impl Client {
+    /// Why this client may not ask, if it may not.
+    pub(crate) fn refusal(&self, settings: &Settings) -> Option<ErrorReply> {
+        let address = self.address.filter(|address| !admits(&settings.allow, *address))?;
+        let hint = if address.is_loopback() { ", which holds for loopback too" } else { "" };
+        Some(ErrorReply::new("denied", format!("{address} is not in the daemon's allow list{hint}")))
+    }
+
+    /// Fills in what depends on who asks.
+    pub(crate) fn asks(&self, query: Query, settings: &Settings) -> Query {
+        let is_remote = self.address.is_some_and(|address| !address.is_loopback());
+        let withheld = if is_remote { Sections::PERSONAL.without(settings.open) } else { Sections::NONE };
+        Query { withheld, reached_at: self.reached_at, ..query }
+    }
+}
+
 /// Whether `client` may ask. An empty list admits loopback alone.
-pub(crate) fn admits(allow: &[Network], client: IpAddr) -> bool {
+fn admits(allow: &[Network], client: IpAddr) -> bool {
     let client = client.to_canonical();
     if allow.is_empty() {
         return client.is_loopback();

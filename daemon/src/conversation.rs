@@ -1,122 +1,150 @@
 //! Carries a session over a byte stream.
 
 use std::io;
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use rollcall_schemas::frame;
 use rollcall_schemas::model::{Document, ErrorReply};
+use rollcall_schemas::{Layout, frame};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{timeout, timeout_at};
+use tokio::time::{sleep_until, timeout_at};
 
-use crate::sampler::{Query, Sampler};
+use crate::access::Client;
+use crate::http;
+use crate::outbox::Reply;
+use crate::sampler::Query;
+use crate::server::Server;
 use crate::session::{Action, Session};
 
 /// Room for a filter of several hundred names.
 const MAX_LINE_BYTES: usize = 8192;
-/// How long a client may neither send a line nor watch.
-const IDLE_LIMIT: Duration = Duration::from_secs(600);
-/// How long a client may take over one reply.
-const WRITE_LIMIT: Duration = Duration::from_secs(30);
+/// How often to look whether a watcher that has stopped sending has gone altogether.
+const CHECK_EVERY: Duration = Duration::from_secs(60);
 
-pub(crate) struct Conversation<'a, R, W> {
-    sampler: &'a Sampler,
-    reached_at: Option<IpAddr>,
+pub(crate) struct Conversation<'a, S> {
+    server: &'a Server,
+    client: Client,
     session: Session,
-    reader: R,
-    writer: W,
+    stream: S,
     input: Vec<u8>,
     /// False once the client has closed its sending side.
     may_send_more: bool,
-    output: Vec<u8>,
 }
 
-impl<'a, R: AsyncRead + Unpin, W: AsyncWrite + Unpin> Conversation<'a, R, W> {
-    pub(crate) fn new(sampler: &'a Sampler, reader: R, writer: W, reached_at: Option<IpAddr>) -> Self {
-        let (input, output) = (Vec::new(), Vec::new());
-        Self {
-            sampler,
-            reached_at,
-            session: Session::new(),
-            reader,
-            writer,
-            input,
-            may_send_more: true,
-            output,
-        }
+/// What waiting for the client ended in.
+enum Event {
+    /// A line of this many bytes starts the input.
+    Line(usize),
+    Tick,
+    End,
+    Refusal(ErrorReply),
+}
+
+fn render(mut document: Document, init: u32, layout: Layout) -> Vec<u8> {
+    document.init = Some(init);
+    let mut bytes = Vec::with_capacity(1024);
+    frame::write(&document, layout, &mut bytes);
+    bytes
+}
+
+impl<'a, S: AsyncRead + AsyncWrite + Unpin> Conversation<'a, S> {
+    pub(crate) fn new(server: &'a Server, stream: S, client: Client) -> Self {
+        Self { server, client, session: Session::new(), stream, input: Vec::new(), may_send_more: true }
     }
 
     /// Serves the client until it is done. Commands are taken one at a time, so no work queues up.
     pub(crate) async fn run(mut self) -> io::Result<()> {
+        let mut event = self.next_event().await?;
+        if http::is_request(&self.input) {
+            return Box::pin(http::serve(self.server, self.client, None, &self.input, self.stream)).await;
+        }
         loop {
-            match self.next_action().await? {
-                Ok(Action::Nothing) => {}
-                Ok(Action::Sample(sections)) => {
-                    let document =
-                        self.sampler.answer(&Query { sections, reached_at: self.reached_at }).await;
-                    self.reply(document).await?;
+            let action = match event {
+                Event::Line(length) => {
+                    let action =
+                        self.session.on_line(&String::from_utf8_lossy(&self.input[..length]), Instant::now());
+                    self.input.drain(..length);
+                    action
                 }
-                Ok(Action::Reply(document)) => self.reply(*document).await?,
-                Ok(Action::Close) => return Ok(()),
-                Err(refusal) => return self.reply(refusal.into()).await,
+                Event::Tick => self.session.on_tick(Instant::now()),
+                Event::End => Action::Close,
+                Event::Refusal(refusal) => return self.reply(refusal.into()).await,
+            };
+            match action {
+                Action::Nothing => {}
+                // The allow list may have changed since the client came.
+                Action::Sample(query) => match self.client.refusal(&self.server.sampler.settings()) {
+                    Some(refusal) => return self.reply(refusal.into()).await,
+                    None => self.answer(query).await?,
+                },
+                Action::Reply(document) => self.reply(*document).await?,
+                Action::Close => return Ok(()),
             }
             // A client that sends commands in bulk takes its turn with the others.
             if !self.input.is_empty() {
                 tokio::task::yield_now().await;
             }
+            event = self.next_event().await?;
         }
     }
 
-    /// Tells the client why it is not served.
+    /// Tells the client why it is not served: in HTTP, if it starts to speak that at once.
     pub(crate) async fn refuse(mut self, refusal: ErrorReply) -> io::Result<()> {
+        let _ = tokio::time::timeout(Duration::from_millis(200), self.next_event()).await;
+        if http::is_request(&self.input) {
+            return Box::pin(http::serve(self.server, self.client, Some(refusal), &self.input, self.stream))
+                .await;
+        }
         self.reply(refusal.into()).await
     }
 
-    async fn next_action(&mut self) -> io::Result<Result<Action, ErrorReply>> {
-        let idle_at = Instant::now() + IDLE_LIMIT;
+    async fn next_event(&mut self) -> io::Result<Event> {
+        let since = Instant::now();
         loop {
-            let now = Instant::now();
             let end = memchr::memchr(b'\n', &self.input).map(|newline| newline + 1);
             if end.unwrap_or(self.input.len()) > MAX_LINE_BYTES {
                 let message = format!("a line may have at most {MAX_LINE_BYTES} bytes");
-                return Ok(Err(ErrorReply::new("line_too_long", message)));
+                return Ok(Event::Refusal(ErrorReply::new("line_too_long", message)));
             }
             let unfinished = (!self.may_send_more && !self.input.is_empty()).then_some(self.input.len());
-            if let Some(end) = end.or(unfinished) {
-                let action = self.session.on_line(&String::from_utf8_lossy(&self.input[..end]), now);
-                self.input.drain(..end);
-                return Ok(Ok(action));
+            if let Some(length) = end.or(unfinished) {
+                return Ok(Event::Line(length));
             }
-            match self.session.next_tick() {
-                Some(due) if due <= now => return Ok(Ok(self.session.on_tick(now))),
-                Some(due) if !self.may_send_more => tokio::time::sleep_until(due.into()).await,
-                None if !self.may_send_more => return Ok(Ok(Action::Close)),
-                None if idle_at <= now => {
-                    let message = format!("closed after {} s without a command", IDLE_LIMIT.as_secs());
-                    return Ok(Err(ErrorReply::new("idle", message)));
+            let now = Instant::now();
+            let until = match self.session.next_tick() {
+                Some(due) if due <= now => return Ok(Event::Tick),
+                Some(due) => due,
+                None if !self.may_send_more => return Ok(Event::End),
+                None => since + self.server.sampler.settings().idle_timeout,
+            };
+            if until <= now {
+                let message = format!("closed after {} s without a command", (until - since).as_secs_f64());
+                return Ok(Event::Refusal(ErrorReply::new("idle", message)));
+            }
+            if self.may_send_more {
+                self.input.reserve(256);
+                if let Ok(count) = timeout_at(until.into(), self.stream.read_buf(&mut self.input)).await {
+                    self.may_send_more = count? > 0;
                 }
-                due => {
-                    self.input.reserve(256);
-                    if let Ok(count) =
-                        timeout_at(due.unwrap_or(idle_at).into(), self.reader.read_buf(&mut self.input)).await
-                    {
-                        self.may_send_more = count? > 0;
-                    }
-                }
+            } else {
+                sleep_until(until.min(now + CHECK_EVERY).into()).await;
+                // Writing nothing fails once a keep-alive probe has been refused.
+                let _nothing = self.stream.write(&[]).await?;
             }
         }
     }
 
-    async fn reply(&mut self, mut document: Document) -> io::Result<()> {
-        let layout = self.session.stamp(&mut document);
-        self.output.clear();
-        frame::write(&document, layout, &mut self.output);
-        // The sampler can reuse what no reply holds.
-        drop(document);
-        let write = async {
-            self.writer.write_all(&self.output).await?;
-            self.writer.flush().await
-        };
-        timeout(WRITE_LIMIT, write).await?
+    async fn answer(&mut self, query: Query) -> io::Result<()> {
+        let Server { sampler, outbox, .. } = self.server;
+        let query = self.client.asks(query, &sampler.settings());
+        sampler.prepare(&query).await;
+        let (init, layout) = self.session.next_reply();
+        let reply =
+            outbox.shared((query, init, layout), |(query, ..)| render(sampler.compose(query), init, layout));
+        outbox.write(reply, &mut self.stream).await
+    }
+
+    async fn reply(&mut self, document: Document) -> io::Result<()> {
+        let (init, layout) = self.session.next_reply();
+        self.server.outbox.write(Reply::new(render(document, init, layout)), &mut self.stream).await
     }
 }

@@ -5,14 +5,24 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rollcall_schemas::model::{Unavailable, UnavailableCode};
 use rustix::io::Errno;
+
+use crate::capture::Recorder;
 
 /// /proc/cpuinfo of the largest machine that Linux supports is smaller.
 const MAX_FILE_BYTES: usize = 16 << 20;
 /// How long a kernel file that failed is taken to be failing still.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// The magic numbers of procfs, sysfs, and cgroupfs 1 and 2. The kernel makes their files up from memory, so
+/// reading them does not wait. A file that lxcfs has mounted over one in /proc is not among them.
+const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
+/// Those of ext4, XFS, Btrfs, ZFS, tmpfs and overlayfs, which remember that a name is missing.
+const LOCAL_FILE_SYSTEMS: [u32; 6] =
+    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
 
 /// Why a source has no value.
 #[derive(Debug, thiserror::Error)]
@@ -23,16 +33,32 @@ pub(crate) enum ReadError {
     Format(&'static str),
     #[error("the daemon could not open a file: {0}")]
     Starved(io::Error),
+    #[error("/{0}: not a limit that can be understood")]
+    Limit(String),
+    #[error("the cgroup {0}, which the config names, does not exist")]
+    NoCgroup(String),
+    #[error("the daemon could not start a thread: {0}")]
+    NoThread(io::Error),
+    #[error("its reader crashed, which is a bug")]
+    Crashed,
+    /// The pass must be done again on a helper thread.
+    #[error("it would have to wait")]
+    WouldBlock,
 }
 
 impl ReadError {
     fn io(path: &str, cause: io::Error) -> Self {
-        Self::Io { path: path.into(), cause }
+        Self::Io { path: path.trim_start_matches('/').into(), cause }
+    }
+
+    pub(crate) fn gap(&self, source: &str) -> Unavailable {
+        Unavailable::new(source, UnavailableCode::Failed, self.to_string())
     }
 
     /// "Not here", as opposed to "broken". A feature that is switched off counts as not here.
     pub(crate) fn is_absent(&self) -> bool {
-        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::Unsupported))
+        matches!(self, Self::Io { cause, .. } if
+ matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::Unsupported))
     }
 }
 
@@ -44,6 +70,7 @@ enum Kept {
 /// One source's descriptors and read buffer.
 pub(crate) struct Files {
     root: PathBuf,
+    recorder: Option<Arc<Recorder>>,
     buffer: Vec<u8>,
     kept: Vec<(String, Kept)>,
     /// Whether all that `reread` was asked for in the last pass could be kept.
@@ -57,12 +84,18 @@ impl Files {
     pub(crate) fn new(root: &Path) -> Self {
         Self {
             root: root.into(),
+            recorder: None,
             buffer: Vec::new(),
             kept: Vec::new(),
             all_kept: false,
             may_block: false,
             starved: Cell::new(None),
         }
+    }
+
+    /// Copies all that is read to `recorder`.
+    pub(crate) fn recorded_by(self, recorder: Option<Arc<Recorder>>) -> Self {
+        Self { recorder, ..self }
     }
 
     /// Whether this is the running machine, so that system calls describe it too.
@@ -74,6 +107,11 @@ impl Files {
     pub(crate) fn cannot_block(&self) -> bool {
         let is_current = |kept: &Kept| !matches!(kept, Kept::Failed { at, .. } if at.elapsed() > RETRY_AFTER);
         self.all_kept && self.kept.iter().all(|(_, kept)| is_current(kept))
+    }
+
+    /// Makes the next pass one that may block.
+    pub(crate) fn forget(&mut self) {
+        self.all_kept = false;
     }
 
     /// Starts a pass. In one that may block, everything is opened afresh.
@@ -119,34 +157,62 @@ impl Files {
     pub(crate) fn reread(&mut self, path: &str) -> Result<&[u8], ReadError> {
         let place = match self.kept.iter().position(|(known, _)| known == path) {
             Some(place) => place,
+            None if !self.may_block => return Err(ReadError::WouldBlock),
             None => match self.open(path) {
-                Ok(file) if is_kernel_file(&file) => {
+                Ok(file) if is_on(&file, &KERNEL_FILE_SYSTEMS) => {
                     self.kept.push((path.into(), Kept::Open(file)));
                     self.kept.len() - 1
                 }
-                Ok(mut file) => {
+                Ok(file) => {
                     self.all_kept = false;
-                    return fill(&mut self.buffer, |space, _| file.read(space))
-                        .map_err(|e| ReadError::io(path, e));
+                    return self.read_opened(path, file);
                 }
                 Err(cause) => return Err(self.remember(path, cause)),
             },
         };
         let outcome = match &self.kept[place].1 {
-            Kept::Open(file) => {
-                fill(&mut self.buffer, |space, offset| file.read_at(space, offset)).map(<[u8]>::len)
-            }
+            Kept::Open(file) => fill(&mut self.buffer, |space, offset| file.read_at(space, offset)),
             Kept::Failed { errno, .. } => {
                 return Err(ReadError::io(path, io::Error::from_raw_os_error(*errno)));
             }
         };
         match outcome {
-            Ok(length) => Ok(&self.buffer[..length]),
+            Ok(length) => Ok(self.content(path, length)),
             Err(cause) => {
                 self.kept.swap_remove(place);
                 Err(self.remember(path, cause))
             }
         }
+    }
+
+    /// Whether a file that is seldom there is there now. If so, this pass may block, and can read it.
+    ///
+    /// While it is missing from a local disk, looking for it needs no helper thread.
+    pub(crate) fn has_appeared(&mut self, path: &str) -> Result<bool, ReadError> {
+        if !self.may_block && !self.kept.iter().any(|(known, _)| known == path) {
+            return Err(ReadError::WouldBlock);
+        }
+        let whole = self.root.join(path);
+        let missing = match whole.symlink_metadata().map_err(|cause| ReadError::io(path, cause)) {
+            Err(error) if error.is_absent() => true,
+            _ if !self.may_block => return Err(ReadError::WouldBlock),
+            found => found.map(|_| false).inspect_err(|_| self.all_kept = false)?,
+        };
+        if self.may_block {
+            let directory = || whole.ancestors().skip(1).find_map(|above| File::open(above).ok());
+            if missing
+                && self.is_live()
+                && directory().is_some_and(|above| is_on(&above, &LOCAL_FILE_SYSTEMS))
+            {
+                self.kept.push((
+                    path.into(),
+                    Kept::Failed { errno: Errno::NOENT.raw_os_error(), at: Instant::now() },
+                ));
+            } else {
+                self.all_kept = false;
+            }
+        }
+        Ok(!missing)
     }
 
     /// Notes a file that this kernel lacks, so that it does not cost a helper thread at every sample.
@@ -164,9 +230,20 @@ impl Files {
 
     /// Opens a file and reads it to its end.
     pub(crate) fn read(&mut self, path: &str) -> Result<&[u8], ReadError> {
-        self.open(path)
-            .and_then(|mut file| fill(&mut self.buffer, |space, _| file.read(space)))
-            .map_err(|cause| ReadError::io(path, cause))
+        let file = self.open(path).map_err(|cause| ReadError::io(path, cause))?;
+        self.read_opened(path, file)
+    }
+
+    fn read_opened(&mut self, path: &str, mut file: File) -> Result<&[u8], ReadError> {
+        let length = fill(&mut self.buffer, |space, _| file.read(space))
+            .map_err(|cause| ReadError::io(path, cause))?;
+        Ok(self.content(path, length))
+    }
+
+    fn content(&self, path: &str, length: usize) -> &[u8] {
+        let content = &self.buffer[..length];
+        self.recorder.iter().for_each(|recorder| recorder.file(path, content));
+        content
     }
 
     /// The trimmed text of a file that a machine need not have.
@@ -179,41 +256,49 @@ impl Files {
         crate::parse::number(self.text(path)?.as_bytes())
     }
 
-    /// The names in a directory, sorted.
-    pub(crate) fn list(&self, path: &str) -> Result<Vec<String>, ReadError> {
+    /// The `wanted` names in a directory, sorted.
+    pub(crate) fn list(&self, path: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>, ReadError> {
         let entries =
             self.watch(fs::read_dir(self.root.join(path))).map_err(|cause| ReadError::io(path, cause))?;
-        let mut names: Vec<_> =
-            entries.map_while(Result::ok).filter_map(|e| e.file_name().into_string().ok()).collect();
+        let names = entries.map_while(Result::ok).filter_map(|entry| entry.file_name().into_string().ok());
+        let mut names: Vec<_> = names.filter(|name| wanted(name)).collect();
         names.sort_unstable();
+        if let Some(recorder) = &self.recorder {
+            recorder.entry(path);
+            names.iter().for_each(|name| recorder.entry(&format!("{path}/{name}")));
+        }
         Ok(names)
     }
 
     /// The numbers N of the entries `<prefix>N` in a directory, ascending.
     pub(crate) fn numbered(&self, path: &str, prefix: &str) -> Result<Vec<u32>, ReadError> {
-        let number = |name: &String| name.strip_prefix(prefix)?.parse().ok();
-        let mut numbers: Vec<u32> = self.list(path)?.iter().filter_map(number).collect();
+        let number = |name: &str| name.strip_prefix(prefix)?.parse::<u32>().ok();
+        let names = self.list(path, |name| number(name).is_some())?;
+        let mut numbers: Vec<u32> = names.iter().filter_map(|name| number(name)).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
 
     pub(crate) fn exists(&self, path: &str) -> bool {
-        self.root.join(path).exists()
+        let exists = self.metadata(path).is_ok();
+        self.recorder.iter().filter(|_| exists).for_each(|recorder| recorder.entry(path));
+        exists
+    }
+
+    pub(crate) fn metadata(&self, path: &str) -> io::Result<fs::Metadata> {
+        self.root.join(path).metadata()
     }
 }
 
-/// Whether the kernel makes this file's content up from memory, so that reading it does not wait. A file
-/// that lxcfs has mounted over one in /proc is not such a file.
-fn is_kernel_file(file: &File) -> bool {
-    const PROC_SYSFS_CGROUP_CGROUP2: [u32; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
-    rustix::fs::fstatfs(file).is_ok_and(|fs| PROC_SYSFS_CGROUP_CGROUP2.contains(&(fs.f_type as u32)))
+fn is_on(file: &File, file_systems: &[u32]) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|fs| file_systems.contains(&(fs.f_type as u32)))
 }
 
-/// Reads until the end; in /proc, a short read is not yet the end.
+/// Reads until the end, and gives the length; in /proc, a short read is not yet the end.
 fn fill(
     buffer: &mut Vec<u8>,
     mut read: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
-) -> io::Result<&[u8]> {
+) -> io::Result<usize> {
     let mut length = 0;
     loop {
         if length == buffer.len() {
@@ -227,7 +312,7 @@ fn fill(
             buffer.resize((2 * length).max(1024), 0);
         }
         match read(&mut buffer[length..], length as u64) {
-            Ok(0) => return Ok(&buffer[..length]),
+            Ok(0) => return Ok(length),
             Ok(count) => length += count,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
@@ -253,6 +338,19 @@ mod tests {
         let mut files = tree.files();
         assert_eq!(files.reread("proc/stat").unwrap(), b"one");
         assert!(!files.cannot_block());
+    }
+
+    #[test]
+    fn a_file_that_appears_is_not_read_on_the_main_thread() {
+        let tree = Tree::new(&[]);
+        let (mut live, path) = (Files::new(Path::new("/")), format!("{}/drain", tree.root().display()));
+        live.begin(true);
+        assert!(!live.has_appeared(&path).unwrap());
+        tree.write("drain", "");
+        live.begin(false);
+        assert!(matches!(live.has_appeared(&path), Err(ReadError::WouldBlock)));
+        live.begin(true);
+        assert!(live.has_appeared(&path).unwrap() && !live.cannot_block());
     }
 
     #[test]

@@ -39,12 +39,16 @@ impl Tree {
     }
 
     pub(crate) fn read<S: Source>(&self) -> Result<S::Value, ReadError> {
-        self.read_with::<S>(self.settings())
+        self.read_with(&mut S::default(), self.settings())
     }
 
-    pub(crate) fn read_with<S: Source>(&self, settings: Settings) -> Result<S::Value, ReadError> {
+    pub(crate) fn read_with<S: Source>(
+        &self,
+        source: &mut S,
+        settings: Settings,
+    ) -> Result<S::Value, ReadError> {
         let mut value = S::Value::default();
-        let ask = Ask { sections: Sections::ALL, settings: settings.into() };
-        S::default().read(&mut self.files(), &ask, &mut value).map(|()| value)
+        let ask = Ask { sections: Sections::ALL, settings: settings.into(), recorder: None };
+        source.read(&mut self.files(), &ask, &mut value).map(|()| value)
     }
 }

@@ -15,10 +15,17 @@
 
 mod access;
 mod answers;
+mod capture;
+mod config;
 mod conversation;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod drill;
 mod files;
 #[cfg(test)]
 mod fixture;
+mod http;
+mod outbox;
 mod parse;
 mod reply;
 mod sampler;
@@ -28,7 +35,9 @@ mod settings;
 mod slot;
 mod sources;
 
-pub use access::{Network, NetworkError};
+pub use access::{AddressError, Network, NetworkError, parse_address};
+pub use capture::capture;
+pub use config::ConfigError;
 pub use sampler::Sampler;
 pub use server::{Listeners, Server, StartError};
 pub use settings::Settings;

@@ -4,10 +4,16 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use rollcall_schemas::Section;
-use rollcall_schemas::model::{Document, Identity, Proc, System, Time};
+use rollcall_schemas::model::{
+    Document, Identity, Pids, Proc, Process, Status, System, Time, Unavailable, UnavailableCode,
+};
+use rollcall_schemas::text::printable;
 
 use crate::answers;
-use crate::sampler::{Query, State};
+use crate::sampler::{Filter, Query, State};
+
+/// The kernel cuts a process's name to this.
+const NAME_BYTES: usize = 15;
 
 pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
     fn system(document: &mut Document) -> &mut System {
@@ -20,6 +26,10 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
     let mut document = Document::default();
     for section in query.sections.iter() {
         let (readings, document) = (&state.readings, &mut document);
+        let withheld = query.withheld.contains(section).then(|| {
+            let reason = "it is withheld from other machines, unless `open` in the daemon's config names it";
+            Unavailable::new(section.name(), UnavailableCode::Withheld, reason)
+        });
         match section {
             Section::Identity => system(document).identity = Some(identity(state, query)),
             Section::Time => system(document).time = Some(time()),
@@ -36,12 +46,31 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
                 let proc = proc(document);
                 proc.version = readings.version.or_note(&mut proc.unavailable).cloned();
             }
+            Section::Diskstats => proc(document).diskstats = Some(readings.diskstats.section()),
+            Section::Pressure => proc(document).pressure = Some(readings.pressure.section()),
+            Section::Vmstat => proc(document).vmstat = Some(readings.vmstat.section()),
+            Section::Mounts => {
+                let mut mounts =
+                    readings.mounts.value().map_or_else(Into::into, |storage| storage.mounts.clone());
+                mounts.age_ms = readings.mounts.age_ms(now);
+                proc(document).mounts = Some(Arc::new(mounts));
+            }
+            Section::Users => {
+                system(document).users =
+                    Some(withheld.map_or_else(|| readings.users.section(), |gap| Arc::new(gap.into())));
+            }
+            Section::Pids => {
+                proc(document).pids =
+                    Some(Arc::new(withheld.map_or_else(|| pids(state, &query.filter, now), Into::into)));
+            }
             Section::Status => {
-                let revision = state.capability.update(readings).1;
-                document.status = Some(Arc::new(answers::status(readings, revision)));
+                let revision = state.capability.update(readings, &state.settings).1;
+                let status = answers::status(readings, &state.settings, revision, now);
+                log_readiness(&status, &mut state.logged);
+                document.status = Some(Arc::new(status));
             }
             Section::Capability => {
-                document.capability = Some(Arc::clone(state.capability.update(readings).0))
+                document.capability = Some(Arc::clone(state.capability.update(readings, &state.settings).0))
             }
             Section::Availability => {
                 document.availability = Some(Arc::new(answers::availability(readings, now)))
@@ -50,6 +79,47 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
         }
     }
     document
+}
+
+fn log_readiness(status: &Status, logged: &mut Option<String>) {
+    let obstacle = status.obstacle();
+    if obstacle != *logged {
+        match &obstacle {
+            Some(reason) => tracing::warn!("the node takes no jobs: {}", printable(reason)),
+            None => tracing::info!("the node is ready again"),
+        }
+        *logged = obstacle;
+    }
+}
+
+fn pids(state: &State, filter: &Filter, now: Instant) -> Pids {
+    let all = match state.readings.pids.value() {
+        Ok(all) => all,
+        Err(gap) => return gap.into(),
+    };
+    Pids::with(|pids| {
+        (pids.age_ms, pids.window_ms, pids.restricted) =
+            (state.readings.pids.age_ms(now), all.window_ms, all.restricted);
+        pids.unavailable = all.unavailable.clone();
+        pids.processes = all.processes.iter().filter(|process| is_kept(process, filter)).cloned().collect();
+        let commands =
+            state.settings.command_lines.then(|| state.readings.commands.or_note(&mut pids.unavailable));
+        if let Some(commands) = commands.flatten() {
+            pids.processes.iter_mut().for_each(|process| {
+                process.command = process.pid.and_then(|pid| commands.get(&pid).cloned())
+            });
+        }
+    })
+}
+
+fn is_kept(process: &Process, filter: &Filter) -> bool {
+    let is_user = |user: &String| {
+        process.user.as_ref() == Some(user) || process.uid.is_some_and(|uid| user.parse() == Ok(uid))
+    };
+    let name = process.name.as_deref().unwrap_or_default();
+    let is_task = |task: &String| task == name || name.len() == NAME_BYTES && task.starts_with(name);
+    (filter.users.is_empty() || filter.users.iter().any(is_user))
+        && (filter.tasks.is_empty() || filter.tasks.iter().any(is_task))
 }
 
 fn identity(state: &State, query: &Query) -> Identity {

@@ -1,15 +1,18 @@
 //! One client's settings, and what each of its lines asks for. It does no I/O, and is told the time.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::Document;
 use rollcall_schemas::{Command, Layout, Sections};
 
+use crate::sampler::{Filter, Query};
+
 /// What the connection must do next.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Action {
     Nothing,
-    Sample(Sections),
+    Sample(Query),
     Reply(Box<Document>),
     Close,
 }
@@ -17,6 +20,7 @@ pub(crate) enum Action {
 #[derive(Debug, PartialEq)]
 pub(crate) struct Session {
     sections: Sections,
+    filter: Arc<Filter>,
     layout: Layout,
     has_replied: bool,
     /// The interval, and when the next document is due.
@@ -25,7 +29,13 @@ pub(crate) struct Session {
 
 impl Session {
     pub(crate) fn new() -> Self {
-        Self { sections: Sections::DEFAULT, layout: Layout::Indented, has_replied: false, watch: None }
+        Self {
+            sections: Sections::DEFAULT,
+            filter: Arc::default(),
+            layout: Layout::Indented,
+            has_replied: false,
+            watch: None,
+        }
     }
 
     pub(crate) fn on_line(&mut self, line: &str, now: Instant) -> Action {
@@ -44,15 +54,17 @@ impl Session {
                 self.sections = self.sections.without(named.sections);
                 self.layout = if named.whitespace { Layout::Compact } else { self.layout };
             }
-            Command::Send(sections) => return Action::Sample(sections.unwrap_or(self.sections)),
+            Command::Send(sections) => return self.sample(sections.unwrap_or(self.sections), false),
             Command::Watch(None) => self.watch = None,
             Command::Watch(Some(interval)) => {
                 self.watch = Some((interval, now + interval));
-                return Action::Sample(self.sections);
+                return self.sample(self.sections, false);
             }
             Command::Help => {
                 return Action::Reply(Box::new(Document::with(|reply| reply.help = Some(Command::help()))));
             }
+            Command::User(names) => Arc::make_mut(&mut self.filter).users = names,
+            Command::Task(names) => Arc::make_mut(&mut self.filter).tasks = names,
             Command::Quit => return Action::Close,
             _ => {}
         }
@@ -70,13 +82,17 @@ impl Session {
             return Action::Nothing;
         };
         *due += interval.mul_f64((now - *due).div_duration_f64(*interval).floor() + 1.0);
-        Action::Sample(self.sections)
+        self.sample(self.sections, true)
     }
 
-    /// Marks `reply` as the first or not, and says how to lay it out.
-    pub(crate) fn stamp(&mut self, reply: &mut Document) -> Layout {
-        reply.init = Some((!std::mem::replace(&mut self.has_replied, true)).into());
-        self.layout
+    fn sample(&self, sections: Sections, is_periodic: bool) -> Action {
+        let filter = Arc::clone(&self.filter);
+        Action::Sample(Query { sections, filter, is_periodic, withheld: Sections::NONE, reached_at: None })
+    }
+
+    /// The next reply's `init`, and how to lay it out.
+    pub(crate) fn next_reply(&mut self) -> (u32, Layout) {
+        ((!std::mem::replace(&mut self.has_replied, true)).into(), self.layout)
     }
 }
 
@@ -89,7 +105,9 @@ mod tests {
     }
 
     fn sent(lines: &str) -> String {
-        let Action::Sample(sections) = run(&mut Session::new(), lines) else { panic!("{lines}") };
+        let Action::Sample(Query { sections, .. }) = run(&mut Session::new(), lines) else {
+            panic!("{lines}")
+        };
         sections.to_string()
     }
 
@@ -112,12 +130,11 @@ mod tests {
         let mut session = Session::new();
         let mut stamp = |lines| {
             run(&mut session, lines);
-            let mut reply = Document::default();
-            (session.stamp(&mut reply), reply.init.unwrap())
+            session.next_reply()
         };
-        assert_eq!(stamp("off all"), (Layout::Indented, 1));
-        assert_eq!(stamp("off whitespace\non all"), (Layout::Compact, 0));
-        assert_eq!(stamp("init"), (Layout::Indented, 1));
+        assert_eq!(stamp("off all"), (1, Layout::Indented));
+        assert_eq!(stamp("off whitespace\non all"), (0, Layout::Compact));
+        assert_eq!(stamp("init"), (1, Layout::Indented));
     }
 
     #[test]

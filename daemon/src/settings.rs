@@ -1,9 +1,12 @@
 //! What the daemon can be told.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use rollcall_schemas::DEFAULT_PORT;
+use rollcall_schemas::model::Admit;
+use rollcall_schemas::{DEFAULT_PORT, Sections};
 
 use crate::access::Network;
 
@@ -21,6 +24,16 @@ pub struct Settings {
     pub allow: Vec<Network>,
     /// The most clients at once.
     pub max_connections: usize,
+    // These come from the config file alone, whose example explains them.
+    pub(crate) idle_timeout: Duration,
+    pub(crate) open: Sections,
+    pub(crate) command_lines: bool,
+    pub(crate) cgroup: Option<String>,
+    pub(crate) scratch: Option<Vec<String>>,
+    pub(crate) drain_file: Option<String>,
+    pub(crate) console_idle: Option<Duration>,
+    pub(crate) admit: Option<Admit>,
+    pub(crate) labels: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
@@ -31,6 +44,15 @@ impl Default for Settings {
             listen: vec![(Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()],
             allow: Vec::new(),
             max_connections: 4096,
+            idle_timeout: Duration::from_secs(600),
+            open: Sections::NONE,
+            command_lines: false,
+            cgroup: None,
+            scratch: None,
+            drain_file: None,
+            console_idle: None,
+            admit: None,
+            labels: BTreeMap::new(),
         }
     }
 }

@@ -10,17 +10,18 @@ use std::time::{Duration, Instant};
 
 use rollcall_schemas::Sections;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
+use rollcall_schemas::text::printable;
 use tokio::sync::Notify;
 
-use crate::files::Files;
-use crate::sources::{Ask, SHARED, Source};
+use crate::files::{Files, ReadError};
+use crate::sources::{Ask, SECOND, SHARED, Source};
 
 /// How long a read is waited for. With a window after it, a reply still leaves within a second.
 const PATIENCE: Duration = Duration::from_millis(700);
-const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
+pub(crate) const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
 /// Counters move in ticks of 10 ms, so a window of about a second is used when there is a choice.
 const PREFERRED_WINDOW: Duration = Duration::from_millis(1100);
-const LONGEST_WINDOW: Duration = Duration::from_secs(5);
+pub(crate) const LONGEST_WINDOW: Duration = Duration::from_secs(5);
 
 /// A source with all that it needs to read.
 struct Job<S: Source> {
@@ -32,7 +33,7 @@ struct Job<S: Source> {
 
 struct Reading<V> {
     at: Instant,
-    value: Result<Arc<V>, String>,
+    value: Result<Arc<V>, ReadError>,
 }
 
 type Finished<S> = (Box<Job<S>>, Reading<<S as Source>::Value>);
@@ -50,6 +51,13 @@ pub(crate) struct Slot<S: Source> {
     /// Earlier values of a counter, oldest first and at least the shortest window apart.
     history: VecDeque<(Instant, Arc<S::Value>)>,
     version: u64,
+    /// The trouble that was last logged, so that it is not logged again.
+    logged: Option<String>,
+}
+
+/// Not tokio's blocking pool: a runtime that is dropped waits for that, and a read may never end.
+pub(crate) fn helper_thread(name: &str) -> std::thread::Builder {
+    std::thread::Builder::new().name(name.into()).stack_size(512 << 10)
 }
 
 /// Two values of a counter, and the time between them.
@@ -63,10 +71,15 @@ pub(crate) struct Window<'a, V> {
 pub(crate) trait AnySlot {
     /// Reads the source, or starts to, if `ask` needs a fresher value.
     fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>);
-    /// Takes in a finished read. If one that `sections` needs is still out, says how long to wait for it.
-    fn settle(&mut self, sections: Sections, now: Instant) -> Option<Instant>;
-    /// Makes the next request read again.
+    /// Takes in a finished read. If one that `ask` needs is still out, says how long to wait for it.
+    fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant>;
+    /// Makes the next request read again, from the start.
     fn expire(&mut self);
+    /// If the source has rates and works, but has no window of up to `longest`, when a read will give one.
+    fn window_due(&self, longest: Duration) -> Option<Instant>;
+    /// Reads on this thread, as if at `at`.
+    #[cfg(any(test, fuzzing))]
+    fn read_now(&mut self, ask: &Ask, at: Instant);
 }
 
 impl<S: Source> Job<S> {
@@ -74,54 +87,55 @@ impl<S: Source> Job<S> {
         self.files.begin(may_block);
         let mut value = self.spare.take().filter(|spare| Arc::strong_count(spare) == 1).unwrap_or_default();
         let outcome = self.source.read(&mut self.files, ask, Arc::make_mut(&mut value));
-        let outcome = self.files.end().inspect_err(|_| self.source = S::default()).and(outcome);
-        Reading { at: Instant::now(), value: outcome.map(|()| value).map_err(|error| error.to_string()) }
+        let outcome = self.files.end().inspect_err(|_| self.source.forget()).and(outcome);
+        Reading { at: Instant::now(), value: outcome.map(|()| value) }
     }
 }
 
 impl<S: Source> Default for Slot<S> {
     fn default() -> Self {
-        Self { worker: Worker::Unused, latest: None, expired: false, history: VecDeque::new(), version: 0 }
+        Self {
+            worker: Worker::Unused,
+            latest: None,
+            expired: false,
+            history: VecDeque::new(),
+            version: 0,
+            logged: None,
+        }
     }
 }
 
 impl<S: Source> AnySlot for Slot<S> {
     fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) {
-        self.settle(ask.sections, now);
-        if matches!(self.worker, Worker::Away { .. }) || !self.is_due(ask.sections, now) {
+        self.settle(ask, now);
+        if matches!(self.worker, Worker::Away { .. }) || !self.is_due(ask, now) {
             return;
         }
-        self.expired = false;
-        let mut job = match std::mem::replace(&mut self.worker, Worker::Unused) {
-            Worker::Idle(job) => job,
-            _ => Box::new(Job { source: S::default(), files: Files::new(&ask.settings.root), spare: None }),
-        };
+        let mut job = self.take_job(ask);
         if job.source.only_rereads(ask) && job.files.cannot_block() {
             let reading = job.run(ask, false);
-            self.worker = Worker::Idle(job);
-            return self.record(reading);
+            if !matches!(reading.value, Err(ReadError::WouldBlock)) {
+                self.worker = Worker::Idle(job);
+                return self.record(reading);
+            }
         }
         let (send, back) = mpsc::sync_channel(1);
         let (ask, finished) = (ask.clone(), Arc::clone(finished));
-        // Not tokio's blocking pool: a runtime that is dropped waits for that, and a read may never end.
-        let helper =
-            std::thread::Builder::new().name(S::NAME.into()).stack_size(256 << 10).spawn(move || {
-                let reading = job.run(&ask, true);
-                if !job.source.only_rereads(&ask) {
-                    job.files.shrink();
-                }
-                let _ = send.send((job, reading));
-                finished.notify_waiters();
-            });
+        let helper = helper_thread(S::NAME).spawn(move || {
+            let reading = job.run(&ask, true);
+            if !job.source.only_rereads(&ask) {
+                job.files.shrink();
+            }
+            let _ = send.send((job, reading));
+            finished.notify_waiters();
+        });
         match helper {
             Ok(_) => self.worker = Worker::Away { since: now, back, overdue: false },
-            Err(cause) => {
-                self.record(Reading { at: now, value: Err(format!("cannot start a thread: {cause}")) })
-            }
+            Err(cause) => self.record(Reading { at: now, value: Err(ReadError::NoThread(cause)) }),
         }
     }
 
-    fn settle(&mut self, sections: Sections, now: Instant) -> Option<Instant> {
+    fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant> {
         let Worker::Away { since, back, overdue } = &mut self.worker else { return None };
         let deadline = *since + PATIENCE;
         match back.try_recv() {
@@ -131,14 +145,13 @@ impl<S: Source> AnySlot for Slot<S> {
             }
             Err(TryRecvError::Disconnected) => {
                 self.worker = Worker::Unused;
-                self.record(Reading { at: now, value: Err("the reader crashed; this is a bug".into()) });
+                self.record(Reading { at: now, value: Err(ReadError::Crashed) });
             }
-            Err(TryRecvError::Empty) if now < deadline => return Self::max_age(sections).and(Some(deadline)),
-            Err(TryRecvError::Empty) if !*overdue => {
-                *overdue = true;
-                self.version += 1;
+            Err(TryRecvError::Empty) if now < deadline => return Self::max_age(ask).and(Some(deadline)),
+            Err(TryRecvError::Empty) => {
+                self.version += u64::from(!std::mem::replace(overdue, true));
+                self.log_change();
             }
-            Err(TryRecvError::Empty) => {}
         }
         None
     }
@@ -146,24 +159,78 @@ impl<S: Source> AnySlot for Slot<S> {
     fn expire(&mut self) {
         self.expired = true;
     }
+
+    fn window_due(&self, longest: Duration) -> Option<Instant> {
+        let has_window = self.window().is_some_and(|window| window.length <= longest);
+        let latest = self.latest.as_ref().filter(|_| S::HAS_RATES && !has_window && self.has_value())?.at;
+        let oldest =
+            self.history.iter().map(|(at, _)| *at).find(|at| latest - *at <= longest).unwrap_or(latest);
+        Some((oldest + SHORTEST_WINDOW).max(latest + SHARED))
+    }
+
+    #[cfg(any(test, fuzzing))]
+    fn read_now(&mut self, ask: &Ask, at: Instant) {
+        if Self::max_age(ask).is_some() {
+            let mut job = self.take_job(ask);
+            let value = job.run(ask, true).value;
+            self.worker = Worker::Idle(job);
+            self.record(Reading { at, value });
+        }
+    }
 }
 
 impl<S: Source> Slot<S> {
-    fn max_age(sections: Sections) -> Option<Duration> {
-        S::NEEDED_BY
-            .iter()
-            .filter(|(users, _)| sections.intersects(Sections::of(users)))
-            .map(|need| need.1)
-            .min()
+    fn take_job(&mut self, ask: &Ask) -> Box<Job<S>> {
+        let expired = std::mem::take(&mut self.expired);
+        match std::mem::replace(&mut self.worker, Worker::Unused) {
+            Worker::Idle(mut job) => {
+                if expired {
+                    job.source.forget();
+                    job.files.forget();
+                }
+                job
+            }
+            _ => {
+                let files = Files::new(&ask.settings.root).recorded_by(ask.recorder.clone());
+                Box::new(Job { source: S::default(), files, spare: None })
+            }
+        }
     }
 
-    fn is_due(&self, sections: Sections, now: Instant) -> bool {
-        Self::max_age(sections).is_some_and(|max_age| match &self.latest {
+    fn max_age(ask: &Ask) -> Option<Duration> {
+        let needs = S::NEEDED_BY.iter().filter(|(users, _)| ask.sections.intersects(Sections::of(users)));
+        needs.map(|(_, max_age)| *max_age).chain(S::also_needed(ask)).min()
+    }
+
+    fn is_due(&self, ask: &Ask, now: Instant) -> bool {
+        Self::max_age(ask).is_some_and(|max_age| match &self.latest {
+            _ if self.expired => true,
             // A failure may have been ours, such as a lack of descriptors, so it is not kept for long.
-            Some(Reading { at, value: Err(_) }) => self.expired || now - *at >= max_age.min(10 * SHARED),
-            Some(Reading { at, .. }) => self.expired || now - *at >= max_age,
+            Some(Reading { at, value: Err(error) }) if !error.is_absent() => now - *at >= max_age.min(SECOND),
+            Some(Reading { at, .. }) => now - *at >= max_age,
             None => true,
         })
+    }
+
+    fn log_change(&mut self) {
+        let trouble = if self.has_value() { None } else { self.value().err().and_then(|gap| gap.reason) };
+        if trouble != self.logged {
+            match &trouble {
+                Some(reason) => tracing::warn!("{} is unavailable: {}", S::NAME, printable(reason)),
+                None => tracing::info!("{} is available again", S::NAME),
+            }
+            self.logged = trouble;
+        }
+    }
+
+    fn is_overdue(&self) -> bool {
+        let may_stand_in =
+            || self.latest.as_ref().is_some_and(|reading| reading.at.elapsed() < S::STALE_LIMIT);
+        matches!(self.worker, Worker::Away { overdue: true, .. }) && !may_stand_in()
+    }
+
+    fn has_value(&self) -> bool {
+        self.latest.as_ref().is_some_and(|reading| reading.value.is_ok()) && !self.is_overdue()
     }
 
     fn record(&mut self, reading: Reading<S::Value>) {
@@ -189,20 +256,23 @@ impl<S: Source> Slot<S> {
         {
             job.spare = retired;
         }
+        self.log_change();
     }
 
     /// The latest value, or why there is none.
     pub(crate) fn value(&self) -> Result<&Arc<S::Value>, Unavailable> {
         let gap = |code, reason: &str| Err(Unavailable::new(S::NAME, code, reason));
-        match (&self.worker, &self.latest) {
-            (Worker::Away { overdue: true, .. }, _) => {
-                gap(UnavailableCode::Timeout, "the read has not returned")
-            }
-            (_, None) => gap(UnavailableCode::Pending, "it is being read"),
-            (_, Some(reading)) => {
-                reading.value.as_ref().or_else(|reason| gap(UnavailableCode::Failed, reason))
-            }
+        match &self.latest {
+            _ if self.is_overdue() => gap(UnavailableCode::Timeout, "the read has not returned"),
+            None => gap(UnavailableCode::Pending, "it is being read"),
+            Some(reading) => reading.value.as_ref().map_err(|error| error.gap(S::NAME)),
         }
+    }
+
+    /// As [`Slot::or_note`], for what a machine need not have: its absence is no gap.
+    pub(crate) fn optional(&self, gaps: &mut Vec<Unavailable>) -> Option<&S::Value> {
+        let is_absent = matches!(&self.latest, Some(Reading { value: Err(error), .. }) if error.is_absent());
+        if is_absent && !self.is_overdue() { None } else { self.or_note(gaps) }
     }
 
     /// The latest value. If there is none, the reason is added to `gaps`.
@@ -234,13 +304,6 @@ impl<S: Source> Slot<S> {
         let length = self.latest.as_ref()?.at - *then;
         (length >= SHORTEST_WINDOW).then_some(Window { before, after, length })
     }
-
-    /// If the source works but has no window yet, when another read will give one.
-    pub(crate) fn window_due(&self) -> Option<Instant> {
-        let latest = self.latest.as_ref().filter(|_| self.value().is_ok() && self.window().is_none())?.at;
-        let oldest = self.history.front().map_or(latest, |(at, _)| *at);
-        Some((oldest + SHORTEST_WINDOW).max(latest + SHARED))
-    }
 }
 
 #[cfg(test)]
@@ -262,6 +325,19 @@ mod tests {
     fn a_window_is_between_a_fifth_of_a_second_and_five() {
         assert_eq!(windows(&[0, 100, 200]), [None, None, Some(200)]);
         assert_eq!(windows(&[0, 1000, 2000, 6000, 11_001]), [None, Some(1000), Some(1000), Some(4000), None]);
+    }
+
+    #[test]
+    fn a_window_that_is_too_long_for_the_request_asks_for_another_read() {
+        let (start, mut slot) = (Instant::now(), Slot::<stat::Reader>::default());
+        let at = |ms| start + Duration::from_millis(ms);
+        let mut due_after_read = |ms| {
+            slot.record(Reading { at: at(ms), value: Ok(Arc::default()) });
+            (slot.window_due(Duration::from_millis(1500)), slot.window_due(LONGEST_WINDOW))
+        };
+        assert_eq!(due_after_read(0), (Some(at(200)), Some(at(200))));
+        assert_eq!(due_after_read(4000), (Some(at(4200)), None));
+        assert_eq!(due_after_read(4200), (None, None));
     }
 
     #[test]

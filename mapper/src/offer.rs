@@ -14,8 +14,16 @@ pub(crate) fn offered_cores(usable: u32, free: f64) -> u32 {
     usable.min((free.max(0.0) + allowance + 1e-9) as u32)
 }
 
+/// The first gap that can be the cause is quoted.
 fn unreported(what: &'static str, gaps: Option<&Vec<Unavailable>>) -> Cause {
-    Cause::Unreported(what, gaps.into_iter().flatten().find_map(|gap| gap.reason.clone()))
+    let sources = if what.ends_with("cores") {
+        ["topology", "cgroup", "stat"]
+    } else {
+        ["meminfo", "cgroup", "topology"]
+    };
+    let is_cause = |gap: &&Unavailable| gap.source.as_deref().is_some_and(|source| sources.contains(&source));
+    let mut gaps = gaps.into_iter().flatten();
+    Cause::Unreported(what, gaps.clone().find(is_cause).or(gaps.next()).map(ToString::to_string))
 }
 
 /// How many whole `need`s go into `have`.
@@ -31,6 +39,11 @@ pub(crate) fn at_best(node: &Node, request: &Request) -> Result<u32, Cause> {
     let limit = [node.slot_limit, request.per_node].into_iter().flatten().min().unwrap_or(u32::MAX);
     if limit == 0 {
         return Err(Cause::NoSlots);
+    }
+    if let Some(admit) = node.status.as_ref().and_then(|status| status.admit.as_ref())
+        && !request.user.as_ref().is_some_and(|(name, groups)| admit.admits(name, groups))
+    {
+        return Err(Cause::NotAdmitted(request.user.as_ref().map(|(name, _)| name.clone())));
     }
     let capability = node.capability.as_deref();
     let gaps = capability.map(|capability| &capability.unavailable);
@@ -61,7 +74,9 @@ pub(crate) fn now(node: &Node, request: &Request) -> Result<u32, Cause> {
     let usable = node.capability.as_ref().and_then(|node| node.usable_cores()).unwrap_or(0);
     let free =
         availability.and_then(|node| node.free_cores()).ok_or_else(|| unreported("free cores", gaps))?;
-    let free = offered_cores(usable, free);
+    // Under a quota of less than a core, that quota is the node's one core.
+    let quota = node.capability.as_ref().and_then(|node| node.cpu.as_ref()?.quota_cpus);
+    let free = offered_cores(usable, free / quota.filter(|quota| (0.01..1.0).contains(quota)).unwrap_or(1.0));
     if free < request.cores {
         return Err(Cause::CoresBusy { free, usable, asked: request.cores });
     }

@@ -123,7 +123,7 @@ fn speed(node: &Node) -> Option<f64> {
 fn room_at_best(cluster: &Cluster, request: &Request) -> Option<u64> {
     let room = |node| match offer::at_best(node, request) {
         Ok(ranks) => Some(u64::from(ranks)),
-        Err(Cause::Unreported(..)) => None,
+        Err(Cause::Unreported(..) | Cause::NotAdmitted(None)) => None,
         Err(_) => Some(0),
     };
     cluster.nodes.iter().map(room).sum()

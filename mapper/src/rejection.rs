@@ -21,6 +21,8 @@ pub(crate) enum Cause {
     NotUp(NodeState, Option<String>),
     BadName,
     NoSlots,
+    /// The user, if it is known.
+    NotAdmitted(Option<String>),
     Unreported(&'static str, Option<String>),
     TooFewCores {
         usable: u32,
@@ -49,6 +51,7 @@ pub(crate) enum Cause {
 
 impl Rejection {
     /// The kind of reason, for programs: the node's state if it is not `up`; else `bad_name`, `no_slots`,
+    /// `not_admitted`,
     /// `unreported`, `too_few_cores`, `too_little_memory`, `cores_busy`, `memory_busy`, `not_enough`,
     /// `slower` or `not_needed`. Later releases add more.
     pub fn code(&self) -> &'static str {
@@ -56,6 +59,7 @@ impl Rejection {
             Cause::NotUp(state, _) => state.as_str(),
             Cause::BadName => "bad_name",
             Cause::NoSlots => "no_slots",
+            Cause::NotAdmitted(_) => "not_admitted",
             Cause::Unreported(..) => "unreported",
             Cause::TooFewCores { .. } => "too_few_cores",
             Cause::TooLittleMemory { .. } => "too_little_memory",
@@ -81,22 +85,29 @@ impl fmt::Display for Cause {
             Self::NotUp(state, reason) => write!(f, "{state}{}", because(reason)),
             Self::BadName => write!(f, "its name is not a host name"),
             Self::NoSlots => write!(f, "the host list gives it no slots"),
+            Self::NotAdmitted(Some(user)) => write!(f, "it does not admit the user {user}"),
+            Self::NotAdmitted(None) => write!(f, "it admits only some users, and the request's is unknown"),
             Self::Unreported(what, reason) => write!(f, "it does not report its {what}{}", because(reason)),
             Self::TooFewCores { usable, asked } => {
                 write!(f, "has {}, {asked} asked", counted((*usable).into(), "usable core"))
             }
             Self::TooLittleMemory { usable, asked } => {
-                write!(f, "has {usable} of usable memory, {asked} asked")
+                write!(f, "has {usable} of usable memory, {} asked", more(*asked, *usable))
             }
             Self::CoresBusy { free, usable, asked } => {
                 write!(f, "{free} of {} free, {asked} asked", counted((*usable).into(), "core"))
             }
-            Self::MemoryBusy { free, asked } => write!(f, "{free} free, {asked} asked"),
+            Self::MemoryBusy { free, asked } => write!(f, "{free} free, {} asked", more(*asked, *free)),
             Self::NotEnough { ranks } => write!(f, "has room for {}", counted((*ranks).into(), "rank")),
             Self::Slower => write!(f, "fits, but faster nodes were enough"),
             Self::NotNeeded => write!(f, "fits, but was not needed"),
         }
     }
+}
+
+/// A size that must not print as the smaller one beside it.
+fn more(asked: Bytes, than: Bytes) -> String {
+    if asked.to_string() == than.to_string() { format!("just over {asked}") } else { asked.to_string() }
 }
 
 impl Serialize for Rejection {

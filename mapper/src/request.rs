@@ -13,6 +13,8 @@ pub struct Request {
     pub(crate) memory: Option<Bytes>,
     pub(crate) per_node: Option<u32>,
     pub(crate) seed: u64,
+    /// The name and the groups.
+    pub(crate) user: Option<(String, Vec<String>)>,
 }
 
 impl Request {
@@ -28,7 +30,15 @@ impl Request {
     pub fn range(ranks: RangeInclusive<u32>) -> Self {
         let min_ranks = (*ranks.start()).max(1);
         let max_ranks = (*ranks.end()).min(Self::MAX_RANKS).max(min_ranks);
-        Self { min_ranks, max_ranks, cores: 1, memory: None, per_node: None, seed: fastrand::u64(..) }
+        Self {
+            min_ranks,
+            max_ranks,
+            cores: 1,
+            memory: None,
+            per_node: None,
+            seed: fastrand::u64(..),
+            user: None,
+        }
     }
 
     /// Physical cores for each rank.
@@ -44,6 +54,16 @@ impl Request {
     /// At most this many ranks on a node.
     pub fn per_node(self, ranks: u32) -> Self {
         Self { per_node: Some(ranks.max(1)), ..self }
+    }
+
+    /// Whose job it is. Without a user, a node that admits only some is not chosen.
+    pub fn user(self, name: &str, groups: &[String]) -> Self {
+        Self { user: Some((name.into(), groups.into())), ..self }
+    }
+
+    /// Whether [`Request::user`] has been called.
+    pub fn has_user(&self) -> bool {
+        self.user.is_some()
     }
 
     /// Breaks ties the same way each time.

@@ -96,6 +96,40 @@ fn never_is_said_only_when_every_capability_is_known() {
 }
 
 #[test]
+fn a_node_takes_only_the_users_that_it_admits() {
+    let admit =
+        Admit::with(|admit| (admit.users, admit.groups) = (Some("ana bo".into()), Some("lab".into())));
+    let status = Status::with(|status| status.admit = Some(admit));
+    let cluster = Cluster::new([changed(node("a", 1, 1.0, None), |node| node.status = Some(status.into()))]);
+    let request = |name, group: &str| Request::new(1).user(name, &[group.into()]);
+    assert!(map(&cluster, &request("bo", "x")).is_ok() && map(&cluster, &request("cy", "lab")).is_ok());
+    let refused = map(&cluster, &request("an", "ana")).unwrap_err();
+    assert_eq!(
+        (refused.is_never(), refused.rejected[0].reason()),
+        (true, "it does not admit the user an".into())
+    );
+    assert!(!map(&cluster, &Request::new(1)).unwrap_err().is_never());
+}
+
+#[test]
+fn an_idle_node_with_a_small_quota_takes_a_rank() {
+    let with_quota = |free| {
+        let mut small = node("a", 1, free, None);
+        std::sync::Arc::make_mut(small.capability.as_mut().unwrap()).cpu.as_mut().unwrap().quota_cpus =
+            Some(0.25);
+        map(&Cluster::new([small]), &Request::new(1)).is_ok()
+    };
+    assert!(with_quota(0.24) && !with_quota(0.05));
+}
+
+#[test]
+fn a_near_miss_does_not_print_as_enough() {
+    let no_fit = map(&Cluster::new([node("a", 1, 1.0, None)]), &Request::new(1).memory(Bytes(32 * GIB + 1)))
+        .unwrap_err();
+    assert_eq!(no_fit.rejected[0].reason(), "32 GiB free, just over 32 GiB asked");
+}
+
+#[test]
 fn speed_comes_first_then_the_fewest_nodes() {
     let nodes = [
         node("slow", 64, 64.0, Some(8.9)),

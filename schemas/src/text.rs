@@ -1,8 +1,9 @@
-//! Text for people: what a node or a user wrote, made safe to print; and sizes.
+//! Text for people: what a node or a user wrote, made safe to print; and sizes and times.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 /// `text` with all that could move a terminal's cursor, or reorder its line, replaced.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -53,6 +54,21 @@ pub fn decode(bytes: &[u8]) -> String {
 /// `1 core`, `2 cores`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The text is not a time that [`parse_duration`] takes.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("expected a time from 1ms to 365 days, such as 500ms, 5s or 2m")]
+#[non_exhaustive]
+pub struct DurationError;
+
+/// Reads a time such as `500ms` or `1h 30m`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
+    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    // To humantime, `M` is a month.
+    let duration = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
+    let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
+    duration.filter(|duration| allowed.contains(duration)).ok_or(DurationError)
 }
 
 /// An amount of memory or storage. Units are binary, as in Slurm.

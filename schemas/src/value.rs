@@ -69,7 +69,9 @@ macro_rules! integers {
             }
 
             fn parse(text: &str) -> Option<Self> {
-                text.trim().parse().ok()
+                // Another daemon may give a fraction where the model has none.
+                let whole = text.trim().split_once('.').filter(|(_, fraction)| fraction.bytes().all(|b| b.is_ascii_digit()));
+                whole.map_or(text.trim(), |(whole, _)| whole).parse().ok()
             }
         }
     )+};

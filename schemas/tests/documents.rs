@@ -48,9 +48,9 @@ fn unknown_parts_are_skipped_and_a_bad_value_costs_itself_alone() {
             },
             "capability": {
                 "cpu": {"cores": 48, "flags": ["sse4_2", "avx2"]},
-                "gpus": [{"uuid": "GPU-0f3e"}], "benchmarks": [], "labels": [],
+                "gpus": [{"uuid": "GPU-0f3e"}], "links": [], "benchmarks": [], "labels": [],
             },
-            "availability": {"age_ms": 3, "cpu": {"free_cores": 45.9, "free_core_ids": "2-47"}, "gpus": []},
+            "availability": {"age_ms": 3, "cpu": {"free_cores": 45.9, "free_core_ids": "2-47"}, "scratch": [], "gpus": []},
         })
     );
 }

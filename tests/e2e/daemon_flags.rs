@@ -18,7 +18,7 @@ fn a_client_outside_the_allow_list_learns_only_that() {
     let reply =
         Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"])).connect().send("sendall\n").rest();
     assert!(
-        reply.contains("<error code=\"denied\">127.0.0.1 is not in the daemon's allow list</error>"),
+        reply.contains("<error code=\"denied\">127.0.0.1 is not in the daemon's allow list, which holds for loopback too</error>"),
         "{reply}"
     );
     assert_eq!((reply.matches("<xmlsysd").count(), reply.contains("<system")), (1, false));

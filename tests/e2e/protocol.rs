@@ -38,10 +38,7 @@ fn each_section_comes_alone_when_it_is_asked_for() {
     let machine = Machine::new(1);
     let daemon = daemon_on(&machine);
     let mut peer = daemon.connect();
-    for section in Sections::ALL
-        .iter()
-        .filter(|s| !["users", "diskstats", "pressure", "mounts", "vmstat", "pids"].contains(&s.name()))
-    {
+    for section in Sections::ALL.iter() {
         assert_eq!(sections_in(&peer.send(format!("SEND {}\r\n", section.name())).reply()), section.into());
     }
 }

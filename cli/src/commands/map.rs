@@ -4,12 +4,12 @@ use std::io::{self, BufWriter, Write};
 use std::ops::RangeInclusive;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rollcall_client::{Bytes, Format, Placement, Rejection, Request, map};
+use rollcall_client::{Bytes, Format, Placement, Rejection, Request, map_as_this_user};
 use rollcall_schemas::text::{counted, printable};
 
 use crate::failure::Failure;
 use crate::nodes::NodeArgs;
-use crate::terminal::fold_by;
+use crate::terminal::{fold_by, on_stdout};
 
 /// How many kinds of reason a refusal shows unasked.
 const SHOWN_REASONS: usize = 10;
@@ -28,13 +28,13 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["np", "all_cpus", "per_node"])]
     all_nodes: bool,
     /// Physical cores for each rank
-    #[arg(long, value_name = "C", default_value = "1", value_parser = count)]
+    #[arg(long, value_name = "C", default_value = "1", value_parser = count, allow_negative_numbers = true)]
     cores: u32,
     /// Memory for each rank, such as 512M or 8G
     #[arg(long, value_name = "SIZE")]
     mem: Option<Bytes>,
     /// At most K ranks on a node
-    #[arg(long, value_name = "K", value_parser = count)]
+    #[arg(long, value_name = "K", value_parser = count, allow_negative_numbers = true)]
     per_node: Option<u32>,
     /// Break ties the same way each time
     #[arg(long, value_name = "N")]
@@ -85,13 +85,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let request = args.request();
     let cluster = args.nodes.open()?.survey().await?;
     let mut out = BufWriter::new(io::stdout().lock());
-    match map(&cluster, &request) {
+    match map_as_this_user(&cluster, request).await {
         Ok(placement) => {
             if args.explain {
                 tell(&explanation(&placement));
             }
-            placement.write(args.format, &mut out)?;
-            Ok(out.flush()?)
+            Ok(placement.write(args.format, &mut out).and_then(|()| out.flush()).map_err(on_stdout)?)
         }
         Err(no_fit) => {
             let mut lines = reasons(&no_fit.rejected);

@@ -4,19 +4,21 @@ pub mod map;
 pub mod show;
 pub mod status;
 
-use std::io::{self, Write};
+use std::io;
 
 use rollcall_client::model::Cluster;
 use rollcall_schemas::{Layout, write_json};
 
-fn print_json(cluster: &Cluster, layout: Layout) -> io::Result<()> {
+use crate::terminal::print_plain;
+
+fn print_json(value: &impl serde::Serialize, layout: Layout) -> io::Result<()> {
     let mut text = Vec::new();
-    write_json(cluster, layout, &mut text)?;
-    io::stdout().write_all(&text)
+    write_json(value, layout, &mut text)?;
+    print_plain(&text)
 }
 
 fn print_xml(cluster: &Cluster) -> io::Result<()> {
     let mut text = Vec::new();
     cluster.write_xml(Layout::Indented, &mut text);
-    io::stdout().write_all(&text)
+    print_plain(&text)
 }

@@ -1,16 +1,20 @@
 //! `rollcall status`.
 
-use std::io::{self, Write};
+use std::collections::HashSet;
+use std::io;
+use std::time::{Duration, SystemTime};
 
-use rollcall_client::Bytes;
-use rollcall_client::model::{Cluster, Node};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rollcall_client::model::Cluster;
 use rollcall_schemas::Layout;
-use rollcall_schemas::text::printable;
+use rollcall_schemas::text::parse_duration;
+use serde_json::json;
+use tokio::time::MissedTickBehavior;
 
 use crate::failure::Failure;
 use crate::nodes::NodeArgs;
-use crate::table::{self, Column};
-use crate::terminal;
+use crate::views::{self, LEADING, Subject, VIEWS, View};
+use crate::{table, terminal};
 
 /// List the nodes: their state, and what is free
 #[derive(clap::Args)]
@@ -18,84 +22,90 @@ pub struct Args {
     /// How to print them
     #[arg(long, default_value = "table")]
     format: Format,
+    /// Which figures the table or CSV has
+    #[arg(long, default_value = "summary", value_parser = view())]
+    view: &'static View,
+    /// Order by this column: numbers from the largest, text from A
+    #[arg(long, value_name = "COLUMN")]
+    sort: Option<String>,
+    /// Order the other way
+    #[arg(long, requires = "sort")]
+    reverse: bool,
+    /// Ask again and again; JSON then has a line each time
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    every: Option<Duration>,
+    /// Stop after this many times
+    #[arg(long, value_name = "N", requires = "every", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
     #[command(flatten)]
     nodes: NodeArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     Table,
+    #[value(alias = "jsonl")]
     Json,
     Xml,
     Csv,
 }
 
-fn usable_cores(node: &Node) -> Option<u32> {
-    node.capability.as_ref()?.usable_cores()
+fn view() -> impl TypedValueParser<Value = &'static View> {
+    let named = |name: String| VIEWS.iter().find(|view| view.name == name).ok_or("no such view");
+    PossibleValuesParser::new(VIEWS.iter().map(|view| view.name)).try_map(named)
 }
 
-fn load1(node: &Node) -> Option<f64> {
-    node.availability.as_ref()?.cpu.as_ref()?.load1
-}
-
-const TABLE: &[Column] = &[
-    Column { title: "CORES", cell: |node| Some(usable_cores(node)?.to_string()) },
-    Column { title: "FREE", cell: |node| Some(format!("{:.1}", node.availability.as_ref()?.free_cores()?)) },
-    Column { title: "LOAD", cell: |node| Some(format!("{:.2}", load1(node)?)) },
-    Column {
-        title: "MEMORY",
-        cell: |node| Some(Bytes(node.capability.as_ref()?.usable_bytes()?).to_string()),
-    },
-    Column {
-        title: "FREE",
-        cell: |node| Some(Bytes(node.availability.as_ref()?.available_bytes()?).to_string()),
-    },
-];
-
-const CSV: &[Column] = &[
-    Column { title: "name", cell: |node| Some(inert(&node.name)) },
-    Column { title: "state", cell: |node| Some(node.state.to_string()) },
-    Column { title: "reason", cell: |node| node.reason.as_deref().map(inert) },
-    Column { title: "usable_cores", cell: |node| Some(usable_cores(node)?.to_string()) },
-    Column { title: "free_cores", cell: |node| Some(node.availability.as_ref()?.free_cores()?.to_string()) },
-    Column { title: "load1", cell: |node| Some(load1(node)?.to_string()) },
-    Column {
-        title: "usable_bytes",
-        cell: |node| Some(node.capability.as_ref()?.usable_bytes()?.to_string()),
-    },
-    Column {
-        title: "available_bytes",
-        cell: |node| Some(node.availability.as_ref()?.available_bytes()?.to_string()),
-    },
-    Column {
-        title: "model",
-        cell: |node| node.capability.as_ref()?.cpu.as_ref()?.model.as_deref().map(inert),
-    },
-];
-
-/// Text that neither a terminal nor a spreadsheet acts on.
-fn inert(text: &str) -> String {
-    let text = printable(text);
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text.into_owned() }
-}
-
-fn print_csv(cluster: &Cluster) -> io::Result<()> {
-    let mut csv = csv::Writer::from_writer(Vec::new());
-    csv.write_record(CSV.iter().map(|column| column.title))?;
-    for node in &cluster.nodes {
-        csv.write_record(CSV.iter().map(|column| (column.cell)(node).unwrap_or_default()))?;
+fn print_csv(view: &View, rows: &[Subject<'_>], time: Option<&str>, with_titles: bool) -> io::Result<()> {
+    let (mut csv, columns) = (csv::Writer::from_writer(Vec::new()), || LEADING.iter().chain(view.columns));
+    if with_titles {
+        csv.write_record(time.map(|_| "time").into_iter().chain(columns().map(|column| column.key)))?;
     }
-    io::stdout().write_all(&csv.into_inner().map_err(|error| error.into_error())?)
+    for row in rows {
+        let cells =
+            columns().map(|column| (column.cell)(*row).map(|cell| cell.for_csv()).unwrap_or_default());
+        csv.write_record(time.map(str::to_owned).into_iter().chain(cells))?;
+    }
+    terminal::print_plain(&csv.into_inner().map_err(|error| error.into_error())?)
+}
+
+/// The nodes in the order of their first rows.
+fn reordered(rows: &[Subject<'_>]) -> Cluster {
+    let mut seen = HashSet::new();
+    let nodes = rows.iter().filter(|row| seen.insert(std::ptr::from_ref(row.node)));
+    Cluster::with(|cluster| cluster.nodes = nodes.map(|row| row.node.clone()).collect())
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let cluster = args.nodes.open()?.survey().await?;
-    Ok(match args.format {
-        Format::Table => {
-            terminal::print(&table::render(&cluster, TABLE, terminal::width()).map_err(io::Error::other)?)
-        }
-        Format::Json => super::print_json(&cluster, Layout::Indented),
-        Format::Xml => super::print_xml(&cluster),
-        Format::Csv => print_csv(&cluster),
-    }?)
+    let view = args.view;
+    let sort_column = args.sort.map(|name| view.column(&name)).transpose().map_err(Failure::Usage)?;
+    if args.every.is_some() && args.format == Format::Xml {
+        return Err(Failure::Usage(
+            "--every needs --format table, csv or json; XML holds one document".into(),
+        ));
+    }
+    let nodes = args.nodes.open_with(|options| options.processes(view.needs_processes))?;
+    let mut pace = tokio::time::interval(args.every.unwrap_or(Duration::from_secs(1)));
+    pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    for round in 0..args.count.unwrap_or(if args.every.is_some() { u64::MAX } else { 1 }) {
+        pace.tick().await;
+        let time = args.every.map(|_| humantime::format_rfc3339_millis(SystemTime::now()).to_string());
+        let cluster = nodes.survey().await?;
+        let mut rows = view.rows(&cluster);
+        sort_column.into_iter().for_each(|column| views::sort(&mut rows, column, args.reverse));
+        match (args.format, time) {
+            (Format::Table, time) => {
+                let heading = time.map(|time| format!("{}{time}\n", if round > 0 { "\n" } else { "" }));
+                let table =
+                    table::render(&cluster, view, &rows, terminal::width()).map_err(io::Error::other)?;
+                terminal::print(&(heading.unwrap_or_default() + &table))
+            }
+            (Format::Json, None) => super::print_json(&reordered(&rows), Layout::Indented),
+            (Format::Json, Some(time)) => {
+                super::print_json(&json!({"time": time, "nodes": reordered(&rows).nodes}), Layout::Compact)
+            }
+            (Format::Xml, _) => super::print_xml(&reordered(&rows)),
+            (Format::Csv, time) => print_csv(view, &rows, time.as_deref(), round == 0),
+        }?;
+    }
+    Ok(())
 }

@@ -4,11 +4,12 @@ use std::time::Instant;
 
 use rollcall_schemas::IdSet;
 use rollcall_schemas::model::{
-    Availability, CpuAvailability, Meminfo, MemoryAvailability, Stat, Unavailable, UnavailableCode,
+    Availability, CpuAvailability, HungMount, Meminfo, MemoryAvailability, Pressure, Stall, Stat,
+    Unavailable, UnavailableCode,
 };
 
 use super::capability::{usable_bytes, usable_cores, usable_cpu};
-use super::{cpu_time, rounded};
+use super::{cpu_time, rates, rounded};
 use crate::slot::Window;
 use crate::sources::Readings;
 use crate::sources::cgroup::{Cgroup, Limits};
@@ -36,18 +37,82 @@ pub(crate) fn availability(readings: &Readings, now: Instant) -> Availability {
             cpu.free_cores =
                 Some(rounded(free.min(unused).min(usable_cores(topology, &cgroup.limits).into())));
             cpu.free_core_ids = Some(cores.ids);
+            cpu.stolen = Some(rounded(cores.stolen_cpus / f64::from(cores.measured_cpus)));
         }
     }
     cpu.load1 = readings.loadavg.or_note(&mut gaps).and_then(|load| load.load1);
+
+    // In a container, the host's cache of ZFS must not be added to the container's memory.
+    let is_host = readings.os.value().is_ok_and(|os| os.container.is_none());
+    let zfs_bytes = readings.zfs.optional(&mut gaps).copied().flatten().filter(|_| is_host);
     let meminfo = readings.meminfo.or_note(&mut gaps);
-    let memory = meminfo.zip(cgroup).map(|(meminfo, cgroup)| memory(meminfo, cgroup, topology, &mut gaps));
-    Availability::with(|availability| {
+    let mut memory = meminfo
+        .zip(cgroup)
+        .map(|(meminfo, cgroup)| memory(meminfo, zfs_bytes, cgroup, topology, &mut gaps))
+        .unwrap_or_default();
+    let swapping = readings
+        .vmstat
+        .optional(&mut gaps)
+        .and(readings.vmstat.window())
+        .map(|window| rates::swapping(&window));
+    (memory.swap_in_bytes_per_s, memory.swap_out_bytes_per_s) = swapping.unwrap_or_default();
+
+    let links = readings.links.value().map_or(&[][..], |links| links);
+    let network = readings
+        .net
+        .optional(&mut gaps)
+        .and(readings.net.window())
+        .map(|window| rates::network(&window, links));
+    let storage = readings.diskstats.optional(&mut gaps).and(readings.diskstats.window());
+    let mut storage = storage.map(|window| rates::storage(&window)).unwrap_or_default();
+    if let Some(pressure) = readings.pressure.optional(&mut gaps) {
+        [cpu.pressure, memory.pressure, storage.pressure] =
+            ["cpu", "memory", "io"].map(|resource| waiting(pressure, resource));
+    }
+
+    let mut availability = Availability::with(|availability| {
         availability.age_ms = readings.stat.age_ms(now).max(readings.meminfo.age_ms(now));
         availability.window_ms = window.map(|window| window.length.as_millis() as u64);
         availability.cpu = Some(cpu);
-        availability.memory = memory;
+        availability.memory = Some(memory);
+        availability.network = network.filter(|network| *network != Default::default());
+        availability.storage = Some(storage).filter(|storage| *storage != Default::default());
         availability.unavailable = gaps;
-    })
+    });
+    add_slow_readings(&mut availability, readings, now);
+    availability
+}
+
+fn waiting(pressure: &Pressure, resource: &str) -> Option<f64> {
+    let is_wanted = |stall: &&Stall| {
+        stall.resource.as_deref() == Some(resource) && stall.scope.as_deref() == Some("some")
+    };
+    pressure.stalls.iter().find(is_wanted)?.avg10.map(|percent| (percent * 100.0).round() / 10_000.0)
+}
+
+fn add_slow_readings(availability: &mut Availability, readings: &Readings, now: Instant) {
+    if let Some(storage) = readings.mounts.optional(&mut availability.unavailable) {
+        for scratch in storage.scratch.iter().cloned() {
+            match scratch {
+                Ok(mut scratch) => {
+                    scratch.age_ms = readings.mounts.age_ms(now);
+                    availability.scratch.push(scratch);
+                }
+                Err(gap) => availability.unavailable.push(gap),
+            }
+        }
+        let hung = storage.mounts.mounts.iter().filter(|mount| mount.responds == Some(false));
+        let hung = hung.map(|mount| {
+            HungMount::with(|hung| (hung.path, hung.waiting_s) = (mount.path.clone(), mount.waiting_s))
+        });
+        availability.hung_mounts = hung.collect();
+    }
+    let thermal = readings
+        .thermal
+        .optional(&mut availability.unavailable)
+        .filter(|thermal| **thermal != Default::default());
+    availability.thermal = thermal.cloned();
+    availability.thermal.iter_mut().for_each(|thermal| thermal.age_ms = readings.thermal.age_ms(now));
 }
 
 #[derive(Debug, Default)]
@@ -57,19 +122,19 @@ struct FreeCores {
     ids: IdSet,
     unknown: IdSet,
     busy_cpus: f64,
+    stolen_cpus: f64,
+    measured_cpus: u32,
 }
 
 fn free_cores(window: &Window<'_, Stat>, topology: &Topology, limits: &Limits) -> FreeCores {
     let mut cores = FreeCores::default();
     for (core, id) in topology.cores.iter().filter_map(|core| Some((core, usable_cpu(core, limits)?))) {
         // A thread outside the cpuset takes its share of the core all the same.
-        match core
-            .cpus
-            .iter()
-            .map(|cpu| cpu_time::shares(window, *cpu).map(|shares| shares.busy))
-            .sum::<Option<f64>>()
-        {
-            Some(busy) => {
+        let shares = core.cpus.iter().map(|cpu| cpu_time::shares(window, *cpu));
+        match shares.reduce(|sum, thread| Some(sum? + thread?)).flatten() {
+            Some(cpu_time::Shares { busy, steal }) => {
+                cores.stolen_cpus += steal;
+                cores.measured_cpus += core.cpus.len() as u32;
                 *cores.free.get_or_insert(0.0) += 1.0 - busy.min(1.0);
                 cores.busy_cpus += busy;
                 if busy <= 0.5 {
@@ -97,12 +162,15 @@ fn unused_quota(cgroup: &Cgroup, window: Option<Window<'_, Cgroup>>, busy_cpus: 
 
 fn memory(
     meminfo: &Meminfo,
+    zfs_bytes: Option<u64>,
     cgroup: &Cgroup,
     topology: Option<&Topology>,
     gaps: &mut Vec<Unavailable>,
 ) -> MemoryAvailability {
     let stated = meminfo.bytes("MemAvailable");
-    let on_host = stated.or_else(|| estimate(meminfo));
+    let zfs_bytes = zfs_bytes.filter(|bytes| *bytes > 0 && cgroup.limits.memory_bytes.is_none());
+    let on_host =
+        stated.or_else(|| estimate(meminfo)).map(|bytes| bytes.saturating_add(zfs_bytes.unwrap_or(0)));
     let total = meminfo.bytes("MemTotal").unwrap_or(u64::MAX);
     let in_cgroup = if cgroup.limits.memory_bytes.is_some() { cgroup.headroom_bytes } else { Some(u64::MAX) };
     if on_host.is_none() {
@@ -122,7 +190,9 @@ fn memory(
     MemoryAvailability::with(|memory| {
         let usable = usable_bytes(total, &cgroup.limits, topology);
         memory.available_bytes = on_host.zip(in_cgroup).map(|(host, cgroup)| host.min(cgroup).min(usable));
-        memory.estimated = (stated.is_none() && memory.available_bytes.is_some()).then_some(true);
+        memory.estimated =
+            memory.available_bytes.and((stated.is_none() || zfs_bytes.is_some()).then_some(true));
+        memory.swap_free_bytes = meminfo.bytes("SwapFree");
     })
 }
 
@@ -195,6 +265,7 @@ mod tests {
             let limits = Limits { memory_bytes: limit, ..Limits::default() };
             let found = memory(
                 &meminfo,
+                text.contains("ZFS").then_some(100),
                 &Cgroup { limits, headroom_bytes, ..Cgroup::default() },
                 None,
                 &mut Vec::new(),
@@ -209,6 +280,8 @@ mod tests {
             available("MemFree: 1 kB\nCached: 4 kB\nShmem: 2 kB", None, None),
             (Some(3072), Some(true))
         );
+        assert_eq!(available("MemAvailable: 8 kB\nZFS", None, None), (Some(8292), Some(true)));
+        assert_eq!(available("MemAvailable: 8 kB\nZFS", Some(50_000), Some(30_000)), (Some(8192), None));
         assert_eq!(available("MemTotal: 1 kB", None, None), (None, None));
     }
 }

@@ -5,10 +5,11 @@ use std::time::SystemTime;
 
 use rollcall_schemas::Words;
 use rollcall_schemas::model::{
-    Capability, CoreClass, CpuCapability, Cpuinfo, MemoryCapability, Unavailable, UnavailableCode,
+    Capability, CoreClass, CpuCapability, Cpuinfo, Label, MemoryCapability, Os, Unavailable, UnavailableCode,
 };
 
 use super::rounded;
+use crate::settings::Settings;
 use crate::sources::Readings;
 use crate::sources::cgroup::Limits;
 use crate::sources::topology::{Core, Topology};
@@ -48,16 +49,25 @@ impl CapabilityCache {
     }
 
     /// The capability and its revision.
-    pub(crate) fn update(&mut self, readings: &Readings) -> (&Arc<Capability>, u64) {
-        let versions = Some(readings.topology.version() + readings.cpuinfo.version());
+    pub(crate) fn update(&mut self, readings: &Readings, settings: &Settings) -> (&Arc<Capability>, u64) {
+        // New settings make every source read again, so they need no version of their own.
+        let versions = Some(
+            readings.topology.version()
+                + readings.cpuinfo.version()
+                + readings.os.version()
+                + readings.links.version(),
+        );
         // These two sources are read at every sample, but these parts of them seldom change.
         let totals =
             readings.meminfo.value().map(|meminfo| ["MemTotal", "SwapTotal"].map(|name| meminfo.bytes(name)));
         let limits = readings.cgroup.value().map(|cgroup| &cgroup.limits);
         if (versions, &totals, limits.as_deref()) != (self.versions, &self.totals, self.limits.as_ref()) {
             (self.versions, self.totals, self.limits) = (versions, totals, limits.cloned());
-            let capability = capability(readings, &self.capability);
+            let capability = capability(readings, settings, &self.capability);
             if capability != *self.capability {
+                if self.capability.cpu.is_some() {
+                    tracing::info!("the node's capability has changed");
+                }
                 self.capability = Arc::new(capability);
                 self.revision += 1;
             }
@@ -66,7 +76,7 @@ impl CapabilityCache {
     }
 }
 
-fn capability(readings: &Readings, previous: &Capability) -> Capability {
+fn capability(readings: &Readings, settings: &Settings, previous: &Capability) -> Capability {
     let mut gaps = Vec::new();
     let topology = readings.topology.or_note(&mut gaps);
     let limits = readings.cgroup.or_note(&mut gaps).map(|cgroup| &cgroup.limits);
@@ -88,11 +98,31 @@ fn capability(readings: &Readings, previous: &Capability) -> Capability {
         memory.numa_nodes = topology.map(|topology| topology.nodes.len().max(1) as u32);
         memory.swap_bytes = meminfo.and_then(|meminfo| meminfo.bytes("SwapTotal"));
     });
+    if meminfo.is_some() && memory.total_bytes.is_none() {
+        gaps.push(Unavailable::new("meminfo", UnavailableCode::Failed, "it has no MemTotal"));
+    }
+    let label = |(name, value): (&String, &String)| {
+        Label::with(|label| (label.name, label.value) = (Some(name.clone()), Some(value.clone())))
+    };
     Capability::with(|capability| {
+        capability.os = readings.os.or_note(&mut gaps).map(|os| with_cpu_evidence(os, &cpu));
+        capability.links = readings.links.or_note(&mut gaps).cloned().unwrap_or_default();
+        capability.labels = settings.labels.iter().map(label).collect();
         capability.cpu = Some(cpu);
         capability.memory = Some(memory);
         capability.unavailable = gaps;
     })
+}
+
+/// An x86 CPU says whether it is virtual. Firmware says which hypervisor, but a cloud's bare metal has the same.
+fn with_cpu_evidence(os: &Os, cpu: &CpuCapability) -> Os {
+    let mut os = os.clone();
+    match cpu.flags.as_ref().filter(|flags| flags.contains("cx8")).map(|flags| flags.contains("hypervisor")) {
+        Some(true) => _ = os.virtualisation.get_or_insert_with(|| "other".into()),
+        Some(false) => os.virtualisation = Some("none".into()),
+        None => {}
+    }
+    os
 }
 
 /// The core's lowest CPU that jobs may use, if they may use any.

@@ -9,6 +9,15 @@ use crate::slot::Window;
 pub(super) struct Shares {
     /// All but idle and iowait.
     pub(super) busy: f64,
+    pub(super) steal: f64,
+}
+
+impl std::ops::Add for Shares {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { busy: self.busy + other.busy, steal: self.steal + other.steal }
+    }
 }
 
 /// `None` if the counters do not tell: the CPU is new, they stood still, or they restarted or jumped.
@@ -21,26 +30,29 @@ pub(super) fn shares(window: &Window<'_, Stat>, cpu: u32) -> Option<Shares> {
 fn between(before: &CpuTimes, after: &CpuTimes, elapsed_ticks: f64) -> Option<Shares> {
     let change =
         |field: fn(&CpuTimes) -> Option<u64>| Some((field(after)? as i64 - field(before)? as i64) as f64);
-    // Older kernels lack the later columns.
-    let optional = |field| change(field).unwrap_or(0.0);
-    let steal = optional(|t| t.steal);
+    // Older kernels lack the later columns. One that was there a moment ago has jumped to nonsense.
+    let optional = |field: fn(&CpuTimes) -> Option<u64>| {
+        change(field).or(field(before).or(field(after)).is_none().then_some(0.0))
+    };
+    let steal = optional(|t| t.steal)?;
     let busy = [
         change(|t| t.user)?,
         change(|t| t.nice)?,
         change(|t| t.system)?,
-        optional(|t| t.irq),
-        optional(|t| t.softirq),
+        optional(|t| t.irq)?,
+        optional(|t| t.softirq)?,
         steal,
     ];
     // Time moves between these two after the fact, so either may fall a little.
-    let idle = [change(|t| t.idle)?, optional(|t| t.iowait)];
+    let idle = [change(|t| t.idle)?, optional(|t| t.iowait)?];
     let slack = 2.0 * elapsed_ticks + 100.0;
     if busy.iter().any(|ticks| *ticks < 0.0) || idle.iter().any(|ticks| *ticks < -slack) || steal > slack {
         return None;
     }
     let busy: f64 = busy.iter().sum();
     let total = busy + idle.iter().map(|ticks| ticks.max(0.0)).sum::<f64>();
-    (total > 0.0).then(|| Shares { busy: busy / total })
+    // The kernel books the time of a CPU without a tick in arrears, so only a gross excess is a jump.
+    (total > 0.0 && total < 100.0 * slack).then(|| Shares { busy: busy / total, steal: steal / total })
 }
 
 #[cfg(test)]
@@ -74,6 +86,7 @@ mod tests {
         assert_eq!(busy([-49_000, 0, 0, 100, 0, 0]), None);
         assert_eq!(busy([1, 0, 0, -49_000, 0, 0]), None);
         assert_eq!(busy([0, 0, 0, 100, 0, 1 << 40]), None);
+        assert_eq!(busy([100, 0, 0, 1 << 32, 0, 0]), None);
         assert_eq!(busy([0; 6]), None);
     }
 }

@@ -3,6 +3,7 @@
 mod availability;
 mod capability;
 mod cpu_time;
+mod rates;
 mod status;
 
 pub(crate) use availability::availability;

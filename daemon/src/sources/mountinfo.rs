@@ -1,13 +1,18 @@
 //! The mount table. A line that cannot be read costs itself alone.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
 use crate::files::{Files, ReadError};
-use crate::parse::{lines, text, words};
+use crate::parse::{lines, number, split_once, text, words};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct MountEntry {
     /// The directory of the file system that is seen at `path`.
     pub(crate) subtree: String,
-    pub(crate) path: String,
+    pub(crate) path: PathBuf,
+    pub(crate) device: Option<u64>,
     pub(crate) fstype: String,
     pub(crate) options: String,
 }
@@ -29,13 +34,17 @@ pub(crate) fn read(files: &mut Files) -> Result<Vec<MountEntry>, ReadError> {
 }
 
 fn mountinfo_line(line: &[u8]) -> Option<MountEntry> {
-    let mut fields = line.split(|byte| *byte == b' ').skip(3);
+    let mut fields = line.split(|byte| *byte == b' ').skip(2);
+    let device = split_once(fields.next()?, b':').and_then(|(major, minor)| {
+        Some(rustix::fs::makedev(number(major)?.try_into().ok()?, number(minor)?.try_into().ok()?))
+    });
     let (subtree, path, mount_options) = (fields.next()?, fields.next()?, fields.next()?);
     let mut fields = fields.skip_while(|field| *field != b"-").skip(1);
     let (fstype, _source, options) = (fields.next()?, fields.next()?, fields.next()?);
     Some(MountEntry {
         subtree: text(&unescape(subtree)),
-        path: text(&unescape(path)),
+        path: OsString::from_vec(unescape(path)).into(),
+        device,
         fstype: text(fstype),
         options: text(&[mount_options, options].join(&b',')),
     })
@@ -46,7 +55,8 @@ fn mounts_line(line: &[u8]) -> Option<MountEntry> {
     let (_source, path, fstype, options) = (fields.next()?, fields.next()?, fields.next()?, fields.next()?);
     Some(MountEntry {
         subtree: "/".into(),
-        path: text(&unescape(path)),
+        path: OsString::from_vec(unescape(path)).into(),
+        device: None,
         fstype: text(fstype),
         options: text(options),
     })
@@ -81,7 +91,10 @@ mod tests {
             "nonsense\n36 35 98:0 /sub /mnt/my\\040disk rw,noatime master:1 shared:2 - ext4 /dev/sda1 ro\n";
         let mounts = read(&mut Tree::new(&[("proc/self/mountinfo", table)]).files()).unwrap();
         let [mount] = &mounts[..] else { panic!("{mounts:?}") };
-        assert_eq!((&*mount.subtree, &*mount.path, &*mount.fstype), ("/sub", "/mnt/my disk", "ext4"));
+        assert_eq!(
+            (&*mount.subtree, mount.path.to_str().unwrap(), &*mount.fstype),
+            ("/sub", "/mnt/my disk", "ext4")
+        );
         assert!(mount.has_option("ro") && !mount.has_option("no"));
     }
 }

@@ -13,7 +13,8 @@ pub(crate) struct Reader;
 impl Source for Reader {
     type Value = Net;
     const NAME: &'static str = "net";
-    const NEEDED_BY: Needs = &[(&[Section::Net], SHARED)];
+    const NEEDED_BY: Needs = &[(&[Section::Net, Section::Availability], SHARED)];
+    const HAS_RATES: bool = true;
 
     fn read(&mut self, files: &mut Files, _: &Ask, net: &mut Net) -> Result<(), ReadError> {
         let mut interfaces = Refill::new(&mut net.interfaces);

@@ -10,7 +10,7 @@ use super::{ANSWERS, Ask, Needs, RARE, SHARED, SLOW, Source};
 use crate::files::{Files, ReadError};
 use crate::parse::{lines, number, split_once, words};
 
-const CPUS: &str = "sys/devices/system/cpu";
+pub(super) const CPUS: &str = "sys/devices/system/cpu";
 const ONLINE: &str = "sys/devices/system/cpu/online";
 const NODES: &str = "sys/devices/system/node";
 

@@ -14,6 +14,11 @@ sections! {
         children {
             cpu: Option<CpuAvailability> = "cpu",
             memory: Option<MemoryAvailability> = "memory",
+            network: Option<NetworkTraffic> = "network",
+            storage: Option<StorageTraffic> = "storage",
+            scratch: Vec<Scratch> = "scratch",
+            hung_mounts: Vec<HungMount> = "hung_mount",
+            thermal: Option<Thermal> = "thermal",
             gpus: Vec<GpuAvailability> = "gpu",
         }
     }
@@ -29,6 +34,10 @@ elements! {
             free_core_ids: Option<IdSet>,
             /// The load average over 1 minute, in tasks.
             load1: Option<f64>,
+            /// The share of the CPUs' time that the hypervisor gave to others, from 0 to 1.
+            stolen: Option<f64>,
+            /// The share of the last 10 s in which some task waited for a CPU, from 0 to 1.
+            pressure: Option<f64>,
         }
     }
 
@@ -37,8 +46,80 @@ elements! {
         attributes {
             /// What a new job can take without swapping or passing a cgroup's limit, in bytes.
             available_bytes: Option<u64>,
-            /// True if the kernel gives no figure of its own, so that this is an estimate.
+            /// True if that is an estimate: the kernel gives no figure, or ZFS's cache was added to it.
             estimated: Option<bool>,
+            /// Free swap space, in bytes.
+            swap_free_bytes: Option<u64>,
+            /// Bytes read back from swap each second.
+            swap_in_bytes_per_s: Option<u64>,
+            /// Bytes written to swap each second.
+            swap_out_bytes_per_s: Option<u64>,
+            /// The share of the last 10 s in which some task waited for memory, from 0 to 1.
+            pressure: Option<f64>,
+        }
+    }
+
+    /// The traffic of the network interfaces in `capability`, together. RDMA traffic is not in it.
+    NetworkTraffic {
+        attributes {
+            /// Bytes received each second.
+            rx_bytes_per_s: Option<u64>,
+            /// Bytes sent each second.
+            tx_bytes_per_s: Option<u64>,
+            /// Packets that failed each second, either way.
+            errors_per_s: Option<f64>,
+        }
+    }
+
+    /// The traffic of the whole disks, together. Partitions, RAID and mapped devices would count it twice.
+    StorageTraffic {
+        attributes {
+            /// Bytes read each second.
+            read_bytes_per_s: Option<u64>,
+            /// Bytes written each second.
+            write_bytes_per_s: Option<u64>,
+            /// The share of time that the busiest disk was working, from 0 to 1.
+            busy: Option<f64>,
+            /// The share of the last 10 s in which some task waited for I/O, from 0 to 1.
+            pressure: Option<f64>,
+        }
+    }
+
+    /// A directory in which jobs keep temporary files.
+    Scratch {
+        attributes {
+            /// The directory.
+            path: Option<String>,
+            /// The size of its file system, in bytes.
+            total_bytes: Option<u64>,
+            /// What an ordinary user can still write there, in bytes.
+            free_bytes: Option<u64>,
+            /// Time since it was read, in milliseconds.
+            age_ms: Option<u64>,
+        }
+    }
+
+    /// A file system that does not respond.
+    HungMount [rare] {
+        attributes {
+            /// Where it is mounted.
+            path: Option<String>,
+            /// How long it had been waited for when it was last looked at, in seconds.
+            waiting_s: Option<f64>,
+        }
+    }
+
+    /// How hot the processors are.
+    Thermal {
+        attributes {
+            /// The hottest sensor, in degrees Celsius.
+            celsius: Option<f64>,
+            /// How often a CPU has been slowed for heat since boot, summed over the CPUs.
+            throttle_events: Option<u64>,
+            /// Whether that has happened since the reading before.
+            throttled: Option<bool>,
+            /// Time since it was read, in milliseconds.
+            age_ms: Option<u64>,
         }
     }
 

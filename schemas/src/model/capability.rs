@@ -8,6 +8,8 @@ sections! {
         children {
             cpu: Option<CpuCapability> = "cpu",
             memory: Option<MemoryCapability> = "memory",
+            os: Option<Os> = "os",
+            links: Vec<Link> = "link",
             gpus: Vec<GpuCapability> = "gpu",
             benchmarks: Vec<Benchmark> = "benchmark",
             labels: Vec<Label> = "label",
@@ -76,6 +78,36 @@ elements! {
             numa_nodes: Option<u32>,
             /// Swap space, in bytes.
             swap_bytes: Option<u64>,
+        }
+    }
+
+    /// What the node runs, and runs in.
+    Os {
+        attributes {
+            /// The distribution and its version.
+            name: Option<String>,
+            /// The kernel's release, as `uname -r` gives it.
+            kernel: Option<String>,
+            /// The hypervisor, such as `kvm`; `other` if it is not known which, and `none` on bare metal.
+            virtualisation: Option<String>,
+            /// The kind of container, such as `docker`, if the daemon is in one.
+            container: Option<String>,
+        }
+    }
+
+    /// A network interface, or a port of an InfiniBand adapter.
+    Link {
+        attributes {
+            /// The interface, or the adapter and port, as in `mlx5_0/1`.
+            name: Option<String>,
+            /// `ethernet`, `wireless`, `infiniband` or `other`.
+            kind: Option<String>,
+            /// The kernel's word for its state: `up` and `active` mean that it works.
+            state: Option<String>,
+            /// The speed that it has agreed on, in Mbit/s.
+            speed_mbit: Option<u64>,
+            /// The largest packet, in bytes.
+            mtu_bytes: Option<u64>,
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::{Availability, Capability, Status};
+use super::{Availability, Capability, Pids, Status};
 use crate::Words;
 use crate::xml::{Layout, XmlError, read_document, write_document};
 
@@ -38,6 +38,8 @@ elements! {
             status: Option<Arc<Status>> = "status",
             capability: Option<Arc<Capability>> = "capability",
             availability: Option<Arc<Availability>> = "availability",
+            /// Only if processes were asked for.
+            pids: Option<Arc<Pids>> = "pids",
         }
     }
 }

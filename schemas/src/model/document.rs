@@ -117,6 +117,15 @@ impl Unavailable {
     }
 }
 
+impl std::fmt::Display for Unavailable {
+    /// `source: reason`.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let reason =
+            self.reason.as_deref().or(self.code.map(UnavailableCode::as_str)).unwrap_or("unavailable");
+        write!(f, "{}: {reason}", self.source.as_deref().unwrap_or("a source"))
+    }
+}
+
 impl ErrorReply {
     /// An error that no one command caused.
     pub fn new(code: &str, message: impl Into<String>) -> Self {

@@ -5,7 +5,9 @@ mod capability;
 mod cluster;
 mod document;
 mod proc;
+mod processes;
 mod status;
+mod storage;
 mod system;
 
 pub use availability::*;
@@ -13,5 +15,7 @@ pub use capability::*;
 pub use cluster::*;
 pub use document::*;
 pub use proc::*;
+pub use processes::*;
 pub use status::*;
+pub use storage::*;
 pub use system::*;

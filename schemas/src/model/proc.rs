@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::{Diskstats, Mounts, Pids};
 use crate::Words;
 
 sections! {
@@ -16,6 +17,11 @@ sections! {
             uptime: Option<Arc<Uptime>> = "uptime",
             /// The kernel's version, from /proc/version.
             version: Option<String> = "version",
+            diskstats: Option<Arc<Diskstats>> = "diskstats",
+            pressure: Option<Arc<Pressure>> = "pressure",
+            mounts: Option<Arc<Mounts>> = "mounts",
+            vmstat: Option<Arc<Vmstat>> = "vmstat",
+            pids: Option<Arc<Pids>> = "pids",
         }
     }
 
@@ -88,6 +94,33 @@ sections! {
         }
     }
 
+    /// /proc/pressure. It is empty if the kernel keeps no such figures.
+    Pressure {
+        children {
+            stalls: Vec<Stall> = "stall",
+        }
+    }
+
+    /// The paging counters of /proc/vmstat, since boot.
+    Vmstat {
+        attributes {
+            /// KiB read from disk.
+            pgpgin: Option<u64>,
+            /// KiB written to disk.
+            pgpgout: Option<u64>,
+            /// Pages swapped in.
+            pswpin: Option<u64>,
+            /// Pages swapped out.
+            pswpout: Option<u64>,
+            /// Page faults.
+            pgfault: Option<u64>,
+            /// Page faults that waited for a disk.
+            pgmajfault: Option<u64>,
+            /// Processes killed for lack of memory.
+            oom_kill: Option<u64>,
+        }
+    }
+
     /// /proc/uptime.
     Uptime {
         attributes {
@@ -111,6 +144,24 @@ elements! {
             model: Option<String>,
             /// Its clock when it was read, in MHz.
             mhz: Option<f64>,
+        }
+    }
+
+    /// How much tasks have had to wait for one resource.
+    Stall {
+        attributes {
+            /// `cpu`, `memory`, `io` or `irq`.
+            resource: Option<String>,
+            /// Who waited: `some` tasks, or the `full` set of those that could run.
+            scope: Option<String>,
+            /// The part of the last 10 s, in per cent.
+            avg10: Option<f64>,
+            /// The part of the last 60 s, in per cent.
+            avg60: Option<f64>,
+            /// The part of the last 300 s, in per cent.
+            avg300: Option<f64>,
+            /// The time since boot, in microseconds.
+            total_us: Option<u64>,
         }
     }
 

@@ -1,4 +1,6 @@
-//! The `system` group: which machine this is, and its clock.
+//! The `system` group: which machine this is, its clock, and who is logged in.
+
+use std::sync::Arc;
 
 elements! {
     /// The sections of the `system` group.
@@ -6,6 +8,7 @@ elements! {
         children {
             identity: Option<Identity> = "identity",
             time: Option<Time> = "time",
+            users: Option<Arc<Users>> = "users",
         }
     }
 }
@@ -28,6 +31,38 @@ sections! {
             unix_ms: Option<u64>,
             /// The same, in RFC 3339 form.
             utc: Option<String>,
+        }
+    }
+
+    /// Who is logged in.
+    Users {
+        attributes {
+            /// Whether someone is logged in at the machine's own keyboard.
+            at_console: Option<bool>,
+            /// Time since the last key there, in seconds. Absent if nobody is there, or if a desktop is on
+            /// screen, whose keys the kernel does not date.
+            console_idle_s: Option<u64>,
+        }
+        children {
+            sessions: Vec<Session> = "session",
+        }
+    }
+}
+
+elements! {
+    /// One login.
+    Session {
+        attributes {
+            /// The user's name.
+            user: Option<String>,
+            /// The terminal or display, such as `pts/0` or `:0`.
+            line: Option<String>,
+            /// Where the user came from.
+            from: Option<String>,
+            /// The time of the login, in seconds since 1970.
+            login_unix_s: Option<u64>,
+            /// Time since the last key on its terminal, in seconds.
+            idle_s: Option<u64>,
         }
     }
 }

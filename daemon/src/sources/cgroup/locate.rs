@@ -99,7 +99,7 @@ impl Locator {
         let path = path_in(if is_v2 { "" } else { controller }).unwrap_or_default();
         let below =
             path.strip_prefix(mount.subtree.trim_end_matches('/')).filter(|rest| rest.starts_with('/'));
-        Some((is_v2, mount.path.trim_start_matches('/').into(), below.unwrap_or_default()))
+        Some((is_v2, mount.path.to_string_lossy().trim_start_matches('/').into(), below.unwrap_or_default()))
     }
 
     pub(super) fn chain(&self, controller: &str) -> Option<Chain> {

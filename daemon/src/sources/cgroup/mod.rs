@@ -1,6 +1,6 @@
 //! What cpusets and cgroups leave for jobs, and how much of it is used.
 //!
-//! Limits are looked for every 10 s, and whenever `capability` is asked for. Between those, only the usage
+//! Limits are looked for every 10 s, or every second while `capability` is asked for. Between those, only the usage
 //! of the cgroups that have a limit is read, which on most nodes is nothing.
 
 mod locate;
@@ -10,7 +10,7 @@ use std::time::Instant;
 use rollcall_schemas::{IdSet, Section};
 
 use self::locate::{Chain, Locator};
-use super::{Ask, Needs, SHARED, SLOW, Source};
+use super::{Ask, Needs, SECOND, SHARED, SLOW, Source};
 use crate::files::{Files, ReadError};
 use crate::parse::{keyed_number, number};
 
@@ -87,30 +87,41 @@ impl Source for Reader {
         Ok(())
     }
 
+    fn forget(&mut self) {
+        self.searched_at = None;
+    }
+
     fn only_rereads(&self, ask: &Ask) -> bool {
-        !ask.sections.contains(Section::Capability) && self.searched_at.is_some_and(|at| at.elapsed() < SLOW)
+        let max_age = if ask.sections.contains(Section::Capability) { SECOND } else { SLOW };
+        self.searched_at.is_some_and(|at| at.elapsed() < max_age)
     }
 }
 
 impl Reader {
-    fn search(&mut self, files: &mut Files, _ask: &Ask) -> Result<(), ReadError> {
-        let locator = Locator::new(files, None)?;
-        if let Some(chain) = locator.chain("cpuset") {
-            self.limits.cpus = cpuset(files, &chain, "cpus");
-            self.limits.numa_nodes = cpuset(files, &chain, "mems");
+    fn search(&mut self, files: &mut Files, ask: &Ask) -> Result<(), ReadError> {
+        let configured = ask.settings.cgroup.as_deref();
+        let locator = Locator::new(files, configured)?;
+        let chains = ["cpuset", "cpu", "memory"].map(|controller| locator.chain(controller));
+        let mut innermost = chains.iter().flatten().filter_map(|chain| chain.directories().next());
+        if let Some(name) = configured.filter(|_| !innermost.any(|directory| files.exists(&directory))) {
+            return Err(ReadError::NoCgroup(name.into()));
         }
-        if let Some(chain) = locator.chain("cpu") {
+        let [cpusets, quotas, memories] = chains;
+        if let Some(chain) = cpusets {
+            self.limits.cpus = cpuset(files, &chain, "cpus")?;
+            self.limits.numa_nodes = cpuset(files, &chain, "mems")?;
+        }
+        if let Some(chain) = quotas {
             let accounts = locator.chain("cpuacct").filter(|accounts| !accounts.is_v2);
-            self.quotas = chain
-                .levels
-                .iter()
-                .filter_map(|level| quota(files, &chain, level, accounts.as_ref()))
-                .collect();
+            for level in &chain.levels {
+                self.quotas.extend(quota(files, &chain, level, accounts.as_ref())?);
+            }
             self.limits.quota_cpus = self.quotas.iter().map(|meter| meter.cpus).min_by(f64::total_cmp);
         }
-        if let Some(chain) = locator.chain("memory") {
-            self.memory =
-                chain.directories().filter_map(|directory| memory(files, &chain, &directory)).collect();
+        if let Some(chain) = memories {
+            for directory in chain.directories() {
+                self.memory.extend(memory(files, &chain, &directory)?);
+            }
             self.limits.memory_bytes = self.memory.iter().map(|meter| meter.limit_bytes).min();
         }
         self.searched_at = Some(Instant::now());
@@ -118,55 +129,81 @@ impl Reader {
     }
 }
 
+/// The limit in a file. One that is there and cannot be understood is an error, never "no limit".
+fn limit<T>(
+    files: &mut Files,
+    path: String,
+    parse: impl Fn(&str) -> Option<T>,
+) -> Result<Option<T>, ReadError> {
+    let text = match files.read(&path) {
+        Err(error) if error.is_absent() => return Ok(None),
+        content => String::from_utf8_lossy(content?),
+    };
+    match text.split_whitespace().next() {
+        None | Some("max" | "-1") => Ok(None),
+        Some(_) => parse(text.trim()).map(Some).ok_or(ReadError::Limit(path)),
+    }
+}
+
+fn count(text: &str) -> Option<u64> {
+    text.parse().ok()
+}
+
 /// The innermost cpuset, which the kernel keeps within its ancestors'. `kind` is `cpus` or `mems`.
-fn cpuset(files: &mut Files, chain: &Chain, kind: &str) -> Option<IdSet> {
+fn cpuset(files: &mut Files, chain: &Chain, kind: &str) -> Result<Option<IdSet>, ReadError> {
     let names = [
         format!("cpuset.{kind}.effective"),
         format!("cpuset.effective_{kind}"),
         format!("cpuset.{kind}"),
         kind.into(),
     ];
-    chain.directories().find_map(|directory| {
-        let mut read = |name| files.text(&format!("{directory}/{name}")).and_then(IdSet::parse);
-        names.iter().find_map(|name| read(name).filter(|ids| !ids.is_empty()))
-    })
+    let mut paths =
+        chain.directories().flat_map(|directory| names.each_ref().map(|name| format!("{directory}/{name}")));
+    paths.find_map(|path| limit(files, path, IdSet::parse).transpose()).transpose()
 }
 
-fn quota(files: &mut Files, chain: &Chain, level: &str, accounts: Option<&Chain>) -> Option<QuotaMeter> {
-    let directory = format!("{}{level}", chain.mount);
-    let (quota_us, period_us, usage_path) = if chain.is_v2 {
-        let (quota, period) = files.text(&format!("{directory}/cpu.max"))?.split_once(' ')?;
-        (number(quota.as_bytes())?, number(period.as_bytes())?, Some(format!("{directory}/cpu.stat")))
+fn quota(
+    files: &mut Files,
+    chain: &Chain,
+    level: &str,
+    accounts: Option<&Chain>,
+) -> Result<Option<QuotaMeter>, ReadError> {
+    let path = |name| format!("{}{level}/{name}", chain.mount);
+    let (times_us, usage_path) = if chain.is_v2 {
+        let pair =
+            |text: &str| text.split_once(' ').and_then(|(quota, period)| count(quota).zip(count(period)));
+        (limit(files, path("cpu.max"), pair)?, Some(path("cpu.stat")))
     } else {
+        // Accounts in another hierarchy describe this cgroup only if they are arranged alike.
+        let accounts = accounts.filter(|accounts| accounts.levels.iter().any(|same| same == level));
         (
-            files.number(&format!("{directory}/cpu.cfs_quota_us"))?,
-            files.number(&format!("{directory}/cpu.cfs_period_us"))?,
-            // Accounts in another hierarchy describe this cgroup only if they are arranged alike.
-            accounts
-                .filter(|accounts| accounts.levels.iter().any(|same| same == level))
-                .map(|accounts| format!("{}{level}/cpuacct.usage", accounts.mount)),
+            limit(files, path("cpu.cfs_quota_us"), count)?.zip(limit(
+                files,
+                path("cpu.cfs_period_us"),
+                count,
+            )?),
+            accounts.map(|accounts| format!("{}{level}/cpuacct.usage", accounts.mount)),
         )
     };
-    (quota_us > 0 && period_us > 0).then(|| QuotaMeter {
-        cpus: quota_us as f64 / period_us as f64,
-        is_v2: chain.is_v2,
-        usage_path,
-    })
+    let cpus = times_us
+        .filter(|(quota, period)| *quota > 0 && *period > 0)
+        .map(|(quota, period)| quota as f64 / period as f64);
+    Ok(cpus.map(|cpus| QuotaMeter { cpus, is_v2: chain.is_v2, usage_path }))
 }
 
-fn memory(files: &mut Files, chain: &Chain, directory: &str) -> Option<MemoryMeter> {
-    let (limit, usage, reclaimable_key) = match chain.is_v2 {
+fn memory(files: &mut Files, chain: &Chain, directory: &str) -> Result<Option<MemoryMeter>, ReadError> {
+    let (limit_name, usage_name, reclaimable_key) = match chain.is_v2 {
         true => ("memory.max", "memory.current", "inactive_file"),
         false => ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
     };
-    let stat_path = format!("{directory}/memory.stat");
-    let own = files.number(&format!("{directory}/{limit}"));
+    let (usage_path, stat_path) = (format!("{directory}/{usage_name}"), format!("{directory}/memory.stat"));
+    let own = limit(files, format!("{directory}/{limit_name}"), count)?;
     // In version 1, the top of what a container sees also tells the limits of what it does not.
     let is_top = !chain.is_v2 && directory == chain.mount;
     let inherited =
         is_top.then(|| keyed_number(files.read(&stat_path).ok()?, "hierarchical_memory_limit")).flatten();
-    let limit_bytes = own.into_iter().chain(inherited).min().filter(|limit| *limit < UNLIMITED)?;
-    Some(MemoryMeter { limit_bytes, usage_path: format!("{directory}/{usage}"), stat_path, reclaimable_key })
+    let least = own.into_iter().chain(inherited).min().filter(|limit| *limit < UNLIMITED);
+    Ok(least.map(|limit_bytes| MemoryMeter { limit_bytes, usage_path, stat_path, reclaimable_key }))
 }
 
 impl QuotaMeter {
@@ -229,6 +266,34 @@ mod tests {
         let files = [("system.slice/rollcalld.service/memory.max", "1"), ("user.slice/memory.max", "2")];
         assert_eq!(memory_limit("0::/system.slice/rollcalld.service\n", &files), Some(2));
         assert_eq!(memory_limit("0::/system.slice/rollcalld.service\n", &files[..1]), None);
+    }
+
+    #[test]
+    fn the_config_can_name_the_cgroup() {
+        let tree =
+            tree(V2, "0::/system.slice/x\n", &[("slurm/memory.max", "5"), ("user.slice/memory.max", "2")]);
+        let read = |name: &str| {
+            tree.read_with(
+                &mut Reader::default(),
+                crate::Settings { cgroup: Some(name.into()), ..tree.settings() },
+            )
+        };
+        assert_eq!(read("/slurm").unwrap().limits.memory_bytes, Some(5));
+        assert_eq!(
+            read("/slrum").unwrap_err().to_string(),
+            "the cgroup /slrum, which the config names, does not exist"
+        );
+    }
+
+    #[test]
+    fn a_limit_that_cannot_be_read_is_not_taken_for_none() {
+        for file in ["memory.max", "cpu.max", "cpuset.cpus.effective"] {
+            let error = tree(V2, "0::/\n", &[(file, "junk")]).read::<Reader>().unwrap_err();
+            assert_eq!(
+                error.to_string(),
+                format!("/sys/fs/cgroup/{file}: not a limit that can be understood")
+            );
+        }
     }
 
     #[test]

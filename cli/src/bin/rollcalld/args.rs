@@ -1,0 +1,95 @@
+//! The daemon's flags, which override its config.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use clap::{ArgGroup, Parser};
+use rollcall_daemon::{ConfigError, Network, Settings, parse_address};
+use tracing::level_filters::LevelFilter;
+
+/// Tells whoever asks whether this machine is up, what it can do, and what is free. It only reads.
+#[derive(Parser, Clone)]
+#[command(name = "rollcalld", version, after_help = "Try it:  printf 'help\\nquit\\n' | nc 127.0.0.1 7887")]
+#[command(group = ArgGroup::new("mode").conflicts_with_all(["listen", "port"]))]
+pub struct Args {
+    /// Listen here; may be repeated [default: 127.0.0.1:7887]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = parse_address)]
+    listen: Vec<SocketAddr>,
+    /// Only these may ask; may be repeated. Listening beyond loopback needs it
+    #[arg(long, value_name = "CIDR|any", value_delimiter = ',')]
+    allow: Vec<Network>,
+    /// Hold one conversation on standard input and output
+    #[arg(long, group = "mode")]
+    stdio: bool,
+    /// Print one document with every section, and exit
+    #[arg(long, group = "mode")]
+    pub once: bool,
+    /// Archive the files that are read, without user or process names, and exit
+    #[arg(long, value_name = "FILE", group = "mode")]
+    pub capture: Option<PathBuf>,
+    /// Read DIR/proc and DIR/sys
+    #[arg(long, value_name = "DIR", value_parser = directory)]
+    root: Option<PathBuf>,
+    /// The host name to report
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    name: Option<String>,
+    /// The config [default: /etc/rollcall/rollcalld.toml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Check the config and the flags, and exit
+    #[arg(long)]
+    pub check_config: bool,
+    /// Listen on this port: on loopback, or everywhere once there is an allow list
+    #[arg(short = 'd', value_name = "PORT", help_heading = XMLSYSD)]
+    port: Option<u16>,
+    /// As --stdio, for inetd; the allow list holds
+    #[arg(short = 'i', value_name = "PORT", group = "mode", help_heading = XMLSYSD)]
+    inetd: Option<Option<u16>>,
+    /// The most clients at once
+    #[arg(short = 'n', value_name = "CONNECTIONS", value_parser = clap::value_parser!(u32).range(1..), help_heading = XMLSYSD)]
+    connections: Option<u32>,
+    /// Log each client too; level 0 does not
+    #[arg(short = 'v', value_name = "LEVEL", num_args = 0..=1, default_missing_value = "1", help_heading = XMLSYSD)]
+    verbosity: Option<u32>,
+}
+
+const XMLSYSD: &str = "xmlsysd's options";
+
+fn directory(text: &str) -> io::Result<PathBuf> {
+    std::fs::read_dir(text).map(|_| text.into())
+}
+
+impl Args {
+    pub fn is_stdio(&self) -> bool {
+        self.stdio || self.inetd.is_some()
+    }
+
+    /// Under inetd standard error is the client's socket, and elsewhere a single reply says it all.
+    pub fn log_level(&self) -> LevelFilter {
+        match self.verbosity {
+            Some(1..) if self.inetd.is_none() => LevelFilter::DEBUG,
+            _ if self.is_stdio() || self.once || self.capture.is_some() => LevelFilter::OFF,
+            _ => LevelFilter::INFO,
+        }
+    }
+
+    /// Reads the config anew.
+    pub fn settings(&self) -> Result<Settings, ConfigError> {
+        let mut settings =
+            Settings::load(self.config.as_deref(), self.root.as_deref().unwrap_or(Path::new("/")))?;
+        if !self.allow.is_empty() {
+            settings.allow = self.allow.clone();
+        }
+        let ip: IpAddr =
+            if settings.allow.is_empty() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let listen: Vec<_> =
+            self.listen.iter().copied().chain(self.port.map(|port| (ip, port).into())).collect();
+        if !listen.is_empty() {
+            settings.listen = listen;
+        }
+        settings.name = self.name.clone().or(settings.name);
+        settings.max_connections = self.connections.map_or(settings.max_connections, |count| count as usize);
+        Ok(settings)
+    }
+}

@@ -1,0 +1,105 @@
+//! The daemon.
+
+mod args;
+#[path = "../../usage.rs"]
+mod usage;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Context;
+use rollcall_daemon::{ConfigError, Sampler, Server, Settings, StartError};
+use rollcall_schemas::{Layout, Sections};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::args::Args;
+
+async fn once(settings: Settings) -> anyhow::Result<()> {
+    let mut document = Sampler::new(settings).sample(Sections::ALL).await;
+    document.init = Some(1);
+    let mut xml = Vec::new();
+    document.write_xml(Layout::Indented, &mut xml);
+    io::stdout().write_all(&xml).context("standard output")
+}
+
+async fn capture(settings: Settings, path: &Path) -> anyhow::Result<()> {
+    let gzip = path.extension().is_some_and(|extension| extension == "gz" || extension == "tgz");
+    let archive = rollcall_daemon::capture(settings, gzip).await?;
+    if path == Path::new("-") {
+        return io::stdout().write_all(&archive).context("standard output");
+    }
+    std::fs::write(path, archive).with_context(|| path.display().to_string())
+}
+
+/// The file is read on the side, since it may lie on a mount that hangs.
+async fn reload_at(mut hangups: Signal, args: Args, server: Arc<Server>) {
+    while hangups.recv().await.is_some() {
+        let args = args.clone();
+        let read = move || -> anyhow::Result<Settings> {
+            let settings = args.settings()?;
+            settings.check()?;
+            Ok(settings)
+        };
+        match tokio::task::spawn_blocking(read).await.unwrap_or_else(|error| Err(error.into())) {
+            Ok(settings) => {
+                server.reload(settings);
+                tracing::info!("the config is reloaded");
+            }
+            Err(error) => tracing::error!("{error}; the old settings stay"),
+        }
+    }
+}
+
+async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let server = Server::new(settings);
+    tokio::spawn(reload_at(signal(SignalKind::hangup())?, args, Arc::clone(&server)));
+    let listeners = server.listen()?;
+    listeners.addresses().for_each(|address| tracing::info!("listening on {address}"));
+    tokio::select! {
+        never = server.serve(listeners) => match never {},
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping");
+    Ok(())
+}
+
+async fn run(args: Args) -> anyhow::Result<()> {
+    let settings = args.settings()?;
+    if args.check_config {
+        settings.check()?;
+        writeln!(io::stdout(), "the config is valid").context("standard output")
+    } else if args.once {
+        once(settings).await
+    } else if let Some(path) = &args.capture {
+        capture(settings, path).await
+    } else if args.is_stdio() {
+        Ok(Server::new(settings).serve_stdio().await?)
+    } else {
+        serve(args, settings).await
+    }
+}
+
+fn main() -> ExitCode {
+    let args: Args = usage::parse();
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level());
+    log.with_target(false).log_internal_errors(false).init();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(run(args));
+        // A read of standard input cannot be cancelled, and must not be waited for.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(io::stderr(), "rollcalld: {error:#}");
+    let is_bad_input =
+        error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(StartError::NoAllowList(_)));
+    ExitCode::from(if is_bad_input { 2 } else { 1 })
+}

@@ -1,0 +1,382 @@
+//! The config file, whose keys `rollcalld.toml` explains.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs::OpenOptions;
+use std::io::{self, ErrorKind, Read};
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rollcall_schemas::model::Admit;
+use rollcall_schemas::text::{decode, excerpt, parse_duration, printable};
+use rollcall_schemas::{Section, Sections};
+use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
+
+use crate::access::{Network, parse_address};
+use crate::settings::Settings;
+
+const DEFAULT_PATH: &str = "etc/rollcall/rollcalld.toml";
+const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+const MAX_TEXT_BYTES: usize = 1024;
+
+/// Why a config file was refused.
+#[derive(Debug, thiserror::Error)]
+pub struct ConfigError {
+    path: PathBuf,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+        write!(f, "{}: {line}{}", self.path.display(), printable(&self.cause))
+    }
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    listen: Option<List<Text<SocketAddr>>>,
+    allow: Option<List<Text<Network>>>,
+    name: Option<Text<String>>,
+    max_connections: Option<std::num::NonZeroU32>,
+    idle_timeout: Option<Text<Duration>>,
+    open: Option<List<Text<Section>>>,
+    command_lines: Option<bool>,
+    cgroup: Option<Text<Absolute>>,
+    scratch: Option<List<Text<Absolute>>>,
+    drain_file: Option<Text<Absolute>>,
+    console_idle: Option<Text<Duration>>,
+    admit: Option<AdmitTable>,
+    #[serde(default)]
+    labels: BTreeMap<Text<Word>, Text<String>>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AdmitTable {
+    users: Option<List<Text<Word>>>,
+    groups: Option<List<Text<Word>>>,
+}
+
+/// Read first and alone, since a later version's keys would otherwise be called misspelt.
+#[derive(serde::Deserialize)]
+struct Versioned {
+    version: Option<toml::Spanned<u32>>,
+}
+
+impl Settings {
+    /// The settings in the file at `path`; without one, in `etc/rollcall/rollcalld.toml` under `root`, if
+    /// that exists.
+    pub fn load(path: Option<&Path>, root: &Path) -> Result<Self, ConfigError> {
+        let default_path = root.join(DEFAULT_PATH);
+        let error = |line, cause| ConfigError { path: path.unwrap_or(&default_path).into(), line, cause };
+        let text = match read(path.unwrap_or(&default_path)) {
+            Ok(text) => text,
+            Err(cause)
+                if path.is_none()
+                    && matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                String::new()
+            }
+            Err(cause) => return Err(error(None, cause.to_string())),
+        };
+        let line_of = |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let settings = parse(&text).map_err(|(offset, cause)| error(offset.map(line_of), cause))?;
+        Ok(Self { root: root.into(), ..settings })
+    }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    OpenOptions::new().read(true).open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(io::Error::other(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    // Text that was copied from a web page is indented with no-break spaces.
+    Ok(decode(&bytes).replace('\u{a0}', " "))
+}
+
+/// An error is a byte offset and a cause.
+fn parse(text: &str) -> Result<Settings, (Option<usize>, String)> {
+    let refusal = |error: toml::de::Error| (error.span().map(|span| span.start), explain(error.message()));
+    if let Some(version) =
+        toml::from_str::<Versioned>(text).map_err(refusal)?.version.filter(|v| *v.get_ref() != VERSION)
+    {
+        let cause =
+            format!("this rollcalld reads version {VERSION} of the format, not {}", version.get_ref());
+        return Err((Some(version.span().start), cause));
+    }
+    let file: File = toml::from_str(text).map_err(refusal)?;
+    let default = Settings::default();
+    let words = |list: Option<List<Text<Word>>>| {
+        Some(values(list)?.into_iter().map(|word| word.0).collect::<Vec<_>>().join(" "))
+    };
+    let admit = file.admit.map(|table| {
+        Admit::with(|admit| (admit.users, admit.groups) = (words(table.users), words(table.groups)))
+    });
+    Ok(Settings {
+        name: file.name.map(|name| name.0).filter(|name| !name.is_empty()),
+        listen: values(file.listen).filter(|addresses| !addresses.is_empty()).unwrap_or(default.listen),
+        allow: values(file.allow).unwrap_or_default(),
+        max_connections: file.max_connections.map_or(default.max_connections, |count| count.get() as usize),
+        idle_timeout: file.idle_timeout.map_or(default.idle_timeout, |time| time.0),
+        open: Sections::of(&values(file.open).unwrap_or_default()),
+        command_lines: file.command_lines.unwrap_or(false),
+        cgroup: file.cgroup.map(|path| path.0.0),
+        scratch: values(file.scratch).map(|paths| paths.into_iter().map(|path| path.0).collect()),
+        drain_file: file.drain_file.map(|path| path.0.0),
+        console_idle: file.console_idle.map(|time| time.0),
+        // A table whose keys are commented out restricts nobody.
+        admit: admit.filter(|admit| *admit != Admit::default()),
+        labels: file.labels.into_iter().map(|(name, value)| (name.0.0, value.0)).collect(),
+        root: default.root,
+    })
+}
+
+/// Rewrites serde's ``unknown field `x`, expected one of `a`, `b` `` to name the nearest key.
+fn explain(message: &str) -> String {
+    let Some((key, valid)) =
+        message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"))
+    else {
+        return excerpt(message.trim(), 300);
+    };
+    let (key, valid): (_, Vec<&str>) = (excerpt(key, 60), valid.split('`').skip(1).step_by(2).collect());
+    let likeness = |candidate: &&&str| (strsim::jaro_winkler(&key.to_lowercase(), candidate) * 1e6) as u32;
+    let nearest = valid.iter().max_by_key(likeness).unwrap_or(&"");
+    format!("unknown key '{key}'; did you mean '{nearest}'? The keys here are: {}", valid.join(" "))
+}
+
+/// A value that is written as text. It is checked as it is read, so that an error has its line.
+trait FromText: Sized {
+    fn from_text(text: &str) -> Result<Self, String>;
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Text<T>(T);
+/// A list, or one item alone.
+struct List<T>(Vec<T>);
+struct Absolute(String);
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Word(String);
+
+fn values<T>(list: Option<List<Text<T>>>) -> Option<Vec<T>> {
+    Some(list?.0.into_iter().map(|item| item.0).collect())
+}
+
+impl FromText for String {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(text.into())
+    }
+}
+
+impl FromText for SocketAddr {
+    fn from_text(text: &str) -> Result<Self, String> {
+        parse_address(text).map_err(|error| error.to_string())
+    }
+}
+
+impl FromText for Network {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse::<Self>().map_err(|error| error.to_string())
+    }
+}
+
+impl FromText for Duration {
+    fn from_text(text: &str) -> Result<Self, String> {
+        parse_duration(text).map_err(|error| error.to_string())
+    }
+}
+
+impl FromText for Section {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let section = Sections::PERSONAL.iter().find(|section| section.name().eq_ignore_ascii_case(text));
+        section.ok_or_else(|| {
+            format!("'{text}' is not withheld; the sections that can be opened are: {}", Sections::PERSONAL)
+        })
+    }
+}
+
+impl FromText for Absolute {
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.starts_with('/') {
+            Ok(Self(text.into()))
+        } else {
+            Err(format!("'{text}' must start with '/'"))
+        }
+    }
+}
+
+impl FromText for Word {
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.is_empty() || text.contains(|c: char| c.is_whitespace() || c == ',' || c == '=') {
+            return Err(format!("'{text}' must be one name, without spaces, ',' or '='"));
+        }
+        Ok(Self(text.into()))
+    }
+}
+
+impl<'de, T: FromText> Deserialize<'de> for Text<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Scalar<T>(PhantomData<T>);
+        impl<T: FromText> Visitor<'_> for Scalar<T> {
+            type Value = Text<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("text in quotes")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Text<T>, E> {
+                if text.len() > MAX_TEXT_BYTES {
+                    return Err(E::custom(format!("a value may have at most {MAX_TEXT_BYTES} bytes")));
+                }
+                if text.contains('\u{fffd}') {
+                    return Err(E::custom("this value is not UTF-8; save the file as UTF-8"));
+                }
+                T::from_text(text.trim()).map(Text).map_err(E::custom)
+            }
+
+            // `rack = 3` and `gpu = true` mean what they say. `12.10` would not survive as a number.
+            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Text<T>, E> {
+                self.visit_str(&number.to_string())
+            }
+
+            fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Text<T>, E> {
+                self.visit_str(&truth.to_string())
+            }
+        }
+        deserializer.deserialize_any(Scalar(PhantomData))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMany<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
+            type Value = List<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a list such as [\"a\", \"b\"]")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
+                T::deserialize(text.into_deserializer()).map(|item| List(vec![item]))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<List<T>, A::Error> {
+                Vec::deserialize(de::value::SeqAccessDeserializer::new(items)).map(List)
+            }
+        }
+        deserializer.deserialize_any(OneOrMany(PhantomData))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::Tree;
+
+    const EXAMPLE: &str = include_str!("../rollcalld.toml");
+
+    fn load(content: impl AsRef<[u8]>) -> Result<Settings, String> {
+        let tree = Tree::new(&[]);
+        tree.write(DEFAULT_PATH, content);
+        let settings =
+            Settings::load(None, tree.root()).map(|settings| Settings { root: "/".into(), ..settings });
+        settings.map_err(|error| error.to_string().split_once("rollcalld.toml: ").unwrap().1.into())
+    }
+
+    fn uncommented() -> String {
+        EXAMPLE
+            .lines()
+            .map(|line| {
+                line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line).to_owned() + "\n"
+            })
+            .collect()
+    }
+
+    #[test]
+    fn the_example_is_the_default_and_shows_every_key() {
+        assert_eq!(load(EXAMPLE).unwrap(), Settings::default());
+        let settings = load(uncommented()).unwrap();
+        assert_eq!(
+            (settings.open, settings.console_idle),
+            (Sections::PERSONAL, Some(Duration::from_secs(900)))
+        );
+        assert_eq!(
+            (settings.admit.unwrap().users.unwrap(), &settings.labels["rack"]),
+            ("ana bo".into(), &"a3".into())
+        );
+        for key in load("x = 1").unwrap_err().split_once("are: ").unwrap().1.split(' ') {
+            assert!(
+                [format!("\n{key} = "), format!("\n[{key}]")].iter().any(|line| uncommented().contains(line)),
+                "{key}"
+            );
+        }
+    }
+
+    #[test]
+    fn it_reads_the_same_however_it_was_saved() {
+        let text = uncommented();
+        let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let latin1 = [b"# caf\xe9\n", text.trim_end().as_bytes()].concat();
+        for saved in [
+            utf16,
+            latin1,
+            format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+            text.replace(" = ", "\u{a0}=\t").into(),
+        ] {
+            assert_eq!(load(saved), load(&text));
+        }
+        assert_eq!(load("allow = 'any'\nlabels.rack = 3"), load("allow = ['any']\n[labels]\nrack = '3'"));
+    }
+
+    #[test]
+    fn a_misspelt_key_is_named_with_its_line_and_the_nearest_key() {
+        assert!(
+            load("\n\nalow = ['any']")
+                .unwrap_err()
+                .starts_with("line 3: unknown key 'alow'; did you mean 'allow'?")
+        );
+        assert!(
+            load("[admit]\nGROUP = 'x'")
+                .unwrap_err()
+                .starts_with("line 2: unknown key 'GROUP'; did you mean 'groups'?")
+        );
+        assert!(
+            load("[lables]\na = 'x'")
+                .unwrap_err()
+                .starts_with("line 1: unknown key 'lables'; did you mean 'labels'?")
+        );
+    }
+
+    #[test]
+    fn a_wrong_value_is_named_with_its_line() {
+        let cases: [(&[u8], &str); 8] = [
+            (b"allow = [\n'any',\n'lab']", "line 3: 'lab' is not an address"),
+            (b"\nopen = ['stat']", "line 2: 'stat' is not withheld"),
+            (b"scratch = 'tmp'", "line 1: 'tmp' must start with '/'"),
+            (b"admit.users = 'ana, bo'", "line 1: 'ana, bo' must be one name"),
+            (b"name = 'caf\xe9'", "line 1: this value is not UTF-8"),
+            (b"name = 'a'\nname = 'b'", "line 2: duplicate key"),
+            (b"novelty = 1\nversion = 2", "line 2: this rollcalld reads version 1 of the format, not 2"),
+            (&[b'#'; (1 << 20) + 1], "larger than the limit of 1 MiB"),
+        ];
+        for (content, message) in cases {
+            assert!(load(content).unwrap_err().starts_with(message), "{:?}", load(content));
+        }
+    }
+
+    #[test]
+    fn only_a_file_that_was_named_must_exist() {
+        let tree = Tree::new(&[]);
+        assert_eq!(Settings::load(None, tree.root()).unwrap(), tree.settings());
+        assert!(Settings::load(Some(&tree.root().join("x")), tree.root()).is_err());
+    }
+}

@@ -1,0 +1,71 @@
+//! The files that close a node: the owner's drain file, and nologin.
+
+use rollcall_schemas::Section;
+use rollcall_schemas::text::{decode, excerpt};
+
+use super::{Ask, Needs, SHARED, Source};
+use crate::files::{Files, ReadError};
+
+pub(crate) const DRAIN_FILE: &str = "etc/rollcall/drain";
+pub(crate) const NOLOGIN: [&str; 3] = ["etc/nologin", "run/nologin", "var/run/nologin"];
+
+#[derive(Default)]
+pub(crate) struct Reader;
+
+impl Source for Reader {
+    /// Why the node is closed, if it is.
+    type Value = Option<String>;
+    const NAME: &'static str = "drain";
+    const NEEDED_BY: Needs = &[(&[Section::Status], SHARED)];
+
+    fn read(&mut self, files: &mut Files, ask: &Ask, reason: &mut Option<String>) -> Result<(), ReadError> {
+        *reason = None;
+        let drain_file = ask.settings.drain_file.as_deref().unwrap_or(DRAIN_FILE);
+        for path in [drain_file].into_iter().chain(NOLOGIN) {
+            if files.has_appeared(path)? {
+                // A file that cannot be read closes the node all the same.
+                let content = files
+                    .read(path)
+                    .map(|content| decode(&content[..content.len().min(4096)]))
+                    .unwrap_or_default();
+                let text = excerpt(&content.split_whitespace().collect::<Vec<_>>().join(" "), 300);
+                *reason = Some(match (text.is_empty(), path == drain_file) {
+                    (true, _) => format!("/{} exists", path.trim_start_matches('/')),
+                    (false, true) => text,
+                    (false, false) => format!("nologin: {text}"),
+                });
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn only_rereads(&self, _: &Ask) -> bool {
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixture::Tree;
+
+    #[test]
+    fn the_files_text_is_the_reason() {
+        let reason = |files: &[(&str, &str)]| Tree::new(files).read::<Reader>().unwrap();
+        assert_eq!(reason(&[]), None);
+        assert_eq!(
+            reason(&[(DRAIN_FILE, "\u{feff}thesis run,\r\nback Monday\r\n")]).unwrap(),
+            "thesis run, back Monday"
+        );
+        assert_eq!(
+            reason(&[("run/nologin", "System is booting up.\n")]).unwrap(),
+            "nologin: System is booting up."
+        );
+        assert_eq!(reason(&[("etc/nologin", "")]).unwrap(), "/etc/nologin exists");
+        assert_eq!(
+            reason(&[("etc/rollcall/drain/is-a-directory", "")]).unwrap(),
+            "/etc/rollcall/drain exists"
+        );
+    }
+}

@@ -1,0 +1,42 @@
+//! Command lines. Reading one blocks while its process is stuck in the kernel, so they are a source apart.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use rollcall_schemas::Section;
+
+use crate::files::{Files, ReadError};
+use crate::parse::text;
+use crate::sources::{Ask, Needs, SHARED, Source};
+
+const MAX_COMMAND_BYTES: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Reader;
+
+impl Source for Reader {
+    type Value = HashMap<u32, String>;
+    const NAME: &'static str = "cmdline";
+    const NEEDED_BY: Needs = &[];
+
+    fn also_needed(ask: &Ask) -> Option<Duration> {
+        (ask.settings.command_lines && ask.sections.contains(Section::Pids)).then_some(SHARED)
+    }
+
+    fn read(&mut self, files: &mut Files, _: &Ask, commands: &mut Self::Value) -> Result<(), ReadError> {
+        let pids = files.numbered("proc", "")?;
+        let command = |pid| {
+            let arguments =
+                files.read(&format!("proc/{pid}/cmdline")).ok().filter(|bytes| !bytes.is_empty())?;
+            Some((
+                pid,
+                text(&arguments[..arguments.len().min(MAX_COMMAND_BYTES)])
+                    .replace('\0', " ")
+                    .trim_end()
+                    .to_owned(),
+            ))
+        };
+        *commands = pids.into_iter().filter_map(command).collect();
+        Ok(())
+    }
+}
