@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use rollcall_client::Bytes;
-use rollcall_client::model::{Cluster, Node, NodeState};
+use rollcall_client::model::{Cluster, NodeState};
 use rollcall_schemas::text::{counted, excerpt};
 use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::{BOLD, clip, fold_by, state_style, wrap};
-use crate::views::{Cell, Column, Subject, View};
+use crate::views::{Column, Subject, View};
 
 const GAP: &str = "  ";
 /// A reason that would get less than this beside its row goes below it.
@@ -23,16 +23,6 @@ struct Row {
     /// The last column, if that is text. It gets the room that is left.
     tail: Option<String>,
     reason: Option<String>,
-}
-
-/// The columns of fixed width, and a last one of text.
-fn columns<'a>(view: &'a View, subjects: &[Subject<'_>]) -> (Vec<&'a Column>, Option<&'a Column>) {
-    let mut columns: Vec<_> = view.columns.iter().filter(|column| !column.title.is_empty()).collect();
-    let is_number = |column: &Column, row: &Subject<'_>| {
-        (column.cell)(*row).is_some_and(|cell| !matches!(cell, Cell::Text(_)))
-    };
-    let tail = columns.pop_if(|last| !subjects.iter().any(|row| is_number(last, row)));
-    (columns, tail)
 }
 
 fn rows(view: &View, subjects: &[Subject<'_>], columns: &[&Column], tail: Option<&Column>) -> Vec<Row> {
@@ -69,7 +59,8 @@ pub fn render(
     subjects: &[Subject<'_>],
     width: usize,
 ) -> Result<String, std::fmt::Error> {
-    let (columns, tail) = columns(view, subjects);
+    let mut columns: Vec<_> = view.columns.iter().filter(|column| !column.title.is_empty()).collect();
+    let tail = columns.pop_if(|_| view.ends_in_text);
     let rows = rows(view, subjects, &columns, tail);
     let widest = |title: &str, of: &dyn Fn(&Row) -> usize| rows.iter().map(of).fold(title.len(), usize::max);
     let state_width = widest("STATE", &|row| row.state.as_str().len());

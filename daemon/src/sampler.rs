@@ -114,6 +114,8 @@ impl Sampler {
         if ask.sections.intersects(Sections::ANSWERS) && self.expire_after_hotplug() {
             self.refresh(&ask, deadline).await;
         }
+        // Processes have a window of their own, and are costly to read again.
+        let ask = Ask { sections: sections.without(Section::Pids.into()), ..ask };
         while let Some(due) =
             self.window_due(query).filter(|due| *due < deadline && Instant::now() < deadline)
         {

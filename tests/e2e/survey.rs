@@ -50,7 +50,10 @@ fn each_way_to_fail_is_down_with_its_reason_and_costs_the_others_nothing() {
 fn a_daemon_that_denies_us_says_so() {
     let daemon = Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]));
     let node = &nodes(&patiently(&daemon.address.to_string()))[0];
-    assert_eq!(node["reason"], "refused to answer: 127.0.0.1 is not in the daemon's allow list");
+    assert_eq!(
+        node["reason"],
+        "refused to answer: 127.0.0.1 is not in the daemon's allow list, which holds for loopback too"
+    );
 }
 
 #[test]

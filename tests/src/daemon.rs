@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rollcall_schemas::model::Document;
 
-use crate::{PATIENCE, Running, wait_for};
+use crate::{PATIENCE, Running, wait_for, wait_until};
 
 /// A running `rollcalld`. Dropping it kills it.
 pub struct Daemon {
@@ -35,6 +35,18 @@ impl Daemon {
     /// A new connection.
     pub fn connect(&self) -> Peer {
         Peer::new(TcpStream::connect(self.address).unwrap())
+    }
+
+    /// Waits until its log holds `text`.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(text, || self.process.stderr().contains(text));
+    }
+
+    /// The status code and the body of an HTTP request.
+    pub fn get(&self, target: &str) -> (u16, String) {
+        let reply = self.connect().send(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n")).rest();
+        (reply["HTTP/1.1 ".len()..][..3].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
     }
 
     /// The first reply to `commands`, on a new connection.

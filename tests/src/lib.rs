@@ -12,7 +12,7 @@ pub use daemon::{Daemon, Peer};
 pub use fleet::{Behaviour, Fleet, SimulatedNode};
 pub use hosts::{TestHost, TestNetwork};
 pub use machine::Machine;
-pub use process::{Finished, Running, finish, finish_with_input};
+pub use process::{Finished, Running, SIGHUP, SIGTERM, finish, finish_with_input};
 
 /// How long a test waits for anything. It is there to end a hang, and says nothing of speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -41,4 +41,16 @@ pub fn raise_descriptor_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+}
+
+/// A folder of `$ROLLCALL_CAPTURES`, which holds other projects' test data. Without it, the test is skipped.
+pub fn captures(folder: &str) -> Option<std::path::PathBuf> {
+    let captures = std::env::var_os("ROLLCALL_CAPTURES");
+    if captures.is_none() {
+        // Not `eprintln!`, which the test runner would hide.
+        let notice =
+            format!("SKIPPED: a test on the captures of {folder}, since ROLLCALL_CAPTURES is not set\n");
+        std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+    }
+    Some(std::path::Path::new(&captures?).join(folder))
 }

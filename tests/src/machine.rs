@@ -69,6 +69,19 @@ impl Machine {
         fs::rename(draft, self.prepared(path)).unwrap();
     }
 
+    /// Adds a process that sleeps.
+    pub fn add_process(&self, pid: u32, uid: u32, name: &str) {
+        self.write(
+            &format!("proc/{pid}/stat"),
+            format!("{pid} ({name}) S 1 0 0 0 0 0 0 0 0 0 5 6 0 0 20 0 1 0 77 0 256\n"),
+        );
+        self.write(
+            &format!("proc/{pid}/status"),
+            format!("Name:\t{name:?}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\n"),
+        );
+        self.write(&format!("proc/{pid}/cmdline"), format!("{name}\0--secret\0"));
+    }
+
     /// Writes /proc/stat as it is after `seconds`, if each CPU has been busy for `percent` of the time.
     pub fn set_ticks(&self, seconds: u64, percent: impl Fn(u32) -> u64) {
         let row = |cpu| {

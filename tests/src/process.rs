@@ -9,6 +9,11 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::wait_for;
 
+/// For [`Running::signal`].
+pub const SIGHUP: Signal = Signal::HUP;
+/// For [`Running::signal`].
+pub const SIGTERM: Signal = Signal::TERM;
+
 /// A child whose output is collected. Dropping it kills it.
 pub struct Running {
     child: Child,
@@ -60,9 +65,9 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
-    /// Sends it the signal with this number.
-    pub fn signal(&self, number: i32) {
-        kill_process(Pid::from_child(&self.child), Signal::from_named_raw(number).unwrap()).unwrap();
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     /// Its standard output so far.
@@ -73,6 +78,13 @@ impl Running {
     /// Its standard error so far.
     pub fn stderr(&self) -> String {
         content(&self.stderr)
+    }
+
+    /// The most memory that it has held, in MiB.
+    pub fn peak_mib(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+            / 1024.0
     }
 
     /// Whether it has not ended.

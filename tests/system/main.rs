@@ -1,6 +1,7 @@
 //! Rollcall beside the real tools, on hosts in network namespaces. `tests/system/run` runs these.
 
 mod mpi;
+mod node;
 mod tools;
 
 use rollcall_testbed::{TestHost, TestNetwork};
@@ -14,7 +15,10 @@ fn start_daemon(network: &TestNetwork, host: &TestHost) {
     host.shell(&format!("install -m 755 '{ROLLCALLD}' /run/rollcalld")).success();
     let mut command = host.command("setpriv");
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/run/rollcalld"]);
-    host.start(command.args(["--listen", "[::]:7887", "--allow", TestNetwork::CIDR]), "listening on");
+    host.start(
+        command.args(["--listen", "[::]:7887", "--allow", TestNetwork::CIDR, "--allow", "127.0.0.1"]),
+        "listening on",
+    );
     network.head.shell(&format!("nc -z {} 7887", host.name)).success();
 }
 

@@ -92,3 +92,27 @@ fn the_table_is_coloured_only_on_a_terminal() {
             .contains('\x1b')
     );
 }
+
+#[test]
+fn any_bytes_in_the_sources_give_a_valid_document() {
+    let copy = tempfile::tempdir().unwrap();
+    let unpack = format!("'{ROLLCALLD}' --capture node.tgz; tar -xzvf node.tgz");
+    let listing = finish(Command::new("sh").args(["-ec", &unpack]).current_dir(&copy)).success();
+    let files = listing.lines().map(|name| copy.path().join(name)).filter(|path| path.is_file());
+    let files: Vec<_> = files.map(|path| (std::fs::read(&path).unwrap(), path)).collect();
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..25 {
+        for (sound, path) in &files {
+            let mut content = sound.clone();
+            for _ in 0..rng.usize(..4) {
+                let (place, noise) = (rng.usize(..=content.len()), rng.u64(..).to_le_bytes());
+                let piece: &[u8] =
+                    rng.choice([&noise[..], b"-", b"99999999999999999999", b"e999", b"\n", b" "]).unwrap();
+                content.splice(place..place, piece.iter().copied());
+            }
+            std::fs::write(path, content).unwrap();
+        }
+        xmllint(&finish(Command::new(ROLLCALLD).arg("--once").arg("--root").arg(copy.path())).success())
+            .success();
+    }
+}

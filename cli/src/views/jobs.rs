@@ -27,6 +27,7 @@ pub(super) const JOBS: View = View {
         Some(pids) => pids.unavailable.first().filter(|_| row.item.is_none()).map(ToString::to_string),
         None => Some("it does not report its processes".into()),
     },
+    ends_in_text: true,
     needs_processes: true,
 };
 

@@ -33,6 +33,8 @@ pub struct View {
     items: fn(&Node) -> Vec<usize>,
     /// What to say of a node that is up, if its row would puzzle.
     pub remark: fn(Subject<'_>) -> Option<String>,
+    /// Whether the last column gets the room that is left.
+    pub ends_in_text: bool,
     pub needs_processes: bool,
 }
 
@@ -67,6 +69,7 @@ impl View {
             columns,
             items: |_| Vec::new(),
             remark: resources::missing_figure,
+            ends_in_text: true,
             needs_processes: false,
         }
     }

@@ -38,25 +38,28 @@ pub(super) const LOAD: View = View::of_nodes(
     ],
 );
 
-pub(super) const MEMORY: View = View::of_nodes(
-    "memory",
-    &[
-        USABLE,
-        AVAILABLE,
-        column("SWAPPED", "swap_used_bytes", |row| {
-            let (all, free) =
-                (row.all()?.memory.as_ref()?.swap_bytes?, row.free()?.memory.as_ref()?.swap_free_bytes?);
-            Some(Bytes(all.saturating_sub(free)))
-        }),
-        column("SWAP IN", "swap_in_bytes_per_s", |row| {
-            row.free()?.memory.as_ref()?.swap_in_bytes_per_s.map(BytesPerSecond)
-        }),
-        column("SWAP OUT", "swap_out_bytes_per_s", |row| {
-            row.free()?.memory.as_ref()?.swap_out_bytes_per_s.map(BytesPerSecond)
-        }),
-        column("WAIT", "pressure", |row| row.free()?.memory.as_ref()?.pressure.map(Share)),
-    ],
-);
+pub(super) const MEMORY: View = View {
+    ends_in_text: false,
+    ..View::of_nodes(
+        "memory",
+        &[
+            USABLE,
+            AVAILABLE,
+            column("SWAPPED", "swap_used_bytes", |row| {
+                let (all, free) =
+                    (row.all()?.memory.as_ref()?.swap_bytes?, row.free()?.memory.as_ref()?.swap_free_bytes?);
+                Some(Bytes(all.saturating_sub(free)))
+            }),
+            column("SWAP IN", "swap_in_bytes_per_s", |row| {
+                row.free()?.memory.as_ref()?.swap_in_bytes_per_s.map(BytesPerSecond)
+            }),
+            column("SWAP OUT", "swap_out_bytes_per_s", |row| {
+                row.free()?.memory.as_ref()?.swap_out_bytes_per_s.map(BytesPerSecond)
+            }),
+            column("WAIT", "pressure", |row| row.free()?.memory.as_ref()?.pressure.map(Share)),
+        ],
+    )
+};
 
 pub(super) const NET: View = View::of_nodes(
     "net",

@@ -79,7 +79,7 @@ impl Source for Reader {
         let has_siblings = cores.is_some();
         let cores = cores.unwrap_or_else(|| online.iter().map(|cpu| vec![cpu]).collect());
         let cores: Vec<Core> = cores.into_iter().map(|cpus| core(files, cpus)).collect();
-        let fastest = cores.iter().rev().max_by_key(|core| core.speed());
+        let fastest = cores.iter().rev().max_by_key(|core| (core.speed(), core.l2_bytes.is_some()));
         *topology = Topology {
             arch: arch(files),
             sockets: sibling_sets(files, &online, ["package_cpus", "core_siblings"])
@@ -134,7 +134,8 @@ fn sibling_sets(files: &mut Files, online: &IdSet, names: [&str; 2]) -> Option<V
         }
         let stated = names.iter().find_map(|name| {
             let path = format!("{CPUS}/cpu{cpu}/topology/{name}");
-            files.text(&format!("{path}_list")).and_then(IdSet::parse).or_else(|| mask(files.text(&path)?))
+            // Every kernel has the mask; the list came later.
+            files.text(&path).and_then(mask).or_else(|| IdSet::parse(files.text(&format!("{path}_list"))?))
         });
         any_stated |= stated.is_some();
         let siblings = stated.unwrap_or_default();

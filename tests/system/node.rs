@@ -1,0 +1,181 @@
+//! The daemon's figures beside the system's own tools, and on a node where things are amiss.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rollcall_schemas::model::{Document, UnavailableCode};
+use rollcall_testbed::{TestHost, TestNetwork, finish, finish_with_input, wait_for, wait_until};
+
+use crate::{ROLLCALL, ROLLCALLD, cluster};
+
+fn document(xml: &str) -> Document {
+    Document::from_xml(xml.as_bytes()).unwrap()
+}
+
+fn ask(from: &TestHost, host: &str, sections: &str) -> Document {
+    let reply =
+        finish_with_input(from.command("nc").args(["-N", host, "7887"]), format!("send {sections}\n"))
+            .success();
+    document(reply.split_once("\n\n").unwrap().1)
+}
+
+fn number(script: &str) -> u64 {
+    finish(Command::new("sh").env("LC_ALL", "C").args(["-ec", script])).success().trim().parse().unwrap()
+}
+
+#[test]
+fn the_figures_agree_with_lscpu_free_df_and_sysinfo() {
+    let ours = document(&finish(Command::new(ROLLCALLD).arg("--once")).success());
+    let capability = ours.capability.unwrap();
+    let (cpu, memory) = (capability.cpu.clone().unwrap(), capability.memory.clone().unwrap());
+    let distinct =
+        |column: &str| Some(number(&format!("lscpu -p={column} | grep -v '#' | sort -u | wc -l")) as u32);
+    assert_eq!(
+        [cpu.threads, cpu.cores, cpu.sockets, memory.numa_nodes],
+        ["CPU", "CORE", "SOCKET", "NODE"].map(distinct)
+    );
+    assert_eq!(cpu.l2_bytes, Some(number("lscpu -B -C=NAME,ONE-SIZE | awk '$1 == \"L2\" {print $2}'")));
+    assert_eq!(memory.total_bytes, Some(number("free -b | awk '/^Mem/ {print $2}'")));
+    assert_eq!(memory.swap_bytes, Some(number("free -b | awk '/^Swap/ {print $2}'")));
+
+    let proc = ours.proc.unwrap();
+    let is_near = |ours: Option<u64>, script: &str| ours.unwrap().abs_diff(number(script)) < 512 << 20;
+    assert!(is_near(proc.meminfo.unwrap().bytes("MemAvailable"), "free -b | awk '/^Mem/ {print $7}'"));
+    let root =
+        proc.mounts.unwrap().mounts.iter().find(|mount| mount.path.as_deref() == Some("/")).cloned().unwrap();
+    assert_eq!(root.total_bytes, Some(number("df -B1 --output=size / | tail -1")));
+    assert!(is_near(root.free_bytes, "df -B1 --output=avail / | tail -1"));
+
+    let (system, os) = (sysinfo::System::new_all().unwrap(), capability.os.clone().unwrap());
+    assert_eq!(memory.total_bytes, Some(system.total_memory()));
+    assert_eq!(
+        (cpu.threads, cpu.model.as_deref()),
+        (Some(system.cpus().len() as u32), Some(system.cpus()[0].brand()))
+    );
+    assert_eq!(
+        (cpu.arch, os.kernel),
+        (Some(sysinfo::System::cpu_arch()), sysinfo::System::kernel_version().ok())
+    );
+}
+
+#[test]
+fn prometheus_scrapes_it_and_promtool_finds_nothing() {
+    let network = cluster(1);
+    let head = &network.head;
+    let lint = head
+        .shell("curl -sSf --noproxy '*' http://n1:7887/metrics > metrics; promtool check metrics < metrics");
+    assert_eq!((lint.code, lint.stdout + &lint.stderr), (Some(0), String::new()));
+
+    let config =
+        "scrape_configs: [{job_name: nodes, scrape_interval: 1s, static_configs: [{targets: ['n1:7887']}]}]";
+    fs::write(network.directory().join("prometheus.yml"), config).unwrap();
+    let flags =
+        ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:9090"];
+    head.start(head.command("prometheus").args(flags), "Server is ready");
+    let query =
+        "promtool query instant http://127.0.0.1:9090 'rollcall_ready == 1 and rollcall_cpu_free_cores >= 0'";
+    wait_until("a scrape", || head.shell(query).success().contains("instance=\"n1:7887\""));
+}
+
+#[test]
+fn processes_and_users_are_withheld_from_other_machines_and_hidepid_is_reported() {
+    let network = cluster(1);
+    let host = &network.hosts[0];
+    let remote = ask(&network.head, "n1", "pids users");
+    let (pids, users) = (remote.proc.unwrap().pids.unwrap(), remote.system.unwrap().users.unwrap());
+    assert_eq!([pids.unavailable[0].code, users.unavailable[0].code], [Some(UnavailableCode::Withheld); 2]);
+    assert!(pids.processes.is_empty());
+    assert!(
+        network.head.shell("curl -s --noproxy '*' n1:7887/json?sections=pids").success().contains("withheld")
+    );
+
+    let local = || ask(host, "localhost", "pids").proc.unwrap().pids.unwrap();
+    assert!(local().processes.iter().any(|process| process.user.as_deref() == Some("root")));
+    host.shell("mount -o remount,hidepid=2 /proc").success();
+    let hidden = wait_for("the restriction", || Some(local()).filter(|pids| pids.restricted == Some(true)));
+    assert!(hidden.processes.iter().all(|process| process.uid != Some(0)));
+}
+
+#[test]
+fn dash_d_listens_everywhere_once_there_is_an_allow_list_and_the_config_opens_and_admits() {
+    let network = TestNetwork::new(1);
+    let host = &network.hosts[0];
+    let config = format!("allow = '{}'\nopen = 'pids'\n[admit]\ngroups = 'nogroup'", TestNetwork::CIDR);
+    fs::write(network.directory().join("config"), config).unwrap();
+    host.start(host.command(ROLLCALLD).args(["-d", "7887", "--config", "config"]), "listening on");
+    assert!(!ask(&network.head, "n1", "pids").proc.unwrap().pids.unwrap().processes.is_empty());
+    let map = format!("'{ROLLCALL}' map -w n1");
+    assert!(network.head.shell(&map).failure(4).contains("does not admit the user root"));
+    wait_until("a free core", || {
+        network.head.shell(&format!("setpriv --groups nogroup {map}")).code == Some(0)
+    });
+}
+
+#[test]
+fn a_stalled_fuse_mount_costs_itself_and_one_thread_until_it_returns() {
+    let network = TestNetwork::new(0);
+    let host = &network.head;
+    host.shell("mkdir behind /run/stalled; bindfs -f behind /run/stalled & echo $! > bindfs.pid").success();
+    wait_until("the mount", || host.shell("mountpoint /run/stalled").code == Some(0));
+    host.shell("kill -STOP $(cat bindfs.pid)").success();
+    host.start(&mut host.command(ROLLCALLD), "listening on");
+    let responds = |path: &str| {
+        let mounts = ask(host, "localhost", "mounts").proc.unwrap().mounts.unwrap();
+        mounts.mounts.iter().find(|mount| mount.path.as_deref() == Some(path)).unwrap().responds
+    };
+    assert_eq!([responds("/run/stalled"), responds("/")], [Some(false), Some(true)]);
+    let availability = wait_for("a second look", || {
+        ask(host, "localhost", "availability")
+            .availability
+            .filter(|free| free.hung_mounts[0].waiting_s > Some(5.0))
+    });
+    assert!(availability.available_bytes().is_some());
+    assert_eq!(
+        host.shell("grep -lx statfs /proc/$(pgrep -x rollcalld)/task/*/comm | wc -l").success(),
+        "1\n"
+    );
+    host.shell("kill -CONT $(cat bindfs.pid)").success();
+    wait_until("the mount to return", || responds("/run/stalled") == Some(true));
+}
+
+/// A cgroup below the test's own, with half a CPU.
+pub struct HalfCpu(PathBuf);
+
+impl HalfCpu {
+    pub fn new() -> Self {
+        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let rows = memberships.lines().map(|line| line.splitn(3, ':').collect::<Vec<_>>());
+        let v1 = rows.into_iter().find(|row| row[1].split(',').any(|name| name == "cpu"));
+        let (parent, file, quota) = match v1 {
+            Some(row) => (format!("/sys/fs/cgroup/cpu{}", row[2]), "cpu.cfs_quota_us", "50000"),
+            None => ("/sys/fs/cgroup".into(), "cpu.max", "50000 100000"),
+        };
+        let cgroup = Self(PathBuf::from(parent).join(format!("rollcall-test-{}", std::process::id())));
+        fs::create_dir(&cgroup.0).unwrap();
+        fs::write(cgroup.0.join(file), quota).unwrap();
+        cgroup
+    }
+
+    /// A shell script that runs `command` inside.
+    pub fn script(&self, command: &str) -> String {
+        format!("echo 0 > {}/cgroup.procs; exec {command}", self.0.display())
+    }
+}
+
+impl Drop for HalfCpu {
+    fn drop(&mut self) {
+        wait_until("the cgroup to empty", || fs::remove_dir(&self.0).is_ok());
+    }
+}
+
+#[test]
+fn a_real_quota_shapes_what_is_usable_and_free() {
+    let cgroup = HalfCpu::new();
+    let ours = document(
+        &finish(Command::new("sh").args(["-ec", &cgroup.script(&format!("'{ROLLCALLD}' --once"))])).success(),
+    );
+    let cpu = ours.capability.unwrap().cpu.clone().unwrap();
+    assert_eq!((cpu.usable_cores, cpu.quota_cpus), (Some(1), Some(0.5)));
+    assert!(ours.availability.unwrap().free_cores().unwrap() <= 0.5);
+}
