@@ -16,7 +16,7 @@ fn start_daemon(network: &TestNetwork, host: &TestHost) {
     let mut command = host.command("setpriv");
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/run/rollcalld"]);
     host.start(
-        command.args(["--listen", "[::]:7887", "--allow", TestNetwork::CIDR, "--allow", "127.0.0.1"]),
+        command.args(["--listen", "[::]:7887", "--allow", TestNetwork::CIDR, "--allow", "127.0.0.1,::1"]),
         "listening on",
     );
     network.head.shell(&format!("nc -z {} 7887", host.name)).success();

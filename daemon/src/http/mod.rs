@@ -88,7 +88,7 @@ pub(crate) async fn serve(
     builder.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
     tokio::select! {
         // hyper has answered a request that it could not read, so that is an orderly end too.
-        _ = builder.serve_connection(stream, service_fn(|request| respond(request))) => Ok(()),
+        _ = builder.serve_connection(stream, service_fn(&respond)) => Ok(()),
         () = async { sent.wait().await.evicted().await } => Err(io::ErrorKind::TimedOut.into()),
         () = tokio::time::sleep(WRITE_LIMIT) => Err(io::ErrorKind::TimedOut.into()),
     }
