@@ -20,7 +20,8 @@ pub struct Suites {
 }
 
 fn suite() -> impl TypedValueParser<Value = &'static Suite> {
-    PossibleValuesParser::new(Suite::ALL.iter().map(Suite::name)).try_map(|name| Suite::named(&name).ok_or("no such suite"))
+    PossibleValuesParser::new(Suite::ALL.iter().map(Suite::name))
+        .try_map(|name| Suite::named(&name).ok_or("no such suite"))
 }
 
 impl Suites {
@@ -67,7 +68,11 @@ pub async fn run(suites: Suites) -> ExitCode {
             Err(error) => code = complain(format!("{}: {error}", suite.name())),
         }
     }
-    let confined = if bench.is_confined() { "; confined to fewer cores than the node offers, so no .node values" } else { "" };
+    let confined = if bench.is_confined() {
+        "; confined to fewer cores than the node offers, so no .node values"
+    } else {
+        ""
+    };
     let _ = writeln!(io::stderr(), "measured with {} kernels{confined}", bench.vectors());
     code
 }

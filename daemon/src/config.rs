@@ -17,10 +17,12 @@ use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Vi
 use crate::access::{Network, parse_address};
 use crate::settings::Settings;
 
-const DEFAULT_PATH: &str = "etc/rollcall/rollcalld.toml";
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_TEXT_BYTES: usize = 1024;
+/// Keys that would be taken for a table's if they were added at the end of the file. No label is named so.
+const TOP_KEYS: &str = "allow benchmark_every benchmarks command_lines console_idle drain_file idle_timeout listen \
+    max_connections open plugin_dir state_dir";
 
 /// Why a config file was refused.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +57,7 @@ struct File {
     console_idle: Option<Text<Duration>>,
     admit: Option<AdmitTable>,
     #[serde(default)]
-    labels: BTreeMap<Text<Word>, Text<String>>,
+    labels: BTreeMap<Text<LabelName>, Text<String>>,
 }
 
 #[derive(serde::Deserialize)]
@@ -72,10 +74,13 @@ struct Versioned {
 }
 
 impl Settings {
+    /// Where the config is looked for, relative to the root.
+    pub const DEFAULT_PATH: &str = "etc/rollcall/rollcalld.toml";
+
     /// The settings in the file at `path`; without one, in `etc/rollcall/rollcalld.toml` under `root`, if
     /// that exists.
     pub fn load(path: Option<&Path>, root: &Path) -> Result<Self, ConfigError> {
-        let default_path = root.join(DEFAULT_PATH);
+        let default_path = root.join(Self::DEFAULT_PATH);
         let error = |line, cause| ConfigError { path: path.unwrap_or(&default_path).into(), line, cause };
         let text = match read(path.unwrap_or(&default_path)) {
             Ok(text) => text,
@@ -136,7 +141,7 @@ fn parse(text: &str) -> Result<Settings, (Option<usize>, String)> {
         // A table whose keys are commented out restricts nobody.
         admit: admit.filter(|admit| *admit != Admit::default()),
         labels: file.labels.into_iter().map(|(name, value)| (name.0.0, value.0)).collect(),
-        root: default.root,
+        ..default
     })
 }
 
@@ -150,7 +155,9 @@ fn explain(message: &str) -> String {
     let (key, valid): (_, Vec<&str>) = (excerpt(key, 60), valid.split('`').skip(1).step_by(2).collect());
     let likeness = |candidate: &&&str| (strsim::jaro_winkler(&key.to_lowercase(), candidate) * 1e6) as u32;
     let nearest = valid.iter().max_by_key(likeness).unwrap_or(&"");
-    format!("unknown key '{key}'; did you mean '{nearest}'? The keys here are: {}", valid.join(" "))
+    misplaced(&key).unwrap_or_else(|| {
+        format!("unknown key '{key}'; did you mean '{nearest}'? The keys here are: {}", valid.join(" "))
+    })
 }
 
 /// A value that is written as text. It is checked as it is read, so that an error has its line.
@@ -165,6 +172,8 @@ struct List<T>(Vec<T>);
 struct Absolute(String);
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Word(String);
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct LabelName(String);
 
 fn values<T>(list: Option<List<Text<T>>>) -> Option<Vec<T>> {
     Some(list?.0.into_iter().map(|item| item.0).collect())
@@ -210,6 +219,19 @@ impl FromText for Absolute {
         } else {
             Err(format!("'{text}' must start with '/'"))
         }
+    }
+}
+
+fn misplaced(key: &str) -> Option<String> {
+    TOP_KEYS
+        .split(' ')
+        .any(|top| top == key)
+        .then(|| format!("the key '{key}' belongs above the first table"))
+}
+
+impl FromText for LabelName {
+    fn from_text(text: &str) -> Result<Self, String> {
+        misplaced(text).map_or_else(|| Word::from_text(text).map(|word| Self(word.0)), Err)
     }
 }
 
@@ -286,7 +308,7 @@ mod tests {
 
     fn load(content: impl AsRef<[u8]>) -> Result<Settings, String> {
         let tree = Tree::new(&[]);
-        tree.write(DEFAULT_PATH, content);
+        tree.write(Settings::DEFAULT_PATH, content);
         let settings =
             Settings::load(None, tree.root()).map(|settings| Settings { root: "/".into(), ..settings });
         settings.map_err(|error| error.to_string().split_once("rollcalld.toml: ").unwrap().1.into())

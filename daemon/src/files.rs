@@ -246,6 +246,19 @@ impl Files {
         content
     }
 
+    /// Gives a capture the path and content of a file from which a replay learns what was found another way.
+    pub(crate) fn record(&self, file: impl FnOnce() -> (String, String)) {
+        if let Some(recorder) = &self.recorder {
+            let (path, content) = file();
+            recorder.file(&path, content.as_bytes());
+        }
+    }
+
+    /// Whether `path` is a file of its own, and no link, pipe or directory.
+    pub(crate) fn is_plain(&self, path: &str) -> bool {
+        self.root.join(path).symlink_metadata().is_ok_and(|metadata| metadata.is_file())
+    }
+
     /// The trimmed text of a file that a machine need not have.
     pub(crate) fn text(&mut self, path: &str) -> Option<&str> {
         str::from_utf8(self.read(path).ok()?).ok().map(|text| text.trim_matches(['\0', ' ', '\t', '\n']))

@@ -4,16 +4,11 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use rollcall_schemas::Section;
-use rollcall_schemas::model::{
-    Document, Identity, Pids, Proc, Process, Status, System, Time, Unavailable, UnavailableCode,
-};
+use rollcall_schemas::model::{Document, Identity, Proc, Status, System, Time, Unavailable, UnavailableCode};
 use rollcall_schemas::text::printable;
 
 use crate::answers;
-use crate::sampler::{Filter, Query, State};
-
-/// The kernel cuts a process's name to this.
-const NAME_BYTES: usize = 15;
+use crate::sampler::{Query, State};
 
 pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
     fn system(document: &mut Document) -> &mut System {
@@ -60,8 +55,10 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
                     Some(withheld.map_or_else(|| readings.users.section(), |gap| Arc::new(gap.into())));
             }
             Section::Pids => {
-                proc(document).pids =
-                    Some(Arc::new(withheld.map_or_else(|| pids(state, &query.filter, now), Into::into)));
+                proc(document).pids = Some(Arc::new(withheld.map_or_else(
+                    || answers::pids(readings, state.settings.command_lines, &query.filter, now),
+                    Into::into,
+                )));
             }
             Section::Status => {
                 let revision = state.capability.update(readings, &state.settings).1;
@@ -90,36 +87,6 @@ fn log_readiness(status: &Status, logged: &mut Option<String>) {
         }
         *logged = obstacle;
     }
-}
-
-fn pids(state: &State, filter: &Filter, now: Instant) -> Pids {
-    let all = match state.readings.pids.value() {
-        Ok(all) => all,
-        Err(gap) => return gap.into(),
-    };
-    Pids::with(|pids| {
-        (pids.age_ms, pids.window_ms, pids.restricted) =
-            (state.readings.pids.age_ms(now), all.window_ms, all.restricted);
-        pids.unavailable = all.unavailable.clone();
-        pids.processes = all.processes.iter().filter(|process| is_kept(process, filter)).cloned().collect();
-        let commands =
-            state.settings.command_lines.then(|| state.readings.commands.or_note(&mut pids.unavailable));
-        if let Some(commands) = commands.flatten() {
-            pids.processes.iter_mut().for_each(|process| {
-                process.command = process.pid.and_then(|pid| commands.get(&pid).cloned())
-            });
-        }
-    })
-}
-
-fn is_kept(process: &Process, filter: &Filter) -> bool {
-    let is_user = |user: &String| {
-        process.user.as_ref() == Some(user) || process.uid.is_some_and(|uid| user.parse() == Ok(uid))
-    };
-    let name = process.name.as_deref().unwrap_or_default();
-    let is_task = |task: &String| task == name || name.len() == NAME_BYTES && task.starts_with(name);
-    (filter.users.is_empty() || filter.users.iter().any(is_user))
-        && (filter.tasks.is_empty() || filter.tasks.iter().any(is_task))
 }
 
 fn identity(state: &State, query: &Query) -> Identity {

@@ -24,6 +24,8 @@ pub struct Settings {
     pub allow: Vec<Network>,
     /// The most clients at once.
     pub max_connections: usize,
+    /// Whether to ask `nvidia-smi` and `rocm-smi`, where they are found.
+    pub gpus: bool,
     // These come from the config file alone, whose example explains them.
     pub(crate) idle_timeout: Duration,
     pub(crate) open: Sections,
@@ -44,6 +46,7 @@ impl Default for Settings {
             listen: vec![(Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()],
             allow: Vec::new(),
             max_connections: 4096,
+            gpus: true,
             idle_timeout: Duration::from_secs(600),
             open: Sections::NONE,
             command_lines: false,

@@ -16,8 +16,6 @@ use tokio::sync::Notify;
 use crate::files::{Files, ReadError};
 use crate::sources::{Ask, SECOND, SHARED, Source};
 
-/// How long a read is waited for. With a window after it, a reply still leaves within a second.
-const PATIENCE: Duration = Duration::from_millis(700);
 pub(crate) const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
 /// Counters move in ticks of 10 ms, so a window of about a second is used when there is a choice.
 const PREFERRED_WINDOW: Duration = Duration::from_millis(1100);
@@ -137,7 +135,7 @@ impl<S: Source> AnySlot for Slot<S> {
 
     fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant> {
         let Worker::Away { since, back, overdue } = &mut self.worker else { return None };
-        let deadline = *since + PATIENCE;
+        let deadline = *since + S::PATIENCE;
         match back.try_recv() {
             Ok((job, reading)) => {
                 self.worker = Worker::Idle(job);
@@ -267,6 +265,12 @@ impl<S: Source> Slot<S> {
             None => gap(UnavailableCode::Pending, "it is being read"),
             Some(reading) => reading.value.as_ref().map_err(|error| error.gap(S::NAME)),
         }
+    }
+
+    /// The gap to report while an old value stands in for a read that has not returned.
+    pub(crate) fn overdue(&self) -> Option<Unavailable> {
+        let gap = || Unavailable::new(S::NAME, UnavailableCode::Timeout, "a newer read has not returned");
+        matches!(self.worker, Worker::Away { overdue: true, .. }).then(gap)
     }
 
     /// As [`Slot::or_note`], for what a machine need not have: its absence is no gap.

@@ -47,13 +47,23 @@ impl Bench {
     pub fn here() -> Result<Self, BenchError> {
         let allowed = sched_getaffinity(None).map_err(|errno| BenchError::system("find the CPUs", errno))?;
         let mut cores = HashSet::new();
-        let is_new_core = |cpu: &usize| fact(*cpu, "topology/thread_siblings").is_none_or(|core| cores.insert(core));
-        let mut cpus: Vec<_> = (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).filter(is_new_core).collect();
+        let is_new_core =
+            |cpu: &usize| fact(*cpu, "topology/thread_siblings").is_none_or(|core| cores.insert(core));
+        let mut cpus: Vec<_> =
+            (0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).filter(is_new_core).collect();
         // Of equals, the last: the first takes most interrupts.
         let number = |cpu, name| fact(cpu, name).and_then(|text| text.parse::<u64>().ok());
-        cpus.sort_by_cached_key(|cpu| std::cmp::Reverse((number(*cpu, "cpu_capacity"), number(*cpu, "cpufreq/cpuinfo_max_freq"), *cpu)));
+        cpus.sort_by_cached_key(|cpu| {
+            std::cmp::Reverse((number(*cpu, "cpu_capacity"), number(*cpu, "cpufreq/cpuinfo_max_freq"), *cpu))
+        });
         let at_once = std::thread::available_parallelism().map_or(usize::MAX, usize::from).min(cpus.len());
-        Ok(Self { cpus, at_once, offered_cores: None, memory_bytes: usize::MAX, scratch: std::env::temp_dir() })
+        Ok(Self {
+            cpus,
+            at_once,
+            offered_cores: None,
+            memory_bytes: usize::MAX,
+            scratch: std::env::temp_dir(),
+        })
     }
 
     /// The cores that the node offers to jobs. Unless the run can use as many, it gives no `.node` value.
@@ -82,8 +92,13 @@ impl Bench {
     }
 
     pub(crate) fn scopes(&self) -> impl Iterator<Item = Scope<'_>> {
-        let node = Scope { name: "node", cpus: &self.cpus[..self.at_once.min(self.offered_cores.unwrap_or(usize::MAX)).max(1)] };
-        [Scope { name: "core", cpus: &self.cpus[..1] }].into_iter().chain((!self.is_confined()).then_some(node))
+        let node = Scope {
+            name: "node",
+            cpus: &self.cpus[..self.at_once.min(self.offered_cores.unwrap_or(usize::MAX)).max(1)],
+        };
+        [Scope { name: "core", cpus: &self.cpus[..1] }]
+            .into_iter()
+            .chain((!self.is_confined()).then_some(node))
     }
 }
 
@@ -123,7 +138,8 @@ mod tests {
     #[test]
     fn a_confined_run_has_no_node_scope() {
         let scopes = |at_once, offered| {
-            let bench = Bench { cpus: vec![3, 2, 1, 0], at_once, ..Bench::here().unwrap() }.offered_cores(offered);
+            let bench =
+                Bench { cpus: vec![3, 2, 1, 0], at_once, ..Bench::here().unwrap() }.offered_cores(offered);
             bench.scopes().map(|scope| (scope.name, scope.cpus.len())).collect::<Vec<_>>()
         };
         assert_eq!(scopes(4, 4), [("core", 1), ("node", 4)]);

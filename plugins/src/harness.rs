@@ -60,11 +60,21 @@ pub struct Figure {
 }
 
 impl Figure {
-    pub(crate) fn new(name: &str, scope: Scope<'_>, unit: &'static str, repeats: impl IntoIterator<Item = f64>) -> Self {
+    pub(crate) fn new(
+        name: &str,
+        scope: Scope<'_>,
+        unit: &'static str,
+        repeats: impl IntoIterator<Item = f64>,
+    ) -> Self {
         let mut repeats: Vec<f64> = repeats.into_iter().collect();
         repeats.sort_by(f64::total_cmp);
         let value = repeats[repeats.len() / 2];
-        Self { name: format!("{name}.{}", scope.name), value, unit, spread: (repeats[repeats.len() - 1] - repeats[0]) / value }
+        Self {
+            name: format!("{name}.{}", scope.name),
+            value,
+            unit,
+            spread: (repeats[repeats.len() - 1] - repeats[0]) / value,
+        }
     }
 
     /// From work a second, in billions.
@@ -103,7 +113,8 @@ pub(crate) fn measure<K: Kernel>(
     let work = |cpu: usize, ready: Sender<()>, go: Receiver<Instant>| {
         let mut only = CpuSet::new();
         only.set(cpu);
-        sched_setaffinity(None, &only).map_err(|errno| BenchError::system(format!("run on CPU {cpu}"), errno))?;
+        sched_setaffinity(None, &only)
+            .map_err(|errno| BenchError::system(format!("run on CPU {cpu}"), errno))?;
         let mut kernel = prepare()?;
         drop(ready);
         let Ok(start) = go.recv() else { return Ok(Vec::new()) };
@@ -117,7 +128,9 @@ pub(crate) fn measure<K: Kernel>(
         let (ready, all_ready) = mpsc::channel();
         let spawn = |cpu: &usize| {
             let ((go, start), ready, cpu, work) = (mpsc::channel(), ready.clone(), *cpu, &work);
-            std::thread::Builder::new().spawn_scoped(threads, move || work(cpu, ready, start)).map(|thread| (go, thread))
+            std::thread::Builder::new()
+                .spawn_scoped(threads, move || work(cpu, ready, start))
+                .map(|thread| (go, thread))
         };
         let workers = scope.cpus.iter().map(spawn).collect::<io::Result<Vec<_>>>();
         let workers = workers.map_err(|cause| BenchError::system("start a thread", cause))?;

@@ -13,7 +13,8 @@ pub(crate) struct Region(MmapMut, usize);
 
 impl Region {
     pub(crate) fn new(bytes: usize) -> Result<Self, BenchError> {
-        let map = MmapMut::map_anon(bytes + 2 * HUGE_PAGE).map_err(|cause| BenchError::system("get memory", cause))?;
+        let map = MmapMut::map_anon(bytes + 2 * HUGE_PAGE)
+            .map_err(|cause| BenchError::system("get memory", cause))?;
         let _ = map.advise(Advice::HugePage);
         Ok(Self(map, bytes))
     }

@@ -31,7 +31,8 @@ macro_rules! kernels {
             #[target_feature(enable = $features)]
             fn flops(rounds: u32) -> Option<f64> {
                 let ($b, $c) = ($splat(black_box(1.0)), $splat(black_box(3.0)));
-                let mut chains = black_box::<[f64; $chains]>(std::array::from_fn(|first| first as f64)).map(|first| $splat(first));
+                let mut chains = black_box::<[f64; $chains]>(std::array::from_fn(|first| first as f64))
+                    .map(|first| $splat(first));
                 for _ in 0..rounds {
                     for chain in &mut chains {
                         let $a = *chain;
@@ -52,14 +53,19 @@ macro_rules! kernels {
 
             #[target_feature(enable = $features)]
             fn triad(out: &mut [f64], added: &[f64], scaled: &[f64], factor: f64, past_caches: bool) {
-                assert!([&*out, added, scaled].iter().all(|slice| slice.as_ptr().addr().is_multiple_of(8 * $lanes)));
+                assert!(
+                    [&*out, added, scaled]
+                        .iter()
+                        .all(|slice| slice.as_ptr().addr().is_multiple_of(8 * $lanes))
+                );
                 let $b = $splat(factor);
                 let inputs = added.as_chunks::<BLOCK>().0.iter().zip(scaled.as_chunks::<BLOCK>().0);
                 for (out, (added, scaled)) in out.as_chunks_mut::<BLOCK>().0.iter_mut().zip(inputs) {
                     for lane in (0..BLOCK).step_by($lanes) {
                         // SAFETY: a whole vector lies at `lane` in each block, and the blocks are aligned.
                         unsafe {
-                            let ($a, $c) = ($load(scaled.as_ptr().add(lane)), $load(added.as_ptr().add(lane)));
+                            let ($a, $c) =
+                                ($load(scaled.as_ptr().add(lane)), $load(added.as_ptr().add(lane)));
                             let place = out.as_mut_ptr().add(lane);
                             if past_caches { $stream(place, $fma) } else { $store(place, $fma) }
                         }
@@ -99,7 +105,9 @@ const PLAIN: Kernels = Kernels {
         (chains == [3.0 * f64::from(rounds); 24]).then_some(48.0 * f64::from(rounds))
     },
     triad: |out, added, scaled, factor, _| {
-        out.iter_mut().zip(added.iter().zip(scaled)).for_each(|(out, (added, scaled))| *out = added + factor * scaled);
+        out.iter_mut()
+            .zip(added.iter().zip(scaled))
+            .for_each(|(out, (added, scaled))| *out = added + factor * scaled);
     },
 };
 
@@ -135,7 +143,14 @@ impl Vector {
     }
 
     /// `out = added + factor * scaled`.
-    pub(crate) fn triad(self, out: &mut [f64], added: &[f64], scaled: &[f64], factor: f64, past_caches: bool) {
+    pub(crate) fn triad(
+        self,
+        out: &mut [f64],
+        added: &[f64],
+        scaled: &[f64],
+        factor: f64,
+        past_caches: bool,
+    ) {
         // SAFETY: `available` found the instruction set.
         unsafe { (self.0.triad)(out, added, scaled, factor, past_caches) }
     }
@@ -148,13 +163,19 @@ mod tests {
 
     #[test]
     fn every_instruction_set_here_computes_right() {
-        for (vector, past_caches) in Vector::available().into_iter().flat_map(|vector| [(vector, false), (vector, true)]) {
+        for (vector, past_caches) in
+            Vector::available().into_iter().flat_map(|vector| [(vector, false), (vector, true)])
+        {
             assert!(vector.flops(1000) >= Some(48_000.0), "{}", vector.name());
             let mut region = Region::new(3 * 64 * 8).unwrap();
             region.items().iter_mut().enumerate().for_each(|(place, item)| *item = place as f64);
             let (out, inputs) = region.items::<f64>().split_at_mut(64);
             vector.triad(out, &inputs[..64], &inputs[64..], 2.0, past_caches);
-            assert!(out.iter().enumerate().all(|(place, sum)| *sum == (320 + 3 * place) as f64), "{}", vector.name());
+            assert!(
+                out.iter().enumerate().all(|(place, sum)| *sum == (320 + 3 * place) as f64),
+                "{}",
+                vector.name()
+            );
         }
     }
 }

@@ -61,6 +61,7 @@ fn check_config_passes_the_example_and_names_what_is_wrong() {
     let cases = [
         ("listen = '192.0.2.1:7887'", "needs an allow list"),
         ("\n\nalow = []", "rollcalld.toml: line 3: unknown key 'alow'; did you mean 'allow'?"),
+        ("[labels]\nconsole_idle = '1m'", "line 2: the key 'console_idle' belongs above the first table"),
         ("version = 2", "reads version 1"),
     ];
     for (config, hint) in cases {
@@ -108,6 +109,12 @@ fn a_drain_file_or_nologin_closes_the_node_while_it_is_there() {
         machine.remove(path);
         wait_until("the node to return", || shows("up", None));
     }
+    std::os::unix::fs::symlink(
+        machine.root().join("proc/version"),
+        machine.root().join("etc/rollcall/drain"),
+    )
+    .unwrap();
+    wait_until("a link to drain, unread", || shows("drained", Some("/etc/rollcall/drain exists")));
 }
 
 #[test]

@@ -38,7 +38,9 @@ fn command_lines_need_the_config_and_one_that_hangs_costs_no_process() {
     let first = || daemon_on(&machine).ask("send pids\n").proc.unwrap().pids.unwrap();
     assert_eq!(first().processes[0].command, None);
     machine.write(CONFIG, "command_lines = true");
-    assert_eq!(first().processes[0].command.as_deref(), Some("sshd --secret"));
+    rollcall_testbed::wait_until("the command", || {
+        first().processes[0].command.as_deref() == Some("sshd --secret")
+    });
     machine.block("proc/20/cmdline");
     let pids = first();
     assert_eq!((pids.processes.len(), pids.unavailable[0].source.as_deref()), (3, Some("cmdline")));
@@ -50,6 +52,8 @@ fn a_look_up_of_names_that_hangs_costs_the_names_alone() {
     machine.block("etc/passwd");
     let pids = daemon_on(&machine).ask("send pids\n").proc.unwrap().pids.unwrap();
     assert_eq!((pids.processes[1].uid, &pids.processes[1].user), (Some(1000), &None));
+    assert_eq!(pids.unavailable[0].source.as_deref(), Some("names"));
+    replayed(machine.root());
 }
 
 /// The document that the capture of `root` gives, and the archive.

@@ -35,7 +35,10 @@ fn each_view_has_its_figures() {
         let table = status(&fleet.hosts(), &format!("--view {view}"));
         assert!(table.split_whitespace().collect::<Vec<_>>().join(" ").contains(expected), "{table}");
     }
-    assert!(status(&fleet.hosts(), "--view disk --format csv").contains(",0.5,,1024,'=cmd\n"));
+    assert!(
+        status(&fleet.hosts(), "--view disk --format csv")
+            .contains(",not responding: /home,,,0.5,,1024,'=cmd\n")
+    );
 }
 
 #[test]

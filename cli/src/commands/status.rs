@@ -13,7 +13,7 @@ use tokio::time::MissedTickBehavior;
 
 use crate::failure::Failure;
 use crate::nodes::NodeArgs;
-use crate::views::{self, LEADING, Subject, VIEWS, View};
+use crate::views::{self, Cell, Column, LEADING, Subject, VIEWS, View};
 use crate::{table, terminal};
 
 /// List the nodes: their state, and what is free
@@ -61,8 +61,11 @@ fn print_csv(view: &View, rows: &[Subject<'_>], time: Option<&str>, with_titles:
         csv.write_record(time.map(|_| "time").into_iter().chain(columns().map(|column| column.key)))?;
     }
     for row in rows {
-        let cells =
-            columns().map(|column| (column.cell)(*row).map(|cell| cell.for_csv()).unwrap_or_default());
+        let remark =
+            |column: &Column| (column.key == "reason").then(|| (view.remark)(*row).map(Cell::Text)).flatten();
+        let cells = columns().map(|column| {
+            (column.cell)(*row).or_else(|| remark(column)).map(|cell| cell.for_csv()).unwrap_or_default()
+        });
         csv.write_record(time.map(str::to_owned).into_iter().chain(cells))?;
     }
     terminal::print_plain(&csv.into_inner().map_err(|error| error.into_error())?)

@@ -24,7 +24,11 @@ pub(super) const JOBS: View = View {
     ],
     items: at_work,
     remark: |row| match &row.node.pids {
-        Some(pids) => pids.unavailable.first().filter(|_| row.item.is_none()).map(ToString::to_string),
+        Some(pids) => pids
+            .unavailable
+            .first()
+            .filter(|_| row.item == at_work(row.node).last().copied())
+            .map(ToString::to_string),
         None => Some("it does not report its processes".into()),
     },
     ends_in_text: true,

@@ -3,11 +3,13 @@
 mod availability;
 mod capability;
 mod cpu_time;
+mod processes;
 mod rates;
 mod status;
 
 pub(crate) use availability::availability;
 pub(crate) use capability::CapabilityCache;
+pub(crate) use processes::pids;
 pub(crate) use status::status;
 
 /// Rounds to hundredths, which is finer than any counter that the answers come from.

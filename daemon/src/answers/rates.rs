@@ -72,9 +72,15 @@ fn whole_disks(disks: &[Disk]) -> impl Iterator<Item = &Disk> {
             return false;
         }
         whole = name;
-        // With NVMe multipath, `nvme0c1n1` is one path to `nvme0n1`.
-        let is_path = name.strip_prefix("nvme").is_some_and(|rest| rest.contains('c'));
-        !is_path && !NOT_DISKS.iter().any(|prefix| name.starts_with(prefix))
+        // With NVMe multipath, `nvme0c1n1` is one path to `nvme0n1`, for which older kernels count nothing.
+        let head = name
+            .strip_prefix("nvme")
+            .and_then(|rest| rest.split_once('c'))
+            .and_then(|(subsystem, rest)| Some(format!("nvme{subsystem}n{}", rest.split_once('n')?.1)));
+        let is_counted = head.is_some_and(|head| {
+            disks.iter().any(|disk| disk.name.as_ref() == Some(&head) && disk.read_sectors > Some(0))
+        });
+        !is_counted && !NOT_DISKS.iter().any(|prefix| name.starts_with(prefix))
     })
 }
 
@@ -143,6 +149,7 @@ mod tests {
             whole_disks(&after.disks).filter_map(|d| d.name.as_deref()).collect::<Vec<_>>(),
             ["sda", "sdaa", "nvme0n1", "nvme0n10"]
         );
+        assert!(whole_disks(&before.disks).any(|disk| disk.name.as_deref() == Some("nvme0c1n1")));
         let traffic = storage(&window(&before, &after));
         assert_eq!(
             (traffic.read_bytes_per_s, traffic.write_bytes_per_s, traffic.busy),

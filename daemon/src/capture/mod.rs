@@ -35,12 +35,12 @@ impl Recorder {
 /// Samples every section, and gives a tar archive of the files that this read, without the names of users
 /// or processes.
 pub async fn capture(settings: Settings, gzip: bool) -> io::Result<Vec<u8>> {
-    let (recorder, root) = (Arc::new(Recorder::default()), settings.root.clone());
+    let recorder = Arc::new(Recorder::default());
     let sampler =
         Sampler::recorded_by(Settings { command_lines: false, ..settings }, Some(Arc::clone(&recorder)));
-    let document = sampler.sample(Sections::ALL).await;
+    sampler.sample(Sections::ALL).await;
     let recorded = std::mem::take(&mut *recorder.lock());
-    let scrubber = Scrubber::new(&root, &document, &recorded);
+    let mut scrubber = Scrubber::new(&recorded);
 
     let mut archive = tar::Builder::new(Vec::new());
     // A path from the config is absolute, and is no part of the root.

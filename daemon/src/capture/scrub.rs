@@ -1,92 +1,101 @@
 //! Takes the names of users and processes out of captured files, and leaves them readable by the sources.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
 
-use rollcall_schemas::model::Document;
-
-use crate::files::Files;
 use crate::parse::{lines, text};
-use crate::sources::pids::names::accounts;
 use crate::sources::pids::split_at_name;
 use crate::sources::{drain, users};
 
-/// Below this, accounts belong to the system and have names such as `proc` or `sys`.
-const FIRST_PERSON: u32 = 1000;
-/// What stands after one of these in a mount's line is a user's name.
-const BEFORE_A_NAME: [&str; 5] = ["/home/", "/media/", "/users/", "username=", "user="];
-const MOUNT_TABLES: [&str; 2] = ["proc/self/mountinfo", "proc/mounts"];
+const MOUNTINFO: &str = "proc/self/mountinfo";
+const MOUNTS: &str = "proc/mounts";
 const LOGIND_KEYS: [&str; 7] = ["CLASS", "STATE", "SEAT", "TYPE", "TTY", "DISPLAY", "REALTIME"];
+/// Any name in a mount's or a cgroup's path may be a user's or a program's, so all but these are replaced.
+const SYSTEM_NAMES: &str = ".. boot cgroup cpu cpu,cpuacct cpuacct cpus cpuset credentials dev fs home init.scope \
+    lxcfs media mems memory mnt portal proc run scratch shm sshfs sys system.slice systemd tmp unified user user.slice usr var";
+const CGROUP_FILES: [&str; 4] = ["cpu.", "cpuacct.", "cpuset.", "memory."];
+/// The sources tell a container by these.
+const CONTAINERS: [&str; 3] = ["docker-", "libpod-", "nerdctl-"];
+const OPTIONS: [&str; 7] = ["ro", "rw", "cpu", "cpuacct", "cpuset", "memory", "name=systemd"];
 
 pub(super) struct Scrubber {
-    /// Longest first, so that `ana` does not spoil `ana.b`.
-    names: Vec<String>,
+    numbers: HashMap<String, usize>,
+    /// Relative to the root.
+    cgroup_mounts: Vec<String>,
 }
 
-fn is_in_name(c: char) -> bool {
-    c.is_alphanumeric() || matches!(c, '_' | '-' | '.')
+/// The places of a mount's path and type among the fields of its line.
+fn columns(fields: &[&str]) -> (usize, usize) {
+    fields.iter().position(|field| *field == "-").map_or((1, 2), |dash| (4, dash + 1))
 }
 
 impl Scrubber {
-    pub(super) fn new(
-        root: &Path,
-        document: &Document,
-        recorded: &BTreeMap<String, Option<Vec<u8>>>,
-    ) -> Self {
-        let mut files = Files::new(root);
-        let local = accounts(files.read("etc/passwd").unwrap_or_default());
-        let mut names: Vec<_> = local.filter(|(uid, _)| *uid >= FIRST_PERSON).map(|(_, name)| name).collect();
-        let processes = document.proc.iter().flat_map(|proc| &proc.pids).flat_map(|pids| &pids.processes);
-        names.extend(
-            processes
-                .filter(|process| process.uid >= Some(FIRST_PERSON))
-                .filter_map(|process| process.user.clone()),
-        );
-        let sessions =
-            document.system.iter().flat_map(|system| &system.users).flat_map(|users| &users.sessions);
-        names.extend(sessions.filter_map(|session| session.user.clone()));
-        for table in MOUNT_TABLES.iter().filter_map(|path| recorded.get(*path)?.as_deref()).map(text) {
-            let after = BEFORE_A_NAME.iter().flat_map(|mark| table.split(mark).skip(1));
-            names.extend(after.filter_map(|rest| rest.split(|c| !is_in_name(c)).next()).map(str::to_owned));
-            // sshfs names its source as user@host:path.
-            let before = table
-                .split(' ')
-                .filter_map(|field| field.split_once('@'))
-                .filter(|(_, host)| host.contains(':'));
-            names.extend(before.map(|(user, _)| user.to_owned()));
-        }
-        names.retain(|name| name.contains(char::is_alphabetic));
-        names.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        names.dedup();
-        Self { names }
+    pub(super) fn new(recorded: &BTreeMap<String, Option<Vec<u8>>>) -> Self {
+        let tables: String =
+            [MOUNTINFO, MOUNTS].iter().filter_map(|path| recorded.get(*path)?.as_deref()).map(text).collect();
+        let cgroup_mount = |line: &str| {
+            let fields: Vec<_> = line.split(' ').collect();
+            let (path, fstype) = columns(&fields);
+            fields.get(fstype).filter(|fstype| ["cgroup", "cgroup2", "cpuset"].contains(fstype))?;
+            Some(fields.get(path)?.trim_start_matches('/').replace("\\040", " "))
+        };
+        let cgroup_mounts = tables.lines().filter_map(cgroup_mount).chain(["sys/fs/cgroup".into()]).collect();
+        Self { numbers: HashMap::new(), cgroup_mounts }
     }
 
-    /// Replaces each name, where it is not part of a longer word, with `userN`.
-    fn anonymous(&self, text: &str) -> String {
-        self.names.iter().enumerate().fold(text.to_owned(), |text, (number, name)| {
-            let (mut scrubbed, mut copied) = (String::new(), 0);
-            for (start, _) in text.match_indices(name) {
-                let end = start + name.len();
-                // A space in a mount's path is written as \040.
-                let joins_before =
-                    text[..start].ends_with(char::is_alphanumeric) && !text[..start].ends_with("\\040");
-                if !joins_before && !text[end..].starts_with(char::is_alphanumeric) {
-                    scrubbed += &format!("{}user{number}", &text[copied..start]);
-                    copied = end;
-                }
+    /// One name always gets one replacement, so that paths still lead to each other.
+    fn anonymous(&mut self, path: &str) -> String {
+        let mut replace = |name: &str| {
+            if name.is_empty()
+                || SYSTEM_NAMES.split(' ').any(|own| own == name)
+                || CGROUP_FILES.iter().any(|own| name.starts_with(own))
+            {
+                return name.to_owned();
             }
-            scrubbed + &text[copied..]
+            let (kind, next) =
+                (CONTAINERS.iter().find(|kind| name.starts_with(**kind)).unwrap_or(&""), self.numbers.len());
+            format!("{kind}d{}", self.numbers.entry(name.replace("\\040", " ")).or_insert(next))
+        };
+        path.split('/').map(&mut replace).collect::<Vec<_>>().join("/")
+    }
+
+    pub(super) fn path(&mut self, path: &str) -> String {
+        let is_cgroup = self.cgroup_mounts.iter().any(|mount| !mount.is_empty() && path.starts_with(mount));
+        if is_cgroup { self.anonymous(path) } else { path.into() }
+    }
+
+    /// The same mount with no source, no device, and only the options that a source looks at.
+    fn mount(&mut self, line: &str) -> Option<String> {
+        let fields: Vec<_> = line.split(' ').collect();
+        let (place, fstype) = columns(&fields);
+        let options = |place: usize| {
+            let kept = fields
+                .get(place)?
+                .split(',')
+                .filter(|option| OPTIONS.contains(option) || option.starts_with("hidepid="));
+            Some(kept.chain(["x"]).collect::<Vec<_>>().join(","))
+        };
+        let path = self.anonymous(fields.get(place)?);
+        let kind = match fields.get(fstype)?.split_once('.') {
+            Some((kind, program)) => format!("{kind}.{}", self.anonymous(program)),
+            None => fields[fstype].into(),
+        };
+        Some(match place {
+            1 => format!("none {path} {kind} {}\n", options(3)?),
+            _ => format!(
+                "0 0 0:0 {} {path} {} - {kind} none {}\n",
+                self.anonymous(fields[3]),
+                options(5)?,
+                options(fstype + 2)?
+            ),
         })
     }
 
-    pub(super) fn path(&self, path: &str) -> String {
-        match path.strip_prefix("sys/fs/cgroup/").and_then(|rest| rest.rsplit_once('/')) {
-            Some((cgroup, file)) => format!("sys/fs/cgroup/{}/{file}", self.anonymous(cgroup)),
-            None => path.into(),
-        }
+    fn membership(&mut self, line: &str) -> String {
+        let (hierarchy, path) = line.split_at(line.find('/').unwrap_or(line.len()));
+        format!("{hierarchy}{}\n", self.anonymous(path))
     }
 
-    pub(super) fn content(&self, path: &str, content: &[u8]) -> Vec<u8> {
+    pub(super) fn content(&mut self, path: &str, content: &[u8]) -> Vec<u8> {
         let of_process = path
             .strip_prefix("proc/")
             .and_then(|rest| rest.split_once('/'))
@@ -108,14 +117,19 @@ impl Scrubber {
             None if path == drain::DRAIN_FILE || drain::NOLOGIN.contains(&path) => {
                 b"(reason left out)\n".into()
             }
-            None if path == "proc/self/cgroup" => {
-                self.anonymous(&without_applications(&text(content))).into()
+            None if ["proc/self/cgroup", "proc/self/cpuset"].contains(&path) => {
+                text(content).lines().map(|line| self.membership(line)).collect::<String>().into()
             }
-            None if MOUNT_TABLES.contains(&path)
-                || ["proc/self/cpuset", "proc/sys/kernel/hostname"].contains(&path) =>
-            {
-                self.anonymous(&text(content)).into()
+            None if [MOUNTINFO, MOUNTS].contains(&path) => {
+                text(content).lines().filter_map(|line| self.mount(line)).collect::<String>().into()
             }
+            // The kernel names who built it, as user@host.
+            None if path == "proc/version" => text(content)
+                .split(' ')
+                .map(|word| if word.contains('@') { "(builder)" } else { word })
+                .collect::<Vec<_>>()
+                .join(" ")
+                .into(),
             None => content.into(),
         }
     }
@@ -123,15 +137,6 @@ impl Scrubber {
 
 fn kept_lines(content: &[u8], is_kept: impl Fn(&[u8]) -> bool) -> Vec<u8> {
     lines(content).filter(|line| is_kept(line)).flat_map(|line| [line, b"\n"]).flatten().copied().collect()
-}
-
-/// A desktop names its cgroups after the programs in them. Only the slice matters to the daemon.
-fn without_applications(memberships: &str) -> String {
-    let shortened = |line: &str| match line.split_once(":/user.slice/") {
-        Some((hierarchy, _)) => format!("{hierarchy}:/user.slice\n"),
-        None => format!("{line}\n"),
-    };
-    memberships.lines().map(shortened).collect()
 }
 
 fn utmp(content: &[u8]) -> Vec<u8> {
@@ -155,7 +160,7 @@ mod tests {
 
     #[tokio::test]
     async fn no_name_of_a_user_or_a_process_is_in_a_capture() {
-        let mounts = "1 0 0:1 / /home/secretb rw - nfs srv:/export/secretb rw\n2 0 0:2 / /mnt/of\\040secreta rw - fuse.sshfs secretc@srv:/ rw\n\
+        let mounts = "1 0 0:1 / /home/secretb rw - nfs srv:/export/secretb rw\n2 0 0:2 / /mnt/of\\040secreta rw - fuse.secret secretc@srv:/ rw\n\
                       3 0 0:3 / /sys/fs/cgroup rw - cgroup2 none rw\n";
         let tree = Tree::new(&[
             ("etc/passwd", "sys:x:3:3::/:\nsecreta:x:1000:1000::/:\n"),
@@ -163,7 +168,7 @@ mod tests {
             ("proc/self/mountinfo", mounts),
             ("proc/self/cgroup", "0::/jobs/secreta\n"),
             ("sys/fs/cgroup/jobs/secreta/memory.max", "4096\n"),
-            ("proc/sys/kernel/hostname", "secreta-laptop\n"),
+            ("proc/version", "Linux version 6 (secret@desk)\n"),
             ("proc/7/stat", "7 (a) secret) S 1\n"),
             ("proc/7/status", "Name:\tsecret\nUid:\t1000\t1000\n"),
             ("proc/7/cmdline", "secret"),
@@ -178,6 +183,7 @@ mod tests {
         let replay = Tree::new(&[]);
         tar::Archive::new(&archive[..]).unpack(replay.root()).unwrap();
         let document = crate::Sampler::new(replay.settings()).sample(rollcall_schemas::Sections::ALL).await;
+        assert!(document.status.unwrap().drain.is_some());
         assert_eq!(document.proc.unwrap().pids.unwrap().processes[0].name.as_deref(), Some("p7"));
         assert_eq!(document.system.unwrap().users.unwrap().sessions[0].line.as_deref(), Some("pts/0"));
         assert_eq!(replay.read::<crate::sources::cgroup::Reader>().unwrap().limits.memory_bytes, Some(4096));

@@ -45,7 +45,12 @@ fn divided(value: impl Figure, divisor: f64) -> Option<f64> {
 
 fn status(out: &mut Exposition, status: &Status) {
     out.single("ready", "Whether jobs may be placed on the node.", status.ready);
-    out.single("drained", "Whether its owner or nologin has closed the node.", Some(status.drain.is_some()));
+    out.single(
+        "drained",
+        "Whether its owner or nologin has closed the node.",
+        Some(status.drain.is_some())
+            .filter(|_| !status.unavailable.iter().any(|gap| gap.source.as_deref() == Some("drain"))),
+    );
     let mut family = out.family("check_state", "The verdict of a health check.");
     for check in &status.checks {
         family.sample(

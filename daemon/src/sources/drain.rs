@@ -23,11 +23,10 @@ impl Source for Reader {
         let drain_file = ask.settings.drain_file.as_deref().unwrap_or(DRAIN_FILE);
         for path in [drain_file].into_iter().chain(NOLOGIN) {
             if files.has_appeared(path)? {
-                // A file that cannot be read closes the node all the same.
-                let content = files
-                    .read(path)
-                    .map(|content| decode(&content[..content.len().min(4096)]))
-                    .unwrap_or_default();
+                // Whoever may drain the node must not get another file read out through a link.
+                let content = if files.is_plain(path) { files.read(path).unwrap_or_default() } else { &[] };
+                let content = decode(&content[..content.len().min(4096)]);
+                files.record(|| (if path == drain_file { DRAIN_FILE } else { path }.into(), String::new()));
                 let text = excerpt(&content.split_whitespace().collect::<Vec<_>>().join(" "), 300);
                 *reason = Some(match (text.is_empty(), path == drain_file) {
                     (true, _) => format!("/{} exists", path.trim_start_matches('/')),

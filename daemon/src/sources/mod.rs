@@ -57,6 +57,7 @@ sources! {
     cpuinfo: cpuinfo::Reader,
     diskstats: diskstats::Reader,
     drain: drain::Reader,
+    hidepid: pids::hidepid::Reader,
     hostname: kernel::Hostname,
     links: links::Reader,
     loadavg: loadavg::Reader,
@@ -109,6 +110,8 @@ pub(crate) trait Source: Default + Send + 'static {
     const NEEDED_BY: Needs;
     /// Whether earlier values are kept, to take rates from.
     const HAS_RATES: bool = false;
+    /// How long a read is waited for. With a window after it, a reply still leaves within a second.
+    const PATIENCE: Duration = Duration::from_millis(700);
     /// Up to what age the last value stands in for a read that is overdue. Its section must state its age.
     const STALE_LIMIT: Duration = Duration::ZERO;
 

@@ -15,7 +15,7 @@ pub(crate) struct Reader;
 impl Source for Reader {
     type Value = Uptime;
     const NAME: &'static str = "uptime";
-    const NEEDED_BY: Needs = &[(&[Section::Uptime], SHARED)];
+    const NEEDED_BY: Needs = &[(&[Section::Uptime, Section::Pids], SHARED)];
 
     fn read(&mut self, files: &mut Files, _: &Ask, uptime: &mut Uptime) -> Result<(), ReadError> {
         let mut words = words(files.reread(PATH)?);

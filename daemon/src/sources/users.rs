@@ -1,7 +1,7 @@
 //! Who is logged in, from utmp or, on systems that have dropped it, from systemd-logind's records.
 
 use std::ops::Range;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::{Session, Users};
@@ -31,7 +31,10 @@ pub(crate) fn record_bytes(file_bytes: usize) -> usize {
 }
 
 #[derive(Default)]
-pub(crate) struct Reader;
+pub(crate) struct Reader {
+    /// When the screens were first seen to be off.
+    dark_since: Option<Instant>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
@@ -66,15 +69,14 @@ impl Source for Reader {
         }
         let at_console = || logins.iter().filter(|(_, place)| *place != Place::Elsewhere);
         // A desktop reads its keys past the terminal. All that tells of its user's absence is a dark screen.
-        let is_on_screen = at_console().any(|(_, place)| *place == Place::Desktop) && !screens_are_off(files);
-        let since_login = |session: &Session| {
-            Some(std::time::UNIX_EPOCH.elapsed().ok()?.as_secs().saturating_sub(session.login_unix_s?))
-        };
-        let idle = |(session, place): &(Session, Place)| {
-            session.idle_s.or_else(|| since_login(session).filter(|_| *place == Place::Desktop))
+        let is_dark = at_console().any(|(_, place)| *place == Place::Desktop) && screens_are_off(files);
+        self.dark_since = is_dark.then(|| self.dark_since.unwrap_or_else(Instant::now));
+        let idle = |(session, place): &(Session, Place)| match place {
+            Place::Desktop => self.dark_since.map(|since| since.elapsed().as_secs()),
+            _ => session.idle_s,
         };
         users.at_console = Some(at_console().next().is_some());
-        users.console_idle_s = at_console().map(idle).min().flatten().filter(|_| !is_on_screen);
+        users.console_idle_s = at_console().map(idle).min().flatten();
         users.sessions = logins.into_iter().map(|(session, _)| session).collect();
         Ok(())
     }
@@ -221,7 +223,9 @@ pub(crate) mod tests {
         let users = tree.read::<Reader>().unwrap();
         assert_eq!((users.at_console, users.console_idle_s, users.sessions.len()), (Some(true), None, 1));
         tree.write("sys/class/drm/card0-DP-1/dpms", "Off\n");
-        assert!(tree.read::<Reader>().unwrap().console_idle_s >= Some(7200));
+        assert_eq!(tree.read::<Reader>().unwrap().console_idle_s.unwrap() / 60, 0);
+        let mut reader = Reader { dark_since: Instant::now().checked_sub(Duration::from_secs(5)) };
+        assert!(tree.read_with(&mut reader, tree.settings()).unwrap().console_idle_s >= Some(5));
     }
 
     #[test]

@@ -39,7 +39,8 @@ impl<'a> Disk<'a> {
         let file = tempfile::tempfile_in(directory).map_err(|cause| failure(directory, cause))?;
         let mut content = vec![0; BLOCK_BYTES];
         fastrand::fill(&mut content);
-        let mut disk = Self { directory, file, content, read_back: vec![0; BLOCK_BYTES], blocks, done: 0, writes };
+        let mut disk =
+            Self { directory, file, content, read_back: vec![0; BLOCK_BYTES], blocks, done: 0, writes };
         (0..blocks).try_for_each(|block| disk.transfer(block, true))?;
         Ok(disk)
     }
@@ -54,7 +55,10 @@ impl<'a> Disk<'a> {
         };
         outcome.map_err(|cause| failure(self.directory, cause))?;
         let _ = fadvise(&self.file, offset, NonZero::new(BLOCK_BYTES as u64), Advice::DontNeed);
-        BenchError::unless(writes || self.read_back == self.content, "a block read back differs from what was written")
+        BenchError::unless(
+            writes || self.read_back == self.content,
+            "a block read back differs from what was written",
+        )
     }
 }
 

@@ -14,5 +14,10 @@ impl Kernel for Flops {
 }
 
 pub(super) fn run(_: &Bench, scope: Scope<'_>) -> Figures {
-    Ok(vec![Figure::giga("flops", scope, "GFLOP/s", measure(scope, THOROUGH, || Ok(Flops(Vector::widest())))?)])
+    Ok(vec![Figure::giga(
+        "flops",
+        scope,
+        "GFLOP/s",
+        measure(scope, THOROUGH, || Ok(Flops(Vector::widest())))?,
+    )])
 }

@@ -16,8 +16,12 @@ struct Mixer;
 
 impl Kernel for Mixer {
     fn step(&mut self) -> Result<f64, BenchError> {
-        let mixed = (0..ROUNDS).fold(black_box(START), |words, _| words.map(|x| x.wrapping_mul(FACTOR).rotate_left(23).wrapping_add(7)));
-        let undone = (0..ROUNDS).fold(black_box(mixed), |words, _| words.map(|x| x.wrapping_sub(7).rotate_right(23).wrapping_mul(INVERSE)));
+        let mixed = (0..ROUNDS).fold(black_box(START), |words, _| {
+            words.map(|x| x.wrapping_mul(FACTOR).rotate_left(23).wrapping_add(7))
+        });
+        let undone = (0..ROUNDS).fold(black_box(mixed), |words, _| {
+            words.map(|x| x.wrapping_sub(7).rotate_right(23).wrapping_mul(INVERSE))
+        });
         BenchError::unless(undone == START && mixed != START, "mixing words and undoing it changed them")?;
         Ok(f64::from(2 * 3 * ROUNDS) * START.len() as f64)
     }

@@ -47,7 +47,8 @@ impl Kernel for Chase {
             if self.loads >> bit & 1 == 1 {
                 link = link.wrapping_mul(multiplier).wrapping_add(increment);
             }
-            (multiplier, increment) = (multiplier.wrapping_mul(multiplier), increment.wrapping_mul(multiplier.wrapping_add(1)));
+            (multiplier, increment) =
+                (multiplier.wrapping_mul(multiplier), increment.wrapping_mul(multiplier.wrapping_add(1)));
         }
         BenchError::unless(link % self.links * STRIDE == self.place, "the chase ended at the wrong link")
     }
@@ -67,7 +68,12 @@ pub(super) fn run(bench: &Bench, scope: Scope<'_>) -> Figures {
     sizes.push(("latency.memory".into(), bench.allot(scope, beyond, beyond)?));
     let figure = |(name, bytes): (String, usize)| {
         let rates = measure(scope, BRIEF, || Chase::new(bytes))?;
-        Ok(Figure::new(&name, scope, "ns", rates.into_iter().map(|rate| 1e9 * scope.cpus.len() as f64 / rate)))
+        Ok(Figure::new(
+            &name,
+            scope,
+            "ns",
+            rates.into_iter().map(|rate| 1e9 * scope.cpus.len() as f64 / rate),
+        ))
     };
     sizes.into_iter().map(figure).collect()
 }
@@ -80,7 +86,10 @@ mod tests {
     fn the_chase_visits_every_link_and_notices_a_wrong_one() {
         let mut chase = Chase::new(4 << 20).unwrap();
         let (links, words) = (chase.links, chase.region.items::<usize>());
-        assert_eq!(std::iter::successors(Some(words[0]), |place| Some(words[*place])).position(|place| place == 0), Some(links - 1));
+        assert_eq!(
+            std::iter::successors(Some(words[0]), |place| Some(words[*place])).position(|place| place == 0),
+            Some(links - 1)
+        );
         assert!(chase.step().is_ok() && chase.check().is_ok());
         chase.region.items::<usize>()[chase.place] ^= STRIDE;
         assert!(chase.step().is_ok() && chase.check().is_err());

@@ -86,7 +86,10 @@ impl Kernel for Solver {
     fn step(&mut self) -> Result<f64, BenchError> {
         self.work.clone_from(&self.given);
         solve(&mut self.work);
-        BenchError::unless(scaled_residual(&self.given, &self.work[ORDER]) < BOUND, "the residual is too large")?;
+        BenchError::unless(
+            scaled_residual(&self.given, &self.work[ORDER]) < BOUND,
+            "the residual is too large",
+        )?;
         let order = ORDER as f64;
         Ok(2.0 / 3.0 * order.powi(3) + 2.0 * order.powi(2))
     }

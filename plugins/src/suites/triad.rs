@@ -28,10 +28,18 @@ struct Triad {
 impl Triad {
     fn new(bytes: usize) -> Result<Self, BenchError> {
         let length = (bytes / 24 / STEP).max(1) * STEP;
-        let mut triad = Self { region: Region::new(24 * (length + STAGGER))?, length, done: 0, variant: (Vector::widest(), true) };
+        let mut triad = Self {
+            region: Region::new(24 * (length + STAGGER))?,
+            length,
+            done: 0,
+            variant: (Vector::widest(), true),
+        };
         let [a, b, c] = triad.arrays();
         a.fill(-1.0);
-        b.iter_mut().zip(c).enumerate().for_each(|(place, (b, c))| (*b, *c) = (place as f64, (place % 7) as f64));
+        b.iter_mut()
+            .zip(c)
+            .enumerate()
+            .for_each(|(place, (b, c))| (*b, *c) = (place as f64, (place % 7) as f64));
         Ok(triad)
     }
 
@@ -42,7 +50,12 @@ impl Triad {
 
     /// Which variant is fastest differs between processors, and between one core and all.
     fn tuned(mut self) -> Result<Self, BenchError> {
-        let variants: Vec<_> = Vector::available().into_iter().rev().take(3).flat_map(|set| [(set, true), (set, false)]).collect();
+        let variants: Vec<_> = Vector::available()
+            .into_iter()
+            .rev()
+            .take(3)
+            .flat_map(|set| [(set, true), (set, false)])
+            .collect();
         let mut best = (0.0, self.variant);
         for variant in variants.iter().cycle().take(3 * variants.len()) {
             self.variant = *variant;

@@ -39,8 +39,8 @@ sections! {
         attributes {
             /// Whether someone is logged in at the machine's own keyboard.
             at_console: Option<bool>,
-            /// Time since the last key there, in seconds. Absent if nobody is there, or if a desktop is on
-            /// screen, whose keys the kernel does not date.
+            /// Time since the last key there, or since a desktop's screens went dark, in seconds. Absent if
+            /// nobody is there, or if a desktop is on screen.
             console_idle_s: Option<u64>,
         }
         children {

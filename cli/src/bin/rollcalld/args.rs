@@ -69,15 +69,23 @@ impl Args {
     pub fn log_level(&self) -> LevelFilter {
         match self.verbosity {
             Some(1..) if self.inetd.is_none() => LevelFilter::DEBUG,
-            _ if self.is_stdio() || self.once || self.capture.is_some() => LevelFilter::OFF,
+            _ if self.capture.is_some() => LevelFilter::WARN,
+            _ if self.is_stdio() || self.once => LevelFilter::OFF,
             _ => LevelFilter::INFO,
         }
     }
 
+    fn root(&self) -> &Path {
+        self.root.as_deref().unwrap_or(Path::new("/"))
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.config.clone().unwrap_or_else(|| self.root().join(Settings::DEFAULT_PATH))
+    }
+
     /// Reads the config anew.
     pub fn settings(&self) -> Result<Settings, ConfigError> {
-        let mut settings =
-            Settings::load(self.config.as_deref(), self.root.as_deref().unwrap_or(Path::new("/")))?;
+        let mut settings = Settings::load(self.config.as_deref(), self.root())?;
         if !self.allow.is_empty() {
             settings.allow = self.allow.clone();
         }

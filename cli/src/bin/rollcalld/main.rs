@@ -71,7 +71,9 @@ async fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.settings()?;
     if args.check_config {
         settings.check()?;
-        writeln!(io::stdout(), "the config is valid").context("standard output")
+        let path = args.config_path();
+        let verdict = if path.exists() { "valid" } else { "there is no such file, so the defaults hold" };
+        writeln!(io::stdout(), "{}: {verdict}", path.display()).context("standard output")
     } else if args.once {
         once(settings).await
     } else if let Some(path) = &args.capture {

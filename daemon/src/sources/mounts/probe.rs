@@ -77,7 +77,8 @@ impl Prober {
     pub(super) fn round(&self, paths: &[PathBuf]) -> Vec<Outcome> {
         let (start, (work, finished)) = (Instant::now(), &*self.shared);
         let mut work = lock(work);
-        work.answers.clear();
+        // What came after the last round had ended is from a mount that is slow, and not hung.
+        let late = std::mem::take(&mut work.answers);
         let mut queue: Vec<_> =
             paths.iter().filter(|path| !work.outstanding.contains_key(*path)).cloned().collect();
         // Parents first, so that what lies below a hung mount is not tried.
@@ -104,10 +105,13 @@ impl Prober {
             work.blocked_since(path).map(|since| since.elapsed()),
         ) {
             (Some(answer), _) => Outcome::Answered(*answer),
+            (None, _) if late.contains_key(path) => Outcome::Answered(late[path]),
             (None, Some(waited)) if waited >= ROUND / 2 => Outcome::Hung(waited),
             _ => Outcome::NotAsked,
         };
-        paths.iter().map(outcome).collect()
+        let outcomes = paths.iter().map(outcome).collect();
+        work.answers.clear();
+        outcomes
     }
 
     /// If no thread can be had, the paths are simply not asked.
@@ -133,6 +137,17 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
+
+    #[test]
+    fn a_mount_that_answered_late_is_not_hung() {
+        let ask = |_: &Path| loop {
+            std::thread::park();
+        };
+        let (prober, paths) = (Prober { ask, ..Prober::default() }, [PathBuf::from("/slow")]);
+        lock(&prober.shared.0).answers.insert(paths[0].clone(), Err(Errno::ACCESS));
+        assert!(!matches!(prober.round(&paths)[0], Outcome::Hung(_)));
+        assert!(matches!(prober.round(&paths)[0], Outcome::Hung(_)));
+    }
 
     #[test]
     fn a_hung_mount_is_asked_once_and_spares_the_others() {

@@ -7,7 +7,7 @@ use rollcall_schemas::Section;
 
 use crate::files::{Files, ReadError};
 use crate::parse::text;
-use crate::sources::{Ask, Needs, SHARED, Source};
+use crate::sources::{Ask, Needs, SHARED, SLOW, Source};
 
 const MAX_COMMAND_BYTES: usize = 256;
 
@@ -18,6 +18,8 @@ impl Source for Reader {
     type Value = HashMap<u32, String>;
     const NAME: &'static str = "cmdline";
     const NEEDED_BY: Needs = &[];
+    const PATIENCE: Duration = Duration::from_millis(80);
+    const STALE_LIMIT: Duration = SLOW;
 
     fn also_needed(ask: &Ask) -> Option<Duration> {
         (ask.settings.command_lines && ask.sections.contains(Section::Pids)).then_some(SHARED)
@@ -26,6 +28,11 @@ impl Source for Reader {
     fn read(&mut self, files: &mut Files, _: &Ask, commands: &mut Self::Value) -> Result<(), ReadError> {
         let pids = files.numbered("proc", "")?;
         let command = |pid| {
+            // It is most often a process that waits for I/O whose memory is locked.
+            let (_, after_name) = super::split_at_name(files.read(&format!("proc/{pid}/stat")).ok()?)?;
+            if after_name.starts_with(b" D") {
+                return None;
+            }
             let arguments =
                 files.read(&format!("proc/{pid}/cmdline")).ok().filter(|bytes| !bytes.is_empty())?;
             Some((

@@ -1,18 +1,19 @@
 //! The processes. Each file is closed before the next is opened, so descriptors do not grow with them.
 
 pub(crate) mod commands;
-pub(crate) mod names;
+pub(crate) mod hidepid;
+mod names;
 
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::Section;
-use rollcall_schemas::model::{Pids, Process, Unavailable, UnavailableCode};
+use rollcall_schemas::model::Process;
 
 use self::names::Names;
-use super::{Ask, Needs, SHARED, SLOW, Source, mountinfo};
+use super::{Ask, Needs, SHARED, SLOW, Source};
 use crate::files::{Files, ReadError};
-use crate::parse::{decimal, lines, number, text, words};
+use crate::parse::{lines, number, text, words};
 use crate::slot::SHORTEST_WINDOW;
 
 /// The CPU time of one process. With its start, a pid that is used again is told from its former owner.
@@ -21,6 +22,21 @@ struct Usage {
     pid: u32,
     start_ticks: u64,
     cpu_ticks: u64,
+}
+
+/// When a process started, counted from boot, and the CPU time that it has used since.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Life {
+    pub(crate) start_s: f64,
+    pub(crate) cpu_s: f64,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Listing {
+    pub(crate) processes: Vec<(Process, Option<Life>)>,
+    /// Without it, no process has its `cpu` yet.
+    pub(crate) window_ms: Option<u64>,
+    pub(crate) lacks_names: bool,
 }
 
 /// Sorted by pid.
@@ -37,13 +53,13 @@ pub(crate) struct Reader {
 }
 
 impl Source for Reader {
-    type Value = Pids;
+    type Value = Listing;
     const NAME: &'static str = "pids";
     const NEEDED_BY: Needs = &[(&[Section::Pids], SHARED)];
     // A loaded machine with very many processes would otherwise never report them.
     const STALE_LIMIT: Duration = Duration::from_secs(30);
 
-    fn read(&mut self, files: &mut Files, ask: &Ask, pids: &mut Pids) -> Result<(), ReadError> {
+    fn read(&mut self, files: &mut Files, ask: &Ask, listing: &mut Listing) -> Result<(), ReadError> {
         self.baselines.retain(|baseline| baseline.at.elapsed() <= SLOW);
         let mut at = Instant::now();
         let mut found = scan(files)?;
@@ -55,37 +71,29 @@ impl Source for Reader {
             at = Instant::now();
             found = scan(files)?;
         }
-        let uptime_s = files.read("proc/uptime").ok().and_then(|uptime| decimal(words(uptime).next()?));
         let baseline = self.baselines.iter().find(|baseline| at - baseline.at >= SHORTEST_WINDOW);
         let ticks_per_s = rustix::param::clock_ticks_per_second() as f64;
         self.names.update(&ask.settings.root, found.iter().filter_map(|(process, _)| process.uid).collect());
         for (process, usage) in &mut found {
             process.user = process.uid.and_then(|uid| self.names.of(uid));
-            let Some(usage) = usage else { continue };
-            let life_s =
-                uptime_s.map(|uptime_s| (uptime_s - usage.start_ticks as f64 / ticks_per_s).max(0.0));
-            let (ticks, seconds) = match baseline {
-                Some(baseline) => (baseline.ticks_since(usage), Some((at - baseline.at).as_secs_f64())),
-                None => (Some(usage.cpu_ticks), life_s.filter(|life_s| *life_s > 0.0)),
-            };
-            process.cpu = ticks
-                .zip(seconds)
-                .map(|(ticks, seconds)| (ticks as f64 / ticks_per_s / seconds * 100.0).round() / 100.0);
-            process.run_s = life_s.map(|life_s| life_s as u64);
+            process.cpu = usage.as_ref().zip(baseline).and_then(|(usage, baseline)| {
+                let cpus =
+                    baseline.ticks_since(usage)? as f64 / ticks_per_s / (at - baseline.at).as_secs_f64();
+                Some((cpus * 100.0).round() / 100.0)
+            });
         }
-        *pids = Pids::default();
-        pids.window_ms = baseline.map(|baseline| (at - baseline.at).as_millis() as u64);
+        listing.window_ms = baseline.map(|baseline| (at - baseline.at).as_millis() as u64);
+        listing.lacks_names = self.names.is_looking();
         if self.baselines.first().is_none_or(|newest| at - newest.at >= SHORTEST_WINDOW) {
             self.baselines.truncate(1);
             self.baselines
                 .insert(0, Baseline { at, usage: found.iter().filter_map(|(_, usage)| *usage).collect() });
         }
-        pids.processes = found.into_iter().map(|(process, _)| process).collect();
-        if is_restricted(files) {
-            pids.restricted = Some(true);
-            let reason = "the list is restricted: /proc is mounted with hidepid";
-            pids.unavailable.push(Unavailable::new(Self::NAME, UnavailableCode::Withheld, reason));
-        }
+        let life = |usage: Usage| Life {
+            start_s: usage.start_ticks as f64 / ticks_per_s,
+            cpu_s: usage.cpu_ticks as f64 / ticks_per_s,
+        };
+        listing.processes = found.into_iter().map(|(process, usage)| (process, usage.map(life))).collect();
         Ok(())
     }
 }
@@ -117,7 +125,9 @@ fn scan(files: &mut Files) -> Result<Vec<(Process, Option<Usage>)>, ReadError> {
 /// The effective user. The kernel makes it the directory's owner, which is far cheaper to ask than `status`.
 fn owner(files: &mut Files, pid: u32) -> Option<u32> {
     if files.is_live() {
-        return files.metadata(&format!("proc/{pid}")).ok().map(|directory| directory.uid());
+        let uid = files.metadata(&format!("proc/{pid}")).ok()?.uid();
+        files.record(|| (format!("proc/{pid}/status"), format!("Uid:\t{uid}\n")));
+        return Some(uid);
     }
     let ids =
         lines(files.read(&format!("proc/{pid}/status")).ok()?).find_map(|line| line.strip_prefix(b"Uid:"))?;
@@ -148,21 +158,6 @@ fn parse_stat(pid: u32, stat: &[u8]) -> Option<(Process, Option<Usage>)> {
     Some((process, usage()))
 }
 
-fn is_restricted(files: &mut Files) -> bool {
-    let hides =
-        |option: &str| option.strip_prefix("hidepid=").is_some_and(|mode| !["0", "off"].contains(&mode));
-    let table = mountinfo::read(files).unwrap_or_default();
-    let proc = table.iter().rfind(|mount| mount.path.as_os_str() == "/proc");
-    // The option does not bind root, nor a group that it names; they see a first process that is not theirs.
-    let is_exempt = |files: &mut Files| {
-        let me = rustix::process::geteuid();
-        files.is_live()
-            && files.read("proc/1/stat").is_ok()
-            && (me.is_root() || owner(files, 1) != Some(me.as_raw()))
-    };
-    proc.is_some_and(|proc| proc.options.split(',').any(hides)) && !is_exempt(files)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -179,19 +174,19 @@ mod tests {
 
     #[test]
     fn a_name_may_hold_anything_and_a_process_that_has_gone_is_skipped() {
-        let tree = Tree::new(&[("proc/uptime", "100.5 0"), ("proc/8/status", ""), ("proc/9/stat", "")]);
+        let tree = Tree::new(&[("proc/8/status", ""), ("proc/9/stat", "")]);
         add(&tree, 7, b"a) S 9 (b\n\xff", 0, 4000);
         let pids = tree.read::<Reader>().unwrap();
-        let [process] = &pids.processes[..] else { panic!("{pids:?}") };
+        let [(process, life)] = &pids.processes[..] else { panic!("{pids:?}") };
         assert_eq!(
             (process.name.as_deref(), process.state.as_deref()),
             (Some("a) S 9 (b\n\u{fffd}"), Some("R"))
         );
         assert_eq!(
-            (process.ppid, process.uid, process.threads, process.run_s),
-            (Some(1), Some(1234), Some(3), Some(60))
+            (process.ppid, process.uid, process.threads, life.map(|life| life.start_s)),
+            (Some(1), Some(1234), Some(3), Some(40.0))
         );
-        assert_eq!((process.rss_bytes, pids.restricted), (Some(2 * rustix::param::page_size() as u64), None));
+        assert_eq!(process.rss_bytes, Some(2 * rustix::param::page_size() as u64));
     }
 
     #[test]
@@ -205,15 +200,9 @@ mod tests {
         ];
         let baselines = vec![Baseline { at: Instant::now() - Duration::from_secs(2), usage }];
         let pids = tree.read_with(&mut Reader { baselines, ..Reader::default() }, tree.settings()).unwrap();
-        let seconds_used =
-            |process: &Process| (process.cpu.unwrap() * pids.window_ms.unwrap() as f64 / 1000.0).round();
+        let seconds_used = |(process, _): &(Process, _)| {
+            (process.cpu.unwrap() * pids.window_ms.unwrap() as f64 / 1000.0).round()
+        };
         assert_eq!(pids.processes.iter().map(seconds_used).collect::<Vec<_>>(), [4.0, 2.0]);
-    }
-
-    #[test]
-    fn hidepid_is_said() {
-        let tree =
-            Tree::new(&[("proc/self/mountinfo", "1 0 0:1 / /proc rw - proc proc rw,hidepid=invisible\n")]);
-        assert_eq!(tree.read::<Reader>().unwrap().restricted, Some(true));
     }
 }

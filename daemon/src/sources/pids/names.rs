@@ -41,11 +41,18 @@ impl Names {
         self.known.get(&uid)?.0.clone()
     }
 
+    pub(super) fn is_looking(&self) -> bool {
+        self.lookup.is_some()
+    }
+
     fn collect(&mut self, patience: Duration) {
         let deadline = Instant::now() + patience;
         while let Some(answers) = &self.lookup {
             match answers.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-                Ok((uid, name)) => _ = self.known.insert(uid, (name, Instant::now())),
+                // A directory that fails for a moment does not take a name away.
+                Ok((uid, name)) => {
+                    _ = self.known.insert(uid, (name.or_else(|| self.of(uid)), Instant::now()))
+                }
                 Err(RecvTimeoutError::Disconnected) => self.lookup = None,
                 Err(RecvTimeoutError::Timeout) => break,
             }
@@ -54,7 +61,7 @@ impl Names {
 }
 
 /// The ids and names in the text of /etc/passwd.
-pub(crate) fn accounts(passwd: &[u8]) -> impl Iterator<Item = (u32, String)> {
+fn accounts(passwd: &[u8]) -> impl Iterator<Item = (u32, String)> {
     lines(passwd).filter_map(|line| {
         let mut fields = line.split(|byte| *byte == b':');
         let name = text(fields.next()?);
