@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollcall_daemon::{Sampler, Settings};
@@ -50,22 +49,22 @@ async fn bench(suites: &Suites) -> anyhow::Result<Bench> {
     Ok(suites.scratch.clone().into_iter().fold(bench, Bench::scratch))
 }
 
-/// A suite that fails costs only its own figures.
-pub async fn run(suites: Suites) -> ExitCode {
+/// Says whether every suite gave its figures. One that fails costs only its own.
+pub async fn run(suites: Suites) -> bool {
     let complain = |message: String| {
         let _ = writeln!(io::stderr(), "{message}");
-        ExitCode::FAILURE
+        false
     };
     let bench = match bench(&suites).await {
         Ok(bench) => bench,
         Err(error) => return complain(error.to_string()),
     };
-    let mut code = ExitCode::SUCCESS;
+    let mut is_whole = true;
     for suite in suites.chosen() {
         match suite.run(&bench) {
             Ok(figures) if figures.iter().all(|figure| writeln!(io::stdout(), "{figure}").is_ok()) => {}
-            Ok(_) => return ExitCode::FAILURE,
-            Err(error) => code = complain(format!("{}: {error}", suite.name())),
+            Ok(_) => return false,
+            Err(error) => is_whole = complain(format!("{}: {error}", suite.name())),
         }
     }
     let confined = if bench.is_confined() {
@@ -74,5 +73,5 @@ pub async fn run(suites: Suites) -> ExitCode {
         ""
     };
     let _ = writeln!(io::stderr(), "measured with {} kernels{confined}", bench.vectors());
-    code
+    is_whole
 }

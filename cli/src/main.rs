@@ -1,5 +1,6 @@
 //! The command.
 
+mod bench_plugin;
 mod commands;
 mod failure;
 mod nodes;
@@ -12,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::{map, show, status};
+use crate::commands::{bench, doctor, map, show, status};
 use crate::failure::Failure;
 
 /// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on them.
@@ -22,6 +23,10 @@ enum Command {
     Status(status::Args),
     Show(show::Args),
     Map(map::Args),
+    Doctor(doctor::Args),
+    Bench(bench::Args),
+    #[command(hide = true)]
+    BenchPlugin(bench_plugin::Suites),
 }
 
 fn run(command: Command) -> Result<(), Failure> {
@@ -30,6 +35,11 @@ fn run(command: Command) -> Result<(), Failure> {
             Command::Status(args) => status::run(args).await,
             Command::Show(args) => show::run(args).await,
             Command::Map(args) => map::run(args).await,
+            Command::Doctor(args) => doctor::run(args).await,
+            Command::Bench(args) => bench::run(args).await,
+            Command::BenchPlugin(suites) => {
+                bench_plugin::run(suites).await.then_some(()).ok_or(Failure::Told(1))
+            }
         }
     })
 }

@@ -28,9 +28,9 @@ pub struct NodeArgs {
     /// Hosts to leave out
     #[arg(short = 'x', long, value_name = "NODESET")]
     exclude: Vec<HostList>,
-    /// How long to wait for answers, such as 500ms or 5s
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration)]
-    timeout: Duration,
+    /// How long to wait for answers [default: 2s, and 15s for a node's plug-ins and GPUs]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    timeout: Option<Duration>,
 }
 
 /// The nodes that the flags name.
@@ -46,7 +46,10 @@ impl NodeArgs {
     }
 
     pub fn open_with(self, adjust: impl FnOnce(Options) -> Options) -> Result<Nodes, Failure> {
-        let options = adjust(Options::default().timeout(self.timeout));
+        let options = adjust(
+            self.timeout
+                .map_or_else(Options::default, |time| Options::default().timeout(time).patience(time)),
+        );
         let excluded: HostList = self.exclude.into_iter().flatten().collect();
         let mut lists = self.hosts;
         for path in &self.hostfile {

@@ -132,11 +132,17 @@ fn totals(cluster: &Cluster) -> String {
     let memory = memory
         .map(|(free, all)| (free.min(all), all))
         .reduce(|sum, one| (sum.0.saturating_add(one.0), sum.1.saturating_add(one.1)));
+    let gpus = up()
+        .map(|(free, all)| (free.gpus.iter().filter(|gpu| gpu.processes == Some(0)).count(), all.gpus.len()));
+    let gpus = gpus.fold((0, 0), |sum, (free, all)| (sum.0 + free.min(all), sum.1 + all));
     let free = [
         cores.map(|(free, all)| format!("{free:.1} of {}", counted(all, "core"))),
         memory.map(|(free, all)| format!("{} of {}", Bytes(free), Bytes(all))),
+        Some(gpus)
+            .filter(|(_, all)| *all > 0)
+            .map(|(free, all)| format!("{free} of {}", counted(all as u64, "GPU"))),
     ];
-    let free = free.into_iter().flatten().reduce(|cores, memory| format!("{cores}, {memory}"));
+    let free = free.into_iter().flatten().reduce(|all, one| format!("{all}, {one}"));
     let free = free.map(|free| format!("; free: {free}")).unwrap_or_default();
     format!("{}: {}{free}", counted(cluster.nodes.len() as u64, "node"), states.join(", "))
 }

@@ -16,9 +16,10 @@ pub fn parse<T: clap::Parser>() -> T {
         });
         let (kind, valid): (_, Vec<String>) = match error.kind() {
             ErrorKind::UnknownArgument => ("flags", flags.collect()),
-            ErrorKind::InvalidSubcommand => {
-                ("commands", command.get_subcommands().map(|c| c.get_name().into()).collect())
-            }
+            ErrorKind::InvalidSubcommand => (
+                "commands",
+                command.get_subcommands().filter(|c| !c.is_hide_set()).map(|c| c.get_name().into()).collect(),
+            ),
             _ => error.exit(),
         };
         let tip = format!("the {kind} are: {}", valid.join(" "));

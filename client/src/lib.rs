@@ -11,6 +11,7 @@
 //! # }
 //! ```
 
+pub mod doctor;
 mod this_machine;
 mod user;
 
@@ -52,7 +53,7 @@ impl Client {
     pub async fn survey(&self) -> Cluster {
         match &self.nodes {
             Nodes::Daemons(hosts) => rollcall_collector::survey(hosts, &self.options).await,
-            Nodes::ThisMachine(machine) => Cluster::new(machine.sample(self.options.sections()).await),
+            Nodes::ThisMachine(machine) => Cluster::new(machine.sample(&self.options).await),
         }
     }
 

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use rollcall_collector::{Host, node_from_reply};
+use rollcall_collector::{Host, Options, node_from_reply};
 use rollcall_daemon::{ConfigError, Sampler, Settings};
-use rollcall_schemas::Sections;
 use rollcall_schemas::model::{Node, NodeState};
 
 pub(crate) struct ThisMachine {
@@ -22,8 +21,9 @@ impl ThisMachine {
         Self { sampler: Sampler::new(settings), bad_config }
     }
 
-    pub(crate) async fn sample(&self, sections: Sections) -> Option<Node> {
-        let reply = self.sampler.sample(sections).await;
+    pub(crate) async fn sample(&self, options: &Options) -> Option<Node> {
+        let (with_gpus, patience) = options.waiting();
+        let reply = self.sampler.sample_in_full(options.sections(), with_gpus, patience).await;
         let hostname = reply.system.as_ref().and_then(|system| system.identity.as_ref()?.hostname.as_deref());
         // The kernel takes any bytes for a host name, and a launcher does not.
         let host: Host =

@@ -11,12 +11,22 @@ const LONGEST: Duration = Duration::from_secs(86_400);
 pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) interval: Duration,
+    patience: Duration,
+    gpus: bool,
     processes: bool,
+    clocks: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { timeout: Duration::from_secs(2), interval: Duration::from_secs(1), processes: false }
+        Self {
+            timeout: Duration::from_secs(2),
+            interval: Duration::from_secs(1),
+            patience: Duration::from_secs(15),
+            gpus: true,
+            processes: false,
+            clocks: false,
+        }
     }
 }
 
@@ -37,10 +47,35 @@ impl Options {
         Self { processes, ..self }
     }
 
+    /// Whether a survey reads each node's clock too. The default is not to.
+    pub fn clocks(self, clocks: bool) -> Self {
+        Self { clocks, ..self }
+    }
+
+    /// How long a survey asks again while a node says that a check, a probe or its GPUs are `pending`. The
+    /// default is 15 s, and the most is a day.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience: patience.min(LONGEST), ..self }
+    }
+
+    /// Whether GPUs are worth that wait. The default is that they are.
+    pub fn gpus(self, gpus: bool) -> Self {
+        Self { gpus, ..self }
+    }
+
+    /// What [`Options::gpus`] and [`Options::patience`] have set.
+    pub fn waiting(&self) -> (bool, Duration) {
+        (self.gpus, self.patience)
+    }
+
     /// What a node is asked for at first. After that, `identity` and `capability` are left out.
     pub fn sections(&self) -> Sections {
-        let answers = Sections::ANSWERS.with(Section::Identity.into());
-        if self.processes { answers.with(Section::Pids.into()) } else { answers }
+        let wanted =
+            [(true, Section::Identity), (self.processes, Section::Pids), (self.clocks, Section::Time)];
+        wanted
+            .into_iter()
+            .filter(|(is_wanted, _)| *is_wanted)
+            .fold(Sections::ANSWERS, |all, (_, one)| all.with(one.into()))
     }
 
     /// The three answers of a large node take some 20 KiB, and 20,000 processes with command lines 8 MiB.

@@ -1,7 +1,7 @@
 //! What is known of one node, and the state that follows from it. It does no I/O, and is told the time.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rollcall_schemas::model::{Availability, Document, Node, NodeState, Status};
 use rollcall_schemas::text::excerpt;
@@ -36,6 +36,19 @@ impl Tracker {
     pub(crate) fn new(host: &Host) -> Self {
         let node = Node::with(|node| (node.name, node.slot_limit) = (host.name().into(), host.slot_limit));
         Self { node, heard_at: None, fault: None, fetched: None, awaits_capability: false }
+    }
+
+    pub(crate) fn is_heard(&self) -> bool {
+        self.heard_at.is_some()
+    }
+
+    /// Compares the node's clock with ours, if a document that has just come tells it.
+    pub(crate) fn on_clock(&mut self, document: &Document, now: SystemTime) {
+        let theirs_ms = document.system.as_ref().and_then(|system| system.time.as_ref()?.unix_ms);
+        let ours = now.duration_since(SystemTime::UNIX_EPOCH).ok();
+        self.node.clock_ahead_s = theirs_ms
+            .zip(ours)
+            .map(|(theirs_ms, ours)| (theirs_ms as f64 - ours.as_millis() as f64) / 1000.0);
     }
 
     /// Takes in a document. Returns whether to ask for `capability`.

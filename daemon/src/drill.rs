@@ -77,7 +77,8 @@ pub fn prepare(root: &Path) {
 pub fn reply_to(root: &Path, file: usize, contents: [&[u8]; 2]) -> String {
     let (path, section, sound) = FILES[file % FILES.len()];
     let query = Query { sections: Sections::ANSWERS.with(section.into()), ..Query::default() };
-    let mut state = State::new(Settings { root: root.into(), command_lines: true, ..Settings::default() });
+    let mut state =
+        State::new(Settings { root: root.into(), command_lines: true, gpus: false, ..Settings::default() });
     let ask = Ask { sections: query.sections, settings: state.settings.clone(), recorder: None };
     for (content, ago) in contents.into_iter().zip([1, 0]) {
         fs::write(root.join(path), content).unwrap();

@@ -27,6 +27,7 @@ mod fixture;
 mod http;
 mod outbox;
 mod parse;
+mod plugins;
 mod reply;
 mod sampler;
 mod server;
@@ -38,6 +39,14 @@ mod sources;
 pub use access::{AddressError, Network, NetworkError, parse_address};
 pub use capture::capture;
 pub use config::ConfigError;
+pub use plugins::benchmark::store::StoreError;
+pub use plugins::benchmark::{BenchmarkError, Benchmarker, Measurement};
+pub use plugins::trial::{TrialError, try_plugin};
 pub use sampler::Sampler;
 pub use server::{Listeners, Server, StartError};
 pub use settings::Settings;
+
+/// A panic elsewhere must not take the whole daemon with it.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -2,13 +2,14 @@
 
 use std::io;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::Layout;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::SetOnce;
 
+use crate::lock;
 use crate::sampler::Query;
 use crate::sources::SHARED;
 
@@ -34,10 +35,6 @@ pub(crate) type Recipe = (Query, u32, Layout);
 pub(crate) struct Outbox {
     waiting: Mutex<Vec<Weak<Reply>>>,
     last_large: Mutex<Option<(Recipe, Instant, Arc<Reply>)>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Reply {

@@ -19,6 +19,7 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
     }
     let now = Instant::now();
     let mut document = Document::default();
+    let reports = state.plugins.reports(now, query.is_periodic);
     for section in query.sections.iter() {
         let (readings, document) = (&state.readings, &mut document);
         let withheld = query.withheld.contains(section).then(|| {
@@ -61,16 +62,26 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
                 )));
             }
             Section::Status => {
-                let revision = state.capability.update(readings, &state.settings).1;
-                let status = answers::status(readings, &state.settings, revision, now);
+                let revision = state
+                    .capability
+                    .update(readings, &state.settings, (&reports, &state.plugins.benchmarks), false)
+                    .1;
+                let status = answers::status(readings, &state.settings, &reports, revision, now);
                 log_readiness(&status, &mut state.logged);
                 document.status = Some(Arc::new(status));
             }
             Section::Capability => {
-                document.capability = Some(Arc::clone(state.capability.update(readings, &state.settings).0))
+                let plugins = (&reports[..], &*state.plugins.benchmarks);
+                document.capability =
+                    Some(Arc::clone(state.capability.update(readings, &state.settings, plugins, true).0));
             }
             Section::Availability => {
-                document.availability = Some(Arc::new(answers::availability(readings, now)))
+                let mut availability = answers::availability(readings, state.benchmark, now);
+                answers::plugins::add_readings(&mut availability, &reports);
+                availability
+                    .unavailable
+                    .extend(state.settings.gpus.then(|| readings.gpu_tools.value().err()).flatten());
+                document.availability = Some(Arc::new(availability));
             }
             _ => {}
         }
@@ -80,7 +91,10 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
 
 fn log_readiness(status: &Status, logged: &mut Option<String>) {
     let obstacle = status.obstacle();
-    if obstacle != *logged {
+    // A check may word the same failure anew each time.
+    if obstacle.is_some() != logged.is_some()
+        && status.unavailable.iter().all(|gap| gap.code != Some(UnavailableCode::Pending))
+    {
         match &obstacle {
             Some(reason) => tracing::warn!("the node takes no jobs: {}", printable(reason)),
             None => tracing::info!("the node is ready again"),

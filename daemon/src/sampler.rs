@@ -1,8 +1,9 @@
 //! Brings the sources that a request needs up to date, within a deadline.
 
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::Document;
@@ -12,10 +13,13 @@ use tokio::time::{sleep_until, timeout_at};
 
 use crate::answers::CapabilityCache;
 use crate::capture::Recorder;
+use crate::plugins::benchmark::history::History;
+use crate::plugins::benchmark::{Activity, Running};
+use crate::plugins::{Host, gpu};
 use crate::reply;
 use crate::settings::Settings;
 use crate::slot::{AnySlot, LONGEST_WINDOW};
-use crate::sources::{Ask, Readings};
+use crate::sources::{Ask, Readings, SECOND};
 
 const REPLY_DEADLINE: Duration = Duration::from_millis(950);
 /// Whoever asks once wants to know about now. A longer window would still show a job that has just ended, and
@@ -34,6 +38,10 @@ pub(crate) struct State {
     pub(crate) settings: Arc<Settings>,
     pub(crate) readings: Readings,
     pub(crate) capability: CapabilityCache,
+    pub(crate) plugins: Host,
+    /// The benchmark that was running when the counters were last brought up to date.
+    pub(crate) benchmark: Option<Running>,
+    benchmark_changes: u64,
     /// Why the node was not ready, when that was last logged.
     pub(crate) logged: Option<String>,
 }
@@ -47,6 +55,8 @@ pub(crate) struct Query {
     pub(crate) filter: Arc<Filter>,
     /// Whether the client watches, so that the time since its last sample is the window that it wants.
     pub(crate) is_periodic: bool,
+    /// Whether the daemon asks for itself, which starts no plug-in.
+    pub(crate) is_own: bool,
     /// The node's address that the client connected to.
     pub(crate) reached_at: Option<IpAddr>,
 }
@@ -60,11 +70,42 @@ pub(crate) struct Filter {
 
 impl State {
     pub(crate) fn new(settings: Settings) -> Self {
+        let mut plugins = Host::default();
+        plugins.configure(&settings);
         Self {
+            plugins,
+            benchmark: None,
+            benchmark_changes: 0,
             settings: Arc::new(settings),
             readings: Readings::default(),
             capability: CapabilityCache::new(),
             logged: None,
+        }
+    }
+
+    fn start_plugins(&mut self, sections: Sections) {
+        let now = Instant::now();
+        if sections.intersects(Sections::ANSWERS) {
+            self.plugins.start_due(now);
+        }
+        if self.settings.gpus
+            && sections.intersects(gpu::SECTIONS)
+            && let Ok(tools) = self.readings.gpu_tools.value()
+        {
+            self.plugins.refresh_gpus(tools, now);
+        }
+    }
+
+    /// A window that reaches back into a benchmark would show its load.
+    fn follow_benchmark(&mut self) {
+        let activity = crate::lock(&self.plugins.benchmarks.state);
+        self.benchmark = activity.running;
+        if std::mem::replace(&mut self.benchmark_changes, activity.changes) != activity.changes
+            && activity.running.is_none()
+        {
+            self.readings.stat.start_afresh();
+            self.readings.cgroup.start_afresh();
+            self.readings.meminfo.expire();
         }
     }
 }
@@ -82,14 +123,64 @@ impl Sampler {
     /// Takes new settings for the same root. Counters keep their history.
     pub(crate) fn reload(&self, settings: Settings) {
         let mut state = self.lock();
+        state.plugins.configure(&settings);
         state.settings = Arc::new(settings);
         state.readings.each(|slot| slot.expire());
     }
 
     /// These sections as they are now. It takes under a second whatever the sources do, and about 200 ms if
-    /// `availability` has no recent sample to compare with.
+    /// `availability` has no recent sample to compare with. It starts the checks and probes that are due, and says
+    /// `pending` for those that have not answered.
     pub async fn sample(&self, sections: Sections) -> Document {
         self.answer(&Query { sections, ..Query::default() }).await
+    }
+
+    /// As [`Sampler::sample`], but it waits up to `patience` for checks and probes, and for GPUs if `with_gpus`.
+    pub async fn sample_in_full(&self, sections: Sections, with_gpus: bool, patience: Duration) -> Document {
+        let (start, changed) = (Instant::now(), Arc::clone(&self.lock().plugins.changed));
+        loop {
+            let notified = pin!(changed.notified());
+            let document = self.sample(sections).await;
+            if !document.is_pending(with_gpus) || start.elapsed() >= patience {
+                return document;
+            }
+            let _ =
+                tokio::time::timeout(patience.saturating_sub(start.elapsed()).min(SECOND), notified).await;
+        }
+    }
+
+    pub(crate) async fn own_sample(&self, sections: Sections) -> Document {
+        self.answer(&Query { sections, is_own: true, ..Query::default() }).await
+    }
+
+    /// Runs the checks and probes at their pace, whether or not anyone asks.
+    pub(crate) async fn keep_plugins(&self) -> Infallible {
+        let changed = Arc::clone(&self.lock().plugins.changed);
+        loop {
+            let notified = pin!(changed.notified());
+            let next = self.lock().plugins.start_due(Instant::now());
+            match next {
+                Some(due) => _ = timeout_at(due.into(), notified).await,
+                None => notified.await,
+            }
+        }
+    }
+
+    /// Kills the children.
+    pub(crate) fn stop_plugins(&self) {
+        self.lock().plugins = Host::default();
+    }
+
+    pub(crate) fn benchmarks(&self) -> Arc<Activity> {
+        Arc::clone(&self.lock().plugins.benchmarks)
+    }
+
+    pub(crate) fn histories(&self) -> Vec<History> {
+        self.lock().readings.stored.value().map(|stored| stored.histories.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn reread_histories(&self) {
+        self.lock().readings.stored.expire();
     }
 
     pub(crate) fn settings(&self) -> Arc<Settings> {
@@ -111,6 +202,9 @@ impl Sampler {
         let sections = query.sections.without(query.withheld);
         let ask = Ask { sections, settings: self.settings(), recorder: self.recorder.clone() };
         self.refresh(&ask, deadline).await;
+        if !query.is_own {
+            self.lock().start_plugins(sections);
+        }
         if ask.sections.intersects(Sections::ANSWERS) && self.expire_after_hotplug() {
             self.refresh(&ask, deadline).await;
         }
@@ -125,11 +219,12 @@ impl Sampler {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.state)
     }
 
     async fn refresh(&self, ask: &Ask, deadline: Instant) {
         let now = Instant::now();
+        self.lock().follow_benchmark();
         self.lock().readings.each(|slot| slot.start(ask, now, &self.read_finished));
         loop {
             // Made before looking, so that a read that ends in between is not missed.

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rollcall_schemas::model::ErrorReply;
@@ -107,10 +107,10 @@ impl Server {
             tracing::warn!("the new addresses to listen on need a restart");
         }
         self.sampler.reload(Settings { root: old.root.clone(), listen: old.listen.clone(), ..settings });
-        self.complaints.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        crate::lock(&self.complaints).clear();
     }
 
-    /// Serves clients for ever. It raises the process's soft limit on descriptors to the hard one.
+    /// Serves clients and runs the plug-ins, for ever. It raises the process's soft limit on descriptors to the hard one.
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> Infallible {
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
@@ -121,7 +121,15 @@ impl Server {
         for listener in listeners.0 {
             tasks.spawn(Arc::clone(&self).accept(listener, Arc::clone(&descriptors)));
         }
-        std::future::pending().await
+        tokio::select! {
+            never = self.sampler.keep_plugins() => never,
+            never = crate::plugins::benchmark::schedule::keep(&self.sampler) => never,
+        }
+    }
+
+    /// Kills the plug-ins that are running. Call it before the process ends.
+    pub fn stop(&self) {
+        self.sampler.stop_plugins();
     }
 
     /// Holds one conversation on standard input and output. If that is a TCP socket, as under inetd, its client
@@ -159,7 +167,7 @@ impl Server {
 
     /// Logs a complaint the first time that it comes.
     fn complain(&self, complaint: String) {
-        let mut made = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut made = crate::lock(&self.complaints);
         if made.len() < MAX_COMPLAINTS && !made.contains(&complaint) {
             tracing::warn!("{complaint}");
             made.insert(complaint);

@@ -87,7 +87,14 @@ impl Session {
 
     fn sample(&self, sections: Sections, is_periodic: bool) -> Action {
         let filter = Arc::clone(&self.filter);
-        Action::Sample(Query { sections, filter, is_periodic, withheld: Sections::NONE, reached_at: None })
+        Action::Sample(Query {
+            sections,
+            filter,
+            is_periodic,
+            withheld: Sections::NONE,
+            reached_at: None,
+            is_own: false,
+        })
     }
 
     /// The next reply's `init`, and how to lay it out.

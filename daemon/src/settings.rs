@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::model::Admit;
 use rollcall_schemas::{DEFAULT_PORT, Sections};
 
 use crate::access::Network;
+use crate::plugins::plugin::Plugin;
 
 /// How the daemon reads its node and whom it serves. The default reads this machine and serves loopback.
 #[derive(Debug, Clone, PartialEq)]
@@ -26,8 +28,14 @@ pub struct Settings {
     pub max_connections: usize,
     /// Whether to ask `nvidia-smi` and `rocm-smi`, where they are found.
     pub gpus: bool,
+    /// Whether a listening daemon runs benchmarks. `None` is yes, unless a batch system's daemon runs here.
+    pub benchmarks: Option<bool>,
+    /// Where their results are kept, if not in the usual place.
+    pub state_dir: Option<PathBuf>,
     // These come from the config file alone, whose example explains them.
     pub(crate) idle_timeout: Duration,
+    pub(crate) benchmark_every: Duration,
+    pub(crate) plugins: Vec<Arc<Plugin>>,
     pub(crate) open: Sections,
     pub(crate) command_lines: bool,
     pub(crate) cgroup: Option<String>,
@@ -47,6 +55,10 @@ impl Default for Settings {
             allow: Vec::new(),
             max_connections: 4096,
             gpus: true,
+            benchmarks: None,
+            state_dir: None,
+            benchmark_every: Duration::from_secs(86_400),
+            plugins: Vec::new(),
             idle_timeout: Duration::from_secs(600),
             open: Sections::NONE,
             command_lines: false,

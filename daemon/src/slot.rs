@@ -257,6 +257,11 @@ impl<S: Source> Slot<S> {
         self.log_change();
     }
 
+    /// Drops what was read so far, so that no rate is taken from it.
+    pub(crate) fn start_afresh(&mut self) {
+        (self.latest, self.history) = Default::default();
+    }
+
     /// The latest value, or why there is none.
     pub(crate) fn value(&self) -> Result<&Arc<S::Value>, Unavailable> {
         let gap = |code, reason: &str| Err(Unavailable::new(S::NAME, code, reason));

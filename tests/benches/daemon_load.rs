@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rollcall_testbed::{Daemon, Machine, raise_descriptor_limit};
 
 fn daemon(root: &std::path::Path) -> Daemon {
-    Daemon::start(Command::new(env!("CARGO_BIN_EXE_rollcalld")).arg("--root").arg(root))
+    Daemon::start(Command::new(env!("CARGO_BIN_EXE_rollcalld")).args(["--no-benchmarks", "--root"]).arg(root))
 }
 
 fn ms(work: impl FnOnce()) -> f64 {

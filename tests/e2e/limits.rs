@@ -37,7 +37,12 @@ fn an_idle_client_is_closed_and_a_watcher_is_not() {
 #[test]
 fn with_too_few_descriptors_clients_wait_their_turn() {
     let mut scarce = Command::new("sh");
-    scarce.args(["-c", "ulimit -n 48; exec \"$0\" \"$@\"", env!("CARGO_BIN_EXE_rollcalld")]);
+    scarce.args([
+        "-c",
+        "ulimit -n 48; exec \"$0\" \"$@\"",
+        env!("CARGO_BIN_EXE_rollcalld"),
+        "--no-benchmarks",
+    ]);
     let daemon = Daemon::start(&mut scarce);
     let mut clients: Vec<_> = (0..200).map(|_| daemon.connect()).collect();
     clients.iter_mut().for_each(|client| _ = client.send("send status uptime\n"));

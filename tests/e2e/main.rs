@@ -1,11 +1,15 @@
 //! The programs and the libraries, end to end, over real sockets. These need no root and no packages.
 
+mod benchmarks;
 mod config;
 mod daemon_flags;
+mod doctor;
+mod gpus;
 mod http;
 mod limits;
 mod live_view;
 mod map;
+mod plugins;
 mod processes;
 mod protocol;
 mod real_machines;
@@ -22,13 +26,31 @@ use serde_json::Value;
 
 const CONFIG: &str = "etc/rollcall/rollcalld.toml";
 
+/// Nothing is stored here.
+const NO_STATE: (&str, &str) = ("ROLLCALL_STATE_DIR", "/dev/null/state");
+
 fn rollcalld() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_rollcalld"))
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rollcalld"));
+    command.arg("--no-benchmarks").envs([NO_STATE]);
+    command
+}
+
+/// The daemon on `machine`, in whose directory its plug-ins run.
+fn with_config(machine: &Machine, config: &str) -> Command {
+    machine.write("config", config);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rollcalld"));
+    command.args(["--root", ".", "--config", "config"]).envs([NO_STATE]).current_dir(machine.root());
+    command
+}
+
+/// A table of five lines, the last of which is `options`.
+fn plugin(name: &str, kind: &str, script: &str, options: &str) -> String {
+    format!("[[plugin]]\nname = '{name}'\nkind = '{kind}'\ncommand = ['sh', '-c', {script:?}]\n{options}\n")
 }
 
 fn rollcall_command() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rollcall"));
-    command.env_clear();
+    command.env_clear().envs([NO_STATE]);
     command
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use rollcall_schemas::model::{Document, Identity, System};
+use rollcall_schemas::model::{Document, Identity};
 use rollcall_schemas::{Command, Layout, Section, Sections, frame, nodeset};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -233,7 +233,7 @@ fn document(member: &Member, sections: Sections, is_first: bool) -> Document {
     if sections.contains(Section::Identity) {
         let hostname = script.hostname.clone().unwrap_or_else(|| member.address.ip().to_string());
         let identity = Identity::with(|identity| identity.hostname = Some(hostname));
-        document.system = Some(System::with(|system| system.identity = Some(identity)));
+        document.system.get_or_insert_default().identity = Some(identity);
     }
     document
 }

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 pub use daemon::{Daemon, Peer};
 pub use fleet::{Behaviour, Fleet, SimulatedNode};
 pub use hosts::{TestHost, TestNetwork};
-pub use machine::Machine;
-pub use process::{Finished, Running, SIGHUP, SIGTERM, finish, finish_with_input};
+pub use machine::{Machine, nvidia_document};
+pub use process::{Finished, Running, SIGHUP, SIGTERM, finish, finish_with_input, is_alive};
 
 /// How long a test waits for anything. It is there to end a hang, and says nothing of speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
 
@@ -57,6 +58,19 @@ impl Machine {
         fs::rename(draft, self.prepared(path)).unwrap();
     }
 
+    /// Writes a shell script that can be run.
+    pub fn write_program(&self, path: &str, script: &str) {
+        // A child writes it: a descriptor of ours could leak into another test's fork, and make it "busy".
+        let mut install = Command::new("sh");
+        install.args(["-c", "cat > \"$0\"; chmod +x \"$0\""]).arg(self.prepared(path));
+        crate::finish_with_input(&mut install, format!("#!/bin/sh\n{script}\n")).success();
+    }
+
+    /// The text of a file, which is empty if there is none.
+    pub fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.root().join(path)).unwrap_or_default()
+    }
+
     /// Removes a file.
     pub fn remove(&self, path: &str) {
         fs::remove_file(self.root().join(path)).unwrap();
@@ -96,4 +110,19 @@ impl Machine {
             (0..self.cpus).map(row).collect::<String>() + "ctxt 1000\nbtime 1700000000\n",
         );
     }
+}
+
+/// What `nvidia-smi -q -x` says of the cards `GPU-0`, `GPU-1`, ... if each has so many compute processes. They
+/// have 24 GiB, of which each process takes 8.
+pub fn nvidia_document(processes: &[usize]) -> String {
+    let card = |(number, count): (usize, &usize)| {
+        format!(
+            "<gpu><product_name>Test GPU</product_name><uuid>GPU-{number}</uuid>
+             <fb_memory_usage><total>24576 MiB</total><free>{} MiB</free></fb_memory_usage>
+             <utilization><gpu_util>0 %</gpu_util></utilization><processes>{}</processes></gpu>",
+            24576 - 8192 * count,
+            "<process_info><type>C</type></process_info>".repeat(*count)
+        )
+    };
+    format!("<nvidia_smi_log>{}</nvidia_smi_log>", processes.iter().enumerate().map(card).collect::<String>())
 }

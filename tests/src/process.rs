@@ -134,3 +134,8 @@ pub fn finish_with_input(command: &mut Command, input: impl AsRef<[u8]>) -> Fini
     file.rewind().unwrap();
     Running::start_with_input(command, file).finish()
 }
+
+/// Whether the process with this id exists, and is no zombie.
+pub fn is_alive(pid: &str) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

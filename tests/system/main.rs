@@ -2,6 +2,7 @@
 
 mod mpi;
 mod node;
+mod plugins;
 mod tools;
 
 use rollcall_testbed::{TestHost, TestNetwork};
@@ -14,7 +15,7 @@ fn start_daemon(network: &TestNetwork, host: &TestHost) {
     // The build directory may be closed to other users.
     host.shell(&format!("install -m 755 '{ROLLCALLD}' /run/rollcalld")).success();
     let mut command = host.command("setpriv");
-    command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/run/rollcalld"]);
+    command.args(["--reuid=65534", "--regid=65534", "--clear-groups", "/run/rollcalld", "--no-benchmarks"]);
     host.start(
         command.args(["--listen", "[::]:7887", "--allow", TestNetwork::CIDR, "--allow", "127.0.0.1,::1"]),
         "listening on",

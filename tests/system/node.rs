@@ -13,7 +13,7 @@ fn document(xml: &str) -> Document {
     Document::from_xml(xml.as_bytes()).unwrap()
 }
 
-fn ask(from: &TestHost, host: &str, sections: &str) -> Document {
+pub fn ask(from: &TestHost, host: &str, sections: &str) -> Document {
     let reply =
         finish_with_input(from.command("nc").args(["-N", host, "7887"]), format!("send {sections}\n"))
             .success();
@@ -103,7 +103,10 @@ fn dash_d_listens_everywhere_once_there_is_an_allow_list_and_the_config_opens_an
     let host = &network.hosts[0];
     let config = format!("allow = '{}'\nopen = 'pids'\n[admit]\ngroups = 'nogroup'", TestNetwork::CIDR);
     fs::write(network.directory().join("config"), config).unwrap();
-    host.start(host.command(ROLLCALLD).args(["-d", "7887", "--config", "config"]), "listening on");
+    host.start(
+        host.command(ROLLCALLD).args(["-d", "7887", "--no-benchmarks", "--config", "config"]),
+        "listening on",
+    );
     assert!(!ask(&network.head, "n1", "pids").proc.unwrap().pids.unwrap().processes.is_empty());
     let map = format!("'{ROLLCALL}' map -w n1");
     assert!(network.head.shell(&map).failure(4).contains("does not admit the user root"));
@@ -119,7 +122,7 @@ fn a_stalled_fuse_mount_costs_itself_and_one_thread_until_it_returns() {
     host.shell("mkdir behind /run/stalled; bindfs -f behind /run/stalled & echo $! > bindfs.pid").success();
     wait_until("the mount", || host.shell("mountpoint /run/stalled").code == Some(0));
     host.shell("kill -STOP $(cat bindfs.pid)").success();
-    host.start(&mut host.command(ROLLCALLD), "listening on");
+    host.start(host.command(ROLLCALLD).arg("--no-benchmarks"), "listening on");
     let responds = |path: &str| {
         let mounts = ask(host, "localhost", "mounts").proc.unwrap().mounts.unwrap();
         mounts.mounts.iter().find(|mount| mount.path.as_deref() == Some(path)).unwrap().responds

@@ -67,7 +67,7 @@ fn every_kind_of_document_is_valid_and_the_schema_has_teeth() {
 fn by_default_it_listens_on_loopback_alone() {
     let network = TestNetwork::new(1);
     let host = &network.hosts[0];
-    host.start(&mut host.command(ROLLCALLD), "listening on 127.0.0.1:7887");
+    host.start(host.command(ROLLCALLD).arg("--no-benchmarks"), "listening on 127.0.0.1:7887");
     assert!(
         finish(host.command(ROLLCALL).args(["status", "-w", "localhost"])).success().contains("1 node: 1 up")
     );

@@ -83,7 +83,7 @@ impl Args {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let request = args.request();
-    let cluster = args.nodes.open()?.survey().await?;
+    let cluster = args.nodes.open_with(|options| options.gpus(false))?.survey().await?;
     let mut out = BufWriter::new(io::stdout().lock());
     match map_as_this_user(&cluster, request).await {
         Ok(placement) => {

@@ -1,5 +1,7 @@
 //! One file a command.
 
+pub mod bench;
+pub mod doctor;
 pub mod map;
 pub mod show;
 pub mod status;

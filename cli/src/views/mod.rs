@@ -1,8 +1,10 @@
 //! The ways to look at nodes. A view is a list of columns, from which come its table, its CSV and its sort keys.
 
 mod cell;
+mod gpus;
 mod jobs;
 mod resources;
+mod speed;
 
 use std::cmp::Ordering;
 
@@ -38,8 +40,16 @@ pub struct View {
     pub needs_processes: bool,
 }
 
-pub const VIEWS: &[View] =
-    &[resources::SUMMARY, resources::LOAD, resources::MEMORY, resources::NET, resources::DISK, jobs::JOBS];
+pub const VIEWS: &[View] = &[
+    resources::SUMMARY,
+    resources::LOAD,
+    resources::MEMORY,
+    resources::NET,
+    resources::DISK,
+    jobs::JOBS,
+    speed::SPEED,
+    gpus::GPU,
+];
 
 /// Every view starts with these.
 pub const LEADING: &[Column] = &[

@@ -10,18 +10,11 @@ const FREE_CORES: Column = column("FREE", "free_cores", |row| Some(Real(row.free
 const LOAD1: Column = column("LOAD", "load1", |row| Some(Real(row.free()?.cpu.as_ref()?.load1?, 2)));
 const USABLE: Column = column("MEMORY", "usable_bytes", |row| row.all()?.usable_bytes().map(Bytes));
 const AVAILABLE: Column = column("FREE", "available_bytes", |row| row.free()?.available_bytes().map(Bytes));
+pub(super) const MODEL: Column =
+    column("CPU", "model", |row| row.all()?.cpu.as_ref()?.model.clone().map(Text));
 
-pub(super) const SUMMARY: View = View::of_nodes(
-    "summary",
-    &[
-        CORES,
-        FREE_CORES,
-        LOAD1,
-        USABLE,
-        AVAILABLE,
-        column("CPU", "model", |row| row.all()?.cpu.as_ref()?.model.clone().map(Text)),
-    ],
-);
+pub(super) const SUMMARY: View =
+    View::of_nodes("summary", &[CORES, FREE_CORES, LOAD1, USABLE, AVAILABLE, MODEL]);
 
 pub(super) const LOAD: View = View::of_nodes(
     "load",

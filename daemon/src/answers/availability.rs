@@ -10,12 +10,13 @@ use rollcall_schemas::model::{
 
 use super::capability::{usable_bytes, usable_cores, usable_cpu};
 use super::{cpu_time, rates, rounded};
+use crate::plugins::benchmark::Running;
 use crate::slot::Window;
 use crate::sources::Readings;
 use crate::sources::cgroup::{Cgroup, Limits};
 use crate::sources::topology::Topology;
 
-pub(crate) fn availability(readings: &Readings, now: Instant) -> Availability {
+pub(crate) fn availability(readings: &Readings, benchmark: Option<Running>, now: Instant) -> Availability {
     let mut gaps = Vec::new();
     let topology = readings.topology.or_note(&mut gaps);
     let cgroup = readings.cgroup.or_note(&mut gaps);
@@ -26,14 +27,23 @@ pub(crate) fn availability(readings: &Readings, now: Instant) -> Availability {
     });
     let mut cpu = CpuAvailability::default();
     if let (Some(window), Some(topology), Some(cgroup)) = (&window, topology, cgroup) {
-        let cores = free_cores(window, topology, &cgroup.limits);
+        let mut cores = free_cores(window, topology, &cgroup.limits);
+        if let Some(Running { others_cpus, .. }) = benchmark {
+            cores.ids = topology.cores.iter().filter_map(|core| usable_cpu(core, &cgroup.limits)).collect();
+            (cores.free, cores.busy_cpus) =
+                (cores.free.map(|_| (cores.ids.len() as f64 - others_cpus).max(0.0)), others_cpus);
+        }
         if !cores.unknown.is_empty() {
             let reason =
                 format!("no rate for core {}: the counters stood still, restarted or jumped", cores.unknown);
             gaps.push(Unavailable::new("stat", UnavailableCode::Failed, reason));
         }
         if let Some(free) = cores.free {
-            let unused = unused_quota(cgroup, readings.cgroup.window(), cores.busy_cpus);
+            let unused = unused_quota(
+                cgroup,
+                readings.cgroup.window().filter(|_| benchmark.is_none()),
+                cores.busy_cpus,
+            );
             cpu.free_cores =
                 Some(rounded(free.min(unused).min(usable_cores(topology, &cgroup.limits).into())));
             cpu.free_core_ids = Some(cores.ids);
@@ -50,6 +60,12 @@ pub(crate) fn availability(readings: &Readings, now: Instant) -> Availability {
         .zip(cgroup)
         .map(|(meminfo, cgroup)| memory(meminfo, zfs_bytes, cgroup, topology, &mut gaps))
         .unwrap_or_default();
+    if let Some((bytes, benchmark)) = memory.available_bytes.as_mut().zip(benchmark) {
+        let total = meminfo.and_then(|meminfo| meminfo.bytes("MemTotal")).unwrap_or(u64::MAX);
+        *bytes = bytes
+            .saturating_add(benchmark.own_bytes)
+            .min(cgroup.map_or(total, |cgroup| usable_bytes(total, &cgroup.limits, topology)));
+    }
     let swapping = readings
         .vmstat
         .optional(&mut gaps)
@@ -73,6 +89,7 @@ pub(crate) fn availability(readings: &Readings, now: Instant) -> Availability {
     let mut availability = Availability::with(|availability| {
         availability.age_ms = readings.stat.age_ms(now).max(readings.meminfo.age_ms(now));
         availability.window_ms = window.map(|window| window.length.as_millis() as u64);
+        availability.benchmarking = benchmark.map(|_| true);
         availability.cpu = Some(cpu);
         availability.memory = Some(memory);
         availability.network = network.filter(|network| *network != Default::default());

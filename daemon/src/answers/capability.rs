@@ -1,7 +1,4 @@
-//! What the node can do, and the revision that tells clients when that has changed.
-
-use std::sync::Arc;
-use std::time::SystemTime;
+//! What the node can do.
 
 use rollcall_schemas::Words;
 use rollcall_schemas::model::{
@@ -26,57 +23,8 @@ const X86_64_LEVELS: [&str; 4] = [
     "avx512f avx512bw avx512cd avx512dq avx512vl",
 ];
 
-/// The capability, which is worked out again only when something that it comes from has been read again.
-pub(crate) struct CapabilityCache {
-    capability: Arc<Capability>,
-    revision: u64,
-    versions: Option<u64>,
-    totals: Result<[Option<u64>; 2], Unavailable>,
-    limits: Result<Limits, Unavailable>,
-}
-
-impl CapabilityCache {
-    pub(crate) fn new() -> Self {
-        // Counting on from the clock keeps a restarted daemon from repeating a revision.
-        let revision = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
-        Self {
-            capability: Arc::default(),
-            revision,
-            versions: None,
-            totals: Ok([None; 2]),
-            limits: Ok(Limits::default()),
-        }
-    }
-
-    /// The capability and its revision.
-    pub(crate) fn update(&mut self, readings: &Readings, settings: &Settings) -> (&Arc<Capability>, u64) {
-        // New settings make every source read again, so they need no version of their own.
-        let versions = Some(
-            readings.topology.version()
-                + readings.cpuinfo.version()
-                + readings.os.version()
-                + readings.links.version(),
-        );
-        // These two sources are read at every sample, but these parts of them seldom change.
-        let totals =
-            readings.meminfo.value().map(|meminfo| ["MemTotal", "SwapTotal"].map(|name| meminfo.bytes(name)));
-        let limits = readings.cgroup.value().map(|cgroup| &cgroup.limits);
-        if (versions, &totals, limits.as_deref()) != (self.versions, &self.totals, self.limits.as_ref()) {
-            (self.versions, self.totals, self.limits) = (versions, totals, limits.cloned());
-            let capability = capability(readings, settings, &self.capability);
-            if capability != *self.capability {
-                if self.capability.cpu.is_some() {
-                    tracing::info!("the node's capability has changed");
-                }
-                self.capability = Arc::new(capability);
-                self.revision += 1;
-            }
-        }
-        (&self.capability, self.revision)
-    }
-}
-
-fn capability(readings: &Readings, settings: &Settings, previous: &Capability) -> Capability {
+/// The node as its own files describe it.
+pub(super) fn capability(readings: &Readings, settings: &Settings, previous: &Capability) -> Capability {
     let mut gaps = Vec::new();
     let topology = readings.topology.or_note(&mut gaps);
     let limits = readings.cgroup.or_note(&mut gaps).map(|cgroup| &cgroup.limits);

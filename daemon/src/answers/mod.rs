@@ -3,13 +3,15 @@
 mod availability;
 mod capability;
 mod cpu_time;
+pub(crate) mod plugins;
 mod processes;
 mod rates;
+mod revision;
 mod status;
 
 pub(crate) use availability::availability;
-pub(crate) use capability::CapabilityCache;
 pub(crate) use processes::pids;
+pub(crate) use revision::CapabilityCache;
 pub(crate) use status::status;
 
 /// Rounds to hundredths, which is finer than any counter that the answers come from.

@@ -4,15 +4,23 @@ use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::{Check, CheckState, Drain, Status};
 
+use crate::plugins::Report;
 use crate::settings::Settings;
 use crate::sources::Readings;
 
-pub(crate) fn status(readings: &Readings, settings: &Settings, revision: u64, now: Instant) -> Status {
+pub(crate) fn status(
+    readings: &Readings,
+    settings: &Settings,
+    reports: &[Report],
+    revision: u64,
+    now: Instant,
+) -> Status {
     Status::with(|status| {
         status.schema = Some(Status::SCHEMA);
         status.revision = Some(revision);
         status.admit = settings.admit.clone();
         status.checks.extend(settings.console_idle.map(|needed| console(readings, needed, now)));
+        super::plugins::add_checks(status, reports);
         // A node that may be drained, for all we know, is not ready.
         let drain = readings.drain.or_note(&mut status.unavailable);
         status.ready = Some(drain == Some(&None) && !status.checks.iter().any(Check::blocks));

@@ -38,7 +38,7 @@ pub async fn capture(settings: Settings, gzip: bool) -> io::Result<Vec<u8>> {
     let recorder = Arc::new(Recorder::default());
     let sampler =
         Sampler::recorded_by(Settings { command_lines: false, ..settings }, Some(Arc::clone(&recorder)));
-    sampler.sample(Sections::ALL).await;
+    sampler.own_sample(Sections::ALL).await;
     let recorded = std::mem::take(&mut *recorder.lock());
     let mut scrubber = Scrubber::new(&recorded);
 

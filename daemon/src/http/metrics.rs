@@ -94,6 +94,14 @@ fn capability(out: &mut Exposition, capability: &Capability) {
     out.each(("link_speed_bytes", "The speed of a network link, in bytes a second."), links, |link| {
         (&link.name, scaled(link.speed_mbit, 125_000.0))
     });
+    let mut family = out.family("benchmark", "The last result of a benchmark.");
+    for result in &capability.benchmarks {
+        family.sample(&[("name", result.name.as_deref()), ("unit", result.unit.as_deref())], result.value);
+    }
+    let mut family = out.family("gpu_memory_size_bytes", "The memory of a GPU.");
+    for gpu in &capability.gpus {
+        family.sample(&[("uuid", gpu.uuid.as_deref()), ("model", gpu.model.as_deref())], gpu.memory_bytes);
+    }
     let mut family = out.family("label_info", "A label of the node.");
     for label in &capability.labels {
         family.sample(&[("name", label.name.as_deref()), ("value", label.value.as_deref())], Some(true));
@@ -107,6 +115,17 @@ fn availability(out: &mut Exposition, availability: &Availability) {
     out.each(("scratch_free_bytes", "Free space in a scratch directory."), scratch, |scratch| {
         (&scratch.path, scratch.free_bytes)
     });
+    let gpus = ("uuid", &availability.gpus[..]);
+    out.each(("gpu_memory_free_bytes", "The free memory of a GPU."), gpus, |gpu| (&gpu.uuid, gpu.free_bytes));
+    out.each(("gpu_busy_ratio", "The share of time that it is working."), gpus, |gpu| (&gpu.uuid, gpu.busy));
+    out.each(("gpu_processes", "Compute processes on it."), gpus, |gpu| (&gpu.uuid, gpu.processes));
+    out.each(("gpu_temperature_celsius", "Its temperature."), gpus, |gpu| (&gpu.uuid, gpu.celsius));
+    out.each(("gpu_throttled", "Whether it is being slowed."), gpus, |gpu| (&gpu.uuid, gpu.throttled));
+    out.each(("gpu_errors_total", "Its uncorrected memory errors."), gpus, |gpu| (&gpu.uuid, gpu.errors));
+    let mut family = out.family("reading", "A number that a probe has read.");
+    for reading in &availability.readings {
+        family.sample(&[("name", reading.name.as_deref()), ("unit", reading.unit.as_deref())], reading.value);
+    }
     if let Some(thermal) = &availability.thermal {
         out.single("cpu_temperature_celsius", "The hottest sensor of the processors.", thermal.celsius);
         out.single("cpu_throttles_total", "Times that a CPU was slowed for heat.", thermal.throttle_events);

@@ -99,8 +99,11 @@ fn text(status: StatusCode, message: &str) -> Answer {
 }
 
 async fn route(server: &Server, client: Client, request: &Request<Incoming>) -> Answer {
+    // Prometheus asks at its own pace.
+    let is_periodic = request.uri().path() == "/metrics";
     let sample = async |sections| {
-        let query = client.asks(Query { sections, ..Query::default() }, &server.sampler.settings());
+        let query =
+            client.asks(Query { sections, is_periodic, ..Query::default() }, &server.sampler.settings());
         server.sampler.answer(&query).await
     };
     if ![Method::GET, Method::HEAD].contains(request.method()) {

@@ -10,6 +10,8 @@ sections! {
             age_ms: Option<u64>,
             /// The time over which `free_cores` was measured, in milliseconds.
             window_ms: Option<u64>,
+            /// True while the daemon's benchmark runs. It yields to any job, so what it takes counts as free.
+            benchmarking: Option<bool>,
         }
         children {
             cpu: Option<CpuAvailability> = "cpu",
@@ -20,6 +22,7 @@ sections! {
             hung_mounts: Vec<HungMount> = "hung_mount",
             thermal: Option<Thermal> = "thermal",
             gpus: Vec<GpuAvailability> = "gpu",
+            readings: Vec<Reading> = "reading",
         }
     }
 }
@@ -123,6 +126,20 @@ elements! {
         }
     }
 
+    /// A number that a probe has read.
+    Reading [rare] {
+        attributes {
+            /// What was read.
+            name: Option<String>,
+            /// The number, in `unit`.
+            value: Option<f64>,
+            /// The unit, such as `W`.
+            unit: Option<String>,
+            /// Time since it was read, in seconds.
+            age_s: Option<f64>,
+        }
+    }
+
     /// How free a GPU is.
     GpuAvailability {
         attributes {
@@ -134,6 +151,12 @@ elements! {
             busy: Option<f64>,
             /// Compute processes on it. A display server is not one.
             processes: Option<u32>,
+            /// Its temperature, in degrees Celsius.
+            celsius: Option<f64>,
+            /// Whether it is being slowed for heat or by a fault in its power.
+            throttled: Option<bool>,
+            /// Memory errors that could not be corrected, since the driver was loaded.
+            errors: Option<u64>,
             /// Time since it was read, in milliseconds.
             age_ms: Option<u64>,
         }

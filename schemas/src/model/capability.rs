@@ -120,6 +120,10 @@ elements! {
             model: Option<String>,
             /// Its memory, in bytes.
             memory_bytes: Option<u64>,
+            /// `nvidia` or `amd`.
+            vendor: Option<String>,
+            /// True if it is split into MIG instances.
+            mig: Option<bool>,
         }
     }
 
@@ -148,6 +152,8 @@ elements! {
             name: Option<String>,
             /// The value, such as `a3`.
             value: Option<String>,
+            /// If a probe gave it, the time since then, in seconds.
+            age_s: Option<f64>,
         }
     }
 }

@@ -33,6 +33,8 @@ elements! {
             slot_limit: Option<u32>,
             /// Time since its last report arrived, in milliseconds.
             age_ms: Option<u64>,
+            /// How far its clock is ahead of ours, in seconds. Only if clocks were asked for.
+            clock_ahead_s: Option<f64>,
         }
         children {
             status: Option<Arc<Status>> = "status",

@@ -98,6 +98,20 @@ keywords! {
 impl Document {
     pub(crate) const TAG: &str = "xmlsysd";
 
+    /// Whether one of the three answers lacks what will soon be there. GPUs count only `with_gpus`.
+    pub fn is_pending(&self, with_gpus: bool) -> bool {
+        let status = self.status.iter().flat_map(|section| &section.unavailable);
+        let capability = self.capability.iter().flat_map(|section| &section.unavailable);
+        let availability = self.availability.iter().flat_map(|section| &section.unavailable);
+        // Free space is looked at only now and then.
+        let availability = availability.filter(|gap| gap.source.as_deref() != Some("scratch"));
+        let mut pending = status
+            .chain(capability)
+            .chain(availability)
+            .filter(|gap| gap.code == Some(UnavailableCode::Pending));
+        pending.any(|gap| with_gpus || gap.source.as_deref() != Some("gpu"))
+    }
+
     /// Reads a whole document. Unknown elements and attributes are skipped, and a value that does not parse
     /// is absent.
     pub fn from_xml(xml: &[u8]) -> Result<Self, XmlError> {

@@ -40,6 +40,18 @@ pub struct Args {
     /// Check the config and the flags, and exit
     #[arg(long)]
     pub check_config: bool,
+    /// Where the results of benchmarks are kept [default: /var/lib/rollcall, or ~/.local/state/rollcall]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// Run no benchmark; what is stored is still reported
+    #[arg(long)]
+    no_benchmarks: bool,
+    /// Run one plug-in, show what was understood, and exit
+    #[arg(long, value_name = "NAME|FILE", group = "mode")]
+    pub try_plugin: Option<String>,
+    /// The kind of that file, if its name does not say
+    #[arg(long, requires = "try_plugin", value_parser = ["check", "probe", "benchmark"])]
+    pub kind: Option<String>,
     /// Listen on this port: on loopback, or everywhere once there is an allow list
     #[arg(short = 'd', value_name = "PORT", help_heading = XMLSYSD)]
     port: Option<u16>,
@@ -96,6 +108,8 @@ impl Args {
         if !listen.is_empty() {
             settings.listen = listen;
         }
+        settings.state_dir = self.state_dir.clone().or(settings.state_dir);
+        settings.benchmarks = if self.no_benchmarks { Some(false) } else { settings.benchmarks };
         settings.name = self.name.clone().or(settings.name);
         settings.max_connections = self.connections.map_or(settings.max_connections, |count| count as usize);
         Ok(settings)

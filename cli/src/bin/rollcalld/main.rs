@@ -8,17 +8,24 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
-use rollcall_daemon::{ConfigError, Sampler, Server, Settings, StartError};
+use rollcall_daemon::{ConfigError, Sampler, Server, Settings, StartError, TrialError};
+use rollcall_schemas::model::Document;
 use rollcall_schemas::{Layout, Sections};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::Args;
 
+/// Every plug-in has a deadline of its own.
 async fn once(settings: Settings) -> anyhow::Result<()> {
-    let mut document = Sampler::new(settings).sample(Sections::ALL).await;
+    let mut document = Sampler::new(settings).sample_in_full(Sections::ALL, true, Duration::MAX).await;
     document.init = Some(1);
+    print(&document)
+}
+
+fn print(document: &Document) -> anyhow::Result<()> {
     let mut xml = Vec::new();
     document.write_xml(Layout::Indented, &mut xml);
     io::stdout().write_all(&xml).context("standard output")
@@ -59,10 +66,11 @@ async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
     let listeners = server.listen()?;
     listeners.addresses().for_each(|address| tracing::info!("listening on {address}"));
     tokio::select! {
-        never = server.serve(listeners) => match never {},
+        never = Arc::clone(&server).serve(listeners) => match never {},
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
+    server.stop();
     tracing::info!("stopping");
     Ok(())
 }
@@ -78,6 +86,8 @@ async fn run(args: Args) -> anyhow::Result<()> {
         once(settings).await
     } else if let Some(path) = &args.capture {
         capture(settings, path).await
+    } else if let Some(name) = &args.try_plugin {
+        print(&rollcall_daemon::try_plugin(&settings, name, args.kind.as_deref())?)
     } else if args.is_stdio() {
         Ok(Server::new(settings).serve_stdio().await?)
     } else {
@@ -101,7 +111,8 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(io::stderr(), "rollcalld: {error:#}");
-    let is_bad_input =
-        error.is::<ConfigError>() || matches!(error.downcast_ref(), Some(StartError::NoAllowList(_)));
+    let is_bad_input = error.is::<ConfigError>()
+        || matches!(error.downcast_ref(), Some(TrialError::Unknown(_)))
+        || matches!(error.downcast_ref(), Some(StartError::NoAllowList(_)));
     ExitCode::from(if is_bad_input { 2 } else { 1 })
 }

@@ -5,10 +5,12 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
+
+use crate::lock;
 
 /// How long a round may take. It is well within the time that a source is waited for.
 const ROUND: Duration = Duration::from_millis(400);
@@ -55,10 +57,6 @@ fn space(path: &Path) -> Result<Space, Errno> {
     let bytes = |blocks: u64| blocks.saturating_mul(fs.f_frsize);
     let free_files = (fs.f_files > 0).then_some(fs.f_favail);
     Ok(Space { device, total_bytes: bytes(fs.f_blocks), free_bytes: bytes(fs.f_bavail), free_files })
-}
-
-fn lock(work: &Mutex<Work>) -> MutexGuard<'_, Work> {
-    work.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Work {

@@ -1,28 +1,30 @@
 //! The config file, whose keys `rollcalld.toml` explains.
 
+mod plugins;
+mod text;
+
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs::OpenOptions;
 use std::io::{self, ErrorKind, Read};
-use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::model::Admit;
-use rollcall_schemas::text::{decode, excerpt, parse_duration, printable};
+use rollcall_schemas::text::{decode, excerpt, printable};
 use rollcall_schemas::{Section, Sections};
-use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
+use serde::de::DeserializeOwned;
 
-use crate::access::{Network, parse_address};
+pub(crate) use self::plugins::dropped_in;
+use self::text::{Absolute, LabelName, List, Text, Word, misplaced, values};
+use crate::access::Network;
 use crate::settings::Settings;
 
+const PLUGIN_DIR: &str = "/etc/rollcall/plugins.d";
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
-const MAX_TEXT_BYTES: usize = 1024;
-/// Keys that would be taken for a table's if they were added at the end of the file. No label is named so.
-const TOP_KEYS: &str = "allow benchmark_every benchmarks command_lines console_idle drain_file idle_timeout listen \
-    max_connections open plugin_dir state_dir";
 
 /// Why a config file was refused.
 #[derive(Debug, thiserror::Error)]
@@ -55,6 +57,13 @@ struct File {
     scratch: Option<List<Text<Absolute>>>,
     drain_file: Option<Text<Absolute>>,
     console_idle: Option<Text<Duration>>,
+    gpus: Option<bool>,
+    benchmarks: Option<bool>,
+    benchmark_every: Option<Text<Duration>>,
+    state_dir: Option<Text<Absolute>>,
+    plugin_dir: Option<Text<Absolute>>,
+    #[serde(default)]
+    plugin: Vec<toml::Spanned<plugins::Table>>,
     admit: Option<AdmitTable>,
     #[serde(default)]
     labels: BTreeMap<Text<LabelName>, Text<String>>,
@@ -80,22 +89,45 @@ impl Settings {
     /// The settings in the file at `path`; without one, in `etc/rollcall/rollcalld.toml` under `root`, if
     /// that exists.
     pub fn load(path: Option<&Path>, root: &Path) -> Result<Self, ConfigError> {
-        let default_path = root.join(Self::DEFAULT_PATH);
-        let error = |line, cause| ConfigError { path: path.unwrap_or(&default_path).into(), line, cause };
-        let text = match read(path.unwrap_or(&default_path)) {
-            Ok(text) => text,
-            Err(cause)
-                if path.is_none()
-                    && matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                String::new()
-            }
-            Err(cause) => return Err(error(None, cause.to_string())),
-        };
-        let line_of = |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        let settings = parse(&text).map_err(|(offset, cause)| error(offset.map(line_of), cause))?;
-        Ok(Self { root: root.into(), ..settings })
+        let is_live = root == Path::new("/");
+        let (file, mut plugins) =
+            parse_file(path.unwrap_or(&root.join(Self::DEFAULT_PATH)), path.is_some(), |mut file: File| {
+                // A copy of another machine's files, such as comes with a bug report, must not run programs here.
+                if path.is_none() && !is_live {
+                    (file.plugin, file.plugin_dir, file.state_dir) = Default::default();
+                }
+                let mut plugins = Vec::new();
+                plugins::add_tables(&mut plugins, std::mem::take(&mut file.plugin))?;
+                Ok((file, plugins))
+            })?;
+        if let Some(folder) =
+            file.plugin_dir.as_ref().map(|folder| &*folder.0.0).or(is_live.then_some(PLUGIN_DIR))
+        {
+            plugins::add_folder(&mut plugins, folder.as_ref(), file.plugin_dir.is_some())?;
+        }
+        Ok(Self { root: root.into(), plugins: plugins.into_iter().map(Arc::new).collect(), ..settings(file) })
     }
+}
+
+/// A byte offset and a cause.
+type Refusal = (Option<usize>, String);
+
+fn parse_file<F: DeserializeOwned, T>(
+    path: &Path,
+    must_exist: bool,
+    take: impl FnOnce(F) -> Result<T, Refusal>,
+) -> Result<T, ConfigError> {
+    let error = |line, cause| ConfigError { path: path.into(), line, cause };
+    let text = match read(path) {
+        Err(cause)
+            if !must_exist && matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+        {
+            String::new()
+        }
+        text => text.map_err(|cause| error(None, cause.to_string()))?,
+    };
+    let line_of = |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    parse(&text).and_then(take).map_err(|(offset, cause)| error(offset.map(line_of), cause))
 }
 
 fn read(path: &Path) -> io::Result<String> {
@@ -108,8 +140,7 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(decode(&bytes).replace('\u{a0}', " "))
 }
 
-/// An error is a byte offset and a cause.
-fn parse(text: &str) -> Result<Settings, (Option<usize>, String)> {
+fn parse<F: DeserializeOwned>(text: &str) -> Result<F, Refusal> {
     let refusal = |error: toml::de::Error| (error.span().map(|span| span.start), explain(error.message()));
     if let Some(version) =
         toml::from_str::<Versioned>(text).map_err(refusal)?.version.filter(|v| *v.get_ref() != VERSION)
@@ -118,7 +149,10 @@ fn parse(text: &str) -> Result<Settings, (Option<usize>, String)> {
             format!("this rollcalld reads version {VERSION} of the format, not {}", version.get_ref());
         return Err((Some(version.span().start), cause));
     }
-    let file: File = toml::from_str(text).map_err(refusal)?;
+    toml::from_str(text).map_err(refusal)
+}
+
+fn settings(file: File) -> Settings {
     let default = Settings::default();
     let words = |list: Option<List<Text<Word>>>| {
         Some(values(list)?.into_iter().map(|word| word.0).collect::<Vec<_>>().join(" "))
@@ -126,7 +160,11 @@ fn parse(text: &str) -> Result<Settings, (Option<usize>, String)> {
     let admit = file.admit.map(|table| {
         Admit::with(|admit| (admit.users, admit.groups) = (words(table.users), words(table.groups)))
     });
-    Ok(Settings {
+    Settings {
+        gpus: file.gpus.unwrap_or(default.gpus),
+        benchmarks: file.benchmarks,
+        benchmark_every: file.benchmark_every.map_or(default.benchmark_every, |time| time.0),
+        state_dir: file.state_dir.map(|path| path.0.0.into()),
         name: file.name.map(|name| name.0).filter(|name| !name.is_empty()),
         listen: values(file.listen).filter(|addresses| !addresses.is_empty()).unwrap_or(default.listen),
         allow: values(file.allow).unwrap_or_default(),
@@ -142,7 +180,7 @@ fn parse(text: &str) -> Result<Settings, (Option<usize>, String)> {
         admit: admit.filter(|admit| *admit != Admit::default()),
         labels: file.labels.into_iter().map(|(name, value)| (name.0.0, value.0)).collect(),
         ..default
-    })
+    }
 }
 
 /// Rewrites serde's ``unknown field `x`, expected one of `a`, `b` `` to name the nearest key.
@@ -160,151 +198,12 @@ fn explain(message: &str) -> String {
     })
 }
 
-/// A value that is written as text. It is checked as it is read, so that an error has its line.
-trait FromText: Sized {
-    fn from_text(text: &str) -> Result<Self, String>;
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Text<T>(T);
-/// A list, or one item alone.
-struct List<T>(Vec<T>);
-struct Absolute(String);
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Word(String);
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct LabelName(String);
-
-fn values<T>(list: Option<List<Text<T>>>) -> Option<Vec<T>> {
-    Some(list?.0.into_iter().map(|item| item.0).collect())
-}
-
-impl FromText for String {
-    fn from_text(text: &str) -> Result<Self, String> {
-        Ok(text.into())
-    }
-}
-
-impl FromText for SocketAddr {
-    fn from_text(text: &str) -> Result<Self, String> {
-        parse_address(text).map_err(|error| error.to_string())
-    }
-}
-
-impl FromText for Network {
-    fn from_text(text: &str) -> Result<Self, String> {
-        text.parse::<Self>().map_err(|error| error.to_string())
-    }
-}
-
-impl FromText for Duration {
-    fn from_text(text: &str) -> Result<Self, String> {
-        parse_duration(text).map_err(|error| error.to_string())
-    }
-}
-
-impl FromText for Section {
-    fn from_text(text: &str) -> Result<Self, String> {
-        let section = Sections::PERSONAL.iter().find(|section| section.name().eq_ignore_ascii_case(text));
-        section.ok_or_else(|| {
-            format!("'{text}' is not withheld; the sections that can be opened are: {}", Sections::PERSONAL)
-        })
-    }
-}
-
-impl FromText for Absolute {
-    fn from_text(text: &str) -> Result<Self, String> {
-        if text.starts_with('/') {
-            Ok(Self(text.into()))
-        } else {
-            Err(format!("'{text}' must start with '/'"))
-        }
-    }
-}
-
-fn misplaced(key: &str) -> Option<String> {
-    TOP_KEYS
-        .split(' ')
-        .any(|top| top == key)
-        .then(|| format!("the key '{key}' belongs above the first table"))
-}
-
-impl FromText for LabelName {
-    fn from_text(text: &str) -> Result<Self, String> {
-        misplaced(text).map_or_else(|| Word::from_text(text).map(|word| Self(word.0)), Err)
-    }
-}
-
-impl FromText for Word {
-    fn from_text(text: &str) -> Result<Self, String> {
-        if text.is_empty() || text.contains(|c: char| c.is_whitespace() || c == ',' || c == '=') {
-            return Err(format!("'{text}' must be one name, without spaces, ',' or '='"));
-        }
-        Ok(Self(text.into()))
-    }
-}
-
-impl<'de, T: FromText> Deserialize<'de> for Text<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Scalar<T>(PhantomData<T>);
-        impl<T: FromText> Visitor<'_> for Scalar<T> {
-            type Value = Text<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("text in quotes")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Text<T>, E> {
-                if text.len() > MAX_TEXT_BYTES {
-                    return Err(E::custom(format!("a value may have at most {MAX_TEXT_BYTES} bytes")));
-                }
-                if text.contains('\u{fffd}') {
-                    return Err(E::custom("this value is not UTF-8; save the file as UTF-8"));
-                }
-                T::from_text(text.trim()).map(Text).map_err(E::custom)
-            }
-
-            // `rack = 3` and `gpu = true` mean what they say. `12.10` would not survive as a number.
-            fn visit_i64<E: de::Error>(self, number: i64) -> Result<Text<T>, E> {
-                self.visit_str(&number.to_string())
-            }
-
-            fn visit_bool<E: de::Error>(self, truth: bool) -> Result<Text<T>, E> {
-                self.visit_str(&truth.to_string())
-            }
-        }
-        deserializer.deserialize_any(Scalar(PhantomData))
-    }
-}
-
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for List<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct OneOrMany<T>(PhantomData<T>);
-        impl<'de, T: Deserialize<'de>> Visitor<'de> for OneOrMany<T> {
-            type Value = List<T>;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a list such as [\"a\", \"b\"]")
-            }
-
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<List<T>, E> {
-                T::deserialize(text.into_deserializer()).map(|item| List(vec![item]))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<List<T>, A::Error> {
-                Vec::deserialize(de::value::SeqAccessDeserializer::new(items)).map(List)
-            }
-        }
-        deserializer.deserialize_any(OneOrMany(PhantomData))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::fixture::Tree;
 
-    const EXAMPLE: &str = include_str!("../rollcalld.toml");
+    const EXAMPLE: &str = include_str!("../../rollcalld.toml");
 
     fn load(content: impl AsRef<[u8]>) -> Result<Settings, String> {
         let tree = Tree::new(&[]);
@@ -337,7 +236,7 @@ mod tests {
         );
         for key in load("x = 1").unwrap_err().split_once("are: ").unwrap().1.split(' ') {
             assert!(
-                [format!("\n{key} = "), format!("\n[{key}]")].iter().any(|line| uncommented().contains(line)),
+                [format!("\n{key} = "), format!("[{key}]")].iter().any(|line| uncommented().contains(line)),
                 "{key}"
             );
         }

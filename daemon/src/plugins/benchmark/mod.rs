@@ -1,0 +1,191 @@
+//! Benchmarks: run only where they disturb nobody, and kept only where nobody disturbed them.
+
+pub(crate) mod history;
+mod load;
+pub(crate) mod schedule;
+pub(crate) mod store;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rollcall_schemas::Section;
+use rollcall_schemas::model::{Benchmark, Capability};
+use tokio::sync::{Notify, oneshot};
+
+use self::history::{Hardware, History, unix_s};
+use self::load::Load;
+use self::store::{Store, StoreError};
+use super::child::{Failure, Leash, Runner, TICK};
+use super::plugin::{Kind, Plugin};
+use crate::lock;
+use crate::sampler::Sampler;
+use crate::settings::Settings;
+use crate::slot::helper_thread;
+
+/// How long a node must be idle before a benchmark starts.
+const QUIET: Duration = Duration::from_secs(1);
+
+/// What the daemon's benchmarks are doing, for its replies.
+#[derive(Default)]
+pub(crate) struct Activity {
+    pub(crate) state: Mutex<State>,
+    /// Told when the settings or the hardware have changed.
+    pub(crate) replan: Notify,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) running: Option<Running>,
+    leash: Arc<Leash>,
+    /// Grows with each start and end, and with each change below.
+    pub(crate) changes: u64,
+    /// By plug-in.
+    pub(crate) troubles: BTreeMap<String, Failure>,
+    /// Results that could not be stored.
+    pub(crate) unsaved: History,
+}
+
+/// What a running benchmark would otherwise hide, or seem to take.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Running {
+    pub(crate) others_cpus: f64,
+    pub(crate) own_bytes: u64,
+}
+
+impl Activity {
+    /// Stops a benchmark that is running.
+    pub(crate) fn restart(&self) {
+        std::mem::take(&mut lock(&self.state).leash).cut();
+        self.replan.notify_one();
+    }
+
+    fn set_running(&self, running: Option<Running>) {
+        let mut state = lock(&self.state);
+        state.changes += u64::from(state.running.is_some() != running.is_some());
+        state.running = running;
+    }
+}
+
+/// Why a benchmark gave nothing.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum BenchmarkError {
+    /// The node had other work, of about so many CPUs.
+    #[error("the node is not idle: other work used {0:.1} CPUs")]
+    Busy(f64),
+    /// The program did not deliver.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// A benchmark that has run to its end.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// What it measured.
+    pub results: Vec<Benchmark>,
+    /// What it could not.
+    pub complaint: Option<String>,
+    /// The CPUs' worth of other work beside it, if that was enough to spoil the results.
+    pub disturbance: Option<f64>,
+}
+
+/// Runs benchmarks on this machine, and stores their results where its daemon finds them.
+#[derive(Clone)]
+pub struct Benchmarker {
+    settings: Arc<Settings>,
+    capability: Arc<Capability>,
+    activity: Arc<Activity>,
+    is_polite: bool,
+}
+
+impl Benchmarker {
+    /// One that runs at once, at the caller's priority.
+    pub async fn new(settings: Settings) -> Self {
+        let sampler = Sampler::new(settings);
+        let capability = sampler.own_sample(Section::Capability.into()).await.capability.unwrap_or_default();
+        Self { settings: sampler.settings(), capability, activity: Arc::default(), is_polite: false }
+    }
+
+    /// Makes it behave as the daemon does: start only on an idle node, run at the lowest priority, and stop when
+    /// work arrives.
+    pub fn polite(self, is_polite: bool) -> Self {
+        Self { is_polite, ..self }
+    }
+
+    /// Runs a program that prints what a benchmark plug-in does.
+    pub async fn run(&self, program: &str, arguments: &[&str]) -> Result<Measurement, BenchmarkError> {
+        let command = [&program].into_iter().chain(arguments).map(|word| (*word).to_owned()).collect();
+        self.run_plugin(Arc::new(Plugin::new(program, Kind::Benchmark, command))).await.0
+    }
+
+    /// Adds the results to this host's history, and says where that lies. It blocks.
+    pub fn store(&self, results: &[Benchmark]) -> Result<PathBuf, StoreError> {
+        let plugin = Plugin { name: "by hand".into(), ..schedule::built_in(&self.settings) };
+        Store::of(&self.settings).update(|history| self.add(history, &plugin, results)).map(PathBuf::from)
+    }
+
+    fn add(&self, history: &mut History, plugin: &Plugin, results: &[Benchmark]) {
+        history.add(&Hardware::of(&self.capability), &plugin.name, plugin.lifetime(), results, unix_s());
+    }
+
+    /// Also gives what ends when the child is gone.
+    async fn run_plugin(
+        &self,
+        plugin: Arc<Plugin>,
+    ) -> (Result<Measurement, BenchmarkError>, oneshot::Receiver<()>) {
+        let ((send, outcome), (alive, gone), this) = (oneshot::channel(), oneshot::channel(), self.clone());
+        let leash = Arc::clone(&lock(&self.activity.state).leash);
+        let _ = helper_thread("benchmark").spawn(move || {
+            let mut runner = Runner::new(leash);
+            let _ = send.send(this.measure(&plugin, &mut runner));
+            this.activity.set_running(None);
+            drop((runner, alive));
+        });
+        (
+            outcome
+                .await
+                .unwrap_or_else(|_| Err(BenchmarkError::Failed("no thread could be started".into()))),
+            gone,
+        )
+    }
+
+    fn measure(&self, plugin: &Plugin, runner: &mut Runner) -> Result<Measurement, BenchmarkError> {
+        let failed = |failure: Failure| BenchmarkError::Failed(failure.reason);
+        let cores = self.capability.usable_cores();
+        // The background noise of a node grows with its size.
+        let noise = f64::from(cores.unwrap_or(1)) / 400.0;
+        let (real_work, disturbing) = (0.35 + noise, 0.2 + noise);
+        if self.is_polite {
+            let mut load = Load::new(&self.settings.root);
+            load.look(None).map_err(failed)?;
+            std::thread::sleep(QUIET);
+            if let others = load.look(None).map_err(failed)?
+                && others > disturbing
+            {
+                return Err(BenchmarkError::Busy(others));
+            }
+        }
+        runner.is_humble = self.is_polite;
+        runner.environment.extend(cores.map(|cores| ("ROLLCALL_USABLE_CORES", cores.to_string())));
+        let (mut load, mut arrived, mut next_look) =
+            (Load::new(&self.settings.root), None, std::time::Instant::now());
+        self.activity.set_running(Some(Running { others_cpus: 0.0, own_bytes: 0 }));
+        let values = plugin.run(runner, &mut |pid| {
+            if std::time::Instant::now() < next_look {
+                return Ok(());
+            }
+            next_look = std::time::Instant::now() + if self.is_polite { TICK / 2 } else { TICK * 8 };
+            let others_cpus = load.look(Some(pid))?;
+            self.activity.set_running(Some(Running { others_cpus, own_bytes: load.own.rss_bytes }));
+            arrived = Some(others_cpus).filter(|cpus| self.is_polite && *cpus > real_work);
+            arrived.map_or(Ok(()), |_| Err(Failure::new("work arrived")))
+        });
+        let values =
+            values.map_err(|failure| arrived.map_or_else(|| failed(failure), BenchmarkError::Busy))?;
+        let disturbance = Some(load.overall()).filter(|cpus| *cpus > disturbing);
+        Ok(Measurement { results: values.benchmarks, complaint: values.complaint, disturbance })
+    }
+}
