@@ -1,116 +1,134 @@
 //! The flags that say which nodes a command is about.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rollcall_client::model::Cluster;
-use rollcall_client::{Client, Host, HostList, Options};
+use rollcall_client::{Allocation, Client, Groups, HostFile, HostFormat, HostList, Options, read_limited};
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_schemas::text::parse_duration;
 
+use crate::choices::one_of;
+use crate::config::Config;
 use crate::failure::Failure;
+use crate::terminal::tell;
 
 const HOSTS_VARIABLE: &str = "ROLLCALL_HOSTS";
-/// Room for the longest host list, at one host a line.
-const MAX_FILE_BYTES: u64 = 64 << 20;
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "Which nodes (default: $ROLLCALL_HOSTS, else this machine)")]
+#[derive(clap::Args, Default)]
+#[command(
+    next_help_heading = "Which nodes (default: $ROLLCALL_HOSTS, the Slurm or PBS job, the config, this machine)"
+)]
 pub struct NodeArgs {
-    /// Hosts to ask, such as 'n[01-16],gpu1:7887'
+    /// Hosts to ask, such as 'n[01-16],gpu1:7887' or '@rack1!n03'
     #[arg(short = 'w', long, value_name = "NODESET")]
-    pub hosts: Vec<HostList>,
+    pub hosts: Vec<String>,
     /// A file of hosts; '-' is standard input
     #[arg(short = 'f', long, value_name = "FILE")]
     hostfile: Vec<PathBuf>,
+    /// Its format, where that cannot be told
+    #[arg(long, value_name = "FORMAT", value_parser = one_of(HostFormat::ALL.to_vec()))]
+    hostfile_format: Option<HostFormat>,
     /// Hosts to leave out
     #[arg(short = 'x', long, value_name = "NODESET")]
-    exclude: Vec<HostList>,
+    exclude: Vec<String>,
     /// How long to wait for answers [default: 2s, and 15s for a node's plug-ins and GPUs]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
-/// The nodes that the flags name.
-pub struct Nodes {
-    client: Client,
-    /// For this machine, whose name is known only once it is sampled.
-    excluded: Vec<Host>,
+fn usage(place: &str) -> impl Fn(&dyn ToString) -> Failure {
+    move |cause| Failure::Usage(format!("{place}: {}", cause.to_string()))
+}
+
+fn sets(flag: &str, sets: &[String], groups: &Groups) -> Result<Vec<HostList>, Failure> {
+    sets.iter().map(|set| groups.hosts(set).map_err(|cause| usage(flag)(&cause))).collect()
 }
 
 impl NodeArgs {
-    pub fn open(self) -> Result<Nodes, Failure> {
-        self.open_with(|options| options)
+    pub fn of(hosts: Vec<String>, timeout: Option<Duration>) -> Self {
+        Self { hosts, timeout, ..Self::default() }
     }
 
-    pub fn open_with(self, adjust: impl FnOnce(Options) -> Options) -> Result<Nodes, Failure> {
+    fn read(&self, path: &Path, groups: &mut Groups) -> Result<HostFile, Failure> {
+        let name = path.display().to_string();
+        let content = read_limited(path).map_err(|cause| usage(&name)(&cause))?;
+        let by_name = path
+            .file_name()
+            .is_some_and(|name| name.to_string_lossy().contains("genders"))
+            .then_some(HostFormat::Genders);
+        let file = HostFile::read(&content, self.hostfile_format.or(by_name), groups)
+            .map_err(|cause| usage(&name)(&cause))?;
+        if file.format == HostFormat::Pbs && self.hostfile_format.is_none() {
+            tell(&[format!(
+                "rollcall: {name}: each line counts as a slot, since hosts are repeated; --hostfile-format plain ignores repeats"
+            )]);
+        }
+        if file.hosts.is_empty() { Err(usage(&name)(&"it names no host")) } else { Ok(file) }
+    }
+
+    /// `None` is this machine.
+    fn lists(
+        &self,
+        config: &mut Config,
+        allocation: Option<&Allocation>,
+    ) -> Result<Option<Vec<HostList>>, Failure> {
+        let mut files = self
+            .hostfile
+            .iter()
+            .map(|path| self.read(path, &mut config.groups))
+            .collect::<Result<Vec<_>, _>>()?;
+        // Beside a set that names a group, a file of groups only defines them.
+        files.retain(|file| {
+            file.format != HostFormat::Groups || !self.hosts.iter().any(|set| set.contains('@'))
+        });
+        let mut lists = sets("--hosts", &self.hosts, &config.groups)?;
+        lists.extend(files.into_iter().map(|file| file.hosts));
+        let variable = std::env::var_os(HOSTS_VARIABLE).filter(|list| !list.is_empty());
+        Ok(Some(match (variable, allocation, config.hosts.take(), config.hostfile.take()) {
+            _ if !lists.is_empty() => lists,
+            (Some(list), ..) => sets(HOSTS_VARIABLE, &[list.to_string_lossy().into()], &config.groups)?,
+            (_, Some(allocation), ..) => vec![allocation.hosts().clone()],
+            (.., None, None) => return Ok(None),
+            (.., hosts, file) => {
+                let file = file.map(|path| self.read(&path, &mut config.groups)).transpose()?;
+                let file = file.filter(|file| file.format != HostFormat::Groups || hosts.is_none());
+                let named =
+                    hosts.map_or(Ok(Vec::new()), |(place, set)| sets(&place, &[set], &config.groups))?;
+                named.into_iter().chain(file.map(|file| file.hosts)).collect()
+            }
+        }))
+    }
+
+    pub fn open(&self, adjust: impl FnOnce(Options) -> Options) -> Result<Client, Failure> {
         let options = adjust(
             self.timeout
                 .map_or_else(Options::default, |time| Options::default().timeout(time).patience(time)),
         );
-        let excluded: HostList = self.exclude.into_iter().flatten().collect();
-        let mut lists = self.hosts;
-        for path in &self.hostfile {
-            lists.push(
-                read_hostfile(path)
-                    .map_err(|cause| Failure::Usage(format!("{}: {cause}", path.display())))?,
-            );
-        }
-        let variable = std::env::var_os(HOSTS_VARIABLE).filter(|list| lists.is_empty() && !list.is_empty());
-        if let Some(list) = variable {
-            lists.push(
-                list.to_string_lossy()
-                    .parse()
-                    .map_err(|cause| Failure::Usage(format!("{HOSTS_VARIABLE}: {cause}")))?,
-            );
-        }
-        if lists.is_empty() {
-            return Ok(Nodes {
-                client: Client::this_machine().options(options),
-                excluded: excluded.into_iter().collect(),
-            });
-        }
-        let mut hosts: HostList = lists.into_iter().flatten().collect();
-        if hosts.is_empty() {
-            return Err(Failure::Usage("the host list is empty".into()));
-        }
-        if hosts.iter().len() > MAX_NAMES {
-            return Err(Failure::Usage(format!(
-                "the host list is longer than the limit of {MAX_NAMES} names"
-            )));
-        }
-        hosts.exclude(&excluded);
-        Ok(Nodes { client: Client::new(hosts, options), excluded: Vec::new() })
-    }
-}
-
-impl Nodes {
-    pub async fn survey(&self) -> Result<Cluster, Failure> {
-        let mut cluster = self.client.survey().await;
-        let names = |name: &str, host: &Host| {
-            [name, "localhost"].iter().any(|own| own.eq_ignore_ascii_case(host.name()))
+        let mut config = Config::load().map_err(Failure::Usage)?;
+        let allocation = Allocation::current().map_err(|cause| Failure::Usage(cause.to_string()))?;
+        let hosts: Option<HostList> =
+            self.lists(&mut config, allocation.as_ref())?.map(|lists| lists.into_iter().flatten().collect());
+        let client = match hosts {
+            None => Client::this_machine().options(options),
+            Some(hosts) if hosts.is_empty() => return Err(Failure::Usage("the host list is empty".into())),
+            Some(hosts) if hosts.iter().len() > MAX_NAMES => {
+                return Err(Failure::Usage(format!(
+                    "the host list is longer than the limit of {MAX_NAMES} names"
+                )));
+            }
+            Some(hosts) => Client::new(hosts, options),
         };
-        cluster.nodes.retain(|node| !self.excluded.iter().any(|host| names(&node.name, host)));
-        if cluster.nodes.is_empty() {
-            return Err(Failure::Usage("--exclude leaves no host".into()));
-        }
-        Ok(cluster)
+        Ok(client
+            .exclude(sets("--exclude", &self.exclude, &config.groups)?.into_iter().flatten().collect())
+            .within(allocation))
     }
 }
 
-fn read_hostfile(path: &Path) -> anyhow::Result<HostList> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-    let mut content = Vec::new();
-    source.take(MAX_FILE_BYTES + 1).read_to_end(&mut content)?;
-    anyhow::ensure!(
-        content.len() as u64 <= MAX_FILE_BYTES,
-        "larger than the limit of {} MiB",
-        MAX_FILE_BYTES >> 20
-    );
-    let hosts = HostList::from_file_content(&content)?;
-    anyhow::ensure!(!hosts.is_empty(), "it names no host");
-    Ok(hosts)
+pub fn none_left() -> Failure {
+    Failure::Usage("--exclude leaves no host".into())
+}
+
+pub async fn survey(client: &Client) -> Result<Cluster, Failure> {
+    Some(client.survey().await).filter(|cluster| !cluster.nodes.is_empty()).ok_or_else(none_left)
 }

@@ -26,6 +26,12 @@ pub fn print_plain(bytes: &[u8]) -> io::Result<()> {
     io::stdout().write_all(bytes).map_err(on_stdout)
 }
 
+/// Prints lines on standard error.
+pub fn tell(lines: &[String]) {
+    let text: String = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
 /// Says where a write failed.
 pub fn on_stdout(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("standard output: {error}"))

@@ -2,8 +2,13 @@
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-/// As clap's `parse`, but the message for an unknown flag or command also lists the valid ones.
-pub fn parse<T: clap::Parser>() -> T {
+/// As clap's `parse`, but the message for an unknown flag or command also lists the valid ones. Bad usage exits
+/// with `code`.
+pub fn parse<T: clap::Parser>(code: u8) -> T {
+    let exit = |error: clap::Error| -> ! {
+        let _ = error.print();
+        std::process::exit(if error.use_stderr() { code.into() } else { 0 })
+    };
     T::try_parse().unwrap_or_else(|mut error| {
         let mut program = T::command();
         program.build();
@@ -20,10 +25,10 @@ pub fn parse<T: clap::Parser>() -> T {
                 "commands",
                 command.get_subcommands().filter(|c| !c.is_hide_set()).map(|c| c.get_name().into()).collect(),
             ),
-            _ => error.exit(),
+            _ => exit(error),
         };
         let tip = format!("the {kind} are: {}", valid.join(" "));
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
-        error.exit()
+        exit(error)
     })
 }

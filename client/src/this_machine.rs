@@ -4,7 +4,8 @@ use std::path::Path;
 
 use rollcall_collector::{Host, Options, node_from_reply};
 use rollcall_daemon::{ConfigError, Sampler, Settings};
-use rollcall_schemas::model::{Node, NodeState};
+use rollcall_schemas::IdSet;
+use rollcall_schemas::model::{Cluster, Node, NodeState};
 
 pub(crate) struct ThisMachine {
     sampler: Sampler,
@@ -29,9 +30,29 @@ impl ThisMachine {
         let host: Host =
             [hostname.unwrap_or_default(), "localhost"].into_iter().find_map(|name| name.parse().ok())?;
         let mut node = node_from_reply(&host, reply);
+        node.local = Some(true);
         if let Some(error) = &self.bad_config {
             (node.state, node.reason) = (NodeState::Unknown, Some(error.to_string()));
         }
         Some(node)
     }
+}
+
+fn fact(path: &str) -> String {
+    std::fs::read_to_string(path).unwrap_or_default().trim().into()
+}
+
+/// Marks the node that has this machine's boot id and host name.
+pub(crate) fn mark(cluster: &mut Cluster) {
+    let (boot_id, hostname) = (fact("/proc/sys/kernel/random/boot_id"), fact("/proc/sys/kernel/hostname"));
+    cluster
+        .nodes
+        .iter_mut()
+        .filter(|node| node.machine() == Some((&boot_id, &hostname)))
+        .for_each(|node| node.local = Some(true));
+}
+
+pub(crate) fn threads_per_core() -> u32 {
+    IdSet::parse(&fact("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list"))
+        .map_or(1, |threads| threads.len().max(1) as u32)
 }

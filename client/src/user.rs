@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use nix::unistd::{Group, User, getegid, geteuid, getgroups};
-use tokio::sync::oneshot;
 
 /// A directory service may never answer.
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The name and the groups of this process's user.
 pub(crate) async fn current() -> Option<(String, Vec<String>)> {
-    let (send, answer) = oneshot::channel();
-    std::thread::Builder::new().name("user".into()).spawn(move || send.send(look_up())).ok()?;
-    tokio::time::timeout(PATIENCE, answer).await.ok()?.ok()?
+    crate::aside::aside(PATIENCE, look_up).await?
+}
+
+/// The name of the user with this id, or else the id. It blocks while the system looks it up.
+pub fn name(uid: u32) -> String {
+    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 fn look_up() -> Option<(String, Vec<String>)> {

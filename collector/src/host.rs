@@ -16,6 +16,8 @@ pub struct Host {
     name: String,
     pub(crate) port: Option<u16>,
     pub(crate) slot_limit: Option<u32>,
+    /// Those that a host file gives it.
+    pub(crate) labels: Vec<(String, String)>,
 }
 
 /// Why a host list was refused.
@@ -60,6 +62,16 @@ impl Host {
         self.port.unwrap_or(DEFAULT_PORT)
     }
 
+    /// Whether the entry names a port.
+    pub fn has_port(&self) -> bool {
+        self.port.is_some()
+    }
+
+    /// The most ranks that the entry allows there.
+    pub fn slot_limit(&self) -> Option<u32> {
+        self.slot_limit
+    }
+
     /// The same for two entries that lead to one daemon.
     pub(crate) fn key(&self) -> (String, u16) {
         (self.name.to_ascii_lowercase(), self.port())
@@ -92,7 +104,7 @@ impl FromStr for Host {
                 "a host name has up to 253 letters, digits, '.', '-' and '_', and does not start with '-'",
             ));
         }
-        let mut host = Self { name: name.into(), port: None, slot_limit: None };
+        let mut host = Self { name: name.into(), port: None, slot_limit: None, labels: Vec::new() };
         match number.map(str::parse::<u16>) {
             None => {}
             Some(Ok(port @ 1..)) if has_scheme || u32::from(port) >= FIRST_PORT => host.port = Some(port),

@@ -20,14 +20,18 @@
 mod connection;
 mod descriptors;
 mod fault;
+mod groups;
 mod host;
+mod host_file;
 mod host_list;
 mod live;
 mod options;
 mod survey;
 mod tracker;
 
+pub use groups::Groups;
 pub use host::{Host, HostError};
+pub use host_file::{HostFile, HostFormat};
 pub use host_list::HostList;
 pub use live::LiveView;
 pub use options::Options;

@@ -14,6 +14,7 @@ pub struct Options {
     patience: Duration,
     gpus: bool,
     processes: bool,
+    mounts: bool,
     clocks: bool,
 }
 
@@ -25,6 +26,7 @@ impl Default for Options {
             patience: Duration::from_secs(15),
             gpus: true,
             processes: false,
+            mounts: false,
             clocks: false,
         }
     }
@@ -45,6 +47,11 @@ impl Options {
     /// Whether to ask for each node's processes too. The default is not to.
     pub fn processes(self, processes: bool) -> Self {
         Self { processes, ..self }
+    }
+
+    /// Whether to ask for each node's mounts too. The default is not to.
+    pub fn mounts(self, mounts: bool) -> Self {
+        Self { mounts, ..self }
     }
 
     /// Whether a survey reads each node's clock too. The default is not to.
@@ -70,8 +77,12 @@ impl Options {
 
     /// What a node is asked for at first. After that, `identity` and `capability` are left out.
     pub fn sections(&self) -> Sections {
-        let wanted =
-            [(true, Section::Identity), (self.processes, Section::Pids), (self.clocks, Section::Time)];
+        let wanted = [
+            (true, Section::Identity),
+            (self.processes, Section::Pids),
+            (self.mounts, Section::Mounts),
+            (self.clocks, Section::Time),
+        ];
         wanted
             .into_iter()
             .filter(|(is_wanted, _)| *is_wanted)

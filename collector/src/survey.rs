@@ -39,13 +39,15 @@ pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
         .await;
     }
     let now = Instant::now().into_std();
-    Cluster::new(hosts.iter().zip(answers).map(|(host, answer)| {
+    Cluster::new(hosts.iter().zip(answers).zip(0..).map(|((host, answer), place)| {
         let not_asked = || {
             let mut tracker = Tracker::new(host);
             tracker.on_fault(Fault::NotAsked);
             tracker
         };
-        answer.map_or_else(not_asked, |(tracker, _)| *tracker).node(now, Duration::MAX)
+        let mut node = answer.map_or_else(not_asked, |(tracker, _)| *tracker).node(now, Duration::MAX);
+        node.place = Some(place);
+        node
     }))
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use rollcall_schemas::model::{Availability, Document, Node, NodeState, Status};
+use rollcall_schemas::model::{Availability, Document, Label, Node, NodeState, Status};
 use rollcall_schemas::text::excerpt;
 
 use crate::fault::Fault;
@@ -23,6 +23,8 @@ pub(crate) struct Tracker {
     /// The revision for which capability was last asked, and when.
     fetched: Option<(Option<u64>, Instant)>,
     awaits_capability: bool,
+    /// From the host list. They replace the node's own of the same name.
+    labels: Vec<(String, String)>,
 }
 
 /// The node that has just given `reply`, which was got by some other means than this crate's.
@@ -35,7 +37,14 @@ pub fn node_from_reply(host: &Host, reply: Document) -> Node {
 impl Tracker {
     pub(crate) fn new(host: &Host) -> Self {
         let node = Node::with(|node| (node.name, node.slot_limit) = (host.name().into(), host.slot_limit));
-        Self { node, heard_at: None, fault: None, fetched: None, awaits_capability: false }
+        Self {
+            node,
+            heard_at: None,
+            fault: None,
+            fetched: None,
+            awaits_capability: false,
+            labels: host.labels.clone(),
+        }
     }
 
     pub(crate) fn is_heard(&self) -> bool {
@@ -56,10 +65,12 @@ impl Tracker {
         let is_first = self.heard_at.is_none();
         if let Some(identity) = document.system.and_then(|system| system.identity) {
             self.node.hostname = identity.hostname.map(|name| name.trim().to_owned());
+            self.node.address = identity.hostip.map(|address| address.trim().to_owned());
         }
         let has_capability = document.capability.is_some();
         if has_capability || is_first {
             self.node.capability = document.capability;
+            self.add_labels();
             self.awaits_capability = false;
         }
         // The answer to `send capability` says nothing of the node's health.
@@ -68,7 +79,8 @@ impl Tracker {
         }
         (self.node.status, self.node.availability) = (document.status, document.availability);
         self.node.availability.iter_mut().for_each(drop_impossible);
-        self.node.pids = document.proc.and_then(|proc| proc.pids);
+        (self.node.pids, self.node.mounts) =
+            document.proc.map(|proc| (proc.pids, proc.mounts)).unwrap_or_default();
         (self.heard_at, self.fault) = (Some(now), None);
 
         let revision = self.node.status.as_ref().and_then(|status| status.revision);
@@ -82,9 +94,20 @@ impl Tracker {
         !has_capability && !is_current
     }
 
+    fn add_labels(&mut self) {
+        let Some(capability) = &mut self.node.capability else { return };
+        for (name, value) in &self.labels {
+            let labels = &mut Arc::make_mut(capability).labels;
+            labels.retain(|label| label.name.as_ref() != Some(name));
+            labels.push(Label::with(|label| {
+                (label.name, label.value) = (Some(name.clone()), Some(value.clone()))
+            }));
+        }
+    }
+
     /// What the node can do is remembered, so that "never" can still be told from "not now".
     pub(crate) fn on_fault(&mut self, fault: Fault) {
-        (self.node.status, self.node.availability, self.node.pids) = (None, None, None);
+        (self.node.status, self.node.availability, self.node.pids, self.node.mounts) = Default::default();
         (self.heard_at, self.fetched, self.fault) = (None, None, Some(fault));
     }
 

@@ -16,14 +16,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod cores;
+mod expression;
+mod filter;
 mod format;
+mod gpus;
+mod mapping;
 mod offer;
 mod placement;
 mod policy;
 mod rejection;
 mod request;
+mod scheduler;
+mod shape;
 
+pub use expression::{Expression, ExpressionError};
 pub use format::Format;
-pub use placement::{Assignment, NoFit, Placement, map};
+pub use mapping::{map, map_with};
+pub use placement::{Assignment, MapError, NoFit, Placement};
+pub use policy::{Bound, Policy};
 pub use rejection::Rejection;
 pub use request::Request;
+pub use scheduler::{Offer, Scheduler};
+pub use shape::{Shape, ShapeError};

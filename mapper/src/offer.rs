@@ -1,11 +1,11 @@
 //! How many ranks one node can take: now, and if it were idle.
 
 use rollcall_schemas::model::{Node, NodeState, Unavailable};
-use rollcall_schemas::nodeset::is_host_name;
 use rollcall_schemas::text::Bytes;
 
 use crate::rejection::Cause;
 use crate::request::Request;
+use crate::{filter, gpus};
 
 /// The whole cores that a node offers. The allowance keeps background noise from costing one.
 pub(crate) fn offered_cores(usable: u32, free: f64) -> u32 {
@@ -31,66 +31,78 @@ fn times(have: u64, need: u64) -> u32 {
     (have / need).try_into().unwrap_or(u32::MAX)
 }
 
-/// The ranks that the node could take if it were up and idle; at least 1.
-pub(crate) fn at_best(node: &Node, request: &Request) -> Result<u32, Cause> {
-    if !is_host_name(&node.name) {
-        return Err(Cause::BadName);
-    }
-    let limit = [node.slot_limit, request.per_node].into_iter().flatten().min().unwrap_or(u32::MAX);
-    if limit == 0 {
-        return Err(Cause::NoSlots);
-    }
-    if let Some(admit) = node.status.as_ref().and_then(|status| status.admit.as_ref())
-        && !request.user.as_ref().is_some_and(|(name, groups)| admit.admits(name, groups))
-    {
-        return Err(Cause::NotAdmitted(request.user.as_ref().map(|(name, _)| name.clone())));
-    }
-    let capability = node.capability.as_deref();
-    let gaps = capability.map(|capability| &capability.unavailable);
-    let usable = capability.and_then(|node| node.usable_cores()).ok_or_else(|| unreported("cores", gaps))?;
+/// The ranks that the node could take if it were up and idle: on cores of their own, and at all. The second is
+/// at least 1.
+pub(crate) fn at_best(node: &Node, request: &Request) -> Result<(u32, u32), Cause> {
+    filter::allowed(node, request)?;
+    let capability = node.capability.as_deref().ok_or(Cause::Unreported("cores", None))?;
+    filter::lasting(node, capability, request)?;
+    let gaps = Some(&capability.unavailable);
+    let usable = capability.usable_cores().ok_or_else(|| unreported("cores", gaps))?;
     if usable < request.cores {
         return Err(Cause::TooFewCores { usable, asked: request.cores });
     }
-    let mut ranks = limit.min(usable / request.cores);
+    let mut ranks = [node.slot_limit, request.per_node].into_iter().flatten().min().unwrap_or(u32::MAX);
     if let Some(asked) = request.memory {
-        let usable =
-            Bytes(capability.and_then(|node| node.usable_bytes()).ok_or_else(|| unreported("memory", gaps))?);
+        let usable = Bytes(capability.usable_bytes().ok_or_else(|| unreported("memory", gaps))?);
         if usable < asked {
             return Err(Cause::TooLittleMemory { usable, asked });
         }
         ranks = ranks.min(times(usable.0, asked.0));
     }
-    Ok(ranks)
+    if request.gpus > 0 {
+        ranks = ranks.min(gpus::at_best(node, request)?);
+    }
+    let on_own_cores = ranks.min(usable / request.cores);
+    Ok((on_own_cores, if request.oversubscribes { ranks } else { on_own_cores }))
 }
 
-/// The ranks that the node can take now; at least 1.
-pub(crate) fn now(node: &Node, request: &Request) -> Result<u32, Cause> {
+/// The whole cores that are neither busy nor claimed.
+fn free_cores(node: &Node, usable: u32) -> Option<u32> {
+    let claimed = node.claimed.as_deref();
+    let free = node.availability.as_ref()?.free_cores()?;
+    // Under a quota of less than a core, that quota is the node's one core.
+    let quota = node.capability.as_ref().and_then(|node| node.cpu.as_ref()?.quota_cpus);
+    let free = free / quota.filter(|quota| (0.01..1.0).contains(quota)).unwrap_or(1.0);
+    let free =
+        free.min(claimed.and_then(|claimed| claimed.free_cores).filter(|_| usable > 1).unwrap_or(free));
+    // The allowance for noise must not give a claimed core away.
+    Some(
+        offered_cores(usable, free)
+            .min(usable.saturating_sub(claimed.and_then(|claimed| claimed.cores).unwrap_or(0))),
+    )
+}
+
+/// As [`at_best`], but now.
+pub(crate) fn now(node: &Node, request: &Request) -> Result<(u32, u32), Cause> {
     if node.state != NodeState::Up {
         return Err(Cause::NotUp(node.state, node.reason.clone()));
     }
-    let mut ranks = at_best(node, request)?;
-    let availability = node.availability.as_deref();
+    let (on_own_cores, mut ranks) = at_best(node, request)?;
+    filter::changing(node, request)?;
+    let (availability, claimed) = (node.availability.as_deref(), node.claimed.as_deref());
     let gaps = availability.map(|availability| &availability.unavailable);
     let usable = node.capability.as_ref().and_then(|node| node.usable_cores()).unwrap_or(0);
-    let free =
-        availability.and_then(|node| node.free_cores()).ok_or_else(|| unreported("free cores", gaps))?;
-    // Under a quota of less than a core, that quota is the node's one core.
-    let quota = node.capability.as_ref().and_then(|node| node.cpu.as_ref()?.quota_cpus);
-    let free = offered_cores(usable, free / quota.filter(|quota| (0.01..1.0).contains(quota)).unwrap_or(1.0));
-    if free < request.cores {
-        return Err(Cause::CoresBusy { free, usable, asked: request.cores });
+    let free = free_cores(node, usable).ok_or_else(|| unreported("free cores", gaps))?;
+    if free < request.cores && !request.oversubscribes {
+        let claimed = claimed.and_then(|claimed| claimed.cores).unwrap_or(0);
+        return Err(Cause::CoresBusy { free, usable, claimed, asked: request.cores });
     }
-    ranks = ranks.min(free / request.cores);
     if let Some(asked) = request.memory {
         let free = availability
             .and_then(|node| node.available_bytes())
             .ok_or_else(|| unreported("free memory", gaps))?;
+        let free = free.min(claimed.and_then(|claimed| claimed.free_bytes).unwrap_or(free));
         if free < asked.0 {
             return Err(Cause::MemoryBusy { free: Bytes(free), asked });
         }
         ranks = ranks.min(times(free, asked.0));
     }
-    Ok(ranks)
+    if request.gpus > 0 {
+        ranks = ranks.min(times(gpus::free(node, request)?.len() as u64, request.gpus.into()));
+    }
+    let on_own_cores = on_own_cores.min(ranks).min(free / request.cores);
+    Ok((on_own_cores, if request.oversubscribes { ranks } else { on_own_cores }))
 }
 
 #[cfg(test)]

@@ -1,18 +1,14 @@
 //! The answer to a request.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::net::IpAddr;
 
-use rollcall_schemas::model::{Cluster, Node};
+use rollcall_schemas::model::Node;
 use rollcall_schemas::text::counted;
 use serde::Serialize;
 
-use crate::offer;
-use crate::policy::{Candidate, fastest};
-use crate::rejection::{Cause, Rejection};
-use crate::request::Request;
-
-/// The benchmark that stands for a core's speed.
-const SPEED: &str = "flops.core";
+use crate::rejection::Rejection;
 
 /// Where a job's ranks go. Every node of the cluster is in one of the three lists, in the cluster's order.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -24,6 +20,12 @@ pub struct Placement {
     pub rejected: Vec<Rejection>,
     /// The nodes that could, and were not chosen.
     pub spare: Vec<Rejection>,
+    /// Whether a chosen node has no measured speed, so that the shares go by ranks.
+    pub unmeasured: bool,
+    /// The physical cores that each rank asked for.
+    pub cores_per_rank: u32,
+    /// The memory that each rank asked for.
+    pub bytes_per_rank: Option<u64>,
 }
 
 /// One node's part of a job.
@@ -34,13 +36,70 @@ pub struct Assignment {
     pub name: String,
     /// How many ranks it gets.
     pub slots: u32,
-    /// The UUIDs of the GPUs that its ranks get.
+    /// The UUIDs of the GPUs that its ranks get, in the order of the ranks.
     pub gpus: Vec<String>,
     /// Its part of the job's total speed, from 0 to 1. Unless every chosen node is measured, its part of the
     /// ranks.
     pub share: f64,
     /// How many ranks it had room for.
     pub room: u32,
+    /// The cores that are best left to its ranks, each named by its lowest CPU.
+    pub core_ids: Vec<u32>,
+    /// The same cores, as MPI numbers them.
+    #[serde(skip)]
+    pub(crate) core_places: Vec<u32>,
+    /// Its place in the cluster.
+    #[serde(skip)]
+    pub(crate) index: usize,
+    /// The node as it was when it was chosen.
+    #[serde(skip)]
+    pub node: Node,
+}
+
+impl Assignment {
+    pub(crate) fn is_local(&self) -> bool {
+        self.node.local == Some(true)
+    }
+}
+
+impl Placement {
+    /// How many ranks it places.
+    pub fn ranks(&self) -> u32 {
+        self.nodes.iter().map(|node| node.slots).sum()
+    }
+
+    /// Two of its nodes whose names start alike up to the first dot. Open MPI takes such for one host.
+    pub fn short_name_clash(&self) -> Option<(&str, &str)> {
+        let mut seen = HashMap::new();
+        let mut names =
+            self.nodes.iter().map(|node| &*node.name).filter(|name| name.parse::<IpAddr>().is_err());
+        names.find_map(|name| {
+            seen.insert(name.split('.').next(), name)
+                .filter(|other| *other != name)
+                .map(|other| (other, name))
+        })
+    }
+
+    /// Names each node by its address, where that is known.
+    pub fn by_address(mut self) -> Self {
+        for node in &mut self.nodes {
+            let address = node.node.address.as_ref().and_then(|address| address.parse::<IpAddr>().ok());
+            node.name = address.map_or(std::mem::take(&mut node.name), |address| address.to_string());
+        }
+        self
+    }
+}
+
+/// Why [`map_with`](crate::map_with) gave no placement.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum MapError {
+    /// The request does not fit.
+    #[error(transparent)]
+    NoFit(#[from] NoFit),
+    /// The scheduler failed, or its answer was wrong.
+    #[error("the scheduler: {0}")]
+    Scheduler(String),
 }
 
 /// The request does not fit.
@@ -54,11 +113,18 @@ pub struct NoFit {
     /// The ranks for which there would be room with every node up and idle, if every node's capability is
     /// known.
     pub room_at_best: Option<u64>,
+    /// The label within one value of which both rooms are counted.
+    pub within: Option<String>,
     /// Every node, with its reason.
     pub rejected: Vec<Rejection>,
 }
 
 impl NoFit {
+    /// `never` or `not_now`.
+    pub fn code(&self) -> &'static str {
+        if self.is_never() { "never" } else { "not_now" }
+    }
+
     /// Whether waiting cannot help.
     pub fn is_never(&self) -> bool {
         self.room_at_best.is_some_and(|room| room < self.asked.into())
@@ -68,79 +134,12 @@ impl NoFit {
 impl fmt::Display for NoFit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let asked = counted(self.asked.into(), "rank");
+        let within = self.within.as_ref().map(|label| format!(" within one {label}")).unwrap_or_default();
         match self.room_at_best.filter(|_| self.is_never()) {
-            Some(room) => write!(f, "{asked} can never fit: even idle, these nodes have room for {room}"),
-            None => write!(f, "{asked} cannot be placed now: there is room for {}", self.room),
+            Some(room) => {
+                write!(f, "{asked} can never fit: even idle, these nodes have room for {room}{within}")
+            }
+            None => write!(f, "{asked} cannot be placed now: there is room for {}{within}", self.room),
         }
     }
-}
-
-/// Places the request's ranks on nodes that are `up` and have room for them.
-pub fn map(cluster: &Cluster, request: &Request) -> Result<Placement, NoFit> {
-    let offers: Vec<_> = cluster.nodes.iter().map(|node| offer::now(node, request)).collect();
-    let room: u64 = offers.iter().flatten().map(|room| u64::from(*room)).sum();
-    if room < request.min_ranks.into() {
-        let reason = |(node, offer): (&Node, Result<u32, Cause>)| {
-            rejection(node, offer.map_or_else(|cause| cause, |ranks| Cause::NotEnough { ranks }))
-        };
-        let rejected = cluster.nodes.iter().zip(offers).map(reason).collect();
-        return Err(NoFit {
-            asked: request.min_ranks,
-            room,
-            room_at_best: room_at_best(cluster, request),
-            rejected,
-        });
-    }
-
-    let (mut candidates, mut rejected) = (Vec::new(), Vec::new());
-    for (index, (node, offer)) in cluster.nodes.iter().zip(offers).enumerate() {
-        match offer {
-            Ok(room) => candidates.push(Candidate { node: index, room, speed: speed(node), ranks: 0 }),
-            Err(cause) => rejected.push(rejection(node, cause)),
-        }
-    }
-    let ranks = room.min(request.max_ranks.into()) as u32;
-    let least_speed = fastest::place(&mut candidates, ranks, &mut fastrand::Rng::with_seed(request.seed));
-    candidates.sort_unstable_by_key(|candidate| candidate.node);
-    let (chosen, others): (Vec<_>, Vec<_>) =
-        candidates.into_iter().partition(|candidate| candidate.ranks > 0);
-    let spare = others.iter().map(|other| {
-        let cause = if other.speed.unwrap_or(0.0) < least_speed { Cause::Slower } else { Cause::NotNeeded };
-        rejection(&cluster.nodes[other.node], cause)
-    });
-    Ok(Placement { nodes: assignments(cluster, &chosen), rejected, spare: spare.collect() })
-}
-
-fn rejection(node: &Node, cause: Cause) -> Rejection {
-    Rejection { name: node.name.clone(), cause }
-}
-
-/// The upper bound keeps sums of speeds finite, whatever a node says.
-fn speed(node: &Node) -> Option<f64> {
-    node.capability.as_ref()?.benchmark(SPEED).filter(|speed| *speed > 0.0 && *speed < 1e100)
-}
-
-fn room_at_best(cluster: &Cluster, request: &Request) -> Option<u64> {
-    let room = |node| match offer::at_best(node, request) {
-        Ok(ranks) => Some(u64::from(ranks)),
-        Err(Cause::Unreported(..) | Cause::NotAdmitted(None)) => None,
-        Err(_) => Some(0),
-    };
-    cluster.nodes.iter().map(room).sum()
-}
-
-fn assignments(cluster: &Cluster, chosen: &[Candidate]) -> Vec<Assignment> {
-    let all_measured = chosen.iter().all(|candidate| candidate.speed.is_some());
-    let weight = |candidate: &Candidate| {
-        f64::from(candidate.ranks) * candidate.speed.filter(|_| all_measured).unwrap_or(1.0)
-    };
-    let total: f64 = chosen.iter().map(weight).sum();
-    let assignment = |candidate: &Candidate| Assignment {
-        name: cluster.nodes[candidate.node].name.clone(),
-        slots: candidate.ranks,
-        gpus: Vec::new(),
-        share: weight(candidate) / total,
-        room: candidate.room,
-    };
-    chosen.iter().map(assignment).collect()
 }

@@ -21,6 +21,9 @@ pub(crate) enum Cause {
     NotUp(NodeState, Option<String>),
     BadName,
     NoSlots,
+    Local,
+    /// A code and a reason.
+    Filtered(&'static str, String),
     /// The user, if it is known.
     NotAdmitted(Option<String>),
     Unreported(&'static str, Option<String>),
@@ -35,6 +38,7 @@ pub(crate) enum Cause {
     CoresBusy {
         free: u32,
         usable: u32,
+        claimed: u32,
         asked: u32,
     },
     MemoryBusy {
@@ -47,17 +51,19 @@ pub(crate) enum Cause {
     },
     Slower,
     NotNeeded,
+    OtherGroup,
 }
 
 impl Rejection {
-    /// The kind of reason, for programs: the node's state if it is not `up`; else `bad_name`, `no_slots`,
-    /// `not_admitted`,
-    /// `unreported`, `too_few_cores`, `too_little_memory`, `cores_busy`, `memory_busy`, `not_enough`,
-    /// `slower` or `not_needed`. Later releases add more.
+    /// The kind of reason, for programs: the node's state if it is not `up`, else a word such as `cores_busy`.
+    /// The manual's page on mapping lists them, and later releases add more.
     pub fn code(&self) -> &'static str {
         match self.cause {
             Cause::NotUp(state, _) => state.as_str(),
             Cause::BadName => "bad_name",
+            Cause::Local => "local",
+            Cause::Filtered(code, _) => code,
+            Cause::OtherGroup => "other_group",
             Cause::NoSlots => "no_slots",
             Cause::NotAdmitted(_) => "not_admitted",
             Cause::Unreported(..) => "unreported",
@@ -84,6 +90,9 @@ impl fmt::Display for Cause {
         match self {
             Self::NotUp(state, reason) => write!(f, "{state}{}", because(reason)),
             Self::BadName => write!(f, "its name is not a host name"),
+            Self::Local => write!(f, "it is this machine"),
+            Self::Filtered(_, reason) => f.write_str(reason),
+            Self::OtherGroup => write!(f, "fits, but the job is kept within another group"),
             Self::NoSlots => write!(f, "the host list gives it no slots"),
             Self::NotAdmitted(Some(user)) => write!(f, "it does not admit the user {user}"),
             Self::NotAdmitted(None) => write!(f, "it admits only some users, and the request's is unknown"),
@@ -94,8 +103,9 @@ impl fmt::Display for Cause {
             Self::TooLittleMemory { usable, asked } => {
                 write!(f, "has {usable} of usable memory, {} asked", more(*asked, *usable))
             }
-            Self::CoresBusy { free, usable, asked } => {
-                write!(f, "{free} of {} free, {asked} asked", counted((*usable).into(), "core"))
+            Self::CoresBusy { free, usable, claimed, asked } => {
+                let claimed = if *claimed > 0 { format!(" ({claimed} claimed)") } else { String::new() };
+                write!(f, "{free} of {} free{claimed}, {asked} asked", counted((*usable).into(), "core"))
             }
             Self::MemoryBusy { free, asked } => write!(f, "{free} free, {} asked", more(*asked, *free)),
             Self::NotEnough { ranks } => write!(f, "has room for {}", counted((*ranks).into(), "rank")),
@@ -106,7 +116,7 @@ impl fmt::Display for Cause {
 }
 
 /// A size that must not print as the smaller one beside it.
-fn more(asked: Bytes, than: Bytes) -> String {
+pub(crate) fn more(asked: Bytes, than: Bytes) -> String {
     if asked.to_string() == than.to_string() { format!("just over {asked}") } else { asked.to_string() }
 }
 

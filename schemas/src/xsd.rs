@@ -10,7 +10,7 @@ use std::fmt::Write;
 use serde_json::Value as Json;
 
 use crate::element::{Children, Element};
-use crate::model::{Cluster, Document};
+use crate::model::{Cluster, Document, PlacementReport};
 use crate::value::{Attribute, Value};
 use crate::xml::{Layout, read_document, write_document};
 
@@ -159,8 +159,12 @@ const PREAMBLE: &str = r#"<?xml version="1.0"?>
   </xs:simpleType>
 "#;
 
-fn roots() -> [Entry; 2] {
-    [Entry::of::<Document>(Document::TAG, "", ""), Entry::of::<Cluster>(Cluster::TAG, "", "")]
+fn roots() -> [Entry; 3] {
+    [
+        Entry::of::<Document>(Document::TAG, "", ""),
+        Entry::of::<Cluster>(Cluster::TAG, "", ""),
+        Entry::of::<PlacementReport>(PlacementReport::TAG, "", ""),
+    ]
 }
 
 #[test]
@@ -231,7 +235,8 @@ where
 
 #[test]
 fn xml_and_json_are_one_tree_with_the_declared_types() {
-    let [document, cluster] = roots();
+    let [document, cluster, placement] = roots();
     check_forms::<Document>(&document);
     check_forms::<Cluster>(&cluster);
+    check_forms::<PlacementReport>(&placement);
 }

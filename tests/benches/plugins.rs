@@ -63,7 +63,7 @@ fn beside_likwid() {
 }
 
 fn time_to_yield() {
-    let round = |number| {
+    let round = |number: u64| {
         let state = tempfile::tempdir().unwrap();
         let daemon =
             Daemon::start(Command::new(env!("CARGO_BIN_EXE_rollcalld")).arg("--state-dir").arg(state.path()));

@@ -1,10 +1,12 @@
 //! The programs and the libraries, end to end, over real sockets. These need no root and no packages.
 
 mod benchmarks;
+mod claims;
 mod config;
 mod daemon_flags;
 mod doctor;
 mod gpus;
+mod host_sources;
 mod http;
 mod limits;
 mod live_view;

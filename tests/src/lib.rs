@@ -5,6 +5,7 @@ mod fleet;
 mod hosts;
 mod machine;
 mod process;
+mod quota;
 
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ pub use fleet::{Behaviour, Fleet, SimulatedNode};
 pub use hosts::{TestHost, TestNetwork};
 pub use machine::{Machine, nvidia_document};
 pub use process::{Finished, Running, SIGHUP, SIGTERM, finish, finish_with_input, is_alive};
+pub use quota::CpuQuota;
 
 /// How long a test waits for anything. It is there to end a hang, and says nothing of speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);

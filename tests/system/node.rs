@@ -1,11 +1,10 @@
 //! The daemon's figures beside the system's own tools, and on a node where things are amiss.
 
 use std::fs;
-use std::path::PathBuf;
 use std::process::Command;
 
 use rollcall_schemas::model::{Document, UnavailableCode};
-use rollcall_testbed::{TestHost, TestNetwork, finish, finish_with_input, wait_for, wait_until};
+use rollcall_testbed::{CpuQuota, TestHost, TestNetwork, finish, finish_with_input, wait_for, wait_until};
 
 use crate::{ROLLCALL, ROLLCALLD, cluster};
 
@@ -142,39 +141,9 @@ fn a_stalled_fuse_mount_costs_itself_and_one_thread_until_it_returns() {
     wait_until("the mount to return", || responds("/run/stalled") == Some(true));
 }
 
-/// A cgroup below the test's own, with half a CPU.
-pub struct HalfCpu(PathBuf);
-
-impl HalfCpu {
-    pub fn new() -> Self {
-        let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
-        let rows = memberships.lines().map(|line| line.splitn(3, ':').collect::<Vec<_>>());
-        let v1 = rows.into_iter().find(|row| row[1].split(',').any(|name| name == "cpu"));
-        let (parent, file, quota) = match v1 {
-            Some(row) => (format!("/sys/fs/cgroup/cpu{}", row[2]), "cpu.cfs_quota_us", "50000"),
-            None => ("/sys/fs/cgroup".into(), "cpu.max", "50000 100000"),
-        };
-        let cgroup = Self(PathBuf::from(parent).join(format!("rollcall-test-{}", std::process::id())));
-        fs::create_dir(&cgroup.0).unwrap();
-        fs::write(cgroup.0.join(file), quota).unwrap();
-        cgroup
-    }
-
-    /// A shell script that runs `command` inside.
-    pub fn script(&self, command: &str) -> String {
-        format!("echo 0 > {}/cgroup.procs; exec {command}", self.0.display())
-    }
-}
-
-impl Drop for HalfCpu {
-    fn drop(&mut self) {
-        wait_until("the cgroup to empty", || fs::remove_dir(&self.0).is_ok());
-    }
-}
-
 #[test]
 fn a_real_quota_shapes_what_is_usable_and_free() {
-    let cgroup = HalfCpu::new();
+    let cgroup = CpuQuota::new(0.5);
     let ours = document(
         &finish(Command::new("sh").args(["-ec", &cgroup.script(&format!("'{ROLLCALLD}' --once"))])).success(),
     );

@@ -3,9 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use rollcall_testbed::{Running, TestHost, TestNetwork, finish, wait_for, wait_until};
+use rollcall_testbed::{CpuQuota, Running, TestHost, TestNetwork, finish, wait_for, wait_until};
 
-use crate::node::{HalfCpu, ask};
+use crate::node::ask;
 use crate::{ROLLCALL, ROLLCALLD};
 
 fn spinning(host: &TestHost) -> Running {
@@ -89,7 +89,7 @@ fn a_full_disk_leaves_the_history_whole() {
 /// The hosts share one state directory, as with a shared home.
 #[test]
 fn doctor_names_a_host_that_a_cpu_quota_holds_back() {
-    let cgroup = HalfCpu::new();
+    let cgroup = CpuQuota::new(0.3);
     let network = TestNetwork::new(4);
     for host in &network.hosts {
         let inside = |command: String| {

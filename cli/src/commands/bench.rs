@@ -1,6 +1,5 @@
 //! `rollcall bench`. Each suite runs in a child, which is this program again.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -70,7 +69,7 @@ async fn with_progress<T>(step: &str, (done, all): (usize, usize), work: impl Fu
 }
 
 fn tell(message: &str) {
-    let _ = writeln!(io::stderr(), "{message}");
+    terminal::tell(&[message.into()]);
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {

@@ -10,7 +10,7 @@ use rollcall_schemas::{Layout, nodeset};
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::nodes::NodeArgs;
+use crate::nodes::{NodeArgs, survey};
 use crate::terminal::{self, BOLD, fold_by, wrap};
 
 /// Name the nodes that are slow, broken or unlike their peers
@@ -95,7 +95,7 @@ fn scontrol(suspects: &[&Finding]) -> String {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let cluster = args.nodes.open_with(|options| options.clocks(true))?.survey().await?;
+    let cluster = survey(&args.nodes.open(|options| options.clocks(true))?).await?;
     for (name, _) in &args.floor {
         if !cluster.nodes.iter().any(|node| {
             node.capability.as_ref().is_some_and(|capability| capability.benchmark(name).is_some())

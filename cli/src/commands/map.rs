@@ -1,129 +1,60 @@
 //! `rollcall map`.
 
 use std::io::{self, BufWriter, Write};
-use std::ops::RangeInclusive;
+use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use rollcall_client::{Bytes, Format, Placement, Rejection, Request, map_as_this_user};
-use rollcall_schemas::text::{counted, printable};
+use rollcall_client::Format;
+use rollcall_client::store::{Lease, Store};
+use rollcall_schemas::text::parse_duration;
 
 use crate::failure::Failure;
-use crate::nodes::NodeArgs;
-use crate::terminal::{fold_by, on_stdout};
-
-/// How many kinds of reason a refusal shows unasked.
-const SHOWN_REASONS: usize = 10;
+use crate::placing::PlacingArgs;
+use crate::terminal::{on_stdout, tell};
 
 /// Pick the nodes for a job, and print them for its launcher
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 placed, 1 failed, 2 bad usage, 3 does not fit now, 4 can never fit.")]
 pub struct Args {
-    /// Ranks; with a range, as many as fit [default: 1]
-    #[arg(short = 'n', long, value_name = "N|MIN..MAX", value_parser = ranks, allow_negative_numbers = true)]
-    np: Option<RangeInclusive<u32>>,
-    /// As many ranks as fit
-    #[arg(long, conflicts_with = "np")]
-    all_cpus: bool,
-    /// One rank on each node that fits
-    #[arg(long, conflicts_with_all = ["np", "all_cpus", "per_node"])]
-    all_nodes: bool,
-    /// Physical cores for each rank
-    #[arg(long, value_name = "C", default_value = "1", value_parser = count, allow_negative_numbers = true)]
-    cores: u32,
-    /// Memory for each rank, such as 512M or 8G
-    #[arg(long, value_name = "SIZE")]
-    mem: Option<Bytes>,
-    /// At most K ranks on a node
-    #[arg(long, value_name = "K", value_parser = count, allow_negative_numbers = true)]
-    per_node: Option<u32>,
-    /// Break ties the same way each time
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-    /// Say on standard error why each node was taken or not
-    #[arg(long)]
-    explain: bool,
     /// How to print the placement
-    #[arg(long, default_value = "openmpi", value_parser = format())]
+    #[arg(long, default_value = "openmpi", value_parser = super::formats())]
     format: Format,
+    /// Keep others off the placement for this long, at most 30 days
+    #[arg(long, value_name = "DURATION", value_parser = claim_time)]
+    claim: Option<Duration>,
     #[command(flatten)]
-    nodes: NodeArgs,
+    placing: PlacingArgs,
 }
 
-fn count(text: &str) -> Result<u32, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=Request::MAX_RANKS).contains(count));
-    count.ok_or_else(|| format!("expected a whole number from 1 to {}", Request::MAX_RANKS))
-}
-
-fn ranks(text: &str) -> Result<RangeInclusive<u32>, String> {
-    let (min, max) = text.split_once("..").unwrap_or((text, text));
-    let count = |text| count(text).map_err(|expected| format!("{expected}, or a range such as 4..16"));
-    Some(count(min)?..=count(max)?).filter(|range| !range.is_empty()).ok_or_else(|| "MIN is above MAX".into())
-}
-
-fn format() -> impl TypedValueParser<Value = Format> {
-    let named = |name: String| {
-        Format::ALL.iter().copied().find(|format| format.name() == name).ok_or("no such format")
-    };
-    PossibleValuesParser::new(Format::ALL.iter().map(|format| format.name())).try_map(named)
-}
-
-impl Args {
-    fn request(&self) -> Request {
-        let most = if self.all_cpus || self.all_nodes { Request::MAX_RANKS } else { 1 };
-        let mut request = Request::range(self.np.clone().unwrap_or(1..=most)).cores(self.cores);
-        if let Some(memory) = self.mem {
-            request = request.memory(memory);
-        }
-        if let Some(ranks) = self.per_node.or(self.all_nodes.then_some(1)) {
-            request = request.per_node(ranks);
-        }
-        self.seed.into_iter().fold(request, Request::seed)
-    }
+fn claim_time(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text).map_err(|error| error.to_string())?)
+        .filter(|time| *time <= Lease::LONGEST)
+        .ok_or_else(|| "a claim lasts at most 30 days".into())
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let request = args.request();
-    let cluster = args.nodes.open_with(|options| options.gpus(false))?.survey().await?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    match map_as_this_user(&cluster, request).await {
-        Ok(placement) => {
-            if args.explain {
-                tell(&explanation(&placement));
+    let mut out = BufWriter::new(io::stdout());
+    let (placement, claim) =
+        args.placing.place(args.claim.map(Lease::lasting)).await.inspect_err(|failure| {
+            if let Failure::NoFit(no_fit) = failure {
+                // The exit code matters more than a reader that has gone.
+                let _ = no_fit.write(args.format, &mut out).and_then(|()| out.flush());
             }
-            Ok(placement.write(args.format, &mut out).and_then(|()| out.flush()).map_err(on_stdout)?)
-        }
-        Err(no_fit) => {
-            let mut lines = reasons(&no_fit.rejected);
-            if !args.explain && lines.len() > SHOWN_REASONS {
-                let more = lines.drain(SHOWN_REASONS..).count();
-                lines.push(format!("and {}; --explain shows all", counted(more as u64, "more reason")));
-            }
-            tell(&lines);
-            // The exit code matters more than a reader that has gone.
-            let _ = no_fit.write(args.format, &mut out).and_then(|()| out.flush());
-            Err(Failure::NoFit(no_fit))
-        }
+        })?;
+    if let Some((one, other)) =
+        placement.short_name_clash().filter(|_| matches!(args.format, Format::OpenMpi | Format::Rankfile))
+    {
+        tell(&[format!(
+            "rollcall: Open MPI takes {one} and {other} for one host, by their short name; --addresses avoids that"
+        )]);
     }
-}
-
-fn tell(lines: &[String]) {
-    let text: String = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
-    let _ = io::stderr().write_all(text.as_bytes());
-}
-
-fn folded<'a>(named: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
-    fold_by(named).into_iter().map(|(names, text)| format!("{names}: {text}")).collect()
-}
-
-fn reasons(rejections: &[Rejection]) -> Vec<String> {
-    folded(rejections.iter().map(|rejection| (&*rejection.name, rejection.reason())))
-}
-
-fn explanation(placement: &Placement) -> Vec<String> {
-    let taken = placement.nodes.iter().map(|node| {
-        (&*node.name, format!("takes {}, with room for {}", counted(node.slots.into(), "rank"), node.room))
-    });
-    let ranks = placement.nodes.iter().map(|node| u64::from(node.slots)).sum();
-    let summary = format!("{} on {}", counted(ranks, "rank"), counted(placement.nodes.len() as u64, "node"));
-    [folded(taken), reasons(&placement.spare), reasons(&placement.rejected), vec![summary]].concat()
+    let written = placement.write(args.format, &mut out).and_then(|()| out.flush());
+    match (claim, &written) {
+        (Some(claim), Ok(())) => {
+            tell(&[format!("claimed; `rollcall claims --release {}` ends it early", claim.id)])
+        }
+        // Nobody has learnt which nodes it holds.
+        (Some(claim), Err(_)) => _ = Store::usual().release(&claim).await,
+        (None, _) => {}
+    }
+    Ok(written.map_err(on_stdout)?)
 }

@@ -1,17 +1,26 @@
 //! One file a command.
 
+pub mod alloc;
 pub mod bench;
+pub mod claims;
 pub mod doctor;
+pub mod drain;
+pub mod gpu_exec;
 pub mod map;
 pub mod show;
 pub mod status;
 
 use std::io;
 
+use rollcall_client::Format;
 use rollcall_client::model::Cluster;
 use rollcall_schemas::{Layout, write_json};
 
 use crate::terminal::print_plain;
+
+fn formats() -> impl clap::builder::TypedValueParser<Value = Format> {
+    crate::choices::one_of(Format::ALL.iter().map(|format| (format.name(), *format)).collect())
+}
 
 fn print_json(value: &impl serde::Serialize, layout: Layout) -> io::Result<()> {
     let mut text = Vec::new();

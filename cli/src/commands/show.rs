@@ -2,13 +2,13 @@
 
 use std::io;
 
+use rollcall_client::Bytes;
 use rollcall_client::model::Node;
-use rollcall_client::{Bytes, HostList};
 use rollcall_schemas::Layout;
 use serde_json::{Map, Value};
 
 use crate::failure::Failure;
-use crate::nodes::NodeArgs;
+use crate::nodes::{NodeArgs, survey};
 use crate::terminal::{self, BOLD, clip, state_style, wrap};
 
 const LABEL_WIDTH: usize = 16;
@@ -18,7 +18,7 @@ const LABEL_WIDTH: usize = 16;
 pub struct Args {
     /// Hosts to show, as with --hosts
     #[arg(value_name = "NODESET")]
-    named: Vec<HostList>,
+    named: Vec<String>,
     /// How to print them
     #[arg(long, default_value = "text")]
     format: Format,
@@ -35,7 +35,7 @@ enum Format {
 
 pub async fn run(mut args: Args) -> Result<(), Failure> {
     args.nodes.hosts.append(&mut args.named);
-    let cluster = args.nodes.open()?.survey().await?;
+    let cluster = survey(&args.nodes.open(|options| options)?).await?;
     Ok(match args.format {
         Format::Text => {
             let pages: io::Result<Vec<_>> =
@@ -56,7 +56,7 @@ fn describe(node: &Node, width: usize) -> io::Result<String> {
     );
     if let Value::Object(mut fields) = serde_json::to_value(node)? {
         fields.retain(|key, value| {
-            !value.is_null() && !["name", "state", "reason", "age_ms"].contains(&key.as_str())
+            !value.is_null() && !["name", "state", "reason", "age_ms", "place"].contains(&key.as_str())
         });
         for (key, value) in &fields {
             entry(&mut page, 1, key, value, width);

@@ -4,15 +4,15 @@ use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, SystemTime};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollcall_client::model::Cluster;
 use rollcall_schemas::Layout;
 use rollcall_schemas::text::parse_duration;
 use serde_json::json;
 use tokio::time::MissedTickBehavior;
 
+use crate::choices::one_of;
 use crate::failure::Failure;
-use crate::nodes::NodeArgs;
+use crate::nodes::{NodeArgs, survey};
 use crate::views::{self, Cell, Column, LEADING, Subject, VIEWS, View};
 use crate::{table, terminal};
 
@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, default_value = "table")]
     format: Format,
     /// Which figures the table or CSV has
-    #[arg(long, default_value = "summary", value_parser = view())]
+    #[arg(long, default_value = "summary", value_parser = one_of(VIEWS.iter().map(|view| (view.name, view)).collect()))]
     view: &'static View,
     /// Order by this column: numbers from the largest, text from A
     #[arg(long, value_name = "COLUMN")]
@@ -48,11 +48,6 @@ enum Format {
     Json,
     Xml,
     Csv,
-}
-
-fn view() -> impl TypedValueParser<Value = &'static View> {
-    let named = |name: String| VIEWS.iter().find(|view| view.name == name).ok_or("no such view");
-    PossibleValuesParser::new(VIEWS.iter().map(|view| view.name)).try_map(named)
 }
 
 fn print_csv(view: &View, rows: &[Subject<'_>], time: Option<&str>, with_titles: bool) -> io::Result<()> {
@@ -86,13 +81,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             "--every needs --format table, csv or json; XML holds one document".into(),
         ));
     }
-    let nodes = args.nodes.open_with(|options| options.processes(view.needs_processes))?;
+    let nodes = args.nodes.open(|options| options.processes(view.needs_processes))?;
     let mut pace = tokio::time::interval(args.every.unwrap_or(Duration::from_secs(1)));
     pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
     for round in 0..args.count.unwrap_or(if args.every.is_some() { u64::MAX } else { 1 }) {
         pace.tick().await;
         let time = args.every.map(|_| humantime::format_rfc3339_millis(SystemTime::now()).to_string());
-        let cluster = nodes.survey().await?;
+        let cluster = survey(&nodes).await?;
         let mut rows = view.rows(&cluster);
         sort_column.into_iter().for_each(|column| views::sort(&mut rows, column, args.reverse));
         match (args.format, time) {

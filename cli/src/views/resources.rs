@@ -1,6 +1,7 @@
 //! The views with a row for each node.
 
 use rollcall_client::model::{Link, Scratch};
+use rollcall_schemas::text::counted;
 
 use super::Cell::{Bytes, BytesPerSecond, Count, Real, Share, Text};
 use super::{Column, Subject, View, column};
@@ -106,8 +107,17 @@ fn hung_mounts(row: Subject<'_>) -> Option<String> {
     (!paths.is_empty()).then(|| format!("not responding: {}", paths.join(", ")))
 }
 
-/// A node that is up and yet never mapped needs a word.
+/// A node that looks free and yet is not mapped needs a word.
 pub(super) fn missing_figure(row: Subject<'_>) -> Option<String> {
+    if let Some(claimed) = &row.node.claimed {
+        let gpus =
+            claimed.gpus.as_ref().map(|gpus| format!(", {}", counted(gpus.iter().count() as u64, "GPU")));
+        return Some(format!(
+            "claimed: {}{}",
+            counted(claimed.cores?.into(), "core"),
+            gpus.unwrap_or_default()
+        ));
+    }
     let free = row.free().filter(|free| free.free_cores().is_none() || free.available_bytes().is_none())?;
     free.unavailable.first().map(ToString::to_string)
 }

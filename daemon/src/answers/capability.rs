@@ -1,9 +1,9 @@
 //! What the node can do.
 
-use rollcall_schemas::Words;
 use rollcall_schemas::model::{
     Capability, CoreClass, CpuCapability, Cpuinfo, Label, MemoryCapability, Os, Unavailable, UnavailableCode,
 };
+use rollcall_schemas::{IdSet, Words};
 
 use super::rounded;
 use crate::settings::Settings;
@@ -109,6 +109,7 @@ fn cores(topology: &Topology, limits: Option<&Limits>) -> CpuCapability {
         cpu.cores = Some(topology.cores.len() as u32);
         cpu.threads = Some(topology.online.len() as u32);
         cpu.usable_cores = limits.map(|limits| usable_cores(topology, limits));
+        cpu.core_order = limits.map(|limits| core_order(topology, limits));
         cpu.quota_cpus = limits.and_then(|limits| limits.quota_cpus).map(rounded);
         cpu.mhz = mhz(&topology.cores);
         cpu.l1d_bytes = topology.caches.l1d_bytes;
@@ -116,6 +117,15 @@ fn cores(topology: &Topology, limits: Option<&Limits>) -> CpuCapability {
         cpu.l3_bytes = topology.caches.l3_bytes;
         cpu.classes = classes(&topology.cores);
     })
+}
+
+/// The order in which MPI numbers them.
+fn core_order(topology: &Topology, limits: &Limits) -> String {
+    let mut cores: Vec<_> =
+        topology.cores.iter().filter_map(|core| Some((core.socket, usable_cpu(core, limits)?))).collect();
+    cores.sort_unstable();
+    let run = |run: &[(usize, u32)]| run.iter().map(|(_, cpu)| *cpu).collect::<IdSet>().to_string();
+    cores.chunk_by(|a, b| a.1 < b.1).map(run).collect::<Vec<_>>().join(",")
 }
 
 /// The kinds of core, if there are several.

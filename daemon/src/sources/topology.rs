@@ -32,6 +32,8 @@ pub(crate) struct Topology {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Core {
     pub(crate) cpus: Vec<u32>,
+    /// The place of its socket among the sockets.
+    pub(crate) socket: usize,
     pub(crate) max_khz: Option<u64>,
     /// The scheduler's measure of its speed, where cores differ.
     pub(crate) capacity: Option<u64>,
@@ -78,12 +80,13 @@ impl Source for Reader {
         let cores = sibling_sets(files, &online, ["core_cpus", "thread_siblings"]);
         let has_siblings = cores.is_some();
         let cores = cores.unwrap_or_else(|| online.iter().map(|cpu| vec![cpu]).collect());
-        let cores: Vec<Core> = cores.into_iter().map(|cpus| core(files, cpus)).collect();
+        let sockets = sibling_sets(files, &online, ["package_cpus", "core_siblings"]);
+        let socket = |cpu: u32| sockets.iter().flatten().position(|cpus| cpus.contains(&cpu)).unwrap_or(0);
+        let cores: Vec<Core> = cores.into_iter().map(|cpus| core(files, socket(cpus[0]), cpus)).collect();
         let fastest = cores.iter().rev().max_by_key(|core| (core.speed(), core.l2_bytes.is_some()));
         *topology = Topology {
             arch: arch(files),
-            sockets: sibling_sets(files, &online, ["package_cpus", "core_siblings"])
-                .map(|sets| sets.len() as u32),
+            sockets: sockets.map(|sets| sets.len() as u32),
             caches: fastest.map(|core| caches(files, core.cpus[0], 3)).unwrap_or_default(),
             nodes: nodes(files),
             online,
@@ -155,12 +158,13 @@ fn mask(text: &str) -> Option<IdSet> {
     Some(ids)
 }
 
-fn core(files: &mut Files, cpus: Vec<u32>) -> Core {
+fn core(files: &mut Files, socket: usize, cpus: Vec<u32>) -> Core {
     let directory = format!("{CPUS}/cpu{}", cpus[0]);
     Core {
         max_khz: files.number(&format!("{directory}/cpufreq/cpuinfo_max_freq")).filter(|khz| *khz > 0),
         capacity: files.number(&format!("{directory}/cpu_capacity")),
         l2_bytes: caches(files, cpus[0], 2).l2_bytes,
+        socket,
         cpus,
     }
 }

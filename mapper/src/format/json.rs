@@ -25,8 +25,7 @@ pub(super) fn write_refusal(no_fit: &NoFit, out: &mut dyn Write) -> io::Result<(
         code: &'static str,
         message: String,
     }
-    let error =
-        Error { code: if no_fit.is_never() { "never" } else { "not_now" }, message: no_fit.to_string() };
+    let error = Error { code: no_fit.code(), message: no_fit.to_string() };
     pretty(&Refusal { nodes: [], rejected: &no_fit.rejected, spare: [], error }, out)
 }
 

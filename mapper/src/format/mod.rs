@@ -1,12 +1,20 @@
 //! The forms in which other tools take a placement. One file a format.
 
+mod beomap;
 mod json;
 mod list;
+mod mpich;
+mod nodeset;
 mod openmpi;
+mod parallel;
+mod pvm;
+mod rankfile;
+mod xml;
 
+use std::collections::HashMap;
 use std::io::{self, Write};
 
-use crate::placement::{NoFit, Placement};
+use crate::placement::{Assignment, NoFit, Placement};
 
 macro_rules! formats {
     ($( $(#[$doc:meta])+ $variant:ident = $module:ident, )+) => {
@@ -39,10 +47,31 @@ macro_rules! formats {
 formats! {
     /// Open MPI's hostfile: `n1 slots=4`.
     OpenMpi = openmpi,
+    /// MPICH's host file: `n1:4`.
+    Mpich = mpich,
     /// A host name a line, once for each rank.
     List = list,
+    /// The nodes alone: `n[1-4]`.
+    Nodeset = nodeset,
+    /// Open MPI's rankfile: `rank 0=n1 slot=2-3`.
+    Rankfile = rankfile,
+    /// GNU parallel's sshloginfile: `4/n1`.
+    Parallel = parallel,
+    /// PVM's hostfile: `n1 sp=1000`.
+    Pvm = pvm,
+    /// beomap's line: `0:0:1`.
+    Beomap = beomap,
     /// The whole placement, with the reasons.
     Json = json,
+    /// The same, in XML.
+    Xml = xml,
+}
+
+/// Each name once, with its slots. Daemons on two ports of one host share a name, and launchers want one line a host.
+fn hosts(placement: &Placement) -> Vec<(&Assignment, u32)> {
+    let mut slots: HashMap<&str, u32> = HashMap::new();
+    placement.nodes.iter().for_each(|node| *slots.entry(&node.name).or_default() += node.slots);
+    placement.nodes.iter().filter_map(|node| Some((node, slots.remove(&*node.name)?))).collect()
 }
 
 impl NoFit {
@@ -51,6 +80,7 @@ impl NoFit {
     pub fn write(&self, format: Format, out: &mut dyn Write) -> io::Result<()> {
         match format {
             Format::Json => json::write_refusal(self, out),
+            Format::Xml => xml::write_refusal(self, out),
             _ => Ok(()),
         }
     }

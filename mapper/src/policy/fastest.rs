@@ -1,39 +1,50 @@
 //! Makes the slowest rank as fast as it can be, then uses the fewest nodes, then breaks ties at random.
 
-use std::cmp::Reverse;
-
-use super::Candidate;
+use super::{Candidate, fewest};
 
 /// Speeds within 10% count as equal, since benchmarks are no more exact than that.
 const BAND: f64 = 0.9;
 
-/// Gives out `ranks`, for which the candidates have room. Returns the least speed that was good enough.
-pub(crate) fn place(candidates: &mut [Candidate], ranks: u32, rng: &mut fastrand::Rng) -> f64 {
-    // An unmeasured node may be the slowest of all.
-    let speed = |candidate: &Candidate| candidate.speed.unwrap_or(0.0);
-    candidates.sort_unstable_by(|a, b| speed(b).total_cmp(&speed(a)).then(a.node.cmp(&b.node)));
-    let mut room = 0;
-    let slowest_needed = candidates.iter().find(|candidate| {
-        room += u64::from(candidate.room);
-        room >= ranks.into()
-    });
-    let least = slowest_needed.map_or(0.0, speed) * BAND;
-    let fast_enough = candidates.partition_point(|candidate| speed(candidate) >= least);
-    let candidates = &mut candidates[..fast_enough];
-
-    rng.shuffle(candidates);
-    candidates.sort_by_key(|candidate| Reverse(candidate.room));
-    let mut left = ranks;
-    for next in 0..candidates.len() {
-        // Any node that holds the rest ends the job with as few nodes. Always taking the largest would send
-        // every small job to one node.
-        let enough = candidates[next..].partition_point(|candidate| candidate.room >= left);
-        if enough > 0 {
-            candidates[next + rng.usize(..enough)].ranks = left;
-            break;
-        }
-        candidates[next].ranks = candidates[next].room;
-        left -= candidates[next].room;
+/// The ranks that it can run at `speed` or faster. An unmeasured node may be the slowest of all.
+fn room_at(candidate: &Candidate, speed: f64) -> u32 {
+    match candidate.speed {
+        _ if speed == 0.0 => candidate.room,
+        Some(own) if own.alone >= speed => candidate.room.min((own.shared / speed) as u32),
+        _ => 0,
     }
-    least
+}
+
+/// The highest speed at which all ranks fit.
+fn best_speed(candidates: &[Candidate], ranks: u32) -> f64 {
+    let fits = |speed: f64| {
+        let mut room = 0;
+        candidates.iter().any(|candidate| {
+            room += u64::from(room_at(candidate, speed));
+            room >= ranks.into()
+        })
+    };
+    let speeds = candidates
+        .iter()
+        .filter_map(|candidate| Some((candidate.speed?.with(candidate.room.max(1)), candidate.speed?.alone)));
+    let (mut low, mut high) =
+        speeds.fold((f64::MAX, 0.0_f64), |(low, high), (slow, fast)| (low.min(slow * 0.999), high.max(fast)));
+    if high == 0.0 || !fits(low) {
+        return 0.0;
+    }
+    if fits(high) {
+        return high;
+    }
+    while high / low > 1.0 + 1e-6 {
+        let middle = low.sqrt() * high.sqrt();
+        if fits(middle) { low = middle } else { high = middle }
+    }
+    low
+}
+
+pub(super) fn place(candidates: &mut [Candidate], ranks: u32, rng: &mut fastrand::Rng) {
+    let least = best_speed(candidates, ranks) * BAND;
+    candidates.iter_mut().for_each(|candidate| candidate.is_too_slow = room_at(candidate, least) == 0);
+    // Any node that holds the rest ends the job with as few nodes. Always taking the largest would send every
+    // small job to one node.
+    fewest(candidates, |candidate| room_at(candidate, least), ranks, |enough| rng.usize(..enough));
 }

@@ -33,6 +33,8 @@ elements! {
             threads: Option<u32>,
             /// Physical cores that cpusets and cgroup limits leave for jobs.
             usable_cores: Option<u32>,
+            /// The usable cores by their lowest usable CPUs, socket by socket, as in `0,2,1,3` or `0-47`.
+            core_order: Option<String>,
             /// The tightest cgroup quota, in CPUs' worth of time. Absent if there is none.
             quota_cpus: Option<f64>,
             /// The highest clock that the kernel states, in MHz.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::{Availability, Capability, Pids, Status};
-use crate::Words;
+use super::{Availability, Capability, Mounts, Pids, Status};
 use crate::xml::{Layout, XmlError, read_document, write_document};
+use crate::{IdSet, Words};
 
 elements! {
     /// Many nodes at one moment.
@@ -29,6 +29,14 @@ elements! {
             hostname: Option<String>,
             /// Other names in the host list that turned out to be this node.
             aliases: Option<Words>,
+            /// The address at which it was reached; over loopback, its first other one.
+            address: Option<String>,
+            /// True if it is the machine that asks.
+            local: Option<bool>,
+            /// Its place in the host list, from 0. Hosts that are excluded keep theirs.
+            place: Option<u32>,
+            /// True, in a map inside a batch job, if the job does not have it.
+            outside_allocation: Option<bool>,
             /// The most ranks that the host list allows here.
             slot_limit: Option<u32>,
             /// Time since its last report arrived, in milliseconds.
@@ -42,6 +50,27 @@ elements! {
             availability: Option<Arc<Availability>> = "availability",
             /// Only if processes were asked for.
             pids: Option<Arc<Pids>> = "pids",
+            /// Only if mounts were asked for.
+            mounts: Option<Arc<Mounts>> = "mounts",
+            claimed: Option<Arc<Claimed>> = "claimed",
+        }
+    }
+
+    /// What live claims hold of a node, and what they leave.
+    Claimed {
+        attributes {
+            /// Physical cores that they hold.
+            cores: Option<u32>,
+            /// The cores that they were given, each named by its lowest CPU. Nothing is pinned to them.
+            core_ids: Option<IdSet>,
+            /// Memory that they hold, in bytes.
+            bytes: Option<u64>,
+            /// The UUIDs of the GPUs that they hold.
+            gpus: Option<Words>,
+            /// The cores that are free, with each job counted once, whether or not its load shows yet.
+            free_cores: Option<f64>,
+            /// The memory that is free, counted in the same way, in bytes.
+            free_bytes: Option<u64>,
         }
     }
 }

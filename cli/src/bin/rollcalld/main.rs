@@ -96,7 +96,7 @@ async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let args: Args = usage::parse();
+    let args: Args = usage::parse(2);
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level());
     log.with_target(false).log_internal_errors(false).init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

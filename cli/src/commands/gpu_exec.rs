@@ -1,0 +1,76 @@
+//! `rollcall gpu-exec`: gives one rank of a job under `alloc` its own GPUs.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rollcall_client::{Assignment, Placement};
+
+use crate::failure::Failure;
+
+/// `NAME/HOSTNAME+VARIABLE+UUIDS+UUIDS...` with a list a rank, and `=` between nodes. Open MPI passes on only its own
+/// variables, so this is named as one.
+const TABLE: &str = "OMPI_MCA_rollcall_gpus";
+const LOCAL_RANKS: [&str; 4] =
+    ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID", "LOCAL_RANK"];
+
+/// Run a rank with only its own GPUs: rollcall alloc --gpus 1 -- mpirun rollcall gpu-exec ./job
+#[derive(clap::Args)]
+pub struct Args {
+    /// The rank's program
+    #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn vendors_variable(node: &Assignment) -> &'static str {
+    let mut cards = node.node.capability.iter().flat_map(|capability| &capability.gpus);
+    let is_amd =
+        cards.any(|card| card.uuid.as_ref() == node.gpus.first() && card.vendor.as_deref() == Some("amd"));
+    if is_amd { "ROCR_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }
+}
+
+/// A job on one node sees its GPUs without this command too.
+pub fn variables(placement: &Placement) -> Vec<(&'static str, String)> {
+    let row = |node: &Assignment| {
+        let hostname = node
+            .node
+            .hostname
+            .as_deref()
+            .filter(|name| rollcall_schemas::nodeset::is_host_name(name))
+            .unwrap_or_default();
+        let ranks: Vec<_> =
+            node.gpus.chunks(node.gpus.len() / node.slots as usize).map(|own| own.join(",")).collect();
+        format!("{}/{hostname}+{}+{}", node.name, vendors_variable(node), ranks.join("+"))
+    };
+    let rows: Vec<_> = placement.nodes.iter().filter(|node| !node.gpus.is_empty()).map(row).collect();
+    match &placement.nodes[..] {
+        _ if rows.is_empty() => Vec::new(),
+        [only] => vec![(TABLE, rows.join("=")), (vendors_variable(only), only.gpus.join(","))],
+        _ => vec![(TABLE, rows.join("="))],
+    }
+}
+
+/// The variable and its value.
+fn own<'a>(table: &'a str, host: &str, rank: usize) -> Result<(&'a str, &'a str), String> {
+    let rows: Vec<Vec<&str>> = table.split('=').map(|row| row.split('+').collect()).collect();
+    let named = |same: &dyn Fn(&str) -> bool| rows.iter().find(|row| row[0].split('/').any(same));
+    let row = named(&|name| name == host)
+        .or_else(|| named(&|name| name.split('.').next() == host.split('.').next()));
+    let row = row
+        .or(rows.first().filter(|_| rows.len() == 1))
+        .ok_or_else(|| format!("the job has no GPUs on {host}"))?;
+    row.get(1)
+        .copied()
+        .zip(row.get(2 + rank).copied())
+        .ok_or_else(|| format!("the job has GPUs for fewer than {} ranks on {host}", rank + 1))
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let table = std::env::var(TABLE)
+        .map_err(|_| Failure::Usage("gpu-exec works under `rollcall alloc --gpus`".into()))?;
+    let rank = LOCAL_RANKS.iter().find_map(|name| std::env::var(name).ok()?.parse::<u16>().ok()).unwrap_or(0);
+    let (variable, uuids) = own(&table, &rustix::system::uname().nodename().to_string_lossy(), rank.into())
+        .map_err(Failure::Usage)?;
+    let cause = Command::new(&args.command[0]).args(&args.command[1..]).env(variable, uuids).exec();
+    Err(super::alloc::not_started(&args.command[0], &cause))
+}

@@ -1,0 +1,117 @@
+//! The user's config: default hosts, and named groups.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use rollcall_client::{Groups, read_limited};
+use rollcall_schemas::text::{decode, excerpt};
+use toml::Spanned;
+
+const VERSION: u32 = 1;
+const SYSTEM_FILE: &str = "/etc/rollcall/config.toml";
+
+#[derive(Default)]
+pub struct Config {
+    /// With the file and line that it stands in.
+    pub hosts: Option<(String, String)>,
+    pub hostfile: Option<PathBuf>,
+    pub groups: Groups,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    hosts: Option<Spanned<Nodeset>>,
+    hostfile: Option<PathBuf>,
+    #[serde(default)]
+    groups: BTreeMap<String, Nodeset>,
+}
+
+#[derive(serde::Deserialize)]
+struct Versioned {
+    version: Option<u32>,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(untagged, expecting = "expected a node set in quotes, or a list of them")]
+enum Nodeset {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Nodeset {
+    fn text(self) -> String {
+        match self {
+            Self::One(text) => text,
+            Self::Many(texts) => texts.join(","),
+        }
+    }
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+impl Config {
+    /// The user's file comes before the system's, and both before ClusterShell's groups.
+    pub fn load() -> Result<Self, String> {
+        let home = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+        let mut config = Self::default();
+        match variable("ROLLCALL_CONFIG") {
+            Some(path) => config.add(&path, true)?,
+            None => home
+                .iter()
+                .map(|home| home.join("rollcall/config.toml"))
+                .chain([SYSTEM_FILE.into()])
+                .try_for_each(|path| config.add(&path, false))?,
+        }
+        let directories =
+            home.iter().map(|home| home.join("clustershell")).chain(["/etc/clustershell".into()]);
+        let files = directories
+            .flat_map(|directory| ["groups.d/local.cfg", "groups"].map(|name| directory.join(name)));
+        files.filter_map(|path| read_limited(&path).ok()).for_each(|content| config.groups.read(&content));
+        Ok(config)
+    }
+
+    fn add(&mut self, path: &Path, must_exist: bool) -> Result<(), String> {
+        let text = match read_limited(path) {
+            Err(cause)
+                if !must_exist
+                    && (matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+                        || !path.exists()) =>
+            {
+                return Ok(());
+            }
+            content => decode(&content.map_err(|cause| format!("{}: {cause}", path.display()))?)
+                .replace('\u{a0}', " "),
+        };
+        let place = |offset: usize| {
+            format!(
+                "{}: line {}",
+                path.display(),
+                1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+            )
+        };
+        let refusal = |error: toml::de::Error| {
+            format!("{}: {}", place(error.span().map_or(0, |span| span.start)), excerpt(error.message(), 300))
+        };
+        if let Some(later) =
+            toml::from_str::<Versioned>(&text).map_err(refusal)?.version.filter(|version| *version != VERSION)
+        {
+            return Err(format!(
+                "{}: this rollcall reads version {VERSION} of the format, not {later}",
+                path.display()
+            ));
+        }
+        let file: File = toml::from_str(&text).map_err(refusal)?;
+        if self.hosts.is_none() && self.hostfile.is_none() {
+            self.hosts = file.hosts.map(|hosts| (place(hosts.span().start), hosts.into_inner().text()));
+            self.hostfile = file.hostfile.map(|name| path.with_file_name("").join(name));
+        }
+        file.groups.into_iter().for_each(|(name, nodeset)| self.groups.define(&name, &nodeset.text()));
+        Ok(())
+    }
+}

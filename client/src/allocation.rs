@@ -1,0 +1,266 @@
+//! The part of a cluster that Slurm or PBS has given to the job that we run in.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rollcall_collector::{Groups, Host, HostFile, HostFormat, HostList};
+use rollcall_schemas::model::{
+    Availability, Capability, Cluster, GpuAvailability, GpuCapability, Node, NodeState, Status,
+};
+use rollcall_schemas::nodeset::MAX_NAMES;
+use rollcall_schemas::text::excerpt;
+
+/// A batch job's nodes, and its CPUs, memory and GPUs on each.
+#[derive(Debug, Clone)]
+pub struct Allocation {
+    pub(crate) id: String,
+    hosts: HostList,
+    /// By short name.
+    parts: HashMap<String, Part>,
+    /// Slurm counts threads; PBS lists slots.
+    counts_threads: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Part {
+    cpus: u32,
+    bytes: Option<u64>,
+    gpus: Gpus,
+}
+
+#[derive(Debug, Clone)]
+enum Gpus {
+    /// Indices or UUIDs.
+    These(Vec<String>),
+    /// Which they are is told only on that node, where the batch system numbers them from 0.
+    Count(usize),
+}
+
+impl Default for Gpus {
+    fn default() -> Self {
+        Self::Count(0)
+    }
+}
+
+/// A batch system's variable could not be understood.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{variable}: {cause}")]
+pub struct AllocationError {
+    variable: &'static str,
+    cause: String,
+}
+
+fn wrong<E: ToString>(variable: &'static str) -> impl Fn(E) -> AllocationError {
+    move |cause| AllocationError { variable, cause: cause.to_string() }
+}
+
+/// Batch systems and host lists differ in whether a name has its domain.
+fn short(name: &str) -> String {
+    let is_address = name.parse::<std::net::IpAddr>().is_ok();
+    name.split(|c| c == '.' && !is_address).next().unwrap_or_default().to_lowercase()
+}
+
+/// Reads `72(x2),36`.
+fn cpu_counts(text: &str) -> Option<Vec<u32>> {
+    let mut counts = Vec::new();
+    for item in text.split(',') {
+        let (cpus, times) = item.strip_suffix(')').map_or(Some((item, "1")), |item| item.split_once("(x"))?;
+        let times = times.parse().ok().filter(|times: &usize| *times <= MAX_NAMES - counts.len())?;
+        counts.extend(std::iter::repeat_n(cpus.trim().parse::<u32>().ok()?, times));
+    }
+    Some(counts)
+}
+
+type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+impl Allocation {
+    /// That of this process, if it runs in one.
+    pub fn current() -> Result<Option<Self>, AllocationError> {
+        let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
+        Self::of_slurm(&variable).transpose().or_else(|| Self::of_pbs(&variable).transpose()).transpose()
+    }
+
+    /// Its nodes.
+    pub fn hosts(&self) -> &HostList {
+        &self.hosts
+    }
+
+    fn of_slurm(variable: Variables<'_>) -> Result<Option<Self>, AllocationError> {
+        let Some(list) = variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")) else {
+            return Ok(None);
+        };
+        let hosts: HostList = list.parse().map_err(wrong("SLURM_JOB_NODELIST"))?;
+        let text = variable("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default();
+        let counts = cpu_counts(&text).filter(|counts| counts.len() == hosts.iter().len());
+        let counts = counts.ok_or_else(|| {
+            wrong("SLURM_JOB_CPUS_PER_NODE")(format!(
+                "'{}' is not a count for each of the job's nodes",
+                excerpt(&text, 60)
+            ))
+        })?;
+        let mib = |name| {
+            variable(name)?.parse::<u64>().ok().filter(|mib| *mib > 0).map(|mib| mib.saturating_mul(1 << 20))
+        };
+        let ids = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
+            .into_iter()
+            .find_map(variable);
+        let ids: Option<Vec<String>> = ids.map(|ids| {
+            ids.split(',').filter(|id| !["NoDevFiles", "-1"].contains(id)).map(str::to_owned).collect()
+        });
+        let per_node = ["SLURM_GPUS_PER_NODE", "SLURM_GPUS_ON_NODE"]
+            .into_iter()
+            .find_map(|name| variable(name)?.rsplit(':').next()?.parse::<u8>().ok());
+        let here = variable("SLURMD_NODENAME")
+            .or_else(|| Some(hosts.iter().next()?.name().into()))
+            .map(|name| short(&name));
+        let part = |(host, cpus): (&Host, u32)| {
+            let gpus = match &ids {
+                Some(ids) if here == Some(short(host.name())) => Gpus::These(ids.clone()),
+                _ => Gpus::Count(per_node.unwrap_or(0).into()),
+            };
+            let bytes = mib("SLURM_MEM_PER_NODE")
+                .or_else(|| Some(mib("SLURM_MEM_PER_CPU")?.saturating_mul(cpus.into())));
+            (short(host.name()), Part { cpus, bytes, gpus })
+        };
+        let parts = hosts.iter().zip(counts).map(part).collect();
+        Ok(Some(Self {
+            id: format!("slurm {}", variable("SLURM_JOB_ID").unwrap_or(list)),
+            hosts,
+            parts,
+            counts_threads: true,
+        }))
+    }
+
+    fn of_pbs(variable: Variables<'_>) -> Result<Option<Self>, AllocationError> {
+        let Some(path) = variable("PBS_NODEFILE") else { return Ok(None) };
+        let content = crate::read_limited(path.as_ref())
+            .map_err(|cause| wrong("PBS_NODEFILE")(format!("{path}: {cause}")))?;
+        let hosts = HostFile::read(&content, Some(HostFormat::Pbs), &mut Groups::default())
+            .map_err(wrong("PBS_NODEFILE"))?
+            .hosts;
+        // Torque lists `HOST-gpuN`.
+        let cards = variable("PBS_GPUFILE")
+            .and_then(|path| crate::read_limited(path.as_ref()).ok())
+            .unwrap_or_default();
+        let cards = String::from_utf8_lossy(&cards);
+        let part = |host: &Host| {
+            let own = cards
+                .lines()
+                .filter_map(|line| line.rsplit_once("-gpu"))
+                .filter(|(name, _)| short(name) == short(host.name()));
+            (
+                short(host.name()),
+                Part {
+                    cpus: host.slot_limit().unwrap_or(1),
+                    bytes: None,
+                    gpus: Gpus::These(own.map(|(_, index)| index.into()).collect()),
+                },
+            )
+        };
+        let parts = hosts.iter().map(part).collect();
+        Ok(Some(Self {
+            id: format!("pbs {}", variable("PBS_JOBID").unwrap_or(path)),
+            hosts,
+            parts,
+            counts_threads: false,
+        }))
+    }
+
+    fn part(&self, node: &Node) -> Option<&Part> {
+        let aliases = node.aliases.iter().flat_map(|aliases| aliases.iter());
+        [&*node.name]
+            .into_iter()
+            .chain(node.hostname.as_deref())
+            .chain(aliases)
+            .find_map(|name| self.parts.get(&short(name)))
+    }
+
+    /// Leaves of each node what the job has of it, all free. A node without a daemon is taken to have as many
+    /// threads a core as `threads_here`.
+    pub(crate) fn confine(&self, cluster: &mut Cluster, threads_here: u32) {
+        for node in &mut cluster.nodes {
+            let Some(part) = self.part(node) else {
+                node.outside_allocation = Some(true);
+                continue;
+            };
+            let (mut all, mut free) = (
+                node.capability.as_deref().cloned().unwrap_or_default(),
+                node.availability.as_deref().cloned().unwrap_or_default(),
+            );
+            let cpu = all.cpu.get_or_insert_default();
+            let threads = cpu
+                .threads
+                .zip(cpu.cores)
+                .map_or(threads_here, |(threads, cores)| threads.div_ceil(cores.max(1)))
+                .max(1);
+            let cores = (if self.counts_threads {
+                part.cpus / threads
+            } else {
+                part.cpus.min(cpu.cores.unwrap_or(u32::MAX))
+            })
+            .max(1);
+            // A launcher in the job numbers the cores that the job has.
+            (cpu.usable_cores, cpu.quota_cpus, cpu.core_order) = (Some(cores), None, None);
+            let cpu = free.cpu.get_or_insert_default();
+            (cpu.free_cores, cpu.free_core_ids) = (Some(cores.into()), None);
+            if part.bytes.is_some() {
+                (
+                    all.memory.get_or_insert_default().usable_bytes,
+                    free.memory.get_or_insert_default().available_bytes,
+                ) = (part.bytes, part.bytes);
+            }
+            part.gpus.confine(&mut all, &mut free);
+            (node.capability, node.availability) = (Some(Arc::new(all)), Some(Arc::new(free)));
+            // The batch system vouches for a node that does not answer.
+            if matches!(node.state, NodeState::Down | NodeState::Late | NodeState::Unknown) {
+                (node.state, node.reason, node.status) =
+                    (NodeState::Up, None, Some(Arc::new(Status::with(|status| status.ready = Some(true)))));
+            }
+        }
+    }
+}
+
+impl Gpus {
+    fn confine(&self, all: &mut Capability, free: &mut Availability) {
+        let ids = match self {
+            Self::These(ids) => ids.clone(),
+            Self::Count(count) => (0..*count).map(|index| index.to_string()).collect(),
+        };
+        let card = |id: &String| {
+            let by_index = id.parse().ok().and_then(|index: usize| all.gpus.get(index));
+            match self {
+                Self::These(_) => {
+                    by_index.or_else(|| all.gpus.iter().find(|card| card.uuid.as_ref() == Some(id))).cloned()
+                }
+                Self::Count(_) => None,
+            }
+            .unwrap_or_else(|| {
+                GpuCapability::with(|card| {
+                    (card.uuid, card.memory_bytes) =
+                        (Some(id.clone()), by_index.and_then(|like| like.memory_bytes))
+                })
+            })
+        };
+        if ids.len() != all.gpus.len() {
+            all.gpus = ids.iter().map(card).collect();
+        }
+        let idle = |card: &GpuCapability| {
+            GpuAvailability::with(|gpu| {
+                (gpu.uuid, gpu.free_bytes, gpu.processes) = (card.uuid.clone(), card.memory_bytes, Some(0))
+            })
+        };
+        free.gpus = all.gpus.iter().map(idle).collect();
+        all.unavailable.retain(|gap| gap.source.as_deref() != Some("gpu"));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_counts_repeat_and_are_bounded() {
+        assert_eq!(cpu_counts("72(x2),36"), Some(vec![72, 72, 36]));
+        assert_eq!([cpu_counts("2(x99999999999)"), cpu_counts("")], [None, None]);
+    }
+}

@@ -1,0 +1,11 @@
+//! The nodes as one set with ranges, as Slurm, ClusterShell and pdsh take it.
+
+use std::io::{self, Write};
+
+use rollcall_schemas::nodeset::fold;
+
+use crate::placement::Placement;
+
+pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}", fold(placement.nodes.iter().map(|node| &*node.name)))
+}

@@ -1,0 +1,53 @@
+//! The XML form of the mapper's answer.
+
+use super::ErrorReply;
+use crate::Words;
+use crate::xml::{Layout, write_document};
+
+elements! {
+    /// Where a job's ranks go, or why they do not fit.
+    PlacementReport {
+        children {
+            nodes: Vec<PlacedNode> = "node",
+            rejected: Vec<UnplacedNode> = "rejected",
+            spare: Vec<UnplacedNode> = "spare",
+            /// Its code is `not_now` or `never`.
+            error: Option<ErrorReply> = "error",
+        }
+    }
+
+    /// One node's part of a job.
+    PlacedNode {
+        attributes {
+            /// The host as the user wrote it, without scheme, user or port.
+            name: String,
+            /// How many ranks it gets.
+            slots: Option<u32>,
+            /// The UUIDs of the GPUs that its ranks get, in the order of the ranks.
+            gpus: Option<Words>,
+            /// Its part of the job's total speed, from 0 to 1.
+            share: Option<f64>,
+        }
+    }
+
+    /// A node that gets no rank: it cannot take one, or was not needed.
+    UnplacedNode {
+        attributes {
+            /// The host as the user wrote it, without scheme, user or port.
+            name: String,
+            /// The kind of reason, for programs.
+            code: Option<String>,
+            /// The reason, for a person.
+            reason: Option<String>,
+        }
+    }
+}
+
+impl PlacementReport {
+    pub(crate) const TAG: &str = "placement";
+
+    /// Appends it to `out` as one document, in UTF-8.
+    pub fn write_xml(&self, layout: Layout, out: &mut Vec<u8>) {
+        write_document(Self::TAG, self, layout, out);
+    }
+}
