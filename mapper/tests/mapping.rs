@@ -160,11 +160,12 @@ fn each_format_gives_the_same_placement() {
         serde_json::from_str::<serde_json::Value>(&written(&nodes, Request::new(3), Format::Json)).unwrap(),
         serde_json::json!({
             "nodes": [
-                {"name": "a", "slots": 2, "gpus": [], "share": 0.8, "room": 2},
-                {"name": "b", "slots": 1, "gpus": [], "share": 0.2, "room": 1},
+                {"name": "a", "slots": 2, "gpus": [], "share": 0.8, "room": 2, "core_ids": [0, 1]},
+                {"name": "b", "slots": 1, "gpus": [], "share": 0.2, "room": 1, "core_ids": [0]},
             ],
             "rejected": [{"name": "c", "code": "cores_busy", "reason": "0 of 1 core free, 1 asked"}],
             "spare": [],
+            "unmeasured": false, "cores_per_rank": 1, "bytes_per_rank": null,
         })
     );
     assert_eq!(

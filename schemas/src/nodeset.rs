@@ -167,11 +167,22 @@ fn spell(pieces: &[Piece<'_>], name: &mut String, names: &mut Vec<String>) {
 /// assert_eq!(nodeset::fold(["n3", "login", "n1", "n2", "n7"]), "n[1-3,7],login");
 /// ```
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    fold_where(names, |_| true)
+}
+
+/// As [`fold`], but only numbers that end a name become ranges. Slurm 22.05 reads nothing after a bracket.
+pub fn fold_for_slurm<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    fold_where(names, str::is_empty)
+}
+
+fn fold_where<'a>(names: impl IntoIterator<Item = &'a str>, may_follow: fn(&str) -> bool) -> String {
     let mut seen = HashSet::new();
     let mut groups: Vec<(&str, Vec<&str>, &str)> = Vec::new();
     let mut places = HashMap::new();
     for name in names.into_iter().filter(|name| seen.insert(*name)) {
-        let Some((prefix, number, suffix)) = split_at_last_number(name) else {
+        let Some((prefix, number, suffix)) =
+            split_at_last_number(name).filter(|(.., suffix)| may_follow(suffix))
+        else {
             groups.push((name, Vec::new(), ""));
             continue;
         };

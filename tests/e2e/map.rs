@@ -102,7 +102,7 @@ fn a_bad_request_exits_2_with_a_hint() {
         ("-n0", "from 1 to"),
         ("-n8..4", "MIN is above MAX"),
         ("--mem=8", "write 8M or 8G"),
-        ("--format=pbs", "openmpi, list, json"),
+        ("--format=pbs", "openmpi, mpich, list"),
     ];
     for (flag, hint) in cases {
         let message = rollcall(&["map", flag]).failure(2);

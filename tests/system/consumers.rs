@@ -150,7 +150,7 @@ fn slurm_takes_our_node_sets_and_a_map_inside_a_job_keeps_to_it() {
             names.iter().cloned().collect::<Vec<_>>().join(","),
             names.iter().cloned().collect::<Vec<_>>().join(" "),
         );
-        let ours = nodeset::fold(names.iter().map(String::as_str));
+        let ours = nodeset::fold_for_slurm(names.iter().map(String::as_str));
         assert_eq!(
             sorted(on_head(&network, &format!("scontrol show hostnames '{ours}'"))),
             expected,

@@ -66,7 +66,7 @@ fn command(args: &Args, placement: &Placement, claim: &Claim, directory: &Path) 
     command.env("ROLLCALL_NP", np).env("ROLLCALL_CLAIM", &claim.id);
     command.env(
         "ROLLCALL_NODES",
-        rollcall_schemas::nodeset::fold(placement.nodes.iter().map(|node| &*node.name)),
+        rollcall_schemas::nodeset::fold_for_slurm(placement.nodes.iter().map(|node| &*node.name)),
     );
     command.envs(
         ["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"].map(|name| (name, &openmpi)),

@@ -85,13 +85,15 @@ fn scontrol(suspects: &[&Finding]) -> String {
         let kinds = kinds.entry(&finding.node).or_default();
         kinds.extend(Some(finding.kind).filter(|kind| !kinds.contains(kind)));
     }
-    let command = |(names, kinds): (String, Vec<&str>)| {
+    let mut by_kinds = BTreeMap::<_, Vec<_>>::new();
+    kinds.into_iter().for_each(|(name, kinds)| by_kinds.entry(kinds.join(", ")).or_default().push(name));
+    let command = |(kinds, names)| {
         format!(
-            "scontrol update NodeName='{names}' State=DRAIN Reason='rollcall doctor: {}'\n",
-            kinds.join(", ")
+            "scontrol update NodeName='{}' State=DRAIN Reason='rollcall doctor: {kinds}'\n",
+            nodeset::fold_for_slurm(names)
         )
     };
-    fold_by(kinds.into_iter()).into_iter().map(command).collect()
+    by_kinds.into_iter().map(command).collect()
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
@@ -114,7 +116,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         Format::Json => super::print_json(&json!({"findings": findings}), Layout::Indented),
         Format::Nodeset if suspects.is_empty() => Ok(()),
         Format::Nodeset => {
-            terminal::print(&(nodeset::fold(suspects.iter().map(|finding| &*finding.node)) + "\n"))
+            terminal::print(&(nodeset::fold_for_slurm(suspects.iter().map(|finding| &*finding.node)) + "\n"))
         }
         Format::Scontrol => terminal::print(&scontrol(&suspects)),
     };

@@ -14,7 +14,8 @@ const STEP: usize = 1 << 17;
 const STAGGER: usize = 43 * BLOCK;
 /// A virtual machine may not tell the true size of its caches, so all threads together take this if they may.
 const WANTED_BYTES: usize = 960 << 20;
-const TRIAL: Duration = Duration::from_millis(15);
+const TRIALS: usize = 12;
+const TRIAL: Duration = Duration::from_millis(5);
 
 struct Triad {
     region: Region,
@@ -56,13 +57,14 @@ impl Triad {
             .take(3)
             .flat_map(|set| [(set, true), (set, false)])
             .collect();
-        let mut best = (0.0, self.variant);
-        for variant in variants.iter().cycle().take(3 * variants.len()) {
-            self.variant = *variant;
-            let rate = rate(&mut self, Instant::now() + TRIAL)?;
-            best = if rate > best.0 { (rate, *variant) } else { best };
+        // In turns, so that a disturbance hits all alike.
+        let mut sums = vec![0.0; variants.len()];
+        for place in (0..variants.len()).cycle().take(TRIALS * variants.len()) {
+            self.variant = variants[place];
+            sums[place] += rate(&mut self, Instant::now() + TRIAL)?;
         }
-        Ok(Self { variant: best.1, ..self })
+        let best = sums.into_iter().zip(variants).max_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(Self { variant: best.map_or(self.variant, |(_, variant)| variant), ..self })
     }
 }
 
