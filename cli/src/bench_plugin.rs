@@ -12,7 +12,7 @@ use rollcall_schemas::text::Bytes;
 pub struct Suites {
     /// What to measure [default: all but disk]
     #[arg(value_name = "SUITE", value_parser = suite())]
-    suites: Vec<&'static Suite>,
+    pub suites: Vec<&'static Suite>,
     /// Where the suite disk writes its 256 MiB [default: $TMPDIR]
     #[arg(long, value_name = "DIR")]
     pub scratch: Option<PathBuf>,

@@ -162,3 +162,31 @@ fn on_noisy_fleets_it_finds_the_slow_and_spares_the_sound() {
     println!("missed {missed} of 1,000 slow nodes, and accused {accused} of 19,000 sound ones");
     assert!(missed <= 10 && accused < 19, "missed {missed}, accused {accused}");
 }
+
+#[test]
+fn faults_that_hide_behind_a_shape_are_found() {
+    let kinds = |odd: &[String], sound: String| -> Vec<_> {
+        Doctor::default()
+            .examine(&cluster([odd, &vec![sound; 8]].concat()))
+            .iter()
+            .map(|finding| finding.kind)
+            .collect()
+    };
+    let with = |rest: &str| node("A", 8, 256, rest);
+    assert_eq!(kinds(&vec![node("A", 8, 224, ""); 2], with("")), ["missing_memory"; 2]);
+    assert_eq!(
+        kinds(&[with("").replace("cores='8'", "cores='8' usable_cores='4'")], with("")),
+        ["restricted"]
+    );
+    let [ethernet, infiniband] =
+        ["ethernet", "infiniband"].map(|kind| format!("<link kind='{kind}' speed_mbit='9'/>"));
+    assert_eq!(kinds(&[with(&ethernet)], with(&(ethernet + &infiniband))), ["slow_link"]);
+    let flops = |recent| measured("flops.core", "G/s", recent);
+    assert_eq!(kinds(&vec![node("A", 8, 999, &flops("3 3 3")); 2], with(&flops("9 9 9"))), ["slow"; 2]);
+
+    let no_driver = with("<unavailable source='gpu' code='failed'/>");
+    assert_eq!(kinds(std::slice::from_ref(&no_driver), with("")), ["unavailable"]);
+    assert_eq!(kinds(&[no_driver], with("<gpu uuid='a'/>")), ["unavailable", "missing_gpus"]);
+    let gaps = "<unavailable source='gpu' code='pending'/><unavailable source='triad' code='failed' reason='wrong result: x'/>";
+    assert_eq!(kinds(&[with(gaps)], with("")), ["pending", "wrong_result"]);
+}

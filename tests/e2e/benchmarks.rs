@@ -124,6 +124,30 @@ fn rollcall_bench_stores_what_the_daemon_and_the_speed_view_then_report() {
 }
 
 #[test]
+fn a_wrong_result_by_hand_is_reported_until_a_sound_run() {
+    let machine = Machine::new(1);
+    machine.write(
+        "config",
+        plugin("b", "benchmark", "echo speed=1; test -e mended || { echo wrong result >&2; exit 1; }", ""),
+    );
+    let flags = ["--config", "config", "--state-dir", "state"];
+    let bench = || {
+        finish(
+            rollcall_command()
+                .args(["bench", "--force", "--plugin", "b"])
+                .args(flags)
+                .current_dir(machine.root()),
+        )
+    };
+    let reported = || finish(rollcalld().arg("--once").args(flags).current_dir(machine.root())).success();
+    bench().failure(1);
+    assert!(reported().contains("wrong result") && !reported().contains("name=\"speed\""));
+    machine.write("mended", "");
+    bench().success();
+    assert!(!reported().contains("wrong result") && reported().contains("name=\"speed\""));
+}
+
+#[test]
 fn every_suite_passes_its_own_check() {
     let mut bench = Command::new(env!("CARGO_BIN_EXE_rollcall-bench"));
     let lines = finish(bench.args(["flops", "triad", "latency", "integer", "solve", "disk"])).success();

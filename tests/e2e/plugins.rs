@@ -151,7 +151,7 @@ fn over_stdio_a_check_runs_only_when_status_is_asked_for() {
 #[test]
 fn the_drop_in_folder_takes_programs_and_tables_and_skips_leftovers() {
     let machine = Machine::new(1);
-    for name in ["a.check.sh", "a.check.sh~", "a.check.dpkg-old"] {
+    for name in ["a.check.sh", "a.check.sh~", "a.check.dpkg-old", "b.check.off"] {
         machine.write_program(&format!("d/{name}"), "echo fine");
     }
     machine.write("d/README", "notes");

@@ -19,6 +19,9 @@ use crate::terminal;
 pub struct Args {
     #[command(flatten)]
     suites: Suites,
+    /// Run this benchmark of the config; with no suite and none of these, all are run
+    #[arg(long, value_name = "NAME")]
+    plugin: Vec<String>,
     /// How often to run them; doctor judges a node by three runs
     #[arg(long, value_name = "N", default_value = "1", value_parser = clap::value_parser!(u32).range(1..=100))]
     runs: u32,
@@ -77,27 +80,56 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         .map_err(|error| Failure::Usage(error.to_string()))?;
     settings.state_dir = args.state_dir.or(settings.state_dir);
     let benchmarker = Benchmarker::new(settings).await.polite(args.if_idle);
-    let (program, suites) = (std::env::current_exe()?, args.suites.chosen());
-    let scratch = args.suites.scratch.map(|path| format!("--scratch={}", path.display()));
-    let (mut all, mut stored_in, mut codes) = (Vec::new(), None, Vec::new());
+    let (program, configured) =
+        (std::env::current_exe()?.to_string_lossy().into_owned(), benchmarker.configured());
+    if let Some(name) = args.plugin.iter().find(|name| !configured.contains(name)) {
+        return Err(Failure::Usage(format!(
+            "the config has no benchmark '{name}'; it has: {}",
+            configured.join(" ")
+        )));
+    }
+    let is_all = args.suites.suites.is_empty() && args.plugin.is_empty();
+    let suites = args
+        .suites
+        .chosen()
+        .into_iter()
+        .filter(|_| is_all || !args.suites.suites.is_empty())
+        .map(|suite| (suite.name(), true));
+    let suites: Vec<_> = suites
+        .chain(if is_all { &configured } else { &args.plugin }.iter().map(|name| (&**name, false)))
+        .collect();
+    let scratch = args.suites.scratch.as_ref().map(|path| format!("--scratch={}", path.display()));
+    let (mut all, mut stored_in, mut codes, mut is_confined) = (Vec::new(), None, Vec::new(), false);
     let steps = suites.len() * args.runs as usize;
-    for (done, suite) in suites.iter().map(|suite| suite.name()).cycle().take(steps).enumerate() {
+    for (done, &(suite, is_built_in)) in suites.iter().cycle().take(steps).enumerate() {
         let arguments: Vec<_> = ["bench-plugin", suite].into_iter().chain(scratch.as_deref()).collect();
-        let outcome = with_progress(
-            &format!("measuring {suite}"),
-            (done, steps),
-            benchmarker.run(&program.to_string_lossy(), &arguments),
-        )
-        .await;
-        let Measurement { results, complaint, disturbance, .. } = match outcome {
-            Ok(measurement) => measurement,
-            Err(error) => {
-                let is_busy = matches!(error, BenchmarkError::Busy(_));
-                tell(&format!("rollcall: {error}"));
-                codes.push(if is_busy { 3 } else { 1 });
-                if is_busy { break } else { continue }
+        let run = async {
+            if is_built_in {
+                benchmarker.run(&program, &arguments).await
+            } else {
+                benchmarker.run_configured(suite).await
             }
         };
+        let outcome = with_progress(&format!("measuring {suite}"), (done, steps), run).await;
+        let Measurement { results, complaint, disturbance, .. } = match outcome {
+            Ok(measurement) => measurement,
+            Err(BenchmarkError::Failed(reason)) => {
+                tell(&format!("rollcall: {suite}: {reason}"));
+                codes.push(1);
+                // Doctor must hear of it, even if this runs in a hook that nobody reads.
+                if reason.contains("wrong result") {
+                    let _ = benchmarker.store(suite, &[], Some(&reason));
+                }
+                continue;
+            }
+            Err(busy) => {
+                tell(&format!("rollcall: {busy}"));
+                codes.push(3);
+                break;
+            }
+        };
+        is_confined |= is_built_in
+            && !results.iter().any(|result| result.name.as_ref().is_some_and(|name| name.ends_with(".node")));
         match disturbance.filter(|_| !args.force) {
             Some(cpus) => {
                 tell(&format!(
@@ -105,15 +137,13 @@ pub async fn run(args: Args) -> Result<(), Failure> {
                 ));
                 codes.push(3);
             }
-            None => {
-                stored_in = benchmarker
-                    .store(&results)
-                    .map_err(|error| {
-                        (tell(&format!("rollcall: {suite} is not stored: {error}")), codes.push(1))
-                    })
-                    .ok()
-                    .or(stored_in)
-            }
+            None => match benchmarker.store(suite, &results, complaint.as_deref()) {
+                Ok(path) => stored_in = Some(path),
+                Err(error) => {
+                    tell(&format!("rollcall: {suite} is not stored: {error}"));
+                    codes.push(1);
+                }
+            },
         }
         if let Some(complaint) = complaint {
             tell(&format!("rollcall: {complaint}"));
@@ -124,9 +154,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         }
         all.extend(results);
     }
-    if !all.is_empty()
-        && !all.iter().any(|result| result.name.as_ref().is_some_and(|name| name.ends_with(".node")))
-    {
+    if is_confined {
         tell("this process may use fewer cores than the node offers, so there are no .node values");
     }
     stored_in.iter().for_each(|path| tell(&format!("stored in {}", path.display())));

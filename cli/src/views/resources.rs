@@ -118,6 +118,9 @@ pub(super) fn missing_figure(row: Subject<'_>) -> Option<String> {
             gpus.unwrap_or_default()
         ));
     }
+    if let Some(gap) = row.free()?.unavailable.iter().find(|gap| gap.source.as_deref() == Some("gpu")) {
+        return Some(gap.to_string());
+    }
     let free = row.free().filter(|free| free.free_cores().is_none() || free.available_bytes().is_none())?;
     free.unavailable.first().map(ToString::to_string)
 }

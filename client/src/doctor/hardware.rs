@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rollcall_schemas::model::{Capability, Link};
+use rollcall_schemas::model::{Capability, Link, UnavailableCode};
 use rollcall_schemas::text::{Bytes, counted};
 
 use super::peers::{Class, Shape};
@@ -14,6 +14,8 @@ const MEMORY: Kind =
 const GPUS: Kind = Kind::grave("missing_gpus", "see `lspci` and `dmesg` for a card that has left the bus");
 const LINK: Kind =
     Kind::grave("slow_link", "check the cable and the switch's port, with `ethtool` or `ibstat`");
+const RESTRICTED: Kind =
+    Kind::grave("restricted", "look for a CPU quota or a cpuset on the cgroup of its jobs");
 const KERNEL: Kind = Kind::mild("kernel", "it may have missed an update or a reboot");
 
 /// The value that most nodes have, and how many.
@@ -37,12 +39,14 @@ fn link_speed(capability: &Capability, kind: &str) -> Option<u64> {
             link.speed_mbit
         }
     };
-    capability
-        .links
-        .iter()
-        .filter(|link| link.kind.as_deref().unwrap_or("ethernet") == kind)
-        .filter_map(speed)
-        .max()
+    let own: Vec<_> =
+        capability.links.iter().filter(|link| link.kind.as_deref().unwrap_or("ethernet") == kind).collect();
+    // An adapter that has left the bus lists no link at all.
+    if own.is_empty() && !capability.links.is_empty() {
+        Some(0)
+    } else {
+        own.into_iter().filter_map(speed).max()
+    }
 }
 
 pub(super) fn findings(class: &Class<'_>) -> Vec<Finding> {
@@ -62,13 +66,43 @@ pub(super) fn findings(class: &Class<'_>) -> Vec<Finding> {
             MEMORY.at(node, format!("{} of memory, {have} {}", Bytes(own), Bytes(usual)))
         }));
     }
+    for (node, capability) in
+        class.nodes.iter().filter(|(_, capability)| Shape::of(capability).gpus.is_none())
+    {
+        let has_failed = capability
+            .unavailable
+            .iter()
+            .any(|gap| gap.source.as_deref() == Some("gpu") && gap.code == Some(UnavailableCode::Failed));
+        let usual = class
+            .design
+            .and_then(|(design, count)| Some((design.gpus.filter(|gpus| *gpus > 0 && has_failed)?, count)));
+        findings.extend(
+            usual.map(|(gpus, count)| GPUS.at(node, format!("no GPU answers, {} {gpus}", peers_have(count)))),
+        );
+    }
+    let whole = class.nodes.iter().filter(|(_, capability)| {
+        class.design.is_none_or(|(design, _)| Shape::of(capability).cores >= design.cores)
+    });
+    let offers: Vec<_> =
+        whole.filter_map(|(node, capability)| Some((node, capability.usable_cores()?))).collect();
+    if let Some((usual, count)) = majority(offers.iter().map(|(_, cores)| *cores)) {
+        let message = |cores: u32| {
+            format!("it offers {} to jobs, {} {usual}", counted(cores.into(), "core"), peers_have(count))
+        };
+        findings.extend(
+            offers
+                .iter()
+                .filter(|(_, cores)| *cores < usual)
+                .map(|(node, cores)| RESTRICTED.at(node, message(*cores))),
+        );
+    }
     for kind in ["ethernet", "infiniband"] {
         let speeds = || {
             class.nodes.iter().filter_map(|(node, capability)| Some((node, link_speed(capability, kind)?)))
         };
         let Some((usual, count)) = majority(speeds().map(|(_, speed)| speed)) else { continue };
         findings.extend(speeds().filter(|(_, speed)| *speed < usual).map(|(node, speed)| {
-            let state = if speed == 0 { "is down".into() } else { format!("has {speed} Mbit/s") };
+            let state = if speed == 0 { "is down or gone".into() } else { format!("has {speed} Mbit/s") };
             LINK.at(node, format!("its fastest {kind} link {state}, {} {usual} Mbit/s", peers_have(count)))
         }));
     }

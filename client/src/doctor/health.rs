@@ -18,6 +18,8 @@ const PLUGIN: Kind = Kind::mild(
     "unavailable",
     "see the daemon's log; for a plug-in, run `rollcalld --try-plugin NAME` on the node",
 );
+const PENDING: Kind = Kind::mild("pending", "it may be slow, or hang: ask again with a longer --timeout");
+const WRONG: Kind = Kind::grave("wrong_result", "take it out, and test its memory and its processors");
 const HUNG: Kind = Kind::grave("hung_mount", "check the file server, and the node's way to it");
 const SWAPPING: Kind =
     Kind::mild("swapping", "find the job with `rollcall status --view jobs --sort memory`");
@@ -36,12 +38,24 @@ pub(super) fn findings(cluster: &Cluster) -> Vec<Finding> {
     for node in &cluster.nodes {
         state(node, &mut findings);
         node.availability.iter().for_each(|availability| strain(node, availability, &mut findings));
-        let is_trouble =
-            |gap: &&Unavailable| matches!(gap.code, Some(UnavailableCode::Failed | UnavailableCode::Timeout));
-        let gaps = node.capability.iter().flat_map(|capability| &capability.unavailable).filter(is_trouble);
-        findings.extend(gaps.map(|gap| {
-            if gap.source.as_deref() == Some("gpu") { GPU } else { PLUGIN }.at(node, gap.to_string())
-        }));
+        let Some(capability) = &node.capability else { continue };
+        for gap in capability.unavailable.iter().filter(|gap| gap.code != Some(UnavailableCode::Withheld)) {
+            let says = |words: &str| gap.reason.as_ref().is_some_and(|reason| reason.contains(words));
+            let kind = match gap.source.as_deref() {
+                _ if gap.code == Some(UnavailableCode::Pending) => PENDING,
+                // A node without a card may have the tool all the same, which then fails.
+                Some("gpu")
+                    if !capability.gpus.is_empty()
+                        || gap.code == Some(UnavailableCode::Timeout)
+                        || says("lost") =>
+                {
+                    GPU
+                }
+                _ if says("wrong result") => WRONG,
+                _ => PLUGIN,
+            };
+            findings.push(kind.at(node, gap.to_string()));
+        }
     }
     findings
 }
@@ -55,9 +69,17 @@ fn state(node: &Node, findings: &mut Vec<Finding>) {
         let (name, state) =
             (check.name.as_deref().unwrap_or("(unnamed)"), check.state.unwrap_or(CheckState::Unknown));
         let said = check.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        findings.push(
-            if check.blocks() { CHECK } else { WARNING }.at(node, format!("check {name} {state}{said}")),
-        );
+        let is_awaited =
+            |gap: &Unavailable| gap.source == check.name && gap.code == Some(UnavailableCode::Pending);
+        let is_pending = node.status.iter().flat_map(|status| &status.unavailable).any(is_awaited);
+        let kind = if is_pending {
+            PENDING
+        } else if check.blocks() {
+            CHECK
+        } else {
+            WARNING
+        };
+        findings.push(kind.at(node, format!("check {name} {state}{said}")));
     }
     let kind = match node.state {
         NodeState::Down => DOWN,

@@ -81,9 +81,9 @@ impl Doctor {
     /// The findings, in the order of the nodes. Those on clocks need [`Options::clocks`](crate::Options::clocks).
     pub fn examine(&self, cluster: &Cluster) -> Vec<Finding> {
         let mut findings = health::findings(cluster);
-        for class in peers::classes(cluster) {
-            findings.extend(hardware::findings(&class));
-            findings.extend(speed::findings(&class, &self.floors));
+        for of_one_model in peers::classes(cluster) {
+            findings.extend(of_one_model.iter().flat_map(hardware::findings));
+            findings.extend(speed::findings(&of_one_model, &self.floors));
         }
         let places: HashMap<_, _> =
             cluster.nodes.iter().enumerate().rev().map(|(place, node)| (&node.name, place)).collect();

@@ -50,12 +50,23 @@ impl Shape {
             + apart(self.memory_bytes, other.memory_bytes)
     }
 
+    /// Whether it has all but a part or two of the other. Three quarters of the memory is a common design.
+    fn is_nearly(&self, other: &Self) -> bool {
+        let has = |own: Option<u64>, full: Option<u64>, share: f64| {
+            own.zip(full).is_none_or(|(own, full)| own as f64 >= full as f64 * share)
+        };
+        has(self.cores, other.cores, 0.8)
+            && has(self.memory_bytes, other.memory_bytes, 0.8)
+            && has(self.gpus, other.gpus, 0.75)
+    }
+
     fn lacks_something_of(&self, other: &Self) -> bool {
         self.cores < other.cores || self.gpus < other.gpus || self.has_less_memory_than(other)
     }
 }
 
-pub(super) fn classes(cluster: &Cluster) -> Vec<Class<'_>> {
+/// The classes of each model of processor.
+pub(super) fn classes(cluster: &Cluster) -> Vec<Vec<Class<'_>>> {
     let mut models = BTreeMap::<_, Vec<_>>::new();
     for (node, capability) in
         cluster.nodes.iter().filter_map(|node| Some((node, node.capability.as_deref()?)))
@@ -68,7 +79,7 @@ pub(super) fn classes(cluster: &Cluster) -> Vec<Class<'_>> {
             .map(|cpu| (&cpu.arch, cpu.l2_bytes, cpu.flags.as_ref().map(ToString::to_string)));
         models.entry((model, signs)).or_default().push((node, capability));
     }
-    models.into_values().flat_map(of_one_model).collect()
+    models.into_values().map(of_one_model).collect()
 }
 
 fn of_one_model<'a>(mut nodes: Vec<(&'a Node, &'a Capability)>) -> Vec<Class<'a>> {
@@ -85,11 +96,11 @@ fn of_one_model<'a>(mut nodes: Vec<(&'a Node, &'a Capability)>) -> Vec<Class<'a>
         let count = same.len();
         let is_design = match classes.is_empty() {
             true => count >= 2,
-            false => {
-                shape.gpus.is_some()
-                    && (count >= 16
-                        || count >= 2 && (count * 5 >= nodes.len() || !shape.lacks_something_of(&commonest)))
-            }
+            false if shape.gpus.is_none() || count < 2 => false,
+            false if !shape.lacks_something_of(&commonest) => true,
+            // Several nodes can lose the same DIMM or card.
+            false if shape.is_nearly(&commonest) => count * 3 >= nodes.len(),
+            false => count >= 16 || count * 5 >= nodes.len(),
         };
         let distance =
             |class: &Class<'_>| class.design.map_or(f64::MAX, |(design, _)| design.distance(&shape));

@@ -25,6 +25,9 @@ const LEAST_DECLINE: f64 = 0.1;
 const GLARING: f64 = 0.2;
 /// How many standard deviations of sound nodes a slow one must be from them.
 const DEVIATIONS: f64 = 3.5;
+/// The built-in suites. The first three do not leave the processor.
+const SUITES: [&str; 6] = ["flops", "integer", "solve", "triad", "latency", "disk"];
+const TIME_UNITS: &str = "ns us µs ms s nsec usec msec sec secs seconds min minutes";
 /// No processor of this century is slower.
 const FLOORS: [(&str, f64); 4] =
     [("flops.core", 0.2), ("flops.node", 0.2), ("triad.core", 0.2), ("triad.node", 0.2)];
@@ -50,7 +53,7 @@ struct Evidence<'a> {
 
 impl<'a> Runs<'a> {
     fn of(node: usize, benchmark: &'a Benchmark) -> Option<Self> {
-        let is_time = matches!(benchmark.unit.as_deref(), Some("ns" | "us" | "µs" | "ms" | "s"));
+        let is_time = TIME_UNITS.split(' ').any(|unit| benchmark.unit.as_deref() == Some(unit));
         let recent = benchmark
             .recent
             .iter()
@@ -120,11 +123,8 @@ fn evidence<'a>(name: &str, all: &'a [Runs<'a>], floors: &BTreeMap<String, f64>)
         let by_peers = median_of_others(&scores, runs.score).filter(|usual| runs.falls_short(*usual, margin));
         let floor = floor.map_or(f64::MIN_POSITIVE, |floor| turned(floor, runs.is_time));
         let by_floor = runs.last().iter().all(|score| *score < floor).then_some(floor);
-        let past = runs
-            .scores
-            .get(RUNS..)
-            .filter(|earlier| earlier.len() >= RUNS)
-            .and_then(|earlier| median(earlier.iter().copied()));
+        let earlier = runs.scores.get(RUNS..).unwrap_or_default().windows(RUNS);
+        let past = earlier.filter_map(|three| median(three.iter().copied())).reduce(f64::max);
         let by_past = past.filter(|past| runs.falls_short(*past, (noise * 1.4).clamp(LEAST_DECLINE, 0.4)));
         let standards = [
             (by_peers, format!("its {}", counted(peers as u64, "like node"))),
@@ -183,19 +183,28 @@ fn finding(node: &Node, mut all: Vec<Evidence<'_>>) -> Option<Finding> {
     Some(if is_confirmed(worst) { SLOW } else { UNCONFIRMED }.at(node, worst.describe() + &also))
 }
 
-pub(super) fn findings(class: &Class<'_>, floors: &BTreeMap<String, f64>) -> Vec<Finding> {
+pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) -> Vec<Finding> {
+    let nodes: Vec<_> = classes
+        .iter()
+        .enumerate()
+        .flat_map(|(class, own)| own.nodes.iter().map(move |node| (class, *node)))
+        .collect();
     let mut by_benchmark = BTreeMap::<_, Vec<Runs<'_>>>::new();
-    for (place, (_, capability)) in class.nodes.iter().enumerate() {
+    for (place, (class, (_, capability))) in nodes.iter().enumerate() {
         for runs in capability.benchmarks.iter().filter_map(|benchmark| Runs::of(place, benchmark)) {
             let name = runs.benchmark.name.as_deref().unwrap_or_default();
-            // A whole node's figure goes with the cores that it was measured on.
+            let suite = name.split('.').next().unwrap_or_default();
+            // What one core computes depends on its model alone. A whole node's figure goes with the cores that it
+            // was measured on, and a plug-in's may go with the GPUs.
+            let class = Some(class).filter(|_| !(name.ends_with(".core") && SUITES[..3].contains(&suite)));
             let cores = capability.usable_cores().filter(|_| name.ends_with(".node"));
-            by_benchmark.entry((name, &runs.benchmark.unit, cores)).or_default().push(runs);
+            let gpu = capability.gpus.first().map(|gpu| &gpu.model).filter(|_| !SUITES.contains(&suite));
+            by_benchmark.entry((name, &runs.benchmark.unit, class, cores, gpu)).or_default().push(runs);
         }
     }
     let mut by_node = BTreeMap::<usize, Vec<_>>::new();
     for evidence in by_benchmark.iter().flat_map(|((name, ..), all)| evidence(name, all, floors)) {
         by_node.entry(evidence.runs.node).or_default().push(evidence);
     }
-    by_node.into_iter().filter_map(|(place, all)| finding(class.nodes[place].0, all)).collect()
+    by_node.into_iter().filter_map(|(place, all)| finding(nodes[place].1.0, all)).collect()
 }

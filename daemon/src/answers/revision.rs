@@ -36,6 +36,13 @@ fn add_benchmarks(capability: &mut Capability, readings: &Readings, activity: &A
     let (stored, activity) = (readings.stored.or_note(&mut capability.unavailable), lock(&activity.state));
     let histories = stored.iter().flat_map(|stored| &stored.histories).chain([&activity.unsaved]);
     capability.benchmarks = results(histories, &Hardware::of(capability), unix_s());
+    let hardware = Hardware::of(capability);
+    let faults =
+        stored.iter().flat_map(|stored| &stored.histories).flat_map(|history| history.faults(&hardware));
+    let faults = faults.filter(|(name, _)| !activity.troubles.contains_key(*name));
+    capability
+        .unavailable
+        .extend(faults.map(|(name, fault)| Unavailable::new(name, UnavailableCode::Failed, fault)));
     let trouble = stored.and_then(|stored| stored.trouble.as_ref());
     capability
         .unavailable

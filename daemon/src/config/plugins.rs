@@ -15,8 +15,9 @@ const MAX_PLUGINS: usize = 256;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 /// These name the daemon's own check and sources.
 const RESERVED: [&str; 3] = ["benchmarks", "console", "gpu"];
-/// What editors and package managers leave behind.
-const LEFTOVERS: [&str; 7] = ["bak", "dpkg-", "orig", "rpm", "swp", "ucf-", "disabled"];
+/// What may follow the kind in a program's name. With anything else, as in `.off` or `.dpkg-old`, it is not run.
+const SCRIPTS: [&str; 5] = ["sh", "bash", "py", "pl", "rb"];
+const LEFTOVERS: [&str; 5] = ["bak", "dpkg-", "old", "orig", "rpm"];
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -104,7 +105,10 @@ pub(crate) fn dropped_in(path: &Path) -> Result<Plugin, String> {
 
 fn is_leftover(name: &str) -> bool {
     let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    name.starts_with(['.', '#'])
+    let follows_kind =
+        name.split('.').skip(1).any(|part| Kind::named(part).is_some()) && Kind::named(extension).is_none();
+    follows_kind && !SCRIPTS.contains(&extension) && extension != "toml"
+        || name.starts_with(['.', '#'])
         || name.ends_with('~')
         || LEFTOVERS.iter().any(|mark| extension.starts_with(mark))
 }

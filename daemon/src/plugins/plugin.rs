@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rollcall_schemas::model::CheckState;
 
+use super::benchmark::schedule::BUILT_IN;
 use super::child::{Exit, Failure, Runner, Watch};
 use super::gpu::Vendor;
 use super::values::Values;
@@ -66,8 +67,8 @@ impl Plugin {
             (Kind::Check, _) => self.verdict(&exit),
             (_, Some(label)) => Values::claim(label, exit.code == 0),
             _ if exit.code == 0 => Values::parse(&exit.stdout, self.kind)?,
-            // One benchmark that fails does not spoil those that the same run has finished.
-            (Kind::Benchmark, _) => Values {
+            // Its suites check themselves, so one that fails does not spoil the others.
+            (Kind::Benchmark, _) if self.name == BUILT_IN => Values {
                 complaint: Some(exit.failure().reason),
                 ..Values::parse(&exit.stdout, self.kind).map_err(|_| exit.failure())?
             },

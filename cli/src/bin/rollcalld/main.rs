@@ -75,6 +75,16 @@ async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Dropping the work kills its plug-ins, which a signal's default action would not.
+async fn unless_stopped(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        outcome = work => outcome,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
+}
+
 async fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.settings()?;
     if args.check_config {
@@ -83,13 +93,13 @@ async fn run(args: Args) -> anyhow::Result<()> {
         let verdict = if path.exists() { "valid" } else { "there is no such file, so the defaults hold" };
         writeln!(io::stdout(), "{}: {verdict}", path.display()).context("standard output")
     } else if args.once {
-        once(settings).await
+        unless_stopped(once(settings)).await
     } else if let Some(path) = &args.capture {
         capture(settings, path).await
     } else if let Some(name) = &args.try_plugin {
         print(&rollcall_daemon::try_plugin(&settings, name, args.kind.as_deref())?)
     } else if args.is_stdio() {
-        Ok(Server::new(settings).serve_stdio().await?)
+        unless_stopped(async { Ok(Server::new(settings).serve_stdio().await?) }).await
     } else {
         serve(args, settings).await
     }

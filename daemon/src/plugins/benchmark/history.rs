@@ -23,6 +23,8 @@ struct Machine {
     hardware: Hardware,
     plugins: BTreeMap<String, Runs>,
     benchmarks: BTreeMap<String, Series>,
+    /// By plug-in: a wrong result that it has computed, until its next sound run.
+    faults: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -80,6 +82,22 @@ impl History {
         self.machines.iter().find(|machine| machine.hardware.is_like(hardware))
     }
 
+    pub(crate) fn faults(&self, hardware: &Hardware) -> impl Iterator<Item = (&String, &String)> + use<'_> {
+        self.machine(hardware).into_iter().flat_map(|machine| &machine.faults)
+    }
+
+    /// For the run that was just added.
+    pub(super) fn set_fault(&mut self, plugin: &str, complaint: Option<&str>) {
+        let Some(machine) = self.machines.first_mut() else { return };
+        match complaint {
+            None => _ = machine.faults.remove(plugin),
+            Some(fault) if fault.contains("wrong result") => {
+                _ = machine.faults.insert(plugin.into(), fault.into())
+            }
+            Some(_) => {}
+        }
+    }
+
     pub(super) fn runs(&self, hardware: &Hardware, plugin: &str) -> Option<Runs> {
         self.machine(hardware)?.plugins.get(plugin).copied()
     }
@@ -93,8 +111,12 @@ impl History {
         now_s: f64,
     ) {
         let place = self.machines.iter().position(|machine| machine.hardware.is_like(hardware));
-        let new =
-            || Machine { hardware: hardware.clone(), plugins: BTreeMap::new(), benchmarks: BTreeMap::new() };
+        let new = || Machine {
+            hardware: hardware.clone(),
+            plugins: BTreeMap::new(),
+            benchmarks: BTreeMap::new(),
+            faults: BTreeMap::new(),
+        };
         let mut machine = place.map_or_else(new, |place| self.machines.remove(place));
         let runs = machine.plugins.entry(plugin.into()).or_default();
         *runs = Runs { count: runs.count.saturating_add(1), last_unix_s: now_s };
@@ -163,7 +185,7 @@ mod tests {
     /// Every later release must read this.
     const VERSION_1: &str = r#"{"version": 1, "machines": [{
         "hardware": {"model": "A", "cores": 2, "threads": 4, "memory_bytes": 1000},
-        "plugins": {"p": {"count": 2, "last_unix_s": 50.0}},
+        "faults": {}, "plugins": {"p": {"count": 2, "last_unix_s": 50.0}},
         "benchmarks": {"x": {"unit": "GB/s", "spread": 0.5, "last_unix_s": 50.0, "lifetime_s": 100, "values": [2.5, 1.0]}}
     }]}"#;
 

@@ -121,14 +121,46 @@ impl Benchmarker {
         self.run_plugin(Arc::new(Plugin::new(program, Kind::Benchmark, command))).await.0
     }
 
-    /// Adds the results to this host's history, and says where that lies. It blocks.
-    pub fn store(&self, results: &[Benchmark]) -> Result<PathBuf, StoreError> {
-        let plugin = Plugin { name: "by hand".into(), ..schedule::built_in(&self.settings) };
-        Store::of(&self.settings).update(|history| self.add(history, &plugin, results)).map(PathBuf::from)
+    /// The names of the benchmarks in the config.
+    pub fn configured(&self) -> Vec<String> {
+        self.settings
+            .plugins
+            .iter()
+            .filter(|plugin| plugin.kind == Kind::Benchmark)
+            .map(|plugin| plugin.name.clone())
+            .collect()
     }
 
-    fn add(&self, history: &mut History, plugin: &Plugin, results: &[Benchmark]) {
+    fn named(&self, name: &str) -> Option<&Arc<Plugin>> {
+        self.settings.plugins.iter().find(|plugin| plugin.name == name && plugin.kind == Kind::Benchmark)
+    }
+
+    /// Runs one of those.
+    pub async fn run_configured(&self, name: &str) -> Result<Measurement, BenchmarkError> {
+        let plugin = self
+            .named(name)
+            .ok_or_else(|| BenchmarkError::Failed(format!("the config has no benchmark {name}")))?;
+        self.run_plugin(Arc::clone(plugin)).await.0
+    }
+
+    /// Adds a run of the benchmark `name` to this host's history, and says where that lies. A complaint of a
+    /// wrong result is kept until its next sound run. It blocks.
+    pub fn store(
+        &self,
+        name: &str,
+        results: &[Benchmark],
+        complaint: Option<&str>,
+    ) -> Result<PathBuf, StoreError> {
+        let built_in = Plugin { name: name.into(), ..schedule::built_in(&self.settings) };
+        let plugin = self.named(name).map_or(&built_in, |plugin| plugin);
+        Store::of(&self.settings)
+            .update(|history| self.add(history, plugin, results, complaint))
+            .map(PathBuf::from)
+    }
+
+    fn add(&self, history: &mut History, plugin: &Plugin, results: &[Benchmark], complaint: Option<&str>) {
         history.add(&Hardware::of(&self.capability), &plugin.name, plugin.lifetime(), results, unix_s());
+        history.set_fault(&plugin.name, complaint);
     }
 
     /// Also gives what ends when the child is gone.

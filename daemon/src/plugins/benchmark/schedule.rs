@@ -141,11 +141,11 @@ impl Benchmarker {
                 let (this, plugin) = (self.clone(), Arc::clone(plugin));
                 let store = move || {
                     let refusal = Store::of(&this.settings)
-                        .update(|history| this.add(history, &plugin, &results))
+                        .update(|history| this.add(history, &plugin, &results, complaint.as_deref()))
                         .err();
-                    refusal
-                        .iter()
-                        .for_each(|_| this.add(&mut lock(&this.activity.state).unsaved, &plugin, &results));
+                    refusal.iter().for_each(|_| {
+                        this.add(&mut lock(&this.activity.state).unsaved, &plugin, &results, None)
+                    });
                     tracing::info!("the benchmark {} has run", plugin.name);
                     this.note(
                         &plugin,

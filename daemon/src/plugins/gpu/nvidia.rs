@@ -56,6 +56,9 @@ fn is_uuid(text: &str) -> bool {
 
 /// A document that breaks off still gives the cards before the break.
 fn parse(xml: &str) -> Values {
+    // A user can name a process anything.
+    let after_name = |rest| str::split_once(rest, "</process_name>").map_or(rest, |(_, after)| after);
+    let xml: String = xml.split("<process_name>").map(after_name).collect();
     let mut reader = Reader::from_str(&xml[xml.find("<nvidia_smi_log").unwrap_or(xml.len())..]);
     reader.config_mut().expand_empty_elements = true;
     let (mut path, mut text, mut card) = (Vec::<String>::new(), String::new(), Card::default());
@@ -179,7 +182,11 @@ mod tests {
 
     #[test]
     fn only_compute_processes_count_and_no_list_is_unknown() {
-        let of = |kind: &str| format!("<process_info><type>{kind}</type></process_info>");
+        let of = |kind: &str| {
+            format!(
+                "<process_info><type>{kind}</type><process_name>& <requires reset></process_name></process_info>"
+            )
+        };
         let list = format!("<processes>\n{}\n</processes>", ["G", "C", "C+G", "M+C"].map(of).concat());
         let gpus = parse(&document(&[&list, "<processes/>", "<processes>N/A</processes>", ""])).gpus;
         assert_eq!(
