@@ -55,6 +55,12 @@ fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
 }
 
+/// `HOSTS =` and `[Groups]` mean what they say.
+fn with_small_key(line: &str) -> String {
+    let (key, rest) = line.split_at(line.find(['=', '"', '\'', '#']).unwrap_or(line.len()));
+    key.to_ascii_lowercase() + rest
+}
+
 impl Config {
     /// The user's file comes before the system's, and both before ClusterShell's groups.
     pub fn load() -> Result<Self, String> {
@@ -88,6 +94,7 @@ impl Config {
             content => decode(&content.map_err(|cause| format!("{}: {cause}", path.display()))?)
                 .replace('\u{a0}', " "),
         };
+        let text: String = text.split_inclusive('\n').map(with_small_key).collect();
         let place = |offset: usize| {
             format!(
                 "{}: line {}",
@@ -107,9 +114,15 @@ impl Config {
             ));
         }
         let file: File = toml::from_str(&text).map_err(refusal)?;
+        if let Some(key) = file.groups.keys().find(|key| ["hosts", "hostfile"].contains(&key.as_str())) {
+            return Err(format!("{}: the key '{key}' belongs above [groups]", path.display()));
+        }
         if self.hosts.is_none() && self.hostfile.is_none() {
             self.hosts = file.hosts.map(|hosts| (place(hosts.span().start), hosts.into_inner().text()));
-            self.hostfile = file.hostfile.map(|name| path.with_file_name("").join(name));
+            self.hostfile = file.hostfile.map(|name| match (name.strip_prefix("~"), variable("HOME")) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => path.with_file_name(name),
+            });
         }
         file.groups.into_iter().for_each(|(name, nodeset)| self.groups.define(&name, &nodeset.text()));
         Ok(())

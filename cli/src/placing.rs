@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rollcall_client::store::{Claim, Lease};
+use rollcall_client::store::{Claim, Lease, Ledger, Store};
 use rollcall_client::{Client, CommandScheduler, Error, NoFit, Placement, Rejection};
 use rollcall_schemas::nodeset;
 use rollcall_schemas::text::{counted, excerpt, parse_duration};
@@ -41,6 +41,7 @@ impl PlacingArgs {
         let scheduler =
             self.request.scheduler.as_deref().map(|command| Arc::new(CommandScheduler::new(command)) as _);
         let client = scheduler.into_iter().fold(client, Client::scheduler);
+        warn_of_unreadable(&Store::usual().read().await?);
         let (start, mut told) = (Instant::now(), None::<(String, Instant)>);
         loop {
             let outcome = match lease.clone() {
@@ -114,6 +115,12 @@ impl PlacingArgs {
             )]);
         }
     }
+}
+
+pub fn warn_of_unreadable(ledger: &Ledger) {
+    tell(
+        &ledger.unreadable.iter().take(20).map(|why| format!("rollcall: ignored: {why}")).collect::<Vec<_>>(),
+    );
 }
 
 fn folded<'a>(named: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {

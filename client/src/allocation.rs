@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rollcall_collector::{Groups, Host, HostFile, HostFormat, HostList};
 use rollcall_schemas::model::{
-    Availability, Capability, Cluster, GpuAvailability, GpuCapability, Node, NodeState, Status,
+    Availability, Capability, Cluster, GpuAvailability, GpuCapability, Node, NodeState, Status, Unavailable,
+    UnavailableCode,
 };
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_schemas::text::excerpt;
@@ -34,6 +35,8 @@ enum Gpus {
     These(Vec<String>),
     /// Which they are is told only on that node, where the batch system numbers them from 0.
     Count(usize),
+    /// The job has GPUs, and how many are here is not told.
+    Untold,
 }
 
 impl Default for Gpus {
@@ -91,7 +94,9 @@ impl Allocation {
         };
         let hosts: HostList = list.parse().map_err(wrong("SLURM_JOB_NODELIST"))?;
         let text = variable("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default();
-        let counts = cpu_counts(&text).filter(|counts| counts.len() == hosts.iter().len());
+        // Without counts, each node has at least one CPU.
+        let counts = if text.is_empty() { Some(vec![1; hosts.iter().len()]) } else { cpu_counts(&text) };
+        let counts = counts.filter(|counts| counts.len() == hosts.iter().len());
         let counts = counts.ok_or_else(|| {
             wrong("SLURM_JOB_CPUS_PER_NODE")(format!(
                 "'{}' is not a count for each of the job's nodes",
@@ -107,16 +112,28 @@ impl Allocation {
         let ids: Option<Vec<String>> = ids.map(|ids| {
             ids.split(',').filter(|id| !["NoDevFiles", "-1"].contains(id)).map(str::to_owned).collect()
         });
-        let per_node = ["SLURM_GPUS_PER_NODE", "SLURM_GPUS_ON_NODE"]
-            .into_iter()
-            .find_map(|name| variable(name)?.rsplit(':').next()?.parse::<u8>().ok());
+        let count = |name| {
+            variable(name)?
+                .split(',')
+                .map(|item| item.rsplit(':').next()?.parse::<u16>().ok().map(usize::from))
+                .sum::<Option<usize>>()
+        };
+        let (nodes, in_all) = (hosts.iter().len(), count("SLURM_GPUS"));
+        // SLURM_GPUS_ON_NODE is of this node alone. It holds for the others if the job was given as many on each.
+        let is_even =
+            |own: &usize| in_all.map_or(variable("SLURM_GPUS_PER_TASK").is_none(), |all| all == own * nodes);
+        let per_node = count("SLURM_GPUS_PER_NODE")
+            .or(count("SLURM_GPUS_ON_NODE").filter(is_even))
+            .or(in_all.filter(|_| nodes == 1));
+        let has_gpus = in_all.is_some() || variable("SLURM_GPUS_PER_TASK").is_some();
         let here = variable("SLURMD_NODENAME")
             .or_else(|| Some(hosts.iter().next()?.name().into()))
             .map(|name| short(&name));
         let part = |(host, cpus): (&Host, u32)| {
             let gpus = match &ids {
                 Some(ids) if here == Some(short(host.name())) => Gpus::These(ids.clone()),
-                _ => Gpus::Count(per_node.unwrap_or(0).into()),
+                _ if per_node.is_none() && has_gpus => Gpus::Untold,
+                _ => Gpus::Count(per_node.unwrap_or(0)),
             };
             let bytes = mib("SLURM_MEM_PER_NODE")
                 .or_else(|| Some(mib("SLURM_MEM_PER_CPU")?.saturating_mul(cpus.into())));
@@ -143,19 +160,24 @@ impl Allocation {
             .and_then(|path| crate::read_limited(path.as_ref()).ok())
             .unwrap_or_default();
         let cards = String::from_utf8_lossy(&cards);
+        // PBS Pro has a line a chunk, and tells the CPUs and GPUs of the first node alone.
+        let first = hosts.iter().next().map(|host| short(host.name()));
         let part = |host: &Host| {
+            let of_first = |name| variable(name).filter(|_| first == Some(short(host.name())));
             let own = cards
                 .lines()
                 .filter_map(|line| line.rsplit_once("-gpu"))
                 .filter(|(name, _)| short(name) == short(host.name()));
-            (
-                short(host.name()),
-                Part {
-                    cpus: host.slot_limit().unwrap_or(1),
-                    bytes: None,
-                    gpus: Gpus::These(own.map(|(_, index)| index.into()).collect()),
-                },
-            )
+            let mut ids: Vec<String> = own.map(|(_, index)| index.into()).collect();
+            ids.extend(
+                of_first("CUDA_VISIBLE_DEVICES")
+                    .filter(|_| cards.is_empty())
+                    .iter()
+                    .flat_map(|ids| ids.split(',').map(str::to_owned)),
+            );
+            let cpus =
+                host.slot_limit().max(of_first("NCPUS").and_then(|count| count.parse().ok())).unwrap_or(1);
+            (short(host.name()), Part { cpus, bytes: None, gpus: Gpus::These(ids) })
         };
         let parts = hosts.iter().map(part).collect();
         Ok(Some(Self {
@@ -178,6 +200,7 @@ impl Allocation {
     /// Leaves of each node what the job has of it, all free. A node without a daemon is taken to have as many
     /// threads a core as `threads_here`.
     pub(crate) fn confine(&self, cluster: &mut Cluster, threads_here: u32) {
+        let here = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
         for node in &mut cluster.nodes {
             let Some(part) = self.part(node) else {
                 node.outside_allocation = Some(true);
@@ -213,6 +236,8 @@ impl Allocation {
             (node.capability, node.availability) = (Some(Arc::new(all)), Some(Arc::new(free)));
             // The batch system vouches for a node that does not answer.
             if matches!(node.state, NodeState::Down | NodeState::Late | NodeState::Unknown) {
+                node.local =
+                    ["localhost", &short(here.trim())].contains(&&*short(&node.name)).then_some(true);
                 (node.state, node.reason, node.status) =
                     (NodeState::Up, None, Some(Arc::new(Status::with(|status| status.ready = Some(true)))));
             }
@@ -225,21 +250,24 @@ impl Gpus {
         let ids = match self {
             Self::These(ids) => ids.clone(),
             Self::Count(count) => (0..*count).map(|index| index.to_string()).collect(),
+            Self::Untold => {
+                let gap = Unavailable::new(
+                    "gpu",
+                    UnavailableCode::Failed,
+                    "Slurm does not say how many the job has here; --gpus-per-node would",
+                );
+                (all.gpus, free.gpus, all.unavailable) = (Vec::new(), Vec::new(), vec![gap]);
+                return;
+            }
         };
         let card = |id: &String| {
             let by_index = id.parse().ok().and_then(|index: usize| all.gpus.get(index));
-            match self {
-                Self::These(_) => {
-                    by_index.or_else(|| all.gpus.iter().find(|card| card.uuid.as_ref() == Some(id))).cloned()
-                }
-                Self::Count(_) => None,
-            }
-            .unwrap_or_else(|| {
-                GpuCapability::with(|card| {
-                    (card.uuid, card.memory_bytes) =
-                        (Some(id.clone()), by_index.and_then(|like| like.memory_bytes))
-                })
-            })
+            let mut card = by_index
+                .or_else(|| all.gpus.iter().find(|card| card.uuid.as_ref() == Some(id)))
+                .cloned()
+                .unwrap_or_default();
+            card.uuid = card.uuid.filter(|_| matches!(self, Self::These(_))).or(Some(id.clone()));
+            card
         };
         if ids.len() != all.gpus.len() {
             all.gpus = ids.iter().map(card).collect();
@@ -257,6 +285,20 @@ impl Gpus {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gpus_on_other_nodes_are_neither_invented_nor_denied() {
+        let on_second_node = |told: &[(&str, &str)]| {
+            let all = [told, &[("SLURM_JOB_NODELIST", "n[1-2]")]].concat();
+            let variable =
+                |name: &str| all.iter().find(|(own, _)| *own == name).map(|(_, value)| value.to_string());
+            format!("{:?}", Allocation::of_slurm(&variable).unwrap().unwrap().parts["n2"].gpus)
+        };
+        assert_eq!(on_second_node(&[("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "3")]), "Untold");
+        assert_eq!(on_second_node(&[("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "2")]), "Count(2)");
+        assert_eq!(on_second_node(&[("SLURM_GPUS_PER_NODE", "a100:1,v100:2")]), "Count(3)");
+        assert_eq!(on_second_node(&[]), "Count(0)");
+    }
 
     #[test]
     fn cpu_counts_repeat_and_are_bounded() {

@@ -20,7 +20,7 @@ pub(crate) fn definition(line: &str) -> Option<(&str, &str)> {
     let is_name =
         !name.trim().is_empty() && name.trim().chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
     // `n1: 4` is a slot limit, and `n1:ts` is Torque's.
-    let first = rest.split_whitespace().next().unwrap_or_default();
+    let first = rest.split_whitespace().next().unwrap_or_default().trim_end_matches(',');
     let is_set = rest.starts_with(|c: char| c.is_whitespace() || c == '@') && first.parse::<u32>().is_err()
         || rest.is_empty();
     (is_name && is_set).then_some((name.trim(), rest.trim()))
@@ -32,11 +32,16 @@ impl Groups {
         self.0.entry(name.to_lowercase()).or_insert_with(|| nodeset.into());
     }
 
-    /// Defines the groups in a ClusterShell file. Lines that define none are skipped.
+    /// Defines the groups in a ClusterShell file, where a group may have several lines. Lines that define none are
+    /// skipped, and so are the samples that ClusterShell installs.
     pub fn read(&mut self, content: &[u8]) {
-        for line in decode(content).lines().map(|line| line.split('#').next().unwrap_or_default()) {
-            definition(line.trim()).into_iter().for_each(|(name, nodeset)| self.define(name, nodeset));
+        let (text, mut own) = (decode(content), BTreeMap::<_, Vec<_>>::new());
+        let definitions =
+            text.lines().filter_map(|line| definition(line.split('#').next().unwrap_or_default().trim()));
+        for (name, nodeset) in definitions.filter(|(_, nodeset)| !nodeset.starts_with("example")) {
+            own.entry(name.to_lowercase()).or_default().push(nodeset);
         }
+        own.into_iter().for_each(|(name, sets)| self.define(&name, &sets.join(",")));
     }
 
     /// These, and those of `others` whose names are free.

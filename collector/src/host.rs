@@ -104,6 +104,10 @@ impl FromStr for Host {
                 "a host name has up to 253 letters, digits, '.', '-' and '_', and does not start with '-'",
             ));
         }
+        // The resolver would take it for an address.
+        if name.bytes().all(|byte| byte.is_ascii_digit()) {
+            return Err(wrong("a number is no host"));
+        }
         let mut host = Self { name: name.into(), port: None, slot_limit: None, labels: Vec::new() };
         match number.map(str::parse::<u16>) {
             None => {}

@@ -84,12 +84,11 @@ impl FromStr for Expression {
         let variables =
             VARIABLES.into_iter().filter(|(name, ..)| program.references().has_variable(name)).collect();
         let expression = Self { text: text.into(), program: Arc::new(program), variables };
-        // A name that no node can have shows on any node.
-        if let Err(ExecutionError::UndeclaredReference(name)) = expression.run(&Node::default()) {
+        if let Some(name) = expression.unknown_name() {
             let place = text
                 .lines()
                 .zip(1..)
-                .find_map(|(line, number)| Some((number, 1 + line[..line.find(&**name)?].chars().count())));
+                .find_map(|(line, number)| Some((number, 1 + line[..line.rfind(&name)?].chars().count())));
             let names = VARIABLES.map(|(name, ..)| name).join(" ");
             return Err(error(
                 place.unwrap_or((1, 1)),
@@ -117,6 +116,26 @@ fn value(json: Json) -> Value {
 }
 
 impl Expression {
+    /// A variable that is neither ours, nor CEL's, nor bound as in `all(g, ...)`; or a function that there is not.
+    fn unknown_name(&self) -> Option<String> {
+        let undeclared = |outcome| match outcome {
+            Err(ExecutionError::UndeclaredReference(name)) => Some(name.to_string()),
+            _ => None,
+        };
+        let (tight, references) = (self.text.replace(char::is_whitespace, ""), self.program.references());
+        let is_free = |name: &&str| !self.uses(name) && !tight.contains(&format!("({name},"));
+        let alone = |name: &str| {
+            undeclared(ENVIRONMENT.compile(name).ok()?.execute(&Context::with_env(Arc::clone(&ENVIRONMENT))))
+        };
+        references
+            .variables()
+            .into_iter()
+            .filter(is_free)
+            .filter_map(alone)
+            .min()
+            .or_else(|| undeclared(self.run(&Node::default())))
+    }
+
     fn run(&self, node: &Node) -> Result<Value, ExecutionError> {
         let mut context = Context::with_env(Arc::clone(&ENVIRONMENT));
         self.variables
@@ -130,7 +149,7 @@ impl Expression {
             ExecutionError::NoSuchKey(key) => format!("it does not report '{}'", excerpt(&key, 60)),
             ExecutionError::UnsupportedBinaryOperator(..) | ExecutionError::NoSuchOverload(_) => {
                 format!(
-                    "{}; CEL does not mix types, so write 2.0 or double(x)",
+                    "{}; CEL does not mix types: write 2.0 or double(x), and 'x' in a list",
                     excerpt(&error.to_string(), 120)
                 )
             }

@@ -67,6 +67,11 @@ pub(crate) fn lasting(node: &Node, capability: &Capability, request: &Request) -
         .try_for_each(|condition| holds(node, condition))
 }
 
+/// What `--rank` gives it.
+pub(crate) fn score(node: &Node, rank: &Expression) -> Result<f64, Cause> {
+    rank.number(node).map_err(|cause| Cause::Filtered("rank", format!("it cannot be ranked: {cause}")))
+}
+
 /// The filters that may pass later.
 pub(crate) fn changing(node: &Node, request: &Request) -> Result<(), Cause> {
     request.mounts.iter().try_for_each(|path| mounted(node, path))?;

@@ -47,10 +47,7 @@ fn room(candidates: &[Candidate]) -> u64 {
 
 fn candidate(place: usize, node: &Node, request: &Request) -> Result<Candidate, Cause> {
     let (room, crowded_room) = offer::now(node, request)?;
-    let score = request.rank.as_ref().map(|rank| rank.number(node)).transpose();
-    let score = score
-        .map_err(|cause| Cause::Filtered("rank", format!("it cannot be ranked: {cause}")))?
-        .unwrap_or(0.0);
+    let score = request.rank.as_ref().map_or(Ok(0.0), |rank| filter::score(node, rank))?;
     Ok(Candidate {
         node: place,
         room,
@@ -150,7 +147,10 @@ fn rejections(cluster: &Cluster, causes: impl IntoIterator<Item = (usize, Cause)
 fn no_fit(cluster: &Cluster, request: &Request, groups: &[Group], rejected: Causes) -> NoFit {
     let mut at_best = Some(BTreeMap::<_, u64>::new());
     for node in &cluster.nodes {
-        match (offer::at_best(node, request), &mut at_best) {
+        let lasting_rank = request.rank.as_ref().filter(|rank| !rank.is_changing());
+        let best = offer::at_best(node, request)
+            .and_then(|ranks| lasting_rank.map_or(Ok(0.0), |rank| filter::score(node, rank)).and(Ok(ranks)));
+        match (best, &mut at_best) {
             (Ok((_, ranks)), Some(rooms)) => {
                 *rooms.entry(group_of(node, request)).or_default() += u64::from(ranks)
             }

@@ -141,7 +141,7 @@ fn each_filter_has_its_reason() {
             one().condition(cel("availability.cpu.free_cores > 8")),
             "not_now: `availability.cpu.free_cores > 8` is false",
         ),
-        (one().rank(cel("name")), "not_now: it cannot be ranked: it is not a number"),
+        (one().rank(cel("name")), "never: it cannot be ranked: it is not a number"),
     ] {
         assert_eq!(refusal(&nodes, request), expected);
     }
@@ -152,6 +152,8 @@ fn an_error_in_an_expression_points_at_its_place() {
     let error = |text: &str| text.parse::<Expression>().unwrap_err().to_string();
     assert!(error("1 + * 2").starts_with("column 5: ") && error("1 + * 2").ends_with("\n  1 + * 2\n      ^"));
     assert!(error("1 < cores").starts_with("column 5: unknown name 'cores'; the names are: name"));
+    assert!(error("label.rack == a1").starts_with("column 15: unknown name 'a1'"));
+    cel("capability.gpus.exists( g , type(g.model) == string)");
     assert!(error(&"(".repeat(3000)).contains("limit of 2048"));
 }
 

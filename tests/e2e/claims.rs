@@ -125,7 +125,7 @@ fn what_another_user_plants_in_the_store_harms_nothing() {
     fs::write(state.join("claim-half.json"), "{\"version\":1,").unwrap();
     fs::write(state.join("drain-new.json"), "{\"version\":2}").unwrap();
     finish(Command::new("mkfifo").arg(state.join("claim-pipe.json"))).success();
-    lab.run("map --claim 1h").success();
+    assert!(lab.run("map --claim 1h").stderr.contains("drain-new.json: it is in version 2"));
     let listing = lab.run("claims");
     assert!(
         listing.stderr.matches("ignored: ").count() == 4

@@ -38,7 +38,7 @@ fn the_attributes_of_genders_become_labels() {
 
 #[test]
 fn groups_come_from_the_config_and_from_clustershell() {
-    let config = "\u{feff}hosts = '@all!@old'\r\n[groups]\r\nall = ['NODE[1-2]:PORT', 'NODE3:PORT']";
+    let config = "\u{feff}HOSTS = '@all!@old'\r\n[Groups]\r\nall = ['NODE[1-2]:PORT', 'NODE3:PORT']";
     let files = [
         (".config/rollcall/config.toml", config),
         (".config/clustershell/groups.d/local.cfg", "old: NODE1\n"),

@@ -93,9 +93,7 @@ fn as_json(store: &Store, ledger: &Ledger) -> Value {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let store = Store::usual();
     let ledger = store.read().await?;
-    tell(
-        &ledger.unreadable.iter().take(20).map(|why| format!("rollcall: ignored: {why}")).collect::<Vec<_>>(),
-    );
+    crate::placing::warn_of_unreadable(&ledger);
     if args.release.is_empty() {
         return Ok(match args.format {
             Format::Table => terminal::print(&table(&store, &ledger)),

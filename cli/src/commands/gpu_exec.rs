@@ -12,7 +12,7 @@ use crate::failure::Failure;
 /// variables, so this is named as one.
 const TABLE: &str = "OMPI_MCA_rollcall_gpus";
 const LOCAL_RANKS: [&str; 4] =
-    ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID", "LOCAL_RANK"];
+    ["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "LOCAL_RANK", "SLURM_LOCALID"];
 
 /// Run a rank with only its own GPUs: rollcall alloc --gpus 1 -- mpirun rollcall gpu-exec ./job
 #[derive(clap::Args)]

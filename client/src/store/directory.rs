@@ -114,7 +114,7 @@ impl Directory {
                     std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)))
                 }
                 Err(TryLockError::WouldBlock) => {
-                    return Err(self.failure(LOCK)(io::Error::other("another process has held it for 30 s")));
+                    return Err(self.failure(LOCK)(io::Error::other("others have kept it locked for 30 s")));
                 }
                 Err(TryLockError::Error(cause)) => return Err(self.failure(LOCK)(cause)),
             }

@@ -1,6 +1,6 @@
 //! The formats in which a line is a node set and some words.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::{HostFormat, at_line};
 use crate::host::{Host, HostError};
@@ -8,10 +8,8 @@ use crate::host_list::lesser;
 
 const SLOT_KEYS: [&str; 6] = ["slots", "max_slots", "max-slots", "slots-max", "count", "cpu"];
 /// Those of Open MPI, MPICH and PVM that say nothing of what a host can take.
-const OTHER_KEYS: [&str; 15] = [
-    "user", "username", "port", "ifhn", "binding", "sp", "lo", "so", "dx", "ep", "bx", "wd", "ip", "id",
-    "arch",
-];
+const OTHER_KEYS: [&str; 14] =
+    ["user", "username", "port", "ifhn", "binding", "sp", "lo", "so", "dx", "ep", "bx", "wd", "ip", "id"];
 const MAX_LABELS: usize = 256;
 
 pub(super) struct Line {
@@ -28,10 +26,14 @@ fn is_option(word: &str) -> bool {
     key(word).is_some_and(|key| SLOT_KEYS.contains(&&*key) || OTHER_KEYS.contains(&&*key))
 }
 
-fn is_misspelt(word: &str) -> bool {
-    key(word).is_some_and(|key| {
-        !is_option(word) && strsim::damerau_levenshtein(&key, "slots") <= 1 || key == "maxslots"
-    })
+/// A limit on slots, or a misspelt one.
+fn is_slots(word: &str) -> bool {
+    key(word)
+        .is_some_and(|key| SLOT_KEYS[..4].iter().any(|known| strsim::damerau_levenshtein(&key, known) <= 1))
+}
+
+fn is_np(word: &str) -> bool {
+    key(word).is_some_and(|key| key == "np")
 }
 
 fn count(word: &str) -> Result<u32, HostError> {
@@ -40,15 +42,12 @@ fn count(word: &str) -> Result<u32, HostError> {
 }
 
 /// What the lines of a file are, or why that cannot be told.
-pub(super) fn format(lines: &[Line]) -> Result<HostFormat, HostError> {
+pub(super) fn format<'a>(lines: &'a [Line]) -> Result<HostFormat, HostError> {
     let later = || lines.iter().flat_map(|line| line.words().into_iter().skip(1));
-    let is_torque = |word: &str| key(word).is_some_and(|key| key == "np") && !word.contains(',');
-    if later().any(is_torque) || lines.iter().any(|line| line.words()[0].to_lowercase().ends_with(":ts")) {
+    if later().any(is_np) || lines.iter().any(|line| line.words()[0].to_lowercase().ends_with(":ts")) {
         return Ok(HostFormat::Torque);
     }
-    let is_slots =
-        |word: &str| is_misspelt(word) || key(word).is_some_and(|key| SLOT_KEYS[..4].contains(&&*key));
-    if later().any(|word| is_slots(word) && !word.contains(',')) {
+    if later().any(is_slots) {
         return Ok(HostFormat::Plain);
     }
     if later().flat_map(|word| word.split(',')).any(|word| {
@@ -56,15 +55,18 @@ pub(super) fn format(lines: &[Line]) -> Result<HostFormat, HostError> {
     }) {
         return Ok(HostFormat::Genders);
     }
-    // A second word without a digit or a dot is an attribute, if it is one of a list or is on several lines.
+    // A second word that is unlike a host is an attribute, if it is on several lines, or in a list with a bare word.
     let is_bare = |word: &str| !word.contains(|c: char| c.is_ascii_digit() || ".=@[".contains(c));
     let pairs: Vec<_> =
         lines.iter().filter_map(|line| Some((line, <[&str; 2]>::try_from(line.words()).ok()?[1]))).collect();
-    let mut seen = HashSet::new();
-    if pairs.iter().any(|(_, word)| {
-        word.contains(',') && word.split(',').any(is_bare)
-            || !word.contains('=') && !seen.insert(*word) && is_bare(word)
-    }) {
+    let mut seen = HashMap::<String, &String>::new();
+    let stem = |name: &str| name.split(|c: char| !c.is_alphabetic()).next().map(str::to_lowercase);
+    let is_attributes = |&(line, word): &(&'a Line, &str)| {
+        let is_host = |item: &str| item.contains(['.', ':', '@', '[', '=']) || stem(item) == stem(&line.text);
+        let is_repeated = *seen.entry(word.to_string()).or_insert(&line.text) != &line.text;
+        !word.split(',').any(is_host) && (is_repeated || word.contains(',') && word.split(',').any(is_bare))
+    };
+    if pairs.iter().any(is_attributes) {
         return Ok(HostFormat::Genders);
     }
     if let Some((line, word)) = pairs.iter().find(|(_, word)| is_bare(word)) {
@@ -80,7 +82,7 @@ pub(super) fn format(lines: &[Line]) -> Result<HostFormat, HostError> {
 fn counts_slots(lines: &[Line]) -> bool {
     let runs: Vec<_> = lines.chunk_by(|a, b| a.text == b.text).collect();
     let hosts: HashMap<_, _> = runs.iter().map(|run| (&run[0].text, run.len())).collect();
-    let is_name = |text: &str| !text.contains([' ', ',', '[', '@']);
+    let is_name = |text: &str| !text.contains([' ', ',', '[', '@', ':']);
     hosts.len() == runs.len()
         && hosts.keys().all(|text| is_name(text))
         && 2 * hosts.values().filter(|count| **count > 1).count() >= hosts.len().max(1)
@@ -96,11 +98,16 @@ impl Line {
                 || tight.ends_with(['=', ',', '!'])
                 || word.starts_with(['=', ',', '!'])
                 || tight.ends_with(':') && !tight.ends_with("::")
-                || word == ":";
+                || word.starts_with(':') && !word.starts_with("::");
             tight.extend([if is_joined { "" } else { " " }, word]);
             in_brackets = word.rfind(['[', ']']).map_or(in_brackets, |place| word[place..].starts_with('['));
         }
-        Self { number, text: tight }
+        // Beside a limit, a comma only stands between words.
+        if tight.split([' ', ',']).any(|word| is_slots(word) || is_np(word)) {
+            let option = tight.find('=').and_then(|place| tight[..place].rfind([' ', ','])).unwrap_or(0);
+            tight = format!("{}{}", &tight[..option], tight[option..].replace(',', " "));
+        }
+        Self { number, text: tight.trim_end_matches([',', ' ']).into() }
     }
 
     /// Never empty.
@@ -115,15 +122,12 @@ impl Line {
     ) -> Result<Vec<Host>, HostError> {
         let (mut hosts, mut slot_limit, mut labels) = (Vec::new(), None, Vec::new());
         // To PVM, `*` sets defaults, and `&` marks a host that is not to be started.
-        if self.text.starts_with(['*', '&']) {
+        if self.text.starts_with('&') || self.words()[0] == "*" {
             return Ok(hosts);
         }
         let words = self.words();
         let items = words.iter().enumerate().flat_map(|(place, word)| {
-            let is_list = word.contains('=')
-                && !word.contains('[')
-                && (format != HostFormat::Plain || is_slots_list(word))
-                || place > 0 && format != HostFormat::Plain;
+            let is_list = place > 0 && format != HostFormat::Plain;
             word.split(move |c| is_list && c == ',')
                 .filter(|item| !item.is_empty())
                 .map(move |item| (place, item))
@@ -143,7 +147,12 @@ impl Line {
                 (HostFormat::Torque | HostFormat::Genders, _) if place > 0 => {
                     labels.push(word.split_once('=').unwrap_or((word, "true")))
                 }
-                (_, None) => hosts.extend(expand(word)?),
+                // Open MPI takes `user@host`.
+                (_, None) => hosts.extend(expand(
+                    word.split_once('@')
+                        .filter(|(user, _)| !user.is_empty() && !user.contains([',', '!', '&']))
+                        .map_or(word, |(_, host)| host),
+                )?),
                 (_, Some(key)) if SLOT_KEYS.contains(&&*key) => {
                     slot_limit = lesser(slot_limit, Some(count(word)?))
                 }
@@ -169,9 +178,4 @@ impl Line {
         }
         Ok(hosts)
     }
-}
-
-/// As in `n1,slots=4`. Other options have commas in their values.
-fn is_slots_list(word: &str) -> bool {
-    word.to_lowercase().contains("slots")
 }

@@ -120,7 +120,7 @@ mod tests {
         Ok(format!("{:?} {}", file.format, file.hosts.iter().map(describe).collect::<Vec<_>>().join(" ")))
     }
 
-    const SAMPLES: [(&str, &str); 11] = [
+    const SAMPLES: [(&str, &str); 15] = [
         ("n[1-2]\nhead\nn1\n", "Plain n1 n2 head"),
         ("n1 n2\na, b\nc d e\n", "Plain n1 n2 a b c d e"),
         ("n1 slots=4 max_slots=8\nn2 slots=2\n", "Plain n1:4 n2:2"),
@@ -135,6 +135,10 @@ mod tests {
         ("n1 gpu\nn2 gpu\nhead login\n", "Genders n1+gpu=true n2+gpu=true head+login=true"),
         ("all: @gpu,n[1-2]!n2\ngpu: g1 g2\n", "Groups g1 g2 n1"),
         ("n1\n", "Plain n1"),
+        ("n1 slots=2,\nn2,slots=3\nn3: 4,\nana@n4 :5\n", "Plain n1:2 n2:3 n3:4 n4:5"),
+        ("n1 np=2,bigmem\n", "Torque n1:2+bigmem=true"),
+        ("n1 n2,head\n", "Plain n1 n2 head"),
+        ("n1 rack1\nn2 rack1\n", "Genders n1+rack1=true n2+rack1=true"),
     ];
 
     #[test]
@@ -175,6 +179,7 @@ mod tests {
             ("n1 slots=2\nn2 slot=2", "line 2: 'slot=2': unknown option; did you mean slots=N?"),
             ("n2\nn1 head", "line 2: 'n1 head': 'head' may be a host or an attribute"),
             ("-oProxyCommand", "line 1: '-oProxyCommand': a host name has"),
+            ("a: n1,2", "line 1: '2': a number is no host"),
             ("a: n1\nn2", "line 2: 'n2': in a file of groups"),
         ] {
             assert!(read(text).unwrap_err().starts_with(message), "{:?}", read(text));

@@ -16,27 +16,33 @@ fn room_at(candidate: &Candidate, speed: f64) -> u32 {
 
 /// The highest speed at which all ranks fit.
 fn best_speed(candidates: &[Candidate], ranks: u32) -> f64 {
-    let fits = |speed: f64| {
+    let fits = |candidates: &[&Candidate], speed: f64| {
         let mut room = 0;
         candidates.iter().any(|candidate| {
             room += u64::from(room_at(candidate, speed));
             room >= ranks.into()
         })
     };
+    let mut rivals: Vec<_> = candidates.iter().collect();
     let speeds = candidates
         .iter()
         .filter_map(|candidate| Some((candidate.speed?.with(candidate.room.max(1)), candidate.speed?.alone)));
     let (mut low, mut high) =
         speeds.fold((f64::MAX, 0.0_f64), |(low, high), (slow, fast)| (low.min(slow * 0.999), high.max(fast)));
-    if high == 0.0 || !fits(low) {
+    if high == 0.0 || !fits(&rivals, low) {
         return 0.0;
     }
-    if fits(high) {
+    if fits(&rivals, high) {
         return high;
     }
     while high / low > 1.0 + 1e-6 {
         let middle = low.sqrt() * high.sqrt();
-        if fits(middle) { low = middle } else { high = middle }
+        if fits(&rivals, middle) {
+            low = middle;
+            rivals.retain(|candidate| candidate.speed.is_some_and(|speed| speed.alone >= low));
+        } else {
+            high = middle;
+        }
     }
     low
 }

@@ -6,7 +6,7 @@ mod pack;
 pub(crate) mod ranked;
 mod spread;
 
-use rollcall_schemas::model::Node;
+use rollcall_schemas::model::{Benchmark, Node};
 
 macro_rules! policies {
     ($( $(#[$doc:meta])+ $variant:ident = $module:ident, )+) => {
@@ -65,12 +65,15 @@ pub(crate) struct Speed {
 impl Speed {
     /// The upper bound keeps sums of speeds finite, whatever a node says.
     pub(crate) fn of(node: &Node, bound: Bound, cores: u32) -> Option<Self> {
-        let measured =
-            |name| node.capability.as_ref()?.benchmark(name).filter(|speed| *speed > 0.0 && *speed < 1e100);
+        let mut all = node.capability.as_ref()?.benchmarks.iter();
+        let value = |found: Option<&Benchmark>| found?.value.filter(|speed| *speed > 0.0 && *speed < 1e100);
+        let named = |name| move |benchmark: &&Benchmark| benchmark.name.as_deref() == Some(name);
         let (core, shared) = match bound {
-            Bound::Compute => (measured("flops.core")?, f64::INFINITY),
+            Bound::Compute => (value(all.find(named("flops.core")))?, f64::INFINITY),
             Bound::Memory => {
-                let (core, node) = (measured("triad.core"), measured("triad.node"));
+                // From the end, where a daemon lists them.
+                let [core, node] =
+                    ["triad.core", "triad.node"].map(|name| value(all.clone().rfind(named(name))));
                 (core.or(node)?, node.or(core)?)
             }
         };
