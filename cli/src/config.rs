@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rollcall_client::{Groups, read_limited};
-use rollcall_schemas::text::{decode, excerpt};
+use rollcall_schemas::text::{decode, excerpt, line_at};
 use toml::Spanned;
 
 const VERSION: u32 = 1;
@@ -95,13 +95,7 @@ impl Config {
                 .replace('\u{a0}', " "),
         };
         let text: String = text.split_inclusive('\n').map(with_small_key).collect();
-        let place = |offset: usize| {
-            format!(
-                "{}: line {}",
-                path.display(),
-                1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
-            )
-        };
+        let place = |offset: usize| format!("{}: line {}", path.display(), line_at(&text, offset));
         let refusal = |error: toml::de::Error| {
             format!("{}: {}", place(error.span().map_or(0, |span| span.start)), excerpt(error.message(), 300))
         };

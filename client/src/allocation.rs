@@ -252,7 +252,7 @@ impl Gpus {
             Self::Count(count) => (0..*count).map(|index| index.to_string()).collect(),
             Self::Untold => {
                 let gap = Unavailable::new(
-                    "gpu",
+                    Unavailable::GPUS,
                     UnavailableCode::Failed,
                     "Slurm does not say how many the job has here; --gpus-per-node would",
                 );
@@ -278,7 +278,7 @@ impl Gpus {
             })
         };
         free.gpus = all.gpus.iter().map(idle).collect();
-        all.unavailable.retain(|gap| gap.source.as_deref() != Some("gpu"));
+        all.unavailable.retain(|gap| !gap.is_of_gpus());
     }
 }
 

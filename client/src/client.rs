@@ -43,6 +43,22 @@ enum Nodes {
     Daemons(HostList),
 }
 
+/// Each node keeps the place that it has among all `hosts`.
+async fn survey_without(hosts: &HostList, excluded: &HostList, options: &Options) -> Cluster {
+    if excluded.is_empty() {
+        return rollcall_collector::survey(hosts, options).await;
+    }
+    let mut asked = hosts.clone();
+    asked.exclude(excluded);
+    let mut cluster = rollcall_collector::survey(&asked, options).await;
+    let places: HashMap<_, _> = hosts.iter().map(|host| (host.name(), host.port())).zip(0..).collect();
+    for node in &mut cluster.nodes {
+        let host = node.place.and_then(|place| asked.iter().nth(place as usize));
+        node.place = host.and_then(|host| places.get(&(host.name(), host.port())).copied());
+    }
+    cluster
+}
+
 impl Client {
     /// The daemons on `hosts`, with the usual store of claims.
     pub fn new(hosts: HostList, options: Options) -> Self {
@@ -94,21 +110,7 @@ impl Client {
         let mut cluster = match &self.nodes {
             Nodes::ThisMachine(machine) => Cluster::new(machine.sample(options).await),
             Nodes::Daemons(hosts) => {
-                let mut asked = hosts.clone();
-                asked.exclude(&self.excluded);
-                let mut cluster = rollcall_collector::survey(&asked, options).await;
-                let places: HashMap<_, _> = hosts
-                    .iter()
-                    .zip(0..hosts.iter().len() as u32)
-                    .rev()
-                    .map(|(host, place)| ((host.name(), host.port()), place))
-                    .collect();
-                cluster.nodes.iter_mut().for_each(|node| {
-                    node.place = node
-                        .place
-                        .and_then(|place| asked.iter().nth(place as usize))
-                        .and_then(|host| places.get(&(host.name(), host.port())).copied())
-                });
+                let mut cluster = survey_without(hosts, &self.excluded, options).await;
                 this_machine::mark(&mut cluster);
                 cluster
             }

@@ -67,7 +67,7 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
                     .update(readings, &state.settings, (&reports, &state.plugins.benchmarks), false)
                     .1;
                 let status = answers::status(readings, &state.settings, &reports, revision, now);
-                log_readiness(&status, &mut state.logged);
+                log_readiness(&status, &mut state.was_closed);
                 document.status = Some(Arc::new(status));
             }
             Section::Capability => {
@@ -89,17 +89,17 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
     document
 }
 
-fn log_readiness(status: &Status, logged: &mut Option<String>) {
+fn log_readiness(status: &Status, was_closed: &mut bool) {
     let obstacle = status.obstacle();
     // A check may word the same failure anew each time.
-    if obstacle.is_some() != logged.is_some()
+    if obstacle.is_some() != *was_closed
         && status.unavailable.iter().all(|gap| gap.code != Some(UnavailableCode::Pending))
     {
         match &obstacle {
             Some(reason) => tracing::warn!("the node takes no jobs: {}", printable(reason)),
             None => tracing::info!("the node is ready again"),
         }
-        *logged = obstacle;
+        *was_closed = obstacle.is_some();
     }
 }
 

@@ -42,8 +42,8 @@ pub(crate) struct State {
     /// The benchmark that was running when the counters were last brought up to date.
     pub(crate) benchmark: Option<Running>,
     benchmark_changes: u64,
-    /// Why the node was not ready, when that was last logged.
-    pub(crate) logged: Option<String>,
+    /// Whether the log last said that the node takes no jobs.
+    pub(crate) was_closed: bool,
 }
 
 /// One request, with what depends on who makes it.
@@ -79,7 +79,7 @@ impl State {
             settings: Arc::new(settings),
             readings: Readings::default(),
             capability: CapabilityCache::new(),
-            logged: None,
+            was_closed: false,
         }
     }
 

@@ -17,7 +17,7 @@ fn cards(node: &Node) -> impl Iterator<Item = (&str, &GpuCapability)> {
 }
 
 fn unreported(gaps: Option<&Vec<Unavailable>>) -> Option<Cause> {
-    let gap = gaps?.iter().find(|gap| gap.source.as_deref() == Some("gpu"))?;
+    let gap = gaps?.iter().find(|gap| gap.is_of_gpus())?;
     Some(Cause::Unreported("GPUs", Some(gap.reason.clone().unwrap_or_else(|| gap.to_string()))))
 }
 

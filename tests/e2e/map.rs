@@ -32,6 +32,7 @@ fn ranks_go_to_the_free_cores_of_nodes_that_are_up() {
     assert_eq!(map(&fleet, "--all-cpus").success(), "n1 slots=8\nn2 slots=3\n");
     assert_eq!(map(&fleet, "-n 2..100 --cores 3 --format list").success(), "n1\nn1\nn2\n");
     assert_eq!(map(&fleet, "-n 4 --mem 20G").success(), "n1 slots=2\nn2 slots=2\n");
+    assert_eq!(map(&fleet, "-n 2 -x NODE1 --format beomap").success(), "1:1\n");
     assert_eq!(map(&fleet, "--all-nodes").success(), "n1 slots=1\nn2 slots=1\n");
 }
 

@@ -1,7 +1,7 @@
 //! `rollcall doctor`.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 
 use rollcall_client::doctor::{Doctor, Finding};
 use rollcall_client::model::Cluster;
@@ -102,7 +102,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         if !cluster.nodes.iter().any(|node| {
             node.capability.as_ref().is_some_and(|capability| capability.benchmark(name).is_some())
         }) {
-            let _ = writeln!(io::stderr(), "rollcall: no node reports the benchmark '{}'", excerpt(name, 60));
+            terminal::tell(&[format!("rollcall: no node reports the benchmark '{}'", excerpt(name, 60))]);
         }
     }
     let findings = args

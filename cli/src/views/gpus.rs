@@ -33,9 +33,7 @@ fn state(row: Subject<'_>) -> Option<&GpuAvailability> {
 
 fn remark(row: Subject<'_>) -> Option<String> {
     let gaps = row.free()?.unavailable.iter().chain(&row.all()?.unavailable);
-    let gap = gaps
-        .filter(|_| row.item.is_none_or(|item| item == 0))
-        .find(|gap| gap.source.as_deref() == Some("gpu"));
+    let gap = gaps.filter(|_| row.item.is_none_or(|item| item == 0)).find(|gap| gap.is_of_gpus());
     let throttled = state(row).filter(|gpu| gpu.throttled == Some(true)).map(|_| "throttled".into());
     let errors = state(row)
         .and_then(|gpu| gpu.errors)

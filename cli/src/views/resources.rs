@@ -118,7 +118,7 @@ pub(super) fn missing_figure(row: Subject<'_>) -> Option<String> {
             gpus.unwrap_or_default()
         ));
     }
-    if let Some(gap) = row.free()?.unavailable.iter().find(|gap| gap.source.as_deref() == Some("gpu")) {
+    if let Some(gap) = row.free()?.unavailable.iter().find(|gap| gap.is_of_gpus()) {
         return Some(gap.to_string());
     }
     let free = row.free().filter(|free| free.free_cores().is_none() || free.available_bytes().is_none())?;

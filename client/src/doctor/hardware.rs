@@ -72,7 +72,7 @@ pub(super) fn findings(class: &Class<'_>) -> Vec<Finding> {
         let has_failed = capability
             .unavailable
             .iter()
-            .any(|gap| gap.source.as_deref() == Some("gpu") && gap.code == Some(UnavailableCode::Failed));
+            .any(|gap| gap.is_of_gpus() && gap.code == Some(UnavailableCode::Failed));
         let usual = class
             .design
             .and_then(|(design, count)| Some((design.gpus.filter(|gpus| *gpus > 0 && has_failed)?, count)));

@@ -44,7 +44,7 @@ pub(super) fn findings(cluster: &Cluster) -> Vec<Finding> {
             let kind = match gap.source.as_deref() {
                 _ if gap.code == Some(UnavailableCode::Pending) => PENDING,
                 // A node without a card may have the tool all the same, which then fails.
-                Some("gpu")
+                Some(Unavailable::GPUS)
                     if !capability.gpus.is_empty()
                         || gap.code == Some(UnavailableCode::Timeout)
                         || says("lost") =>

@@ -26,8 +26,8 @@ pub(super) struct Class<'a> {
 
 impl Shape {
     pub(super) fn of(capability: &Capability) -> Self {
-        let is_unknown = capability.gpus.is_empty()
-            && capability.unavailable.iter().any(|gap| gap.source.as_deref() == Some("gpu"));
+        let is_unknown =
+            capability.gpus.is_empty() && capability.unavailable.iter().any(|gap| gap.is_of_gpus());
         Self {
             cores: capability.cpu.as_ref().and_then(|cpu| cpu.cores).map(u64::from),
             gpus: (!is_unknown).then_some(capability.gpus.len() as u64),

@@ -6,6 +6,7 @@ use std::net::Ipv4Addr;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 use rollcall_schemas::nodeset::{MAX_NAMES, NodesetError};
+use rollcall_schemas::text::line_at;
 
 use super::at_line;
 use crate::host::{Host, HostError};
@@ -18,15 +19,7 @@ pub(super) fn read(text: &str) -> Result<Vec<Host>, HostError> {
     let (mut hosts, mut fields) = (Vec::new(), Fields::new());
     loop {
         let event = reader.read_event();
-        let here = |cause| {
-            at_line(
-                1 + text
-                    .bytes()
-                    .take(reader.buffer_position() as usize)
-                    .filter(|byte| *byte == b'\n')
-                    .count(),
-            )(cause)
-        };
+        let here = |cause| at_line(line_at(text, reader.buffer_position() as usize))(cause);
         match event.map_err(|error| here(HostError::entry("XML", error.to_string())))? {
             Event::Start(tag) => {
                 path.push(tag.name().as_ref().to_lowercase());

@@ -35,8 +35,8 @@ fn ageless(capability: &Capability) -> Capability {
 fn add_benchmarks(capability: &mut Capability, readings: &Readings, activity: &Activity) {
     let (stored, activity) = (readings.stored.or_note(&mut capability.unavailable), lock(&activity.state));
     let histories = stored.iter().flat_map(|stored| &stored.histories).chain([&activity.unsaved]);
-    capability.benchmarks = results(histories, &Hardware::of(capability), unix_s());
     let hardware = Hardware::of(capability);
+    capability.benchmarks = results(histories, &hardware, unix_s());
     let faults =
         stored.iter().flat_map(|stored| &stored.histories).flat_map(|history| history.faults(&hardware));
     let faults = faults.filter(|(name, _)| !activity.troubles.contains_key(*name));

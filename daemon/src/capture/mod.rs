@@ -4,7 +4,7 @@ mod scrub;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
@@ -20,7 +20,7 @@ pub(crate) struct Recorder(Mutex<BTreeMap<String, Option<Vec<u8>>>>);
 
 impl Recorder {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Option<Vec<u8>>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.0)
     }
 
     pub(crate) fn file(&self, path: &str, content: &[u8]) {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::model::Admit;
-use rollcall_schemas::text::{decode, excerpt, printable};
+use rollcall_schemas::text::{decode, excerpt, line_at, printable};
 use rollcall_schemas::{Section, Sections};
 use serde::de::DeserializeOwned;
 
@@ -126,7 +126,7 @@ fn parse_file<F: DeserializeOwned, T>(
         }
         text => text.map_err(|cause| error(None, cause.to_string()))?,
     };
-    let line_of = |offset: usize| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    let line_of = |offset: usize| line_at(&text, offset);
     parse(&text).and_then(take).map_err(|(offset, cause)| error(offset.map(line_of), cause))
 }
 

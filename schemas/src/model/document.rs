@@ -109,7 +109,7 @@ impl Document {
             .chain(capability)
             .chain(availability)
             .filter(|gap| gap.code == Some(UnavailableCode::Pending));
-        pending.any(|gap| with_gpus || gap.source.as_deref() != Some("gpu"))
+        pending.any(|gap| with_gpus || !gap.is_of_gpus())
     }
 
     /// Reads a whole document. Unknown elements and attributes are skipped, and a value that does not parse
@@ -125,6 +125,14 @@ impl Document {
 }
 
 impl Unavailable {
+    /// The `source` that stands for a node's GPUs.
+    pub const GPUS: &str = "gpu";
+
+    /// Whether it is GPUs that could not be read.
+    pub fn is_of_gpus(&self) -> bool {
+        self.source.as_deref() == Some(Self::GPUS)
+    }
+
     /// Says that `source` did not deliver, and why.
     pub fn new(source: &str, code: UnavailableCode, reason: impl Into<String>) -> Self {
         Self { source: Some(source.into()), code: Some(code), reason: Some(reason.into()) }

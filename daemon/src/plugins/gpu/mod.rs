@@ -17,7 +17,7 @@ use crate::files::{Files, ReadError};
 use crate::sources::{Ask, Needs, Source};
 
 /// The name in `<unavailable source="...">`.
-pub(crate) const SOURCE: &str = "gpu";
+pub(crate) const SOURCE: &str = rollcall_schemas::model::Unavailable::GPUS;
 /// The sections that have GPUs.
 pub(crate) const SECTIONS: Sections = Sections::of(&[Section::Capability, Section::Availability]);
 /// nvidia-smi prints up to 100 KiB a card.
