@@ -33,17 +33,37 @@ impl From<StoreError> for Failure {
 }
 
 impl Failure {
-    pub fn report(self, runs_a_job: bool) -> ExitCode {
-        let (code, message) = match self {
+    /// `None` if there is nothing to say.
+    pub fn message(&self) -> Option<String> {
+        match self {
             // The reader, such as `head`, has all that it wants.
-            Self::Io(error) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
-            Self::Told(code) => return ExitCode::from(code),
-            Self::Io(error) => (1, error.to_string()),
-            Self::Failed(message) => (1, message),
-            Self::Usage(message) => (2, message),
-            Self::NoFit(no_fit) => (if no_fit.is_never() { 4 } else { 3 }, no_fit.to_string()),
-        };
-        tell(&[format!("rollcall: {message}")]);
-        ExitCode::from(if runs_a_job { NOT_THE_JOBS } else { code })
+            Self::Io(error) if error.kind() == ErrorKind::BrokenPipe => None,
+            Self::Told(_) => None,
+            Self::Io(error) => Some(error.to_string()),
+            Self::Failed(message) | Self::Usage(message) => Some(message.clone()),
+            Self::NoFit(no_fit) => Some(no_fit.to_string()),
+        }
+    }
+
+    pub fn exit_code(&self, runs_a_job: bool) -> u8 {
+        match self {
+            Self::Io(error) if error.kind() == ErrorKind::BrokenPipe => 0,
+            Self::Told(code) => *code,
+            _ if runs_a_job => NOT_THE_JOBS,
+            Self::Io(_) | Self::Failed(_) => 1,
+            Self::Usage(_) => 2,
+            Self::NoFit(no_fit) => {
+                if no_fit.is_never() {
+                    4
+                } else {
+                    3
+                }
+            }
+        }
+    }
+
+    pub fn report(self, runs_a_job: bool) -> ExitCode {
+        self.message().into_iter().for_each(|message| tell(&[format!("rollcall: {message}")]));
+        self.exit_code(runs_a_job).into()
     }
 }

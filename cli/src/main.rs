@@ -5,9 +5,12 @@ mod choices;
 mod commands;
 mod config;
 mod failure;
+mod launching;
 mod nodes;
 mod placing;
+mod report_file;
 mod request;
+mod static_libc;
 mod table;
 mod terminal;
 mod usage;
@@ -17,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::{alloc, bench, claims, doctor, drain, gpu_exec, map, show, status};
+use crate::commands::{agent, alloc, bench, claims, doctor, drain, gpu_exec, map, run, show, status};
 use crate::failure::{Failure, NOT_THE_JOBS};
 
 /// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on them.
@@ -27,6 +30,7 @@ enum Command {
     Status(status::Args),
     Show(show::Args),
     Map(map::Args),
+    Run(run::Args),
     Alloc(alloc::Args),
     GpuExec(gpu_exec::Args),
     Doctor(doctor::Args),
@@ -37,14 +41,19 @@ enum Command {
     Claims(claims::Args),
     #[command(hide = true)]
     BenchPlugin(bench_plugin::Suites),
+    #[command(hide = true, subcommand)]
+    Agent(agent::Role),
 }
 
-fn run(command: Command) -> Result<(), Failure> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+fn dispatch(command: Command) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
         match command {
             Command::Status(args) => status::run(args).await,
             Command::Show(args) => show::run(args).await,
             Command::Map(args) => map::run(args).await,
+            Command::Run(args) => run::run(args).await,
+            Command::Agent(role) => agent::run(role).await,
             Command::Alloc(args) => alloc::run(args).await,
             Command::GpuExec(args) => gpu_exec::run(args),
             Command::Drain(args) => drain::drain(args).await,
@@ -56,11 +65,21 @@ fn run(command: Command) -> Result<(), Failure> {
                 bench_plugin::run(suites).await.then_some(()).ok_or(Failure::Told(1))
             }
         }
-    })
+    });
+    // A read of standard input cannot be cancelled, and must not be waited for.
+    runtime.shutdown_background();
+    outcome
 }
 
 fn main() -> ExitCode {
-    let runs_a_job = std::env::args_os().nth(1).is_some_and(|word| word == "alloc" || word == "gpu-exec");
-    let command = usage::parse(if runs_a_job { NOT_THE_JOBS } else { 2 });
-    run(command).map_or_else(|failure| failure.report(runs_a_job), |()| ExitCode::SUCCESS)
+    static_libc::prepare();
+    let word = std::env::args_os().nth(1).unwrap_or_default();
+    let runs_a_job = ["run", "alloc", "gpu-exec"].iter().any(|name| word == *name);
+    let refuse = |error: &clap::Error| {
+        if runs_a_job {
+            report_file::of_bad_usage(error);
+        }
+        if runs_a_job { NOT_THE_JOBS } else { 2 }
+    };
+    dispatch(usage::parse(refuse)).map_or_else(|failure| failure.report(runs_a_job), |()| ExitCode::SUCCESS)
 }

@@ -1,10 +1,13 @@
 //! The flags that say which nodes a command is about.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rollcall_client::model::Cluster;
-use rollcall_client::{Allocation, Client, Groups, HostFile, HostFormat, HostList, Options, read_limited};
+use rollcall_client::{
+    Allocation, Bytes, Client, Copying, Groups, HostFile, HostFormat, HostList, Options, Ssh, read_limited,
+};
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_schemas::text::parse_duration;
 
@@ -20,7 +23,7 @@ const HOSTS_VARIABLE: &str = "ROLLCALL_HOSTS";
     next_help_heading = "Which nodes (default: $ROLLCALL_HOSTS, the Slurm or PBS job, the config, this machine)"
 )]
 pub struct NodeArgs {
-    /// Hosts to ask, such as 'n[01-16],gpu1:7887' or '@rack1!n03'
+    /// Hosts to ask, such as 'n[01-16],gpu1:7887', 'ssh://gpu[1-4]' or '@rack1!n03'
     #[arg(short = 'w', long, value_name = "NODESET")]
     pub hosts: Vec<String>,
     /// A file of hosts; '-' is standard input
@@ -32,7 +35,10 @@ pub struct NodeArgs {
     /// Hosts to leave out
     #[arg(short = 'x', long, value_name = "NODESET")]
     exclude: Vec<String>,
-    /// How long to wait for answers [default: 2s, and 15s for a node's plug-ins and GPUs]
+    /// Never copy this program to a node that has none
+    #[arg(long)]
+    no_copy: bool,
+    /// How long to wait for answers [default: 2s; 20s for a login, 15s for plug-ins and GPUs]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
 }
@@ -43,6 +49,25 @@ fn usage(place: &str) -> impl Fn(&dyn ToString) -> Failure {
 
 fn sets(flag: &str, sets: &[String], groups: &Groups) -> Result<Vec<HostList>, Failure> {
     sets.iter().map(|set| groups.hosts(set).map_err(|cause| usage(flag)(&cause))).collect()
+}
+
+/// The `@` in `ssh://ana@n1` does not.
+fn names_a_group(set: &str) -> bool {
+    set.split([',', '!', '&', ' ']).any(|term| term.starts_with('@'))
+}
+
+fn announce(copying: &Copying<'_>) {
+    const MOST_LINES: usize = 20;
+    static COPIES: AtomicUsize = AtomicUsize::new(0);
+    let (host, directory, size) = (copying.host, copying.directory, Bytes(copying.bytes));
+    match COPIES.fetch_add(1, Ordering::Relaxed) {
+        0 => tell(&[format!(
+            "rollcall: copying this program ({size}) to {host}:{directory}, once; --no-copy forbids that"
+        )]),
+        1..MOST_LINES => tell(&[format!("rollcall: copying it to {host}:{directory}")]),
+        MOST_LINES => tell(&["rollcall: copying it to more nodes".into()]),
+        _ => {}
+    }
 }
 
 impl NodeArgs {
@@ -80,7 +105,7 @@ impl NodeArgs {
             .collect::<Result<Vec<_>, _>>()?;
         // Beside a set that names a group, a file of groups only defines them.
         files.retain(|file| {
-            file.format != HostFormat::Groups || !self.hosts.iter().any(|set| set.contains('@'))
+            file.format != HostFormat::Groups || !self.hosts.iter().any(|set| names_a_group(set))
         });
         let mut lists = sets("--hosts", &self.hosts, &config.groups)?;
         lists.extend(files.into_iter().map(|file| file.hosts));
@@ -100,28 +125,52 @@ impl NodeArgs {
         }))
     }
 
-    pub fn open(&self, adjust: impl FnOnce(Options) -> Options) -> Result<Client, Failure> {
-        let options = adjust(
-            self.timeout
-                .map_or_else(Options::default, |time| Options::default().timeout(time).patience(time)),
-        );
+    pub fn ssh(&self) -> Ssh {
+        // This stays the program that runs, even if its file is replaced or removed.
+        let ssh = self.timeout.into_iter().fold(Ssh::default(), Ssh::timeout).program("/proc/self/exe");
+        if self.no_copy { ssh.no_copy() } else { ssh.on_copy(announce) }
+    }
+
+    /// The hosts, unless they are this machine, and those to leave out.
+    fn hosts(&self, allocation: Option<&Allocation>) -> Result<(Option<HostList>, HostList), Failure> {
         let mut config = Config::load().map_err(Failure::Usage)?;
+        match self
+            .lists(&mut config, allocation)?
+            .map(|lists| lists.into_iter().flatten().collect::<HostList>())
+        {
+            Some(hosts) if hosts.is_empty() => Err(Failure::Usage("the host list is empty".into())),
+            Some(hosts) if hosts.iter().len() > MAX_NAMES => {
+                Err(Failure::Usage(format!("the host list is longer than the limit of {MAX_NAMES} names")))
+            }
+            hosts => {
+                Ok((hosts, sets("--exclude", &self.exclude, &config.groups)?.into_iter().flatten().collect()))
+            }
+        }
+    }
+
+    /// Those that the flags name, for a command that must not take its hosts from anywhere else.
+    pub fn named(&self) -> Result<Option<HostList>, Failure> {
+        if self.hosts.is_empty() && self.hostfile.is_empty() {
+            return Ok(None);
+        }
+        let (hosts, excluded) = self.hosts(None)?;
+        let mut hosts = hosts.unwrap_or_default();
+        hosts.exclude(&excluded);
+        if hosts.is_empty() { Err(none_left()) } else { Ok(Some(hosts)) }
+    }
+
+    pub fn open(&self, adjust: impl FnOnce(Options) -> Options) -> Result<Client, Failure> {
+        let options = Options::default().ssh(self.ssh());
+        let options = adjust(
+            self.timeout.into_iter().fold(options, |options, time| options.timeout(time).patience(time)),
+        );
         let allocation = Allocation::current().map_err(|cause| Failure::Usage(cause.to_string()))?;
-        let hosts: Option<HostList> =
-            self.lists(&mut config, allocation.as_ref())?.map(|lists| lists.into_iter().flatten().collect());
+        let (hosts, excluded) = self.hosts(allocation.as_ref())?;
         let client = match hosts {
             None => Client::this_machine().options(options),
-            Some(hosts) if hosts.is_empty() => return Err(Failure::Usage("the host list is empty".into())),
-            Some(hosts) if hosts.iter().len() > MAX_NAMES => {
-                return Err(Failure::Usage(format!(
-                    "the host list is longer than the limit of {MAX_NAMES} names"
-                )));
-            }
             Some(hosts) => Client::new(hosts, options),
         };
-        Ok(client
-            .exclude(sets("--exclude", &self.exclude, &config.groups)?.into_iter().flatten().collect())
-            .within(allocation))
+        Ok(client.exclude(excluded).within(allocation))
     }
 }
 

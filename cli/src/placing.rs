@@ -1,17 +1,16 @@
-//! Gets a placement for a command: waits for it if asked to, and says why it is as it is.
+//! The flags of a command that places a job, and what it says of the placement.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use rollcall_client::store::{Claim, Lease, Ledger, Store};
-use rollcall_client::{Client, CommandScheduler, Error, NoFit, Placement, Rejection};
+use rollcall_client::{Client, CommandScheduler, Error, Event, NoFit, Placement, Rejection, Request};
 use rollcall_schemas::nodeset;
 use rollcall_schemas::text::{counted, excerpt, parse_duration};
 
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, none_left};
 use crate::request::RequestArgs;
-use crate::terminal::{fold_by, tell};
+use crate::terminal::{fold_by, rounded};
 
 /// How many kinds of reason a refusal shows unasked.
 const SHOWN_REASONS: usize = 10;
@@ -26,70 +25,89 @@ pub struct PlacingArgs {
     /// Say on standard error why each node was taken or not
     #[arg(long)]
     explain: bool,
-    /// Name the nodes by their addresses
+    /// Name the nodes by their addresses in a hostfile
     #[arg(long)]
     addresses: bool,
     #[command(flatten)]
-    request: RequestArgs,
+    pub request: RequestArgs,
     #[command(flatten)]
     nodes: NodeArgs,
 }
 
+/// Tells a person how the placing goes.
+pub struct Narrator {
+    explains: bool,
+    wants_speed: bool,
+    say: Box<dyn Fn(&str) + Send + Sync>,
+    /// Why the request waited, when that was last said.
+    waited: Mutex<Option<(String, Instant)>>,
+    unreadable: Once,
+}
+
 impl PlacingArgs {
-    pub async fn place(&self, lease: Option<Lease>) -> Result<(Placement, Option<Claim>), Failure> {
+    pub fn open(&self) -> Result<(Client, Request), Failure> {
         let (request, client) = (self.request.request()?, self.nodes.open(|options| options)?);
         let scheduler =
             self.request.scheduler.as_deref().map(|command| Arc::new(CommandScheduler::new(command)) as _);
-        let client = scheduler.into_iter().fold(client, Client::scheduler);
-        warn_of_unreadable(&Store::usual().read().await?);
-        let (start, mut told) = (Instant::now(), None::<(String, Instant)>);
-        loop {
-            let outcome = match lease.clone() {
-                Some(lease) => {
-                    client.claim(&request, lease).await.map(|(placement, claim)| (placement, Some(claim)))
-                }
-                None => client.map(&request).await.map(|placement| (placement, None)),
-            };
-            let left = self.wait.unwrap_or_default().saturating_sub(start.elapsed());
-            match outcome {
-                Ok((placement, claim)) => {
-                    self.explain(&placement);
-                    return Ok((if self.addresses { placement.by_address() } else { placement }, claim));
-                }
-                Err(Error::NoFit(no_fit)) if no_fit.rejected.is_empty() => return Err(none_left()),
-                Err(Error::NoFit(no_fit)) if !no_fit.is_never() && !left.is_zero() => {
-                    let news = no_fit.to_string();
-                    if told.as_ref().is_none_or(|(old, at)| {
-                        at.elapsed() > if *old == news { REMINDER } else { REMINDER / 6 }
-                    }) {
-                        let left =
-                            humantime::format_duration(Duration::from_secs(left.as_secs_f64().ceil() as u64));
-                        tell(&[format!("rollcall: {news}; waiting up to {left}")]);
-                        told = Some((news, Instant::now()));
-                    }
-                    // Slower as the wait grows, and not in step with others who wait.
-                    let pause =
-                        (start.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(5));
-                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64()).min(left)).await;
-                }
-                Err(Error::NoFit(no_fit)) => return Err(self.refuse(no_fit)),
-                Err(error) => return Err(Failure::Failed(error.to_string())),
-            }
+        Ok((
+            scheduler.into_iter().fold(client, Client::scheduler).wait(self.wait.unwrap_or_default()),
+            request,
+        ))
+    }
+
+    pub fn narrator(&self, say: impl Fn(&str) + Send + Sync + 'static) -> Arc<Narrator> {
+        let (explains, wants_speed, say) = (self.explain, self.request.wants_speed(), Box::new(say));
+        Arc::new(Narrator { explains, wants_speed, say, waited: Mutex::default(), unreadable: Once::new() })
+    }
+
+    pub fn for_hostfile(&self, placement: Placement) -> Placement {
+        if self.addresses { placement.by_address() } else { placement }
+    }
+}
+
+impl Narrator {
+    pub fn tell(&self, lines: &[String]) {
+        lines.iter().for_each(|line| (self.say)(line));
+    }
+
+    pub fn on_event(&self, event: &Event<'_>) {
+        match event {
+            Event::Unreadable(files) => self.unreadable.call_once(|| self.tell(&ignored(files))),
+            Event::Waiting(no_fit, left) => self.remind(no_fit, *left),
+            Event::Placed(_, placement) => self.explain(placement),
+            _ => {}
         }
     }
 
-    fn refuse(&self, no_fit: NoFit) -> Failure {
+    fn remind(&self, no_fit: &NoFit, left: Duration) {
+        let (news, mut waited) =
+            (no_fit.to_string(), self.waited.lock().unwrap_or_else(PoisonError::into_inner));
+        let is_due =
+            |(old, at): &(String, Instant)| at.elapsed() > if *old == news { REMINDER } else { REMINDER / 6 };
+        if waited.as_ref().is_none_or(is_due) {
+            self.tell(&[format!("rollcall: {news}; waiting up to {}", rounded(left))]);
+            *waited = Some((news, Instant::now()));
+        }
+    }
+
+    /// Gives each node's reason, and leaves the sum of them to the caller.
+    pub fn refuse(&self, error: Error) -> Failure {
+        let no_fit = match error {
+            Error::NoFit(no_fit) if no_fit.rejected.is_empty() => return none_left(),
+            Error::NoFit(no_fit) => no_fit,
+            other => return Failure::Failed(other.to_string()),
+        };
         let mut lines = reasons(&no_fit.rejected);
-        if !self.explain && lines.len() > SHOWN_REASONS {
+        if !self.explains && lines.len() > SHOWN_REASONS {
             let more = lines.drain(SHOWN_REASONS..).count();
             lines.push(format!("and {}; --explain shows all", counted(more as u64, "more reason")));
         }
-        tell(&lines);
+        self.tell(&lines);
         Failure::NoFit(Box::new(no_fit))
     }
 
-    fn explain(&self, placement: &Placement) {
-        if self.explain {
+    pub fn explain(&self, placement: &Placement) {
+        if self.explains {
             let taken = placement.nodes.iter().map(|node| {
                 (
                     &*node.name,
@@ -101,26 +119,25 @@ impl PlacingArgs {
                 counted(placement.ranks().into(), "rank"),
                 counted(placement.nodes.len() as u64, "node")
             );
-            tell(
+            self.tell(
                 &[folded(taken), reasons(&placement.spare), reasons(&placement.rejected), vec![summary]]
                     .concat(),
             );
         }
         // With one node to choose from, speed makes no difference.
         let had_choice = placement.nodes.len() + placement.spare.len() > 1;
-        if placement.unmeasured && self.request.wants_speed() && (had_choice || self.explain) {
+        if placement.unmeasured && self.wants_speed && (had_choice || self.explains) {
             let names = excerpt(&nodeset::fold(placement.nodes.iter().map(|node| &*node.name)), 60);
-            tell(&[format!(
-                "rollcall: speeds are unmeasured on some or all of {names}; `rollcall bench` there measures them"
+            self.tell(&[format!(
+                "rollcall: speeds are unmeasured on some or all of {names}; `rollcall bench -w` measures them"
             )]);
         }
     }
 }
 
-pub fn warn_of_unreadable(ledger: &Ledger) {
-    tell(
-        &ledger.unreadable.iter().take(20).map(|why| format!("rollcall: ignored: {why}")).collect::<Vec<_>>(),
-    );
+/// The lines about a store's files that count for nothing.
+pub fn ignored(files: &[String]) -> Vec<String> {
+    files.iter().take(20).map(|why| format!("rollcall: ignored: {why}")).collect()
 }
 
 fn folded<'a>(named: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {

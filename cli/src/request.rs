@@ -15,7 +15,7 @@ const CHOICE: &str = "The choice among the nodes that fit";
 pub struct RequestArgs {
     /// Ranks; with a range, as many as fit [default: 1]
     #[arg(short = 'n', long, value_name = "N|MIN..MAX", value_parser = ranks, allow_negative_numbers = true)]
-    np: Option<RangeInclusive<u32>>,
+    np: Option<Ranks>,
     /// As many ranks as fit
     #[arg(long, conflicts_with = "np")]
     all_cpus: bool,
@@ -86,10 +86,17 @@ fn count(text: &str) -> Result<u32, String> {
     count.ok_or_else(|| format!("expected a whole number from 1 to {}", Request::MAX_RANKS))
 }
 
-fn ranks(text: &str) -> Result<RangeInclusive<u32>, String> {
+#[derive(Clone)]
+struct Ranks {
+    range: RangeInclusive<u32>,
+    has_min: bool,
+}
+
+fn ranks(text: &str) -> Result<Ranks, String> {
     let (min, max) = text.split_once("..").unwrap_or((text, text));
     let count = |text| count(text).map_err(|expected| format!("{expected}, or a range such as 4..16"));
-    Some(count(min)?..=count(max)?).filter(|range| !range.is_empty()).ok_or_else(|| "MIN is above MAX".into())
+    let ranks = Ranks { range: count(min)?..=count(max)?, has_min: text.contains("..") };
+    if ranks.range.is_empty() { Err("MIN is above MAX".into()) } else { Ok(ranks) }
 }
 
 fn absolute(path: &str) -> Result<String, &'static str> {
@@ -104,11 +111,17 @@ impl RequestArgs {
             && self.policy.is_none_or(|policy| policy == Policy::Fastest)
     }
 
+    /// The MIN of `-n MIN..MAX`, or else 1.
+    pub fn min(&self) -> u32 {
+        self.np.as_ref().filter(|np| np.has_min).map_or(1, |np| *np.range.start())
+    }
+
     pub fn request(&self) -> Result<Request, Failure> {
         let most =
             if self.all_cpus || self.all_nodes || self.shape.is_some() { Request::MAX_RANKS } else { 1 };
-        let mut request =
-            Request::range(self.np.clone().unwrap_or(1..=most)).cores(self.cores).bound(self.bound);
+        let mut request = Request::range(self.np.clone().map_or(1..=most, |np| np.range))
+            .cores(self.cores)
+            .bound(self.bound);
         request =
             request.share_gpus(self.share_gpus).oversubscribe(self.oversubscribe).no_local(self.no_local);
         request = self.shape.into_iter().fold(request, Request::shape);

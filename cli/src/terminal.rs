@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use rollcall_client::model::NodeState;
@@ -30,6 +31,11 @@ pub fn print_plain(bytes: &[u8]) -> io::Result<()> {
 pub fn tell(lines: &[String]) {
     let text: String = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// In whole seconds, rounded up.
+pub fn rounded(time: Duration) -> impl std::fmt::Display {
+    humantime::format_duration(Duration::from_secs(time.as_secs_f64().ceil() as u64))
 }
 
 /// Says where a write failed.

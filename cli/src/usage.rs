@@ -3,11 +3,11 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 /// As clap's `parse`, but the message for an unknown flag or command also lists the valid ones. Bad usage exits
-/// with `code`.
-pub fn parse<T: clap::Parser>(code: u8) -> T {
+/// with the code that `refuse` gives.
+pub fn parse<T: clap::Parser>(refuse: impl Fn(&clap::Error) -> u8) -> T {
     let exit = |error: clap::Error| -> ! {
         let _ = error.print();
-        std::process::exit(if error.use_stderr() { code.into() } else { 0 })
+        std::process::exit(if error.use_stderr() { refuse(&error).into() } else { 0 })
     };
     T::try_parse().unwrap_or_else(|mut error| {
         let mut program = T::command();

@@ -24,6 +24,8 @@ pub struct Allocation {
 
 #[derive(Debug, Clone, Default)]
 struct Part {
+    /// The node's name to Slurm.
+    slurm_name: Option<String>,
     cpus: u32,
     bytes: Option<u64>,
     gpus: Gpus,
@@ -137,7 +139,7 @@ impl Allocation {
             };
             let bytes = mib("SLURM_MEM_PER_NODE")
                 .or_else(|| Some(mib("SLURM_MEM_PER_CPU")?.saturating_mul(cpus.into())));
-            (short(host.name()), Part { cpus, bytes, gpus })
+            (short(host.name()), Part { slurm_name: Some(host.name().into()), cpus, bytes, gpus })
         };
         let parts = hosts.iter().zip(counts).map(part).collect();
         Ok(Some(Self {
@@ -177,7 +179,7 @@ impl Allocation {
             );
             let cpus =
                 host.slot_limit().max(of_first("NCPUS").and_then(|count| count.parse().ok())).unwrap_or(1);
-            (short(host.name()), Part { cpus, bytes: None, gpus: Gpus::These(ids) })
+            (short(host.name()), Part { slurm_name: None, cpus, bytes: None, gpus: Gpus::These(ids) })
         };
         let parts = hosts.iter().map(part).collect();
         Ok(Some(Self {
@@ -195,6 +197,11 @@ impl Allocation {
             .chain(node.hostname.as_deref())
             .chain(aliases)
             .find_map(|name| self.parts.get(&short(name)))
+    }
+
+    /// What Slurm calls a node of its job.
+    pub(crate) fn slurm_name(&self, node: &Node) -> Option<&str> {
+        self.part(node)?.slurm_name.as_deref()
     }
 
     /// Leaves of each node what the job has of it, all free. A node without a daemon is taken to have as many

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rollcall_collector::{HostList, Options};
 use rollcall_mapper::{MapError, NoFit, Placement, Request, Scheduler};
 use rollcall_schemas::model::{Cluster, NodeState};
 
 use crate::allocation::Allocation;
+use crate::event::{Event, Observer};
 use crate::store::{Claim, Lease, Ledger, Store, StoreError};
 use crate::this_machine::{self, ThisMachine};
 use crate::user;
@@ -29,12 +30,15 @@ pub enum Error {
 }
 
 /// A set of nodes, and the way to ask them. Its methods need a tokio runtime.
+#[derive(Clone)]
 pub struct Client {
-    nodes: Nodes,
-    excluded: HostList,
-    options: Options,
-    store: Store,
-    allocation: Option<Allocation>,
+    nodes: Arc<Nodes>,
+    pub(crate) excluded: HostList,
+    pub(crate) options: Options,
+    pub(crate) store: Store,
+    pub(crate) allocation: Option<Allocation>,
+    pub(crate) wait: Duration,
+    pub(crate) observer: Observer,
     scheduler: Option<Arc<dyn Scheduler>>,
 }
 
@@ -72,7 +76,9 @@ impl Client {
 
     fn of(nodes: Nodes, options: Options) -> Self {
         Self {
-            nodes,
+            nodes: Arc::new(nodes),
+            wait: Duration::ZERO,
+            observer: Arc::new(|_| {}),
             excluded: HostList::default(),
             options,
             store: Store::usual(),
@@ -106,8 +112,40 @@ impl Client {
         Self { scheduler: Some(scheduler), ..self }
     }
 
+    /// If a request does not fit now but could, asks again for this long. The default is not to.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Tells `observer` what a person may want to hear of. It must not block.
+    pub fn observe(self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self { observer: Arc::new(observer), ..self }
+    }
+
+    async fn patiently<T, F: Future<Output = Result<T, Error>>>(
+        &self,
+        place: impl Fn() -> F,
+    ) -> Result<T, Error> {
+        let start = Instant::now();
+        loop {
+            let outcome = place().await;
+            let left = self.wait.saturating_sub(start.elapsed());
+            match &outcome {
+                Err(Error::NoFit(no_fit))
+                    if !(no_fit.is_never() || no_fit.rejected.is_empty() || left.is_zero()) =>
+                {
+                    (self.observer)(Event::Waiting(no_fit, left));
+                }
+                _ => return outcome,
+            }
+            // Slower as the wait grows, and not in step with others who wait.
+            let pause = (start.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(5));
+            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64()).min(left)).await;
+        }
+    }
+
     async fn ask(&self, options: &Options) -> Cluster {
-        let mut cluster = match &self.nodes {
+        let mut cluster = match &*self.nodes {
             Nodes::ThisMachine(machine) => Cluster::new(machine.sample(options).await),
             Nodes::Daemons(hosts) => {
                 let mut cluster = survey_without(hosts, &self.excluded, options).await;
@@ -121,7 +159,7 @@ impl Client {
             .filter(|host| !host.has_port())
             .map(|host| host.name().to_lowercase())
             .collect();
-        let is_in_process = matches!(self.nodes, Nodes::ThisMachine(_));
+        let is_in_process = matches!(*self.nodes, Nodes::ThisMachine(_));
         cluster.nodes.retain(|node| {
             let mut names =
                 [Some(&*node.name), node.hostname.as_deref(), is_in_process.then_some("localhost")]
@@ -165,7 +203,11 @@ impl Client {
         let user = if admits_some && !request.has_user() { user::current().await } else { None };
         let request = user.iter().fold(request.clone(), |request, (name, groups)| request.user(name, groups));
         let (scheduler, allocation) = (self.scheduler.clone(), self.allocation_id());
+        let observer = Arc::clone(&self.observer);
         move |ledger| {
+            if !ledger.unreadable.is_empty() {
+                observer(Event::Unreadable(&ledger.unreadable));
+            }
             ledger.apply(&mut cluster, allocation.as_deref());
             let Some(scheduler) = scheduler else { return Ok(rollcall_mapper::map(&cluster, &request)?) };
             rollcall_mapper::map_with(&cluster, &request, &*scheduler).map_err(|error| match error {
@@ -183,6 +225,10 @@ impl Client {
     /// Surveys the nodes and places the request on them. It respects claims, and makes none. A request that names
     /// no user is that of this process's.
     pub async fn map(&self, request: &Request) -> Result<Placement, Error> {
+        self.patiently(|| self.map_now(request)).await
+    }
+
+    async fn map_now(&self, request: &Request) -> Result<Placement, Error> {
         let (place, ledger) = (self.prepare(request).await, self.store.read().await?);
         let placed = crate::aside::aside(Duration::MAX, move || place(&ledger)).await;
         placed.unwrap_or_else(|| Err(Error::Scheduler("it crashed, or no thread could be started".into())))
@@ -190,6 +236,7 @@ impl Client {
 
     /// As [`Client::map`], and claims the placement in the same step, so that no other caller gets any of it.
     pub async fn claim(&self, request: &Request, lease: Lease) -> Result<(Placement, Claim), Error> {
-        self.store.claim((lease, self.allocation_id()), self.prepare(request).await).await?
+        let terms = (lease, self.allocation_id());
+        self.patiently(|| async { self.store.claim(terms.clone(), self.prepare(request).await).await? }).await
     }
 }

@@ -1,4 +1,4 @@
-//! The library that users call: survey a cluster, and map a job onto it.
+//! The library that users call: survey a cluster, map a job onto it, and run it.
 //!
 //! ```
 //! use rollcall_client::{Client, Request};
@@ -16,6 +16,8 @@ mod aside;
 mod client;
 mod command_scheduler;
 pub mod doctor;
+mod event;
+pub mod run;
 pub mod store;
 mod this_machine;
 mod user;
@@ -25,12 +27,14 @@ use std::io::{self, Read};
 pub use allocation::{Allocation, AllocationError};
 pub use client::{Client, Error};
 pub use command_scheduler::CommandScheduler;
+pub use event::Event;
 pub use rollcall_collector::{Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options};
 pub use rollcall_mapper::{
     Assignment, Bound, Expression, ExpressionError, Format, MapError, NoFit, Offer, Placement, Policy,
     Rejection, Request, Scheduler, Shape, ShapeError, map, map_with,
 };
 pub use rollcall_schemas::{model, text::Bytes};
+pub use rollcall_ssh::{Copying, Ssh};
 pub use user::name as user_name;
 
 /// The content of a host file or a config, up to 64 MiB, which is room for the longest host list. `-` is standard

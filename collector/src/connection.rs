@@ -1,4 +1,4 @@
-//! A TCP connection to one daemon: commands out, documents in.
+//! A connection to one daemon, by TCP or ssh: commands out, documents in.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
@@ -8,6 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use rollcall_schemas::frame;
 use rollcall_schemas::model::Document;
 use rollcall_schemas::text::excerpt;
+use rollcall_ssh::{Channel, Role, Ssh};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
@@ -23,8 +24,13 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 static LOOKUPS: Semaphore = Semaphore::const_new(256);
 
+enum Stream {
+    Tcp(TcpStream),
+    Ssh(Box<Channel>),
+}
+
 pub(crate) struct Connection {
-    stream: TcpStream,
+    stream: Stream,
     buffer: Vec<u8>,
     /// The daemon's last complaint, which explains a close or a silence that follows it.
     complaint: Option<String>,
@@ -56,6 +62,15 @@ pub(crate) async fn resolve(host: &Host, deadline: Instant) -> Result<Vec<Socket
 }
 
 impl Connection {
+    fn over(stream: Stream) -> Self {
+        Self { stream, buffer: Vec::new(), complaint: None }
+    }
+
+    /// Starts a daemon on `host` that lasts as long as the connection.
+    pub(crate) async fn log_in(host: &Host, ssh: &Ssh) -> Result<Self, Fault> {
+        Ok(Self::over(Stream::Ssh(Box::new(ssh.open(&host.target(), Role::Daemon).await?))))
+    }
+
     /// Connects to the first of `addresses` that answers.
     pub(crate) async fn open(addresses: &[SocketAddr]) -> Result<Self, Fault> {
         let connect = async |address: SocketAddr| {
@@ -67,7 +82,7 @@ impl Connection {
             attempts.extend(untried.next().map(connect));
             let patience = if untried.len() > 0 { HEAD_START } else { Duration::MAX };
             match timeout(patience, attempts.next()).await {
-                Ok(Some(Ok(stream))) => return Ok(Self { stream, buffer: Vec::new(), complaint: None }),
+                Ok(Some(Ok(stream))) => return Ok(Self::over(Stream::Tcp(stream))),
                 Ok(Some(Err(fault))) => faults.push(fault),
                 Ok(None) => break,
                 Err(_) => {}
@@ -83,12 +98,19 @@ impl Connection {
 
     /// A failure to send shows at the next read, after whatever the node said before it closed.
     pub(crate) async fn send(&mut self, commands: &str) {
-        let _ = self.stream.write_all(commands.as_bytes()).await;
+        let _ = match &mut self.stream {
+            Stream::Tcp(stream) => stream.write_all(commands.as_bytes()).await,
+            Stream::Ssh(channel) => channel.write_all(commands.as_bytes()).await,
+        };
     }
 
     /// The next document that is not an error. It can be cancelled and called again.
     pub(crate) async fn receive(&mut self, max_bytes: usize) -> Result<Document, Fault> {
         loop {
+            if matches!(self.stream, Stream::Ssh(_)) {
+                // A login script may have left something behind that prints.
+                self.buffer.drain(..frame::start(&self.buffer));
+            }
             if let Some((body, rest)) = frame::split(&self.buffer, max_bytes)? {
                 let document = Document::from_xml(body)?;
                 self.buffer.drain(..self.buffer.len() - rest.len());
@@ -102,8 +124,16 @@ impl Connection {
                 continue;
             }
             self.buffer.reserve(BUFFER_BYTES);
-            if let Ok(0) | Err(_) = self.stream.read_buf(&mut self.buffer).await {
-                return Err(self.explain(Fault::Closed, Fault::CutOff));
+            let read = match &mut self.stream {
+                Stream::Tcp(stream) => stream.read_buf(&mut self.buffer).await,
+                Stream::Ssh(channel) => channel.read_buf(&mut self.buffer).await,
+            };
+            if let Ok(0) | Err(_) = read {
+                let words = match &mut self.stream {
+                    Stream::Tcp(_) => None,
+                    Stream::Ssh(channel) => Box::pin(channel.last_words()).await,
+                };
+                return Err(self.explain(words.map_or(Fault::Closed, Fault::Ended), Fault::CutOff));
             }
         }
     }
@@ -134,7 +164,8 @@ mod tests {
         refusing.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addresses = [refusing.local_addr().unwrap(), listener.local_addr().unwrap()];
-        assert_eq!(Connection::open(&addresses).await.unwrap().stream.peer_addr().unwrap(), addresses[1]);
+        let stream = Connection::open(&addresses).await.unwrap().stream;
+        assert!(matches!(stream, Stream::Tcp(stream) if stream.peer_addr().unwrap() == addresses[1]));
         assert!(matches!(Connection::open(&addresses[..1]).await, Err(Fault::Refused(_))));
     }
 }

@@ -7,12 +7,13 @@ use humantime::format_duration;
 use rollcall_schemas::XmlError;
 use rollcall_schemas::frame::FrameError;
 use rollcall_schemas::model::NodeState;
+use rollcall_ssh::SshError;
 use rustix::io::Errno;
 
 /// The messages name no host, so that nodes that failed alike fold into one line.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
-    #[error("connection refused on port {0}; is rollcalld running?")]
+    #[error("connection refused on port {0}; is rollcalld running? (ssh:// needs no daemon)")]
     Refused(u16),
     #[error("unreachable: {}", plain(.0))]
     Unreachable(io::Error),
@@ -32,6 +33,10 @@ pub(crate) enum Fault {
     Xml(#[from] XmlError),
     #[error("refused to answer: {0}")]
     Error(String),
+    #[error("Rollcall ended there: {0}")]
+    Ended(String),
+    #[error(transparent)]
+    Ssh(#[from] SshError),
 
     #[error("the name does not resolve: {0}")]
     Lookup(String),
@@ -68,9 +73,15 @@ impl Fault {
         matches!(self, Self::Local(error) if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)))
     }
 
+    /// To try again and again would get us banned, or copy the program each time.
+    pub(crate) fn needs_a_person(&self) -> bool {
+        matches!(self, Self::Ssh(SshError::Refused(_) | SshError::HostKey(_) | SshError::Software(_)))
+    }
+
     pub(crate) fn state(&self) -> NodeState {
         match self {
             Self::Lookup(_) | Self::SlowLookup | Self::Local(_) | Self::NotAsked => NodeState::Unknown,
+            Self::Ssh(error) if error.is_on_our_side() => NodeState::Unknown,
             _ => NodeState::Down,
         }
     }

@@ -6,14 +6,24 @@ use std::str::FromStr;
 use rollcall_schemas::DEFAULT_PORT;
 use rollcall_schemas::nodeset::{NodesetError, is_host_name};
 use rollcall_schemas::text::excerpt;
+use rollcall_ssh::Target;
 
 /// In a bare `n1:N`, an N below this is a slot limit, as in MPI's files.
 const FIRST_PORT: u32 = 1024;
+const SSH_PORT: u16 = 22;
 
-/// A node to ask: `n1`, `n1:7887`, `[::1]:7887`, `tcp://n1:7887`, or `n1:4` for at most four ranks.
+/// How a node is asked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Scheme {
+    Tcp,
+    Ssh { user: Option<Box<str>> },
+}
+
+/// A node to ask: `n1`, `n1:7887`, `[::1]:7887`, `tcp://n1:7887`, `ssh://ana@n1`, or `n1:4` for at most four ranks.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Host {
     name: String,
+    pub(crate) scheme: Scheme,
     pub(crate) port: Option<u16>,
     pub(crate) slot_limit: Option<u32>,
     /// Those that a host file gives it.
@@ -52,14 +62,44 @@ impl HostError {
 }
 
 impl Host {
-    /// The host as it was written, without scheme or port.
+    /// The host as it was written, without scheme, user or port.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The daemon's port.
+    /// The daemon's port, or sshd's.
     pub fn port(&self) -> u16 {
-        self.port.unwrap_or(DEFAULT_PORT)
+        self.port.unwrap_or(if self.is_ssh() { SSH_PORT } else { DEFAULT_PORT })
+    }
+
+    /// Whether it is asked through ssh.
+    pub fn is_ssh(&self) -> bool {
+        matches!(self.scheme, Scheme::Ssh { .. })
+    }
+
+    /// The user that the entry names.
+    pub fn user(&self) -> Option<&str> {
+        match &self.scheme {
+            Scheme::Ssh { user } => user.as_deref(),
+            Scheme::Tcp => None,
+        }
+    }
+
+    /// How to log in to it, however it is asked.
+    pub fn target(&self) -> Target {
+        Target::new(&self.name, self.user(), self.port.filter(|_| self.is_ssh()))
+    }
+
+    /// The entry, if it is asked through ssh.
+    pub(crate) fn ssh_entry(&self) -> Option<String> {
+        self.is_ssh().then(|| {
+            let user = self.user().map(|user| format!("{user}@")).unwrap_or_default();
+            match self.port {
+                Some(port) if self.name.contains(':') => format!("ssh://{user}[{}]:{port}", self.name),
+                Some(port) => format!("ssh://{user}{}:{port}", self.name),
+                None => format!("ssh://{user}{}", self.name),
+            }
+        })
     }
 
     /// Whether the entry names a port.
@@ -83,10 +123,24 @@ impl FromStr for Host {
 
     fn from_str(entry: &str) -> Result<Self, HostError> {
         let wrong = |cause: &str| HostError::entry(entry, cause);
-        let (has_scheme, rest) = match entry.split_once("://") {
-            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("tcp") => (true, rest.trim_end_matches('/')),
-            Some(_) => return Err(wrong("the only scheme that this version knows is tcp://")),
-            None => (false, entry),
+        let (written, rest) = entry.split_once("://").map_or((None, entry), |(scheme, rest)| {
+            (Some(scheme.to_ascii_lowercase()), rest.trim_end_matches('/'))
+        });
+        let (user, rest) = rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
+        // ssh hands it to the shell of a `ProxyCommand`.
+        let is_user = |user: &str| {
+            (1..=255).contains(&user.len())
+                && !user.starts_with('-')
+                && user.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-@+".contains(&byte))
+        };
+        let scheme = match (written.as_deref(), user) {
+            (None | Some("tcp"), None) => Scheme::Tcp,
+            (None | Some("tcp"), Some(_)) => {
+                return Err(wrong("a user goes only with ssh, as in ssh://ana@n1"));
+            }
+            (Some("ssh"), _) if user.is_none_or(is_user) => Scheme::Ssh { user: user.map(Into::into) },
+            (Some("ssh"), _) => return Err(wrong("a user's name has only letters, digits and ._-@+")),
+            _ => return Err(wrong("the schemes are tcp:// and ssh://")),
         };
         let is_ipv6 =
             |text: &str| text.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
@@ -108,10 +162,12 @@ impl FromStr for Host {
         if name.bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(wrong("a number is no host"));
         }
-        let mut host = Self { name: name.into(), port: None, slot_limit: None, labels: Vec::new() };
+        let mut host = Self { name: name.into(), scheme, port: None, slot_limit: None, labels: Vec::new() };
         match number.map(str::parse::<u16>) {
             None => {}
-            Some(Ok(port @ 1..)) if has_scheme || u32::from(port) >= FIRST_PORT => host.port = Some(port),
+            Some(Ok(port @ 1..)) if written.is_some() || u32::from(port) >= FIRST_PORT => {
+                host.port = Some(port)
+            }
             Some(Ok(slots @ 1..)) => host.slot_limit = Some(slots.into()),
             Some(_) => {
                 return Err(wrong("after ':' comes a slot limit (1 to 1023) or a port (1024 to 65535)"));
@@ -124,6 +180,21 @@ impl FromStr for Host {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_ssh_entry_keeps_its_user_and_port_out_of_the_name_and_takes_no_option() {
+        for (entry, name) in
+            [("ssh://n1", "n1"), ("ssh://a@lab@n1:22", "n1"), ("ssh://ana@[::1]:2222", "::1")]
+        {
+            let host: Host = entry.parse().unwrap();
+            assert_eq!((host.name(), host.ssh_entry().as_deref()), (name, Some(entry)));
+        }
+        for entry in
+            ["ssh://-oProxyCommand=x", "ssh://-l@n1", "ssh://a;b@n1", "ssh://@n1", "ssh://", "ana@n1"]
+        {
+            assert!(entry.parse::<Host>().is_err(), "{entry}");
+        }
+    }
 
     #[test]
     fn a_small_number_is_a_slot_limit_and_a_large_one_a_port() {

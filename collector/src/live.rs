@@ -19,6 +19,7 @@ use crate::{Host, Options, descriptors};
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// Short enough that a cluster which restarts is whole again within seconds.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
+const RETRY_AFTER_REFUSED_LOGIN: Duration = Duration::from_secs(300);
 
 /// The state of a changing set of hosts. Dropping it closes every connection.
 ///
@@ -107,11 +108,12 @@ async fn follow(host: Host, options: Options, tracker: Arc<Mutex<Tracker>>) {
     loop {
         let mut answered_at = None;
         let Err(fault) = watch(&host, &options, &tracker, &mut answered_at).await;
+        let least = if fault.needs_a_person() { RETRY_AFTER_REFUSED_LOGIN } else { Duration::ZERO };
         lock(&tracker).on_fault(fault);
         // A node that answers once and hangs up is failing too.
         let was_steady = answered_at.is_some_and(|at: Instant| at.elapsed() > LONGEST_RETRY);
         failures = if was_steady { 0 } else { failures + 1 };
-        sleep(retry_delay(failures, fastrand::f64())).await;
+        sleep(retry_delay(failures, fastrand::f64()).max(least)).await;
     }
 }
 
@@ -128,7 +130,7 @@ async fn watch(
 ) -> Result<Infallible, Fault> {
     // Boxed, or each node's task would keep room for a state that it is in only briefly.
     let mut connection = Box::pin(connect(host, options)).await?;
-    let (mut patience, down_after) = (options.timeout, options.down_after());
+    let (mut patience, down_after) = (options.answer_time(host), options.down_after());
     let mut asks_capability = false;
     loop {
         let exchange = async {
@@ -152,9 +154,13 @@ async fn watch(
 }
 
 async fn connect(host: &Host, options: &Options) -> Result<Connection, Fault> {
-    let addresses = resolve(host, Instant::now() + options.down_after()).await?;
-    let opened = timeout(options.timeout, Connection::open(&addresses)).await;
-    let mut connection = opened.map_err(|_| Fault::NoConnection(host.port(), options.timeout))??;
+    let mut connection = if host.is_ssh() {
+        Box::pin(Connection::log_in(host, options.logins())).await?
+    } else {
+        let addresses = resolve(host, Instant::now() + options.down_after()).await?;
+        let opened = timeout(options.timeout, Connection::open(&addresses)).await;
+        opened.map_err(|_| Fault::NoConnection(host.port(), options.timeout))??
+    };
     let (first, seconds) = (options.sections(), options.interval.as_secs_f64());
     let later = first.without(Sections::of(&[Section::Identity, Section::Capability]));
     connection.send(&format!("off all\noff whitespace\non {later}\nsend {first}\nwatch {seconds}\n")).await;

@@ -1,16 +1,19 @@
 //! How long to wait, and how often to ask.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::{Section, Sections};
+use rollcall_ssh::Ssh;
 
 const LONGEST: Duration = Duration::from_secs(86_400);
 
 /// How nodes are asked.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) interval: Duration,
+    ssh: Arc<Ssh>,
     patience: Duration,
     gpus: bool,
     processes: bool,
@@ -24,6 +27,7 @@ impl Default for Options {
             timeout: Duration::from_secs(2),
             interval: Duration::from_secs(1),
             patience: Duration::from_secs(15),
+            ssh: Arc::default(),
             gpus: true,
             processes: false,
             mounts: false,
@@ -37,6 +41,21 @@ impl Options {
     /// most is a day.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(LONGEST), ..self }
+    }
+
+    /// How hosts with `ssh://` are reached. A login has a timeout of its own, and comes before the deadline above.
+    pub fn ssh(self, ssh: Ssh) -> Self {
+        Self { ssh: Arc::new(ssh), ..self }
+    }
+
+    /// What [`Options::ssh`] has set.
+    pub fn logins(&self) -> &Ssh {
+        &self.ssh
+    }
+
+    /// How long `host` has for an answer, once it is connected. An agent has to start first.
+    pub(crate) fn answer_time(&self, host: &crate::Host) -> Duration {
+        if host.is_ssh() { self.timeout.max(self.ssh.patience() / 4) } else { self.timeout }
     }
 
     /// How often nodes report to a live view. The default is 1 s, and it is kept between 0.1 s and a day.

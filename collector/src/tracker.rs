@@ -36,7 +36,9 @@ pub fn node_from_reply(host: &Host, reply: Document) -> Node {
 
 impl Tracker {
     pub(crate) fn new(host: &Host) -> Self {
-        let node = Node::with(|node| (node.name, node.slot_limit) = (host.name().into(), host.slot_limit));
+        let node = Node::with(|node| {
+            (node.name, node.slot_limit, node.ssh) = (host.name().into(), host.slot_limit, host.ssh_entry())
+        });
         Self {
             node,
             heard_at: None,

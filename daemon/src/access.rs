@@ -51,7 +51,7 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, AddressError> {
     numeric.parse().or_else(|_| bare()).map_err(|_| AddressError(excerpt(text, 60)))
 }
 
-/// The other end of a conversation. Over a pipe, both addresses are unknown, and it is the daemon's own user.
+/// The other end of a conversation. Over a pipe it has no address, and is the daemon's own user.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Client {
     pub(crate) address: Option<IpAddr>,

@@ -141,9 +141,11 @@ impl Server {
             self.attend(TcpStream::from_std(socket)?, peer.ip()).await;
             return Ok(());
         }
-        Conversation::new(self, tokio::io::join(tokio::io::stdin(), tokio::io::stdout()), Client::default())
-            .run()
-            .await
+        // sshd sets it to the client's address and port, and then the server's.
+        let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
+        let reached_at = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
+        let client = Client { address: None, reached_at: reached_at.map(|own: IpAddr| own.to_canonical()) };
+        Conversation::new(self, tokio::io::join(tokio::io::stdin(), tokio::io::stdout()), client).run().await
     }
 
     /// Clients for whom there is no descriptor wait in the backlog until one is free.

@@ -57,6 +57,19 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    /// The variable by which the vendor of its GPUs is told which ones a process may use.
+    pub fn gpu_variable(&self) -> &'static str {
+        let mut cards = self.node.capability.iter().flat_map(|capability| &capability.gpus);
+        let is_amd = cards
+            .any(|card| card.uuid.as_ref() == self.gpus.first() && card.vendor.as_deref() == Some("amd"));
+        if is_amd { "ROCR_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }
+    }
+
+    /// The UUIDs of each rank's GPUs. It is empty if they get none.
+    pub fn gpus_by_rank(&self) -> std::slice::Chunks<'_, String> {
+        self.gpus.chunks((self.gpus.len() / self.slots.max(1) as usize).max(1))
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         self.node.local == Some(true)
     }

@@ -72,6 +72,12 @@ impl Request {
         }
     }
 
+    /// The same request for another count of ranks.
+    pub fn ranks(self, ranks: RangeInclusive<u32>) -> Self {
+        let Self { min_ranks, max_ranks, .. } = Self::range(ranks);
+        Self { min_ranks, max_ranks, ..self }
+    }
+
     /// Only counts of ranks that have this shape.
     pub fn shape(self, shape: Shape) -> Self {
         Self { shape, ..self }

@@ -37,6 +37,19 @@ pub enum FrameError {
     },
 }
 
+/// Where the first header in `bytes` starts, or may turn out to; else their length.
+///
+/// ```
+/// use rollcall_schemas::frame;
+///
+/// assert_eq!([&b"Come in\nContent-Length: 3"[..], b"hi\nCont", b"hi\n"].map(frame::start), [8, 3, 3]);
+/// ```
+pub fn start(bytes: &[u8]) -> usize {
+    let may_start =
+        |place: &usize| bytes[*place..].starts_with(PREFIX) || PREFIX.starts_with(&bytes[*place..]);
+    (0..bytes.len()).find(may_start).unwrap_or(bytes.len())
+}
+
 /// A reply's document, and the bytes that follow it.
 pub type BodyAndRest<'a> = (&'a [u8], &'a [u8]);
 

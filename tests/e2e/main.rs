@@ -15,6 +15,8 @@ mod plugins;
 mod processes;
 mod protocol;
 mod real_machines;
+mod run;
+mod run_signals;
 mod sampling;
 mod status;
 mod survey;

@@ -35,7 +35,7 @@ NODE             STATE    CORES  FREE  LOAD  MEMORY    FREE  CPU
   new disk
 127.NET.0.5      up           4   0.0  0.25  64 GiB  48 GiB  Simulated CPU
 127.NET.0.[2-3]  down     connection refused on port PORT#; is rollcalld
-                          running?
+                          running? (ssh:// needs no daemon)
 5 nodes: 2 up, 1 drained, 2 down; free: 45.9 of 52 cores, 96 GiB of 128 GiB
 ";
     assert_eq!(output(&mixed_fleet(), &["status"]), expected);

@@ -3,6 +3,7 @@
 mod daemon;
 mod fleet;
 mod hosts;
+mod lab;
 mod machine;
 mod process;
 mod quota;
@@ -12,8 +13,9 @@ use std::time::{Duration, Instant};
 pub use daemon::{Daemon, Peer};
 pub use fleet::{Behaviour, Fleet, SimulatedNode};
 pub use hosts::{TestHost, TestNetwork};
+pub use lab::Lab;
 pub use machine::{Machine, nvidia_document};
-pub use process::{Finished, Running, SIGHUP, SIGTERM, finish, finish_with_input, is_alive};
+pub use process::{Finished, Running, SIGHUP, SIGTERM, Signal, finish, finish_with_input, is_alive};
 pub use quota::CpuQuota;
 
 /// How long a test waits for anything. It is there to end a hang, and says nothing of speed.

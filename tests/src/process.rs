@@ -5,7 +5,8 @@ use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::{Pid, Signal, kill_process};
+pub use rustix::process::Signal;
+use rustix::process::{Pid, kill_process};
 
 use crate::wait_for;
 

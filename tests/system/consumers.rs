@@ -188,3 +188,17 @@ fn in_a_shared_store_a_claim_binds_everyone_and_only_its_owner_or_an_admin_ends_
     by(2001, "resume n1").failure(1);
     by(2002, "resume n1").success();
 }
+
+#[test]
+fn inside_a_slurm_job_run_leaves_remote_ranks_to_srun() {
+    let network = slurm();
+    let job = "sh -c 'echo $ROLLCALL_RANK $(hostname) ${SLURM_STEP_ID:+step} $(wc -c); exit 7'";
+    let run = format!(
+        "HOME=$PWD ROLLCALL_SSH=/no/ssh salloc -Q -w 'n[2-3]' rollcall run --all-nodes --keep-going -- {job}"
+    );
+    let ended = on_head(&network, &format!("head -c 300000 /dev/urandom | {run}"));
+    let mut lines: Vec<_> = ended.stdout.lines().collect();
+    lines.sort_unstable();
+    assert_eq!(lines, ["0 n2 step 300000", "1 n3 step 0"], "{ended:?}");
+    assert!(ended.failure(7).contains("left to srun"));
+}

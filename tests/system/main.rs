@@ -1,9 +1,12 @@
 //! Rollcall beside the real tools, on hosts in network namespaces. `tests/system/run` runs these.
 
 mod consumers;
+mod launch;
 mod mpi;
 mod node;
 mod plugins;
+mod recovery;
+mod ssh;
 mod tools;
 
 use rollcall_testbed::{TestHost, TestNetwork};

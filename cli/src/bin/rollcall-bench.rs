@@ -17,5 +17,5 @@ struct Args {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    ExitCode::from(u8::from(!bench_plugin::run(usage::parse::<Args>(2).suites).await))
+    ExitCode::from(u8::from(!bench_plugin::run(usage::parse::<Args>(|_| 2).suites).await))
 }

@@ -1,31 +1,22 @@
 //! `rollcall alloc`.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::task::Poll;
+use std::process::Command;
 
-use rollcall_client::store::{Claim, Lease, Store};
+use rollcall_client::run::Job;
+use rollcall_client::store::Claim;
 use rollcall_client::{Format, Placement};
-use rustix::process::{Pid, Signal, getpgrp, kill_process};
-use tokio::process::Command;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::gpu_exec;
 use crate::failure::Failure;
-use crate::placing::PlacingArgs;
-use crate::terminal::tell;
-
-const PASSED_ON: [Signal; 6] =
-    [Signal::INT, Signal::QUIT, Signal::TERM, Signal::HUP, Signal::USR1, Signal::USR2];
+use crate::launching::{EXIT_CODES, Launch, LaunchingArgs};
 
 /// Pick nodes, hold them while a command runs, and point its mpirun at them
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exit codes: the command's; 125 bad usage or no placement, 126 cannot be run, 127 not found."
-)]
+#[command(after_help = EXIT_CODES)]
 pub struct Args {
     /// The format of the file that {hostfile} stands for
     #[arg(long, default_value = "openmpi", value_parser = super::formats())]
@@ -34,7 +25,7 @@ pub struct Args {
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    placing: PlacingArgs,
+    launching: LaunchingArgs,
 }
 
 /// An argument may hold any bytes.
@@ -87,70 +78,16 @@ fn command(args: &Args, placement: &Placement, claim: &Claim, directory: &Path) 
     Ok(command)
 }
 
-pub fn not_started(program: &OsStr, cause: &io::Error) -> Failure {
-    tell(&[format!("rollcall: cannot run {}: {cause}", program.display())]);
-    Failure::Told(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 })
-}
-
-/// A terminal sends its keys' signals to the command by itself.
-fn is_in_foreground() -> bool {
-    std::fs::File::open("/dev/tty")
-        .is_ok_and(|terminal| rustix::termios::tcgetpgrp(terminal) == Ok(getpgrp()))
-}
-
-async fn supervise(args: &Args, placement: &Placement, claim: &Claim, store: &Store) -> Result<(), Failure> {
-    let listen =
-        |number: Signal| signal(SignalKind::from_raw(number.as_raw())).map(|stream| (number, stream));
-    let mut signals = PASSED_ON
-        .into_iter()
-        .filter(|number| !is_ignored(*number))
-        .map(listen)
-        .collect::<io::Result<Vec<_>>>()?;
-    let directory = tempfile::Builder::new().prefix("rollcall-").tempdir()?;
-    let mut child = command(args, placement, claim, directory.path())?
-        .spawn()
-        .map_err(|cause| not_started(&args.command[0], &cause))?;
-    let mut holding = std::pin::pin!(async {
-        store.hold(claim).await;
-        tell(&["rollcall: the claim was released; the command goes on without it".into()]);
-        std::future::pending::<()>().await
-    });
-    let status = loop {
-        let next = std::future::poll_fn(|context| {
-            signals
-                .iter_mut()
-                .find_map(|(number, stream)| stream.poll_recv(context).is_ready().then_some(*number))
-                .map_or(Poll::Pending, Poll::Ready)
-        });
-        tokio::select! {
-            status = child.wait() => break status?,
-            () = &mut holding => {}
-            number = next => if !(PASSED_ON[..2].contains(&number) && is_in_foreground()) {
-                child.id().and_then(|id| Pid::from_raw(id as i32)).into_iter().for_each(|pid| _ = kill_process(pid, number));
-            },
-        }
-    };
-    match status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) {
-        0 => Ok(()),
-        code => Err(Failure::Told(code as u8)),
-    }
-}
-
-/// Under nohup, the command must inherit that.
-fn is_ignored(number: Signal) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (number.as_raw() - 1) & 1 == 1)
-}
-
 pub async fn run(args: Args) -> Result<(), Failure> {
-    // Only the program: its arguments may hold secrets, and everyone can read the claims.
-    let (store, lease) = (Store::usual(), Lease::for_a_job().note(&args.command[0].to_string_lossy()));
-    let (placement, Some(claim)) = args.placing.place(Some(lease)).await? else { return Ok(()) };
-    let outcome = supervise(&args, &placement, &claim, &store).await;
-    if let Err(error) = store.release(&claim).await {
-        tell(&[format!("rollcall: the claim is not released, and expires within a minute: {error}")]);
-    }
-    outcome
+    let mut launch = Launch::prepare(&args.launching, Ok(Job::new(&args.command)), false)?;
+    let mut directory = None;
+    let prepare = |placement: &Placement, claim: &Claim, attempt: u32| {
+        let directory = directory.insert(tempfile::Builder::new().prefix("rollcall-").tempdir()?);
+        let placement = args.launching.placing.for_hostfile(placement.clone());
+        let mut command = command(&args, &placement, claim, directory.path())?;
+        command.env("ROLLCALL_ATTEMPT", attempt.to_string());
+        Ok(command)
+    };
+    let report = launch.client.alloc(&launch.request, &mut launch.launcher, &launch.recovery, prepare).await;
+    launch.conclude(report).await
 }

@@ -93,7 +93,7 @@ fn as_json(store: &Store, ledger: &Ledger) -> Value {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let store = Store::usual();
     let ledger = store.read().await?;
-    crate::placing::warn_of_unreadable(&ledger);
+    tell(&crate::placing::ignored(&ledger.unreadable));
     if args.release.is_empty() {
         return Ok(match args.format {
             Format::Table => terminal::print(&table(&store, &ledger)),

@@ -1,12 +1,14 @@
 //! `rollcall gpu-exec`: gives one rank of a job under `alloc` its own GPUs.
 
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use rollcall_client::{Assignment, Placement};
 
 use crate::failure::Failure;
+use crate::terminal::tell;
 
 /// `NAME/HOSTNAME+VARIABLE+UUIDS+UUIDS...` with a list a rank, and `=` between nodes. Open MPI passes on only its own
 /// variables, so this is named as one.
@@ -22,13 +24,6 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-fn vendors_variable(node: &Assignment) -> &'static str {
-    let mut cards = node.node.capability.iter().flat_map(|capability| &capability.gpus);
-    let is_amd =
-        cards.any(|card| card.uuid.as_ref() == node.gpus.first() && card.vendor.as_deref() == Some("amd"));
-    if is_amd { "ROCR_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }
-}
-
 /// A job on one node sees its GPUs without this command too.
 pub fn variables(placement: &Placement) -> Vec<(&'static str, String)> {
     let row = |node: &Assignment| {
@@ -38,14 +33,13 @@ pub fn variables(placement: &Placement) -> Vec<(&'static str, String)> {
             .as_deref()
             .filter(|name| rollcall_schemas::nodeset::is_host_name(name))
             .unwrap_or_default();
-        let ranks: Vec<_> =
-            node.gpus.chunks(node.gpus.len() / node.slots as usize).map(|own| own.join(",")).collect();
-        format!("{}/{hostname}+{}+{}", node.name, vendors_variable(node), ranks.join("+"))
+        let ranks: Vec<_> = node.gpus_by_rank().map(|own| own.join(",")).collect();
+        format!("{}/{hostname}+{}+{}", node.name, node.gpu_variable(), ranks.join("+"))
     };
     let rows: Vec<_> = placement.nodes.iter().filter(|node| !node.gpus.is_empty()).map(row).collect();
     match &placement.nodes[..] {
         _ if rows.is_empty() => Vec::new(),
-        [only] => vec![(TABLE, rows.join("=")), (vendors_variable(only), only.gpus.join(","))],
+        [only] => vec![(TABLE, rows.join("=")), (only.gpu_variable(), only.gpus.join(","))],
         _ => vec![(TABLE, rows.join("="))],
     }
 }
@@ -72,5 +66,6 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let (variable, uuids) = own(&table, &rustix::system::uname().nodename().to_string_lossy(), rank.into())
         .map_err(Failure::Usage)?;
     let cause = Command::new(&args.command[0]).args(&args.command[1..]).env(variable, uuids).exec();
-    Err(super::alloc::not_started(&args.command[0], &cause))
+    tell(&[format!("rollcall: cannot run {}: {cause}", args.command[0].display())]);
+    Err(Failure::Told(if cause.kind() == ErrorKind::NotFound { 127 } else { 126 }))
 }

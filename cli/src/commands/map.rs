@@ -1,6 +1,7 @@
 //! `rollcall map`.
 
 use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_client::Format;
@@ -33,13 +34,22 @@ fn claim_time(text: &str) -> Result<Duration, String> {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let mut out = BufWriter::new(io::stdout());
-    let (placement, claim) =
-        args.placing.place(args.claim.map(Lease::lasting)).await.inspect_err(|failure| {
-            if let Failure::NoFit(no_fit) = failure {
-                // The exit code matters more than a reader that has gone.
-                let _ = no_fit.write(args.format, &mut out).and_then(|()| out.flush());
-            }
-        })?;
+    let ((client, request), narrator) =
+        (args.placing.open()?, args.placing.narrator(|line| tell(&[line.into()])));
+    let observer = Arc::clone(&narrator);
+    let client = client.observe(move |event| observer.on_event(&event));
+    let placed = match args.claim.map(Lease::lasting) {
+        Some(lease) => client.claim(&request, lease).await.map(|(placement, claim)| (placement, Some(claim))),
+        None => client.map(&request).await.map(|placement| (placement, None)),
+    };
+    let (placement, claim) = placed.map_err(|error| narrator.refuse(error)).inspect_err(|failure| {
+        if let Failure::NoFit(no_fit) = failure {
+            // The exit code matters more than a reader that has gone.
+            let _ = no_fit.write(args.format, &mut out).and_then(|()| out.flush());
+        }
+    })?;
+    narrator.explain(&placement);
+    let placement = args.placing.for_hostfile(placement);
     if let Some((one, other)) =
         placement.short_name_clash().filter(|_| matches!(args.format, Format::OpenMpi | Format::Rankfile))
     {

@@ -1,5 +1,6 @@
 //! One file a command.
 
+pub mod agent;
 pub mod alloc;
 pub mod bench;
 pub mod claims;
@@ -7,6 +8,7 @@ pub mod doctor;
 pub mod drain;
 pub mod gpu_exec;
 pub mod map;
+pub mod run;
 pub mod show;
 pub mod status;
 

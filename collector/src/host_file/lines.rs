@@ -150,7 +150,7 @@ impl Line {
                 // Open MPI takes `user@host`.
                 (_, None) => hosts.extend(expand(
                     word.split_once('@')
-                        .filter(|(user, _)| !user.is_empty() && !user.contains([',', '!', '&']))
+                        .filter(|(user, _)| !user.is_empty() && !user.contains([',', '!', '&', ':']))
                         .map_or(word, |(_, host)| host),
                 )?),
                 (_, Some(key)) if SLOT_KEYS.contains(&&*key) => {

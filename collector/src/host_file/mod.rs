@@ -120,7 +120,7 @@ mod tests {
         Ok(format!("{:?} {}", file.format, file.hosts.iter().map(describe).collect::<Vec<_>>().join(" ")))
     }
 
-    const SAMPLES: [(&str, &str); 15] = [
+    const SAMPLES: [(&str, &str); 16] = [
         ("n[1-2]\nhead\nn1\n", "Plain n1 n2 head"),
         ("n1 n2\na, b\nc d e\n", "Plain n1 n2 a b c d e"),
         ("n1 slots=4 max_slots=8\nn2 slots=2\n", "Plain n1:4 n2:2"),
@@ -135,6 +135,7 @@ mod tests {
         ("n1 gpu\nn2 gpu\nhead login\n", "Genders n1+gpu=true n2+gpu=true head+login=true"),
         ("all: @gpu,n[1-2]!n2\ngpu: g1 g2\n", "Groups g1 g2 n1"),
         ("n1\n", "Plain n1"),
+        ("ssh://ana@n[1-2] slots=2\n", "Plain n1:2 n2:2"),
         ("n1 slots=2,\nn2,slots=3\nn3: 4,\nana@n4 :5\n", "Plain n1:2 n2:3 n3:4 n4:5"),
         ("n1 np=2,bigmem\n", "Torque n1:2+bigmem=true"),
         ("n1 n2,head\n", "Plain n1 n2 head"),

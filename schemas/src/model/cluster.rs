@@ -31,6 +31,8 @@ elements! {
             aliases: Option<Words>,
             /// The address at which it was reached; over loopback, its first other one.
             address: Option<String>,
+            /// Its entry in the host list, if it is asked through ssh, such as `ssh://ana@n1:2222`.
+            ssh: Option<String>,
             /// True if it is the machine that asks.
             local: Option<bool>,
             /// Its place in the host list, from 0. Hosts that are excluded keep theirs.

@@ -1,6 +1,8 @@
 //! The daemon.
 
 mod args;
+#[path = "../../static_libc.rs"]
+mod static_libc;
 #[path = "../../usage.rs"]
 mod usage;
 
@@ -106,7 +108,8 @@ async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn main() -> ExitCode {
-    let args: Args = usage::parse(2);
+    static_libc::prepare();
+    let args: Args = usage::parse(|_| 2);
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level());
     log.with_target(false).log_internal_errors(false).init();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

@@ -1,0 +1,125 @@
+//! What lasts from one attempt of a job to the next.
+
+use std::io;
+use std::time::Duration;
+
+use rollcall_ssh::Ssh;
+
+use crate::console::Console;
+use crate::crew::{Crew, Event, Stage};
+use crate::input::Input;
+use crate::job::Job;
+use crate::ladder::{until, uptime};
+use crate::outcome::Verdict;
+use crate::signals::{Signal, Signals};
+use crate::tally::{Stop, Tally};
+
+/// How long a reader that takes nothing is waited for, once the job has been told to end.
+pub(crate) const READER_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Runs the attempts of one job, with this process's standard input and output. Its methods need a tokio runtime.
+#[derive(Debug)]
+pub struct Launcher {
+    pub(crate) job: Job,
+    pub(crate) ssh: Ssh,
+    pub(crate) console: Console,
+    pub(crate) input: Input,
+    pub(crate) signals: Signals,
+    pub(crate) deadline: Option<Duration>,
+    /// By a signal or the time limit.
+    pub(crate) told_to_end: Option<Verdict>,
+}
+
+impl Launcher {
+    /// It starts nothing yet.
+    pub fn new(job: Job, signals: Signals) -> io::Result<Self> {
+        Ok(Self {
+            job,
+            ssh: Ssh::default(),
+            console: Console::open()?,
+            input: Input::default(),
+            signals,
+            deadline: None,
+            told_to_end: None,
+        })
+    }
+
+    /// Reaches other machines in this way from now on.
+    pub fn use_ssh(&mut self, ssh: Ssh) {
+        self.ssh = ssh;
+    }
+
+    /// Its job.
+    pub fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// Whether a signal or the time limit has told the job to end, so that no attempt may follow.
+    pub fn is_told_to_end(&self) -> bool {
+        self.told_to_end.is_some()
+    }
+
+    /// Gives a function that prints a line on standard error, between the job's lines, and never blocks.
+    pub fn voice(&self) -> impl Fn(&str) + Send + Sync + Clone + 'static {
+        let console = self.console.clone();
+        move |line| console.say(line)
+    }
+
+    /// Does `work` while no rank runs, unless a signal or the time limit ends the job first.
+    pub async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Verdict> {
+        let mut work = std::pin::pin!(work);
+        let verdict = loop {
+            tokio::select! {
+                biased;
+                signal = self.signals.next() => match signal {
+                    Signal::TSTP => self.signals.suspend_process(),
+                    _ if signal.asks_to_end() => break Verdict::Interrupted(signal.exit_code()),
+                    _ => {}
+                },
+                () = until(self.deadline) => break Verdict::TimedOut,
+                outcome = &mut work => return Ok(outcome),
+            }
+        };
+        Err(self.told_to_end.insert(verdict).clone())
+    }
+
+    /// Waits until all has been printed; after an interrupt or the time limit, only briefly. Says whether it was.
+    pub async fn flush(&mut self) -> bool {
+        let console = self.console.clone();
+        self.told_to_end.is_none() && self.meanwhile(console.flush()).await.is_ok()
+            || tokio::time::timeout(READER_PATIENCE, console.flush()).await.is_ok()
+    }
+
+    /// Waits until each node has said whether it could start. If all can, it tells them to, and says so.
+    pub(crate) async fn start(&mut self, crew: &mut Crew, tally: &mut Tally) -> bool {
+        let mut all_can = true;
+        while !crew.have_reached(Stage::Ready) {
+            tokio::select! {
+                signal = self.signals.next() => match signal {
+                    Signal::TSTP => crew.suspend(),
+                    Signal::CONT => crew.resume(),
+                    _ if signal.asks_to_end() => _ = tally.on_stop(Stop::Signal(signal, true)),
+                    _ => {}
+                },
+                () = until(self.deadline) => drop(tally.on_stop(Stop::TimeLimit)),
+                event = crew.next() => match event {
+                    Event::Refused(node, refusal) => {
+                        all_can = false;
+                        tally.on_refusal(node, &refusal);
+                    }
+                    Event::Suspended => self.signals.suspend_process(),
+                    _ => {}
+                },
+            }
+            if tally.stop.is_some() {
+                self.told_to_end = Some(tally.verdict());
+                return false;
+            }
+        }
+        if all_can {
+            self.deadline = self.deadline.or(self.job.time_limit.map(|limit| uptime() + limit));
+            crew.go();
+        }
+        all_can
+    }
+}
