@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::crew::{Crew, Event, Stage};
 use crate::job::Part;
 use crate::ladder::{until, uptime};
-use crate::launcher::{Launcher, READER_PATIENCE};
+use crate::launcher::Launcher;
 use crate::outcome::{Attempt, Cause, Refusal, Verdict};
 use crate::signals::Signal;
 use crate::tally::{Stop, Tally};
@@ -101,7 +101,7 @@ impl Launcher {
                 None => {}
             }
             if self.told_to_end.is_some() && give_up_at.is_none() && crew.have_reached(Stage::Gone) {
-                give_up_at = Some(uptime() + READER_PATIENCE);
+                give_up_at = Some(self.await_reader());
             }
         }
     }

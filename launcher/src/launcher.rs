@@ -15,7 +15,7 @@ use crate::signals::{Signal, Signals};
 use crate::tally::{Stop, Tally};
 
 /// How long a reader that takes nothing is waited for, once the job has been told to end.
-pub(crate) const READER_PATIENCE: Duration = Duration::from_secs(2);
+const READER_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Runs the attempts of one job, with this process's standard input and output. Its methods need a tokio runtime.
 #[derive(Debug)]
@@ -28,6 +28,7 @@ pub struct Launcher {
     pub(crate) deadline: Option<Duration>,
     /// By a signal or the time limit.
     pub(crate) told_to_end: Option<Verdict>,
+    reader_awaited_until: Option<Duration>,
 }
 
 impl Launcher {
@@ -41,6 +42,7 @@ impl Launcher {
             signals,
             deadline: None,
             told_to_end: None,
+            reader_awaited_until: None,
         })
     }
 
@@ -86,8 +88,17 @@ impl Launcher {
     /// Waits until all has been printed; after an interrupt or the time limit, only briefly. Says whether it was.
     pub async fn flush(&mut self) -> bool {
         let console = self.console.clone();
-        self.told_to_end.is_none() && self.meanwhile(console.flush()).await.is_ok()
-            || tokio::time::timeout(READER_PATIENCE, console.flush()).await.is_ok()
+        if self.told_to_end.is_none() && self.meanwhile(console.flush()).await.is_ok() {
+            return true;
+        }
+        // Our own last lines may go to another reader.
+        let left = self.await_reader().saturating_sub(uptime()).max(READER_PATIENCE / 8);
+        tokio::time::timeout(left, console.flush()).await.is_ok()
+    }
+
+    /// Until when the reader is waited for, counted from the first call.
+    pub(crate) fn await_reader(&mut self) -> Duration {
+        *self.reader_awaited_until.get_or_insert_with(|| uptime() + READER_PATIENCE)
     }
 
     /// Waits until each node has said whether it could start. If all can, it tells them to, and says so.

@@ -92,8 +92,10 @@ fn a_node_that_cannot_start_its_rank_holds_all_back_and_is_left_out_of_the_retry
     lab.shell(&format!("{RUN} -w n3 true")).failure(125);
     assert!(lab.read("report").unwrap().contains("\"code\": \"node_lost\""));
 
-    lab.shell(&format!("{RUN} -w 'n[1-5]' -n 2..5 --per-node 1 --retries 1 touch ran")).success();
-    assert_eq!(outcomes(&lab), ["n1 exited 0", "n5 exited 0"]);
+    lab.shell(&format!("{RUN} -w 'n[1-5]' -n 5 --per-node 1 --on-node-failure shrink touch ran")).success();
+    let outcomes = outcomes(&lab);
+    assert!(outcomes.iter().all(|it| ["n1 exited 0", "n5 exited 0"].contains(&&**it)), "{outcomes:?}");
+    assert!(lab.read("ran").is_some() && lab.read("report").unwrap().contains("\"attempts\": 2"));
 }
 
 #[test]
@@ -102,8 +104,7 @@ fn no_process_is_left_after_ctrl_c_or_kill_9_or_a_partition() {
     for ending in ["ctrl-c", "kill", "partition"] {
         let job = "sh -c 'setsid sleep 600 & touch up.$RANK; exec yes'";
         let run = format!("{RUN} -w 'ssh://n[1-2]' -n 4 --link-grace 2s --grace 1s {job} >/dev/null");
-        let mut terminal =
-            lab.start(&format!("rm -f up.*; script -qec \"{}\" /dev/null", run.replace('$', "\\$")));
+        let mut terminal = lab.start(&format!("script -qec \"{}\" /dev/null", run.replace('$', "\\$")));
         wait_until("the ranks", || (0..4).all(|rank| lab.read(&format!("up.{rank}")).is_some()));
         let code = match ending {
             "ctrl-c" => {
@@ -121,7 +122,7 @@ fn no_process_is_left_after_ctrl_c_or_kill_9_or_a_partition() {
         };
         terminal.finish().failure(code);
         wait_until("every process to end", || lab.processes().is_empty());
-        lab.shell("rollcall claims --release mine || true").success();
+        lab.shell("rm up.*").success();
     }
     assert_eq!(
         outcomes(&lab),
