@@ -3,7 +3,7 @@
 
 use rollcall_testbed::{Lab, TestNetwork};
 
-const RUN: &str = "rollcall run --all-nodes --oversubscribe --policy spread";
+const RUN: &str = "rollcall run -n 8 --per-node 1 --oversubscribe";
 
 /// The middle and the ends, in milliseconds.
 fn summary(mut times: Vec<f64>) -> (f64, String) {

@@ -5,7 +5,7 @@ use rollcall_testbed::{Lab, nvidia_document, wait_for, wait_until};
 use crate::{ROLLCALL, start_daemon};
 
 /// The hosts share this machine's cores, and may find none free.
-pub const RUN: &str = "rollcall run --oversubscribe --policy spread --report report";
+pub const RUN: &str = "rollcall run --oversubscribe --report report";
 
 /// Each rank's node, outcome, and cause or code.
 pub fn outcomes(lab: &Lab) -> Vec<String> {
@@ -25,7 +25,7 @@ fn the_directory_the_environment_and_input_carry_over_and_ranks_can_meet() {
     let job = "echo $RANK $(hostname) $ROLLCALL_NODES ${PWD##*/} ${VIRTUAL_ENV##*/} $LD_LIBRARY_PATH $NCCL_A$SECRET $(umask) $(cat)
                if [ $RANK = 0 ]; then nc -l $MASTER_PORT; else until echo met | nc -N $MASTER_ADDR $MASTER_PORT; do sleep 0.1; done; fi";
     let output = lab.shell(&format!(
-        "{set_up}; echo input | {RUN} -w 'ssh://n[1-3]' -x n2 -n 2 -e 'NCCL_*' python '{job}' | sort"
+        "{set_up}; echo input | {RUN} -w 'ssh://n[1-3]' -x n2 -n 2 --per-node 1 -e 'NCCL_*' python '{job}' | sort"
     ));
     assert_eq!(
         output.success(),
@@ -63,8 +63,9 @@ fn an_exit_code_is_never_taken_for_one_of_sshs_or_the_shells() {
         ("--chdir /root true", 126, "not_launched no_permission"),
         ("--chdir /run/ana/bin true", 126, "not_launched no_directory"),
     ] {
-        let said =
-            lab.shell(&format!("{RUN} -w 'ssh://n[1-2]' -n 2 --keep-going --retries 1 {job}")).failure(code);
+        let said = lab
+            .shell(&format!("{RUN} -w 'ssh://n[1-2]' -n 2 --per-node 1 --keep-going --retries 1 {job}"))
+            .failure(code);
         assert_eq!(outcomes(&lab), [format!("n1 {outcome}"), format!("n2 {outcome}")], "{job}");
         assert_eq!(said.lines().filter(|line| !line.contains("copying")).count(), 1, "{said}");
     }
@@ -78,7 +79,7 @@ fn a_node_that_cannot_start_its_rank_holds_all_back_and_is_left_out_of_the_retry
     hosts[1].shell("pkill sshd").success();
     lab.set_shell(2, "/usr/sbin/nologin");
     hosts[3].shell("mount --bind /dev/null /usr/bin/touch").success();
-    lab.shell(&format!("{RUN} -w 'n[1-4]' -n 4 touch ran"))
+    lab.shell(&format!("{RUN} -w 'n[1-4]' -n 4 --per-node 1 touch ran"))
         .code
         .filter(|code| [125, 127].contains(code))
         .unwrap();
@@ -103,7 +104,8 @@ fn no_process_is_left_after_ctrl_c_or_kill_9_or_a_partition() {
     let lab = Lab::new(2, ROLLCALL);
     for ending in ["ctrl-c", "kill", "partition"] {
         let job = "sh -c 'setsid sleep 600 & touch up.$RANK; exec yes'";
-        let run = format!("{RUN} -w 'ssh://n[1-2]' -n 4 --link-grace 2s --grace 1s {job} >/dev/null");
+        let run =
+            format!("{RUN} -w 'ssh://n[1-2]' -n 4 --per-node 2 --link-grace 2s --grace 1s {job} >/dev/null");
         let mut terminal = lab.start(&format!("script -qec \"{}\" /dev/null", run.replace('$', "\\$")));
         wait_until("the ranks", || (0..4).all(|rank| lab.read(&format!("up.{rank}")).is_some()));
         let code = match ending {

@@ -32,7 +32,7 @@ fn status_map_and_run_work_from_nothing_and_the_second_call_copies_nothing_and_l
 
     // No new login could succeed now.
     lab.network.head.shell("mv user_key.pub away").success();
-    let hosts = "-w 'ssh://n[1-2],ssh://ana@n3:22' --all-nodes --oversubscribe --policy spread";
+    let hosts = "-w 'ssh://n[1-2],ssh://ana@n3:22' -n 3 --per-node 1 --oversubscribe";
     for (command, expected) in [("map --format list", "n1\nn2\nn3\n"), ("run", "n1\nn2\nn3\n")] {
         let job = if command == "run" { "hostname" } else { "" };
         let second = lab.shell(&format!("rollcall {command} {hosts} {job} | sort"));
@@ -59,8 +59,9 @@ fn any_login_shell_will_do_whatever_it_prints() {
             .success();
     }
     let job = r#"sh -c 'sleep 1.5; printf "%s\n" "$1"' - "it's "'$HOME!\ *'"#;
-    let output =
-        lab.shell(&format!("rollcall run -w 'ssh://n[1-4]' --all-nodes --oversubscribe -- {job}")).success();
+    let output = lab
+        .shell(&format!("rollcall run -w 'ssh://n[1-4]' -n 4 --per-node 1 --oversubscribe -- {job}"))
+        .success();
     assert_eq!(output, "it's $HOME!\\ *\n".repeat(4));
     assert!(["bash", "zsh", "fish", "tcsh"].iter().all(|shell| lab.read(shell).is_some()));
 }
