@@ -62,18 +62,26 @@ fn with_small_key(line: &str) -> String {
 }
 
 impl Config {
-    /// The user's file comes before the system's, and both before ClusterShell's groups.
-    pub fn load() -> Result<Self, String> {
-        let home = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
-        let mut config = Self::default();
-        match variable("ROLLCALL_CONFIG") {
-            Some(path) => config.add(&path, true)?,
-            None => home
-                .iter()
+    fn home() -> Option<PathBuf> {
+        variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))
+    }
+
+    /// The user's file comes before the system's.
+    pub fn paths() -> Vec<PathBuf> {
+        let usual = || {
+            Self::home()
                 .map(|home| home.join("rollcall/config.toml"))
+                .into_iter()
                 .chain([SYSTEM_FILE.into()])
-                .try_for_each(|path| config.add(&path, false))?,
-        }
+                .collect()
+        };
+        variable("ROLLCALL_CONFIG").map_or_else(usual, |path| vec![path])
+    }
+
+    /// ClusterShell's groups come last.
+    pub fn load() -> Result<Self, String> {
+        let (home, mut config) = (Self::home(), Self::default());
+        Self::paths().iter().try_for_each(|path| config.add(path, variable("ROLLCALL_CONFIG").is_some()))?;
         let directories =
             home.iter().map(|home| home.join("clustershell")).chain(["/etc/clustershell".into()]);
         let files = directories

@@ -108,11 +108,9 @@ fn endings(attempt: &Attempt, has_ranks: bool) -> Vec<String> {
         lines.push(format!("rollcall: and {}; --report has all", counted(more as u64, "other ending")));
     }
     let left = attempt.gone_by.map(|by| rounded(by.saturating_duration_since(Instant::now())));
-    lines.extend(
-        left.map(|left| {
-            format!("rollcall: ranks that are left on a lost node end by themselves within {left}")
-        }),
-    );
+    lines.extend(left.map(|left| {
+        format!("rollcall: ranks that are left on a lost node stop by themselves within {left}")
+    }));
     lines
 }
 
@@ -153,7 +151,7 @@ impl LaunchingArgs {
         let launcher = Launcher::new(job, Signals::of_process()?)?;
         let narrator = self.placing.narrator(launcher.voice());
         let observer = Arc::clone(&narrator);
-        let client = client.observe(move |event| {
+        let client = client.reasons(self.placing.explain).observe(move |event| {
             observer.on_event(&event);
             observer.tell(&news(&event, has_ranks));
         });
@@ -196,6 +194,9 @@ impl Launch {
             message.iter().chain(&unwritten).map(|line| format!("rollcall: {line}")).collect();
         self.narrator.tell(&lines);
         self.launcher.flush().await;
+        if report.exit_code == Signal::INT.exit_code() {
+            self.launcher.pass_on_interrupt();
+        }
         match report.exit_code {
             0 if unwritten.is_none() => Ok(()),
             0 => Err(Failure::Told(crate::failure::NOT_THE_JOBS)),

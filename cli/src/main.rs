@@ -4,6 +4,7 @@ mod bench_plugin;
 mod choices;
 mod commands;
 mod config;
+mod details;
 mod failure;
 mod launching;
 mod nodes;
@@ -13,6 +14,7 @@ mod request;
 mod static_libc;
 mod table;
 mod terminal;
+mod top;
 mod usage;
 mod views;
 
@@ -20,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::{agent, alloc, bench, claims, doctor, drain, gpu_exec, map, run, show, status};
+use crate::commands::{agent, alloc, bench, claims, doctor, drain, gpu_exec, map, run, serve, show, status};
 use crate::failure::{Failure, NOT_THE_JOBS};
 
 /// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on them.
@@ -29,6 +31,7 @@ use crate::failure::{Failure, NOT_THE_JOBS};
 enum Command {
     Status(status::Args),
     Show(show::Args),
+    Top(top::Args),
     Map(map::Args),
     Run(run::Args),
     Alloc(alloc::Args),
@@ -39,6 +42,7 @@ enum Command {
     Drain(drain::Args),
     Resume(drain::Named),
     Claims(claims::Args),
+    Serve(serve::Args),
     #[command(hide = true)]
     BenchPlugin(bench_plugin::Suites),
     #[command(hide = true, subcommand)]
@@ -51,6 +55,8 @@ fn dispatch(command: Command) -> Result<(), Failure> {
         match command {
             Command::Status(args) => status::run(args).await,
             Command::Show(args) => show::run(args).await,
+            Command::Top(args) => top::run(args).await,
+            Command::Serve(args) => serve::run(args).await,
             Command::Map(args) => map::run(args).await,
             Command::Run(args) => run::run(args).await,
             Command::Agent(role) => agent::run(role).await,

@@ -10,6 +10,7 @@ use rollcall_client::{
 };
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_schemas::text::parse_duration;
+use rollcall_service::HostSource;
 
 use crate::choices::one_of;
 use crate::config::Config;
@@ -18,7 +19,7 @@ use crate::terminal::tell;
 
 const HOSTS_VARIABLE: &str = "ROLLCALL_HOSTS";
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Default, Clone)]
 #[command(
     next_help_heading = "Which nodes (default: $ROLLCALL_HOSTS, the Slurm or PBS job, the config, this machine)"
 )]
@@ -35,12 +36,35 @@ pub struct NodeArgs {
     /// Hosts to leave out
     #[arg(short = 'x', long, value_name = "NODESET")]
     exclude: Vec<String>,
+    #[command(flatten)]
+    pub from: FromArg,
     /// Never copy this program to a node that has none
     #[arg(long)]
     no_copy: bool,
     /// How long to wait for answers [default: 2s; 20s for a login, 15s for plug-ins and GPUs]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
+}
+
+#[derive(clap::Args, Default, Clone)]
+pub struct FromArg {
+    /// Ask a `rollcall serve` at http://HOST:PORT or unix:PATH, or all at nats://HOST [env: ROLLCALL_FROM]
+    #[arg(long, value_name = "URL")]
+    from: Option<String>,
+}
+
+impl FromArg {
+    pub fn url(&self) -> Option<String> {
+        self.from.clone().or_else(|| std::env::var("ROLLCALL_FROM").ok().filter(|url| !url.is_empty()))
+    }
+
+    pub fn flag(&self) -> Option<&str> {
+        self.from.as_deref()
+    }
+
+    pub fn client(&self) -> Result<Option<Client>, Failure> {
+        self.url().map(|url| Client::from_url(&url).map_err(|cause| usage("--from")(&cause))).transpose()
+    }
 }
 
 fn usage(place: &str) -> impl Fn(&dyn ToString) -> Failure {
@@ -71,8 +95,8 @@ fn announce(copying: &Copying<'_>) {
 }
 
 impl NodeArgs {
-    pub fn of(hosts: Vec<String>, timeout: Option<Duration>) -> Self {
-        Self { hosts, timeout, ..Self::default() }
+    pub fn of(hosts: Vec<String>, timeout: Option<Duration>, from: FromArg) -> Self {
+        Self { hosts, timeout, from, ..Self::default() }
     }
 
     fn read(&self, path: &Path, groups: &mut Groups) -> Result<HostFile, Failure> {
@@ -148,9 +172,13 @@ impl NodeArgs {
         }
     }
 
+    fn names_hosts(&self) -> bool {
+        !self.hosts.is_empty() || !self.hostfile.is_empty()
+    }
+
     /// Those that the flags name, for a command that must not take its hosts from anywhere else.
     pub fn named(&self) -> Result<Option<HostList>, Failure> {
-        if self.hosts.is_empty() && self.hostfile.is_empty() {
+        if !self.names_hosts() {
             return Ok(None);
         }
         let (hosts, excluded) = self.hosts(None)?;
@@ -159,25 +187,64 @@ impl NodeArgs {
         if hosts.is_empty() { Err(none_left()) } else { Ok(Some(hosts)) }
     }
 
-    pub fn open(&self, adjust: impl FnOnce(Options) -> Options) -> Result<Client, Failure> {
-        let options = Options::default().ssh(self.ssh());
-        let options = adjust(
-            self.timeout.into_iter().fold(options, |options, time| options.timeout(time).patience(time)),
-        );
-        let allocation = Allocation::current().map_err(|cause| Failure::Usage(cause.to_string()))?;
-        let (hosts, excluded) = self.hosts(allocation.as_ref())?;
-        let client = match hosts {
-            None => Client::this_machine().options(options),
-            Some(hosts) => Client::new(hosts, options),
+    fn options(&self) -> Options {
+        self.timeout
+            .into_iter()
+            .fold(Options::default().ssh(self.ssh()), |options, time| options.timeout(time).patience(time))
+    }
+
+    /// With `from`, the flags' hosts are a selection of its nodes.
+    pub fn open_from(
+        &self,
+        from: Option<Client>,
+        allocation: Option<&Allocation>,
+    ) -> Result<Client, Failure> {
+        let (client, excluded) = match from {
+            Some(client) if !self.names_hosts() => {
+                let excluded =
+                    sets("--exclude", &self.exclude, &Config::load().map_err(Failure::Usage)?.groups)?;
+                (client, excluded.into_iter().flatten().collect())
+            }
+            from => match (from, self.hosts(allocation)?) {
+                (Some(client), (hosts, excluded)) => (hosts.into_iter().fold(client, Client::only), excluded),
+                (None, (Some(hosts), excluded)) => (Client::new(hosts, Options::default()), excluded),
+                (None, (None, excluded)) => (Client::this_machine(), excluded),
+            },
         };
-        Ok(client.exclude(excluded).within(allocation))
+        Ok(client.options(self.options()).exclude(excluded))
+    }
+
+    pub fn open(&self, adjust: impl FnOnce(Options) -> Options) -> Result<Client, Failure> {
+        let allocation = Allocation::current().map_err(|cause| Failure::Usage(cause.to_string()))?;
+        Ok(self.open_from(self.from.client()?, allocation.as_ref())?.adjust(adjust).within(allocation))
+    }
+}
+
+impl HostSource for NodeArgs {
+    fn files(&self) -> Vec<PathBuf> {
+        // What a pipe has given cannot be read again.
+        if self
+            .hostfile
+            .iter()
+            .any(|path| path.as_os_str() == "-" || path.metadata().is_ok_and(|it| !it.is_file()))
+        {
+            return Vec::new();
+        }
+        let named = Config::load().ok().and_then(|config| config.hostfile);
+        self.hostfile.iter().cloned().chain(Config::paths()).chain(named).collect()
+    }
+
+    fn hosts(&self) -> Result<HostList, String> {
+        let (hosts, _) = self.hosts(None).map_err(|failure| failure.message().unwrap_or_default())?;
+        Ok(hosts.unwrap_or_default())
     }
 }
 
 pub fn none_left() -> Failure {
-    Failure::Usage("--exclude leaves no host".into())
+    Failure::Usage("there is no node: --exclude leaves no host, or none is listed".into())
 }
 
 pub async fn survey(client: &Client) -> Result<Cluster, Failure> {
-    Some(client.survey().await).filter(|cluster| !cluster.nodes.is_empty()).ok_or_else(none_left)
+    let cluster = client.survey().await.map_err(|error| Failure::Failed(error.to_string()))?;
+    Some(cluster).filter(|cluster| !cluster.nodes.is_empty()).ok_or_else(none_left)
 }

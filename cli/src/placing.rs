@@ -24,7 +24,7 @@ pub struct PlacingArgs {
     wait: Option<Duration>,
     /// Say on standard error why each node was taken or not
     #[arg(long)]
-    explain: bool,
+    pub explain: bool,
     /// Name the nodes by their addresses in a hostfile
     #[arg(long)]
     addresses: bool,

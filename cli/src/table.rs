@@ -116,7 +116,7 @@ pub fn render(
 }
 
 /// Only what is `up` counts as free.
-fn totals(cluster: &Cluster) -> String {
+pub fn totals(cluster: &Cluster) -> String {
     let mut states = BTreeMap::<NodeState, usize>::new();
     cluster.nodes.iter().for_each(|node| *states.entry(node.state).or_default() += 1);
     let states: Vec<_> = states.iter().map(|(state, count)| format!("{count} {state}")).collect();

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::io::{self, Write};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
@@ -27,8 +28,14 @@ pub fn print_plain(bytes: &[u8]) -> io::Result<()> {
     io::stdout().write_all(bytes).map_err(on_stdout)
 }
 
+/// What [`tell`] has been given while the screen is taken.
+pub static HELD_BACK: Mutex<Option<Vec<String>>> = Mutex::new(None);
+
 /// Prints lines on standard error.
 pub fn tell(lines: &[String]) {
+    if let Ok(Some(held)) = HELD_BACK.lock().as_deref_mut() {
+        return held.extend_from_slice(lines);
+    }
     let text: String = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
     let _ = io::stderr().write_all(text.as_bytes());
 }

@@ -1,20 +1,22 @@
 //! A set of nodes, and what can be asked of it.
 
-use std::collections::{HashMap, HashSet};
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rollcall_collector::{HostList, Options};
+use rollcall_collector::{HostList, LiveView, Options};
 use rollcall_mapper::{MapError, NoFit, Placement, Request, Scheduler};
 use rollcall_schemas::model::{Cluster, NodeState};
 
 use crate::allocation::Allocation;
 use crate::event::{Event, Observer};
+use crate::remote::Remote;
+use crate::source::Source;
 use crate::store::{Claim, Lease, Ledger, Store, StoreError};
 use crate::this_machine::{self, ThisMachine};
 use crate::user;
 
-/// Why there is no placement.
+/// Why there is no view of the nodes, or no placement.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -27,64 +29,109 @@ pub enum Error {
     /// The claims could not be read or written.
     #[error(transparent)]
     Store(#[from] StoreError),
+    /// The service or NATS could not be asked, or has refused.
+    #[error("{0}")]
+    Source(String),
 }
 
 /// A set of nodes, and the way to ask them. Its methods need a tokio runtime.
 #[derive(Clone)]
 pub struct Client {
-    nodes: Arc<Nodes>,
+    pub(crate) source: Arc<Source>,
+    pub(crate) only: Option<HostList>,
     pub(crate) excluded: HostList,
     pub(crate) options: Options,
     pub(crate) store: Store,
     pub(crate) allocation: Option<Allocation>,
     pub(crate) wait: Duration,
     pub(crate) observer: Observer,
-    scheduler: Option<Arc<dyn Scheduler>>,
-}
-
-enum Nodes {
-    ThisMachine(Box<ThisMachine>),
-    Daemons(HostList),
-}
-
-/// Each node keeps the place that it has among all `hosts`.
-async fn survey_without(hosts: &HostList, excluded: &HostList, options: &Options) -> Cluster {
-    if excluded.is_empty() {
-        return rollcall_collector::survey(hosts, options).await;
-    }
-    let mut asked = hosts.clone();
-    asked.exclude(excluded);
-    let mut cluster = rollcall_collector::survey(&asked, options).await;
-    let places: HashMap<_, _> = hosts.iter().map(|host| (host.name(), host.port())).zip(0..).collect();
-    for node in &mut cluster.nodes {
-        let host = node.place.and_then(|place| asked.iter().nth(place as usize));
-        node.place = host.and_then(|host| places.get(&(host.name(), host.port())).copied());
-    }
-    cluster
+    pub(crate) scheduler: Option<Arc<dyn Scheduler>>,
+    pub(crate) wants_reasons: bool,
+    /// If it works for another process: that one's boot id and host name, if they are known.
+    pub(crate) caller: Option<Option<(String, String)>>,
 }
 
 impl Client {
     /// The daemons on `hosts`, with the usual store of claims.
     pub fn new(hosts: HostList, options: Options) -> Self {
-        Self::of(Nodes::Daemons(hosts), options)
+        Self::of(Source::Daemons(hosts), Store::usual()).options(options)
     }
 
     /// This machine alone, read in this process as its daemon's config says. It needs no daemon.
     pub fn this_machine() -> Self {
-        Self::of(Nodes::ThisMachine(Box::new(ThisMachine::new())), Options::default())
+        Self::of(Source::ThisMachine(Box::new(ThisMachine::new())), Store::usual())
     }
 
-    fn of(nodes: Nodes, options: Options) -> Self {
+    /// The nodes, claims and drains of a `rollcall serve` at `http://HOST:PORT` or `unix:PATH`, or of all that publish
+    /// to `nats://HOST`. It connects when it is first used. A token is taken from `ROLLCALL_TOKEN`, or from the file
+    /// that `ROLLCALL_TOKEN_FILE` names.
+    pub fn from_url(url: &str) -> Result<Self, Error> {
+        Source::at(url).map(|(source, store)| Self::of(source, store)).map_err(Error::Source)
+    }
+
+    fn of(source: Source, store: Store) -> Self {
         Self {
-            nodes: Arc::new(nodes),
+            source: Arc::new(source),
+            only: None,
+            excluded: HostList::default(),
+            options: Options::default(),
+            store,
+            allocation: None,
             wait: Duration::ZERO,
             observer: Arc::new(|_| {}),
-            excluded: HostList::default(),
-            options,
-            store: Store::usual(),
-            allocation: None,
             scheduler: None,
+            wants_reasons: true,
+            caller: None,
         }
+    }
+
+    /// Keeps a view of its nodes current from now on, so that it answers at once. Its clones share that view.
+    pub fn live(mut self) -> io::Result<Self> {
+        match &*self.source {
+            Source::Daemons(hosts) => {
+                let (view, hosts) = (LiveView::on_own_thread(self.options.clone())?, hosts.clone());
+                self.source = Arc::new(Source::Live(view));
+                self.follow(hosts);
+            }
+            #[cfg(feature = "nats")]
+            Source::Nats(board) => board.keep_fresh(self.options.pace()),
+            _ => {}
+        }
+        Ok(self)
+    }
+
+    /// Changes the hosts of a client that [`Client::new`] and [`Client::live`] have made. Says whether it is one.
+    pub fn follow(&self, mut hosts: HostList) -> bool {
+        let Source::Live(view) = &*self.source else { return false };
+        hosts.exclude(&self.excluded);
+        view.replace(&hosts);
+        true
+    }
+
+    /// Its claims and drains.
+    pub fn claims(&self) -> &Store {
+        &self.store
+    }
+
+    /// Changes some of the ways in which it asks.
+    pub fn adjust(self, change: impl FnOnce(Options) -> Options) -> Self {
+        Self { options: change(self.options.clone()), ..self }
+    }
+
+    /// Keeps to these of its nodes. It asks no host that it did not have: such a one is `unknown`.
+    pub fn only(self, hosts: HostList) -> Self {
+        Self { only: Some(hosts), ..self }
+    }
+
+    /// Whether a placement from a service has the nodes that were not taken. The default is that it has.
+    pub fn reasons(self, wants_reasons: bool) -> Self {
+        Self { wants_reasons, ..self }
+    }
+
+    /// Works for another process, whose machine has this boot id and host name. That machine is then the local one,
+    /// and a request is nobody's unless it names a user.
+    pub fn for_caller(self, machine: Option<(String, String)>) -> Self {
+        Self { caller: Some(machine), ..self }
     }
 
     /// Asks in another way.
@@ -92,9 +139,9 @@ impl Client {
         Self { options, ..self }
     }
 
-    /// Leaves these out, whether that is their name in the list or the one that they report.
-    pub fn exclude(self, excluded: HostList) -> Self {
-        Self { excluded, ..self }
+    /// Leaves these out too, whether that is their name in the list or the one that they report.
+    pub fn exclude(self, more: HostList) -> Self {
+        Self { excluded: self.excluded.iter().cloned().chain(more).collect(), ..self }
     }
 
     /// Uses another store of claims and drains.
@@ -102,8 +149,12 @@ impl Client {
         Self { store, ..self }
     }
 
-    /// Keeps every map to a batch job's allocation; see [`Allocation::current`].
-    pub fn within(self, allocation: Option<Allocation>) -> Self {
+    /// Keeps every map to a batch job's allocation; see [`Allocation::current`]. Only the job's own claims count there,
+    /// so they are not sent to a service.
+    pub fn within(mut self, allocation: Option<Allocation>) -> Self {
+        if allocation.is_some() && matches!(*self.source, Source::Service(_)) {
+            self.store = Store::usual();
+        }
         Self { allocation, ..self }
     }
 
@@ -144,35 +195,10 @@ impl Client {
         }
     }
 
-    async fn ask(&self, options: &Options) -> Cluster {
-        let mut cluster = match &*self.nodes {
-            Nodes::ThisMachine(machine) => Cluster::new(machine.sample(options).await),
-            Nodes::Daemons(hosts) => {
-                let mut cluster = survey_without(hosts, &self.excluded, options).await;
-                this_machine::mark(&mut cluster);
-                cluster
-            }
-        };
-        let excluded: HashSet<_> = self
-            .excluded
-            .iter()
-            .filter(|host| !host.has_port())
-            .map(|host| host.name().to_lowercase())
-            .collect();
-        let is_in_process = matches!(*self.nodes, Nodes::ThisMachine(_));
-        cluster.nodes.retain(|node| {
-            let mut names =
-                [Some(&*node.name), node.hostname.as_deref(), is_in_process.then_some("localhost")]
-                    .into_iter()
-                    .flatten();
-            excluded.is_empty() || !names.any(|name| excluded.contains(&name.to_lowercase()))
-        });
-        cluster
-    }
-
-    /// The state of every node now, with its drains and claims. If those cannot be read, no node is `up`.
-    pub async fn survey(&self) -> Cluster {
-        let mut cluster = self.ask(&self.options).await;
+    /// The state of every node now, with its drains and claims. If those cannot be read, no node is `up`. It fails
+    /// only if the nodes come from a service or NATS, and that cannot be asked.
+    pub async fn survey(&self) -> Result<Cluster, Error> {
+        let mut cluster = self.ask(&self.options).await?;
         match self.store.read().await {
             Ok(ledger) => ledger.apply(&mut cluster, None),
             Err(error) => {
@@ -183,28 +209,41 @@ impl Client {
                 });
             }
         }
-        cluster
+        Ok(cluster)
+    }
+
+    /// The service that maps for it, unless an allocation keeps that here.
+    fn mapping_service(&self) -> Option<&Remote> {
+        match &*self.source {
+            Source::Service(remote) if self.allocation.is_none() => Some(remote),
+            _ => None,
+        }
+    }
+
+    pub(crate) async fn with_user(&self, request: &Request) -> Request {
+        let user = if request.has_user() || self.caller.is_some() { None } else { user::current().await };
+        user.iter().fold(request.clone(), |request, (name, groups)| request.user(name, groups))
     }
 
     /// Surveys the nodes for `request`, and gives what maps it once the claims are known.
     async fn prepare(
         &self,
         request: &Request,
-    ) -> impl FnOnce(&Ledger) -> Result<Placement, Error> + Send + use<> {
+    ) -> Result<impl FnOnce(&Ledger) -> Result<Placement, Error> + Clone + Send + use<>, Error> {
         let mut cluster =
-            self.ask(&self.options.clone().gpus(request.needs_gpus()).mounts(request.needs_mounts())).await;
+            self.ask(&self.options.clone().gpus(request.needs_gpus()).mounts(request.needs_mounts())).await?;
         if let Some(allocation) = &self.allocation {
+            cluster.nodes.iter_mut().for_each(|node| node.claimed = None);
             allocation.confine(&mut cluster, this_machine::threads_per_core());
         }
         let admits_some = cluster
             .nodes
             .iter()
             .any(|node| node.status.as_ref().is_some_and(|status| status.admit.is_some()));
-        let user = if admits_some && !request.has_user() { user::current().await } else { None };
-        let request = user.iter().fold(request.clone(), |request, (name, groups)| request.user(name, groups));
+        let request = if admits_some { self.with_user(request).await } else { request.clone() };
         let (scheduler, allocation) = (self.scheduler.clone(), self.allocation_id());
         let observer = Arc::clone(&self.observer);
-        move |ledger| {
+        Ok(move |ledger: &Ledger| {
             if !ledger.unreadable.is_empty() {
                 observer(Event::Unreadable(&ledger.unreadable));
             }
@@ -215,7 +254,7 @@ impl Client {
                 MapError::Scheduler(cause) => Error::Scheduler(cause),
                 other => Error::Scheduler(other.to_string()),
             })
-        }
+        })
     }
 
     fn allocation_id(&self) -> Option<String> {
@@ -229,14 +268,30 @@ impl Client {
     }
 
     async fn map_now(&self, request: &Request) -> Result<Placement, Error> {
-        let (place, ledger) = (self.prepare(request).await, self.store.read().await?);
+        match self.mapping_service().filter(|_| self.scheduler.is_none()) {
+            Some(remote) => remote.map(self, request).await,
+            None => self.map_here(request).await,
+        }
+    }
+
+    pub(crate) async fn map_here(&self, request: &Request) -> Result<Placement, Error> {
+        let (place, ledger) = (self.prepare(request).await?, self.store.read().await?);
         let placed = crate::aside::aside(Duration::MAX, move || place(&ledger)).await;
         placed.unwrap_or_else(|| Err(Error::Scheduler("it crashed, or no thread could be started".into())))
     }
 
     /// As [`Client::map`], and claims the placement in the same step, so that no other caller gets any of it.
     pub async fn claim(&self, request: &Request, lease: Lease) -> Result<(Placement, Claim), Error> {
-        let terms = (lease, self.allocation_id());
-        self.patiently(|| async { self.store.claim(terms.clone(), self.prepare(request).await).await? }).await
+        self.patiently(|| async {
+            match self.mapping_service() {
+                Some(remote) => remote.claim(self, request, &lease).await,
+                None => {
+                    self.store
+                        .claim((lease.clone(), self.allocation_id()), self.prepare(request).await?)
+                        .await?
+                }
+            }
+        })
+        .await
     }
 }

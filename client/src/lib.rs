@@ -17,7 +17,11 @@ mod client;
 mod command_scheduler;
 pub mod doctor;
 mod event;
+#[cfg(feature = "nats")]
+mod nats;
+mod remote;
 pub mod run;
+mod source;
 pub mod store;
 mod this_machine;
 mod user;
@@ -28,10 +32,12 @@ pub use allocation::{Allocation, AllocationError};
 pub use client::{Client, Error};
 pub use command_scheduler::CommandScheduler;
 pub use event::Event;
+#[cfg(feature = "nats")]
+pub use nats::Publisher;
 pub use rollcall_collector::{Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options};
 pub use rollcall_mapper::{
     Assignment, Bound, Expression, ExpressionError, Format, MapError, NoFit, Offer, Placement, Policy,
-    Rejection, Request, Scheduler, Shape, ShapeError, map, map_with,
+    Rejection, Request, RequestError, Scheduler, Shape, ShapeError, map, map_with,
 };
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};

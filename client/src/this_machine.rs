@@ -5,7 +5,7 @@ use std::path::Path;
 use rollcall_collector::{Host, Options, node_from_reply};
 use rollcall_daemon::{ConfigError, Sampler, Settings};
 use rollcall_schemas::IdSet;
-use rollcall_schemas::model::{Cluster, Node, NodeState};
+use rollcall_schemas::model::{Node, NodeState};
 
 pub(crate) struct ThisMachine {
     sampler: Sampler,
@@ -42,14 +42,9 @@ fn fact(path: &str) -> String {
     std::fs::read_to_string(path).unwrap_or_default().trim().into()
 }
 
-/// Marks the node that has this machine's boot id and host name.
-pub(crate) fn mark(cluster: &mut Cluster) {
-    let (boot_id, hostname) = (fact("/proc/sys/kernel/random/boot_id"), fact("/proc/sys/kernel/hostname"));
-    cluster
-        .nodes
-        .iter_mut()
-        .filter(|node| node.machine() == Some((&boot_id, &hostname)))
-        .for_each(|node| node.local = Some(true));
+/// This machine's boot id and host name.
+pub(crate) fn identity() -> (String, String) {
+    (fact("/proc/sys/kernel/random/boot_id"), fact("/proc/sys/kernel/hostname"))
 }
 
 pub(crate) fn threads_per_core() -> u32 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::unistd::{Group, User, getegid, geteuid, getgroups};
 
 /// A directory service may never answer.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(2);
 
 /// The name and the groups of this process's user.
 pub(crate) async fn current() -> Option<(String, Vec<String>)> {

@@ -4,6 +4,8 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 
+use rollcall_schemas::model::Node;
+
 use crate::groups::Groups;
 use crate::host::{Host, HostError};
 
@@ -29,6 +31,18 @@ impl HostList {
         self.0.retain(|host| !is_excluded(host));
     }
 
+    /// Tells whether a node is one of these, by a listed or a reported name. An entry without a port covers every port.
+    pub fn names(&self) -> impl Fn(&Node) -> bool + use<> {
+        let named: HashSet<_> = self.0.iter().map(spelling).collect();
+        move |node| !named.is_empty() && spellings(node).any(|spelling| named.contains(&spelling))
+    }
+
+    /// Those that name none of `nodes`.
+    pub fn missing_from(&self, nodes: &[Node]) -> impl Iterator<Item = &Host> + use<'_> {
+        let known: HashSet<_> = nodes.iter().flat_map(spellings).collect();
+        self.0.iter().filter(move |host| !known.contains(&spelling(host)))
+    }
+
     /// The hosts.
     pub fn iter(&self) -> std::slice::Iter<'_, Host> {
         self.0.iter()
@@ -38,6 +52,16 @@ impl HostList {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+}
+
+fn spelling(host: &Host) -> (String, Option<u32>) {
+    (host.key().0, host.port.filter(|_| !host.is_ssh()).map(u32::from))
+}
+
+fn spellings(node: &Node) -> impl Iterator<Item = (String, Option<u32>)> {
+    let aliases = node.aliases.iter().flat_map(|aliases| aliases.iter());
+    let names = [&*node.name].into_iter().chain(node.hostname.as_deref()).chain(aliases);
+    names.flat_map(|name| [None, node.port].map(|port| (name.to_lowercase(), port)))
 }
 
 /// Tells whether a host is one of `named`. An entry without a port stands for every port.

@@ -19,6 +19,7 @@
 
 mod connection;
 mod descriptors;
+mod extras;
 mod fault;
 mod groups;
 mod host;

@@ -1,21 +1,28 @@
 //! A view that stays current: a connection to each node, over which the node reports by itself.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::convert::Infallible;
+use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rollcall_schemas::model::Cluster;
 use rollcall_schemas::{Section, Sections};
 use tokio::runtime::Handle;
+use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection::{Connection, resolve};
+use crate::extras::{EXTRAS, Extras};
 use crate::fault::Fault;
+use crate::options::max_reply_bytes;
 use crate::tracker::Tracker;
-use crate::{Host, Options, descriptors};
+use crate::{Host, HostList, Options, descriptors};
 
+/// These are not in the routine report.
+const ONCE: Sections = Sections::of(&[Section::Identity, Section::Capability]);
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// Short enough that a cluster which restarts is whole again within seconds.
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
@@ -37,9 +44,18 @@ const RETRY_AFTER_REFUSED_LOGIN: Duration = Duration::from_secs(300);
 /// ```
 #[derive(Debug)]
 pub struct LiveView {
-    options: Options,
+    terms: Arc<Terms>,
     runtime: Handle,
     members: Mutex<Members>,
+    /// The view's own thread ends with this.
+    _thread: Option<oneshot::Sender<()>>,
+}
+
+/// What is asked of every node.
+#[derive(Debug)]
+struct Terms {
+    options: Options,
+    extras: Extras,
 }
 
 #[derive(Debug, Default)]
@@ -51,6 +67,7 @@ struct Members {
 #[derive(Debug)]
 struct Member {
     order: u64,
+    host: Host,
     tracker: Arc<Mutex<Tracker>>,
     task: AbortHandle,
 }
@@ -68,23 +85,44 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl LiveView {
     /// A view of no hosts. It must be made inside a tokio runtime, and can then be used from any thread.
     pub fn new(options: Options) -> Self {
+        Self::on(Handle::current(), options, None)
+    }
+
+    /// As [`LiveView::new`], with a thread of its own. It needs no runtime, and thousands of reports hold up none.
+    pub fn on_own_thread(options: Options) -> io::Result<Self> {
+        let ((keep, dropped), (tell, told)) = (oneshot::channel::<()>(), std::sync::mpsc::channel());
+        std::thread::Builder::new().name("collector".into()).spawn(move || {
+            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => {
+                    drop(tell.send(Ok(runtime.handle().clone())).map(|()| runtime.block_on(dropped)))
+                }
+                Err(error) => drop(tell.send(Err(error))),
+            }
+        })?;
+        Ok(Self::on(told.recv().map_err(io::Error::other)??, options, Some(keep)))
+    }
+
+    fn on(runtime: Handle, options: Options, thread: Option<oneshot::Sender<()>>) -> Self {
         descriptors::raise_limit();
-        Self { options, runtime: Handle::current(), members: Mutex::default() }
+        let terms = Arc::new(Terms { options, extras: Extras::new() });
+        Self { terms, runtime, members: Mutex::default(), _thread: thread }
+    }
+
+    fn member(&self, host: Host, order: u64) -> Member {
+        let tracker = Arc::new(Mutex::new(Tracker::new(&host)));
+        let task = self
+            .runtime
+            .spawn(follow(host.clone(), Arc::clone(&self.terms), Arc::clone(&tracker)))
+            .abort_handle();
+        Member { order, host, tracker, task }
     }
 
     /// Starts to follow `host`, which is `unknown` until it answers. Returns false if it is followed already.
     pub fn add(&self, host: Host) -> bool {
-        let mut members = lock(&self.members);
-        let key = host.key();
-        if members.by_key.contains_key(&key) {
-            return false;
-        }
-        let tracker = Arc::new(Mutex::new(Tracker::new(&host)));
-        let task =
-            self.runtime.spawn(follow(host, self.options.clone(), Arc::clone(&tracker))).abort_handle();
+        let members = &mut *lock(&self.members);
+        let Entry::Vacant(place) = members.by_key.entry(host.key()) else { return false };
         members.added += 1;
-        let order = members.added;
-        members.by_key.insert(key, Member { order, tracker, task });
+        place.insert(self.member(host, members.added));
         true
     }
 
@@ -93,21 +131,59 @@ impl LiveView {
         lock(&self.members).by_key.remove(&host.key()).is_some()
     }
 
+    /// Follows just these, in this order. A host whose entry is unchanged keeps its connection.
+    pub fn replace(&self, hosts: &HostList) {
+        let members = &mut *lock(&self.members);
+        let mut old = std::mem::take(&mut members.by_key);
+        for host in hosts.iter() {
+            let kept = old.remove(&host.key()).filter(|member| member.host == *host);
+            let mut member = kept.unwrap_or_else(|| self.member(host.clone(), 0));
+            members.added += 1;
+            member.order = members.added;
+            members.by_key.insert(host.key(), member);
+        }
+    }
+
     /// Every host as it is now, in the order in which they were added. It asks nobody.
     pub fn cluster(&self) -> Cluster {
+        self.snapshot(self.terms.options.sections())
+    }
+
+    /// As [`LiveView::cluster`], with the processes, mounts or clocks that `options` ask for. Nodes report those from
+    /// now on, until nobody has asked for a minute. The first to ask waits for them, for at most 5 s.
+    pub async fn cluster_with(&self, options: &Options) -> Cluster {
+        let sections = options.sections();
+        let patience = (self.terms.options.interval + Duration::from_secs(1)).min(Duration::from_secs(5));
+        if let Some(since) = self.terms.extras.want(sections) {
+            let have_come =
+                || lock(&self.members).by_key.values().all(|member| lock(&member.tracker).has(sections));
+            while since.elapsed() < patience && !have_come() {
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+        self.snapshot(sections)
+    }
+
+    fn snapshot(&self, sections: Sections) -> Cluster {
         let members = lock(&self.members);
         let mut ordered: Vec<&Member> = members.by_key.values().collect();
         ordered.sort_unstable_by_key(|member| member.order);
-        let (now, late_after) = (Instant::now().into_std(), self.options.late_after());
-        Cluster::new(ordered.into_iter().map(|member| lock(&member.tracker).node(now, late_after)))
+        let (now, late_after) = (Instant::now().into_std(), self.terms.options.late_after());
+        Cluster::new(ordered.into_iter().zip(0..).map(|(member, place)| {
+            let mut node = lock(&member.tracker).node(now, late_after);
+            node.pids.take_if(|_| !sections.contains(Section::Pids));
+            node.mounts.take_if(|_| !sections.contains(Section::Mounts));
+            node.place = Some(place);
+            node
+        }))
     }
 }
 
-async fn follow(host: Host, options: Options, tracker: Arc<Mutex<Tracker>>) {
+async fn follow(host: Host, terms: Arc<Terms>, tracker: Arc<Mutex<Tracker>>) {
     let mut failures = 0;
     loop {
         let mut answered_at = None;
-        let Err(fault) = watch(&host, &options, &tracker, &mut answered_at).await;
+        let Err(fault) = watch(&host, &terms, &tracker, &mut answered_at).await;
         let least = if fault.needs_a_person() { RETRY_AFTER_REFUSED_LOGIN } else { Duration::ZERO };
         lock(&tracker).on_fault(fault);
         // A node that answers once and hangs up is failing too.
@@ -124,25 +200,37 @@ fn retry_delay(failures: u32, jitter: f64) -> Duration {
 
 async fn watch(
     host: &Host,
-    options: &Options,
+    Terms { options, extras }: &Terms,
     tracker: &Mutex<Tracker>,
     answered_at: &mut Option<Instant>,
 ) -> Result<Infallible, Fault> {
     // Boxed, or each node's task would keep room for a state that it is in only briefly.
     let mut connection = Box::pin(connect(host, options)).await?;
     let (mut patience, down_after) = (options.answer_time(host), options.down_after());
-    let mut asks_capability = false;
+    let (mut asks_capability, always) = (false, options.sections());
+    // A reply with a section that has just been switched off may still be on its way.
+    let (mut on, mut ever_on) = (always, always);
     loop {
+        let wanted = always.with(extras.wanted());
+        ever_on = ever_on.with(wanted);
         let exchange = async {
             if asks_capability {
                 connection.send("send capability\n").await;
             }
-            connection.receive(options.max_reply_bytes()).await
+            if wanted != on {
+                let later = wanted.without(ONCE);
+                Box::pin(connection.send(&format!("off {EXTRAS}\non {later}\nsend\n"))).await;
+                on = wanted;
+            }
+            connection.receive(max_reply_bytes(ever_on)).await
         };
         match timeout(patience, exchange).await {
             Ok(document) => {
-                let now = Instant::now();
-                asks_capability = lock(tracker).on_document(document?, now.into_std());
+                let (document, now, mut tracker) = (document?, Instant::now(), lock(tracker));
+                if document.status.is_some() {
+                    tracker.on_clock(&document, SystemTime::now);
+                }
+                asks_capability = tracker.on_document(document, now.into_std());
                 answered_at.get_or_insert(now);
             }
             // A first answer that is overdue makes the node down for now, but is still welcome.
@@ -162,7 +250,7 @@ async fn connect(host: &Host, options: &Options) -> Result<Connection, Fault> {
         opened.map_err(|_| Fault::NoConnection(host.port(), options.timeout))??
     };
     let (first, seconds) = (options.sections(), options.interval.as_secs_f64());
-    let later = first.without(Sections::of(&[Section::Identity, Section::Capability]));
+    let later = first.without(ONCE);
     connection.send(&format!("off all\noff whitespace\non {later}\nsend {first}\nwatch {seconds}\n")).await;
     Ok(connection)
 }

@@ -8,6 +8,11 @@ use rollcall_ssh::Ssh;
 
 const LONGEST: Duration = Duration::from_secs(86_400);
 
+/// The three answers of a large node take some 20 KiB, and 20,000 processes with command lines 8 MiB.
+pub(crate) fn max_reply_bytes(sections: Sections) -> usize {
+    if sections.contains(Section::Pids) { 32 << 20 } else { 4 << 20 }
+}
+
 /// How nodes are asked.
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -46,6 +51,16 @@ impl Options {
     /// How hosts with `ssh://` are reached. A login has a timeout of its own, and comes before the deadline above.
     pub fn ssh(self, ssh: Ssh) -> Self {
         Self { ssh: Arc::new(ssh), ..self }
+    }
+
+    /// What [`Options::interval`] has set.
+    pub fn pace(&self) -> Duration {
+        self.interval
+    }
+
+    /// What [`Options::timeout`] has set.
+    pub fn deadline(&self) -> Duration {
+        self.timeout
     }
 
     /// What [`Options::ssh`] has set.
@@ -106,11 +121,6 @@ impl Options {
             .into_iter()
             .filter(|(is_wanted, _)| *is_wanted)
             .fold(Sections::ANSWERS, |all, (_, one)| all.with(one.into()))
-    }
-
-    /// The three answers of a large node take some 20 KiB, and 20,000 processes with command lines 8 MiB.
-    pub(crate) fn max_reply_bytes(&self) -> usize {
-        if self.processes { 32 << 20 } else { 4 << 20 }
     }
 
     /// One report may be lost or slow; at the second, the node is late.

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::connection::{Connection, resolve};
 use crate::fault::Fault;
+use crate::options::max_reply_bytes;
 use crate::tracker::Tracker;
 use crate::{Host, HostList, Options, descriptors};
 
@@ -106,7 +107,7 @@ async fn round(wave: &mut Vec<Asked>, options: &Options, answers: &mut Answers) 
             let mut tracker = Box::new(Tracker::new(&asked.host));
             match outcome {
                 Ok(document) => {
-                    tracker.on_clock(&document, SystemTime::now());
+                    tracker.on_clock(&document, SystemTime::now);
                     tracker.on_document(document, Instant::now().into_std());
                 }
                 Err(fault) => tracker.on_fault(fault),
@@ -132,7 +133,8 @@ async fn ask_again(
     time: Duration,
 ) -> Result<Document, Fault> {
     connection.send(&format!("off whitespace\nsend {}\n", options.sections())).await;
-    let received = timeout_at(Instant::now() + time, connection.receive(options.max_reply_bytes())).await;
+    let received =
+        timeout_at(Instant::now() + time, connection.receive(max_reply_bytes(options.sections()))).await;
     received.map_err(|_| connection.silence(time))?
 }
 
@@ -156,6 +158,6 @@ async fn try_asking(host: &Host, options: &Options, deadline: Instant) -> Result
     let opened = timeout_at(deadline, Connection::open(&addresses)).await;
     let mut connection = opened.map_err(|_| at_deadline(Fault::NoConnection(host.port(), timeout)))??;
     connection.send(&format!("off whitespace\nsend {}\nquit\n", options.sections())).await;
-    let received = timeout_at(deadline, connection.receive(options.max_reply_bytes())).await;
+    let received = timeout_at(deadline, connection.receive(max_reply_bytes(options.sections()))).await;
     received.map_err(|_| at_deadline(connection.silence(timeout)))?
 }

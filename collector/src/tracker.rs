@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rollcall_schemas::model::{Availability, Document, Label, Node, NodeState, Status};
 use rollcall_schemas::text::excerpt;
+use rollcall_schemas::{Section, Sections};
 
 use crate::fault::Fault;
 use crate::host::Host;
@@ -31,14 +32,16 @@ pub(crate) struct Tracker {
 pub fn node_from_reply(host: &Host, reply: Document) -> Node {
     let (mut tracker, now) = (Tracker::new(host), Instant::now());
     tracker.on_document(reply, now);
+    tracker.node.port = None;
     tracker.node(now, Duration::MAX)
 }
 
 impl Tracker {
     pub(crate) fn new(host: &Host) -> Self {
-        let node = Node::with(|node| {
+        let mut node = Node::with(|node| {
             (node.name, node.slot_limit, node.ssh) = (host.name().into(), host.slot_limit, host.ssh_entry())
         });
+        node.port = (!host.is_ssh()).then(|| host.port().into());
         Self {
             node,
             heard_at: None,
@@ -53,10 +56,21 @@ impl Tracker {
         self.heard_at.is_some()
     }
 
+    /// Whether it is not waited for to report these of [`EXTRAS`](crate::extras::EXTRAS).
+    pub(crate) fn has(&self, extras: Sections) -> bool {
+        let node = &self.node;
+        let held = [
+            (Section::Pids, node.pids.is_some()),
+            (Section::Mounts, node.mounts.is_some()),
+            (Section::Time, node.clock_ahead_s.is_some()),
+        ];
+        !self.is_heard() || held.iter().all(|(section, is_held)| *is_held || !extras.contains(*section))
+    }
+
     /// Compares the node's clock with ours, if a document that has just come tells it.
-    pub(crate) fn on_clock(&mut self, document: &Document, now: SystemTime) {
+    pub(crate) fn on_clock(&mut self, document: &Document, now: impl FnOnce() -> SystemTime) {
         let theirs_ms = document.system.as_ref().and_then(|system| system.time.as_ref()?.unix_ms);
-        let ours = now.duration_since(SystemTime::UNIX_EPOCH).ok();
+        let ours = theirs_ms.and_then(|_| now().duration_since(SystemTime::UNIX_EPOCH).ok());
         self.node.clock_ahead_s = theirs_ms
             .zip(ours)
             .map(|(theirs_ms, ours)| (theirs_ms as f64 - ours.as_millis() as f64) / 1000.0);

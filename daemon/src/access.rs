@@ -4,9 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use ipnet::{IpNet, Ipv4Net};
+use rollcall_schemas::Sections;
 use rollcall_schemas::model::ErrorReply;
 use rollcall_schemas::text::excerpt;
-use rollcall_schemas::{DEFAULT_PORT, Sections};
 
 use crate::sampler::Query;
 use crate::settings::Settings;
@@ -44,11 +44,23 @@ impl FromStr for Network {
 #[error("'{0}' is not an address and a port, such as 0.0.0.0:7887 or [::]:7887")]
 pub struct AddressError(String);
 
-/// Reads an address to listen on. Without a port it has the daemon's own. The only name is `localhost`.
-pub fn parse_address(text: &str) -> Result<SocketAddr, AddressError> {
+/// Reads an address to listen on. Without a port it has `port`. The only name is `localhost`.
+pub fn parse_address(text: &str, port: u16) -> Result<SocketAddr, AddressError> {
     let numeric = text.replacen("localhost", &Ipv4Addr::LOCALHOST.to_string(), 1);
-    let bare = || numeric.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| (ip, DEFAULT_PORT).into());
+    let bare = || numeric.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| (ip, port).into());
     numeric.parse().or_else(|_| bare()).map_err(|_| AddressError(excerpt(text, 60)))
+}
+
+/// Whether a `Host` header is one that no other site can make a browser send, by pointing its own name at this machine:
+/// an address, `localhost`, or one of `names`.
+pub fn is_own_host(header: &str, names: &[String]) -> bool {
+    let host = match header.strip_prefix('[') {
+        Some(rest) => rest.split(']').next(),
+        None => header.split(':').next(),
+    };
+    let host = host.unwrap_or_default().trim_end_matches('.');
+    host.parse::<IpAddr>().is_ok()
+        || names.iter().map(String::as_str).chain(["localhost"]).any(|name| name.eq_ignore_ascii_case(host))
 }
 
 /// The other end of a conversation. Over a pipe it has no address, and is the daemon's own user.
@@ -74,8 +86,8 @@ impl Client {
     }
 }
 
-/// Whether `client` may ask. An empty list admits loopback alone.
-fn admits(allow: &[Network], client: IpAddr) -> bool {
+/// Whether an allow list lets `client` ask. An empty list admits loopback alone.
+pub fn admits(allow: &[Network], client: IpAddr) -> bool {
     let client = client.to_canonical();
     if allow.is_empty() {
         return client.is_loopback();

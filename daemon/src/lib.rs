@@ -36,7 +36,7 @@ mod settings;
 mod slot;
 mod sources;
 
-pub use access::{AddressError, Network, NetworkError, parse_address};
+pub use access::{AddressError, Network, NetworkError, admits, is_own_host, parse_address};
 pub use capture::capture;
 pub use config::ConfigError;
 pub use plugins::benchmark::store::StoreError;

@@ -95,11 +95,7 @@ impl Launcher {
                 Some(Stop::TimeLimit) => self.told_to_end = Some(Verdict::TimedOut),
                 _ => {}
             }
-            match stop.filter(|stop| tally.on_stop(*stop)) {
-                Some(Stop::Signal(signal, _)) => crew.stop(signal),
-                Some(_) => crew.stop(Signal::TERM),
-                None => {}
-            }
+            stop.filter(|stop| tally.on_stop(*stop)).into_iter().for_each(|stop| crew.stop(stop.signal()));
             if self.told_to_end.is_some() && give_up_at.is_none() && crew.have_reached(Stage::Gone) {
                 give_up_at = Some(self.await_reader());
             }

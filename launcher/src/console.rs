@@ -23,8 +23,8 @@ pub(crate) struct Console {
     /// For each [`Stream`].
     queues: [mpsc::Sender<Piece>; 2],
     pub(crate) are_terminals: [bool; 2],
-    /// Why output was lost, other than to a reader that had enough.
-    failure: Arc<OnceLock<String>>,
+    /// Why output was lost.
+    failure: Arc<OnceLock<io::Error>>,
 }
 
 /// Another program may have made a descriptor that we share with it non-blocking.
@@ -56,7 +56,7 @@ pub(crate) fn unbuffered(descriptor: BorrowedFd<'_>) -> io::Result<File> {
     descriptor.try_clone_to_owned().map(File::from)
 }
 
-fn write_pieces(pieces: mpsc::Receiver<Piece>, files: &[File; 2], failure: &OnceLock<String>) {
+fn write_pieces(pieces: mpsc::Receiver<Piece>, files: &[File; 2], failure: &OnceLock<io::Error>) {
     for piece in pieces {
         match piece {
             Piece::Mark(reached) => _ = reached.send(()),
@@ -65,9 +65,7 @@ fn write_pieces(pieces: mpsc::Receiver<Piece>, files: &[File; 2], failure: &Once
                 let Some(link) = link else { continue };
                 if let Err(error) = written {
                     let _ = link.send(Order::Close(stream));
-                    if error.kind() != ErrorKind::BrokenPipe {
-                        failure.get_or_init(|| error.to_string());
-                    }
+                    let _ = failure.set(error);
                 }
                 let _ = link.send(Order::Written(bytes.len()));
             }
@@ -78,7 +76,7 @@ fn write_pieces(pieces: mpsc::Receiver<Piece>, files: &[File; 2], failure: &Once
 impl Console {
     pub(crate) fn open() -> io::Result<Self> {
         let files = Arc::new([unbuffered(io::stdout().as_fd())?, unbuffered(io::stderr().as_fd())?]);
-        let failure = Arc::<OnceLock<String>>::default();
+        let failure = Arc::<OnceLock<io::Error>>::default();
         let start = || {
             let ((queue, pieces), files, failure) =
                 (mpsc::channel(), Arc::clone(&files), Arc::clone(&failure));
@@ -109,7 +107,12 @@ impl Console {
         }
     }
 
-    pub(crate) fn failure(&self) -> Option<&str> {
-        self.failure.get().map(String::as_str)
+    pub(crate) fn is_closed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    /// A reader that has had enough is none.
+    pub(crate) fn failure(&self) -> Option<&io::Error> {
+        self.failure.get().filter(|error| error.kind() != ErrorKind::BrokenPipe)
     }
 }

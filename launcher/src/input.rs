@@ -13,11 +13,18 @@ use tokio::sync::mpsc;
 use crate::console::{patiently, unbuffered};
 
 const PIECE_BYTES: usize = 64 << 10;
+const MAX_KEPT_BYTES: usize = 64 << 20;
 
 #[derive(Debug, Default)]
 pub(crate) struct Input {
     pieces: Option<mpsc::Receiver<Vec<u8>>>,
     is_file: bool,
+    is_pipe: bool,
+    /// What the pipe has given, while that is all of it.
+    kept: Option<Vec<u8>>,
+    /// How much it has given, and how much of that this attempt has had.
+    given: usize,
+    place: usize,
 }
 
 /// A file is read from `offset`, and keeps its position.
@@ -45,13 +52,28 @@ fn read_pieces(file: &File, mut offset: Option<u64>, pieces: &mpsc::Sender<Vec<u
 }
 
 impl Input {
-    /// For a new attempt, a file starts again. What a pipe has given is gone.
+    pub(crate) fn keep(&mut self) {
+        self.kept = self.kept.take().or((self.given == 0).then(Vec::new));
+    }
+
+    /// Whether a new attempt would miss some of it.
+    pub(crate) fn is_spent(&self) -> bool {
+        self.given > 0 && self.kept.is_none()
+    }
+
+    /// For a new attempt, a file or a pipe starts again, and a terminal goes on.
     pub(crate) fn rewind(&mut self) {
         self.pieces.take_if(|_| self.is_file);
+        self.place = 0;
     }
 
     /// Nothing at the end. It can be cancelled and called again.
     pub(crate) async fn next(&mut self) -> Vec<u8> {
+        let again = self.kept.as_ref().and_then(|kept| kept[self.place..].chunks(PIECE_BYTES).next());
+        if let Some(piece) = again {
+            self.place += piece.len();
+            return piece.into();
+        }
         let pieces = self.pieces.get_or_insert_with(|| {
             let (sender, pieces) = mpsc::channel(1);
             if let Ok(mut file) = unbuffered(io::stdin().as_fd()) {
@@ -59,13 +81,20 @@ impl Input {
                     .stream_position()
                     .ok()
                     .filter(|_| file.metadata().is_ok_and(|about| about.is_file()));
-                self.is_file = offset.is_some();
+                (self.is_file, self.is_pipe) = (offset.is_some(), offset.is_none() && !file.is_terminal());
                 let _ = std::thread::Builder::new()
                     .name("input".into())
                     .spawn(move || read_pieces(&file, offset, &sender));
             }
             pieces
         });
-        pieces.recv().await.unwrap_or_default()
+        let piece = pieces.recv().await.unwrap_or_default();
+        if self.is_pipe {
+            self.given += piece.len();
+            self.place = self.given;
+            self.kept.take_if(|_| self.given > MAX_KEPT_BYTES);
+            self.kept.iter_mut().for_each(|kept| kept.extend_from_slice(&piece));
+        }
+        piece
     }
 }

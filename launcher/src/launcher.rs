@@ -11,7 +11,7 @@ use crate::input::Input;
 use crate::job::Job;
 use crate::ladder::{until, uptime};
 use crate::outcome::Verdict;
-use crate::signals::{Signal, Signals};
+use crate::signals::{Signal, Signals, is_in_foreground};
 use crate::tally::{Stop, Tally};
 
 /// How long a reader that takes nothing is waited for, once the job has been told to end.
@@ -56,9 +56,33 @@ impl Launcher {
         &self.job
     }
 
-    /// Whether a signal or the time limit has told the job to end, so that no attempt may follow.
-    pub fn is_told_to_end(&self) -> bool {
-        self.told_to_end.is_some()
+    /// Keeps what a pipe on standard input gives, up to 64 MiB, so that a later attempt can read it too.
+    pub fn keep_input(&mut self) {
+        self.input.keep();
+    }
+
+    /// Whether another attempt may follow: not after a signal or the time limit, nor if it could not get its input or
+    /// write its output. It says so if the input is the cause.
+    pub fn may_start_again(&self) -> bool {
+        let is_wanted = self.told_to_end.is_none() && !self.console.is_closed();
+        if is_wanted && self.input.is_spent() {
+            self.console.say("rollcall: the job cannot start again, since what it has read from a pipe is gone; give it a file");
+        }
+        is_wanted && !self.input.is_spent()
+    }
+
+    /// If Ctrl-C has ended the job, ends this process by SIGINT. Only then does a shell leave its loop.
+    #[allow(unsafe_code)]
+    pub fn pass_on_interrupt(&self) {
+        use nix::sys::signal::{SigHandler, Signal::SIGINT, raise, signal};
+        let has_shell = nix::unistd::getsid(None) != Ok(nix::unistd::getpid());
+        if self.told_to_end == Some(Verdict::Interrupted(Signal::INT.exit_code()))
+            && has_shell
+            && is_in_foreground()
+        {
+            // SAFETY: the default action runs no code of ours.
+            let _ = unsafe { signal(SIGINT, SigHandler::SigDfl) }.and_then(|_| raise(SIGINT));
+        }
     }
 
     /// Gives a function that prints a line on standard error, between the job's lines, and never blocks.

@@ -7,6 +7,7 @@ mod attempt;
 mod console;
 mod crew;
 mod escort;
+mod family;
 mod input;
 mod job;
 mod ladder;

@@ -74,6 +74,12 @@ impl FromStr for Signal {
     }
 }
 
+/// Whether the keys of a terminal signal this process.
+pub(crate) fn is_in_foreground() -> bool {
+    std::fs::File::open("/dev/tty")
+        .is_ok_and(|terminal| nix::unistd::tcgetpgrp(terminal) == Ok(nix::unistd::getpgrp()))
+}
+
 /// Where the signals for a job come from.
 #[derive(Debug)]
 pub struct Signals(Source);

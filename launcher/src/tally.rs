@@ -18,6 +18,13 @@ pub(crate) enum Stop {
     Signal(Signal, bool),
 }
 
+impl Stop {
+    /// What tells the ranks to end.
+    pub(crate) fn signal(self) -> Signal {
+        if let Self::Signal(signal, _) = self { signal } else { Signal::TERM }
+    }
+}
+
 #[derive(Debug)]
 enum Fate {
     Ended(Ending),

@@ -10,6 +10,8 @@ use rollcall_schemas::model::Node;
 use rollcall_schemas::text::excerpt;
 use serde_json::{Value as Json, json};
 
+use crate::cost;
+
 const MAX_BYTES: usize = 2048;
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
@@ -48,6 +50,8 @@ pub struct Expression {
     text: String,
     program: Arc<Program>,
     variables: Vec<Variable>,
+    /// For one node; see [`cost`].
+    pub(crate) steps: u64,
 }
 
 /// Why an expression was refused. It prints with a line that points at the place.
@@ -75,15 +79,17 @@ impl FromStr for Expression {
                 column: 1,
             });
         }
+        cost::check_brackets(text).map_err(|cause| error((1, 1), cause))?;
         let program = ENVIRONMENT.compile(text).map_err(|errors| match errors.errors.first() {
             Some(first) => {
                 error((first.pos.0.max(1) as usize, first.pos.1.max(1) as usize), excerpt(&first.msg, 200))
             }
             None => error((1, 1), "it cannot be read".into()),
         })?;
+        let steps = cost::steps(program.expression()).map_err(|cause| error((1, 1), cause))?;
         let variables =
             VARIABLES.into_iter().filter(|(name, ..)| program.references().has_variable(name)).collect();
-        let expression = Self { text: text.into(), program: Arc::new(program), variables };
+        let expression = Self { text: text.into(), program: Arc::new(program), variables, steps };
         if let Some(name) = expression.unknown_name() {
             let place = text
                 .lines()

@@ -17,6 +17,7 @@
 //! ```
 
 mod cores;
+mod cost;
 mod expression;
 mod filter;
 mod format;
@@ -27,8 +28,10 @@ mod placement;
 mod policy;
 mod rejection;
 mod request;
+mod request_json;
 mod scheduler;
 mod shape;
+mod transfer;
 
 pub use expression::{Expression, ExpressionError};
 pub use format::Format;
@@ -37,5 +40,6 @@ pub use placement::{Assignment, MapError, NoFit, Placement};
 pub use policy::{Bound, Policy};
 pub use rejection::Rejection;
 pub use request::Request;
+pub use request_json::RequestError;
 pub use scheduler::{Offer, Scheduler};
 pub use shape::{Shape, ShapeError};

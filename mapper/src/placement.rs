@@ -6,12 +6,12 @@ use std::net::IpAddr;
 
 use rollcall_schemas::model::Node;
 use rollcall_schemas::text::counted;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::rejection::Rejection;
 
 /// Where a job's ranks go. Every node of the cluster is in one of the three lists, in the cluster's order.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Placement {
     /// The nodes that get ranks.
@@ -29,7 +29,7 @@ pub struct Placement {
 }
 
 /// One node's part of a job.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Assignment {
     /// The node's name.
@@ -115,7 +115,7 @@ pub enum MapError {
     Scheduler(String),
 }
 
-/// The request does not fit.
+/// The request does not fit. As JSON, it is a placement without nodes, and with an `error`.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub struct NoFit {

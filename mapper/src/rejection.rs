@@ -52,13 +52,16 @@ pub(crate) enum Cause {
     Slower,
     NotNeeded,
     OtherGroup,
+    /// The code and the reason that a service gave.
+    Told(Box<(String, String)>),
 }
 
 impl Rejection {
     /// The kind of reason, for programs: the node's state if it is not `up`, else a word such as `cores_busy`.
     /// The manual's page on mapping lists them, and later releases add more.
-    pub fn code(&self) -> &'static str {
+    pub fn code(&self) -> &str {
         match self.cause {
+            Cause::Told(ref told) => &told.0,
             Cause::NotUp(state, _) => state.as_str(),
             Cause::BadName => "bad_name",
             Cause::Local => "local",
@@ -89,6 +92,7 @@ impl fmt::Display for Cause {
             |reason: &Option<String>| reason.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
         match self {
             Self::NotUp(state, reason) => write!(f, "{state}{}", because(reason)),
+            Self::Told(told) => f.write_str(&told.1),
             Self::BadName => write!(f, "its name is not a host name"),
             Self::Local => write!(f, "it is this machine"),
             Self::Filtered(_, reason) => f.write_str(reason),

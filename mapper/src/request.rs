@@ -194,6 +194,11 @@ impl Request {
             || self.conditions.iter().chain(&self.rank).any(|expression| expression.uses("mounts"))
     }
 
+    /// About how many steps its expressions take for each node. A thousand take well under a millisecond.
+    pub fn steps(&self) -> u64 {
+        self.conditions.iter().chain(&self.rank).map(|expression| expression.steps).sum()
+    }
+
     /// The fewest ranks that would do; `None` if no count in the range has the shape.
     pub fn fewest_ranks(&self) -> Option<u32> {
         self.shape.at_least(self.min_ranks).try_into().ok().filter(|ranks| *ranks <= self.max_ranks)

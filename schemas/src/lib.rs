@@ -16,6 +16,8 @@
 #[macro_use]
 mod element;
 mod command;
+#[doc(hidden)]
+pub mod exposition;
 pub mod frame;
 mod ids;
 mod json;

@@ -46,17 +46,8 @@ struct Range {
     width: usize,
 }
 
-/// The names in a list whose parts are separated by commas or white space, in order and with any repeats.
-///
-/// Brackets that hold a colon are an IPv6 address, and stay as they are.
-///
-/// ```
-/// use rollcall_schemas::nodeset;
-///
-/// assert_eq!(nodeset::expand("n[08-10],login")?, ["n08", "n09", "n10", "login"]);
-/// # Ok::<(), nodeset::NodesetError>(())
-/// ```
-pub fn expand(list: &str) -> Result<Vec<String>, NodesetError> {
+/// The patterns of a list, and how many names they stand for.
+fn patterns(list: &str) -> Result<(Vec<Vec<Piece<'_>>>, u64), NodesetError> {
     let mut in_brackets = false;
     let separates = |c: char| {
         in_brackets = (in_brackets || c == '[') && c != ']';
@@ -73,6 +64,26 @@ pub fn expand(list: &str) -> Result<Vec<String>, NodesetError> {
         }
         patterns.push(pieces);
     }
+    Ok((patterns, total))
+}
+
+/// How many names [`expand`] would give, without making them.
+pub fn count(list: &str) -> Result<u64, NodesetError> {
+    patterns(list).map(|(_, total)| total)
+}
+
+/// The names in a list whose parts are separated by commas or white space, in order and with any repeats.
+///
+/// Brackets that hold a colon are an IPv6 address, and stay as they are.
+///
+/// ```
+/// use rollcall_schemas::nodeset;
+///
+/// assert_eq!(nodeset::expand("n[08-10],login")?, ["n08", "n09", "n10", "login"]);
+/// # Ok::<(), nodeset::NodesetError>(())
+/// ```
+pub fn expand(list: &str) -> Result<Vec<String>, NodesetError> {
+    let (patterns, total) = patterns(list)?;
     let mut names = Vec::with_capacity(total as usize);
     for pieces in patterns {
         spell(&pieces, &mut String::new(), &mut names);

@@ -43,6 +43,10 @@ impl Target {
     }
 }
 
+fn our_sharing(seat: &Seat) -> Vec<String> {
+    vec!["ControlMaster=auto".into(), format!("ControlPath={}", seat.control_path()), KEEP_CONNECTION.into()]
+}
+
 fn no_turn() -> SshError {
     SshError::Local("not asked in time, since too many logins were under way; raise --timeout".into())
 }
@@ -67,11 +71,22 @@ impl Ssh {
     }
 
     /// A connection of the user's own may be the only way in, as where a login needs a second factor.
-    async fn user_shares(&self, target: &Target, deadline: Instant) -> Result<bool, SshError> {
+    async fn sharing(
+        &self,
+        target: &Target,
+        seat: &Seat,
+        deadline: Instant,
+    ) -> Result<Vec<String>, SshError> {
         let mut command = self.ssh(target, &["-G".into()])?;
         let output = detach(&mut command).stdin(Stdio::null()).kill_on_drop(true).output();
         let config = timeout_at(deadline, output).await.ok().and_then(Result::ok).map(|output| output.stdout);
-        Ok(String::from_utf8_lossy(&config.unwrap_or_default()).contains("\ncontrolpath "))
+        let config = String::from_utf8_lossy(&config.unwrap_or_default()).into_owned();
+        Ok(match (config.contains("\ncontrolpath "), config.contains("\ncontrolpersist no")) {
+            (false, _) => our_sharing(seat),
+            // Or our ssh would carry the sessions of others, and end them with its own.
+            (true, true) => vec![KEEP_CONNECTION.into()],
+            (true, false) => Vec::new(),
+        })
     }
 
     async fn try_login(
@@ -89,10 +104,11 @@ impl Ssh {
         if let Some(seat) = &seat {
             timeout_at(deadline, seat.await_turn()).await.map_err(|_| no_turn())?;
             reused = seat.is_connected().then_some(seat);
-            if reused.is_some() || !self.user_shares(target, deadline).await? {
-                let path = format!("ControlPath={}", seat.control_path());
-                options.extend(["ControlMaster=auto".into(), path, KEEP_CONNECTION.into()]);
-            }
+            options.extend(if reused.is_some() {
+                our_sharing(seat)
+            } else {
+                self.sharing(target, seat, deadline).await?
+            });
         }
         let options: Vec<_> = options.into_iter().flat_map(|option| ["-o".into(), option]).collect();
         let mut command = self.ssh(target, &options)?;

@@ -18,6 +18,8 @@ mod real_machines;
 mod run;
 mod run_signals;
 mod sampling;
+mod serve;
+mod serve_guards;
 mod status;
 mod survey;
 mod views;

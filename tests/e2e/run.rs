@@ -113,7 +113,8 @@ fn input_goes_to_rank_0_alone_and_a_file_is_read_again_by_a_retry() {
 
 #[test]
 fn a_reader_that_has_had_enough_ends_the_job_quietly_and_a_full_disk_does_not() {
-    let Finished { code, stdout, stderr } = finish(&mut Desk::new().shell("run -n 2 -- yes | head -1"));
+    let Finished { code, stdout, stderr } =
+        finish(&mut Desk::new().shell("run -n 2 --retry-on any -- yes | head -1"));
     assert_eq!((code, &*stdout, &*stderr), (Some(141), "y\n", ""));
     let full = finish(&mut Desk::new().shell("run -- echo hello >/dev/full")).failure(1);
     assert!(full.contains("output could not be written: No space left"), "{full}");
@@ -200,4 +201,12 @@ fn a_jobs_own_failure_is_retried_as_often_as_asked() {
     let desk = Desk::new();
     let ended = finish(&mut desk.job("--retry-on any --retries 1", "echo $ROLLCALL_ATTEMPT; exit 9"));
     assert_eq!((ended.code, &*ended.stdout, &desk.report()["attempts"]), (Some(9), "1\n2\n", &json!(2)));
+}
+
+#[test]
+fn a_retry_reads_a_pipe_from_its_start_or_does_not_happen() {
+    let job = "run --retry-on 75 -- sh -c 'wc -c; test $ROLLCALL_ATTEMPT = 2 || exit 75'";
+    let with = |bytes: u32| finish(&mut Desk::new().shell(&format!("head -c {bytes} /dev/zero | {job}")));
+    assert_eq!(with(1_000_000).success(), "1000000\n1000000\n");
+    assert!(with(70_000_000).failure(75).contains("what it has read from a pipe is gone"));
 }

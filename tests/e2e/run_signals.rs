@@ -60,7 +60,7 @@ fn output_that_nobody_reads_holds_the_job_back() {
 #[test]
 fn a_suspended_job_stops_with_us_outlasts_the_links_grace_and_goes_on() {
     let desk = Desk::new();
-    let script = "echo $$ >>ids; mkfifo go$RANK; read word <go$RANK; echo $word";
+    let script = "setsid sleep 600 & echo $$ $! >>ids; mkfifo go$RANK; read word <go$RANK; echo $word";
     let mut job = Running::start(&mut desk.job("-n 2 --link-grace 2s", script));
     let mut all = ids(&desk, 2);
     all.push(job.id().to_string());
@@ -139,7 +139,9 @@ fn ranks_checkpoint_and_end_if_we_are_killed_or_frozen() {
 #[test]
 fn ranks_checkpoint_and_end_if_their_supervisor_is_killed() {
     let desk = Desk::new();
-    let script = format!("trap 'seq 200000 && echo saved >>got' USR1; echo $PPID $$ >>ids; {IDLE}");
+    let script = format!(
+        "trap 'seq 200000 && echo saved >>got' USR1; setsid sleep 600 & echo $PPID $$ $! >>ids; {IDLE}"
+    );
     let mut job = Running::start(&mut desk.job("-n 2 --checkpoint-signal USR1 --grace 2s", &script));
     let ids = ids(&desk, 2);
     kill("KILL", &ids[0]);
@@ -147,4 +149,17 @@ fn ranks_checkpoint_and_end_if_their_supervisor_is_killed() {
     assert_eq!(desk.report()["error"]["code"], "node_lost");
     await_end(&ids);
     assert_eq!(desk.read("got"), "saved\nsaved\n");
+}
+
+#[test]
+fn alloc_stops_all_that_its_command_has_started_with_the_same_steps() {
+    let desk = Desk::new();
+    let child = format!("trap \"echo saved\" USR1; trap \"\" TERM; {NOTE_IDS}; {IDLE}");
+    let mut alloc = desk.command("alloc", "--checkpoint-signal USR1 --grace 2s");
+    let mut job = Running::start(alloc.args(["sh", "-c", &format!("sh -c '{child}'; true")]));
+    let ids = ids(&desk, 1);
+    job.signal(Signal::TERM);
+    let ended = job.finish();
+    assert_eq!((ended.code, &*ended.stdout), (Some(143), "saved\n"));
+    await_end(&ids);
 }

@@ -137,7 +137,7 @@ fn hosts_come_from_flags_and_files_and_else_from_the_environment() {
 #[test]
 fn bad_usage_exits_2_and_says_what_is_valid() {
     let cases: [(&[&str], &str); 9] = [
-        (&["stat"], "the commands are: status show map"),
+        (&["stat"], "the commands are: status show top map"),
         (&["status", "--colour"], "the flags are: --format"),
         (&["status", "--format", "yaml"], "table, json, xml, csv"),
         (&["status", "-w", "n[3-1]"], "the range 3-1 runs backwards"),

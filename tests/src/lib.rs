@@ -1,22 +1,29 @@
 //! Fixtures for Rollcall's tests and benchmarks. Unlike the product, they panic when something goes wrong.
 
+mod browser;
 mod daemon;
 mod fleet;
 mod hosts;
+mod http;
 mod lab;
 mod machine;
 mod process;
 mod quota;
+mod service;
+mod typical;
 
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use daemon::{Daemon, Peer};
 pub use fleet::{Behaviour, Fleet, SimulatedNode};
 pub use hosts::{TestHost, TestNetwork};
+pub use http::{Response, request};
 pub use lab::Lab;
 pub use machine::{Machine, nvidia_document};
 pub use process::{Finished, Running, SIGHUP, SIGTERM, Signal, finish, finish_with_input, is_alive};
 pub use quota::CpuQuota;
+pub use service::{Served, free_port};
 
 /// How long a test waits for anything. It is there to end a hang, and says nothing of speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);

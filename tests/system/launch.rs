@@ -163,3 +163,34 @@ fn a_login_that_sshd_drops_for_its_max_startups_is_tried_again() {
     others.send("\n");
     assert_eq!(run.finish().success(), "n1\n");
 }
+
+#[test]
+fn ctrl_c_ends_a_shells_loop() {
+    let lab = Lab::new(0, ROLLCALL);
+    let mut terminal = lab.start(
+        &format!(
+            "script -qec \"for i in 1 2; do {RUN} -- sh -c 'echo >>ran; exec sleep 600'; done\" /dev/null"
+        )
+        .replace("script", "SHELL=/bin/bash script"),
+    );
+    wait_until("the rank", || lab.read("ran").is_some());
+    terminal.send("\x03");
+    terminal.finish().failure(130);
+    assert_eq!(lab.read("ran").unwrap(), "\n");
+}
+
+#[test]
+fn a_jobs_end_spares_another_on_a_connection_that_the_users_config_shares() {
+    let lab = Lab::new(1, ROLLCALL);
+    lab.shell("(printf 'ControlMaster auto\\nControlPath ~/own\\n'; cat ../ssh_config) >~/new; mv ~/new ~/.ssh/config").success();
+    let start = |name: &str| {
+        let job =
+            lab.start(&format!("{RUN} -w ssh://n1 sh -c 'echo up; until [ -e {name} ]; do sleep 0.1; done'"));
+        wait_until("the rank", || job.stdout() == "up\n");
+        job
+    };
+    for (name, mut job) in ["first", "second"].map(|name| (name, start(name))) {
+        lab.shell(&format!("touch {name}")).success();
+        job.finish().success();
+    }
+}

@@ -3,11 +3,15 @@
 mod consumers;
 mod launch;
 mod mpi;
+mod nats;
 mod node;
+mod page;
 mod plugins;
 mod recovery;
+mod service;
 mod ssh;
 mod tools;
+mod top;
 
 use rollcall_testbed::{TestHost, TestNetwork};
 

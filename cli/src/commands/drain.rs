@@ -9,7 +9,7 @@ use rollcall_schemas::nodeset::fold;
 use rollcall_schemas::text::parse_duration;
 
 use crate::failure::Failure;
-use crate::nodes::{NodeArgs, survey};
+use crate::nodes::{FromArg, NodeArgs, survey};
 use crate::terminal::tell;
 
 /// Keep jobs off some nodes until they are resumed
@@ -31,21 +31,22 @@ pub struct Named {
     /// How long they have to tell their host names, by which other host lists are matched
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = parse_duration)]
     timeout: Duration,
+    #[command(flatten)]
+    from: FromArg,
 }
 
 impl Named {
-    async fn ask(self) -> Result<Vec<Node>, Failure> {
-        Ok(survey(
-            &NodeArgs::of(self.hosts, Some(self.timeout)).open(|options| options.patience(Duration::ZERO))?,
-        )
-        .await?
-        .nodes)
+    async fn ask(self) -> Result<(Store, Vec<Node>), Failure> {
+        let args = NodeArgs::of(self.hosts, Some(self.timeout), self.from);
+        let client =
+            args.open_from(args.from.client()?, None)?.adjust(|options| options.patience(Duration::ZERO));
+        Ok((client.claims().clone(), survey(&client).await?.nodes))
     }
 }
 
 pub async fn drain(args: Args) -> Result<(), Failure> {
-    let (store, nodes) = (Store::usual(), args.nodes.ask().await?);
-    store.drain(nodes.iter().map(Into::into).collect(), &args.reason).await?;
+    let (store, nodes) = args.nodes.ask().await?;
+    store.drain(&nodes, &args.reason).await?;
     let reach = if store.is_personal() {
         ", for your own maps; a shared ROLLCALL_STATE_DIR would bind others too"
     } else {
@@ -56,8 +57,8 @@ pub async fn drain(args: Args) -> Result<(), Failure> {
 }
 
 pub async fn resume(named: Named) -> Result<(), Failure> {
-    let nodes = named.ask().await?;
-    let resumed: HashSet<_> = Store::usual().resume(nodes.clone()).await?.into_iter().collect();
+    let (store, nodes) = named.ask().await?;
+    let resumed: HashSet<_> = store.resume(&nodes).await?.into_iter().collect();
     let outcome = |node: &Node| match node.status.as_ref().and_then(|status| status.drain.as_ref()) {
         Some(_) => "still drained, on the node itself by its drain file or nologin",
         None if resumed.contains(&node.name) => "resumed",

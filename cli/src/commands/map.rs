@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_client::Format;
-use rollcall_client::store::{Lease, Store};
+use rollcall_client::store::Lease;
 use rollcall_schemas::text::parse_duration;
 
 use crate::failure::Failure;
@@ -37,7 +37,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let ((client, request), narrator) =
         (args.placing.open()?, args.placing.narrator(|line| tell(&[line.into()])));
     let observer = Arc::clone(&narrator);
-    let client = client.observe(move |event| observer.on_event(&event));
+    let has_reasons = args.placing.explain || matches!(args.format, Format::Json | Format::Xml);
+    let client = client.reasons(has_reasons).observe(move |event| observer.on_event(&event));
     let placed = match args.claim.map(Lease::lasting) {
         Some(lease) => client.claim(&request, lease).await.map(|(placement, claim)| (placement, Some(claim))),
         None => client.map(&request).await.map(|placement| (placement, None)),
@@ -63,7 +64,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             tell(&[format!("claimed; `rollcall claims --release {}` ends it early", claim.id)])
         }
         // Nobody has learnt which nodes it holds.
-        (Some(claim), Err(_)) => _ = Store::usual().release(&claim).await,
+        (Some(claim), Err(_)) => _ = client.claims().release(&claim.id).await,
         (None, _) => {}
     }
     Ok(written.map_err(on_stdout)?)

@@ -89,7 +89,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         let time = args.every.map(|_| humantime::format_rfc3339_millis(SystemTime::now()).to_string());
         let cluster = survey(&nodes).await?;
         let mut rows = view.rows(&cluster);
-        sort_column.into_iter().for_each(|column| views::sort(&mut rows, column, args.reverse));
+        sort_column
+            .into_iter()
+            .for_each(|column| views::sort(&mut rows, |row| (column.cell)(*row), args.reverse));
         match (args.format, time) {
             (Format::Table, time) => {
                 let heading = time.map(|time| format!("{}{time}\n", if round > 0 { "\n" } else { "" }));

@@ -15,12 +15,15 @@ pub enum Cell {
     Bytes(u64),
     BytesPerSecond(u64),
     Seconds(u64),
+    /// What is free, of how much, and the two for people.
+    Bar(f64, f64, String),
 }
 
 impl Cell {
     pub fn for_people(&self) -> String {
         match self {
             Self::Text(text) => printable(text).into_owned(),
+            Self::Bar(.., text) => text.clone(),
             Self::Count(count) => count.to_string(),
             Self::Real(number, decimals) => format!("{number:.decimals$}"),
             Self::Share(share) => format!("{:.0}%", share * 100.0),
@@ -44,7 +47,7 @@ impl Cell {
                     text.into_owned()
                 }
             }
-            Self::Real(number, _) | Self::Share(number) => number.to_string(),
+            Self::Real(number, _) | Self::Share(number) | Self::Bar(number, ..) => number.to_string(),
             Self::Count(whole) | Self::Bytes(whole) | Self::BytesPerSecond(whole) | Self::Seconds(whole) => {
                 whole.to_string()
             }
@@ -54,7 +57,7 @@ impl Cell {
     fn number(&self) -> f64 {
         match self {
             Self::Text(_) => 0.0,
-            Self::Real(number, _) | Self::Share(number) => *number,
+            Self::Real(number, _) | Self::Share(number) | Self::Bar(number, ..) => *number,
             Self::Count(whole) | Self::Bytes(whole) | Self::BytesPerSecond(whole) | Self::Seconds(whole) => {
                 *whole as f64
             }

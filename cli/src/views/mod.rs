@@ -1,5 +1,6 @@
 //! The ways to look at nodes. A view is a list of columns, from which come its table, its CSV and its sort keys.
 
+mod bars;
 mod cell;
 mod gpus;
 mod jobs;
@@ -51,6 +52,18 @@ pub const VIEWS: &[View] = &[
     gpus::GPU,
 ];
 
+/// Those of `top`.
+pub const TABS: &[View] = &[
+    bars::BARS,
+    resources::LOAD,
+    resources::MEMORY,
+    resources::NET,
+    resources::DISK,
+    gpus::GPU,
+    speed::SPEED,
+    jobs::JOBS,
+];
+
 /// Every view starts with these.
 pub const LEADING: &[Column] = &[
     column("", "name", |row| Some(Cell::Text(row.node.name.clone()))),
@@ -84,14 +97,16 @@ impl View {
         }
     }
 
-    /// At least one for each node, in the cluster's order.
+    /// At least one.
+    pub fn rows_of<'a>(&self, node: &'a Node) -> impl Iterator<Item = Subject<'a>> + use<'a> {
+        let items = (self.items)(node);
+        let alone = items.is_empty().then_some(None);
+        items.into_iter().map(Some).chain(alone).map(move |item| Subject { node, item })
+    }
+
+    /// In the cluster's order.
     pub fn rows<'a>(&self, cluster: &'a Cluster) -> Vec<Subject<'a>> {
-        let of_node = |node| {
-            let items = (self.items)(node);
-            let alone = items.is_empty().then_some(None);
-            items.into_iter().map(Some).chain(alone).map(move |item| Subject { node, item })
-        };
-        cluster.nodes.iter().flat_map(of_node).collect()
+        cluster.nodes.iter().flat_map(|node| self.rows_of(node)).collect()
     }
 
     /// The column that `name` is the key of, or the title.
@@ -108,8 +123,8 @@ impl View {
 }
 
 /// Numbers go from the largest, and text from A. What is unknown comes last either way.
-pub fn sort(rows: &mut Vec<Subject<'_>>, by: &Column, reverse: bool) {
-    let mut keyed: Vec<_> = rows.drain(..).map(|row| ((by.cell)(row), row)).collect();
+pub fn sort<T>(rows: &mut Vec<T>, by: impl Fn(&T) -> Option<Cell>, reverse: bool) {
+    let mut keyed: Vec<_> = rows.drain(..).map(|row| (by(&row), row)).collect();
     keyed.sort_by(|(a, _), (b, _)| match (a, b) {
         (Some(a), Some(b)) if reverse => b.order(a),
         (Some(a), Some(b)) => a.order(b),

@@ -111,12 +111,11 @@ impl Client {
         let fence = attempt.gone_by.map_or(Duration::ZERO, |by| by.saturating_duration_since(Instant::now()));
         report.on_attempt(attempt);
         let (number, most) = (report.attempts + 1, recovery.most_attempts());
-        let next = next.filter(|_| number <= most && !launcher.is_told_to_end())?;
+        let next = next.filter(|_| number <= most && launcher.may_start_again())?;
 
         let aliases = failed.iter().flat_map(|node| &node.node.aliases).flat_map(|aliases| aliases.iter());
         let names = failed.iter().map(|node| &*node.node.name).chain(aliases);
-        self.excluded =
-            self.excluded.iter().cloned().chain(names.filter_map(|name| name.parse().ok())).collect();
+        *self = self.clone().exclude(names.filter_map(|name| name.parse().ok()).collect());
         self.wait = self.wait.max(WAIT_AGAIN);
         let pause = recovery::pause(report.attempts, fastrand::f64());
         (self.observer)(Event::Retrying {
@@ -137,6 +136,9 @@ impl Client {
         mut command: Option<Prepare<'_>>,
     ) -> Report {
         launcher.use_ssh(self.options.logins().clone());
+        if recovery.most_attempts() > 1 {
+            launcher.keep_input();
+        }
         // Only the program: its arguments may hold secrets, and everyone can read the claims.
         let program = launcher.job().command().first().cloned().unwrap_or_default();
         let lease = Lease::for_a_job().note(&program.to_string_lossy());
@@ -165,7 +167,7 @@ impl Client {
                 }
             };
             holder.holding(&claim, work).await;
-            if let Err(error) = self.store.release(&claim).await {
+            if let Err(error) = self.store.release(&claim.id).await {
                 (self.observer)(Event::ClaimLeft(&error));
             }
         }

@@ -12,34 +12,14 @@ use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::records::{Claim, Drain, VERSION};
-use super::{Lease, Ledger};
+use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
+use super::{Lease, Ledger, StoreError};
 
 const LOCK: &str = "lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 /// A claim on 100,000 nodes is smaller.
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FILES: usize = 100_000;
-/// A job that was suspended may come back to renew its claim.
-const SWEEP_AFTER_S: f64 = 600.0;
-
-/// Why claims or drains could not be read or changed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StoreError {
-    /// The user has no home.
-    #[error("there is no directory for claims; set ROLLCALL_STATE_DIR")]
-    NoDirectory,
-    /// The system refused.
-    #[error("{}: {}", .0.display(), .1)]
-    Io(PathBuf, io::Error),
-    /// Its file system does not respond.
-    #[error("{}: it does not respond", .0.display())]
-    Hung(PathBuf),
-    /// It belongs to the user with this id.
-    #[error("it belongs to the user {}; only they or an admin can end it", crate::user::name(*.0))]
-    NotOwner(u32),
-}
 
 pub(super) struct Directory(PathBuf);
 
@@ -182,11 +162,27 @@ impl Directory {
         ledger.litter.iter().for_each(|name| _ = self.remove(name));
     }
 
+    /// Also one that has expired and can still be renewed.
+    pub(super) fn claim(&self, name: &str) -> Result<Option<Claim>, StoreError> {
+        match parse::<Claim>(&self.0.join(name)) {
+            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            parsed => {
+                let (mut claim, metadata) = parsed.map_err(self.failure(name))?;
+                claim.uid = metadata.uid();
+                Ok(Some(claim))
+            }
+        }
+    }
+
     pub(super) fn may_change(&self, name: &str) -> Result<(), StoreError> {
         let owner = self.0.join(name).symlink_metadata().map_err(self.failure(name))?.uid();
         let (me, admin) =
             (rustix::process::geteuid().as_raw(), self.0.metadata().map_or(0, |directory| directory.uid()));
-        if [0, owner, admin].contains(&me) { Ok(()) } else { Err(StoreError::NotOwner(owner)) }
+        if [0, owner, admin].contains(&me) {
+            Ok(())
+        } else {
+            Err(StoreError::NotOwner(crate::user::name(owner)))
+        }
     }
 
     pub(super) fn remove(&self, name: &str) -> Result<(), StoreError> {

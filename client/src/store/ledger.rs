@@ -10,14 +10,13 @@ use super::records::{Claim, ClaimedNode, Drain, usage};
 
 /// The live claims and the drains at one moment.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Ledger {
+pub(crate) struct Ledger {
     /// Oldest first.
-    pub claims: Vec<Claim>,
+    pub(crate) claims: Vec<Claim>,
     /// In no order.
-    pub drains: Vec<Drain>,
+    pub(crate) drains: Vec<Drain>,
     /// The files that count for nothing, each with why.
-    pub unreadable: Vec<String>,
+    pub(crate) unreadable: Vec<String>,
     pub(super) now_s: f64,
     /// Files that can go.
     pub(super) litter: Vec<String>,

@@ -1,9 +1,14 @@
-//! Claims and drains, in a directory that many users and machines may share.
+//! Claims and drains: in a directory that many users and machines may share, in a service, or in NATS.
 
 mod directory;
+mod files;
 mod ledger;
+mod listing;
 mod records;
+#[cfg(feature = "nats")]
+mod shared;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,22 +16,73 @@ use std::time::Duration;
 use rollcall_mapper::Placement;
 use rollcall_schemas::model::Node;
 
-use self::directory::Directory;
-pub use self::directory::StoreError;
-pub use self::ledger::Ledger;
-pub use self::records::{Claim, ClaimedNode, Drain, DrainedNode};
-use crate::aside::aside;
+use self::files::Files;
+pub(crate) use self::ledger::Ledger;
+pub use self::listing::{ListedClaim, ListedDrain, ListedNode, Listing};
+use self::records::Drain;
+pub use self::records::{Claim, ClaimedNode, DrainedNode};
+use crate::remote::Remote;
 
 const SYSTEM_DIRECTORY: &str = "/var/lib/rollcall/claims";
 /// Longer than the wait for the lock, so that only a mount that hangs meets it.
 const PATIENCE: Duration = Duration::from_secs(45);
 const READ_PATIENCE: Duration = Duration::from_secs(5);
 
+/// Why claims or drains could not be read or changed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// The user has no home.
+    #[error("there is no directory for claims; set ROLLCALL_STATE_DIR")]
+    NoDirectory,
+    /// The system refused.
+    #[error("{}: {}", .0.display(), .1)]
+    Io(PathBuf, io::Error),
+    /// Its file system does not respond.
+    #[error("{}: it does not respond", .0.display())]
+    Hung(PathBuf),
+    /// It belongs to this user.
+    #[error("it belongs to the user {0}; only they or an admin can end it")]
+    NotOwner(String),
+    /// The service or NATS could not be asked, or has refused.
+    #[error("{0}")]
+    Remote(String),
+}
+
 /// Where claims and drains are kept.
 #[derive(Debug, Clone)]
 pub struct Store {
-    path: Option<Arc<Path>>,
-    is_personal: bool,
+    backend: Backend,
+    actor: Option<Actor>,
+}
+
+#[derive(Debug, Clone)]
+enum Backend {
+    Files(Files),
+    Service(Remote),
+    #[cfg(feature = "nats")]
+    Nats(Arc<shared::Shared>),
+}
+
+/// Someone on whose behalf a store is changed.
+#[derive(Debug, Clone)]
+struct Actor {
+    name: String,
+    is_admin: bool,
+}
+
+impl Actor {
+    fn may_end(&self, owner: impl FnOnce() -> String) -> Result<(), StoreError> {
+        let other = (!self.is_admin).then(owner).filter(|owner| *owner != self.name);
+        other.map_or(Ok(()), |owner| Err(StoreError::NotOwner(owner)))
+    }
+}
+
+/// What is done to a claim.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Change {
+    Renew,
+    Release,
 }
 
 /// How long a claim lasts, and what it is for.
@@ -60,7 +116,7 @@ impl Lease {
 impl Store {
     /// The store in this directory, which is made when it is first written to.
     pub fn at(path: impl AsRef<Path>) -> Self {
-        Self { path: Some(path.as_ref().into()), is_personal: false }
+        Self::of(Backend::Files(Files { path: Some(path.as_ref().into()), is_personal: false }))
     }
 
     /// `$ROLLCALL_STATE_DIR`; else `/var/lib/rollcall/claims`, if that is writable; else the user's own.
@@ -73,107 +129,142 @@ impl Store {
             return Self::at(shared);
         }
         let base = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-        Self { path: base.map(|base| base.join("rollcall/claims").into()), is_personal: true }
+        Self::of(Backend::Files(Files {
+            path: base.map(|base| Arc::from(base.join("rollcall/claims"))),
+            is_personal: true,
+        }))
     }
 
-    /// Its directory; `None` for a user without a home.
-    pub fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
+    fn of(backend: Backend) -> Self {
+        Self { backend, actor: None }
+    }
+
+    pub(crate) fn of_service(remote: Remote) -> Self {
+        Self::of(Backend::Service(remote))
+    }
+
+    #[cfg(feature = "nats")]
+    pub(crate) fn of_nats(nats: Arc<crate::nats::Nats>) -> Self {
+        Self::of(Backend::Nats(Arc::new(shared::Shared::new(nats))))
+    }
+
+    /// For a service: what is made belongs to `user`, who can end only their own unless they are an admin.
+    pub fn acting_for(self, user: &str, is_admin: bool) -> Self {
+        Self { actor: Some(Actor { name: user.into(), is_admin }), ..self }
     }
 
     /// Whether it is the user's own, so that its claims and drains bind nobody else.
     pub fn is_personal(&self) -> bool {
-        self.is_personal
+        matches!(self.backend, Backend::Files(Files { is_personal: true, .. }))
     }
 
-    async fn run<T: Send + 'static>(
-        &self,
-        patience: Duration,
-        work: impl FnOnce(&Directory) -> Result<T, StoreError> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let path = self.path.clone().ok_or(StoreError::NoDirectory)?;
-        let directory = Directory::new(&path);
-        aside(patience, move || work(&directory))
-            .await
-            .unwrap_or_else(|| Err(StoreError::Hung(path.to_path_buf())))
+    /// What has yet to be applied to a view. A service has done that itself.
+    pub(crate) async fn read(&self) -> Result<Ledger, StoreError> {
+        match &self.backend {
+            Backend::Files(files) => files.read().await,
+            Backend::Service(_) => Ok(Ledger::default()),
+            #[cfg(feature = "nats")]
+            Backend::Nats(shared) => shared.read().await,
+        }
     }
 
     /// The claims that are live, and the drains.
-    pub async fn read(&self) -> Result<Ledger, StoreError> {
-        match self.run(READ_PATIENCE, Directory::read).await {
-            // A user who cannot reach a home has claimed nothing there.
-            Err(StoreError::NoDirectory | StoreError::Io(..)) if self.is_personal => Ok(Ledger::default()),
-            outcome => outcome,
+    pub async fn list(&self) -> Result<Listing, StoreError> {
+        let mut listing = match &self.backend {
+            Backend::Service(remote) => return remote.list().await,
+            _ => Listing::of(self.read().await?, self.actor.as_ref()).await,
+        };
+        match &self.backend {
+            Backend::Files(files) => {
+                listing.directory = files.path.as_ref().map(|path| path.display().to_string())
+            }
+            #[cfg(feature = "nats")]
+            Backend::Nats(shared) => listing.url = Some(shared.nats.name.clone()),
+            Backend::Service(_) => {}
         }
+        listing.personal = self.is_personal();
+        Ok(listing)
     }
 
     /// Gives `choose` the ledger, and claims what it chooses. Nobody else claims in between.
     pub(crate) async fn claim<E: Send + 'static>(
         &self,
         (lease, allocation): (Lease, Option<String>),
-        choose: impl FnOnce(&Ledger) -> Result<Placement, E> + Send + 'static,
+        choose: impl FnOnce(&Ledger) -> Result<Placement, E> + Clone + Send + 'static,
     ) -> Result<Result<(Placement, Claim), E>, StoreError> {
-        self.run(PATIENCE, move |directory| {
-            let _lock = directory.lock()?;
-            let ledger = directory.read()?;
-            directory.sweep(&ledger);
-            let placement = match choose(&ledger) {
-                Ok(placement) => placement,
-                Err(refusal) => return Ok(Err(refusal)),
-            };
-            let claim = Claim::new(&placement, lease, allocation, ledger.now_s);
-            directory.create(&claim.file_name(), &claim)?;
-            Ok(Ok((placement, claim)))
-        })
-        .await
+        let user = self.actor.as_ref().map(|actor| actor.name.clone());
+        let grant = move |ledger: &Ledger| {
+            let placement = choose(ledger)?;
+            let mut claim = Claim::new(&placement, lease, allocation, ledger.now_s);
+            claim.user = user;
+            Ok((placement, claim))
+        };
+        match &self.backend {
+            Backend::Files(files) => files.claim(grant).await,
+            Backend::Service(_) => {
+                Err(StoreError::Remote("a service keeps claims only on its own nodes".into()))
+            }
+            #[cfg(feature = "nats")]
+            Backend::Nats(shared) => shared.claim(grant, self.actor.as_ref()).await,
+        }
+    }
+
+    /// Says whether there is such a claim.
+    async fn change(&self, id: &str, change: Change) -> Result<bool, StoreError> {
+        // It becomes part of a path.
+        if id.is_empty() || id.len() > 64 || !id.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Ok(false);
+        }
+        match &self.backend {
+            Backend::Files(files) => files.change(id, change, self.actor.clone()).await,
+            Backend::Service(remote) => remote.change(id, change).await,
+            #[cfg(feature = "nats")]
+            Backend::Nats(shared) => shared.change(id, change, self.actor.as_ref()).await,
+        }
+    }
+
+    /// Makes the claim with this id last as long again from now. Says whether there is one.
+    pub async fn renew(&self, id: &str) -> Result<bool, StoreError> {
+        self.change(id, Change::Renew).await
     }
 
     /// Renews a claim until this is dropped. It ends only if the claim has been released.
     pub async fn hold(&self, claim: &Claim) {
         loop {
             tokio::time::sleep(Duration::from_secs_f64(claim.lasts_s / 4.0)).await;
-            let name = claim.file_name();
             // Any other failure may pass before the claim expires.
-            if let Ok(false) = self.run(PATIENCE, move |directory| directory.renew(&name)).await {
+            if let Ok(false) = self.renew(&claim.id).await {
                 return;
             }
         }
     }
 
-    /// Ends a claim. Only its owner may, or an admin: root, or the directory's owner.
-    pub async fn release(&self, claim: &Claim) -> Result<(), StoreError> {
-        let name = claim.file_name();
-        self.run(READ_PATIENCE, move |directory| directory.remove(&name)).await
+    /// Ends the claim with this id, and says whether there was one. Only its owner may, or an admin: root, or the
+    /// directory's owner.
+    pub async fn release(&self, id: &str) -> Result<bool, StoreError> {
+        self.change(id, Change::Release).await
     }
 
     /// Takes nodes out of every map until they are resumed.
-    pub async fn drain(&self, nodes: Vec<DrainedNode>, reason: &str) -> Result<(), StoreError> {
-        let drain = Drain::new(nodes, reason);
-        self.run(PATIENCE, move |directory| {
-            directory.lock().and_then(|_lock| directory.create(&drain.file_name(), &drain))
-        })
-        .await
+    pub async fn drain(&self, nodes: &[Node], reason: &str) -> Result<(), StoreError> {
+        let mut drain = Drain::new(nodes.iter().map(Into::into).collect(), reason);
+        drain.user = self.actor.as_ref().map(|actor| actor.name.clone());
+        match &self.backend {
+            Backend::Files(files) => files.drain(drain).await,
+            Backend::Service(remote) => remote.drain(nodes, reason).await,
+            #[cfg(feature = "nats")]
+            Backend::Nats(shared) => shared.drain(drain, self.actor.as_ref()).await,
+        }
     }
 
     /// Takes these nodes out of every drain, and gives the names that were in one. If one of those drains is not
     /// the caller's to end, nothing changes.
-    pub async fn resume(&self, nodes: Vec<Node>) -> Result<Vec<String>, StoreError> {
-        self.run(PATIENCE, move |directory| {
-            if directory.read()?.drains.is_empty() {
-                return Ok(Vec::new());
-            }
-            let _lock = directory.lock()?;
-            let changes = directory.read()?.without(&nodes);
-            changes.iter().try_for_each(|(drain, _)| directory.may_change(&drain.file_name()))?;
-            for (drain, _) in &changes {
-                if drain.nodes.is_empty() {
-                    directory.remove(&drain.file_name())
-                } else {
-                    directory.replace(&drain.file_name(), drain)
-                }?;
-            }
-            Ok(changes.into_iter().flat_map(|(_, names)| names).collect())
-        })
-        .await
+    pub async fn resume(&self, nodes: &[Node]) -> Result<Vec<String>, StoreError> {
+        match &self.backend {
+            Backend::Files(files) => files.resume(nodes.to_vec(), self.actor.clone()).await,
+            Backend::Service(remote) => remote.resume(nodes).await,
+            #[cfg(feature = "nats")]
+            Backend::Nats(shared) => shared.resume(nodes, self.actor.as_ref()).await,
+        }
     }
 }

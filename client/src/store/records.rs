@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Lease;
 
 pub(super) const VERSION: u32 = 1;
+/// A job that was suspended may come back to renew its claim, until this long after it has expired.
+pub(super) const SWEEP_AFTER_S: f64 = 600.0;
 /// After this long, a job's load is taken to show.
 const YOUTH_S: f64 = 60.0;
 
@@ -25,6 +27,9 @@ pub struct Claim {
     /// The seconds until it expires, when it was read.
     #[serde(skip)]
     pub expires_in_s: f64,
+    /// Whose it is, if a service made it for them or NATS keeps it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<String>,
     /// What it is for.
     pub note: Option<String>,
     /// What it holds.
@@ -60,14 +65,15 @@ pub struct ClaimedNode {
 
 /// Nodes that a person has taken out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Drain {
+pub(crate) struct Drain {
     version: u32,
     #[serde(skip)]
     pub(super) id: String,
     /// Who did it. This is its file's owner.
     #[serde(skip)]
     pub uid: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) user: Option<String>,
     /// Why.
     pub reason: String,
     /// Which nodes.
@@ -104,7 +110,7 @@ pub(super) fn usage(node: &Node) -> (Option<f64>, Option<u64>) {
 }
 
 impl Claim {
-    pub(super) fn new(placement: &Placement, lease: Lease, allocation: Option<String>, now_s: f64) -> Self {
+    pub(crate) fn new(placement: &Placement, lease: Lease, allocation: Option<String>, now_s: f64) -> Self {
         let node = |given: &Assignment| ClaimedNode {
             name: given.node.name.clone(),
             hostname: given.node.hostname.clone(),
@@ -120,6 +126,7 @@ impl Claim {
             id: new_id(),
             uid: rustix::process::geteuid().as_raw(),
             expires_in_s: lease.time.as_secs_f64(),
+            user: None,
             note: lease.note,
             nodes: placement.nodes.iter().map(node).collect(),
             granted_unix_s: now_s,
@@ -129,8 +136,8 @@ impl Claim {
         }
     }
 
-    pub(super) fn file_name(&self) -> String {
-        format!("claim-{}.json", self.id)
+    pub(super) fn file_name(id: &str) -> String {
+        format!("claim-{id}.json")
     }
 
     /// Whether its job's load may not show yet.
@@ -145,6 +152,7 @@ impl Drain {
             version: VERSION,
             id: new_id(),
             uid: rustix::process::geteuid().as_raw(),
+            user: None,
             reason: excerpt(reason, 1000),
             nodes,
         }

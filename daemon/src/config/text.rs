@@ -43,7 +43,7 @@ impl FromText for String {
 
 impl FromText for SocketAddr {
     fn from_text(text: &str) -> Result<Self, String> {
-        parse_address(text).map_err(|error| error.to_string())
+        parse_address(text, rollcall_schemas::DEFAULT_PORT).map_err(|error| error.to_string())
     }
 }
 

@@ -3,7 +3,7 @@
 use rollcall_schemas::model::{Availability, Capability, Document, Proc, Stat, Status, Unavailable};
 use rollcall_schemas::{Section, Sections};
 
-use super::exposition::{Exposition, Figure};
+use rollcall_schemas::exposition::{Exposition, Figure};
 
 pub(super) const SECTIONS: Sections = Sections::DEFAULT.without(Sections::of(&[
     Section::Identity,

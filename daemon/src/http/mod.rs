@@ -1,6 +1,5 @@
 //! HTTP on the daemon's own port: one request a connection.
 
-mod exposition;
 mod metrics;
 
 use std::convert::Infallible;

@@ -7,7 +7,8 @@ use std::process::{Child, Command, Stdio};
 use crate::ladder::StopPlan;
 use crate::signals::Signal;
 
-/// It reads the groups until its input ends. Its arguments are the first signal and the seconds until the kill.
+/// It reads the groups until its input ends. Its arguments are the first signal, the seconds until the kill, and the
+/// variable by which it finds the groups that ranks have made.
 /// It takes over the ranks' pipes, or one that prints while it checkpoints would die of SIGPIPE.
 const SCRIPT: &str = r#"trap '' HUP INT TERM
 while read -r change ids; do
@@ -16,19 +17,27 @@ done
 for group in $groups; do for output in "/proc/$group/fd/1" "/proc/$group/fd/2"; do
     if [ -p "$output" ]; then { cat <&3 & } 3<"$output"; fi
 done; done
-tell() { for group in $groups; do kill "-$1" "-$group" && found=1; done; }
-tell "$1"; tell CONT; left=$2
+mark=$3
+tell() {
+    signal=$1
+    for file in $(grep -lF "$mark" /proc/[0-9]*/environ); do
+        stat=$(cat "${file%environ}stat") && set -- ${stat##*) } && case " $groups " in *" $3 "*) ;; *) groups="$groups $3" ;; esac
+    done
+    for group in $groups; do kill "-$signal" "-$group" && found=1; done
+}
+left=$2; tell "$1"; tell CONT
 while [ "$found" ] && [ "$left" -gt 0 ]; do sleep 1; left=$((left - 1)); found=; tell 0; done
 [ -z "$found" ] || tell KILL"#;
 
-pub(super) struct Guard(Child);
+pub(super) struct Guard(Child, String);
 
 impl Guard {
     pub(super) fn start(stop: StopPlan) -> io::Result<Self> {
         let mut command = Command::new("/bin/sh");
         let (signal, seconds) = (stop.checkpoint.unwrap_or(Signal::TERM).0, stop.length().as_secs());
+        let mark = format!("{:032x}", fastrand::u128(..));
         command
-            .args(["-c", SCRIPT, "guard", &signal.to_string(), &seconds.to_string()])
+            .args(["-c", SCRIPT, "guard", &signal.to_string(), &seconds.to_string(), &mark])
             .env_clear()
             .current_dir("/");
         command
@@ -37,7 +46,12 @@ impl Guard {
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
-            .map(Self)
+            .map(|shell| Self(shell, mark))
+    }
+
+    /// The variable that each rank must get.
+    pub(super) fn mark(&self) -> (&'static str, &str) {
+        ("ROLLCALL_GUARD", &self.1)
     }
 
     pub(super) fn id(&self) -> i32 {

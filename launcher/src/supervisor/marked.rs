@@ -2,10 +2,9 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use memchr::memmem::find;
-
+use super::Charge;
 use super::link::Notices;
-use super::{Charge, processes};
+use super::processes::{self, Process};
 use crate::signals::Signal;
 use crate::wire::Notice;
 
@@ -20,29 +19,35 @@ pub(super) struct Marked {
     is_orphaned: bool,
 }
 
+/// This user's ranks, and `with_others` their launcher's own processes; each with whether it is a rank. An ssh may carry
+/// the sessions of other jobs, and ends by itself.
+pub(crate) fn find(mark: &str, with_others: bool) -> Vec<(Process, bool)> {
+    let (has_mark, uid) = (
+        |text: &[u8]| memchr::memmem::find(text, mark.as_bytes()).is_some(),
+        nix::unistd::geteuid().as_raw(),
+    );
+    let is_ours =
+        |it: &Process| std::fs::metadata(format!("/proc/{}", it.id)).is_ok_and(|about| about.uid() == uid);
+    let classify = |process: Process| {
+        let read = |file| std::fs::read(format!("/proc/{}/{file}", process.id)).unwrap_or_default();
+        let variables = read("environ");
+        let has_rank = |entry: &[u8]| RANK_VARIABLES.iter().any(|name| entry.starts_with(name));
+        let is_marked = has_mark(&variables);
+        let is_rank = is_marked && variables.split(|byte| *byte == 0).any(has_rank);
+        (is_rank || with_others && (is_marked || has_mark(&read("cmdline")))).then_some((process, is_rank))
+    };
+    processes::all().filter(|process| process.name != b"ssh").filter(is_ours).filter_map(classify).collect()
+}
+
 impl Marked {
     pub(super) fn new(mark: String, notices: Notices) -> Self {
         Self { mark, notices, had_ranks: false, is_orphaned: false }
     }
 
-    /// Each with whether it is a rank. An ssh may carry the sessions of others, and ends by itself.
     fn find(&mut self) -> Vec<(i32, bool)> {
-        let (mark, uid) = (self.mark.as_bytes(), nix::unistd::geteuid().as_raw());
-        let is_ours =
-            |id: &i32| std::fs::metadata(format!("/proc/{id}")).is_ok_and(|about| about.uid() == uid);
-        let classify = |id: i32| {
-            let read = |file| std::fs::read(format!("/proc/{id}/{file}")).unwrap_or_default();
-            let variables = read("environ");
-            let has_rank = |entry: &[u8]| RANK_VARIABLES.iter().any(|name| entry.starts_with(name));
-            let is_marked = find(&variables, mark).is_some();
-            let is_rank = is_marked && variables.split(|byte| *byte == 0).any(has_rank);
-            (is_rank || self.is_orphaned && (is_marked || find(&read("cmdline"), mark).is_some()))
-                .then_some((id, is_rank))
-        };
-        let ids = processes::all().filter(|process| process.name != b"ssh").map(|process| process.id);
-        let found: Vec<_> = ids.filter(is_ours).filter_map(classify).collect();
+        let found = find(&self.mark, self.is_orphaned);
         self.had_ranks |= found.iter().any(|(_, is_rank)| *is_rank);
-        found
+        found.into_iter().map(|(process, is_rank)| (process.id, is_rank)).collect()
     }
 }
 

@@ -4,7 +4,7 @@ mod guard;
 mod lease;
 mod lines;
 mod link;
-mod marked;
+pub(crate) mod marked;
 mod pipes;
 mod processes;
 pub(crate) mod program;
@@ -28,6 +28,7 @@ use crate::wire::{self, Notice, Order, Plan, Work};
 const PLAN_PATIENCE: Duration = Duration::from_secs(60);
 /// How long what the ranks have left in the background may take to end by itself.
 const LINGER: Duration = Duration::from_secs(1);
+const SUSPENDED_BEAT: Duration = Duration::from_secs(30);
 /// How often a stop looks for processes that are left.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How long processes that a kill does not end are waited for, when there is nobody to tell.
@@ -49,7 +50,7 @@ trait Charge {
     /// Nobody will hear of them again.
     fn orphan(&mut self);
     fn signal_ranks(&mut self, signal: Signal);
-    /// Also those that have left their rank's group. It starts no more.
+    /// Also those that have left their rank's group.
     fn signal_all(&mut self, signal: Signal);
     /// Once no process is left, it sends [`Notice::Gone`], and [`Notice::Done`] after the last output.
     fn finish_if_gone(&mut self) -> bool;
@@ -91,18 +92,19 @@ impl Supervisor {
     fn on_order(&mut self, order: Order) {
         match order {
             Order::Echo(time) if self.lease.on_echo(time) => {
-                self.charge.signal_ranks(Signal::CONT);
+                self.charge.signal_all(Signal::CONT);
                 self.deferred.take().into_iter().for_each(|signal| self.begin_stop(signal));
             }
             Order::Suspend => {
                 if self.ladder.is_none() {
-                    self.charge.signal_ranks(Signal::STOP);
+                    // Twice, for what was forked meanwhile.
+                    (0..2).for_each(|_| self.charge.signal_all(Signal::STOP));
                     self.lease.suspend();
                 }
                 self.notices.send(Notice::Suspended);
             }
             Order::Resume if self.lease.resume(uptime()) => self.notices.send(Notice::Beat(uptime())),
-            Order::Resume if self.lease.is_running() => self.charge.signal_ranks(Signal::CONT),
+            Order::Resume if self.lease.is_running() => self.charge.signal_all(Signal::CONT),
             Order::Signal(signal) => self.charge.signal_ranks(signal),
             Order::Stop(signal) if self.lease.is_running() => self.begin_stop(signal),
             Order::Stop(signal) => self.deferred = Some(signal),
@@ -137,7 +139,7 @@ impl Supervisor {
             }
             Some((Some(signal), _)) => {
                 self.charge.signal_all(signal);
-                self.charge.signal_ranks(Signal::CONT);
+                self.charge.signal_all(Signal::CONT);
             }
             _ => {}
         }
@@ -188,7 +190,7 @@ pub async fn supervise() -> io::Result<()> {
         is_gone: false,
     };
     own.notices.send(Notice::Ready { port: free_port() });
-    let (mut beats, mut is_linked) = (interval(wire::beat(link_grace)), true);
+    let (mut beats, mut beat_at, mut is_linked) = (interval(wire::beat(link_grace)), uptime(), true);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while !own.has_given_up() {
         let due = own.advance();
@@ -211,7 +213,10 @@ pub async fn supervise() -> io::Result<()> {
             },
             _ = beats.tick() => {
                 own.charge.on_beat();
-                if own.lease.is_counting() && own.orphaned_at.is_none() {
+                // While suspended, a rare beat is there for TCP to find a launcher that has gone.
+                let is_due = own.lease.is_counting() || uptime() > beat_at + SUSPENDED_BEAT;
+                if is_due && own.orphaned_at.is_none() {
+                    beat_at = uptime();
                     own.notices.send(Notice::Beat(uptime()));
                 }
             }

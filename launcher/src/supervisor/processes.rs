@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::fs;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Process {
-    pub(super) id: i32,
-    pub(super) parent: i32,
+pub(crate) struct Process {
+    pub(crate) id: i32,
+    pub(crate) parent: i32,
     pub(super) group: i32,
     pub(super) name: Vec<u8>,
 }

@@ -109,6 +109,7 @@ impl Ranks {
         };
         command.args(&plan.command[1..]).env("PWD", &plan.directory).env("MASTER_PORT", port.to_string());
         command.envs(plan.environment.iter().cloned()).envs(plan.ranks[place].iter().cloned());
+        command.envs(self.guard.iter().map(Guard::mark));
         command.stdin(if rank == 0 { Stdio::piped() } else { Stdio::null() });
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
         let id = child.id() as i32;
@@ -181,7 +182,6 @@ impl Charge for Ranks {
     }
 
     fn signal_all(&mut self, signal: Signal) {
-        self.unstarted = 0..0;
         // Found first: what a rank starts in answer to the signal is not meant.
         let strays =
             processes::descendants(&self.strangers).into_iter().filter(|it| !self.groups.contains(&it.group));

@@ -31,6 +31,8 @@ elements! {
             aliases: Option<Words>,
             /// The address at which it was reached; over loopback, its first other one.
             address: Option<String>,
+            /// The port of its daemon, if that is asked.
+            port: Option<u32>,
             /// Its entry in the host list, if it is asked through ssh, such as `ssh://ana@n1:2222`.
             ssh: Option<String>,
             /// True if it is the machine that asks.
@@ -140,6 +142,36 @@ impl Node {
     /// The boot id and the reported host name, which together tell one machine from another.
     pub fn machine(&self) -> Option<(&str, &str)> {
         Some((self.status.as_ref()?.boot_id.as_deref()?, self.hostname.as_deref()?))
+    }
+
+    /// The physical cores that are free and not claimed.
+    pub fn free_cores(&self) -> Option<f64> {
+        self.claimed
+            .as_ref()
+            .and_then(|claimed| claimed.free_cores)
+            .or_else(|| self.availability.as_ref()?.free_cores())
+    }
+
+    /// The memory that is free and not claimed, in bytes.
+    pub fn free_bytes(&self) -> Option<u64> {
+        self.claimed
+            .as_ref()
+            .and_then(|claimed| claimed.free_bytes)
+            .or_else(|| self.availability.as_ref()?.available_bytes())
+    }
+
+    /// How many GPUs it has, and how many of them are whole, idle and not claimed.
+    pub fn gpu_counts(&self) -> (usize, usize) {
+        let cards = self.capability.as_ref().map_or(&[][..], |all| &all.gpus);
+        let claimed = self.claimed.as_ref().and_then(|claimed| claimed.gpus.as_ref());
+        let is_free = |uuid: &&str| {
+            let mut states = self.availability.iter().flat_map(|free| &free.gpus);
+            states.any(|gpu| gpu.uuid.as_deref() == Some(uuid) && gpu.processes == Some(0))
+                && !claimed.is_some_and(|claimed| claimed.contains(uuid))
+        };
+        let whole =
+            cards.iter().filter(|card| card.mig != Some(true)).filter_map(|card| card.uuid.as_deref());
+        (cards.len(), whole.filter(is_free).count())
     }
 
     fn absorb(&mut self, mut twin: Node) {

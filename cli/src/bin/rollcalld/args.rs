@@ -14,7 +14,7 @@ use tracing::level_filters::LevelFilter;
 #[command(group = ArgGroup::new("mode").conflicts_with_all(["listen", "port"]))]
 pub struct Args {
     /// Listen here; may be repeated [default: 127.0.0.1:7887]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = parse_address)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = |text: &str| parse_address(text, rollcall_schemas::DEFAULT_PORT))]
     listen: Vec<SocketAddr>,
     /// Only these may ask; may be repeated. Listening beyond loopback needs it
     #[arg(long, value_name = "CIDR|any", value_delimiter = ',')]

@@ -93,6 +93,9 @@ async fn measure_here(order: &Order, format: Format) -> Result<u8, Failure> {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
+    if args.nodes.from.flag().is_some() {
+        return Err(Failure::Usage("a service starts no benchmark; name the nodes with -w".into()));
+    }
     let is_all = args.suites.suites.is_empty() && args.plugin.is_empty();
     let suites = args.suites.chosen().into_iter().filter(|_| is_all || !args.suites.suites.is_empty());
     let order = Order {

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::fmt::Write;
 
+/// The text of a scrape. Each name gets the prefix `rollcall_`.
 #[derive(Default)]
-pub(super) struct Exposition(pub(super) String);
+pub struct Exposition(pub String);
 
 /// The samples of one metric. It is declared with its first sample, so an unknown value leaves no trace.
-pub(super) struct Family<'a> {
+pub struct Family<'a> {
     text: &'a mut String,
     name: &'static str,
     help: &'static str,
@@ -16,7 +17,7 @@ pub(super) struct Family<'a> {
 }
 
 /// A value that may be unknown.
-pub(super) trait Figure {
+pub trait Figure {
     fn figure(self) -> Option<f64>;
 }
 
@@ -46,17 +47,17 @@ impl Figure for Option<bool> {
 
 impl Exposition {
     /// A name that ends in `_total` is a counter, and any other a gauge.
-    pub(super) fn family(&mut self, name: &'static str, help: &'static str) -> Family<'_> {
+    pub fn family(&mut self, name: &'static str, help: &'static str) -> Family<'_> {
         Family { text: &mut self.0, name, help, seen: HashSet::new() }
     }
 
     /// A metric without labels.
-    pub(super) fn single(&mut self, name: &'static str, help: &'static str, value: impl Figure) {
+    pub fn single(&mut self, name: &'static str, help: &'static str, value: impl Figure) {
         self.family(name, help).sample(&[], value);
     }
 
     /// A metric with a sample for each of `items`, which one label tells apart.
-    pub(super) fn each<T, F: Figure>(
+    pub fn each<T, F: Figure>(
         &mut self,
         (name, help): (&'static str, &'static str),
         (label, items): (&str, &[T]),
@@ -68,10 +69,9 @@ impl Exposition {
 }
 
 impl Family<'_> {
-    pub(super) fn sample(&mut self, labels: &[(&str, Option<&str>)], value: impl Figure) {
+    pub fn sample(&mut self, labels: &[(&str, Option<&str>)], value: impl Figure) {
         let Some(value) = value.figure().filter(|value| value.is_finite()) else { return };
-        let escaped =
-            |text: &str| rollcall_schemas::text::printable(text).replace('\\', "\\\\").replace('"', "\\\"");
+        let escaped = |text: &str| crate::text::printable(text).replace('\\', "\\\\").replace('"', "\\\"");
         let pairs: Vec<_> = labels
             .iter()
             .filter_map(|(name, text)| Some(format!("{name}=\"{}\"", escaped((*text)?))))

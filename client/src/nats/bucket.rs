@@ -1,0 +1,126 @@
+//! One key-value bucket. Reads go to its leader, since a replica may lag.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::kv::{self, UpdateErrorKind};
+use async_nats::jetstream::stream::LastRawMessageErrorKind;
+use futures_util::TryStreamExt;
+use tokio::sync::OnceCell;
+
+use super::{Nats, TIMEOUT};
+
+const CLOCK: &str = "clock";
+/// How long a reading of the store's clock is carried on by ours.
+const CLOCK_LIFE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Entry {
+    pub(crate) value: Vec<u8>,
+    pub(crate) revision: u64,
+    /// By the store's clock.
+    pub(crate) stored_s: f64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Bucket {
+    pub(super) nats: Arc<Nats>,
+    name: &'static str,
+    store: OnceCell<kv::Store>,
+    clock: Mutex<Option<(f64, Instant)>>,
+}
+
+fn text(error: impl ToString) -> String {
+    error.to_string()
+}
+
+impl Bucket {
+    pub(crate) fn new(nats: Arc<Nats>, name: &'static str) -> Self {
+        Self { nats, name, store: OnceCell::new(), clock: Mutex::default() }
+    }
+
+    /// One that an admin has made is used as it is.
+    async fn store(&self) -> Result<&kv::Store, String> {
+        let client = self.nats.client().await?;
+        let open = async || {
+            let server = client.server_info();
+            let mut context = async_nats::jetstream::new(client.clone());
+            context.set_timeout(TIMEOUT);
+            let config = kv::Config {
+                bucket: self.name.into(),
+                history: 1,
+                num_replicas: if server.cluster.is_some() { 3 } else { 1 },
+                ..kv::Config::default()
+            };
+            let hint = if server.jetstream { "" } else { "; is JetStream on (nats-server -js)?" };
+            match context.get_key_value(self.name).await {
+                Ok(store) => Ok(store),
+                Err(_) => context
+                    .create_key_value(config)
+                    .await
+                    .map_err(|cause| format!("the bucket {}: {cause}{hint}", self.name)),
+            }
+        };
+        self.store.get_or_try_init(open).await
+    }
+
+    /// A key that was deleted has an empty value.
+    pub(crate) async fn get(&self, key: &str) -> Result<Option<Entry>, String> {
+        let store = self.store().await?;
+        match store.stream.get_last_raw_message_by_subject(&format!("{}{key}", store.prefix)).await {
+            Ok(it) => Ok(Some(Entry {
+                value: it.payload.into(),
+                revision: it.sequence,
+                stored_s: it.time.unix_timestamp_nanos() as f64 / 1e9,
+            })),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
+            Err(error) => Err(text(error)),
+        }
+    }
+
+    pub(super) async fn put(&self, key: &str, value: Vec<u8>) -> Result<u64, String> {
+        self.store().await?.put(key, value.into()).await.map_err(text)
+    }
+
+    /// Writes only if the key still has this revision, and says whether it has. After an error, it may have written.
+    pub(crate) async fn swap(&self, key: &str, value: Vec<u8>, revision: u64) -> Result<bool, String> {
+        match self.store().await?.update(key, value.into(), revision).await {
+            Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(false),
+            outcome => outcome.map(|_| true).map_err(text),
+        }
+    }
+
+    /// Those that match a NATS pattern.
+    pub(super) async fn keys(&self, pattern: &str) -> Result<Vec<String>, String> {
+        let store = self.store().await?;
+        let subjects =
+            store.stream.info_with_subjects(format!("{}{pattern}", store.prefix)).await.map_err(text)?;
+        subjects
+            .map_ok(|(subject, _)| subject.trim_start_matches(&store.prefix).to_owned())
+            .try_collect()
+            .await
+            .map_err(text)
+    }
+
+    pub(super) async fn remove(&self, pattern: &str) -> Result<u64, String> {
+        let store = self.store().await?;
+        store
+            .stream
+            .purge()
+            .filter(format!("{}{pattern}", store.prefix))
+            .await
+            .map(|answer| answer.purged)
+            .map_err(text)
+    }
+
+    /// The time that the store would put on a write now, so that no two machines' clocks are compared.
+    pub(crate) async fn now_s(&self) -> Result<f64, String> {
+        let clock = || self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((then_s, at)) = clock().filter(|(_, at)| at.elapsed() < CLOCK_LIFE) {
+            return Ok(then_s + at.elapsed().as_secs_f64());
+        }
+        self.put(CLOCK, b"tick".into()).await?;
+        let now_s = self.get(CLOCK).await?.ok_or("its clock has no reading")?.stored_s;
+        *clock() = Some((now_s, Instant::now()));
+        Ok(now_s)
+    }
+}

@@ -1,0 +1,111 @@
+//! The changes to a store that is a directory, each on a thread, since its file system may hang.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rollcall_schemas::model::Node;
+
+use super::directory::Directory;
+use super::listing::owner;
+use super::records::{Claim, Drain};
+use super::{Actor, Change, Ledger, PATIENCE, READ_PATIENCE, StoreError};
+use crate::aside::aside;
+
+#[derive(Debug, Clone)]
+pub(super) struct Files {
+    /// `None` for a user without a home.
+    pub(super) path: Option<Arc<Path>>,
+    pub(super) is_personal: bool,
+}
+
+impl Files {
+    async fn run<T: Send + 'static>(
+        &self,
+        patience: Duration,
+        work: impl FnOnce(&Directory) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let path = self.path.clone().ok_or(StoreError::NoDirectory)?;
+        let directory = Directory::new(&path);
+        aside(patience, move || work(&directory))
+            .await
+            .unwrap_or_else(|| Err(StoreError::Hung(path.to_path_buf())))
+    }
+
+    pub(super) async fn read(&self) -> Result<Ledger, StoreError> {
+        match self.run(READ_PATIENCE, Directory::read).await {
+            // A user who cannot reach a home has claimed nothing there.
+            Err(StoreError::NoDirectory | StoreError::Io(..)) if self.is_personal => Ok(Ledger::default()),
+            outcome => outcome,
+        }
+    }
+
+    pub(super) async fn claim<T: Send + 'static, E: Send + 'static>(
+        &self,
+        grant: impl FnOnce(&Ledger) -> Result<(T, Claim), E> + Send + 'static,
+    ) -> Result<Result<(T, Claim), E>, StoreError> {
+        self.run(PATIENCE, move |directory| {
+            let _lock = directory.lock()?;
+            let ledger = directory.read()?;
+            directory.sweep(&ledger);
+            let granted = grant(&ledger);
+            granted
+                .iter()
+                .try_for_each(|(_, claim)| directory.create(&Claim::file_name(&claim.id), claim))?;
+            Ok(granted)
+        })
+        .await
+    }
+
+    pub(super) async fn change(
+        &self,
+        id: &str,
+        change: Change,
+        actor: Option<Actor>,
+    ) -> Result<bool, StoreError> {
+        let name = Claim::file_name(id);
+        self.run(READ_PATIENCE, move |directory| {
+            let Some(claim) = directory.claim(&name)? else { return Ok(false) };
+            actor.iter().try_for_each(|actor| actor.may_end(|| owner(&claim.user, claim.uid)))?;
+            match change {
+                Change::Renew => directory.renew(&name),
+                Change::Release => directory.remove(&name).map(|()| true),
+            }
+        })
+        .await
+    }
+
+    pub(super) async fn drain(&self, drain: Drain) -> Result<(), StoreError> {
+        self.run(PATIENCE, move |directory| {
+            directory.lock().and_then(|_lock| directory.create(&drain.file_name(), &drain))
+        })
+        .await
+    }
+
+    pub(super) async fn resume(
+        &self,
+        nodes: Vec<Node>,
+        actor: Option<Actor>,
+    ) -> Result<Vec<String>, StoreError> {
+        self.run(PATIENCE, move |directory| {
+            if directory.read()?.drains.is_empty() {
+                return Ok(Vec::new());
+            }
+            let _lock = directory.lock()?;
+            let changes = directory.read()?.without(&nodes);
+            for (drain, _) in &changes {
+                actor.iter().try_for_each(|actor| actor.may_end(|| owner(&drain.user, drain.uid)))?;
+                directory.may_change(&drain.file_name())?;
+            }
+            for (drain, _) in &changes {
+                if drain.nodes.is_empty() {
+                    directory.remove(&drain.file_name())
+                } else {
+                    directory.replace(&drain.file_name(), drain)
+                }?;
+            }
+            Ok(changes.into_iter().flat_map(|(_, names)| names).collect())
+        })
+        .await
+    }
+}

@@ -1,0 +1,206 @@
+//! A store in NATS. All claims and drains are one value, which is changed by compare-and-set. So a claim is granted
+//! only against the very ledger that it is added to.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rollcall_schemas::model::Node;
+use serde::{Deserialize, Serialize};
+
+use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
+use super::{Actor, Change, Ledger, READ_PATIENCE, StoreError};
+use crate::aside::aside;
+use crate::nats::{Bucket, Nats, pack, unpack};
+
+const BUCKET: &str = "rollcall_claims";
+const KEY: &str = "ledger";
+/// Longer than the election of a new leader.
+const PATIENCE: Duration = Duration::from_secs(25);
+/// How many writes are remembered.
+const RECEIPTS: usize = 512;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Book {
+    version: u32,
+    /// By id, each with when it was last renewed.
+    claims: BTreeMap<String, (f64, Claim)>,
+    drains: BTreeMap<String, Drain>,
+    /// By these a writer whose answer was lost finds that its write has counted.
+    receipts: VecDeque<u64>,
+}
+
+impl Book {
+    fn ledger(&self, now_s: f64) -> Ledger {
+        let claim = |(id, (renewed_s, claim)): (&String, &(f64, Claim))| {
+            let mut claim = claim.clone();
+            (claim.id, claim.expires_in_s) = (id.clone(), renewed_s.min(now_s) + claim.lasts_s - now_s);
+            claim
+        };
+        let drain = |(id, drain): (&String, &Drain)| {
+            let mut drain = drain.clone();
+            drain.id.clone_from(id);
+            drain
+        };
+        let mut claims: Vec<_> =
+            self.claims.iter().map(claim).filter(|claim| claim.expires_in_s > 0.0).collect();
+        claims.sort_by(|a, b| a.granted_unix_s.total_cmp(&b.granted_unix_s));
+        Ledger { claims, drains: self.drains.iter().map(drain).collect(), now_s, ..Ledger::default() }
+    }
+}
+
+/// What a change gives, and whether it has touched the book.
+type Changed<T> = Result<(T, bool), StoreError>;
+
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) nats: Arc<Nats>,
+    bucket: Bucket,
+    /// This process's writers take turns, so that they do not void each other's work.
+    turn: tokio::sync::Mutex<()>,
+}
+
+/// NATS knows nothing of users, so one who writes to it directly is taken at their word.
+async fn or_us(actor: Option<&Actor>) -> Actor {
+    let uid = rustix::process::geteuid().as_raw();
+    match actor {
+        Some(actor) => actor.clone(),
+        None => {
+            let name = aside(crate::user::PATIENCE, move || crate::user::name(uid)).await;
+            Actor { name: name.unwrap_or_else(|| uid.to_string()), is_admin: uid == 0 }
+        }
+    }
+}
+
+impl Shared {
+    pub(super) fn new(nats: Arc<Nats>) -> Self {
+        Self { bucket: Bucket::new(Arc::clone(&nats), BUCKET), nats, turn: tokio::sync::Mutex::default() }
+    }
+
+    fn failure(&self, cause: impl std::fmt::Display) -> StoreError {
+        StoreError::Remote(format!("{}: {cause}", self.nats.name))
+    }
+
+    /// The book, its revision, and the store's time.
+    async fn fetch(&self, deadline: Instant) -> Result<(Book, u64, f64), StoreError> {
+        let fetch = || async { Ok((self.bucket.get(KEY).await?, self.bucket.now_s().await?)) };
+        match self.nats.persist(deadline, fetch).await.map_err(StoreError::Remote)? {
+            (Some(entry), now_s) if entry.value.is_empty() => Ok((Book::default(), entry.revision, now_s)),
+            (Some(entry), now_s) => {
+                let book = unpack(&entry.value, VERSION)
+                    .map_err(|cause| self.failure(format!("the claims {cause}")))?;
+                Ok((book, entry.revision, now_s.max(entry.stored_s)))
+            }
+            (None, now_s) => Ok((Book::default(), 0, now_s)),
+        }
+    }
+
+    pub(super) async fn read(&self) -> Result<Ledger, StoreError> {
+        self.fetch(Instant::now() + READ_PATIENCE).await.map(|(book, _, now_s)| book.ledger(now_s))
+    }
+
+    /// `change` may be called again, with a newer book.
+    async fn transact<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Book, f64) -> Changed<T> + Clone + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (deadline, mut unanswered) = (Instant::now() + PATIENCE, Vec::<(u64, T)>::new());
+        let _turn = tokio::time::timeout(PATIENCE, self.turn.lock())
+            .await
+            .map_err(|_| self.failure("too many changes wait"))?;
+        loop {
+            let (mut book, revision, now_s) = self.fetch(deadline).await?;
+            if let Some(place) = unanswered.iter().position(|(receipt, _)| book.receipts.contains(receipt)) {
+                return Ok(unanswered.swap_remove(place).1);
+            }
+            let (change, receipt) = (change.clone(), fastrand::u64(..));
+            let work = move || {
+                let (outcome, is_changed) = change(&mut book, now_s)?;
+                book.claims
+                    .retain(|_, (renewed_s, claim)| now_s - *renewed_s < claim.lasts_s + SWEEP_AFTER_S);
+                book.receipts.push_front(receipt);
+                book.receipts.truncate(RECEIPTS);
+                book.version = VERSION;
+                Ok::<_, StoreError>((outcome, is_changed.then(|| pack(&book))))
+            };
+            let (outcome, value) =
+                aside(PATIENCE, work).await.ok_or_else(|| self.failure("the change took too long"))??;
+            let Some(value) = value else { return Ok(outcome) };
+            if value.len() > self.nats.max_bytes() {
+                return Err(self.failure("the claims and drains have outgrown the server's max_payload"));
+            }
+            match self.bucket.swap(KEY, value, revision).await {
+                Ok(true) => return Ok(outcome),
+                Ok(false) if Instant::now() >= deadline => {
+                    return Err(self.failure("others keep changing the claims"));
+                }
+                Err(cause) if Instant::now() >= deadline => return Err(self.failure(cause)),
+                Ok(false) => {}
+                Err(_) => unanswered.push((receipt, outcome)),
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(1..30))).await;
+        }
+    }
+
+    pub(super) async fn claim<T: Send + 'static, E: Send + 'static>(
+        &self,
+        grant: impl FnOnce(&Ledger) -> Result<(T, Claim), E> + Clone + Send + 'static,
+        actor: Option<&Actor>,
+    ) -> Result<Result<(T, Claim), E>, StoreError> {
+        let user = or_us(actor).await.name;
+        self.transact(move |book, now_s| {
+            let mut granted = grant(&book.ledger(now_s));
+            if let Ok((_, claim)) = &mut granted {
+                claim.user = Some(user);
+                book.claims.insert(claim.id.clone(), (now_s, claim.clone()));
+            }
+            let is_changed = granted.is_ok();
+            Ok((granted, is_changed))
+        })
+        .await
+    }
+
+    pub(super) async fn change(
+        &self,
+        id: &str,
+        change: Change,
+        actor: Option<&Actor>,
+    ) -> Result<bool, StoreError> {
+        let (id, actor) = (id.to_owned(), or_us(actor).await);
+        self.transact(move |book, now_s| {
+            let Some((renewed_s, claim)) = book.claims.get_mut(&id) else { return Ok((false, false)) };
+            actor.may_end(|| claim.user.clone().unwrap_or_default())?;
+            *renewed_s = now_s;
+            if change == Change::Release {
+                book.claims.remove(&id);
+            }
+            Ok((true, true))
+        })
+        .await
+    }
+
+    pub(super) async fn drain(&self, mut drain: Drain, actor: Option<&Actor>) -> Result<(), StoreError> {
+        drain.user = Some(or_us(actor).await.name);
+        self.transact(move |book, _| Ok((drop(book.drains.insert(drain.id.clone(), drain)), true))).await
+    }
+
+    pub(super) async fn resume(
+        &self,
+        nodes: &[Node],
+        actor: Option<&Actor>,
+    ) -> Result<Vec<String>, StoreError> {
+        let (nodes, actor) = (Arc::<[Node]>::from(nodes), or_us(actor).await);
+        self.transact(move |book, now_s| {
+            let mut resumed = Vec::new();
+            for (drain, names) in book.ledger(now_s).without(&nodes) {
+                actor.may_end(|| drain.user.clone().unwrap_or_default())?;
+                resumed.extend(names);
+                book.drains.insert(drain.id.clone(), drain);
+            }
+            book.drains.retain(|_, drain| !drain.nodes.is_empty());
+            let is_changed = !resumed.is_empty();
+            Ok((resumed, is_changed))
+        })
+        .await
+    }
+}

@@ -1,0 +1,22 @@
+//! `rollcall serve`: keeps a live view of a cluster, and serves it over HTTP, with a web page.
+//!
+//! `openapi.json` describes the routes. No request makes it run a program, or contact a host that it was not given.
+
+mod access;
+mod connection;
+mod events;
+mod listen;
+mod page;
+mod reply;
+mod routes;
+mod service;
+mod tokens;
+mod upkeep;
+
+pub use listen::StartError;
+pub use service::{Service, Settings};
+pub use upkeep::HostSource;
+
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

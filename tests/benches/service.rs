@@ -1,0 +1,164 @@
+//! One service on 10,000 simulated nodes that report each second. `NODES` and `SOAK_MINUTES` change the size and the
+//! length; with `PUBLISH=nats://...` it also measures publishing, and a second service that reads that.
+
+use std::io::{BufRead, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rollcall_testbed::{Behaviour, Fleet, Running, Served, SimulatedNode, wait_for, wait_until};
+
+/// One process has descriptors for no more.
+const PART: usize = 5000;
+const PICK: &str = r#"{"np": 16, "per_node": 1, "reasons": false}"#;
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
+/// Simulates some of the nodes, and takes lines of `BEHAVIOUR FROM TO`.
+fn simulate(first: usize, count: usize) {
+    let node =
+        |place| SimulatedNode { hostname: Some(format!("n{place}")), ..SimulatedNode::typical(place, count) };
+    let fleet = Fleet::start((first..count.min(first + PART)).map(node));
+    println!("{}", fleet.hosts());
+    for line in std::io::stdin().lock().lines().map(Result::unwrap) {
+        let words: Vec<_> = line.split(' ').collect();
+        let behaviour = match words[0] {
+            "silent" => Behaviour::Silent,
+            "hang-up" => Behaviour::HangUp,
+            _ => Behaviour::Answer,
+        };
+        let places =
+            words[1].parse().unwrap()..words[2].parse::<usize>().unwrap().min(count - first).min(PART);
+        places.for_each(|place| fleet.change(place, |node| node.behaviour = behaviour.clone()));
+    }
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+fn up(service: &Served) -> usize {
+    service.metric("cluster_nodes{state=\"up\"}") as usize
+}
+
+fn cores(service: &Served) -> f64 {
+    let before = service.metric("service_cpu_seconds_total");
+    let time = seconds(|| sleep(Duration::from_secs(20)));
+    (service.metric("service_cpu_seconds_total") - before) / time
+}
+
+fn mib(service: &Served) -> f64 {
+    service.metric("service_resident_bytes") / f64::from(1 << 20)
+}
+
+fn pick_ms(service: &Served) -> f64 {
+    seconds(|| assert!([200, 409].contains(&service.ask("POST /v1/map", PICK).status))) * 1000.0
+}
+
+fn median_ms(work: impl Fn() -> f64) -> f64 {
+    let mut times: Vec<_> = (0..21).map(|_| work()).collect();
+    times.sort_by(f64::total_cmp);
+    times[10]
+}
+
+fn main() {
+    let count = setting("NODES", 10_000);
+    if std::env::var_os("FIRST").is_some() {
+        return simulate(setting("FIRST", 0), count);
+    }
+    let start = |first: usize| {
+        Running::start(Command::new(std::env::current_exe().unwrap()).env("FIRST", first.to_string()))
+    };
+    let mut parts: Vec<_> = (0..count).step_by(PART).map(start).collect();
+    let hosts: String = parts
+        .iter()
+        .map(|part| wait_for("the nodes", || Some(part.stdout()).filter(|line| line.ends_with('\n'))))
+        .collect();
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("hosts");
+    std::fs::write(&file, &hosts).unwrap();
+    let serve = |flags: &[&str]| {
+        Served::start(
+            Command::new(env!("CARGO_BIN_EXE_rollcall")).arg("serve").args(flags).current_dir(&directory),
+        )
+    };
+    let nats = std::env::var("PUBLISH").ok();
+    let service = serve(
+        &[&["-f", "hosts"][..], &nats.as_deref().map_or(["--state-dir", "."], |url| ["--publish", url])]
+            .concat(),
+    );
+    let await_up = |wanted| {
+        seconds(|| wait_until("the nodes", || (sleep(Duration::from_millis(100)), up(&service) == wanted).1))
+    };
+    await_up(count);
+    println!("| {count} nodes | |\n|---|---|\n| CPU, cores | {:.2} |", cores(&service));
+    println!("| Memory a node, all included, KiB | {:.1} |", mib(&service) * 1024.0 / count as f64);
+    println!("| Pick 16 nodes, median of 21, ms | {:.1} |", median_ms(|| pick_ms(&service)));
+    if let Some(url) = nats {
+        let reader = serve(&["--from", &url]);
+        wait_until("the reader", || up(&reader) == count);
+        println!("| The reader's CPU, cores | {:.2} |", cores(&reader));
+        println!("| Its memory a node, KiB | {:.1} |", mib(&reader) * 1024.0 / count as f64);
+        return println!("| Pick 16 nodes there, ms | {:.1} |", median_ms(|| pick_ms(&reader)));
+    }
+
+    let mut tell = |line: &str| parts.iter_mut().for_each(|part| part.send(&format!("{line}\n")));
+    let first = format!("/v1/nodes/{}", service.get("/v1/summary")["nodes"][0]["name"].as_str().unwrap());
+    for (behaviour, state) in [("hang-up", "down"), ("silent", "late")] {
+        tell(&format!("{behaviour} 0 1"));
+        let time = seconds(|| wait_until(state, || service.get(&first)["state"] == state));
+        println!("| From a node's {behaviour} to `{state}`, s | {time:.2} |");
+        tell("answer 0 1");
+        await_up(count);
+    }
+    tell("hang-up 0 99999");
+    let slowest =
+        (0..300).map(|_| (sleep(Duration::from_millis(100)), pick_ms(&service)).1).fold(0.0, f64::max);
+    tell("answer 0 99999");
+    let mut slowest = slowest;
+    let whole = seconds(|| {
+        wait_until("the nodes", || {
+            slowest = slowest.max(pick_ms(&service));
+            up(&service) == count
+        });
+    });
+    println!(
+        "| From the return of all, after 30 s away, to a whole view, s | {whole:.1} |\n| The slowest map meanwhile, ms | {slowest:.0} |"
+    );
+
+    // Each 10 s a tenth of the nodes hang up or fall silent, and some leave the file. A subscriber reads nothing.
+    let mut sizes = Vec::new();
+    let mut subscriber = TcpStream::connect(service.address).unwrap();
+    subscriber.write_all(b"GET /v1/events HTTP/1.0\r\n\r\n").unwrap();
+    for round in 0..6 * setting("SOAK_MINUTES", 20) {
+        let from = round % 10 * PART / 10;
+        tell(&format!(
+            "answer 0 99999\n{} {from} {}",
+            ["hang-up", "silent"][round / 3 % 2],
+            from + PART / 10
+        ));
+        std::fs::write(
+            &file,
+            if round % 2 == 0 { hosts.split_once(',').map_or(&*hosts, |(_, rest)| rest) } else { &hosts },
+        )
+        .unwrap();
+        for path in ["/v1/summary", "/v1/findings", "/v1/summary", "/v1/nodes", "/v1/targets"] {
+            let time = seconds(|| {
+                assert_eq!(
+                    (service.ask(&format!("GET {path}"), "").status, pick_ms(&service) > 0.0),
+                    (200, true)
+                )
+            });
+            sleep(Duration::from_secs_f64((2.0 - time).max(0.0)));
+        }
+        sizes.push(mib(&service));
+    }
+    let peaks: Vec<_> =
+        sizes.chunks(12).map(|part| format!("{:.0}", part.iter().copied().fold(0.0, f64::max))).collect();
+    println!("| The most memory in each 2 min of the soak, MiB | {} |", peaks.join(", "));
+}
