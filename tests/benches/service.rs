@@ -92,9 +92,7 @@ fn main() {
         &[&["-f", "hosts"][..], &nats.as_deref().map_or(["--state-dir", "."], |url| ["--publish", url])]
             .concat(),
     );
-    let await_up = |wanted| {
-        seconds(|| wait_until("the nodes", || (sleep(Duration::from_millis(100)), up(&service) == wanted).1))
-    };
+    let await_up = |wanted| wait_until("the nodes", || up(&service) == wanted);
     await_up(count);
     println!("| {count} nodes | |\n|---|---|\n| CPU, cores | {:.2} |", cores(&service));
     println!("| Memory a node, all included, KiB | {:.1} |", mib(&service) * 1024.0 / count as f64);
@@ -117,10 +115,12 @@ fn main() {
         await_up(count);
     }
     tell("hang-up 0 99999");
-    let slowest =
-        (0..300).map(|_| (sleep(Duration::from_millis(100)), pick_ms(&service)).1).fold(0.0, f64::max);
+    let mut slowest = 0.0_f64;
+    for _ in 0..300 {
+        sleep(Duration::from_millis(100));
+        slowest = slowest.max(pick_ms(&service));
+    }
     tell("answer 0 99999");
-    let mut slowest = slowest;
     let whole = seconds(|| {
         wait_until("the nodes", || {
             slowest = slowest.max(pick_ms(&service));
@@ -148,12 +148,8 @@ fn main() {
         )
         .unwrap();
         for path in ["/v1/summary", "/v1/findings", "/v1/summary", "/v1/nodes", "/v1/targets"] {
-            let time = seconds(|| {
-                assert_eq!(
-                    (service.ask(&format!("GET {path}"), "").status, pick_ms(&service) > 0.0),
-                    (200, true)
-                )
-            });
+            let time = seconds(|| assert_eq!(service.ask(&format!("GET {path}"), "").status, 200))
+                + pick_ms(&service) / 1000.0;
             sleep(Duration::from_secs_f64((2.0 - time).max(0.0)));
         }
         sizes.push(mib(&service));

@@ -131,7 +131,7 @@ fn no_claim_is_granted_twice_or_lost_while_a_server_and_then_a_collector_die_and
                     let claim = Some(finish(&mut command)).filter(|it| it.code == Some(0));
                     let mut granted = granted.lock().unwrap();
                     granted.extend(claim.map(|it| {
-                        (it.stdout, it.stderr.split(' ').nth(4).unwrap().trim_matches('`').to_owned())
+                        (it.stdout, it.stderr.split_once("--release ").unwrap().1[..10].to_owned())
                     }));
                     granted.len() >= 60
                 });

@@ -46,7 +46,7 @@ fn with_the_keyboard_alone_it_tells_what_is_free_and_wrong_and_tries_a_request()
     page.press("#detail button", ESCAPE);
 
     page.press("th:nth-child(7) button", &ENTER.repeat(2));
-    page.await_text("tbody tr", "7413");
+    page.await_text("tbody tr", &format!("{}\t", fleet.name(4)));
     page.press("#search", "a100");
     page.await_text("#range", "1 to 2 of 2");
     assert_eq!(page.post("se/log", json!({"type": "browser"})), json!([]));

@@ -73,7 +73,7 @@ fn a_node_under_full_load_is_not_called_down() {
         .collect();
     let events = network
         .head
-        .shell("curl -sN -m 12 localhost:7888/v1/events; curl -s localhost:7888/v1/summary")
+        .shell("curl -sN -m 12 localhost:7888/v1/events || curl -s localhost:7888/v1/summary")
         .stdout;
     assert!(
         events.contains("event: all") && !events.contains("down") && events.contains("\"free_cores\":0"),

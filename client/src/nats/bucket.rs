@@ -1,10 +1,12 @@
 //! One key-value bucket. Reads go to its leader, since a replica may lag.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use async_nats::jetstream::kv::{self, UpdateErrorKind};
-use async_nats::jetstream::stream::LastRawMessageErrorKind;
+use async_nats::jetstream::context::PublishErrorKind;
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::stream::{self, DiscardPolicy, LastRawMessageErrorKind};
+use async_nats::jetstream::{Context, kv};
 use futures_util::TryStreamExt;
 use tokio::sync::OnceCell;
 
@@ -25,6 +27,7 @@ pub(crate) struct Entry {
 pub(crate) struct Bucket {
     pub(super) nats: Arc<Nats>,
     name: &'static str,
+    context: OnceLock<Context>,
     store: OnceCell<kv::Store>,
     clock: Mutex<Option<(f64, Instant)>>,
 }
@@ -35,7 +38,16 @@ fn text(error: impl ToString) -> String {
 
 impl Bucket {
     pub(crate) fn new(nats: Arc<Nats>, name: &'static str) -> Self {
-        Self { nats, name, store: OnceCell::new(), clock: Mutex::default() }
+        Self { nats, name, context: OnceLock::new(), store: OnceCell::new(), clock: Mutex::default() }
+    }
+
+    async fn context(&self) -> Result<&Context, String> {
+        let client = self.nats.client().await?;
+        Ok(self.context.get_or_init(|| {
+            let mut context = async_nats::jetstream::new(client.clone());
+            context.set_timeout(TIMEOUT);
+            context
+        }))
     }
 
     /// One that an admin has made is used as it is.
@@ -43,22 +55,28 @@ impl Bucket {
         let client = self.nats.client().await?;
         let open = async || {
             let server = client.server_info();
-            let mut context = async_nats::jetstream::new(client.clone());
-            context.set_timeout(TIMEOUT);
-            let config = kv::Config {
-                bucket: self.name.into(),
-                history: 1,
+            let context = self.context().await?;
+            if let Ok(store) = context.get_key_value(self.name).await {
+                return Ok(store);
+            }
+            // As its stream, since the client's `create_key_value` cannot read what a server of version 2.9 answers.
+            let config = stream::Config {
+                name: format!("KV_{}", self.name),
+                subjects: vec![format!("$KV.{}.>", self.name)],
+                max_messages_per_subject: 1,
+                discard: DiscardPolicy::New,
+                allow_rollup: true,
+                allow_direct: true,
+                deny_delete: true,
                 num_replicas: if server.cluster.is_some() { 3 } else { 1 },
-                ..kv::Config::default()
+                ..stream::Config::default()
             };
             let hint = if server.jetstream { "" } else { "; is JetStream on (nats-server -js)?" };
-            match context.get_key_value(self.name).await {
-                Ok(store) => Ok(store),
-                Err(_) => context
-                    .create_key_value(config)
-                    .await
-                    .map_err(|cause| format!("the bucket {}: {cause}{hint}", self.name)),
-            }
+            context
+                .create_stream(config)
+                .await
+                .map_err(|cause| format!("the bucket {}: {cause}{hint}", self.name))?;
+            context.get_key_value(self.name).await.map_err(text)
         };
         self.store.get_or_try_init(open).await
     }
@@ -81,10 +99,28 @@ impl Bucket {
         self.store().await?.put(key, value.into()).await.map_err(text)
     }
 
-    /// Writes only if the key still has this revision, and says whether it has. After an error, it may have written.
+    /// For a bucket with this one key: its entry, or else an empty one with the revision to [`Bucket::swap`] against.
+    pub(crate) async fn get_only(&self, key: &str) -> Result<Entry, String> {
+        if let Some(entry) = self.get(key).await? {
+            return Ok(entry);
+        }
+        let state = self.store().await?.stream.get_info().await.map_err(text)?.state;
+        let empty = Entry { value: Vec::new(), revision: state.last_sequence, stored_s: 0.0 };
+        if state.messages == 0 {
+            Ok(empty)
+        } else {
+            Err(format!("the bucket {} has other keys than '{key}'", self.name))
+        }
+    }
+
+    /// Writes only if the whole bucket still has this revision, and says whether it has. After an error, it may have written.
+    ///
+    /// The compare-and-set on one key will not do: a cluster of version 2.9.10 lets several writers through at once.
     pub(crate) async fn swap(&self, key: &str, value: Vec<u8>, revision: u64) -> Result<bool, String> {
-        match self.store().await?.update(key, value.into(), revision).await {
-            Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(false),
+        let subject = format!("{}{key}", self.store().await?.prefix);
+        let message = PublishMessage::build().payload(value.into()).expected_last_sequence(revision);
+        match self.context().await?.send_publish(subject, message).await.map_err(text)?.await {
+            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(false),
             outcome => outcome.map(|_| true).map_err(text),
         }
     }

@@ -20,6 +20,7 @@ use tokio::sync::OnceCell;
 
 pub(crate) use self::board::Board;
 pub(crate) use self::bucket::Bucket;
+pub(crate) use self::page::BUCKET as NODES_BUCKET;
 pub use self::publisher::Publisher;
 
 /// For one exchange with a server.

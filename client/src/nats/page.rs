@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rollcall_schemas::model::{Capability, Node};
 use serde::{Deserialize, Serialize};
 
-pub(super) const BUCKET: &str = "rollcall_nodes";
+pub(crate) const BUCKET: &str = "rollcall_nodes";
 pub(super) const VERSION: u32 = 1;
 pub(super) const NODES: usize = 250;
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
 use super::{Actor, Change, Ledger, READ_PATIENCE, StoreError};
 use crate::aside::aside;
-use crate::nats::{Bucket, Nats, pack, unpack};
+use crate::nats::{Bucket, NODES_BUCKET, Nats, pack, unpack};
 
 const BUCKET: &str = "rollcall_claims";
 const KEY: &str = "ledger";
@@ -56,6 +56,8 @@ type Changed<T> = Result<(T, bool), StoreError>;
 pub(super) struct Shared {
     pub(super) nats: Arc<Nats>,
     bucket: Bucket,
+    /// Its clock is ours too, since a reading is a write, and any write here would void those under way.
+    nodes: Bucket,
     /// This process's writers take turns, so that they do not void each other's work.
     turn: tokio::sync::Mutex<()>,
 }
@@ -74,7 +76,12 @@ async fn or_us(actor: Option<&Actor>) -> Actor {
 
 impl Shared {
     pub(super) fn new(nats: Arc<Nats>) -> Self {
-        Self { bucket: Bucket::new(Arc::clone(&nats), BUCKET), nats, turn: tokio::sync::Mutex::default() }
+        Self {
+            bucket: Bucket::new(Arc::clone(&nats), BUCKET),
+            nodes: Bucket::new(Arc::clone(&nats), NODES_BUCKET),
+            nats,
+            turn: tokio::sync::Mutex::default(),
+        }
     }
 
     fn failure(&self, cause: impl std::fmt::Display) -> StoreError {
@@ -83,16 +90,10 @@ impl Shared {
 
     /// The book, its revision, and the store's time.
     async fn fetch(&self, deadline: Instant) -> Result<(Book, u64, f64), StoreError> {
-        let fetch = || async { Ok((self.bucket.get(KEY).await?, self.bucket.now_s().await?)) };
-        match self.nats.persist(deadline, fetch).await.map_err(StoreError::Remote)? {
-            (Some(entry), now_s) if entry.value.is_empty() => Ok((Book::default(), entry.revision, now_s)),
-            (Some(entry), now_s) => {
-                let book = unpack(&entry.value, VERSION)
-                    .map_err(|cause| self.failure(format!("the claims {cause}")))?;
-                Ok((book, entry.revision, now_s.max(entry.stored_s)))
-            }
-            (None, now_s) => Ok((Book::default(), 0, now_s)),
-        }
+        let fetch = || async { Ok((self.bucket.get_only(KEY).await?, self.nodes.now_s().await?)) };
+        let (entry, now_s) = self.nats.persist(deadline, fetch).await.map_err(StoreError::Remote)?;
+        let book = if entry.value.is_empty() { Ok(Book::default()) } else { unpack(&entry.value, VERSION) };
+        Ok((book.map_err(|cause| self.failure(format!("the claims {cause}")))?, entry.revision, now_s))
     }
 
     pub(super) async fn read(&self) -> Result<Ledger, StoreError> {
