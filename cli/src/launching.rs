@@ -126,7 +126,7 @@ fn news(event: &Event<'_>, has_ranks: bool) -> Vec<String> {
             let why = if *awaits_ranks { ", when the old ranks must be gone" } else { "" };
             format!("attempt {number} of {most} follows in {}{why}", rounded(*pause))
         }
-        Event::ClaimLost => "the claim was released; the job goes on without it".into(),
+        Event::ClaimLost => "the claim was released or has expired; the job goes on without it".into(),
         Event::ClaimLeft(error) => format!("the claim is not released, and expires within a minute: {error}"),
         _ => return Vec::new(),
     };

@@ -198,7 +198,7 @@ impl Client {
     /// The state of every node now, with its drains and claims. If those cannot be read, no node is `up`. It fails
     /// only if the nodes come from a service or NATS, and that cannot be asked.
     pub async fn survey(&self) -> Result<Cluster, Error> {
-        let mut cluster = self.ask(&self.options).await?;
+        let mut cluster = self.ask(&self.options, self.caller.is_none()).await?;
         match self.store.read().await {
             Ok(ledger) => ledger.apply(&mut cluster, None),
             Err(error) => {
@@ -230,8 +230,9 @@ impl Client {
         &self,
         request: &Request,
     ) -> Result<impl FnOnce(&Ledger) -> Result<Placement, Error> + Clone + Send + use<>, Error> {
-        let mut cluster =
-            self.ask(&self.options.clone().gpus(request.needs_gpus()).mounts(request.needs_mounts())).await?;
+        let mut cluster = self
+            .ask(&self.options.clone().gpus(request.needs_gpus()).mounts(request.needs_mounts()), true)
+            .await?;
         if let Some(allocation) = &self.allocation {
             cluster.nodes.iter_mut().for_each(|node| node.claimed = None);
             allocation.confine(&mut cluster, this_machine::threads_per_core());
@@ -275,7 +276,18 @@ impl Client {
     }
 
     pub(crate) async fn map_here(&self, request: &Request) -> Result<Placement, Error> {
-        let (place, ledger) = (self.prepare(request).await?, self.store.read().await?);
+        // A live view is there at once, and the claims are read beside it. Else they must be as new as it is.
+        let (place, ledger) = match &*self.source {
+            Source::Live(_) => {
+                let (ledger, place) = tokio::join!(biased; self.store.read(), self.prepare(request));
+                (place?, ledger?)
+            }
+            _ => (self.prepare(request).await?, self.store.read().await?),
+        };
+        // It takes milliseconds at most, and a thread would add to them.
+        if request.steps() == 0 && self.scheduler.is_none() {
+            return place(&ledger);
+        }
         let placed = crate::aside::aside(Duration::MAX, move || place(&ledger)).await;
         placed.unwrap_or_else(|| Err(Error::Scheduler("it crashed, or no thread could be started".into())))
     }

@@ -36,7 +36,7 @@ pub enum Event<'a> {
         /// Whether the pause is for ranks on a lost node to end.
         awaits_ranks: bool,
     },
-    /// Someone has released the claim, and the job goes on without it.
+    /// The claim was released or has expired, and the job goes on without it.
     ClaimLost,
     /// The claim could not be released, and expires within a minute.
     ClaimLeft(&'a StoreError),

@@ -49,8 +49,9 @@ async fn survey_without(hosts: &HostList, excluded: &HostList, options: &Options
 }
 
 impl Client {
-    /// Its nodes, before the claims and drains of its own store.
-    pub(crate) async fn ask(&self, options: &Options) -> Result<Cluster, Error> {
+    /// Its nodes, before the claims and drains of its own store; `with_unlisted`, also those of [`Client::only`] that it
+    /// does not have.
+    pub(crate) async fn ask(&self, options: &Options, with_unlisted: bool) -> Result<Cluster, Error> {
         let mut cluster = match &*self.source {
             Source::ThisMachine(_)
                 if self.excluded.iter().any(|host| host.name() == "localhost" && !host.has_port()) =>
@@ -64,7 +65,7 @@ impl Client {
             #[cfg(feature = "nats")]
             Source::Nats(board) => board.cluster().await.map_err(Error::Source)?,
         };
-        if let Some(only) = self.only.as_ref().filter(|_| self.caller.is_none()) {
+        if let Some(only) = self.only.as_ref().filter(|_| with_unlisted) {
             let unlisted = |host: &Host| {
                 Node::with(|node| {
                     (node.name, node.port, node.reason) =

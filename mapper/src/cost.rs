@@ -24,8 +24,11 @@ struct Bound {
 /// The parser's time and stack grow quickly with nesting.
 pub(crate) fn check_brackets(text: &str) -> Result<(), String> {
     let (mut depth, mut quote, mut is_escaped) = (0_usize, None, false);
-    for c in text.chars() {
+    for (place, c) in text.char_indices() {
         match (c, quote) {
+            // A comment is as a string that ends with its line.
+            ('/', None) if text[place..].starts_with("//") => quote = Some('\n'),
+            (_, Some('\n')) => quote = quote.filter(|_| c != '\n'),
             _ if std::mem::take(&mut is_escaped) => {}
             ('\\', Some(_)) => is_escaped = true,
             ('\'' | '"', _) if quote.is_none_or(|open| open == c) => quote = quote.xor(Some(c)),
@@ -79,7 +82,14 @@ impl<'a> Walk<'a> {
                 numbers.filter_map(|number| number.trim().parse::<u64>().ok()).max().unwrap_or(1).max(1)
             });
             // A class such as \w or \pL has thousands of ranges.
-            let size = 50 + 4 * pattern.len() as u64 + 500 * pattern.matches('\\').count() as u64;
+            // To ignore case in one that is not plain ASCII may mean to go through all of Unicode.
+            let is_wide = pattern.contains("(?")
+                && (!pattern.is_ascii()
+                    || ["[^", ":^", "\\x", "\\u", "\\U", "\\p", "\\P", "\\W", "\\D", "\\S"]
+                        .iter()
+                        .any(|part| pattern.contains(part)));
+            let classes = pattern.matches(['\\', '[']).count() as u64;
+            let size = 50 + 4 * pattern.len() as u64 + classes * if is_wide { 30_000 } else { 300 };
             bound.steps = bound.steps.saturating_add(counts.fold(size, u64::saturating_mul));
         }
         Ok(bound)
@@ -179,6 +189,8 @@ mod tests {
             "[capability.cpu.flags + capability.cpu.flags].all(l, l.all(a, l.all(b, true)))".into(),
             "name.matches('((a{100}){100}){100}')".into(),
             "name.matches(name)".into(),
+            format!("name.matches('(?i){}')", "[ -\u{10ffff}]".repeat(9)),
+            format!("// '\n{}1{}", "(".repeat(17), ")".repeat(17)),
             format!("{}1{}", "(".repeat(900), ")".repeat(900)),
             format!("1{}", "+1".repeat(80)),
         ] {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::{Arc, LazyLock};
+use std::time::Instant;
 
 use cel::{Context, Env, ExecutionError, Program, Value};
 use rollcall_schemas::model::Node;
@@ -52,6 +53,7 @@ pub struct Expression {
     variables: Vec<Variable>,
     /// For one node; see [`cost`].
     pub(crate) steps: u64,
+    pub(crate) deadline: Option<Instant>,
 }
 
 /// Why an expression was refused. It prints with a line that points at the place.
@@ -89,7 +91,8 @@ impl FromStr for Expression {
         let steps = cost::steps(program.expression()).map_err(|cause| error((1, 1), cause))?;
         let variables =
             VARIABLES.into_iter().filter(|(name, ..)| program.references().has_variable(name)).collect();
-        let expression = Self { text: text.into(), program: Arc::new(program), variables, steps };
+        let expression =
+            Self { text: text.into(), program: Arc::new(program), variables, steps, deadline: None };
         if let Some(name) = expression.unknown_name() {
             let place = text
                 .lines()
@@ -151,6 +154,9 @@ impl Expression {
     }
 
     fn evaluate(&self, node: &Node) -> Result<Value, String> {
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            return Err("there was no time left to evaluate it".into());
+        }
         self.run(node).map_err(|error| match error {
             ExecutionError::NoSuchKey(key) => format!("it does not report '{}'", excerpt(&key, 60)),
             ExecutionError::UnsupportedBinaryOperator(..) | ExecutionError::NoSuchOverload(_) => {

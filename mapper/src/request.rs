@@ -177,6 +177,15 @@ impl Request {
         Self { seed, ..self }
     }
 
+    /// From then on, the expressions that it has so far reject each node that is left, and do not run.
+    pub fn evaluate_until(mut self, deadline: std::time::Instant) -> Self {
+        self.conditions
+            .iter_mut()
+            .chain(&mut self.rank)
+            .for_each(|expression| expression.deadline = Some(deadline));
+        self
+    }
+
     /// Whether [`Request::user`] has been called.
     pub fn has_user(&self) -> bool {
         self.user.is_some()

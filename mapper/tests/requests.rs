@@ -216,3 +216,14 @@ fn names_that_open_mpi_would_merge_are_noticed_and_addresses_are_offered() {
     assert_eq!(placement.short_name_clash(), Some(("w.1.example", "w.2.example")));
     assert_eq!(placement.by_address().short_name_clash(), None);
 }
+
+#[test]
+fn no_expression_runs_past_its_deadline() {
+    let xml = br#"<cluster><node name="n1" state="up"><capability><cpu usable_cores="1"/></capability>
+        <availability><cpu free_cores="1"/></availability></node></cluster>"#;
+    let cluster = rollcall_schemas::model::Cluster::from_xml(xml).unwrap();
+    let request = Request::new(1).condition("true".parse().unwrap());
+    assert!(rollcall_mapper::map(&cluster, &request).is_ok());
+    let late = rollcall_mapper::map(&cluster, &request.evaluate_until(std::time::Instant::now()));
+    assert!(late.unwrap_err().rejected[0].reason().contains("no time left"));
+}

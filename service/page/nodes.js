@@ -31,7 +31,7 @@ export const whole = (number) => WHOLE.format(number);
 export function size(bytes) {
   const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 6);
   const number = bytes / 1024 ** power;
-  return `${number < 100 ? +number.toFixed(1) : whole(number)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
+  return `${number < 100 ? Math.floor(number * 10) / 10 : whole(Math.floor(number))} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
 }
 
 /**

@@ -41,7 +41,7 @@ export function showTotals(nodes) {
  */
 export function showFindings(findings) {
   const groups = [...Map.groupBy(findings, (finding) => finding.message).values()];
-  groups.sort((a, b) => Number(b[0].suspect) - Number(a[0].suspect));
+  groups.sort((a, b) => Number(b[0].suspect) - Number(a[0].suspect) || b.length - a.length);
   const entries = groups.slice(0, MOST_FINDINGS).map((alike) => {
     const names = alike.slice(0, MOST_NAMES).map((finding) => link(finding.node));
     const more = alike.length > MOST_NAMES ? `and ${whole(alike.length - MOST_NAMES)} more` : "";

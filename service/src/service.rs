@@ -71,7 +71,8 @@ pub(crate) struct Shared {
     pub(crate) requests: Arc<Semaphore>,
     /// In KiB, for large replies that have yet to be read.
     pub(crate) unread: Arc<Semaphore>,
-    pub(crate) bodies: Lane,
+    /// Of strangers, and of those who may change things.
+    pub(crate) bodies: [Lane; 2],
     pub(crate) views: Lane,
     pub(crate) maps: Lane,
     pub(crate) expressions: Lane,
@@ -106,7 +107,7 @@ impl Service {
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             requests: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             unread: Arc::new(Semaphore::new(crate::reply::UNREAD_KIB)),
-            bodies: Lane::new(8),
+            bodies: [8; 2].map(Lane::new),
             views: Lane::new(2),
             maps: Lane::new(4),
             expressions: Lane::new(1),

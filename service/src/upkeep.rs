@@ -67,6 +67,12 @@ pub(crate) async fn follow_hosts(shared: Arc<Shared>, source: Arc<dyn HostSource
         if *files != *watch.files {
             watch = Watch::new(files);
         }
+        // A service of this machine alone has never had a list.
+        let hosts = match hosts {
+            Ok(hosts) if hosts.is_empty() && last.is_none() => continue,
+            Ok(hosts) if hosts.is_empty() => Err("no host is listed any more".into()),
+            hosts => hosts,
+        };
         shared.has_good_hosts.store(hosts.is_ok(), Ordering::Relaxed);
         match hosts {
             Ok(hosts) => {

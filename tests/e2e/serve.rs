@@ -347,3 +347,27 @@ fn every_route_answers_as_the_openapi_file_says() {
             .body;
     assert_eq!(rollcall_schemas::model::Cluster::from_xml(xml.as_bytes()).unwrap().nodes[0].name, name);
 }
+
+#[test]
+fn an_expired_claim_comes_back_only_if_nobody_has_got_its_node_since() {
+    let site = Site::new([SimulatedNode::up(4, 4.0)]);
+    let brief = site.ask_as(ANA, "POST /v1/claims", r#"{"np": 4, "lasts_s": 0.2}"#).json();
+    let renew = || {
+        wait_until("it to expire", || site.service.get("/v1/claims")["claims"][0]["user"] != "ana");
+        site.ask_as(ANA, &format!("POST /v1/claims/{}/renew", brief["claim"].as_str().unwrap()), "").status
+    };
+    assert_eq!(renew(), 200);
+    site.run(BO, "map -n 4 --claim 1h --wait 60s").success();
+    assert_eq!(renew(), 404);
+}
+
+#[test]
+fn a_host_that_it_does_not_have_is_unknown_and_its_drain_can_still_be_ended() {
+    let site = Site::new(vec![SimulatedNode::up(4, 4.0); 2]);
+    let gone = site.fleet.name(1);
+    site.run(ANA, &format!("drain {gone} --reason fans")).success();
+    fs::write(site.directory.path().join("hosts"), site.fleet.host(0)).unwrap();
+    site.service.await_states(&["up"]);
+    assert!(site.run(ANA, &format!("resume {gone}")).stderr.ends_with(": resumed\n"));
+    assert!(site.run("", &format!("map -w {gone}")).failure(3).contains("no collector lists it"));
+}

@@ -191,3 +191,28 @@ fn the_daemon_has_no_nats_in_it() {
     let has = |program: &str| finish(Command::new("grep").args(["-qF", "$JS.API", program])).code == Some(0);
     assert_eq!([ROLLCALL, ROLLCALLD].map(has), [true, false]);
 }
+
+#[test]
+fn the_view_heals_when_nats_returns_empty_and_two_collectors_of_one_name_say_so() {
+    let (mut nats, fleet) = (Nats::new(1), fleet(2));
+    let (east, url) = (nats.collector("east", &fleet), nats.url());
+    let all = Served::start(Command::new(ROLLCALL).args(["serve", "--from", &url]));
+    all.await_states(&["up"; 2]);
+    nats.servers[0] = None;
+    all.await_states(&["late"; 2]);
+    std::fs::remove_dir_all(nats.directory.path().join("s0")).unwrap();
+    nats.start(0);
+    wait_until("the nodes and their cores", || all.ask("POST /v1/map", r#"{"np": 2}"#).status == 200);
+    assert!(nats.run(&url, "drain 127.0.0.9 --reason typo").failure(1).contains("has no node"));
+
+    let _twin = Served::start(Command::new(ROLLCALL).args([
+        "serve",
+        "-w",
+        "127.0.0.1:1024",
+        "--publish",
+        &url,
+        "--name",
+        "east",
+    ]));
+    wait_until("the complaint", || east.process.stderr().contains("another collector has the name east"));
+}

@@ -45,7 +45,11 @@ impl Named {
 }
 
 pub async fn drain(args: Args) -> Result<(), Failure> {
+    let is_served = args.nodes.from.url().is_some();
     let (store, nodes) = args.nodes.ask().await?;
+    if let Some(node) = nodes.iter().find(|node| is_served && node.place.is_none()) {
+        return Err(Failure::Failed(format!("the service has no node '{}'", node.name)));
+    }
     store.drain(&nodes, &args.reason).await?;
     let reach = if store.is_personal() {
         ", for your own maps; a shared ROLLCALL_STATE_DIR would bind others too"

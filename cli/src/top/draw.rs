@@ -32,14 +32,13 @@ fn state_colour(state: NodeState) -> Color {
     }
 }
 
-/// The filled part is what is in use. The figures beside it say what is free.
+/// The filled part is what is free.
 fn bar(free: f64, all: f64, text: &str, width: usize) -> [Span<'static>; 3] {
-    let (length, used) = (width.saturating_sub(NUMBER_WIDTH + 1), 1.0 - free / all.max(f64::MIN_POSITIVE));
-    let filled = ((used * length as f64).round() as usize).min(length);
-    let colour = if used > 0.9 { Color::Magenta } else { Color::Cyan };
+    let (length, share) = (width.saturating_sub(NUMBER_WIDTH + 1), free / all.max(f64::MIN_POSITIVE));
+    let filled = ((share * length as f64).round() as usize).min(length);
     [
         Span::raw(padded(text, NUMBER_WIDTH.min(width), true) + " "),
-        "■".repeat(filled).fg(colour),
+        "■".repeat(filled).cyan(),
         "·".repeat(length - filled).dim(),
     ]
 }

@@ -110,6 +110,11 @@ impl State {
         let mut rows: Vec<Row> = nodes
             .flat_map(|(place, node)| self.view().rows_of(node).map(move |row| (place, row.item)))
             .collect();
+        // The view of GPUs lists no node that is known to have none.
+        let is_bare = |row: Subject<'_>| {
+            row.item.is_none() && row.node.capability.is_some() && (self.view().remark)(row).is_none()
+        };
+        rows.retain(|row| self.view().name != "gpu" || !is_bare(self.subject(*row)));
         match self.sort.map(|place| self.columns()[place]) {
             Some(column) => views::sort(&mut rows, |row| (column.cell)(self.subject(*row)), self.is_reversed),
             None if self.is_reversed => rows.reverse(),

@@ -20,7 +20,8 @@ type Place = (String, u32);
 
 #[derive(Clone)]
 struct Page {
-    revision: u64,
+    /// With its time, since revisions start again in a bucket that is made anew.
+    revision: (u64, f64),
     nodes: Arc<[Node]>,
     capabilities: (u64, Arc<Capabilities>),
     late_after: Duration,
@@ -60,7 +61,7 @@ impl Board {
         let old = self.pages().as_ref().and_then(|pages| pages.get(&place).cloned());
         let entry = self.bucket.get(&format!("state.{collector}.{number}")).await?;
         let Some(entry) = entry.filter(|entry| !entry.value.is_empty()) else { return Ok(None) };
-        if let Some(old) = old.clone().filter(|old| old.revision == entry.revision) {
+        if let Some(old) = old.clone().filter(|old| old.revision == (entry.revision, entry.stored_s)) {
             return Ok(Some((place, old)));
         }
         let age = (
@@ -91,7 +92,13 @@ impl Board {
             .max(Duration::from_secs(3));
         Ok(Some((
             place,
-            Page { revision: entry.revision, nodes: states.nodes.into(), capabilities, late_after, age },
+            Page {
+                revision: (entry.revision, entry.stored_s),
+                nodes: states.nodes.into(),
+                capabilities,
+                late_after,
+                age,
+            },
         )))
     }
 

@@ -1,5 +1,6 @@
 //! One key-value bucket. Reads go to its leader, since a replica may lag.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -29,6 +30,8 @@ pub(crate) struct Bucket {
     name: &'static str,
     context: OnceLock<Context>,
     store: OnceCell<kv::Store>,
+    /// After a failure, since NATS may have come back without it.
+    may_be_gone: AtomicBool,
     clock: Mutex<Option<(f64, Instant)>>,
 }
 
@@ -38,7 +41,14 @@ fn text(error: impl ToString) -> String {
 
 impl Bucket {
     pub(crate) fn new(nats: Arc<Nats>, name: &'static str) -> Self {
-        Self { nats, name, context: OnceLock::new(), store: OnceCell::new(), clock: Mutex::default() }
+        Self {
+            nats,
+            name,
+            context: OnceLock::new(),
+            store: OnceCell::new(),
+            may_be_gone: false.into(),
+            clock: Mutex::default(),
+        }
     }
 
     async fn context(&self) -> Result<&Context, String> {
@@ -78,7 +88,16 @@ impl Bucket {
                 .map_err(|cause| format!("the bucket {}: {cause}{hint}", self.name))?;
             context.get_key_value(self.name).await.map_err(text)
         };
+        if self.may_be_gone.load(Ordering::Relaxed) {
+            open().await?;
+            self.may_be_gone.store(false, Ordering::Relaxed);
+        }
         self.store.get_or_try_init(open).await
+    }
+
+    fn failure(&self, error: impl ToString) -> String {
+        self.may_be_gone.store(true, Ordering::Relaxed);
+        text(error)
     }
 
     /// A key that was deleted has an empty value.
@@ -91,12 +110,12 @@ impl Bucket {
                 stored_s: it.time.unix_timestamp_nanos() as f64 / 1e9,
             })),
             Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),
-            Err(error) => Err(text(error)),
+            Err(error) => Err(self.failure(error)),
         }
     }
 
     pub(super) async fn put(&self, key: &str, value: Vec<u8>) -> Result<u64, String> {
-        self.store().await?.put(key, value.into()).await.map_err(text)
+        self.store().await?.put(key, value.into()).await.map_err(|error| self.failure(error))
     }
 
     /// For a bucket with this one key: its entry, or else an empty one with the revision to [`Bucket::swap`] against.
@@ -128,8 +147,11 @@ impl Bucket {
     /// Those that match a NATS pattern.
     pub(super) async fn keys(&self, pattern: &str) -> Result<Vec<String>, String> {
         let store = self.store().await?;
-        let subjects =
-            store.stream.info_with_subjects(format!("{}{pattern}", store.prefix)).await.map_err(text)?;
+        let subjects = store
+            .stream
+            .info_with_subjects(format!("{}{pattern}", store.prefix))
+            .await
+            .map_err(|error| self.failure(error))?;
         subjects
             .map_ok(|(subject, _)| subject.trim_start_matches(&store.prefix).to_owned())
             .try_collect()

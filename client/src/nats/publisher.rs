@@ -18,10 +18,18 @@ use crate::{Client, Error};
 pub struct Publisher {
     bucket: Bucket,
     name: String,
-    /// For each page, the capabilities that NATS has, and their revision.
-    sent: Vec<Option<(Vec<Node>, u64)>>,
+    /// For each page, if its last write has worked.
+    sent: Vec<Option<Sent>>,
     /// How many pages NATS has, if that is known.
     pages: Option<usize>,
+}
+
+#[derive(Debug)]
+struct Sent {
+    /// With their capabilities alone.
+    nodes: Vec<Node>,
+    capability_revision: u64,
+    state_revision: u64,
 }
 
 /// A node whose report alone would overflow the page costs only itself.
@@ -72,18 +80,14 @@ impl Publisher {
         Store::of_nats(Arc::clone(&self.bucket.nats))
     }
 
-    async fn write_page(
-        &self,
-        number: usize,
-        nodes: &[Node],
-        interval: Duration,
-    ) -> Result<(Vec<Node>, u64), String> {
+    async fn write_page(&self, number: usize, nodes: &[Node], interval: Duration) -> Result<Sent, String> {
         let (max_bytes, name, failed) =
             (self.bucket.nats.max_bytes(), &self.name, || "no thread could be started".to_owned());
-        let known = self.sent.get(number).and_then(Option::as_ref).filter(|(sent, _)| are_alike(sent, nodes));
+        let known =
+            self.sent.get(number).and_then(Option::as_ref).filter(|sent| are_alike(&sent.nodes, nodes));
         let mut own = nodes.to_vec();
         let revision = match known {
-            Some((_, revision)) => *revision,
+            Some(sent) => sent.capability_revision,
             None => {
                 let mut own = own.clone();
                 let value = aside(Duration::MAX, move || fitted(&mut own, max_bytes, capabilities))
@@ -103,13 +107,13 @@ impl Publisher {
         };
         let value =
             aside(Duration::MAX, move || fitted(&mut own, max_bytes, states)).await.ok_or_else(failed)?;
-        self.bucket.put(&format!("state.{name}.{number}"), value).await?;
+        let state_revision = self.bucket.put(&format!("state.{name}.{number}"), value).await?;
         let kept = |node: &Node| {
             Node::with(|it| {
                 (it.name, it.port, it.capability) = (node.name.clone(), node.port, node.capability.clone())
             })
         };
-        Ok((nodes.iter().map(kept).collect(), revision))
+        Ok(Sent { nodes: nodes.iter().map(kept).collect(), capability_revision: revision, state_revision })
     }
 
     /// Removes the pages from `count` on.
@@ -127,8 +131,18 @@ impl Publisher {
     pub async fn publish(&mut self, client: &Client) -> Result<(), Error> {
         // First, so that no view grows old while a connection is made.
         let (nats, now) = (Arc::clone(&self.bucket.nats), Instant::now());
-        nats.persist(now + super::TIMEOUT * 3, || self.bucket.now_s()).await.map_err(Error::Source)?;
-        let (cluster, interval) = (client.ask(&client.options).await?, client.options.pace());
+        let (key, ours) = (
+            format!("state.{}.0", self.name),
+            self.sent.first().and_then(|sent| Some(sent.as_ref()?.state_revision)),
+        );
+        let stored =
+            nats.persist(now + super::TIMEOUT * 3, || self.bucket.get(&key)).await.map_err(Error::Source)?;
+        let stored = stored.map(|entry| entry.revision);
+        // NATS has lost our pages, or they are another's.
+        if stored != ours {
+            (self.sent, self.pages) = Default::default();
+        }
+        let (cluster, interval) = (client.ask(&client.options, false).await?, client.options.pace());
         let pages = cluster.nodes.chunks(page::NODES).enumerate();
         let written = join_all(pages.map(|(number, nodes)| self.write_page(number, nodes, interval))).await;
         let (mut failure, count) =
@@ -138,7 +152,9 @@ impl Publisher {
             failure = self.trim(count).await.err();
         }
         self.pages = failure.is_none().then_some(count);
-        failure.map_or(Ok(()), |cause| Err(Error::Source(format!("{}: {cause}", nats.name))))
+        let rival = (ours.is_some() && stored > ours)
+            .then(|| format!("another collector has the name {} too; give each its own --name", self.name));
+        failure.or(rival).map_or(Ok(()), |cause| Err(Error::Source(format!("{}: {cause}", nats.name))))
     }
 
     /// Removes this collector's nodes, which would else stay `late` for ever. Says whether it had any.

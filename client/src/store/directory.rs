@@ -71,7 +71,7 @@ impl Directory {
     }
 
     /// The store's clock, so that users' machines need not agree on the time.
-    fn now_s(&self) -> f64 {
+    pub(super) fn now_s(&self) -> f64 {
         let theirs = open(&self.0.join(LOCK), true).and_then(|(file, _)| touch(&file));
         theirs.unwrap_or_else(|_| SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_secs_f64()))
     }
@@ -162,14 +162,14 @@ impl Directory {
         ledger.litter.iter().for_each(|name| _ = self.remove(name));
     }
 
-    /// Also one that has expired and can still be renewed.
-    pub(super) fn claim(&self, name: &str) -> Result<Option<Claim>, StoreError> {
+    /// Also one that has expired and can still be renewed. With when it last was.
+    pub(super) fn claim(&self, name: &str) -> Result<Option<(Claim, f64)>, StoreError> {
         match parse::<Claim>(&self.0.join(name)) {
             Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
             parsed => {
                 let (mut claim, metadata) = parsed.map_err(self.failure(name))?;
                 claim.uid = metadata.uid();
-                Ok(Some(claim))
+                Ok(Some((claim, modified_s(&metadata))))
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The changes to a store that is a directory, each on a thread, since its file system may hang.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,9 @@ use super::listing::owner;
 use super::records::{Claim, Drain};
 use super::{Actor, Change, Ledger, PATIENCE, READ_PATIENCE, StoreError};
 use crate::aside::aside;
+
+/// A claim with less time left may expire while it is renewed.
+const MARGIN_S: f64 = 5.0;
 
 #[derive(Debug, Clone)]
 pub(super) struct Files {
@@ -35,7 +39,12 @@ impl Files {
     pub(super) async fn read(&self) -> Result<Ledger, StoreError> {
         match self.run(READ_PATIENCE, Directory::read).await {
             // A user who cannot reach a home has claimed nothing there.
-            Err(StoreError::NoDirectory | StoreError::Io(..)) if self.is_personal => Ok(Ledger::default()),
+            Err(StoreError::NoDirectory) => Ok(Ledger::default()),
+            Err(StoreError::Io(_, cause))
+                if self.is_personal && cause.kind() == ErrorKind::PermissionDenied =>
+            {
+                Ok(Ledger::default())
+            }
             outcome => outcome,
         }
     }
@@ -65,10 +74,20 @@ impl Files {
     ) -> Result<bool, StoreError> {
         let name = Claim::file_name(id);
         self.run(READ_PATIENCE, move |directory| {
-            let Some(claim) = directory.claim(&name)? else { return Ok(false) };
+            let Some((claim, renewed_s)) = directory.claim(&name)? else { return Ok(false) };
             actor.iter().try_for_each(|actor| actor.may_end(|| owner(&claim.user, claim.uid)))?;
             match change {
-                Change::Renew => directory.renew(&name),
+                Change::Renew if renewed_s + claim.lasts_s > directory.now_s() + MARGIN_S => {
+                    directory.renew(&name)
+                }
+                Change::Renew => {
+                    let _lock = directory.lock()?;
+                    if directory.read()?.has_overtaken(&claim, renewed_s) {
+                        directory.remove(&name).map(|()| false)
+                    } else {
+                        directory.renew(&name)
+                    }
+                }
                 Change::Release => directory.remove(&name).map(|()| true),
             }
         })

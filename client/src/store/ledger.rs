@@ -1,6 +1,6 @@
 //! What a store holds, and what that means for a view of the cluster.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rollcall_schemas::model::{Claimed, Cluster, Node, NodeState};
@@ -104,6 +104,20 @@ impl Ledger {
                     (NodeState::Drained, Some(reason.clone()));
             }
         }
+    }
+
+    /// Whether another claim has got one of its nodes while it was expired. It must then not come back.
+    pub(super) fn has_overtaken(&self, claim: &Claim, renewed_s: f64) -> bool {
+        let names = |node: &'_ ClaimedNode| {
+            [Some(&*node.name), telling(&node.hostname)]
+                .into_iter()
+                .flatten()
+                .map(str::to_lowercase)
+                .collect::<Vec<_>>()
+        };
+        let own: HashSet<_> = claim.nodes.iter().flat_map(names).collect();
+        let later = self.claims.iter().filter(|other| other.granted_unix_s >= renewed_s + claim.lasts_s);
+        later.flat_map(|other| &other.nodes).flat_map(names).any(|name| own.contains(&name))
     }
 
     /// Each drain that has any of `nodes`: as it is without them, and their names.

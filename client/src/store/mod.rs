@@ -223,12 +223,13 @@ impl Store {
         }
     }
 
-    /// Makes the claim with this id last as long again from now. Says whether there is one.
+    /// Makes the claim with this id last as long again from now. Says whether there is one. One that has expired
+    /// comes back, unless another claim has got one of its nodes since.
     pub async fn renew(&self, id: &str) -> Result<bool, StoreError> {
         self.change(id, Change::Renew).await
     }
 
-    /// Renews a claim until this is dropped. It ends only if the claim has been released.
+    /// Renews a claim until this is dropped. It ends only if the claim is gone.
     pub async fn hold(&self, claim: &Claim) {
         loop {
             tokio::time::sleep(Duration::from_secs_f64(claim.lasts_s / 4.0)).await;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::Node;
@@ -60,6 +61,7 @@ pub(super) struct Shared {
     nodes: Bucket,
     /// This process's writers take turns, so that they do not void each other's work.
     turn: tokio::sync::Mutex<()>,
+    is_failing: AtomicBool,
 }
 
 /// NATS knows nothing of users, so one who writes to it directly is taken at their word.
@@ -81,6 +83,7 @@ impl Shared {
             nodes: Bucket::new(Arc::clone(&nats), NODES_BUCKET),
             nats,
             turn: tokio::sync::Mutex::default(),
+            is_failing: false.into(),
         }
     }
 
@@ -97,7 +100,12 @@ impl Shared {
     }
 
     pub(super) async fn read(&self) -> Result<Ledger, StoreError> {
-        self.fetch(Instant::now() + READ_PATIENCE).await.map(|(book, _, now_s)| book.ledger(now_s))
+        // While NATS is away, not every request waits for it.
+        let patience =
+            if self.is_failing.load(Ordering::Relaxed) { READ_PATIENCE / 16 } else { READ_PATIENCE };
+        let fetched = self.fetch(Instant::now() + patience).await;
+        self.is_failing.store(fetched.is_err(), Ordering::Relaxed);
+        fetched.map(|(book, _, now_s)| book.ledger(now_s))
     }
 
     /// `change` may be called again, with a newer book.
@@ -169,13 +177,11 @@ impl Shared {
     ) -> Result<bool, StoreError> {
         let (id, actor) = (id.to_owned(), or_us(actor).await);
         self.transact(move |book, now_s| {
-            let Some((renewed_s, claim)) = book.claims.get_mut(&id) else { return Ok((false, false)) };
+            let Some((renewed_s, claim)) = book.claims.remove(&id) else { return Ok((false, false)) };
             actor.may_end(|| claim.user.clone().unwrap_or_default())?;
-            *renewed_s = now_s;
-            if change == Change::Release {
-                book.claims.remove(&id);
-            }
-            Ok((true, true))
+            let stays = change == Change::Renew && !book.ledger(now_s).has_overtaken(&claim, renewed_s);
+            book.claims.extend(stays.then_some((id, (now_s, claim))));
+            Ok((stays || change == Change::Release, true))
         })
         .await
     }

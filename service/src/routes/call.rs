@@ -112,7 +112,7 @@ impl Call {
             .filter(|body| body.size_hint().lower() <= MAX_BODY_BYTES as u64)
             .ok_or_else(too_large)?;
         if body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES) {
-            self.turn = Some(self.shared.bodies.enter().await?);
+            self.turn = Some(self.shared.bodies[usize::from(self.identity.is_some())].enter().await?);
         }
         let read = tokio::time::timeout(READ_PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect())
             .await

@@ -38,16 +38,13 @@ pub(super) async fn renew(call: Call) -> Answer {
     changed(&call.parameter, call.client().claims().renew(&call.parameter).await?)
 }
 
-/// Each host must be one of the service's, so that a mistyped name does not pass for drained.
-async fn named(call: &Call, mut fields: Fields) -> Result<Vec<Node>, Refusal> {
+/// The service's nodes that the body names, and the names that are none of them.
+async fn named(call: &Call, mut fields: Fields) -> Result<(Vec<Node>, Vec<String>), Refusal> {
     let hosts = fields.hosts("hosts").await?.ok_or_else(|| Refusal::usage("hosts: a node set is needed"))?;
     fields.finish()?;
     let nodes = call.client().only(hosts.clone()).survey().await?.nodes;
-    let missing = hosts.missing_from(&nodes).next();
-    match missing {
-        Some(host) => Err(no_node(host.name())),
-        None => Ok(nodes),
-    }
+    let missing = hosts.missing_from(&nodes).map(|host| host.name().into()).collect();
+    Ok((nodes, missing))
 }
 
 pub(super) async fn drain(mut call: Call) -> Answer {
@@ -55,7 +52,9 @@ pub(super) async fn drain(mut call: Call) -> Answer {
     let reason = fields.take::<String>("reason")?.filter(|reason| !reason.trim().is_empty());
     let reason = reason.ok_or_else(|| Refusal::usage("reason: say why, for those who wonder"))?;
     let _turn = call.shared.changes.enter().await?;
-    let nodes = named(&call, fields).await?;
+    let (nodes, missing) = named(&call, fields).await?;
+    // A mistyped name must not pass for drained.
+    missing.first().map_or(Ok(()), |name| Err(no_node(name)))?;
     call.client().claims().drain(&nodes, &reason).await?;
     Ok(Reply::json(&json!({"nodes": nodes.iter().map(|node| &node.name).collect::<Vec<_>>()}))
         .with_status(StatusCode::CREATED))
@@ -64,6 +63,8 @@ pub(super) async fn drain(mut call: Call) -> Answer {
 pub(super) async fn resume(mut call: Call) -> Answer {
     let fields = call.fields().await?;
     let _turn = call.shared.changes.enter().await?;
-    let nodes = named(&call, fields).await?;
+    let (mut nodes, missing) = named(&call, fields).await?;
+    // A node may have left the host list since it was drained.
+    nodes.extend(missing.into_iter().map(|name| Node::with(|node| node.name = name)));
     Ok(Reply::json(&json!({"nodes": call.client().claims().resume(&nodes).await?})))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::StatusCode;
 use rollcall_client::store::Lease;
@@ -16,6 +16,8 @@ use crate::reply::{Refusal, Reply, TEXT, XML};
 
 /// For a request's expressions on all nodes together.
 const MAX_STEPS: u64 = 25_000_000;
+/// The steps are an estimate, so the time is bounded too.
+const MAX_TIME: Duration = Duration::from_secs(3);
 /// A hostfile may have a line for each.
 const MAX_LISTED_RANKS: u32 = 1_000_000;
 
@@ -55,7 +57,16 @@ struct Order {
     format: Format,
     has_reasons: bool,
     has_details: bool,
+    /// Until when its expressions are evaluated.
+    deadline: Option<Instant>,
     _turn: OwnedSemaphorePermit,
+}
+
+fn too_costly() -> Refusal {
+    let message = format!(
+        "the expressions take more than the limit of {MAX_STEPS} steps on these nodes, or of 3 s; simplify them, or name fewer hosts"
+    );
+    Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, "too_costly", message)
 }
 
 async fn read(call: &Call, mut fields: Fields) -> Result<Order, Refusal> {
@@ -94,17 +105,27 @@ async fn read(call: &Call, mut fields: Fields) -> Result<Order, Refusal> {
     if has_expressions
         && request.steps().saturating_mul(client.survey().await?.nodes.len() as u64) > MAX_STEPS
     {
-        let message = format!(
-            "the expressions may take more than the limit of {MAX_STEPS} steps on these nodes; simplify them, or name fewer hosts"
-        );
-        return Err(Refusal::new(StatusCode::UNPROCESSABLE_ENTITY, "too_costly", message));
+        return Err(too_costly());
     }
-    Ok(Order { client, request, format, has_reasons, has_details, _turn: turn })
+    let deadline = has_expressions.then(|| Instant::now() + MAX_TIME);
+    let request = deadline.into_iter().fold(request, Request::evaluate_until);
+    Ok(Order { client, request, deadline, format, has_reasons, has_details, _turn: turn })
 }
 
 impl Order {
+    fn check_time(&self) -> Result<(), Refusal> {
+        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            Err(too_costly())
+        } else {
+            Ok(())
+        }
+    }
+
     fn refuse(&self, error: Error) -> Answer {
-        let Error::NoFit(no_fit) = error else { return Err(error.into()) };
+        let Error::NoFit(mut no_fit) = error else { return Err(error.into()) };
+        self.check_time()?;
+        // Without any node, nothing is known of what could ever fit.
+        no_fit.room_at_best.take_if(|_| no_fit.rejected.is_empty());
         let xml = |no_fit: &NoFit| {
             let mut bytes = Vec::new();
             no_fit
@@ -150,21 +171,25 @@ impl Order {
 pub(super) async fn map(mut call: Call) -> Answer {
     let fields = call.fields().await?;
     let order = read(&call, fields).await?;
-    order
-        .client
-        .map(&order.request)
-        .await
-        .map_or_else(|error| order.refuse(error), |placement| order.grant(placement, None))
+    order.client.map(&order.request).await.map_or_else(
+        |error| order.refuse(error),
+        |placement| order.check_time().and_then(|()| order.grant(placement, None)),
+    )
 }
 
 pub(super) async fn claim(mut call: Call) -> Answer {
     let mut fields = call.fields().await?;
-    let time = Duration::try_from_secs_f64(fields.take("lasts_s")?.unwrap_or(60.0)).ok();
-    let time = time.filter(|time| !time.is_zero() && *time <= Lease::LONGEST);
-    let lease = Lease::lasting(
-        time.ok_or_else(|| Refusal::usage("lasts_s: a claim lasts more than 0 s and at most 30 days"))?,
-    );
-    let lease = if fields.take("job")? == Some(true) { Lease::for_a_job() } else { lease };
+    let (seconds, is_for_a_job) =
+        (fields.take("lasts_s")?.unwrap_or(60.0), fields.take("job")? == Some(true));
+    let lease = match Duration::try_from_secs_f64(seconds) {
+        _ if is_for_a_job && seconds == 60.0 => Lease::for_a_job(),
+        Ok(time) if !is_for_a_job && !time.is_zero() && time <= Lease::LONGEST => Lease::lasting(time),
+        _ => {
+            return Err(Refusal::usage(
+                "lasts_s: a claim lasts more than 0 s and at most 30 days, and a job's 60 s",
+            ));
+        }
+    };
     let lease = fields.take::<String>("note")?.iter().fold(lease, |lease, note| lease.note(note));
     let order = read(&call, fields).await?;
     if order.format != Format::Json {
