@@ -17,6 +17,7 @@ use crate::session::{Action, Session};
 
 /// Room for a filter of several hundred names.
 const MAX_LINE_BYTES: usize = 8192;
+const MAX_EXPECTED_BYTES: usize = 16 << 10;
 /// How often to look whether a watcher that has stopped sending has gone altogether.
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 
@@ -28,6 +29,7 @@ pub(crate) struct Conversation<'a, S> {
     input: Vec<u8>,
     /// False once the client has closed its sending side.
     may_send_more: bool,
+    last_length: usize,
 }
 
 /// What waiting for the client ended in.
@@ -39,16 +41,25 @@ enum Event {
     Refusal(ErrorReply),
 }
 
-fn render(mut document: Document, init: u32, layout: Layout) -> Vec<u8> {
+/// `expected` is about its length, so that it need not grow.
+fn render(mut document: Document, init: u32, layout: Layout, expected: usize) -> Vec<u8> {
     document.init = Some(init);
-    let mut bytes = Vec::with_capacity(1024);
+    let mut bytes = Vec::with_capacity(expected + expected / 8 + 256);
     frame::write(&document, layout, &mut bytes);
     bytes
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Conversation<'a, S> {
     pub(crate) fn new(server: &'a Server, stream: S, client: Client) -> Self {
-        Self { server, client, session: Session::new(), stream, input: Vec::new(), may_send_more: true }
+        Self {
+            server,
+            client,
+            session: Session::new(),
+            stream,
+            input: Vec::new(),
+            may_send_more: true,
+            last_length: 0,
+        }
     }
 
     /// Serves the client until it is done. Commands are taken one at a time, so no work queues up.
@@ -138,13 +149,15 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Conversation<'a, S> {
         let query = self.client.asks(query, &sampler.settings());
         sampler.prepare(&query).await;
         let (init, layout) = self.session.next_reply();
-        let reply =
-            outbox.shared((query, init, layout), |(query, ..)| render(sampler.compose(query), init, layout));
+        let reply = outbox.shared((query, init, layout), |(query, ..)| {
+            render(sampler.compose(query), init, layout, self.last_length)
+        });
+        self.last_length = reply.bytes().len().min(MAX_EXPECTED_BYTES);
         outbox.write(reply, &mut self.stream).await
     }
 
     async fn reply(&mut self, document: Document) -> io::Result<()> {
         let (init, layout) = self.session.next_reply();
-        self.server.outbox.write(Reply::new(render(document, init, layout)), &mut self.stream).await
+        self.server.outbox.write(Reply::new(render(document, init, layout, 0)), &mut self.stream).await
     }
 }

@@ -79,10 +79,11 @@ pub fn reply_to(root: &Path, file: usize, contents: [&[u8]; 2]) -> String {
     let query = Query { sections: Sections::ANSWERS.with(section.into()), ..Query::default() };
     let mut state =
         State::new(Settings { root: root.into(), command_lines: true, gpus: false, ..Settings::default() });
-    let ask = Ask { sections: query.sections, settings: state.settings.clone(), recorder: None };
+    let ask =
+        Ask { sections: query.sections, settings: state.settings.clone(), recorder: None, may_swap: true };
     for (content, ago) in contents.into_iter().zip([1, 0]) {
         fs::write(root.join(path), content).unwrap();
-        state.readings.each(|slot| slot.read_now(&ask, Instant::now() - Duration::from_secs(ago)));
+        state.readings.each(&mut |slot| slot.read_now(&ask, Instant::now() - Duration::from_secs(ago)));
     }
     fs::write(root.join(path), sound).unwrap();
     let mut xml = Vec::new();

@@ -9,14 +9,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
+use rustix::fs::{AtFlags, CWD, statat};
 use rustix::io::Errno;
 
 use crate::capture::Recorder;
 
 /// /proc/cpuinfo of the largest machine that Linux supports is smaller.
 const MAX_FILE_BYTES: usize = 16 << 20;
-/// How long a kernel file that failed is taken to be failing still.
+/// How long a kernel file that is missing is taken to be missing still.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
+/// How long a directory is taken to stay on a local disk.
+const LOCAL_FOR: Duration = Duration::from_secs(300);
+/// The kernel fills a page with a file's records, unless the next does not fit. None is as long as this.
+const LONGEST_RECORD: usize = 2048;
 /// The magic numbers of procfs, sysfs, and cgroupfs 1 and 2. The kernel makes their files up from memory, so
 /// reading them does not wait. A file that lxcfs has mounted over one in /proc is not among them.
 const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
@@ -64,7 +69,12 @@ impl ReadError {
 
 enum Kept {
     Open(File),
-    Failed { errno: i32, at: Instant },
+    Failed {
+        errno: i32,
+        at: Instant,
+    },
+    /// It is missing from a local disk.
+    Awaited(Instant),
 }
 
 /// One source's descriptors and read buffer.
@@ -105,7 +115,7 @@ impl Files {
 
     /// Whether the last pass's `reread`s can be repeated without opening a file or leaving the kernel.
     pub(crate) fn cannot_block(&self) -> bool {
-        let is_current = |kept: &Kept| !matches!(kept, Kept::Failed { at, .. } if at.elapsed() > RETRY_AFTER);
+        let is_current = |kept: &Kept| !matches!(kept, Kept::Awaited(at) if at.elapsed() > LOCAL_FOR);
         self.all_kept && self.kept.iter().all(|(_, kept)| is_current(kept))
     }
 
@@ -170,9 +180,18 @@ impl Files {
                 Err(cause) => return Err(self.remember(path, cause)),
             },
         };
-        let outcome = match &self.kept[place].1 {
-            Kept::Open(file) => fill(&mut self.buffer, |space, offset| file.read_at(space, offset)),
-            Kept::Failed { errno, .. } => {
+        let outcome = match &mut self.kept[place].1 {
+            Kept::Open(file) => {
+                fill(&mut self.buffer, LONGEST_RECORD, |space, offset| file.read_at(space, offset))
+            }
+            Kept::Awaited(_) => return Err(ReadError::WouldBlock),
+            Kept::Failed { errno, at } => {
+                // To look for a name in /proc or /sys does not wait either.
+                if at.elapsed() > RETRY_AFTER {
+                    let is_there = *errno != Errno::NOENT.raw_os_error() || self.root.join(path).exists();
+                    self.all_kept &= !is_there;
+                    *at = Instant::now();
+                }
                 return Err(ReadError::io(path, io::Error::from_raw_os_error(*errno)));
             }
         };
@@ -192,6 +211,12 @@ impl Files {
         if !self.may_block && !self.kept.iter().any(|(known, _)| known == path) {
             return Err(ReadError::WouldBlock);
         }
+        // The usual answer, for which no error need be built.
+        if !self.may_block
+            && statat(CWD, self.root.join(path), AtFlags::SYMLINK_NOFOLLOW).err() == Some(Errno::NOENT)
+        {
+            return Ok(false);
+        }
         let whole = self.root.join(path);
         let missing = match whole.symlink_metadata().map_err(|cause| ReadError::io(path, cause)) {
             Err(error) if error.is_absent() => true,
@@ -204,10 +229,7 @@ impl Files {
                 && self.is_live()
                 && directory().is_some_and(|above| is_on(&above, &LOCAL_FILE_SYSTEMS))
             {
-                self.kept.push((
-                    path.into(),
-                    Kept::Failed { errno: Errno::NOENT.raw_os_error(), at: Instant::now() },
-                ));
+                self.kept.push((path.into(), Kept::Awaited(Instant::now())));
             } else {
                 self.all_kept = false;
             }
@@ -235,7 +257,7 @@ impl Files {
     }
 
     fn read_opened(&mut self, path: &str, mut file: File) -> Result<&[u8], ReadError> {
-        let length = fill(&mut self.buffer, |space, _| file.read(space))
+        let length = fill(&mut self.buffer, 0, |space, _| file.read(space))
             .map_err(|cause| ReadError::io(path, cause))?;
         Ok(self.content(path, length))
     }
@@ -307,9 +329,10 @@ fn is_on(file: &File, file_systems: &[u32]) -> bool {
     rustix::fs::fstatfs(file).is_ok_and(|fs| file_systems.contains(&(fs.f_type as u32)))
 }
 
-/// Reads until the end, and gives the length; in /proc, a short read is not yet the end.
+/// Reads until the end, and gives the length. In /proc a short read is the end only if it has under `last_bytes`.
 fn fill(
     buffer: &mut Vec<u8>,
+    last_bytes: usize,
     mut read: impl FnMut(&mut [u8], u64) -> io::Result<usize>,
 ) -> io::Result<usize> {
     let mut length = 0;
@@ -326,6 +349,7 @@ fn fill(
         }
         match read(&mut buffer[length..], length as u64) {
             Ok(0) => return Ok(length),
+            Ok(count) if count < last_bytes && length + count < buffer.len() => return Ok(length + count),
             Ok(count) => length += count,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
@@ -364,6 +388,19 @@ mod tests {
         assert!(matches!(live.has_appeared(&path), Err(ReadError::WouldBlock)));
         live.begin(true);
         assert!(live.has_appeared(&path).unwrap() && !live.cannot_block());
+    }
+
+    #[test]
+    fn a_kernel_file_of_many_pages_is_read_whole_with_any_buffer() {
+        let mut files = Files::new(Path::new("/"));
+        files.begin(true);
+        for path in ["proc/vmstat", "proc/meminfo", "proc/devices", "proc/diskstats"].repeat(2) {
+            let Ok(expected) = fs::read(format!("/{path}")) else { continue };
+            let last_word = |text: &[u8]| {
+                crate::parse::words(crate::parse::lines(text.trim_ascii()).last()?).next().map(<[u8]>::to_vec)
+            };
+            assert_eq!(last_word(files.reread(path).unwrap()), last_word(&expected), "{path}");
+        }
     }
 
     #[test]

@@ -48,7 +48,7 @@ impl Tree {
         settings: Settings,
     ) -> Result<S::Value, ReadError> {
         let mut value = S::Value::default();
-        let ask = Ask { sections: Sections::ALL, settings: settings.into(), recorder: None };
+        let ask = Ask { sections: Sections::ALL, settings: settings.into(), recorder: None, may_swap: true };
         source.read(&mut self.files(), &ask, &mut value).map(|()| value)
     }
 }

@@ -24,6 +24,7 @@ pub mod drill;
 mod files;
 #[cfg(test)]
 mod fixture;
+mod helpers;
 mod http;
 mod outbox;
 mod parse;

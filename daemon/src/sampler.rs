@@ -125,7 +125,7 @@ impl Sampler {
         let mut state = self.lock();
         state.plugins.configure(&settings);
         state.settings = Arc::new(settings);
-        state.readings.each(|slot| slot.expire());
+        state.readings.each(&mut |slot| slot.expire());
     }
 
     /// These sections as they are now. It takes under a second whatever the sources do, and about 200 ms if
@@ -200,7 +200,8 @@ impl Sampler {
     pub(crate) async fn prepare(&self, query: &Query) {
         let deadline = Instant::now() + REPLY_DEADLINE;
         let sections = query.sections.without(query.withheld);
-        let ask = Ask { sections, settings: self.settings(), recorder: self.recorder.clone() };
+        let may_swap = self.lock().readings.may_swap();
+        let ask = Ask { sections, settings: self.settings(), recorder: self.recorder.clone(), may_swap };
         self.refresh(&ask, deadline).await;
         if !query.is_own {
             self.lock().start_plugins(sections);
@@ -225,12 +226,16 @@ impl Sampler {
     async fn refresh(&self, ask: &Ask, deadline: Instant) {
         let now = Instant::now();
         self.lock().follow_benchmark();
-        self.lock().readings.each(|slot| slot.start(ask, now, &self.read_finished));
+        let mut is_any_out = false;
+        self.lock().readings.each(&mut |slot| is_any_out |= slot.start(ask, now, &self.read_finished));
+        if !is_any_out {
+            return;
+        }
         loop {
             // Made before looking, so that a read that ends in between is not missed.
             let finished = pin!(self.read_finished.notified());
             let (now, mut wait) = (Instant::now(), None);
-            self.lock().readings.each(|slot| wait = wait.max(slot.settle(ask, now)));
+            self.lock().readings.each(&mut |slot| wait = wait.max(slot.settle(ask, now)));
             match wait {
                 Some(until) if now < deadline => _ = timeout_at(until.min(deadline).into(), finished).await,
                 _ => return,
@@ -257,7 +262,7 @@ impl Sampler {
         let mut due = None;
         if query.sections.contains(Section::Availability) {
             let longest = if query.is_periodic { LONGEST_WINDOW } else { LONGEST_WINDOW_FOR_ONE_OFF };
-            self.lock().readings.each(|slot| due = due.max(slot.window_due(longest)));
+            self.lock().readings.each(&mut |slot| due = due.max(slot.window_due(longest)));
         }
         due
     }

@@ -4,8 +4,7 @@
 //! one thread, and cannot be started a second time.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::Sections;
@@ -34,12 +33,13 @@ struct Reading<V> {
     value: Result<Arc<V>, ReadError>,
 }
 
-type Finished<S> = (Box<Job<S>>, Reading<<S as Source>::Value>);
+/// Where a helper leaves what it has finished.
+type Back<S> = Arc<Mutex<Option<(Box<Job<S>>, Reading<<S as Source>::Value>)>>>;
 
 enum Worker<S: Source> {
     Unused,
     Idle(Box<Job<S>>),
-    Away { since: Instant, back: Receiver<Finished<S>>, overdue: bool },
+    Away { since: Instant, back: Back<S>, overdue: bool },
 }
 
 pub(crate) struct Slot<S: Source> {
@@ -53,11 +53,6 @@ pub(crate) struct Slot<S: Source> {
     logged: Option<String>,
 }
 
-/// Not tokio's blocking pool: a runtime that is dropped waits for that, and a read may never end.
-pub(crate) fn helper_thread(name: &str) -> std::thread::Builder {
-    std::thread::Builder::new().name(name.into()).stack_size(512 << 10)
-}
-
 /// Two values of a counter, and the time between them.
 pub(crate) struct Window<'a, V> {
     pub(crate) before: &'a V,
@@ -67,8 +62,8 @@ pub(crate) struct Window<'a, V> {
 
 /// What the sampler does with every slot alike.
 pub(crate) trait AnySlot {
-    /// Reads the source, or starts to, if `ask` needs a fresher value.
-    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>);
+    /// Reads the source, or starts to, if `ask` needs a fresher value. Says whether a read is out.
+    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) -> bool;
     /// Takes in a finished read. If one that `ask` needs is still out, says how long to wait for it.
     fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant>;
     /// Makes the next request read again, from the start.
@@ -104,49 +99,31 @@ impl<S: Source> Default for Slot<S> {
 }
 
 impl<S: Source> AnySlot for Slot<S> {
-    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) {
-        self.settle(ask, now);
-        if matches!(self.worker, Worker::Away { .. }) || !self.is_due(ask, now) {
-            return;
+    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) -> bool {
+        if self.is_away() {
+            self.settle(ask, now);
         }
-        let mut job = self.take_job(ask);
-        if job.source.only_rereads(ask) && job.files.cannot_block() {
-            let reading = job.run(ask, false);
-            if !matches!(reading.value, Err(ReadError::WouldBlock)) {
-                self.worker = Worker::Idle(job);
-                return self.record(reading);
-            }
+        if !self.is_away() && self.is_due(ask, now) {
+            self.read(ask, now, finished);
         }
-        let (send, back) = mpsc::sync_channel(1);
-        let (ask, finished) = (ask.clone(), Arc::clone(finished));
-        let helper = helper_thread(S::NAME).spawn(move || {
-            let reading = job.run(&ask, true);
-            if !job.source.only_rereads(&ask) {
-                job.files.shrink();
-            }
-            let _ = send.send((job, reading));
-            finished.notify_waiters();
-        });
-        match helper {
-            Ok(_) => self.worker = Worker::Away { since: now, back, overdue: false },
-            Err(cause) => self.record(Reading { at: now, value: Err(ReadError::NoThread(cause)) }),
-        }
+        self.is_away()
     }
 
     fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant> {
         let Worker::Away { since, back, overdue } = &mut self.worker else { return None };
-        let deadline = *since + S::PATIENCE;
-        match back.try_recv() {
-            Ok((job, reading)) => {
+        let (deadline, has_ended) = (*since + S::PATIENCE, Arc::strong_count(back) == 1);
+        let finished = crate::lock(back).take();
+        match finished {
+            Some((job, reading)) => {
                 self.worker = Worker::Idle(job);
                 self.record(reading);
             }
-            Err(TryRecvError::Disconnected) => {
+            None if has_ended => {
                 self.worker = Worker::Unused;
                 self.record(Reading { at: now, value: Err(ReadError::Crashed) });
             }
-            Err(TryRecvError::Empty) if now < deadline => return Self::max_age(ask).and(Some(deadline)),
-            Err(TryRecvError::Empty) => {
+            None if now < deadline => return Self::max_age(ask).and(Some(deadline)),
+            None => {
                 self.version += u64::from(!std::mem::replace(overdue, true));
                 self.log_change();
             }
@@ -159,8 +136,9 @@ impl<S: Source> AnySlot for Slot<S> {
     }
 
     fn window_due(&self, longest: Duration) -> Option<Instant> {
+        S::HAS_RATES.then_some(())?;
         let has_window = self.window().is_some_and(|window| window.length <= longest);
-        let latest = self.latest.as_ref().filter(|_| S::HAS_RATES && !has_window && self.has_value())?.at;
+        let latest = self.latest.as_ref().filter(|_| !has_window && self.has_value())?.at;
         let oldest =
             self.history.iter().map(|(at, _)| *at).find(|at| latest - *at <= longest).unwrap_or(latest);
         Some((oldest + SHORTEST_WINDOW).max(latest + SHARED))
@@ -177,7 +155,45 @@ impl<S: Source> AnySlot for Slot<S> {
     }
 }
 
+/// Apart from any source, so that there is one copy of it.
+#[cold]
+fn log_trouble(name: &str, trouble: Option<&str>) {
+    match trouble {
+        Some(reason) => tracing::warn!("{name} is unavailable: {}", printable(reason)),
+        None => tracing::info!("{name} is available again"),
+    }
+}
+
 impl<S: Source> Slot<S> {
+    fn is_away(&self) -> bool {
+        matches!(self.worker, Worker::Away { .. })
+    }
+
+    fn read(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) {
+        let mut job = self.take_job(ask);
+        if job.source.only_rereads(ask) && job.files.cannot_block() {
+            let reading = job.run(ask, false);
+            if !matches!(reading.value, Err(ReadError::WouldBlock)) {
+                self.worker = Worker::Idle(job);
+                return self.record(reading);
+            }
+        }
+        let (back, ask, finished) = (Back::<S>::default(), ask.clone(), Arc::clone(finished));
+        let own = Arc::clone(&back);
+        let work = move || {
+            let reading = job.run(&ask, true);
+            if !job.source.only_rereads(&ask) {
+                job.files.shrink();
+            }
+            *crate::lock(&own) = Some((job, reading));
+            finished.notify_waiters();
+        };
+        match crate::helpers::run(S::NAME, Box::new(work)) {
+            Ok(()) => self.worker = Worker::Away { since: now, back, overdue: false },
+            Err(cause) => self.record(Reading { at: now, value: Err(ReadError::NoThread(cause)) }),
+        }
+    }
+
     fn take_job(&mut self, ask: &Ask) -> Box<Job<S>> {
         let expired = std::mem::take(&mut self.expired);
         match std::mem::replace(&mut self.worker, Worker::Unused) {
@@ -213,10 +229,7 @@ impl<S: Source> Slot<S> {
     fn log_change(&mut self) {
         let trouble = if self.has_value() { None } else { self.value().err().and_then(|gap| gap.reason) };
         if trouble != self.logged {
-            match &trouble {
-                Some(reason) => tracing::warn!("{} is unavailable: {}", S::NAME, printable(reason)),
-                None => tracing::info!("{} is available again", S::NAME),
-            }
+            log_trouble(S::NAME, trouble.as_deref());
             self.logged = trouble;
         }
     }

@@ -1,39 +1,18 @@
 //! One service on 10,000 simulated nodes that report each second. `NODES` and `SOAK_MINUTES` change the size and the
 //! length; with `PUBLISH=nats://...` it also measures publishing, and a second service that reads that.
 
-use std::io::{BufRead, Write};
+use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::{Behaviour, Fleet, Running, Served, SimulatedNode, wait_for, wait_until};
+use rollcall_testbed::{Behaviour, LargeFleet, Served, wait_until};
 
-/// One process has descriptors for no more.
-const PART: usize = 5000;
 const PICK: &str = r#"{"np": 16, "per_node": 1, "reasons": false}"#;
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
-}
-
-/// Simulates some of the nodes, and takes lines of `BEHAVIOUR FROM TO`.
-fn simulate(first: usize, count: usize) {
-    let node =
-        |place| SimulatedNode { hostname: Some(format!("n{place}")), ..SimulatedNode::typical(place, count) };
-    let fleet = Fleet::start((first..count.min(first + PART)).map(node));
-    println!("{}", fleet.hosts());
-    for line in std::io::stdin().lock().lines().map(Result::unwrap) {
-        let words: Vec<_> = line.split(' ').collect();
-        let behaviour = match words[0] {
-            "silent" => Behaviour::Silent,
-            "hang-up" => Behaviour::HangUp,
-            _ => Behaviour::Answer,
-        };
-        let places =
-            words[1].parse().unwrap()..words[2].parse::<usize>().unwrap().min(count - first).min(PART);
-        places.for_each(|place| fleet.change(place, |node| node.behaviour = behaviour.clone()));
-    }
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
@@ -67,18 +46,10 @@ fn median_ms(work: impl Fn() -> f64) -> f64 {
 }
 
 fn main() {
+    LargeFleet::simulate_if_asked();
     let count = setting("NODES", 10_000);
-    if std::env::var_os("FIRST").is_some() {
-        return simulate(setting("FIRST", 0), count);
-    }
-    let start = |first: usize| {
-        Running::start(Command::new(std::env::current_exe().unwrap()).env("FIRST", first.to_string()))
-    };
-    let mut parts: Vec<_> = (0..count).step_by(PART).map(start).collect();
-    let hosts: String = parts
-        .iter()
-        .map(|part| wait_for("the nodes", || Some(part.stdout()).filter(|line| line.ends_with('\n'))))
-        .collect();
+    let mut fleet = LargeFleet::start(count);
+    let hosts = fleet.hosts.clone();
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("hosts");
     std::fs::write(&file, &hosts).unwrap();
@@ -105,22 +76,21 @@ fn main() {
         return println!("| Pick 16 nodes there, ms | {:.1} |", median_ms(|| pick_ms(&reader)));
     }
 
-    let mut tell = |line: &str| parts.iter_mut().for_each(|part| part.send(&format!("{line}\n")));
     let first = format!("/v1/nodes/{}", service.get("/v1/summary")["nodes"][0]["name"].as_str().unwrap());
-    for (behaviour, state) in [("hang-up", "down"), ("silent", "late")] {
-        tell(&format!("{behaviour} 0 1"));
+    for (behaviour, state) in [(Behaviour::HangUp, "down"), (Behaviour::Silent, "late")] {
+        fleet.change(0..1, &behaviour);
         let time = seconds(|| wait_until(state, || service.get(&first)["state"] == state));
-        println!("| From a node's {behaviour} to `{state}`, s | {time:.2} |");
-        tell("answer 0 1");
+        println!("| From {behaviour:?} to `{state}`, s | {time:.2} |");
+        fleet.change(0..1, &Behaviour::Answer);
         await_up(count);
     }
-    tell("hang-up 0 99999");
+    fleet.change(0..count, &Behaviour::HangUp);
     let mut slowest = 0.0_f64;
     for _ in 0..300 {
         sleep(Duration::from_millis(100));
         slowest = slowest.max(pick_ms(&service));
     }
-    tell("answer 0 99999");
+    fleet.change(0..count, &Behaviour::Answer);
     let whole = seconds(|| {
         wait_until("the nodes", || {
             slowest = slowest.max(pick_ms(&service));
@@ -136,12 +106,9 @@ fn main() {
     let mut subscriber = TcpStream::connect(service.address).unwrap();
     subscriber.write_all(b"GET /v1/events HTTP/1.0\r\n\r\n").unwrap();
     for round in 0..6 * setting("SOAK_MINUTES", 20) {
-        let from = round % 10 * PART / 10;
-        tell(&format!(
-            "answer 0 99999\n{} {from} {}",
-            ["hang-up", "silent"][round / 3 % 2],
-            from + PART / 10
-        ));
+        let from = round % 10 * count / 10;
+        fleet.change(0..count, &Behaviour::Answer);
+        fleet.change(from..from + count / 10, &[Behaviour::HangUp, Behaviour::Silent][round / 3 % 2]);
         std::fs::write(
             &file,
             if round % 2 == 0 { hosts.split_once(',').map_or(&*hosts, |(_, rest)| rest) } else { &hosts },

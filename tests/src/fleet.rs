@@ -76,6 +76,7 @@ impl SimulatedNode {
 struct Member {
     address: SocketAddr,
     script: watch::Sender<SimulatedNode>,
+    replies_sent: AtomicUsize,
     capabilities_sent: AtomicUsize,
     open_connections: AtomicUsize,
 }
@@ -106,8 +107,13 @@ impl Fleet {
             port = address.port();
             let refuses = node.behaviour == Behaviour::Refuse;
             let script = watch::Sender::new(node);
-            let member =
-                Arc::new(Member { address, script, capabilities_sent: 0.into(), open_connections: 0.into() });
+            let member = Arc::new(Member {
+                address,
+                script,
+                replies_sent: 0.into(),
+                capabilities_sent: 0.into(),
+                open_connections: 0.into(),
+            });
             if refuses {
                 refusing.push(socket);
             } else {
@@ -142,6 +148,11 @@ impl Fleet {
     /// Changes a node's script while it runs.
     pub fn change(&self, index: usize, change: impl FnOnce(&mut SimulatedNode)) {
         self.members[index].script.send_modify(change);
+    }
+
+    /// How many replies a node has made.
+    pub fn replies_sent(&self, index: usize) -> usize {
+        self.members[index].replies_sent.load(Ordering::SeqCst)
     }
 
     /// How many of a node's replies have held `capability`.
@@ -229,6 +240,7 @@ fn document(member: &Member, sections: Sections, is_first: bool) -> Document {
     document.status.take_if(|_| !sections.contains(Section::Status));
     document.capability.take_if(|_| !sections.contains(Section::Capability));
     document.availability.take_if(|_| !sections.contains(Section::Availability));
+    member.replies_sent.fetch_add(1, Ordering::SeqCst);
     member.capabilities_sent.fetch_add(document.capability.is_some().into(), Ordering::SeqCst);
     if sections.contains(Section::Identity) {
         let hostname = script.hostname.clone().unwrap_or_else(|| member.address.ip().to_string());

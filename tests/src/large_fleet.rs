@@ -26,7 +26,10 @@ impl LargeFleet {
     /// The program's `main` must call this first. In a child, it does not return.
     pub fn simulate_if_asked() {
         let Ok([first, count]) = std::env::var(VARIABLE).as_deref().map(numbers) else { return };
-        let node = |place| SimulatedNode { hostname: Some(format!("n{place}")), ..SimulatedNode::typical(place, count) };
+        let node = |place| SimulatedNode {
+            hostname: Some(format!("n{place}")),
+            ..SimulatedNode::typical(place, count)
+        };
         let own = first..count.min(first + PART);
         let fleet = Fleet::start(own.clone().map(node));
         println!("{}", fleet.hosts());
@@ -40,15 +43,23 @@ impl LargeFleet {
 
     /// Starts this many.
     pub fn start(count: usize) -> Self {
-        let start = |first| Running::start(Command::new(std::env::current_exe().unwrap()).env(VARIABLE, format!("{first} {count}")));
+        let start = |first| {
+            Running::start(
+                Command::new(std::env::current_exe().unwrap()).env(VARIABLE, format!("{first} {count}")),
+            )
+        };
         let parts: Vec<_> = (0..count).step_by(PART).map(start).collect();
-        let hosts = parts.iter().map(|part| wait_for("the nodes", || Some(part.stdout()).filter(|line| line.ends_with('\n'))));
+        let hosts = parts
+            .iter()
+            .map(|part| wait_for("the nodes", || Some(part.stdout()).filter(|line| line.ends_with('\n'))));
         Self { hosts: hosts.collect(), parts }
     }
 
     /// Makes some nodes answer, fall silent or hang up.
     pub fn change(&mut self, places: Range<usize>, behaviour: &Behaviour) {
         let kind = BEHAVIOURS.iter().position(|known| known == behaviour).unwrap();
-        self.parts.iter_mut().for_each(|part| part.send(&format!("{kind} {} {}\n", places.start, places.end)));
+        self.parts
+            .iter_mut()
+            .for_each(|part| part.send(&format!("{kind} {} {}\n", places.start, places.end)));
     }
 }

@@ -1,5 +1,6 @@
 //! Rollcall beside the real tools, on hosts in network namespaces. `tests/system/run` runs these.
 
+mod calls;
 mod consumers;
 mod launch;
 mod mpi;

@@ -66,11 +66,15 @@ pub(crate) fn availability(readings: &Readings, benchmark: Option<Running>, now:
             .saturating_add(benchmark.own_bytes)
             .min(cgroup.map_or(total, |cgroup| usable_bytes(total, &cgroup.limits, topology)));
     }
-    let swapping = readings
-        .vmstat
-        .optional(&mut gaps)
-        .and(readings.vmstat.window())
-        .map(|window| rates::swapping(&window));
+    let swapping = if readings.may_swap() {
+        readings
+            .vmstat
+            .optional(&mut gaps)
+            .and(readings.vmstat.window())
+            .map(|window| rates::swapping(&window))
+    } else {
+        Some((Some(0), Some(0)))
+    };
     (memory.swap_in_bytes_per_s, memory.swap_out_bytes_per_s) = swapping.unwrap_or_default();
 
     let links = readings.links.value().map_or(&[][..], |links| links);

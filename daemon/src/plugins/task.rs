@@ -11,7 +11,6 @@ use super::child::{Failure, Leash, Runner};
 use super::plugin::{Kind, Plugin};
 use super::values::Values;
 use crate::lock;
-use crate::slot::helper_thread;
 
 /// After its deadline, how long a run has to report that itself. It cannot if its program lies on a dead mount.
 const GRACE: Duration = Duration::from_secs(1);
@@ -103,19 +102,22 @@ impl Task {
             (Arc::clone(&self.0), Arc::clone(&progress.plugin), Arc::clone(finished));
         let leash = Arc::new(Leash::default());
         progress.run = Some((now, Arc::clone(&leash)));
-        let thread = helper_thread("plugin").spawn(move || {
-            let mut runner = Runner::new(Arc::clone(&leash));
-            let result = plugin.run(&mut runner, &mut |_| Ok(()));
-            if let mut progress = lock(&shared)
-                && !leash.is_cut()
-            {
-                progress.record(now, result);
-            }
-            finished.notify_waiters();
-            drop(runner);
-            lock(&shared).run = None;
-            finished.notify_waiters();
-        });
+        let thread = crate::helpers::spawn(
+            "plugin",
+            Box::new(move || {
+                let mut runner = Runner::new(Arc::clone(&leash));
+                let result = plugin.run(&mut runner, &mut |_| Ok(()));
+                if let mut progress = lock(&shared)
+                    && !leash.is_cut()
+                {
+                    progress.record(now, result);
+                }
+                finished.notify_waiters();
+                drop(runner);
+                lock(&shared).run = None;
+                finished.notify_waiters();
+            }),
+        );
         let cause = thread.err()?;
         progress.run = None;
         progress.record(now, Err(Failure::new(format!("the daemon could not start a thread: {cause}"))));

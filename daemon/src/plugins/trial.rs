@@ -52,7 +52,7 @@ pub fn try_plugin(settings: &Settings, name: &str, kind: Option<&str>) -> Result
     let mut runner = Runner::default();
     let result = plugin.run(&mut runner, &mut |_| Ok(()));
     // A child that cannot be killed is not waited for.
-    let _ = std::thread::Builder::new().spawn(move || drop(runner));
+    let _ = crate::helpers::spawn("plugin", Box::new(move || drop(runner)));
     let values =
         result.map_err(|failure| TrialError::Failed(format!("{}: {}", plugin.name, failure.reason)))?;
     let mut capability = Capability::with(|capability| capability.benchmarks = values.benchmarks.clone());

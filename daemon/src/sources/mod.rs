@@ -42,7 +42,9 @@ macro_rules! sources {
         }
 
         impl Readings {
-            pub(crate) fn each(&mut self, mut visit: impl FnMut(&mut dyn AnySlot)) {
+            /// Not inlined, or each caller would get its own copy of every slot's code.
+            #[inline(never)]
+            pub(crate) fn each(&mut self, visit: &mut dyn FnMut(&mut dyn AnySlot)) {
                 $( visit(&mut self.$name); )+
             }
         }
@@ -80,6 +82,12 @@ sources! {
     zfs: zfs::Reader,
 }
 
+impl Readings {
+    pub(crate) fn may_swap(&self) -> bool {
+        !self.meminfo.value().is_ok_and(|meminfo| meminfo.bytes("SwapTotal") == Some(0))
+    }
+}
+
 /// The age up to which a sample is shared between clients.
 pub(crate) const SHARED: Duration = Duration::from_millis(100);
 /// The age allowed for what needs a helper thread, and should still show a change at once.
@@ -101,6 +109,8 @@ pub(crate) struct Ask {
     pub(crate) sections: Sections,
     pub(crate) settings: Arc<Settings>,
     pub(crate) recorder: Option<Arc<Recorder>>,
+    /// False once the node is known to have no swap.
+    pub(crate) may_swap: bool,
 }
 
 /// Something that is read from the node, and fails alone.

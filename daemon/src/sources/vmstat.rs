@@ -1,5 +1,7 @@
 //! The paging counters of /proc/vmstat.
 
+use std::time::Duration;
+
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Vmstat;
 
@@ -13,8 +15,13 @@ pub(crate) struct Reader;
 impl Source for Reader {
     type Value = Vmstat;
     const NAME: &'static str = "vmstat";
-    const NEEDED_BY: Needs = &[(&[Section::Vmstat, Section::Availability], SHARED)];
+    const NEEDED_BY: Needs = &[(&[Section::Vmstat], SHARED)];
     const HAS_RATES: bool = true;
+
+    /// It is among the costliest files to read, and `availability` needs it only for swapping.
+    fn also_needed(ask: &Ask) -> Option<Duration> {
+        (ask.may_swap && ask.sections.contains(Section::Availability)).then_some(SHARED)
+    }
 
     fn read(&mut self, files: &mut Files, _: &Ask, vmstat: &mut Vmstat) -> Result<(), ReadError> {
         *vmstat = Vmstat::default();

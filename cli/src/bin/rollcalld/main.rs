@@ -112,7 +112,8 @@ fn main() -> ExitCode {
     let args: Args = usage::parse(|_| 2);
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level());
     log.with_target(false).log_internal_errors(false).init();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    // `build` would link the scheduler for many threads too, and libm with it.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default());
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(run(args));
         // A read of standard input cannot be cancelled, and must not be waited for.

@@ -22,7 +22,6 @@ use super::plugin::{Kind, Plugin};
 use crate::lock;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
-use crate::slot::helper_thread;
 
 /// How long a node must be idle before a benchmark starts.
 const QUIET: Duration = Duration::from_secs(1);
@@ -170,12 +169,15 @@ impl Benchmarker {
     ) -> (Result<Measurement, BenchmarkError>, oneshot::Receiver<()>) {
         let ((send, outcome), (alive, gone), this) = (oneshot::channel(), oneshot::channel(), self.clone());
         let leash = Arc::clone(&lock(&self.activity.state).leash);
-        let _ = helper_thread("benchmark").spawn(move || {
-            let mut runner = Runner::new(leash);
-            let _ = send.send(this.measure(&plugin, &mut runner));
-            this.activity.set_running(None);
-            drop((runner, alive));
-        });
+        let _ = crate::helpers::spawn(
+            "benchmark",
+            Box::new(move || {
+                let mut runner = Runner::new(leash);
+                let _ = send.send(this.measure(&plugin, &mut runner));
+                this.activity.set_running(None);
+                drop((runner, alive));
+            }),
+        );
         (
             outcome
                 .await

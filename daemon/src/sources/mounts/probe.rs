@@ -115,18 +115,21 @@ impl Prober {
     /// If no thread can be had, the paths are simply not asked.
     fn start_thread(&self) {
         let (shared, ask) = (Arc::clone(&self.shared), self.ask);
-        let _ = crate::slot::helper_thread("statfs").spawn(move || {
-            let mut work = lock(&shared.0);
-            while let Some(path) = work.next_place().and_then(|place| work.queue.remove(place)) {
-                work.outstanding.insert(path.clone(), Instant::now());
-                drop(work);
-                let answer = ask(&path);
-                work = lock(&shared.0);
-                work.outstanding.remove(&path);
-                work.answers.insert(path, answer);
-            }
-            shared.1.notify_all();
-        });
+        let _ = crate::helpers::run(
+            "statfs",
+            Box::new(move || {
+                let mut work = lock(&shared.0);
+                while let Some(path) = work.next_place().and_then(|place| work.queue.remove(place)) {
+                    work.outstanding.insert(path.clone(), Instant::now());
+                    drop(work);
+                    let answer = ask(&path);
+                    work = lock(&shared.0);
+                    work.outstanding.remove(&path);
+                    work.answers.insert(path, answer);
+                }
+                shared.1.notify_all();
+            }),
+        );
     }
 }
 

@@ -29,8 +29,7 @@ impl Names {
         let due: BTreeSet<u32> = uids.into_iter().filter(is_due).collect();
         if self.lookup.is_none() && !due.is_empty() {
             let ((send, answers), root) = (mpsc::channel(), root.to_owned());
-            self.lookup = crate::slot::helper_thread("names")
-                .spawn(move || look_up(root, due, send))
+            self.lookup = crate::helpers::run("names", Box::new(move || look_up(root, due, send)))
                 .ok()
                 .map(|_| answers);
             self.collect(PATIENCE);

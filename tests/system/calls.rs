@@ -1,0 +1,91 @@
+//! Counts the system calls of the steady state, which no clock moves.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rollcall_testbed::{Daemon, Fleet, Running, SIGTERM, Served, SimulatedNode, wait_until};
+
+use crate::{ROLLCALL, ROLLCALLD};
+
+/// A line for each call that the thread makes during `work`.
+fn calls(thread: u32, work: impl FnOnce()) -> Vec<String> {
+    let mut strace = Running::start(Command::new("strace").args(["-y", "-p", &thread.to_string()]));
+    wait_until("strace", || strace.stderr().contains("attached"));
+    work();
+    strace.signal(SIGTERM);
+    strace.finish().stderr.lines().filter(|line| line.contains(" = ")).map(str::to_owned).collect()
+}
+
+/// The fewest from one call that starts so to the next, since now and then there is more to do.
+fn fewest_between(calls: &[String], start: &str) -> usize {
+    let places: Vec<_> = calls
+        .iter()
+        .enumerate()
+        .filter(|(_, call)| call.starts_with(start))
+        .map(|(place, _)| place)
+        .collect();
+    places.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap()
+}
+
+fn daemon() -> Daemon {
+    Daemon::start(Command::new(ROLLCALLD).args(["--no-benchmarks", "--state-dir", "/nonexistent"]))
+}
+
+#[test]
+fn a_sample_takes_about_one_call_for_each_file_and_opens_none() {
+    // Beside the files: a wait, the request and the reply. The rest is room for a machine whose files take two reads,
+    // and that has swap and cgroup limits.
+    for (sections, files, room) in
+        [("stat meminfo loadavg net diskstats pressure mounts", 8, 5), ("status availability", 13, 13)]
+    {
+        let daemon = daemon();
+        let mut peer = daemon.connect();
+        let calls = calls(daemon.process.id(), || {
+            for _ in 0..8 {
+                peer.send(format!("send {sections}\n")).reply();
+                std::thread::sleep(Duration::from_millis(250));
+            }
+        });
+        let count = fewest_between(&calls, "sendto");
+        assert!(
+            (6..=files + 3 + room).contains(&count) && !calls.iter().any(|call| call.starts_with("open")),
+            "{count}: {calls:#?}"
+        );
+    }
+}
+
+#[test]
+fn without_a_client_it_makes_no_call_and_with_a_hundred_it_reads_once_in_a_sharing_window() {
+    let daemon = daemon();
+    daemon.ask("send\n");
+    wait_until("a quiet second", || {
+        calls(daemon.process.id(), || std::thread::sleep(Duration::from_secs(2))).is_empty()
+    });
+    let start = Instant::now();
+    let calls = calls(daemon.process.id(), || {
+        let mut peers: Vec<_> = (0..100).map(|_| daemon.connect()).collect();
+        peers.iter_mut().for_each(|peer| _ = peer.send("off all\non stat\nwatch 0.1\n"));
+        (0..15).for_each(|_| peers.iter_mut().for_each(|peer| _ = peer.reply()));
+    });
+    let reads = calls.iter().filter(|call| call.contains("</proc/stat>") && call.contains(", 0) = ")).count();
+    assert!((2..=1 + start.elapsed().as_millis() as usize / 100).contains(&reads), "{reads}");
+}
+
+#[test]
+fn a_collectors_update_takes_one_read_and_its_wait() {
+    let fleet = Fleet::start([SimulatedNode::typical(0, 1)]);
+    let flags = ["serve", "-w", &fleet.hosts(), "--interval", "200ms", "--state-dir", "/nonexistent"];
+    let service = Served::start(Command::new(ROLLCALL).args(flags));
+    service.await_states(&["up"]);
+    let mut threads = std::fs::read_dir(format!("/proc/{}/task", service.process.id())).unwrap().flatten();
+    let collector = threads.find(|thread| {
+        std::fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "collector\n")
+    });
+    let before = fleet.replies_sent(0);
+    let thread = collector.unwrap().file_name().to_str().unwrap().parse().unwrap();
+    let calls = calls(thread, || wait_until("some updates", || fleet.replies_sent(0) > before + 20));
+    assert!(
+        fewest_between(&calls, "recvfrom") <= 2 && calls.len() <= 4 * (fleet.replies_sent(0) - before),
+        "{calls:#?}"
+    );
+}
