@@ -67,7 +67,8 @@ fn an_exit_code_is_never_taken_for_one_of_sshs_or_the_shells() {
             .shell(&format!("{RUN} -w 'ssh://n[1-2]' -n 2 --per-node 1 --keep-going --retries 1 {job}"))
             .failure(code);
         assert_eq!(outcomes(&lab), [format!("n1 {outcome}"), format!("n2 {outcome}")], "{job}");
-        assert_eq!(said.lines().filter(|line| !line.contains("copying")).count(), 1, "{said}");
+        let is_notice = |line: &&str| line.contains("copying") || line.contains("speeds are unmeasured");
+        assert_eq!(said.lines().filter(|line| !is_notice(line)).count(), 1, "{said}");
     }
 }
 
