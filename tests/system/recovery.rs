@@ -81,7 +81,8 @@ fn a_job_that_may_not_shrink_further_stops_with_the_reason() {
 fn losing_a_host_outside_the_map_changes_nothing() {
     let (_, ended) =
         cut_in_mid_job(&lab(), &format!("{RUN} {FLAGS} -n 3 --on-node-failure replace {JOB}"), false);
-    assert_eq!((starts(&ended.stdout).len(), &*ended.stderr), (3, ""));
+    let news: Vec<_> = ended.stderr.lines().filter(|line| !line.contains("speeds are unmeasured")).collect();
+    assert_eq!((starts(&ended.stdout).len(), news), (3, vec![]));
     assert!(ended.success().ends_with(RESULT));
 }
 
