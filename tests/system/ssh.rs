@@ -36,7 +36,9 @@ fn status_map_and_run_work_from_nothing_and_the_second_call_copies_nothing_and_l
     for (command, expected) in [("map --format list", "n1\nn2\nn3\n"), ("run", "n1\nn2\nn3\n")] {
         let job = if command == "run" { "hostname" } else { "" };
         let second = lab.shell(&format!("rollcall {command} {hosts} {job} | sort"));
-        assert_eq!((&*second.stdout, &*second.stderr), (expected, ""));
+        let notice =
+            "rollcall: speeds are unmeasured on some or all of n[1-3]; `rollcall bench -w` measures them\n";
+        assert_eq!((&*second.stdout, &*second.stderr), (expected, notice));
     }
     assert!(lab.shell("rollcall doctor -w 'ssh://n[1-2]' --format json").stdout.contains("findings"));
     wait_until("the agents to end", || lab.processes().is_empty());
