@@ -229,7 +229,7 @@ impl Client {
     async fn prepare(
         &self,
         request: &Request,
-    ) -> Result<impl FnOnce(&Ledger) -> Result<Placement, Error> + Clone + Send + use<>, Error> {
+    ) -> Result<impl FnMut(&Ledger) -> Result<Placement, Error> + Clone + Send + use<>, Error> {
         let mut cluster = self
             .ask(&self.options.clone().gpus(request.needs_gpus()).mounts(request.needs_mounts()), true)
             .await?;
@@ -249,8 +249,8 @@ impl Client {
                 observer(Event::Unreadable(&ledger.unreadable));
             }
             ledger.apply(&mut cluster, allocation.as_deref());
-            let Some(scheduler) = scheduler else { return Ok(rollcall_mapper::map(&cluster, &request)?) };
-            rollcall_mapper::map_with(&cluster, &request, &*scheduler).map_err(|error| match error {
+            let Some(scheduler) = &scheduler else { return Ok(rollcall_mapper::map(&cluster, &request)?) };
+            rollcall_mapper::map_with(&cluster, &request, &**scheduler).map_err(|error| match error {
                 MapError::NoFit(no_fit) => no_fit.into(),
                 MapError::Scheduler(cause) => Error::Scheduler(cause),
                 other => Error::Scheduler(other.to_string()),
@@ -277,7 +277,7 @@ impl Client {
 
     pub(crate) async fn map_here(&self, request: &Request) -> Result<Placement, Error> {
         // A live view is there at once, and the claims are read beside it. Else they must be as new as it is.
-        let (place, ledger) = match &*self.source {
+        let (mut place, ledger) = match &*self.source {
             Source::Live(_) => {
                 let (ledger, place) = tokio::join!(biased; self.store.read(), self.prepare(request));
                 (place?, ledger?)
@@ -286,7 +286,13 @@ impl Client {
         };
         // It takes milliseconds at most, and a thread would add to them.
         if request.steps() == 0 && self.scheduler.is_none() {
-            return place(&ledger);
+            let placed = place(&ledger);
+            // To free a large view takes a fifth of the time, which the caller need not wait for.
+            tokio::spawn(async move {
+                tokio::task::yield_now().await;
+                drop(place);
+            });
+            return placed;
         }
         let placed = crate::aside::aside(Duration::MAX, move || place(&ledger)).await;
         placed.unwrap_or_else(|| Err(Error::Scheduler("it crashed, or no thread could be started".into())))

@@ -169,13 +169,20 @@ impl LiveView {
         let mut ordered: Vec<&Member> = members.by_key.values().collect();
         ordered.sort_unstable_by_key(|member| member.order);
         let (now, late_after) = (Instant::now().into_std(), self.terms.options.late_after());
-        Cluster::new(ordered.into_iter().zip(0..).map(|(member, place)| {
-            let mut node = lock(&member.tracker).node(now, late_after);
+        let mut machines = Vec::with_capacity(ordered.len());
+        let node = |(member, place): (&Member, u32)| {
+            let tracker = lock(&member.tracker);
+            machines.extend(tracker.machine());
+            let mut node = tracker.node(now, late_after);
             node.pids.take_if(|_| !sections.contains(Section::Pids));
             node.mounts.take_if(|_| !sections.contains(Section::Mounts));
             node.place = Some(place);
             node
-        }))
+        };
+        let nodes: Vec<_> = ordered.into_iter().zip(0..).map(node).collect();
+        machines.sort_unstable();
+        let may_have_aliases = machines.windows(2).any(|pair| pair[0] == pair[1]);
+        if may_have_aliases { Cluster::new(nodes) } else { Cluster::with(|cluster| cluster.nodes = nodes) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! What is known of one node, and the state that follows from it. It does no I/O, and is told the time.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -19,6 +20,8 @@ const REFETCH_AFTER: Duration = Duration::from_secs(60);
 pub(crate) struct Tracker {
     /// Its state, reason and age are filled in on the way out.
     node: Node,
+    /// A hash of [`Node::machine`], taken while that is in the CPU's cache.
+    machine: Option<u64>,
     heard_at: Option<Instant>,
     fault: Option<Fault>,
     /// The revision for which capability was last asked, and when.
@@ -44,12 +47,18 @@ impl Tracker {
         node.port = (!host.is_ssh()).then(|| host.port().into());
         Self {
             node,
+            machine: None,
             heard_at: None,
             fault: None,
             fetched: None,
             awaits_capability: false,
             labels: host.labels.clone(),
         }
+    }
+
+    /// The same for two entries that lead to one machine, and for others only by chance.
+    pub(crate) fn machine(&self) -> Option<u64> {
+        self.machine.filter(|_| self.is_heard())
     }
 
     pub(crate) fn is_heard(&self) -> bool {
@@ -98,6 +107,7 @@ impl Tracker {
         (self.node.pids, self.node.mounts) =
             document.proc.map(|proc| (proc.pids, proc.mounts)).unwrap_or_default();
         (self.heard_at, self.fault) = (Some(now), None);
+        self.machine = self.node.machine().map(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(it));
 
         let revision = self.node.status.as_ref().and_then(|status| status.revision);
         let is_current = self.fetched.is_some_and(|(fetched, at)| {

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use rollcall_schemas::model::{Document, ErrorReply};
 use rollcall_schemas::{Layout, frame};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::sleep_until;
 
 use crate::access::Client;
+use crate::alarm::Alarm;
 use crate::http;
 use crate::outbox::Reply;
 use crate::sampler::Query;
@@ -30,6 +31,7 @@ pub(crate) struct Conversation<'a, S> {
     /// False once the client has closed its sending side.
     may_send_more: bool,
     last_length: usize,
+    alarm: Alarm,
 }
 
 /// What waiting for the client ended in.
@@ -59,6 +61,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Conversation<'a, S> {
             input: Vec::new(),
             may_send_more: true,
             last_length: 0,
+            alarm: Alarm::default(),
         }
     }
 
@@ -133,8 +136,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Conversation<'a, S> {
             }
             if self.may_send_more {
                 self.input.reserve(256);
-                if let Ok(count) = timeout_at(until.into(), self.stream.read_buf(&mut self.input)).await {
-                    self.may_send_more = count? > 0;
+                let is_watching = self.session.next_tick().is_some();
+                tokio::select! {
+                    biased;
+                    count = self.stream.read_buf(&mut self.input) => self.may_send_more = count? > 0,
+                    () = self.alarm.ring_at(until), if is_watching => {}
+                    () = sleep_until(until.into()), if !is_watching => {}
                 }
             } else {
                 sleep_until(until.min(now + CHECK_EVERY).into()).await;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -42,10 +42,8 @@ pub(crate) enum ReadError {
     Limit(String),
     #[error("the cgroup {0}, which the config names, does not exist")]
     NoCgroup(String),
-    #[error("the daemon could not start a thread: {0}")]
-    NoThread(io::Error),
-    #[error("its reader crashed, which is a bug")]
-    Crashed,
+    #[error("the daemon could not start a thread for it, or its reader crashed")]
+    Lost,
     /// The pass must be done again on a helper thread.
     #[error("it would have to wait")]
     WouldBlock,
@@ -274,6 +272,12 @@ impl Files {
             let (path, content) = file();
             recorder.file(&path, content.as_bytes());
         }
+    }
+
+    /// Whether both paths lead to the same thing.
+    pub(crate) fn are_one(&self, path: &str, other: &str) -> bool {
+        let identity = |path| self.metadata(path).map(|about| (about.dev(), about.ino())).ok();
+        identity(path).is_some_and(|one| identity(other) == Some(one))
     }
 
     /// Whether `path` is a file of its own, and no link, pipe or directory.

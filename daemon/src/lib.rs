@@ -14,6 +14,7 @@
 //! ```
 
 mod access;
+mod alarm;
 mod answers;
 mod capture;
 mod config;

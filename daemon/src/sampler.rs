@@ -13,6 +13,7 @@ use tokio::time::{sleep_until, timeout_at};
 
 use crate::answers::CapabilityCache;
 use crate::capture::Recorder;
+use crate::helpers::Errand;
 use crate::plugins::benchmark::history::History;
 use crate::plugins::benchmark::{Activity, Running};
 use crate::plugins::{Host, gpu};
@@ -226,20 +227,24 @@ impl Sampler {
     async fn refresh(&self, ask: &Ask, deadline: Instant) {
         let now = Instant::now();
         self.lock().follow_benchmark();
-        let mut is_any_out = false;
-        self.lock().readings.each(&mut |slot| is_any_out |= slot.start(ask, now, &self.read_finished));
+        let (mut is_any_out, mut errand) = (false, Errand::new(&self.read_finished));
+        self.lock().readings.each(&mut |slot| is_any_out |= slot.start(ask, now, &mut errand));
         if !is_any_out {
             return;
         }
+        errand.start();
         loop {
             // Made before looking, so that a read that ends in between is not missed.
             let finished = pin!(self.read_finished.notified());
-            let (now, mut wait) = (Instant::now(), None);
-            self.lock().readings.each(&mut |slot| wait = wait.max(slot.settle(ask, now)));
-            match wait {
-                Some(until) if now < deadline => _ = timeout_at(until.min(deadline).into(), finished).await,
-                _ => return,
+            let (later, mut wait) = (Instant::now(), None);
+            self.lock().readings.each(&mut |slot| wait = wait.max(slot.settle(ask, later)));
+            let Some(mut until) = wait.filter(|_| later < deadline) else { return };
+            if later < now + Errand::PATIENCE {
+                until = now + Errand::PATIENCE;
+            } else {
+                errand.disperse();
             }
+            let _ = timeout_at(until.min(deadline).into(), finished).await;
         }
     }
 

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use rollcall_schemas::Sections;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
 use rollcall_schemas::text::printable;
-use tokio::sync::Notify;
 
 use crate::files::{Files, ReadError};
+use crate::helpers::Errand;
 use crate::sources::{Ask, SECOND, SHARED, Source};
 
 pub(crate) const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
@@ -62,8 +62,8 @@ pub(crate) struct Window<'a, V> {
 
 /// What the sampler does with every slot alike.
 pub(crate) trait AnySlot {
-    /// Reads the source, or starts to, if `ask` needs a fresher value. Says whether a read is out.
-    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) -> bool;
+    /// Reads the source, or adds that to `errand`, if `ask` needs a fresher value. Says whether a read is out.
+    fn start(&mut self, ask: &Ask, now: Instant, errand: &mut Errand) -> bool;
     /// Takes in a finished read. If one that `ask` needs is still out, says how long to wait for it.
     fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant>;
     /// Makes the next request read again, from the start.
@@ -99,12 +99,12 @@ impl<S: Source> Default for Slot<S> {
 }
 
 impl<S: Source> AnySlot for Slot<S> {
-    fn start(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) -> bool {
+    fn start(&mut self, ask: &Ask, now: Instant, errand: &mut Errand) -> bool {
         if self.is_away() {
             self.settle(ask, now);
         }
         if !self.is_away() && self.is_due(ask, now) {
-            self.read(ask, now, finished);
+            self.read(ask, now, errand);
         }
         self.is_away()
     }
@@ -120,7 +120,7 @@ impl<S: Source> AnySlot for Slot<S> {
             }
             None if has_ended => {
                 self.worker = Worker::Unused;
-                self.record(Reading { at: now, value: Err(ReadError::Crashed) });
+                self.record(Reading { at: now, value: Err(ReadError::Lost) });
             }
             None if now < deadline => return Self::max_age(ask).and(Some(deadline)),
             None => {
@@ -169,7 +169,7 @@ impl<S: Source> Slot<S> {
         matches!(self.worker, Worker::Away { .. })
     }
 
-    fn read(&mut self, ask: &Ask, now: Instant, finished: &Arc<Notify>) {
+    fn read(&mut self, ask: &Ask, now: Instant, errand: &mut Errand) {
         let mut job = self.take_job(ask);
         if job.source.only_rereads(ask) && job.files.cannot_block() {
             let reading = job.run(ask, false);
@@ -178,7 +178,7 @@ impl<S: Source> Slot<S> {
                 return self.record(reading);
             }
         }
-        let (back, ask, finished) = (Back::<S>::default(), ask.clone(), Arc::clone(finished));
+        let (back, ask) = (Back::<S>::default(), ask.clone());
         let own = Arc::clone(&back);
         let work = move || {
             let reading = job.run(&ask, true);
@@ -186,12 +186,9 @@ impl<S: Source> Slot<S> {
                 job.files.shrink();
             }
             *crate::lock(&own) = Some((job, reading));
-            finished.notify_waiters();
         };
-        match crate::helpers::run(S::NAME, Box::new(work)) {
-            Ok(()) => self.worker = Worker::Away { since: now, back, overdue: false },
-            Err(cause) => self.record(Reading { at: now, value: Err(ReadError::NoThread(cause)) }),
-        }
+        errand.add(S::NAME, Box::new(work));
+        self.worker = Worker::Away { since: now, back, overdue: false };
     }
 
     fn take_job(&mut self, ask: &Ask) -> Box<Job<S>> {

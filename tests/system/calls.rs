@@ -1,5 +1,6 @@
 //! Counts the system calls of the steady state, which no clock moves.
 
+use std::collections::HashSet;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -17,41 +18,47 @@ fn calls(thread: u32, work: impl FnOnce()) -> Vec<String> {
 }
 
 /// The fewest from one call that starts so to the next, since now and then there is more to do.
-fn fewest_between(calls: &[String], start: &str) -> usize {
-    let places: Vec<_> = calls
-        .iter()
-        .enumerate()
-        .filter(|(_, call)| call.starts_with(start))
-        .map(|(place, _)| place)
-        .collect();
-    places.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap()
+fn fewest_between<'a>(calls: &'a [String], start: &str) -> &'a [String] {
+    let places: Vec<_> = (0..calls.len()).filter(|place| calls[*place].starts_with(start)).collect();
+    places.windows(2).map(|pair| &calls[pair[0]..pair[1]]).min_by_key(|calls| calls.len()).unwrap()
 }
 
 fn daemon() -> Daemon {
     Daemon::start(Command::new(ROLLCALLD).args(["--no-benchmarks", "--state-dir", "/nonexistent"]))
 }
 
+/// The files that one sample reads, none of them twice; and the names of its other calls.
+fn of_a_sample(first: &str, each: &str) -> (usize, String) {
+    let daemon = daemon();
+    let mut peer = daemon.connect();
+    let calls = calls(daemon.process.id(), || {
+        peer.send(first);
+        for _ in 0..8 {
+            peer.send(each).reply();
+            std::thread::sleep(Duration::from_millis(250));
+        }
+    });
+    let (reads, others): (Vec<_>, Vec<_>) =
+        fewest_between(&calls, "sendto").iter().partition(|call| call.starts_with("pread64"));
+    // A long file takes further reads, at other offsets.
+    let files: Vec<_> =
+        reads.iter().filter(|read| read.contains(", 0) = ")).map(|read| read.split(',').next()).collect();
+    assert_eq!(files.len(), files.iter().collect::<HashSet<_>>().len(), "{reads:#?}");
+    let names: Vec<_> = others.iter().filter_map(|call| call.split('(').next()).collect();
+    (files.len(), names.join(" ").replace("epoll_pwait", "epoll_wait"))
+}
+
 #[test]
-fn a_sample_takes_about_one_call_for_each_file_and_opens_none() {
-    // Beside the files: a wait, the request and the reply. The rest is room for a machine whose files take two reads,
-    // and that has swap and cgroup limits.
-    for (sections, files, room) in
-        [("stat meminfo loadavg net diskstats pressure mounts", 8, 5), ("status availability", 13, 13)]
-    {
-        let daemon = daemon();
-        let mut peer = daemon.connect();
-        let calls = calls(daemon.process.id(), || {
-            for _ in 0..8 {
-                peer.send(format!("send {sections}\n")).reply();
-                std::thread::sleep(Duration::from_millis(250));
-            }
-        });
-        let count = fewest_between(&calls, "sendto");
-        assert!(
-            (6..=files + 3 + room).contains(&count) && !calls.iter().any(|call| call.starts_with("open")),
-            "{count}: {calls:#?}"
-        );
-    }
+fn a_sample_reads_each_file_once_and_wakes_once() {
+    let (files, others) = of_a_sample("", "send stat meminfo loadavg net diskstats pressure mounts\n");
+    // A kernel has up to four files of pressure.
+    assert!((5..=9).contains(&files), "{files}");
+    assert_eq!(others, "sendto epoll_wait recvfrom");
+
+    // Swap, ZFS and each limit of a cgroup add some. The last three look for the files that close a node.
+    let (files, others) = of_a_sample("off all\non status availability\nwatch 0.4\n", "");
+    assert!((6..=18).contains(&files), "{files}");
+    assert_eq!(others, "sendto timerfd_settime epoll_wait newfstatat newfstatat newfstatat");
 }
 
 #[test]
@@ -85,7 +92,7 @@ fn a_collectors_update_takes_one_read_and_its_wait() {
     let thread = collector.unwrap().file_name().to_str().unwrap().parse().unwrap();
     let calls = calls(thread, || wait_until("some updates", || fleet.replies_sent(0) > before + 20));
     assert!(
-        fewest_between(&calls, "recvfrom") <= 2 && calls.len() <= 4 * (fleet.replies_sent(0) - before),
+        fewest_between(&calls, "recvfrom").len() <= 2 && calls.len() <= 4 * (fleet.replies_sent(0) - before),
         "{calls:#?}"
     );
 }

@@ -10,7 +10,10 @@ pub(crate) const DRAIN_FILE: &str = "etc/rollcall/drain";
 pub(crate) const NOLOGIN: [&str; 3] = ["etc/nologin", "run/nologin", "var/run/nologin"];
 
 #[derive(Default)]
-pub(crate) struct Reader;
+pub(crate) struct Reader {
+    /// Whether /var/run is only another name for /run, as it is nearly everywhere.
+    has_one_run: bool,
+}
 
 impl Source for Reader {
     /// Why the node is closed, if it is.
@@ -21,7 +24,10 @@ impl Source for Reader {
     fn read(&mut self, files: &mut Files, ask: &Ask, reason: &mut Option<String>) -> Result<(), ReadError> {
         *reason = None;
         let drain_file = ask.settings.drain_file.as_deref().unwrap_or(DRAIN_FILE);
-        for path in [drain_file].into_iter().chain(NOLOGIN) {
+        if files.may_block() {
+            self.has_one_run = files.are_one("run", "var/run");
+        }
+        for path in [drain_file].into_iter().chain(NOLOGIN).take(if self.has_one_run { 3 } else { 4 }) {
             if files.has_appeared(path)? {
                 // Whoever may drain the node must not get another file read out through a link.
                 let content = if files.is_plain(path) { files.read(path).unwrap_or_default() } else { &[] };

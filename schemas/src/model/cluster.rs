@@ -117,6 +117,9 @@ impl Cluster {
             }
         };
         let destinations: Vec<usize> = entries.iter().map(&mut place_of).collect();
+        if distinct == entries.len() {
+            return Self { nodes: entries };
+        }
         let mut nodes: Vec<Node> = Vec::with_capacity(distinct);
         for (node, place) in entries.into_iter().zip(destinations) {
             match nodes.get_mut(place) {

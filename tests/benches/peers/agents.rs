@@ -54,13 +54,13 @@ fn daemon(directory: &Path) -> Daemon {
     Daemon::start(Command::new(ROLLCALLD).arg("--no-benchmarks").arg("--state-dir").arg(directory))
 }
 
-/// Over a connection that stays open.
-fn rollcalld(name: &'static str, directory: &Path, sections: &'static str) -> Agent {
+/// Over a connection that stays open. It is told `first` once, and `each` for every sample.
+fn rollcalld(name: &'static str, directory: &Path, first: &str, each: String) -> Agent {
     let daemon = daemon(directory);
     let (id, mut peer) = (daemon.process.id(), daemon.connect());
-    peer.send("off whitespace\n");
+    peer.send(format!("off whitespace\n{first}"));
     let ask = move || {
-        let (_daemon, length) = (&daemon, peer.send(format!("send {sections}\n")).reply().len());
+        let (_daemon, length) = (&daemon, peer.send(&each).reply().len());
         length + format!("Content-Length: {length}\n\n").len()
     };
     Agent { name, id, ask: Box::new(ask) }
@@ -117,18 +117,24 @@ fn collectd(directory: &Path) -> Agent {
     Agent { name: "collectd", id, ask: Box::new(ask) }
 }
 
-pub fn start(directory: &Path) -> [Agent; 6] {
+pub fn start(directory: &Path) -> [Agent; 7] {
     let (gmond, floor) = (
         Gmond::start(directory, false),
         Running::start(Command::new(std::env::current_exe().unwrap()).env(FLOOR, "1")),
     );
     [
-        rollcalld("rollcalld, the raw sections", directory, RAW),
-        rollcalld("rollcalld, `status availability`", directory, STEADY),
+        rollcalld("rollcalld, the raw sections", directory, "", format!("send {RAW}\n")),
+        rollcalld(
+            "rollcalld, `status availability`",
+            directory,
+            &format!("off all\non {STEADY}\nwatch 1\n"),
+            String::new(),
+        ),
         Agent { name: "gmond", id: gmond.process.id(), ask: Box::new(move || gmond.report().len()) },
         collectd(directory),
         node_exporter().0,
         Agent { name: "the floor", id: floor.id(), ask: Box::new(move || usize::from(floor.id() == 0)) },
+        rollcalld("rollcalld, that asked for each time", directory, "", format!("send {STEADY}\n")),
     ]
 }
 
@@ -178,12 +184,12 @@ fn idle_and_crowded(directory: &Path) {
 
 pub fn compare() {
     let directory = tempfile::tempdir().unwrap();
-    let (mut agents, mut cpu) = (start(directory.path()), <[Figure; 6]>::default());
+    let (mut agents, mut cpu) = (start(directory.path()), <[Figure; 7]>::default());
     let mut bytes = ask_for(&mut agents, 3);
     for _ in 0..ROUNDS {
         let before = agents.each_ref().map(|agent| cpu_us(agent.id));
         bytes = ask_for(&mut agents, SAMPLES);
-        (0..6)
+        (0..agents.len())
             .for_each(|place| cpu[place].0.push((cpu_us(agents[place].id) - before[place]) / SAMPLES as f64));
     }
     let rss = agents.each_ref().map(|agent| Figure(vec![rss_kib(agent.id)]));
@@ -197,7 +203,8 @@ pub fn compare() {
         ("", &cpu, 0, 3, None),
         ("", &cpu, 0, 4, Some(1.0 / 10.0)),
         ("", &cpu, 0, 5, Some(2.0)),
-        ("CPU for `status availability`, µs", &cpu, 1, 2, Some(1.0 / 6.0)),
+        ("CPU for `status availability`, watched as the collector does, µs", &cpu, 1, 2, Some(1.0 / 6.0)),
+        ("The same, asked for each time", &cpu, 6, 2, None),
         ("Bytes for that update", &bytes, 1, 2, Some(1.0 / 10.0)),
         ("RSS, KiB", &rss, 1, 2, Some(1.0)),
         ("", &rss, 1, 3, Some(1.0)),
