@@ -8,6 +8,14 @@ use rollcall_daemon::{Sampler, Settings};
 use rollcall_plugins::{Bench, Suite};
 use rollcall_schemas::text::Bytes;
 
+/// Measures this machine and prints NAME=VALUE UNIT lines. To store them too, use `rollcall bench`.
+#[derive(clap::Parser)]
+#[command(name = "rollcall-bench", version)]
+pub struct Program {
+    #[command(flatten)]
+    pub suites: Suites,
+}
+
 #[derive(clap::Args)]
 pub struct Suites {
     /// What to measure [default: all but disk]

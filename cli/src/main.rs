@@ -3,7 +3,6 @@
 mod bench_plugin;
 mod choices;
 mod commands;
-mod config;
 mod details;
 mod failure;
 mod launching;
@@ -12,6 +11,7 @@ mod placing;
 mod report_file;
 mod request;
 mod static_libc;
+mod systemd;
 mod table;
 mod terminal;
 mod top;
@@ -22,7 +22,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::{agent, alloc, bench, claims, doctor, drain, gpu_exec, map, run, serve, show, status};
+use crate::commands::{
+    agent, alloc, bench, claims, describe, doctor, drain, gpu_exec, map, run, serve, show, status,
+};
 use crate::failure::{Failure, NOT_THE_JOBS};
 
 /// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on them.
@@ -43,6 +45,9 @@ enum Command {
     Resume(drain::Named),
     Claims(claims::Args),
     Serve(serve::Args),
+    Completions(describe::Completions),
+    #[command(hide = true)]
+    Manual(describe::Manual),
     #[command(hide = true)]
     BenchPlugin(bench_plugin::Suites),
     #[command(hide = true, subcommand)]
@@ -65,6 +70,8 @@ fn dispatch(command: Command) -> Result<(), Failure> {
             Command::Drain(args) => drain::drain(args).await,
             Command::Resume(named) => drain::resume(named).await,
             Command::Claims(args) => claims::run(args).await,
+            Command::Completions(args) => describe::completions(args),
+            Command::Manual(args) => describe::manual(args),
             Command::Doctor(args) => doctor::run(args).await,
             Command::Bench(args) => bench::run(args).await,
             Command::BenchPlugin(suites) => {

@@ -4,20 +4,18 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use rollcall_client::config::{Config, host_file};
 use rollcall_client::model::Cluster;
 use rollcall_client::{
-    Allocation, Bytes, Client, Copying, Groups, HostFile, HostFormat, HostList, Options, Ssh, read_limited,
+    Allocation, Bytes, Client, Copying, Groups, HostFile, HostFormat, HostList, Options, Ssh,
 };
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_schemas::text::parse_duration;
 use rollcall_service::HostSource;
 
 use crate::choices::one_of;
-use crate::config::Config;
 use crate::failure::Failure;
 use crate::terminal::tell;
-
-const HOSTS_VARIABLE: &str = "ROLLCALL_HOSTS";
 
 #[derive(clap::Args, Default, Clone)]
 #[command(
@@ -48,7 +46,7 @@ pub struct NodeArgs {
 
 #[derive(clap::Args, Default, Clone)]
 pub struct FromArg {
-    /// Ask a `rollcall serve` at http://HOST:PORT or unix:PATH, or all at nats://HOST [env: ROLLCALL_FROM]
+    /// Ask a `rollcall serve` at http[s]://HOST:PORT or unix:PATH, or all at nats://HOST [env: ROLLCALL_FROM]
     #[arg(long, value_name = "URL")]
     from: Option<String>,
 }
@@ -99,54 +97,41 @@ impl NodeArgs {
         Self { hosts, timeout, from, ..Self::default() }
     }
 
-    fn read(&self, path: &Path, groups: &mut Groups) -> Result<HostFile, Failure> {
-        let name = path.display().to_string();
-        let content = read_limited(path).map_err(|cause| usage(&name)(&cause))?;
-        let by_name = path
-            .file_name()
-            .is_some_and(|name| name.to_string_lossy().contains("genders"))
-            .then_some(HostFormat::Genders);
-        let file = HostFile::read(&content, self.hostfile_format.or(by_name), groups)
-            .map_err(|cause| usage(&name)(&cause))?;
+    fn read(&self, path: &Path, groups: &mut Groups) -> Result<HostFile, String> {
+        let file = host_file(path, self.hostfile_format, groups)?;
         if file.format == HostFormat::Pbs && self.hostfile_format.is_none() {
             tell(&[format!(
-                "rollcall: {name}: each line counts as a slot, since hosts are repeated; --hostfile-format plain ignores repeats"
+                "rollcall: {}: each line counts as a slot, since hosts are repeated; --hostfile-format plain ignores repeats",
+                path.display()
             )]);
         }
-        if file.hosts.is_empty() { Err(usage(&name)(&"it names no host")) } else { Ok(file) }
+        Ok(file)
     }
 
     /// `None` is this machine.
-    fn lists(
+    fn list(
         &self,
         config: &mut Config,
         allocation: Option<&Allocation>,
-    ) -> Result<Option<Vec<HostList>>, Failure> {
+    ) -> Result<Option<HostList>, Failure> {
         let mut files = self
             .hostfile
             .iter()
             .map(|path| self.read(path, &mut config.groups))
-            .collect::<Result<Vec<_>, _>>()?;
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(Failure::Usage)?;
         // Beside a set that names a group, a file of groups only defines them.
         files.retain(|file| {
             file.format != HostFormat::Groups || !self.hosts.iter().any(|set| names_a_group(set))
         });
         let mut lists = sets("--hosts", &self.hosts, &config.groups)?;
         lists.extend(files.into_iter().map(|file| file.hosts));
-        let variable = std::env::var_os(HOSTS_VARIABLE).filter(|list| !list.is_empty());
-        Ok(Some(match (variable, allocation, config.hosts.take(), config.hostfile.take()) {
-            _ if !lists.is_empty() => lists,
-            (Some(list), ..) => sets(HOSTS_VARIABLE, &[list.to_string_lossy().into()], &config.groups)?,
-            (_, Some(allocation), ..) => vec![allocation.hosts().clone()],
-            (.., None, None) => return Ok(None),
-            (.., hosts, file) => {
-                let file = file.map(|path| self.read(&path, &mut config.groups)).transpose()?;
-                let file = file.filter(|file| file.format != HostFormat::Groups || hosts.is_none());
-                let named =
-                    hosts.map_or(Ok(Vec::new()), |(place, set)| sets(&place, &[set], &config.groups))?;
-                named.into_iter().chain(file.map(|file| file.hosts)).collect()
-            }
-        }))
+        if lists.is_empty() {
+            return config
+                .usual_hosts(allocation, |path, groups| self.read(path, groups))
+                .map_err(Failure::Usage);
+        }
+        Ok(Some(lists.into_iter().flatten().collect()))
     }
 
     pub fn ssh(&self) -> Ssh {
@@ -158,10 +143,7 @@ impl NodeArgs {
     /// The hosts, unless they are this machine, and those to leave out.
     fn hosts(&self, allocation: Option<&Allocation>) -> Result<(Option<HostList>, HostList), Failure> {
         let mut config = Config::load().map_err(Failure::Usage)?;
-        match self
-            .lists(&mut config, allocation)?
-            .map(|lists| lists.into_iter().flatten().collect::<HostList>())
-        {
+        match self.list(&mut config, allocation)? {
             Some(hosts) if hosts.is_empty() => Err(Failure::Usage("the host list is empty".into())),
             Some(hosts) if hosts.iter().len() > MAX_NAMES => {
                 Err(Failure::Usage(format!("the host list is longer than the limit of {MAX_NAMES} names")))
@@ -188,9 +170,7 @@ impl NodeArgs {
     }
 
     fn options(&self) -> Options {
-        self.timeout
-            .into_iter()
-            .fold(Options::default().ssh(self.ssh()), |options, time| options.timeout(time).patience(time))
+        self.timeout.into_iter().fold(Options::default().ssh(self.ssh()), Options::all_timeouts)
     }
 
     /// With `from`, the flags' hosts are a selection of its nodes.

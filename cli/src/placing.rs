@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use rollcall_client::{Client, CommandScheduler, Error, Event, NoFit, Placement, Rejection, Request};
 use rollcall_schemas::nodeset;
+use rollcall_schemas::nodeset::fold_by;
 use rollcall_schemas::text::{counted, excerpt, parse_duration};
 
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, none_left};
 use crate::request::RequestArgs;
-use crate::terminal::{fold_by, rounded};
+use crate::terminal::rounded;
 
 /// How many kinds of reason a refusal shows unasked.
 const SHOWN_REASONS: usize = 10;

@@ -5,10 +5,11 @@ use std::fmt::Write;
 
 use rollcall_client::Bytes;
 use rollcall_client::model::{Cluster, NodeState};
+use rollcall_schemas::nodeset::fold_by;
 use rollcall_schemas::text::{counted, excerpt};
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::{BOLD, clip, fold_by, state_style, wrap};
+use crate::terminal::{BOLD, clip, state_style, wrap};
 use crate::views::{Column, Subject, View};
 
 const GAP: &str = "  ";

@@ -1,14 +1,11 @@
 //! Fitting text to a terminal.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::io::{self, Write};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use rollcall_client::model::NodeState;
-use rollcall_schemas::nodeset;
 use rollcall_schemas::text::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
@@ -91,19 +88,6 @@ pub fn wrap(text: &str, width: usize) -> Vec<String> {
         rest = rest[line.len()..].trim_start();
     }
     lines
-}
-
-/// Folds the names that share a key into one node set each, in the order in which the keys first appear.
-pub fn fold_by<'a, K: Hash + Eq + Clone>(named: impl Iterator<Item = (&'a str, K)>) -> Vec<(String, K)> {
-    let (mut groups, mut places) = (Vec::<(Vec<&str>, K)>::new(), HashMap::new());
-    for (name, key) in named {
-        let place = *places.entry(key.clone()).or_insert(groups.len());
-        match groups.get_mut(place) {
-            Some((names, _)) => names.push(name),
-            None => groups.push((vec![name], key)),
-        }
-    }
-    groups.into_iter().map(|(names, key)| (nodeset::fold(names), key)).collect()
 }
 
 #[cfg(test)]

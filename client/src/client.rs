@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use rollcall_collector::{HostList, LiveView, Options};
 use rollcall_mapper::{MapError, NoFit, Placement, Request, Scheduler};
 use rollcall_schemas::model::{Cluster, NodeState};
+use rollcall_schemas::nodeset::fold_by;
+use rollcall_schemas::text::printable;
 
 use crate::allocation::Allocation;
 use crate::event::{Event, Observer};
@@ -32,6 +34,26 @@ pub enum Error {
     /// The service or NATS could not be asked, or has refused.
     #[error("{0}")]
     Source(String),
+    /// An argument, a variable or the config is wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// This process could not get a thread or a descriptor.
+    #[error("{0}")]
+    System(io::Error),
+    /// See [`interruptible`](crate::blocking::Client::interruptible).
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    /// Its message; and for a request that does not fit, a line for each of the first few reasons.
+    pub fn with_reasons(&self) -> String {
+        let rejected = if let Self::NoFit(no_fit) = self { &no_fit.rejected[..] } else { &[] };
+        let reasons = fold_by(rejected.iter().map(|node| (&*node.name, node.reason())));
+        let lines =
+            reasons.into_iter().take(10).map(|(names, reason)| format!("\n{names}: {}", printable(&reason)));
+        [self.to_string()].into_iter().chain(lines).collect()
+    }
 }
 
 /// A set of nodes, and the way to ask them. Its methods need a tokio runtime.
@@ -62,7 +84,7 @@ impl Client {
         Self::of(Source::ThisMachine(Box::new(ThisMachine::new())), Store::usual())
     }
 
-    /// The nodes, claims and drains of a `rollcall serve` at `http://HOST:PORT` or `unix:PATH`, or of all that publish
+    /// The nodes, claims and drains of a `rollcall serve` at `http://HOST:PORT`, `https://…` or `unix:PATH`, or of all that publish
     /// to `nats://HOST`. It connects when it is first used. A token is taken from `ROLLCALL_TOKEN`, or from the file
     /// that `ROLLCALL_TOKEN_FILE` names.
     pub fn from_url(url: &str) -> Result<Self, Error> {

@@ -1,4 +1,5 @@
-//! The library that users call: survey a cluster, map a job onto it, and run it.
+//! The library that users call: survey a cluster, map a job onto it, and run it. [`Client`] is async, and
+//! [`blocking::Client`] needs no runtime.
 //!
 //! ```
 //! use rollcall_client::{Client, Request};
@@ -13,12 +14,16 @@
 
 mod allocation;
 mod aside;
+pub mod blocking;
 mod client;
 mod command_scheduler;
+#[doc(hidden)]
+pub mod config;
 pub mod doctor;
 mod event;
 #[cfg(feature = "nats")]
 mod nats;
+mod opening;
 mod remote;
 pub mod run;
 mod source;
@@ -41,10 +46,13 @@ pub use rollcall_mapper::{
 };
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};
+pub use rollcall_tls::{Tls, TlsError};
+#[doc(hidden)]
 pub use user::name as user_name;
 
 /// The content of a host file or a config, up to 64 MiB, which is room for the longest host list. `-` is standard
 /// input.
+#[doc(hidden)]
 pub fn read_limited(path: &std::path::Path) -> io::Result<Vec<u8>> {
     const MAX_BYTES: u64 = 64 << 20;
     let source: Box<dyn Read> =

@@ -1,4 +1,4 @@
-//! A connection to one daemon, by TCP or ssh: commands out, documents in.
+//! A connection to one daemon, by TCP, TLS or ssh: commands out, documents in.
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use rollcall_schemas::frame;
 use rollcall_schemas::model::Document;
 use rollcall_schemas::text::excerpt;
 use rollcall_ssh::{Channel, Role, Ssh};
+use rollcall_tls::{ClientStream, TlsError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
@@ -16,6 +17,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::fault::Fault;
 use crate::host::Host;
+use crate::options::Options;
 
 /// Holds a routine update.
 const BUFFER_BYTES: usize = 2048;
@@ -26,6 +28,7 @@ static LOOKUPS: Semaphore = Semaphore::const_new(256);
 
 enum Stream {
     Tcp(TcpStream),
+    Tls(Box<ClientStream>),
     Ssh(Box<Channel>),
 }
 
@@ -71,8 +74,25 @@ impl Connection {
         Ok(Self::over(Stream::Ssh(Box::new(ssh.open(&host.target(), Role::Daemon).await?))))
     }
 
+    /// Connects to the daemon of `host`, which has these addresses.
+    pub(crate) async fn open(
+        host: &Host,
+        addresses: &[SocketAddr],
+        options: &Options,
+        deadline: Instant,
+    ) -> Result<Self, Fault> {
+        let stream = timeout_at(deadline, Self::dial(addresses)).await;
+        let stream = stream.map_err(|_| Fault::NoConnection(host.port(), options.timeout))??;
+        if !host.is_tls() {
+            return Ok(Self::over(Stream::Tcp(stream)));
+        }
+        let secure =
+            timeout_at(deadline, Box::pin(options.certificates().connect(host.name(), stream))).await;
+        Ok(Self::over(Stream::Tls(Box::new(secure.map_err(|_| Fault::Silent(options.timeout))??))))
+    }
+
     /// Connects to the first of `addresses` that answers.
-    pub(crate) async fn open(addresses: &[SocketAddr]) -> Result<Self, Fault> {
+    async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, Fault> {
         let connect = async |address: SocketAddr| {
             TcpStream::connect(address).await.map_err(|error| Fault::connecting(error, address.port()))
         };
@@ -82,7 +102,7 @@ impl Connection {
             attempts.extend(untried.next().map(connect));
             let patience = if untried.len() > 0 { HEAD_START } else { Duration::MAX };
             match timeout(patience, attempts.next()).await {
-                Ok(Some(Ok(stream))) => return Ok(Self::over(Stream::Tcp(stream))),
+                Ok(Some(Ok(stream))) => return Ok(stream),
                 Ok(Some(Err(fault))) => faults.push(fault),
                 Ok(None) => break,
                 Err(_) => {}
@@ -100,6 +120,7 @@ impl Connection {
     pub(crate) async fn send(&mut self, commands: &str) {
         let _ = match &mut self.stream {
             Stream::Tcp(stream) => stream.write_all(commands.as_bytes()).await,
+            Stream::Tls(stream) => stream.write_all(commands.as_bytes()).await.and(stream.flush().await),
             Stream::Ssh(channel) => channel.write_all(commands.as_bytes()).await,
         };
     }
@@ -126,11 +147,15 @@ impl Connection {
             self.buffer.reserve(BUFFER_BYTES);
             let read = match &mut self.stream {
                 Stream::Tcp(stream) => stream.read_buf(&mut self.buffer).await,
+                Stream::Tls(stream) => stream.read_buf(&mut self.buffer).await,
                 Stream::Ssh(channel) => channel.read_buf(&mut self.buffer).await,
             };
+            if let Some(refusal) = read.as_ref().err().and_then(TlsError::of) {
+                return Err(refusal.into());
+            }
             if let Ok(0) | Err(_) = read {
                 let words = match &mut self.stream {
-                    Stream::Tcp(_) => None,
+                    Stream::Tcp(_) | Stream::Tls(_) => None,
                     Stream::Ssh(channel) => Box::pin(channel.last_words()).await,
                 };
                 return Err(self.explain(words.map_or(Fault::Closed, Fault::Ended), Fault::CutOff));
@@ -164,8 +189,7 @@ mod tests {
         refusing.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let addresses = [refusing.local_addr().unwrap(), listener.local_addr().unwrap()];
-        let stream = Connection::open(&addresses).await.unwrap().stream;
-        assert!(matches!(stream, Stream::Tcp(stream) if stream.peer_addr().unwrap() == addresses[1]));
-        assert!(matches!(Connection::open(&addresses[..1]).await, Err(Fault::Refused(_))));
+        assert_eq!(Connection::dial(&addresses).await.unwrap().peer_addr().unwrap(), addresses[1]);
+        assert!(matches!(Connection::dial(&addresses[..1]).await, Err(Fault::Refused(_))));
     }
 }

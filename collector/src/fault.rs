@@ -8,6 +8,7 @@ use rollcall_schemas::XmlError;
 use rollcall_schemas::frame::FrameError;
 use rollcall_schemas::model::NodeState;
 use rollcall_ssh::SshError;
+use rollcall_tls::TlsError;
 use rustix::io::Errno;
 
 /// The messages name no host, so that nodes that failed alike fold into one line.
@@ -37,6 +38,8 @@ pub(crate) enum Fault {
     Ended(String),
     #[error(transparent)]
     Ssh(#[from] SshError),
+    #[error("TLS: {0}")]
+    Tls(#[from] TlsError),
 
     #[error("the name does not resolve: {0}")]
     Lookup(String),
@@ -82,6 +85,7 @@ impl Fault {
         match self {
             Self::Lookup(_) | Self::SlowLookup | Self::Local(_) | Self::NotAsked => NodeState::Unknown,
             Self::Ssh(error) if error.is_on_our_side() => NodeState::Unknown,
+            Self::Tls(error) if error.is_ours() => NodeState::Unknown,
             _ => NodeState::Down,
         }
     }

@@ -16,10 +16,11 @@ const SSH_PORT: u16 = 22;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Scheme {
     Tcp,
+    Tls,
     Ssh { user: Option<Box<str>> },
 }
 
-/// A node to ask: `n1`, `n1:7887`, `[::1]:7887`, `tcp://n1:7887`, `ssh://ana@n1`, or `n1:4` for at most four ranks.
+/// A node to ask: `n1`, `n1:7887`, `[::1]:7887`, `tcp://n1:7887`, `tls://n1`, `ssh://ana@n1`, or `n1:4` for at most four ranks.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Host {
     name: String,
@@ -77,11 +78,15 @@ impl Host {
         matches!(self.scheme, Scheme::Ssh { .. })
     }
 
+    pub(crate) fn is_tls(&self) -> bool {
+        self.scheme == Scheme::Tls
+    }
+
     /// The user that the entry names.
     pub fn user(&self) -> Option<&str> {
         match &self.scheme {
             Scheme::Ssh { user } => user.as_deref(),
-            Scheme::Tcp => None,
+            Scheme::Tcp | Scheme::Tls => None,
         }
     }
 
@@ -135,12 +140,13 @@ impl FromStr for Host {
         };
         let scheme = match (written.as_deref(), user) {
             (None | Some("tcp"), None) => Scheme::Tcp,
-            (None | Some("tcp"), Some(_)) => {
+            (Some("tls"), None) => Scheme::Tls,
+            (None | Some("tcp" | "tls"), Some(_)) => {
                 return Err(wrong("a user goes only with ssh, as in ssh://ana@n1"));
             }
             (Some("ssh"), _) if user.is_none_or(is_user) => Scheme::Ssh { user: user.map(Into::into) },
             (Some("ssh"), _) => return Err(wrong("a user's name has only letters, digits and ._-@+")),
-            _ => return Err(wrong("the schemes are tcp:// and ssh://")),
+            _ => return Err(wrong("the schemes are tcp://, tls:// and ssh://")),
         };
         let is_ipv6 =
             |text: &str| text.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());

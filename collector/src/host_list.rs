@@ -87,7 +87,7 @@ impl FromStr for HostList {
 }
 
 impl FromIterator<Host> for HostList {
-    /// A host that is named twice keeps its first place, its lower slot limit, and all its labels.
+    /// A host that is named twice keeps its first place, its lower slot limit, and all its labels. TLS goes before TCP.
     fn from_iter<I: IntoIterator<Item = Host>>(entries: I) -> Self {
         let (mut hosts, mut places) = (Vec::<Host>::new(), HashMap::<_, usize>::new());
         for host in entries {
@@ -95,6 +95,9 @@ impl FromIterator<Host> for HostList {
                 Entry::Occupied(place) => {
                     let first = &mut hosts[*place.get()];
                     first.slot_limit = lesser(first.slot_limit, host.slot_limit);
+                    if host.is_tls() && !first.is_ssh() {
+                        first.scheme = host.scheme;
+                    }
                     first.labels.extend(host.labels);
                 }
                 Entry::Vacant(place) => {

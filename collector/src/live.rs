@@ -64,6 +64,14 @@ struct Members {
     added: u64,
 }
 
+impl Members {
+    fn in_order(&self) -> Vec<&Member> {
+        let mut ordered: Vec<_> = self.by_key.values().collect();
+        ordered.sort_unstable_by_key(|member| member.order);
+        ordered
+    }
+}
+
 #[derive(Debug)]
 struct Member {
     order: u64,
@@ -144,6 +152,18 @@ impl LiveView {
         }
     }
 
+    /// The hosts that it follows, in order.
+    pub fn hosts(&self) -> HostList {
+        lock(&self.members).in_order().into_iter().map(|member| member.host.clone()).collect()
+    }
+
+    /// Waits until each host has answered or failed once.
+    pub async fn first_answers(&self) {
+        while lock(&self.members).by_key.values().any(|member| lock(&member.tracker).is_new()) {
+            sleep(Duration::from_millis(10)).await;
+        }
+    }
+
     /// Every host as it is now, in the order in which they were added. It asks nobody.
     pub fn cluster(&self) -> Cluster {
         self.snapshot(self.terms.options.sections())
@@ -166,8 +186,7 @@ impl LiveView {
 
     fn snapshot(&self, sections: Sections) -> Cluster {
         let members = lock(&self.members);
-        let mut ordered: Vec<&Member> = members.by_key.values().collect();
-        ordered.sort_unstable_by_key(|member| member.order);
+        let ordered = members.in_order();
         let (now, late_after) = (Instant::now().into_std(), self.terms.options.late_after());
         let mut machines = Vec::with_capacity(ordered.len());
         let node = |(member, place): (&Member, u32)| {
@@ -253,8 +272,7 @@ async fn connect(host: &Host, options: &Options) -> Result<Connection, Fault> {
         Box::pin(Connection::log_in(host, options.logins())).await?
     } else {
         let addresses = resolve(host, Instant::now() + options.down_after()).await?;
-        let opened = timeout(options.timeout, Connection::open(&addresses)).await;
-        opened.map_err(|_| Fault::NoConnection(host.port(), options.timeout))??
+        Connection::open(host, &addresses, options, Instant::now() + options.timeout).await?
     };
     let (first, seconds) = (options.sections(), options.interval.as_secs_f64());
     let later = first.without(ONCE);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rollcall_schemas::{Section, Sections};
 use rollcall_ssh::Ssh;
+use rollcall_tls::Tls;
 
 const LONGEST: Duration = Duration::from_secs(86_400);
 
@@ -19,6 +20,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) interval: Duration,
     ssh: Arc<Ssh>,
+    tls: Tls,
     patience: Duration,
     gpus: bool,
     processes: bool,
@@ -33,6 +35,7 @@ impl Default for Options {
             interval: Duration::from_secs(1),
             patience: Duration::from_secs(15),
             ssh: Arc::default(),
+            tls: Tls::default(),
             gpus: true,
             processes: false,
             mounts: false,
@@ -48,9 +51,25 @@ impl Options {
         Self { timeout: timeout.min(LONGEST), ..self }
     }
 
+    /// Sets that deadline, that of a login, and [`Options::patience`], as `--timeout` does.
+    pub fn all_timeouts(self, timeout: Duration) -> Self {
+        let ssh = Ssh::clone(&self.ssh).timeout(timeout);
+        self.ssh(ssh).timeout(timeout).patience(timeout)
+    }
+
     /// How hosts with `ssh://` are reached. A login has a timeout of its own, and comes before the deadline above.
     pub fn ssh(self, ssh: Ssh) -> Self {
         Self { ssh: Arc::new(ssh), ..self }
+    }
+
+    /// The certificates for hosts with `tls://`. The default is the user's own.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls, ..self }
+    }
+
+    /// What [`Options::tls`] has set.
+    pub fn certificates(&self) -> &Tls {
+        &self.tls
     }
 
     /// What [`Options::interval`] has set.

@@ -155,8 +155,11 @@ async fn try_asking(host: &Host, options: &Options, deadline: Instant) -> Result
     let addresses = resolve(host, deadline).await?;
     let had_fair_chance = deadline - Instant::now() >= timeout / 2;
     let at_deadline = |fault| if had_fair_chance { fault } else { Fault::NotAsked };
-    let opened = timeout_at(deadline, Connection::open(&addresses)).await;
-    let mut connection = opened.map_err(|_| at_deadline(Fault::NoConnection(host.port(), timeout)))??;
+    let mut connection =
+        Connection::open(host, &addresses, options, deadline).await.map_err(|fault| match fault {
+            Fault::NoConnection(..) | Fault::Silent(_) => at_deadline(fault),
+            _ => fault,
+        })?;
     connection.send(&format!("off whitespace\nsend {}\nquit\n", options.sections())).await;
     let received = timeout_at(deadline, connection.receive(max_reply_bytes(options.sections()))).await;
     received.map_err(|_| at_deadline(connection.silence(timeout)))?

@@ -45,6 +45,7 @@ impl Tracker {
             (node.name, node.slot_limit, node.ssh) = (host.name().into(), host.slot_limit, host.ssh_entry())
         });
         node.port = (!host.is_ssh()).then(|| host.port().into());
+        node.tls = host.is_tls().then_some(true);
         Self {
             node,
             machine: None,
@@ -59,6 +60,10 @@ impl Tracker {
     /// The same for two entries that lead to one machine, and for others only by chance.
     pub(crate) fn machine(&self) -> Option<u64> {
         self.machine.filter(|_| self.is_heard())
+    }
+
+    pub(crate) fn is_new(&self) -> bool {
+        !self.is_heard() && self.fault.is_none()
     }
 
     pub(crate) fn is_heard(&self) -> bool {

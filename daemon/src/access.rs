@@ -52,15 +52,17 @@ pub fn parse_address(text: &str, port: u16) -> Result<SocketAddr, AddressError> 
 }
 
 /// Whether a `Host` header is one that no other site can make a browser send, by pointing its own name at this machine:
-/// an address, `localhost`, or one of `names`.
+/// an address, `localhost`, this machine's host name, or one of `names`.
 pub fn is_own_host(header: &str, names: &[String]) -> bool {
     let host = match header.strip_prefix('[') {
         Some(rest) => rest.split(']').next(),
         None => header.split(':').next(),
     };
     let host = host.unwrap_or_default().trim_end_matches('.');
-    host.parse::<IpAddr>().is_ok()
-        || names.iter().map(String::as_str).chain(["localhost"]).any(|name| name.eq_ignore_ascii_case(host))
+    let system = rustix::system::uname();
+    let own = system.nodename().to_str().unwrap_or_default();
+    let mut names = names.iter().map(String::as_str).chain(["localhost", own]).chain(own.split('.').next());
+    host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
 }
 
 /// The other end of a conversation. Over a pipe it has no address, and is the daemon's own user.
@@ -73,16 +75,25 @@ pub(crate) struct Client {
 impl Client {
     /// Why this client may not ask, if it may not.
     pub(crate) fn refusal(&self, settings: &Settings) -> Option<ErrorReply> {
-        let address = self.address.filter(|address| !admits(&settings.allow, *address))?;
+        let goes_by_address = settings.tls.is_none() || !settings.allow.is_empty();
+        let address = self.address.filter(|address| goes_by_address && !admits(&settings.allow, *address))?;
         let hint = if address.is_loopback() { ", which holds for loopback too" } else { "" };
         Some(ErrorReply::new("denied", format!("{address} is not in the daemon's allow list{hint}")))
+    }
+
+    /// Whether a page could have made it ask under another site's name. Other machines call a node by names that it
+    /// cannot know, unless the config lists them; and with TLS a browser checks the name itself.
+    pub(crate) fn needs_own_host(&self, settings: &Settings) -> bool {
+        let is_here =
+            self.address.is_some_and(|address| address.is_loopback() || self.address == self.reached_at);
+        settings.tls.is_none() && (is_here || !settings.server_names.is_empty())
     }
 
     /// Fills in what depends on who asks.
     pub(crate) fn asks(&self, query: Query, settings: &Settings) -> Query {
         let is_remote = self.address.is_some_and(|address| !address.is_loopback());
         let withheld = if is_remote { Sections::PERSONAL.without(settings.open) } else { Sections::NONE };
-        Query { withheld, reached_at: self.reached_at, ..query }
+        Query { withheld: withheld.with(settings.withhold), reached_at: self.reached_at, ..query }
     }
 }
 

@@ -22,11 +22,16 @@ const MAX_EXPECTED_BYTES: usize = 16 << 10;
 /// How often to look whether a watcher that has stopped sending has gone altogether.
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 
-pub(crate) struct Conversation<'a, S> {
+/// Not a type parameter, or each kind of stream would get its own copy of all this code.
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+
+pub(crate) struct Conversation<'a> {
     server: &'a Server,
     client: Client,
     session: Session,
-    stream: S,
+    stream: &'a mut dyn Stream,
     input: Vec<u8>,
     /// False once the client has closed its sending side.
     may_send_more: bool,
@@ -51,8 +56,8 @@ fn render(mut document: Document, init: u32, layout: Layout, expected: usize) ->
     bytes
 }
 
-impl<'a, S: AsyncRead + AsyncWrite + Unpin> Conversation<'a, S> {
-    pub(crate) fn new(server: &'a Server, stream: S, client: Client) -> Self {
+impl<'a> Conversation<'a> {
+    pub(crate) fn new(server: &'a Server, stream: &'a mut dyn Stream, client: Client) -> Self {
         Self {
             server,
             client,

@@ -17,6 +17,7 @@ mod access;
 mod alarm;
 mod answers;
 mod capture;
+mod complaints;
 mod config;
 mod conversation;
 #[cfg(any(test, fuzzing))]
@@ -27,6 +28,7 @@ mod files;
 mod fixture;
 mod helpers;
 mod http;
+mod listen;
 mod outbox;
 mod parse;
 mod plugins;
@@ -37,15 +39,20 @@ mod session;
 mod settings;
 mod slot;
 mod sources;
+mod trust;
 
 pub use access::{AddressError, Network, NetworkError, admits, is_own_host, parse_address};
 pub use capture::capture;
+#[doc(hidden)]
+pub use complaints::Complaints;
 pub use config::ConfigError;
+pub use listen::{Listeners, StartError};
 pub use plugins::benchmark::store::StoreError;
 pub use plugins::benchmark::{BenchmarkError, Benchmarker, Measurement};
 pub use plugins::trial::{TrialError, try_plugin};
+pub use rollcall_tls::{Tls, TlsError};
 pub use sampler::Sampler;
-pub use server::{Listeners, Server, StartError};
+pub use server::Server;
 pub use settings::Settings;
 
 /// A panic elsewhere must not take the whole daemon with it.

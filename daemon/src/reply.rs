@@ -10,22 +10,24 @@ use rollcall_schemas::text::printable;
 use crate::answers;
 use crate::sampler::{Query, State};
 
+fn system(document: &mut Document) -> &mut System {
+    document.system.get_or_insert_default()
+}
+
+fn proc(document: &mut Document) -> &mut Proc {
+    document.proc.get_or_insert_default()
+}
+
 pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
-    fn system(document: &mut Document) -> &mut System {
-        document.system.get_or_insert_default()
-    }
-    fn proc(document: &mut Document) -> &mut Proc {
-        document.proc.get_or_insert_default()
-    }
     let now = Instant::now();
     let mut document = Document::default();
     let reports = state.plugins.reports(now, query.is_periodic);
     for section in query.sections.iter() {
         let (readings, document) = (&state.readings, &mut document);
-        let withheld = query.withheld.contains(section).then(|| {
-            let reason = "it is withheld from other machines, unless `open` in the daemon's config names it";
-            Unavailable::new(section.name(), UnavailableCode::Withheld, reason)
-        });
+        if query.withheld.contains(section) {
+            withhold(document, section, state.settings.withhold.contains(section));
+            continue;
+        }
         match section {
             Section::Identity => system(document).identity = Some(identity(state, query)),
             Section::Time => system(document).time = Some(time()),
@@ -51,15 +53,10 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
                 mounts.age_ms = readings.mounts.age_ms(now);
                 proc(document).mounts = Some(Arc::new(mounts));
             }
-            Section::Users => {
-                system(document).users =
-                    Some(withheld.map_or_else(|| readings.users.section(), |gap| Arc::new(gap.into())));
-            }
+            Section::Users => system(document).users = Some(readings.users.section()),
             Section::Pids => {
-                proc(document).pids = Some(Arc::new(withheld.map_or_else(
-                    || answers::pids(readings, state.settings.command_lines, &query.filter, now),
-                    Into::into,
-                )));
+                let pids = answers::pids(readings, state.settings.command_lines, &query.filter, now);
+                proc(document).pids = Some(Arc::new(pids));
             }
             Section::Status => {
                 let revision = state
@@ -87,6 +84,39 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
         }
     }
     document
+}
+
+#[cold]
+fn withhold(document: &mut Document, section: Section, is_from_all: bool) {
+    fn put<T: From<Unavailable>>(place: &mut Option<Arc<T>>, gap: Unavailable) {
+        *place = Some(Arc::new(gap.into()));
+    }
+    let reason = match is_from_all {
+        true => "`withhold` in the daemon's config names it",
+        false => "it is withheld from other machines, unless `open` in the daemon's config names it",
+    };
+    let gap = Unavailable::new(section.name(), UnavailableCode::Withheld, reason);
+    match section {
+        Section::Identity => system(document).identity = Some(gap.into()),
+        Section::Time => system(document).time = Some(gap.into()),
+        Section::Users => put(&mut system(document).users, gap),
+        Section::Cpuinfo => put(&mut proc(document).cpuinfo, gap),
+        Section::Loadavg => put(&mut proc(document).loadavg, gap),
+        Section::Meminfo => put(&mut proc(document).meminfo, gap),
+        Section::Net => put(&mut proc(document).net, gap),
+        Section::Stat => put(&mut proc(document).stat, gap),
+        Section::Uptime => put(&mut proc(document).uptime, gap),
+        Section::Diskstats => put(&mut proc(document).diskstats, gap),
+        Section::Pressure => put(&mut proc(document).pressure, gap),
+        Section::Vmstat => put(&mut proc(document).vmstat, gap),
+        Section::Mounts => put(&mut proc(document).mounts, gap),
+        Section::Pids => put(&mut proc(document).pids, gap),
+        Section::Status => put(&mut document.status, gap),
+        Section::Capability => put(&mut document.capability, gap),
+        Section::Availability => put(&mut document.availability, gap),
+        // `version` is bare text.
+        _ => proc(document).unavailable.push(gap),
+    }
 }
 
 fn log_readiness(status: &Status, was_closed: &mut bool) {

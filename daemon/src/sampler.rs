@@ -133,7 +133,7 @@ impl Sampler {
     /// `availability` has no recent sample to compare with. It starts the checks and probes that are due, and says
     /// `pending` for those that have not answered.
     pub async fn sample(&self, sections: Sections) -> Document {
-        self.answer(&Query { sections, ..Query::default() }).await
+        self.answer(&Query { sections, withheld: self.settings().withhold, ..Query::default() }).await
     }
 
     /// As [`Sampler::sample`], but it waits up to `patience` for checks and probes, and for GPUs if `with_gpus`.
@@ -265,7 +265,7 @@ impl Sampler {
 
     fn window_due(&self, query: &Query) -> Option<Instant> {
         let mut due = None;
-        if query.sections.contains(Section::Availability) {
+        if query.sections.without(query.withheld).contains(Section::Availability) {
             let longest = if query.is_periodic { LONGEST_WINDOW } else { LONGEST_WINDOW_FOR_ONE_OFF };
             self.lock().readings.each(&mut |slot| due = due.max(slot.window_due(longest)));
         }

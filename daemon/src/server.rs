@@ -1,83 +1,42 @@
 //! Gives the sampler's documents to clients: over TCP, or over standard input and output.
 
-use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::IpAddr;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rollcall_schemas::model::ErrorReply;
-use rustix::io::Errno;
+use rollcall_tls::{Tls, Unaccepted};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use crate::access::Client;
-use crate::conversation::Conversation;
+use crate::complaints::Complaints;
+use crate::conversation::{Conversation, Stream};
+use crate::listen::{Listeners, StartError};
 use crate::outbox::Outbox;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
 
-/// The kernel caps this at `net.core.somaxconn`. A burst of clients is normal, and waits here.
-const BACKLOG: i32 = 4096;
 /// How long a closing connection is read from, so that the kernel does not reset it and lose the last reply.
 const LINGER: Duration = Duration::from_secs(2);
 /// Descriptors that clients cannot take from the sources.
 const RESERVED_DESCRIPTORS: u64 = 64;
 /// How much the kernel queues for a client that does not read. More would be stale when it arrived.
 const UNSENT_BYTES: u32 = 16 << 10;
-/// How many different complaints about clients are logged.
-const MAX_COMPLAINTS: usize = 100;
-
-/// Why the daemon cannot start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StartError {
-    /// The settings would open the node to everyone without saying so.
-    #[error("listening on {0} needs an allow list: add --allow CIDR, or --allow any")]
-    NoAllowList(SocketAddr),
-    /// The address cannot be had.
-    #[error("cannot listen on {address}: {cause}")]
-    Listen {
-        /// The address from the settings.
-        address: SocketAddr,
-        /// The system's error.
-        cause: io::Error,
-    },
-}
-
-impl Settings {
-    /// Whether a [`Server`] may listen with these settings.
-    pub fn check(&self) -> Result<(), StartError> {
-        let exposed = self.listen.iter().find(|address| !address.ip().to_canonical().is_loopback());
-        exposed
-            .filter(|_| self.allow.is_empty())
-            .map_or(Ok(()), |address| Err(StartError::NoAllowList(*address)))
-    }
-}
-
-/// Sockets that are bound and not yet served.
-#[derive(Debug)]
-pub struct Listeners(Vec<TcpListener>);
-
-impl Listeners {
-    /// The addresses, with any port 0 filled in.
-    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
-        self.0.iter().filter_map(|listener| listener.local_addr().ok())
-    }
-}
 
 /// The daemon.
 pub struct Server {
     pub(crate) sampler: Sampler,
     pub(crate) outbox: Outbox,
     connections: AtomicUsize,
-    complaints: Mutex<HashSet<String>>,
+    complaints: Complaints,
 }
 
 impl Server {
@@ -89,25 +48,24 @@ impl Server {
 
     /// Binds the addresses in the settings. It must be called inside a tokio runtime.
     pub fn listen(&self) -> Result<Listeners, StartError> {
-        let settings = self.sampler.settings();
-        settings.check()?;
-        let bind = |address: &SocketAddr| {
-            // `[::]` takes IPv4 too, unless that has a listener of its own.
-            let v6_only =
-                settings.listen.iter().any(|other| other.is_ipv4() && other.port() == address.port());
-            bind(*address, v6_only).map_err(|cause| StartError::Listen { address: *address, cause })
-        };
-        settings.listen.iter().map(bind).collect::<Result<_, _>>().map(Listeners)
+        Listeners::bind(&self.sampler.settings())
     }
 
-    /// Takes new settings, also for the clients that are connected. `root` and `listen` stay as they were.
+    /// Takes new settings, also for the clients that are connected. `root`, `listen` and whether there is TLS stay as
+    /// they were.
     pub fn reload(&self, settings: Settings) {
         let old = self.sampler.settings();
         if settings.listen != old.listen {
             tracing::warn!("the new addresses to listen on need a restart");
         }
-        self.sampler.reload(Settings { root: old.root.clone(), listen: old.listen.clone(), ..settings });
-        crate::lock(&self.complaints).clear();
+        match (&old.tls, &settings.tls) {
+            (Some(tls), Some(newer)) => tls.adopt(newer),
+            (None, None) => {}
+            _ => tracing::warn!("to turn TLS on or off needs a restart"),
+        }
+        let (root, listen, tls) = (old.root.clone(), old.listen.clone(), old.tls.clone());
+        self.sampler.reload(Settings { root, listen, tls, ..settings });
+        self.complaints.forget();
     }
 
     /// Serves clients and runs the plug-ins, for ever. It raises the process's soft limit on descriptors to the hard one.
@@ -145,7 +103,8 @@ impl Server {
         let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
         let reached_at = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
         let client = Client { address: None, reached_at: reached_at.map(|own: IpAddr| own.to_canonical()) };
-        Conversation::new(self, tokio::io::join(tokio::io::stdin(), tokio::io::stdout()), client).run().await
+        let mut pipes = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
+        Conversation::new(self, &mut pipes, client).run().await
     }
 
     /// Clients for whom there is no descriptor wait in the backlog until one is free.
@@ -160,19 +119,10 @@ impl Server {
                     });
                 }
                 Err(error) => {
-                    self.complain(format!("cannot take a connection: {error}"));
+                    self.complaints.make(format!("cannot take a connection: {error}"));
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
             }
-        }
-    }
-
-    /// Logs a complaint the first time that it comes.
-    fn complain(&self, complaint: String) {
-        let mut made = crate::lock(&self.complaints);
-        if made.len() < MAX_COMPLAINTS && !made.contains(&complaint) {
-            tracing::warn!("{complaint}");
-            made.insert(complaint);
         }
     }
 
@@ -188,25 +138,10 @@ impl Server {
             address: Some(peer),
             reached_at: stream.local_addr().ok().map(|own| own.ip().to_canonical()),
         };
-        let refusal = client.refusal(&settings).or_else(|| {
-            let take_place = |others| (others < settings.max_connections).then_some(others + 1);
-            self.connections.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_place).err()?;
-            Some(ErrorReply::new(
-                "busy",
-                format!("the daemon has its limit of {} connections", settings.max_connections),
-            ))
-        });
-        let conversation = Conversation::new(self, &mut stream, client);
-        let outcome = match refusal {
-            Some(refusal) => {
-                self.complain(format!("refused a client: {}", refusal.message));
-                Box::pin(conversation.refuse(refusal)).await
-            }
-            None => {
-                let outcome = conversation.run().await;
-                self.connections.fetch_sub(1, Ordering::Relaxed);
-                outcome
-            }
+        let refusal = client.refusal(&settings);
+        let outcome = match &settings.tls {
+            Some(tls) => Box::pin(self.converse_over(tls, &mut stream, client, refusal)).await,
+            None => self.converse(&mut stream, client, refusal).await,
         };
         match outcome {
             Ok(()) => {
@@ -218,26 +153,68 @@ impl Server {
             Err(error) => tracing::debug!("{peer} is dropped: {error}"),
         }
     }
+
+    async fn converse_over(
+        &self,
+        tls: &Tls,
+        stream: &mut TcpStream,
+        client: Client,
+        refusal: Option<ErrorReply>,
+    ) -> io::Result<()> {
+        let cause = match tls.accept(stream, refusal.is_none()).await {
+            Ok((mut secure, certified)) => tokio::select! {
+                outcome = self.converse(&mut secure, client, None) => {
+                    outcome?;
+                    return tokio::time::timeout(LINGER, secure.shutdown()).await?;
+                }
+                cause = tls.distrust(&certified) => Some(cause),
+            },
+            Err(Unaccepted::Refused(cause)) => Some(cause),
+            Err(Unaccepted::Plain) => None,
+        };
+        if let Some((cause, peer)) = cause.zip(client.address) {
+            self.complaints.make(format!("refused {peer}: TLS: {cause}"));
+            return Ok(());
+        }
+        let plain = || ErrorReply::new("denied", "this daemon speaks only TLS; ask it as tls://HOST");
+        self.converse(stream, client, refusal.or_else(|| Some(plain()))).await
+    }
+
+    async fn converse(
+        &self,
+        stream: &mut dyn Stream,
+        client: Client,
+        refusal: Option<ErrorReply>,
+    ) -> io::Result<()> {
+        let most = self.sampler.settings().max_connections;
+        let place = refusal.map_or_else(|| Place::take(&self.connections, most), Err);
+        let conversation = Conversation::new(self, stream, client);
+        match place {
+            Ok(_place) => conversation.run().await,
+            Err(refusal) => {
+                self.complaints.make(format!("refused a client: {}", refusal.message));
+                Box::pin(conversation.refuse(refusal)).await
+            }
+        }
+    }
 }
 
-fn bind(address: SocketAddr, v6_only: bool) -> io::Result<TcpListener> {
-    let socket = match Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None) {
-        // On a kernel without IPv6, "every address" is IPv4's.
-        Err(error)
-            if address.is_ipv6()
-                && address.ip().is_unspecified()
-                && !v6_only
-                && Errno::from_io_error(&error) == Some(Errno::AFNOSUPPORT) =>
-        {
-            return bind((Ipv4Addr::UNSPECIFIED, address.port()).into(), false);
+/// One of the connections that the settings allow.
+struct Place<'a>(&'a AtomicUsize);
+
+impl<'a> Place<'a> {
+    fn take(taken: &'a AtomicUsize, most: usize) -> Result<Self, ErrorReply> {
+        match taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |others| {
+            (others < most).then_some(others + 1)
+        }) {
+            Ok(_) => Ok(Self(taken)),
+            Err(_) => Err(ErrorReply::new("busy", format!("the daemon has its limit of {most} connections"))),
         }
-        socket => socket?,
-    };
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(v6_only)?;
     }
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    TcpListener::from_std(socket.into())
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
 }

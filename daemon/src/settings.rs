@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use rollcall_schemas::model::Admit;
 use rollcall_schemas::{DEFAULT_PORT, Sections};
+use rollcall_tls::Tls;
 
 use crate::access::Network;
 use crate::plugins::plugin::Plugin;
@@ -22,8 +23,12 @@ pub struct Settings {
     pub name: Option<String>,
     /// The addresses to listen on.
     pub listen: Vec<SocketAddr>,
-    /// Who may ask. If it is empty, loopback alone may.
+    /// Who may ask. If it is empty, loopback alone may; or, with TLS, whoever has a certificate.
     pub allow: Vec<Network>,
+    /// With this, every client must speak TLS and show a certificate.
+    pub tls: Option<Tls>,
+    /// Whom `rollcalld` becomes when root starts it. The library itself changes no user.
+    pub user: Option<String>,
     /// The most clients at once.
     pub max_connections: usize,
     /// Whether to ask `nvidia-smi` and `rocm-smi`, where they are found.
@@ -37,6 +42,8 @@ pub struct Settings {
     pub(crate) benchmark_every: Duration,
     pub(crate) plugins: Vec<Arc<Plugin>>,
     pub(crate) open: Sections,
+    pub(crate) withhold: Sections,
+    pub(crate) server_names: Vec<String>,
     pub(crate) command_lines: bool,
     pub(crate) cgroup: Option<String>,
     pub(crate) scratch: Option<Vec<String>>,
@@ -53,6 +60,8 @@ impl Default for Settings {
             name: None,
             listen: vec![(Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()],
             allow: Vec::new(),
+            tls: None,
+            user: None,
             max_connections: 4096,
             gpus: true,
             benchmarks: None,
@@ -61,6 +70,8 @@ impl Default for Settings {
             plugins: Vec::new(),
             idle_timeout: Duration::from_secs(600),
             open: Sections::NONE,
+            withhold: Sections::NONE,
+            server_names: Vec::new(),
             command_lines: false,
             cgroup: None,
             scratch: None,

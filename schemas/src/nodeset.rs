@@ -238,6 +238,21 @@ fn fold_numbers(mut numbers: Vec<&str>) -> String {
     runs.into_iter().map(spell).collect::<Vec<_>>().join(",")
 }
 
+/// Folds the names that share a key into one node set each, in the order in which the keys first appear.
+pub fn fold_by<'a, K: std::hash::Hash + Eq + Clone>(
+    named: impl Iterator<Item = (&'a str, K)>,
+) -> Vec<(String, K)> {
+    let (mut groups, mut places) = (Vec::<(Vec<&str>, K)>::new(), HashMap::new());
+    for (name, key) in named {
+        let place = *places.entry(key.clone()).or_insert(groups.len());
+        match groups.get_mut(place) {
+            Some((names, _)) => names.push(name),
+            None => groups.push((vec![name], key)),
+        }
+    }
+    groups.into_iter().map(|(names, key)| (fold(names), key)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -40,6 +40,7 @@ fn forbidden(code: &'static str, message: impl Into<String>) -> Refusal {
 impl Peer {
     pub(crate) fn admitted(self, settings: &Settings) -> Result<(), Refusal> {
         match self {
+            _ if settings.tls.is_some() && settings.allow.is_empty() => Ok(()),
             Self::Network(address) if !rollcall_daemon::admits(&settings.allow, address) => {
                 Err(forbidden("denied", format!("{address} is not in the service's allow list")))
             }
@@ -54,10 +55,12 @@ impl Peer {
     /// Refuses what another site's page has made a browser send.
     pub(crate) fn check_origin(self, head: &Parts, settings: &Settings) -> Result<(), Refusal> {
         let host = header(head, HOST.as_str()).or(head.uri.authority().map(|authority| authority.as_str()));
-        // No page can set a header that starts with `Sec-`, or reach the socket.
-        let is_no_browser = matches!(self, Self::User(_)) || head.headers.contains_key("sec-rollcall");
+        // No page can set a header that starts with `Sec-`, or reach the socket. With TLS, a browser checks the name itself.
+        let is_safe = settings.tls.is_some()
+            || matches!(self, Self::User(_))
+            || head.headers.contains_key("sec-rollcall");
         if let Some(host) =
-            host.filter(|host| !is_no_browser && !rollcall_daemon::is_own_host(host, &settings.server_names))
+            host.filter(|host| !is_safe && !rollcall_daemon::is_own_host(host, &settings.server_names))
         {
             let message =
                 format!("'{}' is not a name of this service; --server-name adds one", excerpt(host, 100));

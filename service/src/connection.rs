@@ -2,15 +2,20 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use hyper::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use rollcall_tls::{Tls, Unaccepted};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Sleep, sleep, timeout};
 
 use crate::access::Peer;
@@ -42,6 +47,21 @@ impl<S: AsyncRead + Unpin> AsyncRead for Patient<S> {
     }
 }
 
+impl<S: Unpin> Patient<S> {
+    /// With TLS a flush or a shutdown can wait for the client, as a write does.
+    fn poll<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        step: impl FnOnce(Pin<&mut S>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if let Poll::Ready(outcome) = step(Pin::new(&mut self.stream), context) {
+            return Poll::Ready(outcome);
+        }
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_PATIENCE))).as_mut().poll(context));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
 impl<S: AsyncWrite + Unpin> AsyncWrite for Patient<S> {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[io::IoSlice::new(bytes)])
@@ -52,12 +72,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Patient<S> {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write_vectored(context, slices) {
-            self.stalled = None;
-            return Poll::Ready(written);
-        }
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_PATIENCE))).as_mut().poll(context));
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        let written =
+            ready!(self.poll(context, |stream, context| stream.poll_write_vectored(context, slices)));
+        self.stalled = None;
+        Poll::Ready(written)
     }
 
     /// Or hyper would copy each reply.
@@ -66,39 +84,83 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Patient<S> {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        self.poll(context, S::poll_flush)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        self.poll(context, S::poll_shutdown)
     }
 }
 
-pub(crate) fn start(
+async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) {
+    let _ = stream.shutdown().await;
+    let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+}
+
+pub(crate) async fn over_socket(shared: Arc<Shared>, mut stream: UnixStream, peer: Peer) {
+    let _place = serve(&shared, &mut stream, peer, Ok(())).await;
+    linger(stream).await;
+}
+
+pub(crate) async fn over_tcp(shared: Arc<Shared>, mut stream: TcpStream, address: IpAddr) {
+    let peer = Peer::Network(address);
+    let admitted = peer.admitted(&shared.settings);
+    let in_the_clear = match &shared.settings.tls {
+        None => Some(admitted),
+        Some(tls) => match Box::pin(over_tls(&shared, tls, &mut stream, peer)).await {
+            Err(Unaccepted::Plain) => {
+                let message = "this service speaks only TLS; ask it as https://";
+                Some(admitted.and(Err(Refusal::new(StatusCode::FORBIDDEN, "denied", message))))
+            }
+            Err(Unaccepted::Refused(cause)) => {
+                shared.complaints.make(format!("refused {address}: TLS: {cause}"));
+                None
+            }
+            Ok(()) => None,
+        },
+    };
+    let _place = match in_the_clear {
+        Some(admitted) => serve(&shared, &mut stream, peer, admitted).await,
+        None => None,
+    };
+    linger(stream).await;
+}
+
+async fn over_tls(
     shared: &Arc<Shared>,
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    tls: &Tls,
+    stream: &mut TcpStream,
     peer: Peer,
-) {
+) -> Result<(), Unaccepted> {
+    let (mut secure, certified) = tls.accept(stream, peer.admitted(&shared.settings).is_ok()).await?;
+    tokio::select! {
+        _ = serve(shared, &mut secure, peer, Ok(())) => Ok(()),
+        cause = tls.distrust(&certified) => Err(Unaccepted::Refused(cause)),
+    }
+}
+
+/// Gives back the client's place among the connections, if it had one.
+async fn serve(
+    shared: &Arc<Shared>,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    peer: Peer,
+    admitted: Result<(), Refusal>,
+) -> Option<OwnedSemaphorePermit> {
     // One that is not allowed takes no place from those that are.
-    let place = peer.admitted(&shared.settings).and_then(|()| {
+    let place = admitted.and_then(|()| {
         let place = Arc::clone(&shared.connections).try_acquire_owned();
         place.map_err(|_| {
             Refusal::busy(&format!("the service has its limit of {MAX_CONNECTIONS} connections"))
         })
     });
-    let shared = Arc::clone(shared);
-    tokio::spawn(async move {
-        let respond = service_fn(|request| {
-            let (shared, refusal) = (Arc::clone(&shared), place.as_ref().err().cloned());
-            async move { Ok::<_, Infallible>(routes::respond(shared, peer, refusal, request).await) }
-        });
-        let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).keep_alive(place.is_ok());
-        builder.header_read_timeout(if place.is_ok() { READ_PATIENCE } else { LINGER });
-        let mut stream = Patient { stream, stalled: None };
-        // hyper has answered a request that it could not read.
-        let _ = builder.serve_connection(TokioIo::new(&mut stream), respond).await;
-        let _ = stream.shutdown().await;
-        let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+    let respond = service_fn(|request| {
+        let (shared, refusal) = (Arc::clone(shared), place.as_ref().err().cloned());
+        async move { Ok::<_, Infallible>(routes::respond(shared, peer, refusal, request).await) }
     });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).keep_alive(place.is_ok());
+    builder.header_read_timeout(if place.is_ok() { READ_PATIENCE } else { LINGER });
+    // hyper has answered a request that it could not read.
+    let _ = builder.serve_connection(TokioIo::new(Patient { stream, stalled: None }), respond).await;
+    place.ok()
 }

@@ -25,7 +25,7 @@ const UNSENT_BYTES: u32 = 64 << 10;
 #[non_exhaustive]
 pub enum StartError {
     /// The settings would open it to everyone without saying so.
-    #[error("listening on {0} needs an allow list: add --allow CIDR, or --allow any")]
+    #[error("listening on {0} needs an allow list: add --allow CIDR, or --allow any; or --tls DIR")]
     NoAllowList(SocketAddr),
     /// The address or the path cannot be had.
     #[error("cannot listen on {0}: {1}")]
@@ -33,6 +33,9 @@ pub enum StartError {
     /// The file of tokens is wrong.
     #[error("{0}")]
     Tokens(String),
+    /// The certificates are wrong.
+    #[error(transparent)]
+    Tls(#[from] rollcall_tls::TlsError),
 }
 
 pub(crate) enum Listener {
@@ -63,7 +66,7 @@ fn bind_unix(path: &Path) -> io::Result<Listener> {
 impl Listener {
     pub(crate) fn all(settings: &Settings) -> Result<Vec<Self>, StartError> {
         let exposed = settings.listen.iter().find(|address| !address.ip().to_canonical().is_loopback());
-        if let Some(address) = exposed.filter(|_| settings.allow.is_empty()) {
+        if let Some(address) = exposed.filter(|_| settings.allow.is_empty() && settings.tls.is_none()) {
             return Err(StartError::NoAllowList(*address));
         }
         let tcp = settings.listen.iter().map(|address| (address.to_string(), bind_tcp(*address)));
@@ -82,12 +85,12 @@ impl Listener {
                 // Neither is needed for a right answer.
                 let _ =
                     (stream.set_nodelay(true), SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES));
-                connection::start(shared, stream, Peer::Network(peer.ip().to_canonical()));
+                tokio::spawn(connection::over_tcp(Arc::clone(shared), stream, peer.ip().to_canonical()));
             }
             Self::Unix(listener, _) => {
                 let (stream, _) = listener.accept().await?;
                 let peer = Peer::User(stream.peer_cred()?.uid());
-                connection::start(shared, stream, peer);
+                tokio::spawn(connection::over_socket(Arc::clone(shared), stream, peer));
             }
         }
         Ok(())

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::StatusCode;
-use rollcall_client::Client;
-use rollcall_daemon::Network;
+use rollcall_client::{Client, Tls};
+use rollcall_daemon::{Complaints, Network};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
@@ -32,8 +32,10 @@ pub struct Settings {
     pub listen: Vec<SocketAddr>,
     /// A Unix socket to listen on too. The kernel tells who its clients are, so they need no token.
     pub socket: Option<PathBuf>,
-    /// Who may ask. If it is empty, loopback alone may.
+    /// Who may ask. If it is empty, loopback alone may; or, with TLS, whoever has a certificate.
     pub allow: Vec<Network>,
+    /// With this, every client over TCP must speak TLS and show a certificate.
+    pub tls: Option<Tls>,
     /// The names by which browsers may reach it, beside its addresses, `localhost` and this machine's host name.
     pub server_names: Vec<String>,
     /// A file with a line for each token: `TOKEN` for an admin, or `TOKEN USER`.
@@ -43,7 +45,14 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let listen = vec![(Ipv4Addr::LOCALHOST, 7888).into()];
-        Self { listen, socket: None, allow: Vec::new(), server_names: Vec::new(), token_file: None }
+        Self {
+            listen,
+            socket: None,
+            allow: Vec::new(),
+            tls: None,
+            server_names: Vec::new(),
+            token_file: None,
+        }
     }
 }
 
@@ -66,6 +75,7 @@ pub(crate) struct Shared {
     pub(crate) client: Client,
     pub(crate) tokens: Mutex<Tokens>,
     pub(crate) events: Events,
+    pub(crate) complaints: Complaints,
     pub(crate) connections: Arc<Semaphore>,
     /// Requests at work, also those whose clients have left.
     pub(crate) requests: Arc<Semaphore>,
@@ -93,17 +103,17 @@ pub struct Service {
 
 impl Service {
     /// Serves the nodes and the store of `client`, which should be [live](Client::live). It needs a tokio runtime.
-    pub fn bind(client: Client, mut settings: Settings) -> Result<Self, StartError> {
+    pub fn bind(client: Client, settings: Settings) -> Result<Self, StartError> {
         let tokens =
             settings.token_file.as_deref().map(Tokens::read).transpose().map_err(StartError::Tokens)?;
+        settings.tls.iter().try_for_each(Tls::load)?;
         let listeners = Listener::all(&settings)?;
-        let own = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        settings.server_names.extend([own.split('.').next().unwrap_or_default().to_owned(), own]);
         let shared = Arc::new(Shared {
             settings,
             client: client.for_caller(None),
             tokens: Mutex::new(tokens.unwrap_or_default()),
             events: Events::default(),
+            complaints: Complaints::default(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             requests: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             unread: Arc::new(Semaphore::new(crate::reply::UNREAD_KIB)),

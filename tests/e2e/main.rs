@@ -1,5 +1,6 @@
 //! The programs and the libraries, end to end, over real sockets. These need no root and no packages.
 
+mod access;
 mod benchmarks;
 mod claims;
 mod config;
@@ -22,6 +23,7 @@ mod serve;
 mod serve_guards;
 mod status;
 mod survey;
+mod tls;
 mod views;
 
 use std::process::Command;
@@ -37,7 +39,7 @@ const NO_STATE: (&str, &str) = ("ROLLCALL_STATE_DIR", "/dev/null/state");
 
 fn rollcalld() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rollcalld"));
-    command.arg("--no-benchmarks").envs([NO_STATE]);
+    command.args(["--no-benchmarks", "--user", "root"]).envs([NO_STATE]);
     command
 }
 
@@ -45,7 +47,10 @@ fn rollcalld() -> Command {
 fn with_config(machine: &Machine, config: &str) -> Command {
     machine.write("config", config);
     let mut command = Command::new(env!("CARGO_BIN_EXE_rollcalld"));
-    command.args(["--root", ".", "--config", "config"]).envs([NO_STATE]).current_dir(machine.root());
+    command
+        .args(["--root", ".", "--config", "config", "--user", "root"])
+        .envs([NO_STATE])
+        .current_dir(machine.root());
     command
 }
 

@@ -24,7 +24,8 @@ impl Daemon {
 
     /// Starts `rollcalld`, and waits until it listens wherever its arguments say.
     pub fn start_as_given(rollcalld: &mut Command) -> Self {
-        let mut process = Running::start(rollcalld);
+        // The test's files are closed to other users.
+        let mut process = Running::start(rollcalld.args(["--user", "root"]));
         let address = wait_for("the daemon to listen", || {
             assert!(process.is_alive(), "{}", process.stderr());
             process.stderr().split_once("listening on ")?.1.split_once('\n')?.0.parse().ok()

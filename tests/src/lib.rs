@@ -1,6 +1,7 @@
 //! Fixtures for Rollcall's tests and benchmarks. Unlike the product, they panic when something goes wrong.
 
 mod browser;
+mod certificates;
 mod daemon;
 mod fleet;
 mod hosts;
@@ -16,6 +17,7 @@ mod typical;
 use std::time::{Duration, Instant};
 
 pub use browser::Browser;
+pub use certificates::Authority;
 pub use daemon::{Daemon, Peer};
 pub use fleet::{Behaviour, Fleet, SimulatedNode};
 pub use hosts::{TestHost, TestNetwork};

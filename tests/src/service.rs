@@ -31,7 +31,16 @@ impl Served {
         let mut process = Running::start(command);
         let address = wait_for("the service", || {
             assert!(process.is_alive(), "{}", process.stderr());
-            process.stderr().split_once("listening on http://")?.1.split_once('\n')?.0.parse().ok()
+            process
+                .stderr()
+                .split_once("listening on http")?
+                .1
+                .split_once("://")?
+                .1
+                .split_once('\n')?
+                .0
+                .parse()
+                .ok()
         });
         Self { address, url: format!("http://{address}"), process }
     }

@@ -5,13 +5,14 @@ use std::io;
 
 use rollcall_client::doctor::{Doctor, Finding};
 use rollcall_client::model::Cluster;
+use rollcall_schemas::nodeset::fold_by;
 use rollcall_schemas::text::{counted, excerpt};
 use rollcall_schemas::{Layout, nodeset};
 use serde_json::json;
 
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, survey};
-use crate::terminal::{self, BOLD, fold_by, wrap};
+use crate::terminal::{self, BOLD, wrap};
 
 /// Name the nodes that are slow, broken or unlike their peers
 #[derive(clap::Args)]

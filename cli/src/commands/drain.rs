@@ -6,6 +6,7 @@ use std::time::Duration;
 use rollcall_client::model::Node;
 use rollcall_client::store::Store;
 use rollcall_schemas::nodeset::fold;
+use rollcall_schemas::nodeset::fold_by;
 use rollcall_schemas::text::parse_duration;
 
 use crate::failure::Failure;
@@ -68,7 +69,7 @@ pub async fn resume(named: Named) -> Result<(), Failure> {
         None if resumed.contains(&node.name) => "resumed",
         None => "was not drained",
     };
-    let outcomes = crate::terminal::fold_by(nodes.iter().map(|node| (&*node.name, outcome(node))));
+    let outcomes = fold_by(nodes.iter().map(|node| (&*node.name, outcome(node))));
     tell(&outcomes.into_iter().map(|(names, outcome)| format!("{names}: {outcome}")).collect::<Vec<_>>());
     Ok(())
 }

@@ -4,6 +4,7 @@ pub mod agent;
 pub mod alloc;
 pub mod bench;
 pub mod claims;
+pub mod describe;
 pub mod doctor;
 pub mod drain;
 pub mod gpu_exec;

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use rollcall_client::Client;
 use rollcall_client::store::Store;
+use rollcall_client::{Client, Tls};
 use rollcall_daemon::{AddressError, Network};
 use rollcall_service::{Service, Settings, StartError};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
@@ -24,9 +24,12 @@ pub struct Args {
     /// Listen on this Unix socket too, where users need no token
     #[arg(long, value_name = "PATH")]
     socket: Option<PathBuf>,
-    /// Only these may ask; may be repeated. Listening beyond loopback needs it
+    /// Only these may ask; may be repeated. Listening beyond loopback needs it, or --tls
     #[arg(long, value_name = "CIDR|any", value_delimiter = ',')]
     allow: Vec<Network>,
+    /// Speak only TLS, to clients with a certificate; DIR holds ca.pem, cert.pem and key.pem, also for tls:// nodes
+    #[arg(long, value_name = "DIR")]
+    tls: Option<PathBuf>,
     /// Another name by which browsers and Prometheus reach it; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     server_name: Vec<String>,
@@ -96,11 +99,12 @@ impl Args {
         }
         (settings.socket, settings.token_file) = (self.socket.clone(), self.token_file.clone());
         (settings.allow, settings.server_names) = (self.allow.clone(), self.server_name.clone());
+        settings.tls = self.tls.as_ref().map(Tls::at);
         settings
     }
 
     /// `ROLLCALL_FROM` is not heeded, since it may point at this very service.
-    fn client(&self) -> Result<Client, Failure> {
+    fn client(&self, tls: Tls) -> Result<Client, Failure> {
         let from = match self.nodes.from.flag() {
             Some(url) if !url.to_ascii_lowercase().starts_with("nats://") => {
                 return Err(Failure::Usage(
@@ -110,8 +114,21 @@ impl Args {
             Some(_) => self.nodes.from.client()?,
             None => None,
         };
-        let client = self.nodes.open_from(from, None)?.adjust(|options| options.interval(self.interval));
+        let client =
+            self.nodes.open_from(from, None)?.adjust(|options| options.interval(self.interval).tls(tls));
         Ok(self.state_dir.iter().map(Store::at).fold(client, Client::store))
+    }
+}
+
+/// It follows its other files by itself.
+async fn reload_at(mut hangups: Signal, tls: Tls) {
+    while hangups.recv().await.is_some() {
+        let tls = tls.clone();
+        match tokio::task::spawn_blocking(move || tls.is_in_use().then(|| tls.load())).await {
+            Ok(Some(Ok(()))) => tracing::info!("the certificates are reloaded"),
+            Ok(Some(Err(error))) => tracing::error!("{error}; the old certificates stay"),
+            _ => {}
+        }
     }
 }
 
@@ -121,9 +138,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     log.finish().with(Targets::new().with_target("rollcall", tracing::Level::INFO)).init();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    // It follows its files by itself, so a reload has nothing to do.
-    let _hangup = signal(SignalKind::hangup())?;
     let settings = args.settings();
+    let tls = settings.tls.clone().unwrap_or_default();
+    tokio::spawn(reload_at(signal(SignalKind::hangup())?, tls.clone()));
     #[cfg(feature = "nats")]
     let publisher = match args.publishing.publisher(settings.listen[0].port())? {
         Some(publisher) if args.publishing.retire => {
@@ -134,7 +151,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         }
         publisher => publisher,
     };
-    let client = args.client()?;
+    let client = args.client(tls)?;
     #[cfg(feature = "nats")]
     let client = publisher.iter().map(|publisher| publisher.store()).fold(client, Client::store);
     let mut service = Service::bind(client.live()?, settings).map_err(|error| match error {
@@ -144,7 +161,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     #[cfg(feature = "nats")]
     publisher.into_iter().for_each(|publisher| service.publish(publisher, args.interval));
     args.socket.iter().for_each(|path| tracing::info!("its socket is unix:{}", path.display()));
-    service.addresses().for_each(|address| tracing::info!("listening on http://{address}"));
+    let scheme = if args.tls.is_some() { "https" } else { "http" };
+    service.addresses().for_each(|address| tracing::info!("listening on {scheme}://{address}"));
+    crate::systemd::report_ready();
     if args.nodes.from.flag().is_none() {
         service.follow(args.nodes);
     }

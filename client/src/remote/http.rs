@@ -1,5 +1,6 @@
-//! One request to a service, over TCP or a Unix socket.
+//! One request to a service, over TCP, TLS or a Unix socket.
 
+use std::error::Error;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Method, Request, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use rollcall_schemas::text::excerpt;
+use rollcall_tls::{Tls, TlsError};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
@@ -25,6 +27,7 @@ pub(super) enum Address {
         host: String,
         port: u16,
         prefix: String,
+        tls: Option<Tls>,
     },
     Unix(PathBuf),
 }
@@ -38,8 +41,9 @@ impl Address {
         }
         let uri = if url.contains("://") { url.parse::<Uri>() } else { format!("http://{url}").parse() };
         let read = |uri: Uri| {
-            let authority =
-                uri.authority().filter(|_| uri.scheme_str() == Some("http") && uri.query().is_none())?;
+            let authority = uri
+                .authority()
+                .filter(|_| matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none())?;
             let host = authority.host().trim_matches(['[', ']']).to_owned();
             let port =
                 authority.port_u16().or((authority.as_str() == authority.host()).then_some(DEFAULT_PORT))?;
@@ -47,11 +51,12 @@ impl Address {
                 host,
                 port,
                 prefix: uri.path().trim_end_matches('/').into(),
+                tls: (uri.scheme_str() == Some("https")).then(Tls::default),
             })
         };
         let shown = url.rsplit('@').next().unwrap_or_default();
         uri.ok().and_then(read).ok_or_else(|| {
-            format!("'{}' is not http://HOST:PORT, unix:PATH or nats://HOST", excerpt(shown, 80))
+            format!("'{}' is not http[s]://HOST:PORT, unix:PATH or nats://HOST", excerpt(shown, 80))
         })
     }
 
@@ -63,8 +68,10 @@ impl Address {
         body: Vec<u8>,
     ) -> io::Result<(StatusCode, Bytes)> {
         let (host, prefix) = match self {
-            Self::Tcp { host, port, prefix } if host.contains(':') => (format!("[{host}]:{port}"), &**prefix),
-            Self::Tcp { host, port, prefix } => (format!("{host}:{port}"), &**prefix),
+            Self::Tcp { host, port, prefix, .. } if host.contains(':') => {
+                (format!("[{host}]:{port}"), &**prefix)
+            }
+            Self::Tcp { host, port, prefix, .. } => (format!("{host}:{port}"), &**prefix),
             Self::Unix(_) => ("localhost".into(), ""),
         };
         // No page can make a browser send a header that starts so. The service then takes any name for its own.
@@ -81,15 +88,26 @@ impl Address {
             .body(Full::from(body))
             .map_err(io::Error::other)?;
         match self {
-            Self::Tcp { host, port, .. } => {
+            Self::Tcp { host, port, tls, .. } => {
                 let stream =
                     tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect((&**host, *port))).await??;
                 stream.set_nodelay(true)?;
-                exchange(stream, request).await
+                match tls {
+                    Some(tls) => {
+                        exchange(tls.connect(host, stream).await.map_err(io::Error::other)?, request).await
+                    }
+                    None => exchange(stream, request).await,
+                }
             }
             Self::Unix(path) => exchange(UnixStream::connect(path).await?, request).await,
         }
     }
+}
+
+/// A service refuses our certificate only when we read.
+fn cause(error: hyper::Error) -> io::Error {
+    let refusal = error.source().and_then(|source| TlsError::of(source.downcast_ref()?));
+    refusal.map_or_else(|| io::Error::other(error), io::Error::other)
 }
 
 async fn exchange(
@@ -99,7 +117,7 @@ async fn exchange(
     let (mut sender, connection) =
         hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     let answer = async move {
-        let (head, body) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
+        let (head, body) = sender.send_request(request).await.map_err(cause)?.into_parts();
         Ok((head.status, Limited::new(body, MAX_BYTES).collect().await.map_err(io::Error::other)?.to_bytes()))
     };
     let carry = async {
@@ -119,8 +137,8 @@ mod tests {
     #[test]
     fn a_url_is_read_with_or_without_its_scheme_and_port() {
         for (url, expected) in [
-            ("head", r#"Tcp { host: "head", port: 7888, prefix: "" }"#),
-            ("http://[::1]:80/rollcall/", r#"Tcp { host: "::1", port: 80, prefix: "/rollcall" }"#),
+            ("head", r#"Tcp { host: "head", port: 7888, prefix: "", tls: None }"#),
+            ("http://[::1]:80/rollcall/", r#"Tcp { host: "::1", port: 80, prefix: "/rollcall", tls: None }"#),
             ("unix:///run/x", r#"Unix("/run/x")"#),
         ] {
             assert_eq!(format!("{:?}", Address::parse(url).unwrap()), expected);

@@ -111,6 +111,9 @@ impl Remote {
         let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
         match tokio::time::timeout(patience, address.call(method, path, token.as_deref(), body)).await {
             Ok(Ok(answer)) => Ok(answer),
+            Ok(Err(cause)) if cause.get_ref().is_some_and(|cause| cause.is::<crate::TlsError>()) => {
+                Err(format!("{url}: TLS: {cause}"))
+            }
             Ok(Err(cause)) => {
                 let cause = cause.to_string().to_lowercase();
                 Err(format!(

@@ -5,7 +5,6 @@ mod text;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::fs::OpenOptions;
 use std::io::{self, ErrorKind, Read};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -15,12 +14,14 @@ use std::time::Duration;
 use rollcall_schemas::model::Admit;
 use rollcall_schemas::text::{decode, excerpt, line_at, printable};
 use rollcall_schemas::{Section, Sections};
+use rollcall_tls::Tls;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::plugins::dropped_in;
 use self::text::{Absolute, LabelName, List, Text, Word, misplaced, values};
 use crate::access::Network;
 use crate::settings::Settings;
+use crate::trust;
 
 const PLUGIN_DIR: &str = "/etc/rollcall/plugins.d";
 const VERSION: u32 = 1;
@@ -48,10 +49,14 @@ struct File {
     _version: Option<u32>,
     listen: Option<List<Text<SocketAddr>>>,
     allow: Option<List<Text<Network>>>,
+    tls: Option<Text<Absolute>>,
+    server_names: Option<List<Text<Word>>>,
+    user: Option<Text<Word>>,
     name: Option<Text<String>>,
     max_connections: Option<std::num::NonZeroU32>,
     idle_timeout: Option<Text<Duration>>,
     open: Option<List<Text<Section>>>,
+    withhold: Option<List<Text<Sections>>>,
     command_lines: Option<bool>,
     cgroup: Option<Text<Absolute>>,
     scratch: Option<List<Text<Absolute>>>,
@@ -94,7 +99,7 @@ impl Settings {
             parse_file(path.unwrap_or(&root.join(Self::DEFAULT_PATH)), path.is_some(), |mut file: File| {
                 // A copy of another machine's files, such as comes with a bug report, must not run programs here.
                 if path.is_none() && !is_live {
-                    (file.plugin, file.plugin_dir, file.state_dir) = Default::default();
+                    (file.plugin, file.plugin_dir, file.state_dir, file.user) = Default::default();
                 }
                 let mut plugins = Vec::new();
                 plugins::add_tables(&mut plugins, std::mem::take(&mut file.plugin))?;
@@ -132,7 +137,12 @@ fn parse_file<F: DeserializeOwned, T>(
 
 fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    OpenOptions::new().read(true).open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    let file = std::fs::File::open(path)?;
+    // A pipe is from whoever has started us.
+    if file.metadata()?.is_file() {
+        trust::check(path).map_err(io::Error::other)?;
+    }
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(io::Error::other(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
@@ -171,6 +181,10 @@ fn settings(file: File) -> Settings {
         max_connections: file.max_connections.map_or(default.max_connections, |count| count.get() as usize),
         idle_timeout: file.idle_timeout.map_or(default.idle_timeout, |time| time.0),
         open: Sections::of(&values(file.open).unwrap_or_default()),
+        withhold: values(file.withhold).into_iter().flatten().fold(Sections::NONE, Sections::with),
+        tls: file.tls.map(|directory| Tls::at(directory.0.0)),
+        server_names: values(file.server_names).into_iter().flatten().map(|name| name.0).collect(),
+        user: file.user.map(|name| name.0.0),
         command_lines: file.command_lines.unwrap_or(false),
         cgroup: file.cgroup.map(|path| path.0.0),
         scratch: values(file.scratch).map(|paths| paths.into_iter().map(|path| path.0).collect()),

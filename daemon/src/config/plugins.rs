@@ -10,6 +10,7 @@ use toml::Spanned;
 use super::text::{FromText, List, Text, Word};
 use super::{ConfigError, Refusal, parse_file};
 use crate::plugins::plugin::{Kind, Plugin};
+use crate::trust;
 
 const MAX_PLUGINS: usize = 256;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -76,6 +77,7 @@ fn add(plugins: &mut Vec<Plugin>, plugin: Plugin) -> Result<(), String> {
     if RESERVED.contains(&&*plugin.name) || plugins.iter().any(|other| other.name == plugin.name) {
         return Err(format!("the name '{}' is taken", plugin.name));
     }
+    trust::check_program(&plugin.command[0])?;
     plugins.push(plugin);
     if plugins.len() > MAX_PLUGINS {
         Err(format!("there are more than the limit of {MAX_PLUGINS} plug-ins"))
@@ -123,6 +125,7 @@ pub(super) fn add_folder(
         Err(cause) if cause.kind() == ErrorKind::NotFound && !must_exist => return Ok(()),
         entries => entries.map_err(|cause| error(folder, cause.to_string()))?,
     };
+    trust::check(folder).map_err(|cause| error(folder, cause))?;
     let mut paths: Vec<_> = entries
         .flatten()
         .filter(|entry| !is_leftover(&entry.file_name().to_string_lossy()))

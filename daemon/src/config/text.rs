@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rollcall_schemas::text::parse_duration;
-use rollcall_schemas::{Section, Sections};
+use rollcall_schemas::text::{excerpt, parse_duration};
+use rollcall_schemas::{CommandError, Section, Sections};
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
 use crate::access::{Network, parse_address};
@@ -14,7 +14,7 @@ use crate::access::{Network, parse_address};
 const MAX_TEXT_BYTES: usize = 1024;
 /// Keys that would be taken for a table's if they were added at the end of the file. No label is named so.
 const TOP_KEYS: &str = "allow benchmark_every benchmarks command_lines console_idle drain_file idle_timeout listen \
-    max_connections open plugin_dir state_dir";
+    max_connections open plugin_dir server_names state_dir tls withhold";
 
 /// A value that is written as text. It is checked as it is read, so that an error has its line.
 pub(super) trait FromText: Sized {
@@ -65,6 +65,12 @@ impl FromText for Section {
         section.ok_or_else(|| {
             format!("'{text}' is not withheld; the sections that can be opened are: {}", Sections::PERSONAL)
         })
+    }
+}
+
+impl FromText for Sections {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Self::named(text).ok_or_else(|| CommandError::UnknownSection(excerpt(text, 40)).to_string())
     }
 }
 

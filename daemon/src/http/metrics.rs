@@ -48,8 +48,9 @@ fn status(out: &mut Exposition, status: &Status) {
     out.single(
         "drained",
         "Whether its owner or nologin has closed the node.",
-        Some(status.drain.is_some())
-            .filter(|_| !status.unavailable.iter().any(|gap| gap.source.as_deref() == Some("drain"))),
+        Some(status.drain.is_some()).filter(|_| {
+            !status.unavailable.iter().any(|gap| matches!(gap.source.as_deref(), Some("drain" | "status")))
+        }),
     );
     let mut family = out.family("check_state", "The verdict of a health check.");
     for check in &status.checks {

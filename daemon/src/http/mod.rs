@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, HeaderValue, X_CONTENT_TYPE_OPTIONS};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -19,7 +19,7 @@ use rollcall_schemas::{CommandError, Layout, Section, Sections, write_json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::SetOnce;
 
-use crate::access::Client;
+use crate::access::{Client, is_own_host};
 use crate::outbox::{Reply, WRITE_LIMIT};
 use crate::sampler::Query;
 use crate::server::Server;
@@ -36,10 +36,10 @@ pub(crate) fn is_request(input: &[u8]) -> bool {
     let method = input.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
     let line = input.split(|byte| *byte == b'\n').next().unwrap_or_default().trim_ascii_end();
     let is_cut_short = line.len() == input.len();
-    method > 0
-        && (line.ends_with(b" HTTP/1.1")
-            || line.ends_with(b" HTTP/1.0")
-            || is_cut_short && line[method..].starts_with(b" /"))
+    // A page can choose any method, such as `task`, and must not get the text protocol by that.
+    line.ends_with(b" HTTP/1.1")
+        || line.ends_with(b" HTTP/1.0")
+        || is_cut_short && method > 0 && line[method..].starts_with(b" /")
 }
 
 struct Body(Arc<Reply>);
@@ -105,6 +105,18 @@ async fn route(server: &Server, client: Client, request: &Request<Incoming>) -> 
             client.asks(Query { sections, is_periodic, ..Query::default() }, &server.sampler.settings());
         server.sampler.answer(&query).await
     };
+    let settings = server.sampler.settings();
+    let names: Vec<_> = settings.server_names.iter().chain(&settings.name).cloned().collect();
+    let hosts = request.headers().get_all(HOST).iter().map(|host| host.to_str().unwrap_or("?"));
+    if let Some(host) =
+        hosts.filter(|_| client.needs_own_host(&settings)).find(|host| !is_own_host(host, &names))
+    {
+        let message = format!(
+            "'{}' is not a name of this node; `server_names` in its config adds one",
+            excerpt(host, 100)
+        );
+        return text(StatusCode::FORBIDDEN, &message);
+    }
     if ![Method::GET, Method::HEAD].contains(request.method()) {
         return text(StatusCode::METHOD_NOT_ALLOWED, "the daemon only reads: use GET");
     }
@@ -162,6 +174,7 @@ mod tests {
     fn a_command_in_capitals_is_no_request() {
         assert!(
             is_request(b"GET /xml HTTP/1.1\r\nHost: n1\r\n")
+                && is_request(b"task / HTTP/1.1\r\n")
                 && is_request(b"POST / HTTP/1.0\n")
                 && is_request(b"GET /very-long")
         );

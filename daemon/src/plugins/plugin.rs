@@ -62,6 +62,10 @@ impl Plugin {
         if let Kind::Gpu(vendor) = self.kind {
             return vendor.probe(self, runner);
         }
+        // That one is a part of this program.
+        if self.name != BUILT_IN {
+            crate::trust::check_program(&self.command[0]).map_err(Failure::new)?;
+        }
         let exit = runner.run(&self.command, self.timeout, MAX_OUTPUT_BYTES, watch)?;
         let mut values = match (self.kind, &self.label) {
             (Kind::Check, _) => self.verdict(&exit),

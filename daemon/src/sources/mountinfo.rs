@@ -23,6 +23,16 @@ impl MountEntry {
     }
 }
 
+/// In systemd's sandbox most mounts are read-only to us alone, and there are more of them than the node has.
+pub(crate) fn is_sandboxed(files: &Files) -> bool {
+    files.is_live() && std::env::var_os("ROLLCALL_SANDBOXED").is_some()
+}
+
+/// The table outside a sandbox, unless `hidepid` hides it.
+pub(crate) fn of_init(files: &mut Files) -> Option<Vec<MountEntry>> {
+    Some(lines(files.read("proc/1/mountinfo").ok()?).filter_map(mountinfo_line).collect())
+}
+
 pub(crate) fn read(files: &mut Files) -> Result<Vec<MountEntry>, ReadError> {
     match files.read("proc/self/mountinfo") {
         Ok(table) => Ok(lines(table).filter_map(mountinfo_line).collect()),

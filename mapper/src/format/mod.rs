@@ -67,6 +67,16 @@ formats! {
     Xml = xml,
 }
 
+impl std::str::FromStr for Format {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let names = || Self::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ");
+        let format = Self::ALL.iter().find(|format| format.name() == name);
+        format.copied().ok_or_else(|| format!("format: expected one of {}", names()))
+    }
+}
+
 /// Each name once, with its slots. Daemons on two ports of one host share a name, and launchers want one line a host.
 fn hosts(placement: &Placement) -> Vec<(&Assignment, u32)> {
     let mut slots: HashMap<&str, u32> = HashMap::new();

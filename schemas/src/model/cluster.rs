@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::{Availability, Capability, Mounts, Pids, Status};
+use super::{Availability, Capability, Mounts, Pids, Status, Unavailable};
 use crate::xml::{Layout, XmlError, read_document, write_document};
 use crate::{IdSet, Words};
 
@@ -33,6 +33,8 @@ elements! {
             address: Option<String>,
             /// The port of its daemon, if that is asked.
             port: Option<u32>,
+            /// True if its daemon is asked over TLS.
+            tls: Option<bool>,
             /// Its entry in the host list, if it is asked through ssh, such as `ssh://ana@n1:2222`.
             ssh: Option<String>,
             /// True if it is the machine that asks.
@@ -175,6 +177,17 @@ impl Node {
         let whole =
             cards.iter().filter(|card| card.mig != Some(true)).filter_map(|card| card.uuid.as_deref());
         (cards.len(), whole.filter(is_free).count())
+    }
+
+    /// As [`Node::gpu_counts`], but a count is absent if the node has not told it.
+    pub fn known_gpus(&self) -> (Option<usize>, Option<usize>) {
+        let is_told = |gaps: &[Unavailable]| {
+            let mut sources = gaps.iter().filter_map(|gap| gap.source.as_deref());
+            sources.all(|source| !["gpu", "capability", "availability"].contains(&source))
+        };
+        let (all, free) = self.gpu_counts();
+        let all = self.capability.as_ref().filter(|it| all > 0 || is_told(&it.unavailable)).map(|_| all);
+        (all, all.and(self.availability.as_ref()).filter(|it| is_told(&it.unavailable)).map(|_| free))
     }
 
     fn absorb(&mut self, mut twin: Node) {

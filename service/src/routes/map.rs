@@ -91,10 +91,8 @@ async fn read(call: &Call, mut fields: Fields) -> Result<Order, Refusal> {
         .take("assign")?
         .into_iter()
         .fold(client, |client, chosen| client.scheduler(Arc::new(Choice(chosen))));
-    let name = fields.take::<String>("format")?.unwrap_or_else(|| "json".into());
-    let names = || Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ");
-    let format = Format::ALL.iter().find(|format| format.name() == name);
-    let format = *format.ok_or_else(|| Refusal::usage(format!("format: expected one of {}", names())))?;
+    let format = fields.take::<String>("format")?.map_or(Ok(Format::Json), |name| name.parse());
+    let format = format.map_err(Refusal::usage)?;
     let (has_reasons, has_details) =
         (fields.take("reasons")?.unwrap_or(true), fields.take("details")?.unwrap_or(false));
     if let Some(identity) = &call.identity {

@@ -168,6 +168,7 @@ pub(super) async fn targets(call: Call) -> Answer {
             Some((format!("__meta_rollcall_label_{key}"), label.value.clone()?))
         });
         let ours = [("node".into(), name.clone()), ("__meta_rollcall_state".into(), node.state.to_string())];
+        let ours = ours.into_iter().chain(node.tls.map(|_| ("__scheme__".into(), "https".into())));
         let target = if name.contains(':') { format!("[{name}]:{port}") } else { format!("{name}:{port}") };
         Some(json!({"targets": [target], "labels": own.chain(ours).collect::<BTreeMap<_, _>>()}))
     };

@@ -1,11 +1,12 @@
 //! The daemon's flags, which override its config.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Parser};
-use rollcall_daemon::{ConfigError, Network, Settings, parse_address};
+use rollcall_daemon::{ConfigError, Network, Settings, Tls, parse_address};
 use tracing::level_filters::LevelFilter;
 
 /// Tells whoever asks whether this machine is up, what it can do, and what is free. It only reads.
@@ -16,9 +17,15 @@ pub struct Args {
     /// Listen here; may be repeated [default: 127.0.0.1:7887]
     #[arg(long, value_name = "ADDR:PORT", value_parser = |text: &str| parse_address(text, rollcall_schemas::DEFAULT_PORT))]
     listen: Vec<SocketAddr>,
-    /// Only these may ask; may be repeated. Listening beyond loopback needs it
+    /// Only these may ask; may be repeated. Listening beyond loopback needs it, or --tls
     #[arg(long, value_name = "CIDR|any", value_delimiter = ',')]
     allow: Vec<Network>,
+    /// Speak only TLS, to clients with a certificate; DIR holds ca.pem, cert.pem and key.pem
+    #[arg(long, value_name = "DIR")]
+    tls: Option<PathBuf>,
+    /// Whom to become when started as root [default: rollcall, or else nobody]
+    #[arg(long, value_name = "NAME", overrides_with = "user")]
+    user: Option<String>,
     /// Hold one conversation on standard input and output
     #[arg(long, group = "mode")]
     stdio: bool,
@@ -52,7 +59,7 @@ pub struct Args {
     /// The kind of that file, if its name does not say
     #[arg(long, requires = "try_plugin", value_parser = ["check", "probe", "benchmark"])]
     pub kind: Option<String>,
-    /// Listen on this port: on loopback, or everywhere once there is an allow list
+    /// Listen on this port: on loopback, or everywhere once there is an allow list or TLS
     #[arg(short = 'd', value_name = "PORT", help_heading = XMLSYSD)]
     port: Option<u16>,
     /// As --stdio, for inetd; the allow list holds
@@ -75,6 +82,13 @@ fn directory(text: &str) -> io::Result<PathBuf> {
 impl Args {
     pub fn is_stdio(&self) -> bool {
         self.stdio || self.inetd.is_some()
+    }
+
+    /// Whether others reach it, or it tries a plug-in for a daemon that they will.
+    pub fn needs_no_root(&self) -> bool {
+        let socket = || io::stdin().as_fd().try_clone_to_owned().map(TcpStream::from);
+        let is_socket = || socket().and_then(|socket| socket.peer_addr()).is_ok();
+        self.inetd.is_some() || self.try_plugin.is_some() || self.stdio && is_socket()
     }
 
     /// Under inetd standard error is the client's socket, and elsewhere a single reply says it all.
@@ -101,8 +115,13 @@ impl Args {
         if !self.allow.is_empty() {
             settings.allow = self.allow.clone();
         }
-        let ip: IpAddr =
-            if settings.allow.is_empty() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        settings.tls = self.tls.as_ref().map(Tls::at).or(settings.tls);
+        settings.user = self.user.clone().or(settings.user);
+        let ip: IpAddr = if settings.allow.is_empty() && settings.tls.is_none() {
+            Ipv4Addr::LOCALHOST.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         let listen: Vec<_> =
             self.listen.iter().copied().chain(self.port.map(|port| (ip, port).into())).collect();
         if !listen.is_empty() {

@@ -1,8 +1,11 @@
 //! The daemon.
 
 mod args;
+mod privileges;
 #[path = "../../static_libc.rs"]
 mod static_libc;
+#[path = "../../systemd.rs"]
+mod systemd;
 #[path = "../../usage.rs"]
 mod usage;
 
@@ -13,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use rollcall_daemon::{ConfigError, Sampler, Server, Settings, StartError, TrialError};
+use rollcall_daemon::{ConfigError, Listeners, Sampler, Server, Settings, StartError, TrialError};
 use rollcall_schemas::model::Document;
 use rollcall_schemas::{Layout, Sections};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -63,10 +66,17 @@ async fn reload_at(mut hangups: Signal, args: Args, server: Arc<Server>) {
 
 async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = Server::new(settings);
-    tokio::spawn(reload_at(signal(SignalKind::hangup())?, args, Arc::clone(&server)));
-    let listeners = server.listen()?;
+    let (hangups, mut passed) = (signal(SignalKind::hangup())?, listenfd::ListenFd::from_env());
+    let sockets = (0..passed.len()).filter_map(|place| passed.take_tcp_listener(place).transpose());
+    let sockets: Vec<_> = sockets.collect::<Result<_, _>>().context("the sockets from systemd")?;
+    let server = Server::new(settings.clone());
+    let listeners = if sockets.is_empty() { server.listen() } else { Listeners::adopt(sockets, &settings) }?;
+    privileges::give_up(&settings)?;
+    // A key that only root can read would otherwise fail at the first reload.
+    settings.check()?;
+    tokio::spawn(reload_at(hangups, args, Arc::clone(&server)));
     listeners.addresses().for_each(|address| tracing::info!("listening on {address}"));
+    systemd::report_ready();
     tokio::select! {
         never = Arc::clone(&server).serve(listeners) => match never {},
         _ = terminate.recv() => {}
@@ -89,7 +99,11 @@ async fn unless_stopped(work: impl Future<Output = anyhow::Result<()>>) -> anyho
 
 async fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.settings()?;
+    if args.needs_no_root() {
+        privileges::give_up(&settings)?;
+    }
     if args.check_config {
+        privileges::user(&settings)?;
         settings.check()?;
         let path = args.config_path();
         let verdict = if path.exists() { "valid" } else { "there is no such file, so the defaults hold" };
@@ -127,6 +141,7 @@ fn main() -> ExitCode {
     let _ = writeln!(io::stderr(), "rollcalld: {error:#}");
     let is_bad_input = error.is::<ConfigError>()
         || matches!(error.downcast_ref(), Some(TrialError::Unknown(_)))
-        || matches!(error.downcast_ref(), Some(StartError::NoAllowList(_)));
+        || matches!(error.downcast_ref(), Some(StartError::NoAllowList(_) | StartError::Tls(_)))
+        || error.is::<privileges::NoUser>();
     ExitCode::from(if is_bad_input { 2 } else { 1 })
 }

@@ -6,6 +6,7 @@ use futures_util::StreamExt;
 use rollcall_client::model::Benchmark;
 use rollcall_client::{Host, HostList, Ssh};
 use rollcall_schemas::Layout;
+use rollcall_schemas::nodeset::fold_by;
 use rollcall_schemas::text::{counted, excerpt, printable};
 use rollcall_ssh::Role;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use super::here::{self, News, Order};
 use super::{Format, row};
 use crate::failure::Failure;
-use crate::terminal::{self, fold_by, print_plain, tell};
+use crate::terminal::{self, print_plain, tell};
 
 /// How many nodes are measured at once.
 const AT_ONCE: usize = 64;

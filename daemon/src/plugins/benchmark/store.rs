@@ -57,6 +57,13 @@ fn directories(settings: &Settings) -> Vec<PathBuf> {
     own.filter(|_| !may_write).into_iter().chain([SYSTEM_DIRECTORY.into()]).collect()
 }
 
+impl Settings {
+    /// Where this user's results of benchmarks are written.
+    pub fn state_directory(&self) -> Option<PathBuf> {
+        directories(self).into_iter().next()
+    }
+}
+
 /// A host's name is never a path.
 fn file_name(host: &[u8]) -> String {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_".contains(byte);

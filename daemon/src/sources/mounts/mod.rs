@@ -40,7 +40,9 @@ impl Source for Reader {
     const NEEDED_BY: Needs = &[(&[Section::Mounts, Section::Availability], SLOW)];
 
     fn read(&mut self, files: &mut Files, ask: &Ask, storage: &mut Storage) -> Result<(), ReadError> {
-        let entries = visible_storage(mountinfo::read(files)?);
+        let outside = mountinfo::is_sandboxed(files).then(|| mountinfo::of_init(files));
+        let is_blind = outside == Some(None);
+        let entries = visible_storage(outside.flatten().map_or_else(|| mountinfo::read(files), Ok)?);
         let under_root = |path: &Path| ask.settings.root.join(path.strip_prefix("/").unwrap_or(path));
         let scratch: Vec<(&str, PathBuf)> = match &ask.settings.scratch {
             Some(paths) => paths.iter().map(|path| (path.as_str(), path.into())).collect(),
@@ -58,6 +60,7 @@ impl Source for Reader {
             .zip(of_mounts)
             .map(|(entry, outcome)| mount(entry, *outcome, files.is_live()))
             .collect();
+        storage.mounts.mounts.iter_mut().filter(|_| is_blind).for_each(|mount| mount.read_only = None);
         let is_wanted = |outcome: &Outcome| {
             ask.settings.scratch.is_some() || *outcome != Outcome::Answered(Err(Errno::NOENT))
         };

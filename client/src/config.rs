@@ -4,17 +4,19 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use rollcall_client::{Groups, read_limited};
 use rollcall_schemas::text::{decode, excerpt, line_at};
 use toml::Spanned;
 
+use crate::{Allocation, Groups, HostFile, HostFormat, HostList, read_limited};
+
 const VERSION: u32 = 1;
+const HOSTS_VARIABLE: &str = "ROLLCALL_HOSTS";
 const SYSTEM_FILE: &str = "/etc/rollcall/config.toml";
 
 #[derive(Default)]
 pub struct Config {
     /// With the file and line that it stands in.
-    pub hosts: Option<(String, String)>,
+    hosts: Option<(String, String)>,
     pub hostfile: Option<PathBuf>,
     pub groups: Groups,
 }
@@ -61,7 +63,43 @@ fn with_small_key(line: &str) -> String {
     key.to_ascii_lowercase() + rest
 }
 
+/// Reads a file of hosts, in `format` if that is known.
+pub fn host_file(path: &Path, format: Option<HostFormat>, groups: &mut Groups) -> Result<HostFile, String> {
+    let wrong = |cause: &dyn std::fmt::Display| format!("{}: {cause}", path.display());
+    let content = read_limited(path).map_err(|cause| wrong(&cause))?;
+    let is_genders = path.file_name().is_some_and(|name| name.to_string_lossy().contains("genders"));
+    let format = format.or(is_genders.then_some(HostFormat::Genders));
+    let file = HostFile::read(&content, format, groups).map_err(|cause| wrong(&cause))?;
+    if file.hosts.is_empty() { Err(wrong(&"it names no host")) } else { Ok(file) }
+}
+
 impl Config {
+    /// The hosts when the caller names none. `None` is this machine.
+    pub fn usual_hosts(
+        &mut self,
+        allocation: Option<&Allocation>,
+        read: impl Fn(&Path, &mut Groups) -> Result<HostFile, String>,
+    ) -> Result<Option<HostList>, String> {
+        let listed = variable(HOSTS_VARIABLE)
+            .map(|set| (HOSTS_VARIABLE.to_owned(), set.to_string_lossy().into_owned()));
+        let (set, path) = match (listed, allocation) {
+            (Some(listed), _) => (Some(listed), None),
+            (None, Some(allocation)) => return Ok(Some(allocation.hosts().clone())),
+            (None, None) => (self.hosts.take(), self.hostfile.take()),
+        };
+        let file = path.map(|path| read(&path, &mut self.groups)).transpose()?;
+        // Beside a set, a file of groups only defines them.
+        let file =
+            file.filter(|file| file.format != HostFormat::Groups || set.is_none()).map(|file| file.hosts);
+        let named =
+            set.map(|(place, set)| self.groups.hosts(&set).map_err(|cause| format!("{place}: {cause}")));
+        Ok(named
+            .transpose()?
+            .into_iter()
+            .chain(file)
+            .reduce(|set, file| set.into_iter().chain(file).collect()))
+    }
+
     fn home() -> Option<PathBuf> {
         variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")))
     }

@@ -1,0 +1,8 @@
+//! Gives the library its soname.
+
+fn main() {
+    // The number changes only if a program that was linked before would break.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,librollcall.so.0");
+    // Its threads may outlast a dlclose.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
+}

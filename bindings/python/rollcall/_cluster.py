@@ -1,0 +1,104 @@
+"""A cluster and its claims."""
+
+from __future__ import annotations
+
+import json
+import weakref
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._errors import UsageError
+from ._values import Node, Placement, Request, node
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+def _text(request: Request) -> str:
+    for key, value in request.items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError):
+            raise UsageError(f"{key}: {value!r} is no number, text or list of texts") from None
+    return json.dumps(request)
+
+
+class Claim:
+    """A placement that no other caller gets.
+
+    It is renewed until it is released, its `with` block ends, or nothing refers to it. It ends at most a minute after
+    this process does.
+    """
+
+    def __init__(self, native: _native.Claim, id: str, placement: _native.Placement) -> None:
+        self._native = native
+        self._release = weakref.finalize(self, native.release)
+        self.id: str = id
+        self.placement: Placement = Placement(placement)
+
+    @property
+    def is_held(self) -> bool:
+        """False once it is released, or a renewal has found it gone."""
+        return self._native.is_held()
+
+    def release(self) -> None:
+        """Ends it. To call this again does nothing."""
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def __repr__(self) -> str:
+        return f"Claim({self.id!r}, {self.placement!r})"
+
+
+class Cluster:
+    """A set of nodes, and the way to ask them. Threads can share it; a forked process must open its own.
+
+    `nodes` is a node set such as "n[01-16]" or "ssh://gpu[1-4]", a service's URL, or "" for no node yet. None is the
+    nodes that the command `rollcall` would ask. With `live` it stays connected to them, and each call answers at once.
+    `timeout` and `wait` are the command's flags, in seconds.
+    """
+
+    def __init__(
+        self, nodes: str | None = None, *, live: bool = False, timeout: float | None = None, wait: float = 0
+    ) -> None:
+        self._native: _native.Cluster | None = _native.Cluster(nodes, live, timeout, wait)
+
+    def _open(self) -> _native.Cluster:
+        if (native := self._native) is None:
+            raise UsageError("the cluster is closed")
+        return native
+
+    def add_hosts(self, nodes: str) -> None:
+        """Adds a node set to a cluster that was opened with one."""
+        self._open().add_hosts(nodes)
+
+    def remove_hosts(self, nodes: str) -> None:
+        """Takes a node set out of a cluster that was opened with one."""
+        self._open().remove_hosts(nodes)
+
+    def survey(self) -> list[Node]:
+        """Every node, in the order of the host list. One that is down is no error."""
+        return [node(text) for text in self._open().survey()]
+
+    def map(self, **request: Unpack[Request]) -> Placement:
+        """Places a request, or raises NotNow or Never. It respects claims, and makes none."""
+        return Placement(self._open().map(_text(request)))
+
+    def claim(self, *, note: str | None = None, **request: Unpack[Request]) -> Claim:
+        """Maps and claims in one step. `note` says in `rollcall claims` what it is for."""
+        return Claim(*self._open().claim(_text(request), note))
+
+    def close(self) -> None:
+        """Closes its connections. Its claims go on until they are released."""
+        self._native = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

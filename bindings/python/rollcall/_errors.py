@@ -1,0 +1,35 @@
+"""What can go wrong."""
+
+from __future__ import annotations
+
+import json
+
+from ._values import Rejection, rejections
+
+
+class Error(Exception):
+    """The store of claims, the service or this machine has failed. All other errors here derive from it."""
+
+
+class UsageError(Error, ValueError):
+    """An argument, a variable or the config is wrong."""
+
+
+class NoFit(Error):
+    """The request does not fit."""
+
+    def __str__(self) -> str:
+        return str(self.args[0]) if self.args else ""
+
+    @property
+    def rejected(self) -> tuple[Rejection, ...]:
+        """Why, for each node."""
+        return rejections(json.loads(self.args[1])) if len(self.args) > 1 else ()
+
+
+class NotNow(NoFit):
+    """It could fit later."""
+
+
+class Never(NoFit):
+    """It would not fit even if every node were idle."""

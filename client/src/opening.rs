@@ -1,0 +1,90 @@
+//! Which nodes a client has: those that the command would take, and changes to that.
+
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::source::Source;
+use crate::{Allocation, Client, Error, HostList, Options};
+
+fn is_url(nodes: &str) -> bool {
+    let nodes = nodes.trim().to_ascii_lowercase();
+    ["http://", "https://", "nats://", "unix:"].iter().any(|scheme| nodes.starts_with(scheme))
+}
+
+impl Client {
+    /// The nodes of a node set such as `n[01-16]`, `ssh://gpu[1-4]` or `@rack1`, or of a [URL](Client::from_url). An
+    /// empty text is no node yet. Inside a Slurm or PBS job, maps keep to that. It reads the user's config, and so blocks.
+    pub fn open(nodes: &str) -> Result<Self, Error> {
+        let client = match nodes.trim() {
+            "" => Self::new(HostList::default(), Options::default()),
+            url if is_url(url) => Self::from_url(url).map_err(|error| Error::Usage(error.to_string()))?,
+            set => Self::new(Self::hosts_named(set)?, Options::default()),
+        };
+        Ok(client.within(allocation()?))
+    }
+
+    /// The nodes that `rollcall` asks when no flag names any: those of `ROLLCALL_FROM`, `ROLLCALL_HOSTS`, the batch
+    /// job or the config, or else this machine. It blocks.
+    pub fn usual() -> Result<Self, Error> {
+        let allocation = allocation()?;
+        let client = match std::env::var("ROLLCALL_FROM").ok().filter(|url| !url.is_empty()) {
+            Some(url) => {
+                Self::from_url(&url).map_err(|error| Error::Usage(format!("ROLLCALL_FROM: {error}")))?
+            }
+            None => {
+                let read = |path: &_, groups: &mut _| crate::config::host_file(path, None, groups);
+                let hosts =
+                    Config::load().and_then(|mut config| config.usual_hosts(allocation.as_ref(), read));
+                let hosts = hosts.map_err(Error::Usage)?;
+                hosts.map_or_else(Self::this_machine, |hosts| Self::new(hosts, Options::default()))
+            }
+        };
+        Ok(client.within(allocation))
+    }
+
+    /// Reads a node set, with the groups of the user's config. It blocks.
+    pub fn hosts_named(set: &str) -> Result<HostList, Error> {
+        Config::load()
+            .map_err(Error::Usage)?
+            .groups
+            .hosts(set)
+            .map_err(|error| Error::Usage(error.to_string()))
+    }
+
+    /// Asks these too, unless its nodes come from a service or are this machine. If it is live, so do its clones.
+    pub fn add_hosts(&mut self, more: &HostList) -> Result<(), Error> {
+        self.change_hosts(|hosts| *hosts = hosts.iter().chain(more.iter()).cloned().collect())
+    }
+
+    /// Undoes [`Client::add_hosts`], also for the hosts that it began with. An entry without a port stands for every port.
+    pub fn remove_hosts(&mut self, fewer: &HostList) -> Result<(), Error> {
+        self.change_hosts(|hosts| hosts.exclude(fewer))
+    }
+
+    fn change_hosts(&mut self, change: impl FnOnce(&mut HostList)) -> Result<(), Error> {
+        let mut hosts = match &*self.source {
+            Source::Daemons(hosts) => hosts.clone(),
+            Source::Live(view) => view.hosts(),
+            _ => {
+                return Err(Error::Usage(
+                    "only a cluster that was opened with a node set can change its hosts".into(),
+                ));
+            }
+        };
+        change(&mut hosts);
+        if !self.follow(hosts.clone()) {
+            self.source = Arc::new(Source::Daemons(hosts));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn first_answers(&self) {
+        if let Source::Live(view) = &*self.source {
+            view.first_answers().await;
+        }
+    }
+}
+
+fn allocation() -> Result<Option<Allocation>, Error> {
+    Allocation::current().map_err(|error| Error::Usage(error.to_string()))
+}
