@@ -36,7 +36,7 @@ client() {
 }
 
 library() {
-    install -D --strip -m "$([ "$format" = deb ] && echo 644 || echo 755)" "$built/librollcall.so" "$root/usr/$lib/librollcall.so.0"
+    install -D --strip "$built/librollcall.so" "$root/usr/$lib/librollcall.so.0"
 }
 
 header() {

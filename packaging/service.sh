@@ -1,14 +1,14 @@
 #!/bin/sh
 # What a deb or an rpm does for its service. packaging/build fills in the marked words, once for each of its scripts.
 set -e
-unit=@UNIT@ user=@USER@ is_on_by_default=@ON@
+script=@SCRIPT@ unit=@UNIT@ user=@USER@ is_on_by_default=@ON@
 
 systemd() {
     [ ! -d /run/systemd/system ] || "$@" >/dev/null || true
 }
 
 # A script gets dpkg's word, or from rpm the number of versions that will be installed.
-case @SCRIPT@:$1 in
+case $script:$1 in
 postinst:configure | postinst:abort-*)
     systemd-sysusers "$user.conf"
     # It keeps the admin's choice through an upgrade, and through a removal that is no purge.

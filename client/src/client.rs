@@ -123,6 +123,7 @@ impl Client {
     }
 
     /// Changes the hosts of a client that [`Client::new`] and [`Client::live`] have made. Says whether it is one.
+    #[doc(hidden)]
     pub fn follow(&self, mut hosts: HostList) -> bool {
         let Source::Live(view) = &*self.source else { return false };
         hosts.exclude(&self.excluded);
@@ -146,12 +147,14 @@ impl Client {
     }
 
     /// Whether a placement from a service has the nodes that were not taken. The default is that it has.
+    #[doc(hidden)]
     pub fn reasons(self, wants_reasons: bool) -> Self {
         Self { wants_reasons, ..self }
     }
 
     /// Works for another process, whose machine has this boot id and host name. That machine is then the local one,
     /// and a request is nobody's unless it names a user.
+    #[doc(hidden)]
     pub fn for_caller(self, machine: Option<(String, String)>) -> Self {
         Self { caller: Some(machine), ..self }
     }

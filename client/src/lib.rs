@@ -38,6 +38,7 @@ pub use client::{Client, Error};
 pub use command_scheduler::CommandScheduler;
 pub use event::Event;
 #[cfg(feature = "nats")]
+#[doc(hidden)]
 pub use nats::Publisher;
 pub use rollcall_collector::{Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options};
 pub use rollcall_mapper::{

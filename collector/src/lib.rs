@@ -37,4 +37,5 @@ pub use host_list::HostList;
 pub use live::LiveView;
 pub use options::Options;
 pub use survey::survey;
+#[doc(hidden)]
 pub use tracker::node_from_reply;

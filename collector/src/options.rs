@@ -67,22 +67,26 @@ impl Options {
         Self { tls, ..self }
     }
 
-    /// What [`Options::tls`] has set.
+    /// What `tls` has set.
+    #[doc(hidden)]
     pub fn certificates(&self) -> &Tls {
         &self.tls
     }
 
-    /// What [`Options::interval`] has set.
+    /// What `interval` has set.
+    #[doc(hidden)]
     pub fn pace(&self) -> Duration {
         self.interval
     }
 
-    /// What [`Options::timeout`] has set.
+    /// What `timeout` has set.
+    #[doc(hidden)]
     pub fn deadline(&self) -> Duration {
         self.timeout
     }
 
-    /// What [`Options::ssh`] has set.
+    /// What `ssh` has set.
+    #[doc(hidden)]
     pub fn logins(&self) -> &Ssh {
         &self.ssh
     }
@@ -124,11 +128,13 @@ impl Options {
     }
 
     /// What [`Options::gpus`] and [`Options::patience`] have set.
+    #[doc(hidden)]
     pub fn waiting(&self) -> (bool, Duration) {
         (self.gpus, self.patience)
     }
 
     /// What a node is asked for at first. After that, `identity` and `capability` are left out.
+    #[doc(hidden)]
     pub fn sections(&self) -> Sections {
         let wanted = [
             (true, Section::Identity),

@@ -41,14 +41,20 @@ mod slot;
 mod sources;
 mod trust;
 
-pub use access::{AddressError, Network, NetworkError, admits, is_own_host, parse_address};
+#[doc(hidden)]
+pub use access::{AddressError, admits, is_own_host, parse_address};
+pub use access::{Network, NetworkError};
+#[doc(hidden)]
 pub use capture::capture;
 #[doc(hidden)]
 pub use complaints::Complaints;
 pub use config::ConfigError;
 pub use listen::{Listeners, StartError};
+#[doc(hidden)]
 pub use plugins::benchmark::store::StoreError;
+#[doc(hidden)]
 pub use plugins::benchmark::{BenchmarkError, Benchmarker, Measurement};
+#[doc(hidden)]
 pub use plugins::trial::{TrialError, try_plugin};
 pub use rollcall_tls::{Tls, TlsError};
 pub use sampler::Sampler;

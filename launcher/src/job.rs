@@ -112,6 +112,7 @@ impl Job {
     }
 
     /// What [`Job::node_gpus`] has set.
+    #[doc(hidden)]
     pub fn has_node_gpus(&self) -> bool {
         self.shares_gpus
     }

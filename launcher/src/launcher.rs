@@ -47,6 +47,7 @@ impl Launcher {
     }
 
     /// Reaches other machines in this way from now on.
+    #[doc(hidden)]
     pub fn use_ssh(&mut self, ssh: Ssh) {
         self.ssh = ssh;
     }
@@ -57,12 +58,14 @@ impl Launcher {
     }
 
     /// Keeps what a pipe on standard input gives, up to 64 MiB, so that a later attempt can read it too.
+    #[doc(hidden)]
     pub fn keep_input(&mut self) {
         self.input.keep();
     }
 
     /// Whether another attempt may follow: not after a signal or the time limit, nor if it could not get its input or
     /// write its output. It says so if the input is the cause.
+    #[doc(hidden)]
     pub fn may_start_again(&self) -> bool {
         let is_wanted = self.told_to_end.is_none() && !self.console.is_closed();
         if is_wanted && self.input.is_spent() {
@@ -92,6 +95,7 @@ impl Launcher {
     }
 
     /// Does `work` while no rank runs, unless a signal or the time limit ends the job first.
+    #[doc(hidden)]
     pub async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Verdict> {
         let mut work = std::pin::pin!(work);
         let verdict = loop {
@@ -110,6 +114,7 @@ impl Launcher {
     }
 
     /// Waits until all has been printed; after an interrupt or the time limit, only briefly. Says whether it was.
+    #[doc(hidden)]
     pub async fn flush(&mut self) -> bool {
         let console = self.console.clone();
         if self.told_to_end.is_none() && self.meanwhile(console.flush()).await.is_ok() {

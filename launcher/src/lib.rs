@@ -18,8 +18,11 @@ mod supervisor;
 mod tally;
 mod wire;
 
-pub use job::{Job, Part, Route};
+pub use job::Job;
+#[doc(hidden)]
+pub use job::{Part, Route};
 pub use launcher::Launcher;
 pub use outcome::{Attempt, Cause, Outcome, RankReport, Verdict};
 pub use signals::{Signal, SignalError, Signals};
+#[doc(hidden)]
 pub use supervisor::supervise;

@@ -178,6 +178,7 @@ impl Request {
     }
 
     /// From then on, the expressions that it has so far reject each node that is left, and do not run.
+    #[doc(hidden)]
     pub fn evaluate_until(mut self, deadline: std::time::Instant) -> Self {
         self.conditions
             .iter_mut()
@@ -187,23 +188,27 @@ impl Request {
     }
 
     /// Whether [`Request::user`] has been called.
+    #[doc(hidden)]
     pub fn has_user(&self) -> bool {
         self.user.is_some()
     }
 
     /// Whether the answer can depend on the nodes' GPUs.
+    #[doc(hidden)]
     pub fn needs_gpus(&self) -> bool {
         self.gpus > 0
             || self.conditions.iter().chain(&self.rank).any(|expression| expression.mentions("gpus"))
     }
 
     /// Whether the answer can depend on the nodes' mounts.
+    #[doc(hidden)]
     pub fn needs_mounts(&self) -> bool {
         !self.mounts.is_empty()
             || self.conditions.iter().chain(&self.rank).any(|expression| expression.uses("mounts"))
     }
 
     /// About how many steps its expressions take for each node. A thousand take well under a millisecond.
+    #[doc(hidden)]
     pub fn steps(&self) -> u64 {
         self.conditions.iter().chain(&self.rank).map(|expression| expression.steps).sum()
     }

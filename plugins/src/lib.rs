@@ -9,6 +9,9 @@
 //! }
 //! # Ok::<(), rollcall_plugins::BenchError>(())
 //! ```
+//!
+//! It is a part of the programs, and no library for others.
+#![doc(hidden)]
 
 mod bench;
 mod harness;

@@ -239,6 +239,7 @@ fn fold_numbers(mut numbers: Vec<&str>) -> String {
 }
 
 /// Folds the names that share a key into one node set each, in the order in which the keys first appear.
+#[doc(hidden)]
 pub fn fold_by<'a, K: std::hash::Hash + Eq + Clone>(
     named: impl Iterator<Item = (&'a str, K)>,
 ) -> Vec<(String, K)> {

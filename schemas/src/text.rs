@@ -6,6 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 /// `text` with all that could move a terminal's cursor, or reorder its line, replaced.
+#[doc(hidden)]
 pub fn printable(text: &str) -> Cow<'_, str> {
     let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
@@ -16,6 +17,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// The first `max_chars` characters of `text`, printable, to quote in a message.
+#[doc(hidden)]
 pub fn excerpt(text: &str, max_chars: usize) -> String {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}...", printable(&text[..end])),
@@ -25,6 +27,7 @@ pub fn excerpt(text: &str, max_chars: usize) -> String {
 
 /// The text of a file, however an editor saved it: in UTF-8 or UTF-16, with or without a byte order mark,
 /// and with any line ends. Bytes of another encoding, as in a comment, become U+FFFD.
+#[doc(hidden)]
 pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
@@ -52,11 +55,13 @@ pub fn decode(bytes: &[u8]) -> String {
 }
 
 /// The number, from 1, of the line that holds the byte at `offset`.
+#[doc(hidden)]
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
 }
 
 /// `1 core`, `2 cores`.
+#[doc(hidden)]
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -10,17 +10,21 @@ mod login;
 mod settings;
 mod sharing;
 
+#[doc(hidden)]
 pub use channel::Channel;
+#[doc(hidden)]
 pub use error::SshError;
 pub use login::Target;
 pub use settings::{Copying, Ssh};
 
 /// The version of all that an agent and its caller say to each other. A program fits if it speaks this one.
+#[doc(hidden)]
 pub const PROTOCOL: u32 = 1;
 
 /// What an agent is started for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub enum Role {
     /// The daemon's protocol.
     Daemon,

@@ -94,6 +94,7 @@ impl Ssh {
     }
 
     /// What [`Ssh::timeout`] has set.
+    #[doc(hidden)]
     pub fn patience(&self) -> Duration {
         self.timeout
     }

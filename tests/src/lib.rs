@@ -1,5 +1,6 @@
 //! Fixtures for Rollcall's tests and benchmarks. Unlike the product, they panic when something goes wrong.
 
+mod booted;
 mod browser;
 mod certificates;
 mod daemon;
@@ -16,6 +17,7 @@ mod typical;
 
 use std::time::{Duration, Instant};
 
+pub use booted::BootedHost;
 pub use browser::Browser;
 pub use certificates::Authority;
 pub use daemon::{Daemon, Peer};

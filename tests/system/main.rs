@@ -3,16 +3,21 @@
 mod calls;
 mod consumers;
 mod launch;
+mod library;
 mod mpi;
 mod nats;
 mod node;
+mod packages;
 mod page;
 mod plugins;
 mod recovery;
+mod security;
 mod service;
 mod ssh;
 mod tools;
 mod top;
+
+use std::path::{Path, PathBuf};
 
 use rollcall_testbed::{TestHost, TestNetwork};
 
@@ -36,4 +41,14 @@ fn cluster(count: usize) -> TestNetwork {
     let network = TestNetwork::new(count);
     network.hosts.iter().for_each(|host| start_daemon(&network, host));
     network
+}
+
+/// A file of the repository.
+fn in_project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// What `packaging/build` has made.
+fn packages() -> String {
+    in_project("target/packages").display().to_string()
 }

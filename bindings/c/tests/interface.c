@@ -52,12 +52,12 @@ static void map_and_claim(rollcall_cluster_t *cluster) {
     OK(rollcall_claim(cluster, request, "a test", &claim));
     CHECK(*rollcall_claim_id(claim) && rollcall_claim_is_held(claim));
     OK(rollcall_set_wait(cluster, 0.1));
-    FAILS(rollcall_map(cluster, request, &none), ROLLCALL_NOT_NOW, fast->name);
+    FAILS(rollcall_map(cluster, request, &none), ROLLCALL_NOT_NOW, "0 of 2 GPUs free");
     CHECK(!none);
     OK(rollcall_release(claim));
     OK(rollcall_claim(cluster, request, NULL, &claim));
     OK(rollcall_request_set(request, "label", "rack=a3"));
-    OK(rollcall_request_set(request, "where", "true"));
+    OK(rollcall_request_set(request, "label", "row=7"));
     FAILS(rollcall_map(cluster, request, &none), ROLLCALL_NEVER, "rack");
 
     // What came from a cluster outlasts it.

@@ -69,7 +69,7 @@ class Rollcall(unittest.TestCase):
         placement = cluster.map(np="2..99", gpus=1)
         self.assertEqual([(it.slots, it.share, len(it.gpus)) for it in placement.nodes], [(2, 0.25, 2), (2, 0.75, 2)])
         self.assertEqual(placement.nodes[1].node.speeds["flops.core"], 30)
-        with self.assertRaisesRegex(rollcall.Never, "5 cores") as refusal:
+        with self.assertRaisesRegex(rollcall.Never, "4 usable cores, 5 asked") as refusal:
             cluster.map(cores=5)
         copy = pickle.loads(pickle.dumps(refusal.exception))
         self.assertEqual([it.name for it in copy.rejected], [name(SLOW), name(FAST)])
@@ -92,7 +92,9 @@ class Rollcall(unittest.TestCase):
         self.assertFalse(claim.is_held)
         claim.release()
         cluster.claim(np=8)
-        subprocess.run([sys.executable, "-c", f"import rollcall; c = rollcall.Cluster({BOTH!r}).claim(np=8)"], check=True)
+        subprocess.run(
+            [sys.executable, "-c", f"import rollcall; c = rollcall.Cluster({BOTH!r}).claim(np=8)"], check=True
+        )
         self.assertEqual(cluster.map(all_cpus=True).ranks, 8)
 
     def test_other_threads_run_while_it_waits(self):

@@ -1,7 +1,7 @@
 //! A runtime on a thread of its own, in a program that may know nothing of Rust.
 
 use std::io;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -23,22 +23,17 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn start() -> Result<Self, Error> {
-        let ((keep, dropped), (tell, told)) = (oneshot::channel::<()>(), mpsc::channel());
+        let (keep, dropped) = oneshot::channel::<()>();
+        let own = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
+        let runtime = own.handle().clone();
         let work = move || {
             // In a C program, a write to a peer that has gone would be fatal. Threads that start from here inherit this.
             let _ = SigSet::from(Signal::SIGPIPE).thread_block();
-            match Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => {
-                    let _ = tell.send(Ok(runtime.handle().clone()));
-                    let _ = runtime.block_on(dropped);
-                    runtime.shutdown_timeout(LOOK_EVERY);
-                }
-                Err(error) => _ = tell.send(Err(error)),
-            }
+            let _ = own.block_on(dropped);
+            own.shutdown_timeout(LOOK_EVERY);
         };
         let thread =
             std::thread::Builder::new().name("rollcall".into()).spawn(work).map_err(Error::System)?;
-        let runtime = told.recv().map_err(io::Error::other).flatten().map_err(Error::System)?;
         Ok(Self { runtime, process: std::process::id(), thread: Some((keep, thread)) })
     }
 
@@ -58,19 +53,27 @@ impl Worker {
         work: impl Future<Output = T> + Send + 'static,
         is_interrupted: &dyn Fn() -> bool,
     ) -> Result<T, Error> {
-        let (send, answer) = mpsc::sync_channel(1);
-        let task = self.spawn(async move { _ = send.send(work.await) });
+        // Not a channel: to wait for one leaves memory with a C program's main thread, which valgrind reports.
+        let answer = Arc::new((Mutex::new(None), Condvar::new()));
+        let own = Arc::clone(&answer);
+        let task = self.spawn(async move {
+            let outcome = work.await;
+            *own.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(outcome);
+            own.1.notify_one();
+        });
         loop {
-            match answer.recv_timeout(LOOK_EVERY) {
-                Ok(answer) => return Ok(answer),
-                Err(RecvTimeoutError::Timeout) if !is_interrupted() => {}
-                Err(RecvTimeoutError::Timeout) => {
-                    task.abort();
-                    return Err(Error::Interrupted);
-                }
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Error::System(io::Error::other("it crashed, which is a bug")));
-                }
+            let has_ended = task.is_finished();
+            let place = answer.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let waited = answer.1.wait_timeout_while(place, LOOK_EVERY, |outcome| outcome.is_none());
+            if let Some(outcome) = waited.unwrap_or_else(PoisonError::into_inner).0.take() {
+                return Ok(outcome);
+            }
+            if has_ended {
+                return Err(Error::System(io::Error::other("it crashed, which is a bug")));
+            }
+            if is_interrupted() {
+                task.abort();
+                return Err(Error::Interrupted);
             }
         }
     }

@@ -149,6 +149,7 @@ impl Store {
     }
 
     /// For a service: what is made belongs to `user`, who can end only their own unless they are an admin.
+    #[doc(hidden)]
     pub fn acting_for(self, user: &str, is_admin: bool) -> Self {
         Self { actor: Some(Actor { name: user.into(), is_admin }), ..self }
     }

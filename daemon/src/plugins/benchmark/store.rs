@@ -59,6 +59,7 @@ fn directories(settings: &Settings) -> Vec<PathBuf> {
 
 impl Settings {
     /// Where this user's results of benchmarks are written.
+    #[doc(hidden)]
     pub fn state_directory(&self) -> Option<PathBuf> {
         directories(self).into_iter().next()
     }
