@@ -46,7 +46,7 @@ pub struct NodeArgs {
 
 #[derive(clap::Args, Default, Clone)]
 pub struct FromArg {
-    /// Ask a `rollcall serve` at http[s]://HOST:PORT or unix:PATH, or all at nats://HOST [env: ROLLCALL_FROM]
+    /// Ask a `rollcall serve` at http://HOST:PORT, https://HOST:PORT or unix:PATH, or all at nats://HOST [env: ROLLCALL_FROM]
     #[arg(long, value_name = "URL")]
     from: Option<String>,
 }
