@@ -4,40 +4,26 @@
 //! for one node is the floor.
 
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rollcall_testbed::{Fleet, SimulatedNode};
+use rollcall_testbed::{Figure, Fleet, SimulatedNode, milliseconds};
 
 const RUNS: usize = 9;
 
-fn sorted_times_ms(nodes: usize) -> Vec<f64> {
+fn times_ms(nodes: usize) -> Figure {
     let node = SimulatedNode { first_reply: Duration::from_millis(200), ..SimulatedNode::up(48, 40.0) };
     let fleet = Fleet::start(vec![node; nodes]);
-    let run = |_| {
-        let start = Instant::now();
-        let output = Command::new(env!("CARGO_BIN_EXE_rollcall"))
-            .args(["map", "--all-cpus", "-w", &fleet.hosts()])
-            .output();
-        let elapsed = start.elapsed();
-        assert_eq!(
-            String::from_utf8(output.unwrap().stdout).unwrap().lines().count(),
-            nodes,
-            "every node is mapped"
-        );
-        elapsed.as_secs_f64() * 1000.0
-    };
-    let mut times: Vec<f64> = (0..RUNS).map(run).collect();
-    times.sort_by(f64::total_cmp);
-    times
+    let mut map = Command::new(env!("CARGO_BIN_EXE_rollcall"));
+    map.args(["map", "--all-cpus", "-w", &fleet.hosts()]);
+    let mut mapped = || String::from_utf8(map.output().unwrap().stdout).unwrap().lines().count();
+    Figure::of(RUNS, || milliseconds(|| assert_eq!(mapped(), nodes)))
 }
 
 fn main() {
-    println!("| Nodes | Median of {RUNS}, ms | Range, ms | Against one node |\n|---|---|---|---|");
+    println!("| Nodes | Median of {RUNS} and range, ms | Against one node |\n|---|---|---|");
     let mut floor = None;
     for nodes in [1, 1000, 5000] {
-        let times = sorted_times_ms(nodes);
-        let median = times[RUNS / 2];
-        let ratio = median / *floor.get_or_insert(median);
-        println!("| {nodes} | {median:.0} | {:.0}–{:.0} | {ratio:.2} |", times[0], times[RUNS - 1]);
+        let times = times_ms(nodes);
+        println!("| {nodes} | {times} | {:.2} |", times.median() / *floor.get_or_insert(times.median()));
     }
 }

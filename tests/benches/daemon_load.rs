@@ -2,24 +2,18 @@
 
 use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rollcall_testbed::{Daemon, Machine, raise_descriptor_limit};
+use rollcall_testbed::{Daemon, Figure, Machine, milliseconds, raise_descriptor_limit};
 
 fn daemon(root: &std::path::Path) -> Daemon {
     Daemon::start(Command::new(env!("CARGO_BIN_EXE_rollcalld")).args(["--no-benchmarks", "--root"]).arg(root))
 }
 
-fn ms(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1000.0
-}
-
 fn burst() {
     let daemon = daemon("/".as_ref());
     daemon.ask("send\n");
-    let time = ms(|| {
+    let time = milliseconds(|| {
         let mut clients: Vec<_> = (0..1000).map(|_| daemon.connect()).collect();
         clients.iter_mut().for_each(|client| _ = client.send("send\n"));
         clients.iter_mut().for_each(|client| assert!(client.reply().contains("<status")));
@@ -39,14 +33,18 @@ fn beside_deaf_clients() {
         daemon.ask("sendall\n");
         let mut deaf: Vec<_> = (0..count).map(|_| daemon.connect()).collect();
         deaf.iter_mut().for_each(|client| _ = client.send("sendall\n".repeat(1000)));
-        let round = |_| {
-            let time = ms(|| assert!(daemon.ask("send\n").status.is_some()));
+        let round = || {
+            let time = milliseconds(|| assert!(daemon.ask("send\n").status.is_some()));
             sleep(Duration::from_millis(50));
             time
         };
-        let mut times: Vec<_> = (0..100).map(round).collect();
-        times.sort_by(f64::total_cmp);
-        println!("| {count} | {:.1} | {:.1} | {:.1} |", times[50], times[99], daemon.process.peak_mib());
+        let times = Figure::of(100, round);
+        println!(
+            "| {count} | {:.1} | {:.1} | {:.1} |",
+            times.median(),
+            times.most(),
+            daemon.process.peak_mib()
+        );
     }
 }
 
@@ -63,20 +61,19 @@ fn large_nodes() {
             (0..interfaces).map(|n| format!("veth{n}: {}\n", "1000 ".repeat(16))).collect::<String>(),
         );
         let daemon = daemon(machine.root());
-        let round = |_| {
+        let round = || {
             sleep(Duration::from_millis(300));
             let mut reply = String::new();
-            let time = ms(|| reply = daemon.connect().send("sendall\n").reply());
+            let time = milliseconds(|| reply = daemon.connect().send("sendall\n").reply());
             assert_eq!(reply.matches("<process ").count(), processes as usize);
             time
         };
         daemon.ask("sendall\n");
-        let mut times: Vec<_> = (0..9).map(round).collect();
-        times.sort_by(f64::total_cmp);
+        let times = Figure::of(9, round);
         let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.process.id())).unwrap().count();
         println!(
             "| {cpus} | {processes} | {interfaces} | {:.0} | {:.1} | {descriptors} |",
-            times[4],
+            times.median(),
             daemon.process.peak_mib()
         );
     }

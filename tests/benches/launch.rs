@@ -1,18 +1,9 @@
 //! Starts `true` on eight test hosts through ssh, in turns with pdsh and mpirun. It needs root, and the packages of the
 //! system tests.
 
-use rollcall_testbed::{Lab, TestNetwork};
+use rollcall_testbed::{Figure, Lab, TestNetwork};
 
 const RUN: &str = "rollcall run -n 8 --per-node 1 --oversubscribe";
-
-/// The middle and the ends, in milliseconds.
-fn summary(mut times: Vec<f64>) -> (f64, String) {
-    times.sort_by(f64::total_cmp);
-    (
-        times[times.len() / 2],
-        format!("{:.0} ({:.0}–{:.0})", times[times.len() / 2], times[0], times[times.len() - 1]),
-    )
-}
 
 fn main() {
     let lab = Lab::new(8, env!("CARGO_BIN_EXE_rollcall"));
@@ -37,26 +28,21 @@ fn main() {
         lab.shell(&timed).success().trim().parse::<f64>().unwrap() / 1000.0
     };
     println!("The first run, which copies the program to each host, took {:.0} ms.\n", time(&launchers[0].1));
-    let (mut cold, mut warm) = (vec![Vec::new(); launchers.len()], vec![Vec::new(); launchers.len()]);
+    let (mut cold, mut warm) =
+        (vec![Figure::default(); launchers.len()], vec![Figure::default(); launchers.len()]);
     for _ in 0..5 {
         for (place, (_, command)) in launchers.iter().enumerate() {
             lab.network
                 .head
                 .shell("pkill -u ana -x ssh || true; while pgrep -u ana -r S,R -x ssh; do sleep 0.1; done")
                 .success();
-            cold[place].push(time(command));
-            warm[place].extend((0..3).map(|_| time(command)));
+            cold[place].0.push(time(command));
+            warm[place].0.extend((0..3).map(|_| time(command)));
         }
     }
-    let [cold, warm] = [cold, warm].map(|times| times.into_iter().map(summary).collect::<Vec<_>>());
     println!("| Launcher | Cold, ms | Against pdsh | Warm, ms | Against pdsh |\n|---|---|---|---|---|");
-    for (((name, _), own_cold), own_warm) in launchers.iter().zip(&cold).zip(&warm) {
-        println!(
-            "| {name} | {} | {:.2} | {} | {:.2} |",
-            own_cold.1,
-            own_cold.0 / cold[2].0,
-            own_warm.1,
-            own_warm.0 / warm[2].0
-        );
+    for (place, (name, _)) in launchers.iter().enumerate() {
+        let cells = |all: &[Figure]| format!("{} | {:.2}", all[place], all[place].median() / all[2].median());
+        println!("| {name} | {} | {} |", cells(&cold), cells(&warm));
     }
 }

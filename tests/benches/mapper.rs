@@ -1,9 +1,8 @@
 //! The mapper alone, on clusters of growing size.
 
-use std::time::Instant;
-
 use rollcall_client::model::Cluster;
 use rollcall_client::{Bound, Request, map};
+use rollcall_testbed::{Figure, milliseconds};
 
 fn cluster(nodes: usize) -> Cluster {
     let mut rng = fastrand::Rng::with_seed(1);
@@ -35,14 +34,8 @@ fn main() {
         ("`--where`", plain.condition("availability.cpu.free_cores > 4".parse().unwrap())),
     ] {
         let [small, large] = clusters.each_ref().map(|cluster| {
-            let once = |_| {
-                let start = Instant::now();
-                assert_eq!(map(cluster, &request).unwrap().ranks(), 1024);
-                start.elapsed().as_secs_f64() * 1000.0
-            };
-            let mut times: Vec<_> = (0..51).map(once).collect();
-            times.sort_by(f64::total_cmp);
-            times[25]
+            Figure::of(51, || milliseconds(|| assert_eq!(map(cluster, &request).unwrap().ranks(), 1024)))
+                .median()
         });
         println!("| {name} | {small:.2} | {large:.2} | {:.1} |", large / small);
     }

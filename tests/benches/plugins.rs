@@ -4,14 +4,9 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::{Daemon, Machine, Running, finish, is_alive};
+use rollcall_testbed::{Daemon, Figure, Machine, Running, finish, is_alive, milliseconds};
 
 const ROUNDS: usize = 5;
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
 
 fn number_after(text: &str, mark: &str) -> Option<f64> {
     text.split_once(mark)?.1.split_whitespace().next()?.parse().ok()
@@ -56,7 +51,7 @@ fn beside_likwid() {
             // In turns, since the machine drifts.
             let (ours, theirs): (Vec<_>, Vec<_>) =
                 (0..ROUNDS).map(|_| (ours().unwrap(), theirs(best).unwrap())).unzip();
-            let (ours, theirs) = (median(ours), median(theirs));
+            let (ours, theirs) = (Figure(ours).median(), Figure(theirs).median());
             println!("| `{suite}.{scope}` | {ours:.1} | `{best}` | {theirs:.1} | {:.2} |", ours / theirs);
         }
     }
@@ -81,7 +76,7 @@ fn time_to_yield() {
 }
 
 fn beside_unsound_plugins() {
-    println!("| Plug-ins | A reply's median, ms | 99th of 100 |\n|---|---|---|");
+    println!("| Plug-ins | A reply's median, ms | Worst of 100 |\n|---|---|---|");
     let unsound = ["/no/such/program", "kill -SEGV $$", "sleep 600", "yes", "sleep 600 &", "echo what"];
     for scripts in [&unsound[..0], &unsound] {
         let table = |(n, script)| {
@@ -98,15 +93,11 @@ fn beside_unsound_plugins() {
         );
         let mut client = daemon.connect();
         client.send("send\n").reply();
-        let round = |_| {
+        let times = Figure::of(100, || {
             sleep(Duration::from_millis(50));
-            let start = Instant::now();
-            client.send("send\n").reply();
-            start.elapsed().as_secs_f64() * 1000.0
-        };
-        let mut times: Vec<_> = (0..100).map(round).collect();
-        times.sort_by(f64::total_cmp);
-        println!("| {} | {:.2} | {:.2} |", scripts.len(), times[50], times[98]);
+            milliseconds(|| _ = client.send("send\n").reply())
+        });
+        println!("| {} | {:.2} | {:.2} |", scripts.len(), times.median(), times.most());
     }
 }
 

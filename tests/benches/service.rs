@@ -5,9 +5,9 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rollcall_testbed::{Behaviour, LargeFleet, Served, wait_until};
+use rollcall_testbed::{Behaviour, Figure, LargeFleet, Served, milliseconds, wait_until};
 
 const PICK: &str = r#"{"np": 16, "per_node": 1, "reasons": false}"#;
 
@@ -16,9 +16,7 @@ fn setting(name: &str, default: usize) -> usize {
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64()
+    milliseconds(work) / 1000.0
 }
 
 fn up(service: &Served) -> usize {
@@ -36,13 +34,7 @@ fn mib(service: &Served) -> f64 {
 }
 
 fn pick_ms(service: &Served) -> f64 {
-    seconds(|| assert!([200, 409].contains(&service.ask("POST /v1/map", PICK).status))) * 1000.0
-}
-
-fn median_ms(work: impl Fn() -> f64) -> f64 {
-    let mut times: Vec<_> = (0..21).map(|_| work()).collect();
-    times.sort_by(f64::total_cmp);
-    times[10]
+    milliseconds(|| assert!([200, 409].contains(&service.ask("POST /v1/map", PICK).status)))
 }
 
 fn main() {
@@ -67,13 +59,13 @@ fn main() {
     await_up(count);
     println!("| {count} nodes | |\n|---|---|\n| CPU, cores | {:.2} |", cores(&service));
     println!("| Memory a node, all included, KiB | {:.1} |", mib(&service) * 1024.0 / count as f64);
-    println!("| Pick 16 nodes, median of 21, ms | {:.1} |", median_ms(|| pick_ms(&service)));
+    println!("| Pick 16 nodes, median of 21, ms | {:.1} |", Figure::of(21, || pick_ms(&service)).median());
     if let Some(url) = nats {
         let reader = serve(&["--from", &url]);
         wait_until("the reader", || up(&reader) == count);
         println!("| The reader's CPU, cores | {:.2} |", cores(&reader));
         println!("| Its memory a node, KiB | {:.1} |", mib(&reader) * 1024.0 / count as f64);
-        return println!("| Pick 16 nodes there, ms | {:.1} |", median_ms(|| pick_ms(&reader)));
+        return println!("| Pick 16 nodes there, ms | {:.1} |", Figure::of(21, || pick_ms(&reader)).median());
     }
 
     let first = format!("/v1/nodes/{}", service.get("/v1/summary")["nodes"][0]["name"].as_str().unwrap());

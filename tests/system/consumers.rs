@@ -54,8 +54,15 @@ fn each_rank_gets_its_own_gpu() {
         fs::write(network.directory().join(&host.name), cards).unwrap();
         host.shell("printf '#!/bin/sh\\ncat $(hostname)\\n' > /run/nvidia-smi; chmod +x /run/nvidia-smi")
             .success();
-        let daemon =
-            ["PATH=/run:/usr/bin", ROLLCALLD, "-d", "7887", "--no-benchmarks", "--allow", TestNetwork::CIDR];
+        let daemon = [
+            "PATH=/run:/usr/bin",
+            ROLLCALLD,
+            "--user=root",
+            "-d7887",
+            "--no-benchmarks",
+            "--allow",
+            TestNetwork::CIDR,
+        ];
         host.start(host.command("env").args(daemon), "listening on");
     }
     for mpirun in ["mpirun.openmpi", "mpirun.mpich"] {

@@ -35,7 +35,7 @@ fn nagios_plugins_work_unchanged() {
 fn a_new_daemon_measures_its_idle_node_looks_free_meanwhile_and_yields_to_work() {
     let network = TestNetwork::new(0);
     let host = &network.head;
-    host.start(host.command(ROLLCALLD).args(["--state-dir", "state"]), "listening on");
+    host.start(host.command(ROLLCALLD).args(["--user=root", "--state-dir", "state"]), "listening on");
     let cores = f64::from(ask(host, "localhost", "capability").capability.unwrap().usable_cores().unwrap());
     let availability = || ask(host, "localhost", "availability").availability.unwrap();
     let cpu_seconds =
@@ -97,8 +97,10 @@ fn doctor_names_a_host_that_a_cpu_quota_holds_back() {
         };
         host.shell(&inside(format!("'{ROLLCALL}' bench integer --runs 3 --force --state-dir state")))
             .success();
-        let daemon =
-            format!("'{ROLLCALLD}' -d 7887 --allow {} --no-benchmarks --state-dir state", TestNetwork::CIDR);
+        let daemon = format!(
+            "'{ROLLCALLD}' --user root -d 7887 --allow {} --no-benchmarks --state-dir state",
+            TestNetwork::CIDR
+        );
         host.start(host.command("sh").args(["-ec", &inside(daemon)]), "listening on");
     }
     let findings = wait_for("the findings", || {

@@ -9,10 +9,10 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::{Daemon, Running, free_port, wait_for};
+use rollcall_testbed::{Daemon, Figure, Running, free_port, wait_for};
 
 use crate::ROLLCALLD;
-use crate::figure::{Figure, TITLES, cpu_us, number, row, rss_kib};
+use crate::figure::{TITLES, cpu_us, number, row, rss_kib};
 use crate::ganglia::Gmond;
 
 /// The variable that makes this program the floor.

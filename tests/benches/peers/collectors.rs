@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::{LargeFleet, Running, Served, free_port, wait_until};
+use rollcall_testbed::{Figure, LargeFleet, Running, Served, free_port, milliseconds, wait_until};
 
-use crate::figure::{Figure, TITLES, cpu_us, milliseconds, row, rss_kib};
+use crate::figure::{TITLES, cpu_us, row, rss_kib};
 use crate::ganglia::{Gmond, packets};
 use crate::{ROLLCALL, agents};
 

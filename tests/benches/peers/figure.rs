@@ -1,10 +1,10 @@
 //! What is measured of a process, and how it is printed.
 
-use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
+use rollcall_testbed::Figure;
 
 /// With its threads that have ended, which /proc's schedstat would miss.
 pub fn cpu_us(id: u32) -> f64 {
@@ -21,43 +21,6 @@ pub fn number(path: &str, key: &str) -> f64 {
 
 pub fn rss_kib(id: u32) -> f64 {
     number(&format!("/proc/{id}/smaps_rollup"), "Rss:")
-}
-
-pub fn milliseconds(work: impl FnOnce()) -> f64 {
-    let start = Instant::now();
-    work();
-    start.elapsed().as_secs_f64() * 1000.0
-}
-
-/// The values of some rounds. It prints as their median and their range.
-#[derive(Clone, Default)]
-pub struct Figure(pub Vec<f64>);
-
-impl Figure {
-    pub fn of(rounds: usize, measure: impl FnMut() -> f64) -> Self {
-        Self(std::iter::repeat_with(measure).take(rounds).collect())
-    }
-
-    fn sorted(&self) -> Vec<f64> {
-        let mut values = self.0.clone();
-        values.sort_by(f64::total_cmp);
-        values
-    }
-
-    pub fn median(&self) -> f64 {
-        self.sorted()[self.0.len() / 2]
-    }
-}
-
-impl fmt::Display for Figure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (values, digits) = (self.sorted(), usize::from(self.median() < 100.0));
-        write!(f, "{:.digits$}", self.median())?;
-        match values[..] {
-            [least, .., most] if least < most => write!(f, " ({least:.digits$}–{most:.digits$})"),
-            _ => Ok(()),
-        }
-    }
 }
 
 pub const TITLES: &str =
