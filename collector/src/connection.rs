@@ -9,7 +9,7 @@ use rollcall_schemas::frame;
 use rollcall_schemas::model::Document;
 use rollcall_schemas::text::excerpt;
 use rollcall_ssh::{Channel, Role, Ssh};
-use rollcall_tls::{ClientStream, TlsError};
+use rollcall_tls::{ClientStream, TlsError, Trust};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
@@ -28,7 +28,7 @@ static LOOKUPS: Semaphore = Semaphore::const_new(256);
 
 enum Stream {
     Tcp(TcpStream),
-    Tls(Box<ClientStream>),
+    Tls(Box<(ClientStream, Trust)>),
     Ssh(Box<Channel>),
 }
 
@@ -120,7 +120,7 @@ impl Connection {
     pub(crate) async fn send(&mut self, commands: &str) {
         let _ = match &mut self.stream {
             Stream::Tcp(stream) => stream.write_all(commands.as_bytes()).await,
-            Stream::Tls(stream) => stream.write_all(commands.as_bytes()).await.and(stream.flush().await),
+            Stream::Tls(secure) => secure.0.write_all(commands.as_bytes()).await.and(secure.0.flush().await),
             Stream::Ssh(channel) => channel.write_all(commands.as_bytes()).await,
         };
     }
@@ -147,7 +147,11 @@ impl Connection {
             self.buffer.reserve(BUFFER_BYTES);
             let read = match &mut self.stream {
                 Stream::Tcp(stream) => stream.read_buf(&mut self.buffer).await,
-                Stream::Tls(stream) => stream.read_buf(&mut self.buffer).await,
+                Stream::Tls(secure) => {
+                    let (stream, trust) = &mut **secure;
+                    let read = stream.read_buf(&mut self.buffer).await;
+                    trust.renew(stream).map(|()| read)?
+                }
                 Stream::Ssh(channel) => channel.read_buf(&mut self.buffer).await,
             };
             if let Some(refusal) = read.as_ref().err().and_then(TlsError::of) {

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::{Document, ErrorReply};
 use rollcall_schemas::{Layout, frame};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use rollcall_tls::ServerStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Join, Stdin, Stdout};
+use tokio::net::TcpStream;
 use tokio::time::sleep_until;
 
 use crate::access::Client;
@@ -23,9 +25,27 @@ const MAX_EXPECTED_BYTES: usize = 16 << 10;
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 
 /// Not a type parameter, or each kind of stream would get its own copy of all this code.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {
+    fn socket(&self) -> Option<&TcpStream>;
+}
 
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
+impl Stream for TcpStream {
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(self)
+    }
+}
+
+impl Stream for ServerStream<'_> {
+    fn socket(&self) -> Option<&TcpStream> {
+        Some(self.get_ref().0)
+    }
+}
+
+impl Stream for Join<Stdin, Stdout> {
+    fn socket(&self) -> Option<&TcpStream> {
+        None
+    }
+}
 
 pub(crate) struct Conversation<'a> {
     server: &'a Server,
@@ -150,8 +170,10 @@ impl<'a> Conversation<'a> {
                 }
             } else {
                 sleep_until(until.min(now + CHECK_EVERY).into()).await;
-                // Writing nothing fails once a keep-alive probe has been refused.
-                let _nothing = self.stream.write(&[]).await?;
+                // The socket has an error once a keep-alive probe has been refused.
+                if let Some(Ok(Some(error))) = self.stream.socket().map(TcpStream::take_error) {
+                    return Err(error);
+                }
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Reads a Linux node and answers questions about it. It needs no root, and no request changes the node.
 //!
-//! A [`Sampler`] turns /proc and /sys into documents. A [`Server`] gives them to clients.
+//! A [`Sampler`] turns /proc and /sys into documents.
 //!
 //! ```
 //! use rollcall_daemon::{Sampler, Settings};
@@ -29,6 +29,7 @@ mod fixture;
 mod helpers;
 mod http;
 mod listen;
+mod lobby;
 mod outbox;
 mod parse;
 mod plugins;
@@ -49,7 +50,10 @@ pub use capture::capture;
 #[doc(hidden)]
 pub use complaints::Complaints;
 pub use config::ConfigError;
-pub use listen::{Listeners, StartError};
+#[doc(hidden)]
+pub use listen::{Listeners, StartError, check_authority};
+#[doc(hidden)]
+pub use lobby::{Lobby, Seat};
 #[doc(hidden)]
 pub use plugins::benchmark::store::StoreError;
 #[doc(hidden)]
@@ -58,6 +62,7 @@ pub use plugins::benchmark::{BenchmarkError, Benchmarker, Measurement};
 pub use plugins::trial::{TrialError, try_plugin};
 pub use rollcall_tls::{Tls, TlsError};
 pub use sampler::Sampler;
+#[doc(hidden)]
 pub use server::Server;
 pub use settings::Settings;
 

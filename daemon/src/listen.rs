@@ -31,10 +31,23 @@ pub enum StartError {
     /// The certificates are wrong.
     #[error(transparent)]
     Tls(#[from] TlsError),
+    /// Others can change who is let in.
+    #[error("{0}")]
+    Untrusted(String),
+    /// A reload cannot do this.
+    #[error("{0} needs a restart")]
+    NeedsRestart(&'static str),
+}
+
+/// Whether only this user and root can change the CA of a server's clients.
+pub fn check_authority(tls: Option<&Tls>) -> Result<(), StartError> {
+    let file = tls.and_then(Tls::directory).map(|directory| directory.join("ca.pem"));
+    file.map_or(Ok(()), |file| crate::trust::check(&file).map_err(StartError::Untrusted))
 }
 
 impl Settings {
-    /// Whether a [`Server`](crate::Server) may listen with these settings. It reads the certificates.
+    /// Whether a server may listen with these settings. It reads the certificates.
+    #[doc(hidden)]
     pub fn check(&self) -> Result<(), StartError> {
         self.tls.iter().try_for_each(Tls::load)?;
         self.listen.iter().try_for_each(|address| self.may_listen(*address))

@@ -1,15 +1,16 @@
 //! Gives the sampler's documents to clients: over TCP, or over standard input and output.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rollcall_schemas::model::ErrorReply;
-use rollcall_tls::{Tls, Unaccepted};
+use rollcall_tls::Unaccepted;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::AsyncWriteExt;
@@ -20,6 +21,7 @@ use crate::access::Client;
 use crate::complaints::Complaints;
 use crate::conversation::{Conversation, Stream};
 use crate::listen::{Listeners, StartError};
+use crate::lobby::{Lobby, Seat};
 use crate::outbox::Outbox;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
@@ -37,13 +39,14 @@ pub struct Server {
     pub(crate) outbox: Outbox,
     connections: AtomicUsize,
     complaints: Complaints,
+    lobby: Lobby,
 }
 
 impl Server {
     /// A daemon that has read nothing and bound nothing yet.
     pub fn new(settings: Settings) -> Arc<Self> {
-        let (outbox, connections, complaints) = Default::default();
-        Arc::new(Self { sampler: Sampler::new(settings), outbox, connections, complaints })
+        let (outbox, connections, complaints, lobby) = Default::default();
+        Arc::new(Self { sampler: Sampler::new(settings), outbox, connections, complaints, lobby })
     }
 
     /// Binds the addresses in the settings. It must be called inside a tokio runtime.
@@ -52,20 +55,24 @@ impl Server {
     }
 
     /// Takes new settings, also for the clients that are connected. `root`, `listen` and whether there is TLS stay as
-    /// they were.
-    pub fn reload(&self, settings: Settings) {
+    /// they were; so an allow list that counts on a change of those is refused.
+    pub fn reload(&self, settings: Settings) -> Result<(), StartError> {
         let old = self.sampler.settings();
-        if settings.listen != old.listen {
+        let is_closed = |own: &SocketAddr| !own.ip().is_loopback() && !settings.listen.contains(own);
+        if old.tls.is_some() != settings.tls.is_some() {
+            return Err(StartError::NeedsRestart("to turn TLS on or off"));
+        } else if old.listen.iter().any(is_closed)
+            && settings.allow.iter().any(|new| !old.allow.contains(new))
+        {
+            return Err(StartError::NeedsRestart("to allow more clients on other addresses"));
+        } else if settings.listen != old.listen {
             tracing::warn!("the new addresses to listen on need a restart");
         }
-        match (&old.tls, &settings.tls) {
-            (Some(tls), Some(newer)) => tls.adopt(newer),
-            (None, None) => {}
-            _ => tracing::warn!("to turn TLS on or off needs a restart"),
-        }
+        old.tls.iter().zip(&settings.tls).for_each(|(tls, newer)| tls.adopt(newer));
         let (root, listen, tls) = (old.root.clone(), old.listen.clone(), old.tls.clone());
         self.sampler.reload(Settings { root, listen, tls, ..settings });
         self.complaints.forget();
+        Ok(())
     }
 
     /// Serves clients and runs the plug-ins, for ever. It raises the process's soft limit on descriptors to the hard one.
@@ -138,46 +145,62 @@ impl Server {
             address: Some(peer),
             reached_at: stream.local_addr().ok().map(|own| own.ip().to_canonical()),
         };
-        let refusal = client.refusal(&settings);
-        let outcome = match &settings.tls {
-            Some(tls) => Box::pin(self.converse_over(tls, &mut stream, client, refusal)).await,
-            None => self.converse(&mut stream, client, refusal).await,
+        let outcome = match (&settings.tls, client.refusal(&settings)) {
+            (None, None) => self.converse(&mut stream, client, None).await.map(|()| true),
+            (_, refusal) => Box::pin(self.screen(&mut stream, peer, client, refusal)).await,
         };
         match outcome {
-            Ok(()) => {
+            Ok(was_admitted) => {
                 tracing::debug!("{peer} is done");
-                let _ = stream.shutdown().await;
-                let _ =
-                    tokio::time::timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+                if was_admitted {
+                    linger(&mut stream).await;
+                }
             }
             Err(error) => tracing::debug!("{peer} is dropped: {error}"),
         }
     }
 
-    async fn converse_over(
+    /// Attends to a client that is refused, or has yet to show a certificate. Says whether it was admitted.
+    async fn screen(
         &self,
-        tls: &Tls,
         stream: &mut TcpStream,
+        peer: IpAddr,
         client: Client,
         refusal: Option<ErrorReply>,
-    ) -> io::Result<()> {
-        let cause = match tls.accept(stream, refusal.is_none()).await {
-            Ok((mut secure, certified)) => tokio::select! {
-                outcome = self.converse(&mut secure, client, None) => {
-                    outcome?;
-                    return tokio::time::timeout(LINGER, secure.shutdown()).await?;
+    ) -> io::Result<bool> {
+        let (mut seat, tls) = (self.lobby.enter(), self.sampler.settings().tls.clone());
+        let complain = |cause: &dyn Display| self.complaints.make(format!("refused {peer}: TLS: {cause}"));
+        let unaccepted = match &tls {
+            None => Unaccepted::Plain,
+            Some(tls) => match seat.during(tls.accept(stream, refusal.is_none())).await {
+                None => {
+                    complain(&Seat::LOST);
+                    return Ok(false);
                 }
-                cause = tls.distrust(&certified) => Some(cause),
+                Some(Err(unaccepted)) => unaccepted,
+                Some(Ok((mut secure, certified))) => {
+                    drop(seat);
+                    tokio::select! {
+                        outcome = self.converse(&mut secure, client, None) => {
+                            outcome?;
+                            tokio::time::timeout(LINGER, secure.shutdown()).await??;
+                        }
+                        cause = tls.distrust(&certified) => complain(&cause),
+                    }
+                    return Ok(true);
+                }
             },
-            Err(Unaccepted::Refused(cause)) => Some(cause),
-            Err(Unaccepted::Plain) => None,
         };
-        if let Some((cause, peer)) = cause.zip(client.address) {
-            self.complaints.make(format!("refused {peer}: TLS: {cause}"));
-            return Ok(());
-        }
-        let plain = || ErrorReply::new("denied", "this daemon speaks only TLS; ask it as tls://HOST");
-        self.converse(stream, client, refusal.or_else(|| Some(plain()))).await
+        let refuse = async {
+            let plain = || ErrorReply::new("denied", "this daemon speaks only TLS; ask it as tls://HOST");
+            match unaccepted {
+                Unaccepted::Refused(cause) => complain(&cause),
+                Unaccepted::Plain => self.converse(stream, client, refusal.or_else(|| Some(plain()))).await?,
+            }
+            linger(stream).await;
+            Ok(false)
+        };
+        seat.during(refuse).await.unwrap_or(Ok(false))
     }
 
     async fn converse(
@@ -197,6 +220,11 @@ impl Server {
             }
         }
     }
+}
+
+async fn linger(stream: &mut TcpStream) {
+    let _ = stream.shutdown().await;
+    let _ = tokio::time::timeout(LINGER, tokio::io::copy(stream, &mut tokio::io::sink())).await;
 }
 
 /// One of the connections that the settings allow.

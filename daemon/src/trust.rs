@@ -22,9 +22,11 @@ fn is_owners_own_group(path: &Path, about: &Metadata) -> bool {
     }
 }
 
-fn check_one(path: &Path, about: &Metadata, trusted: [u32; 3]) -> Result<(), String> {
+fn check_one(path: &Path, about: &Metadata, may_gain_files: bool) -> Result<(), String> {
+    // In a user namespace, root's files have another number.
+    let trusted = [0, geteuid().as_raw(), Path::new("/").metadata().map_or(0, |root| root.uid())];
     // In /tmp and the like, all may add a file, and none may replace another's.
-    let has_modes = !(about.is_symlink() || about.is_dir() && about.mode() & STICKY != 0);
+    let has_modes = !(about.is_symlink() || may_gain_files && about.is_dir() && about.mode() & STICKY != 0);
     let path_text = path.display();
     if !trusted.contains(&about.uid()) {
         Err(format!("{path_text} belongs to another user ({}); chown it", about.uid()))
@@ -39,18 +41,22 @@ fn check_one(path: &Path, about: &Metadata, trusted: [u32; 3]) -> Result<(), Str
 
 /// Looks at `path`, and at every directory and link on the way to it. What does not exist is not judged.
 pub(crate) fn check(path: &Path) -> Result<(), String> {
-    // In a user namespace, root's files have another number.
-    let trusted = [0, geteuid().as_raw(), Path::new("/").metadata().map_or(0, |root| root.uid())];
     let mut ways: Vec<PathBuf> = std::path::absolute(path).into_iter().collect();
     for _ in 0..MAX_LINKS {
         let Some(way) = ways.pop() else { return Ok(()) };
         for step in way.ancestors() {
             let Ok(about) = step.symlink_metadata() else { continue };
-            check_one(step, &about, trusted)?;
+            check_one(step, &about, true)?;
             ways.extend(step.read_link().map(|target| step.with_file_name(target)));
         }
     }
     Err(format!("{} lies behind too many links", path.display()))
+}
+
+/// As [`check`], for a folder whose every file counts.
+pub(crate) fn check_folder(path: &Path) -> Result<(), String> {
+    check(path)?;
+    path.metadata().map_or(Ok(()), |about| check_one(path, &about, false))
 }
 
 /// As [`check`], for a program that may be looked for on `PATH`.

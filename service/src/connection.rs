@@ -1,6 +1,7 @@
 //! One client's connection, with its deadlines.
 
 use std::convert::Infallible;
+use std::fmt::Display;
 use std::io;
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -12,7 +13,8 @@ use hyper::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rollcall_tls::{Tls, Unaccepted};
+use rollcall_daemon::Seat;
+use rollcall_tls::Unaccepted;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::OwnedSemaphorePermit;
@@ -104,39 +106,43 @@ pub(crate) async fn over_socket(shared: Arc<Shared>, mut stream: UnixStream, pee
 
 pub(crate) async fn over_tcp(shared: Arc<Shared>, mut stream: TcpStream, address: IpAddr) {
     let peer = Peer::Network(address);
-    let admitted = peer.admitted(&shared.settings);
-    let in_the_clear = match &shared.settings.tls {
-        None => Some(admitted),
-        Some(tls) => match Box::pin(over_tls(&shared, tls, &mut stream, peer)).await {
-            Err(Unaccepted::Plain) => {
-                let message = "this service speaks only TLS; ask it as https://";
-                Some(admitted.and(Err(Refusal::new(StatusCode::FORBIDDEN, "denied", message))))
-            }
-            Err(Unaccepted::Refused(cause)) => {
-                shared.complaints.make(format!("refused {address}: TLS: {cause}"));
-                None
-            }
-            Ok(()) => None,
-        },
-    };
-    let _place = match in_the_clear {
-        Some(admitted) => serve(&shared, &mut stream, peer, admitted).await,
-        None => None,
-    };
+    if shared.settings.tls.is_some() || peer.admitted(&shared.settings).is_err() {
+        return Box::pin(screen(&shared, stream, address)).await;
+    }
+    let _place = serve(&shared, &mut stream, peer, Ok(())).await;
     linger(stream).await;
 }
 
-async fn over_tls(
-    shared: &Arc<Shared>,
-    tls: &Tls,
-    stream: &mut TcpStream,
-    peer: Peer,
-) -> Result<(), Unaccepted> {
-    let (mut secure, certified) = tls.accept(stream, peer.admitted(&shared.settings).is_ok()).await?;
-    tokio::select! {
-        _ = serve(shared, &mut secure, peer, Ok(())) => Ok(()),
-        cause = tls.distrust(&certified) => Err(Unaccepted::Refused(cause)),
-    }
+/// Attends to a client that is refused, or has yet to show a certificate.
+async fn screen(shared: &Arc<Shared>, mut stream: TcpStream, address: IpAddr) {
+    let (peer, mut seat) = (Peer::Network(address), shared.lobby.enter());
+    let admitted = peer.admitted(&shared.settings);
+    let complain = |cause: &dyn Display| shared.complaints.make(format!("refused {address}: TLS: {cause}"));
+    let unaccepted = match &shared.settings.tls {
+        None => Unaccepted::Plain,
+        Some(tls) => match seat.during(tls.accept(&mut stream, admitted.is_ok())).await {
+            None => return complain(&Seat::LOST),
+            Some(Err(unaccepted)) => unaccepted,
+            Some(Ok((mut secure, certified))) => {
+                drop(seat);
+                tokio::select! {
+                    _ = serve(shared, &mut secure, peer, Ok(())) => {}
+                    cause = tls.distrust(&certified) => complain(&cause),
+                }
+                return linger(secure.into_inner().0).await;
+            }
+        },
+    };
+    let refuse = async {
+        let plain =
+            Refusal::new(StatusCode::FORBIDDEN, "denied", "this service speaks only TLS; ask it as https://");
+        match unaccepted {
+            Unaccepted::Refused(cause) => complain(&cause),
+            Unaccepted::Plain => _ = serve(shared, &mut stream, peer, admitted.and(Err(plain))).await,
+        }
+        linger(&mut stream).await;
+    };
+    seat.during(refuse).await;
 }
 
 /// Gives back the client's place among the connections, if it had one.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use rollcall_client::{Client, Tls};
-use rollcall_daemon::{Complaints, Network};
+use rollcall_daemon::{Complaints, Lobby, Network};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
@@ -76,6 +76,7 @@ pub(crate) struct Shared {
     pub(crate) tokens: Mutex<Tokens>,
     pub(crate) events: Events,
     pub(crate) complaints: Complaints,
+    pub(crate) lobby: Lobby,
     pub(crate) connections: Arc<Semaphore>,
     /// Requests at work, also those whose clients have left.
     pub(crate) requests: Arc<Semaphore>,
@@ -114,6 +115,7 @@ impl Service {
             tokens: Mutex::new(tokens.unwrap_or_default()),
             events: Events::default(),
             complaints: Complaints::default(),
+            lobby: Lobby::default(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             requests: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             unread: Arc::new(Semaphore::new(crate::reply::UNREAD_KIB)),

@@ -2,9 +2,10 @@
 
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
 
 use rollcall_schemas::Sections;
-use rollcall_testbed::{Daemon, Machine, Peer, finish, wait_until};
+use rollcall_testbed::{Authority, Daemon, Machine, Peer, SIGHUP, finish, wait_until};
 
 use crate::{CONFIG, daemon_on, json, rollcalld, with_config};
 
@@ -94,4 +95,35 @@ fn a_config_or_plugin_that_others_can_write_is_refused() {
     }
     chmod("bin/check", 0o757);
     wait_until("the refusal", || daemon.get("/healthz").1.contains("other users can write"));
+}
+
+#[test]
+fn a_pipe_a_folder_or_a_gpu_tool_that_others_can_write_is_refused_too() {
+    let machine = Machine::new(1);
+    let refusal = |script: &str| {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", script]).arg(rollcalld().get_program()).current_dir(machine.root());
+        let finished = finish(&mut shell);
+        assert!(format!("{finished:?}").contains("other users can write"), "{finished:?}");
+    };
+    refusal("mkfifo -m 666 pipe; $0 --check-config --config pipe");
+    refusal("mkdir -m 1777 open; echo \"plugin_dir = '$PWD/open'\" | $0 --check-config --config /dev/stdin");
+    refusal("mkdir bin; echo '#!/bin/sh' >bin/nvidia-smi; chmod 777 bin/*; PATH=$PWD/bin $0 --once");
+}
+
+#[test]
+fn a_reload_holds_for_http_that_is_connected_and_never_opens_more_than_the_config_says() {
+    let (machine, certificates) = (Machine::new(1), Authority::new("ours").issue("n1"));
+    let daemon = Daemon::start(with_config(&machine, "allow = '127.0.0.1'").arg("-v"));
+    let mut early = daemon.connect();
+    daemon.wait_for_log("has connected");
+    machine.write("config", "allow = '192.0.2.1'");
+    daemon.process.signal(SIGHUP);
+    daemon.wait_for_log("the config is reloaded");
+    assert!(early.send("GET /xml HTTP/1.0\r\n\r\n").rest().contains(" 403 "));
+
+    machine.write("config", format!("allow = 'any'\ntls = {:?}", certificates.path()));
+    daemon.process.signal(SIGHUP);
+    daemon.wait_for_log("to turn TLS on or off needs a restart; the old settings stay");
+    assert_eq!(daemon.get("/xml").0, 403);
 }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::Command;
 
 use rollcall_testbed::{Authority, Daemon, Finished, Peer, SIGHUP, Served, finish, wait_until};
 
@@ -127,7 +128,7 @@ fn stalled_handshakes_block_nobody_and_the_oldest_are_ended() {
     let mut stalled: Vec<_> = (0..1100).flat_map(|_| [daemon.address, service.address].map(stall)).collect();
     assert_eq!(seen(&over_tls(&daemon), own.path()), "up ");
     wait_until("the node", || status(own.path(), &["--from", &url]).success().contains("\"up\""));
-    daemon.wait_for_log("its handshake was the oldest of too many");
+    daemon.wait_for_log("it was the oldest of too many");
     assert_eq!(stalled[0].read(&mut [0]).unwrap_or(0), 0);
     assert_eq!(Peer::new(stalled.pop().unwrap()).rest(), "");
 }
@@ -150,6 +151,11 @@ fn a_hangup_takes_new_certificates_and_drops_those_who_are_no_longer_trusted() {
     daemon.wait_for_log("cert.pem: it holds no certificate in PEM form; the old settings stay");
     assert_eq!(seen(&over_tls(&daemon), of_service.path()), "up ");
 
+    replace(old.issue_until(HERE, 2001).path(), of_daemon.path());
+    daemon.process.signal(SIGHUP);
+    daemon.wait_for_log("the certificate expired at 2001-01-01T00:00:00Z; the old settings stay");
+    assert_eq!(seen(&over_tls(&daemon), of_service.path()), "up ");
+
     replace(new.issue(HERE).path(), of_daemon.path());
     daemon.process.signal(SIGHUP);
     state_is(of_service.path(), "down");
@@ -170,8 +176,51 @@ fn wrong_files_are_named_at_the_start() {
     let text = std::fs::read_to_string(&key).unwrap();
     std::fs::write(&key, format!("\u{feff}{}", text.replace('\n', " \r\n\t"))).unwrap();
     check().success();
+    std::fs::set_permissions(own.path(), PermissionsExt::from_mode(0o777)).unwrap();
+    assert!(check().failure(2).contains("other users can write"));
+    std::fs::set_permissions(own.path(), PermissionsExt::from_mode(0o700)).unwrap();
     std::fs::copy(other.path().join("key.pem"), &key).unwrap();
     assert!(check().failure(2).contains("key.pem: it is not the key of cert.pem"));
     std::fs::set_permissions(&key, PermissionsExt::from_mode(0o644)).unwrap();
     assert!(check().failure(2).contains("key.pem: it is open to all users"));
+}
+
+#[test]
+fn a_service_drops_a_node_that_stays_connected_once_its_ca_is_taken_away() {
+    let (old, new) = (Authority::new("old"), Authority::new("new"));
+    let (of_daemon, of_service) = (old.issue(HERE), new.issue(HERE));
+    let ca = |directory: &Path| std::fs::read_to_string(directory.join("ca.pem")).unwrap();
+    // Joined without a newline, as some editors leave a file.
+    let both = ca(of_daemon.path()).trim_end().to_owned() + &ca(of_service.path());
+    [&of_daemon, &of_service]
+        .iter()
+        .for_each(|own| std::fs::write(own.path().join("ca.pem"), &both).unwrap());
+    let daemon = daemon(of_daemon.path());
+    let (service, url) = service(of_service.path(), &over_tls(&daemon));
+    let shows =
+        |text| wait_until(text, || status(of_service.path(), &["--from", &url]).stdout.contains(text));
+    shows("\"up\"");
+    new.be_trusted_in(of_service.path());
+    service.process.signal(SIGHUP);
+    shows("its certificate is not signed by a CA in our ca.pem");
+}
+
+#[test]
+fn with_few_descriptors_those_who_are_not_admitted_keep_nobody_out() {
+    let own = Authority::new("ours").issue(HERE);
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 200; exec \"$@\"", "sh"]).arg(rollcalld().get_program());
+    let daemon = Daemon::start(limited.args(["--no-benchmarks", "--tls"]).arg(own.path()));
+    for start in [&b"\x16\x03\x01"[..], b"GET / HTTP/1.1\r\n"] {
+        let mut stalled: Vec<_> = (0..200).map(|_| TcpStream::connect(daemon.address).unwrap()).collect();
+        stalled.iter_mut().for_each(|stream| _ = stream.write_all(start));
+        assert_eq!(seen(&over_tls(&daemon), own.path()), "up ");
+        // They have not had to time out for that.
+        let is_open = |stream: &TcpStream| {
+            stream.set_nonblocking(true).unwrap();
+            stream.peek(&mut [0]).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+        };
+        assert!(stalled.iter().filter(|stream| is_open(stream)).count() <= 50);
+    }
+    assert!(!daemon.process.stderr().contains("took over 10 s"));
 }

@@ -19,11 +19,17 @@ fn the_manuals_certificates_work_with_rollcall_openssl_and_curl() {
         "listening on",
     );
 
+    // As the user that it would become.
+    let checked = node.shell(&format!("{ROLLCALLD} --check-config --tls n1"));
+    assert!(checked.failure(2).contains("ca.pem: Permission denied"));
+    let checked = node.shell(&format!("{ROLLCALLD} --check-config --user root --tls ana"));
+    assert!(checked.failure(2).contains("see its extendedKeyUsage"));
+
     let status = |flags| head.shell(&format!("ROLLCALL_TLS=ana {ROLLCALL} status {flags}")).success();
     assert!(status("-w tls://n1").contains("1 up"));
     wait_until("the service's node", || status("--from https://head").contains("1 up"));
     let s_client = |shown| {
-        head.shell(&format!("printf 'send loadavg\\nquit\\n' | openssl s_client -quiet -connect n1:7887 -CAfile ana/ca.pem {shown}"))
+        head.shell(&format!("printf 'send loadavg\\nquit\\n' | openssl s_client -quiet -verify_return_error -verify_hostname n1 -connect n1:7887 -CAfile ana/ca.pem {shown}"))
     };
     assert!(s_client("-cert ana/cert.pem -key ana/key.pem").success().contains("<loadavg"));
     assert!(s_client("").failure(1).contains("certificate required"));
@@ -91,5 +97,6 @@ fn a_config_of_another_user_or_of_a_shared_group_is_refused() {
     check("chmod 664 c").success();
     check("chgrp users c").success();
     assert!(check("chgrp users c; chmod 664 c").failure(2).contains("through its group"));
+    assert!(check("rm c; mkfifo c; chown nobody c").failure(2).contains("belongs to another user (65534)"));
     assert!(check("chown nobody c").failure(2).contains("belongs to another user (65534)"));
 }

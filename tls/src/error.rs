@@ -19,13 +19,18 @@ fn date(time: &UnixTime) -> impl std::fmt::Display {
     humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_secs(time.as_secs()))
 }
 
-fn of_certificate(flaw: &Flaw) -> String {
+pub(crate) fn of_certificate(flaw: &Flaw) -> String {
     match flaw {
         Flaw::UnknownIssuer | Flaw::BadSignature => "is not signed by a CA in our ca.pem".into(),
         Flaw::ExpiredContext { not_after, .. } => format!("expired at {}", date(not_after)),
         Flaw::NotValidYetContext { not_before, .. } => format!("is not valid before {}", date(not_before)),
         Flaw::NotValidForNameContext { presented, .. } if presented.is_empty() => {
             "has no name; it needs a subjectAltName".into()
+        }
+        Flaw::NotValidForNameContext { expected, presented }
+            if presented.contains(&format!("DnsName(\"{}\")", expected.to_str())) =>
+        {
+            "has its address after DNS:, where an address needs IP:".into()
         }
         Flaw::NotValidForNameContext { presented, .. } => {
             // They are written as `DnsName("n1")`.

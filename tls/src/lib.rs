@@ -1,22 +1,26 @@
 //! Mutual TLS 1.3, for both ends. Each keeps `ca.pem`, `cert.pem` and `key.pem` in one directory.
 
+mod client;
 mod credentials;
 mod error;
 mod server;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio_rustls::rustls::pki_types::ServerName;
-use tokio_rustls::{TlsConnector, client};
 
+#[doc(hidden)]
+pub use self::client::{ClientStream, Trust};
 use self::credentials::Credentials;
 pub use self::error::TlsError;
 #[doc(hidden)]
-pub use self::server::{Certified, Unaccepted};
+pub use self::server::{Certified, ServerStream, Unaccepted};
+
+/// How soon it shows that the certificate of a peer who stays has expired.
+const CHECK_EVERY: Duration = Duration::from_secs(60);
 
 /// The certificates in one directory, which are read when they are first needed. Clones share them.
 #[derive(Clone)]
@@ -26,7 +30,6 @@ struct Shared {
     /// `None` for a user without a home.
     directory: Option<PathBuf>,
     credentials: watch::Sender<Option<Arc<Credentials>>>,
-    handshakes: server::Handshakes,
 }
 
 impl Tls {
@@ -36,24 +39,40 @@ impl Tls {
     }
 
     fn of(directory: Option<PathBuf>) -> Self {
-        Self(Arc::new(Shared { directory, credentials: Default::default(), handshakes: Default::default() }))
+        Self(Arc::new(Shared { directory, credentials: Default::default() }))
     }
 
     /// Reads the files, again if need be. If they are wrong, what was read before stays. It blocks.
     pub fn load(&self) -> Result<(), TlsError> {
-        self.read().map(drop)
+        self.read().map(|credentials| _ = self.keep(credentials))
     }
 
-    fn read(&self) -> Result<Arc<Credentials>, TlsError> {
+    /// As [`Tls::load`], but a certificate that has expired, or is not a server's, is wrong too.
+    #[doc(hidden)]
+    pub fn load_to_serve(&self) -> Result<(), TlsError> {
+        let mut credentials = self.read()?;
+        credentials.flaw.take().map_or(Ok(credentials), Err).map(|credentials| _ = self.keep(credentials))
+    }
+
+    #[doc(hidden)]
+    pub fn directory(&self) -> Option<&Path> {
+        self.0.directory.as_deref()
+    }
+
+    fn read(&self) -> Result<Credentials, TlsError> {
         let nowhere = || TlsError::ours("there is no directory of certificates; set ROLLCALL_TLS".into());
-        let credentials = Arc::new(Credentials::read(self.0.directory.as_ref().ok_or_else(nowhere)?)?);
+        Credentials::read(self.directory().ok_or_else(nowhere)?)
+    }
+
+    fn keep(&self, credentials: Credentials) -> Arc<Credentials> {
+        let credentials = Arc::new(credentials);
         self.0.credentials.send_replace(Some(Arc::clone(&credentials)));
-        Ok(credentials)
+        credentials
     }
 
     fn credentials(&self) -> Result<Arc<Credentials>, TlsError> {
         let known = self.0.credentials.borrow().clone();
-        known.map_or_else(|| self.read(), Ok)
+        known.map_or_else(|| self.read().map(|credentials| self.keep(credentials)), Ok)
     }
 
     #[doc(hidden)]
@@ -68,22 +87,7 @@ impl Tls {
             self.0.credentials.send_replace(Some(credentials));
         }
     }
-
-    /// Shakes hands with the server `name`. If that refuses our certificate, the first read fails; see [`TlsError::of`].
-    #[doc(hidden)]
-    pub async fn connect(&self, name: &str, stream: TcpStream) -> Result<ClientStream, TlsError> {
-        let without_zone = name.split('%').next().unwrap_or_default().to_owned();
-        let name = ServerName::try_from(without_zone)
-            .map_err(|_| TlsError::ours("no certificate can have such a name".into()))?;
-        let _ = stream.set_nodelay(true);
-        let connected = TlsConnector::from(Arc::clone(&self.credentials()?.client)).connect(name, stream);
-        connected.await.map_err(|error| TlsError::of_handshake(&error))
-    }
 }
-
-/// A client's end.
-#[doc(hidden)]
-pub type ClientStream = client::TlsStream<TcpStream>;
 
 /// The user's own: in `$ROLLCALL_TLS`, or else in `~/.config/rollcall/tls`.
 impl Default for Tls {

@@ -1,31 +1,25 @@
 //! A server's end: the handshake, and how long a client stays trusted.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::{CertificateDer, UnixTime};
 use tokio_rustls::server::TlsStream;
 
-use crate::{Tls, TlsError};
+use crate::{CHECK_EVERY, Tls, TlsError};
 
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
-/// Past this the oldest is ended, so that those who stall cannot keep another out.
-const MAX_HANDSHAKES: usize = 1024;
-/// How soon it shows that the certificate of a client who stays has expired.
-const CHECK_EVERY: Duration = Duration::from_secs(60);
 /// The first byte of a client that speaks TLS.
 const HANDSHAKE_RECORD: u8 = 0x16;
 /// A record with the fatal alert `access_denied`.
 const ACCESS_DENIED: [u8; 7] = [0x15, 3, 3, 0, 2, 2, 49];
 
-/// Each ends when its sender is dropped.
-pub(crate) type Handshakes = Mutex<VecDeque<oneshot::Sender<()>>>;
+/// A server's end.
+pub type ServerStream<'a> = TlsStream<&'a mut TcpStream>;
 
 /// The certificates that a client has shown.
 pub struct Certified(Vec<CertificateDer<'static>>);
@@ -39,24 +33,13 @@ pub enum Unaccepted {
 }
 
 impl Tls {
-    fn queue(&self) -> oneshot::Receiver<()> {
-        let (place, displaced) = oneshot::channel();
-        let mut handshakes = self.0.handshakes.lock().unwrap_or_else(PoisonError::into_inner);
-        handshakes.retain(|other| !other.is_closed());
-        if handshakes.len() >= MAX_HANDSHAKES {
-            handshakes.pop_front();
-        }
-        handshakes.push_back(place);
-        displaced
-    }
-
     /// Shakes hands with a client. One that is not `admitted` is told so, and costs no cryptography.
     #[doc(hidden)]
     pub async fn accept<'a>(
         &self,
         stream: &'a mut TcpStream,
         admitted: bool,
-    ) -> Result<(TlsStream<&'a mut TcpStream>, Certified), Unaccepted> {
+    ) -> Result<(ServerStream<'a>, Certified), Unaccepted> {
         let refuse = |cause| Unaccepted::Refused(TlsError::theirs(cause));
         let shake = async {
             let mut first = [HANDSHAKE_RECORD];
@@ -73,12 +56,9 @@ impl Tls {
             let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
             Ok((stream, Certified(chain)))
         };
-        tokio::select! {
-            shaken = timeout(HANDSHAKE_PATIENCE, shake) => {
-                shaken.unwrap_or_else(|_| Err(refuse("its handshake took over 10 s")))
-            }
-            _ = self.queue() => Err(refuse("its handshake was the oldest of too many")),
-        }
+        timeout(HANDSHAKE_PATIENCE, shake)
+            .await
+            .unwrap_or_else(|_| Err(refuse("its handshake took over 10 s")))
     }
 
     /// Ends when the client would no longer be accepted: its certificate has expired, or its CA is gone from `ca.pem`.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rollcall_client::store::Store;
 use rollcall_client::{Client, Tls};
-use rollcall_daemon::{AddressError, Network};
+use rollcall_daemon::{AddressError, Network, check_authority};
 use rollcall_service::{Service, Settings, StartError};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
@@ -120,13 +120,22 @@ impl Args {
     }
 }
 
-/// It follows its other files by itself.
-async fn reload_at(mut hangups: Signal, tls: Tls) {
+/// It follows its other files by itself. `serves` is whether the certificates are also for its own clients.
+async fn reload_at(mut hangups: Signal, tls: Tls, serves: bool) {
     while hangups.recv().await.is_some() {
         let tls = tls.clone();
-        match tokio::task::spawn_blocking(move || tls.is_in_use().then(|| tls.load())).await {
-            Ok(Some(Ok(()))) => tracing::info!("the certificates are reloaded"),
-            Ok(Some(Err(error))) => tracing::error!("{error}; the old certificates stay"),
+        let load = move || -> anyhow::Result<bool> {
+            if serves {
+                check_authority(Some(&tls))?;
+                tls.load_to_serve()?;
+            } else if tls.is_in_use() {
+                tls.load()?;
+            }
+            Ok(tls.is_in_use())
+        };
+        match tokio::task::spawn_blocking(load).await {
+            Ok(Ok(true)) => tracing::info!("the certificates are reloaded"),
+            Ok(Err(error)) => tracing::error!("{error}; the old certificates stay"),
             _ => {}
         }
     }
@@ -140,7 +149,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let settings = args.settings();
     let tls = settings.tls.clone().unwrap_or_default();
-    tokio::spawn(reload_at(signal(SignalKind::hangup())?, tls.clone()));
+    check_authority(settings.tls.as_ref()).map_err(|cause| Failure::Usage(cause.to_string()))?;
+    tokio::spawn(reload_at(signal(SignalKind::hangup())?, tls.clone(), args.tls.is_some()));
     #[cfg(feature = "nats")]
     let publisher = match args.publishing.publisher(settings.listen[0].port())? {
         Some(publisher) if args.publishing.retire => {
@@ -151,7 +161,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         }
         publisher => publisher,
     };
-    let client = args.client(tls)?;
+    let client = args.client(tls.clone())?;
     #[cfg(feature = "nats")]
     let client = publisher.iter().map(|publisher| publisher.store()).fold(client, Client::store);
     let mut service = Service::bind(client.live()?, settings).map_err(|error| match error {
@@ -160,6 +170,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     })?;
     #[cfg(feature = "nats")]
     publisher.into_iter().for_each(|publisher| service.publish(publisher, args.interval));
+    if let Some(Err(flaw)) = args.tls.as_ref().map(|_| tls.load_to_serve()) {
+        tracing::warn!("{flaw}");
+    }
     args.socket.iter().for_each(|path| tracing::info!("its socket is unix:{}", path.display()));
     let scheme = if args.tls.is_some() { "https" } else { "http" };
     service.addresses().for_each(|address| tracing::info!("listening on {scheme}://{address}"));

@@ -94,7 +94,7 @@ impl Address {
                 stream.set_nodelay(true)?;
                 match tls {
                     Some(tls) => {
-                        exchange(tls.connect(host, stream).await.map_err(io::Error::other)?, request).await
+                        exchange(tls.connect(host, stream).await.map_err(io::Error::other)?.0, request).await
                     }
                     None => exchange(stream, request).await,
                 }

@@ -137,11 +137,14 @@ fn parse_file<F: DeserializeOwned, T>(
 
 fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
-    let file = std::fs::File::open(path)?;
-    // A pipe is from whoever has started us.
-    if file.metadata()?.is_file() {
-        trust::check(path).map_err(io::Error::other)?;
-    }
+    // These are from whoever has started us.
+    let is_handed =
+        ["/dev/fd", "/dev/null", "/dev/stdin", "/proc/self/fd"].iter().any(|own| path.starts_with(own));
+    let check =
+        || if is_handed && !path.is_file() { Ok(()) } else { trust::check(path).map_err(io::Error::other) };
+    // Before, since to open a pipe waits; and after, since it may have been made in between.
+    let file = path.metadata().and_then(|_| check()).and_then(|()| std::fs::File::open(path))?;
+    check()?;
     file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(io::Error::other(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));

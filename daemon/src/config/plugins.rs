@@ -125,7 +125,7 @@ pub(super) fn add_folder(
         Err(cause) if cause.kind() == ErrorKind::NotFound && !must_exist => return Ok(()),
         entries => entries.map_err(|cause| error(folder, cause.to_string()))?,
     };
-    trust::check(folder).map_err(|cause| error(folder, cause))?;
+    trust::check_folder(folder).map_err(|cause| error(folder, cause))?;
     let mut paths: Vec<_> = entries
         .flatten()
         .filter(|entry| !is_leftover(&entry.file_name().to_string_lossy()))

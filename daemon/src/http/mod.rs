@@ -60,6 +60,8 @@ pub(crate) async fn serve(
 ) -> io::Result<()> {
     let sent = SetOnce::<Arc<Reply>>::new();
     let respond = async |request: Request<Incoming>| {
+        // The allow list may have changed since the client came.
+        let refusal = refusal.clone().or_else(|| client.refusal(&server.sampler.settings()));
         let (status, content_type, body) = match &refusal {
             Some(refusal) if refusal.code.as_deref() == Some("denied") => {
                 text(StatusCode::FORBIDDEN, &refusal.message)

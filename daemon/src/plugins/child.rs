@@ -9,9 +9,11 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::libc;
+use nix::sys::signal::SigSet;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
 use rollcall_schemas::text::{Bytes, decode, excerpt};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process_group, test_kill_process_group, waitid,
     waitpgid,
@@ -129,8 +131,13 @@ impl Runner {
         let status = loop {
             output.read(if output.is_open() { TICK } else { (started.elapsed() / 16).min(TICK) });
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-            ended = ended.or_else(|| Some((waitid(WaitId::Pid(pid), options).ok()??, Instant::now())));
+            let waited = waitid(WaitId::Pid(pid), options);
+            let is_lost = matches!(waited, Err(Errno::CHILD));
+            ended = ended.or_else(|| Some((waited.ok()??, Instant::now())));
             break match ended {
+                None if is_lost => {
+                    Err(Failure::new("its exit code is lost: this program reaps it, or ignores SIGCHLD"))
+                }
                 _ if self.leash.is_cut() => Err(Failure::new("it was stopped")),
                 _ if output.bytes.iter().map(Vec::len).sum::<usize>() > max_bytes => Err(Failure::new(
                     format!("it printed more than the limit of {}", Bytes(max_bytes as u64)),
@@ -158,6 +165,7 @@ impl Runner {
         command.args(&words[1..]).envs(self.environment.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let set_up = move || {
+            SigSet::empty().thread_set_mask()?;
             rustix::process::setsid()?;
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
             if is_humble {

@@ -30,6 +30,8 @@ pub(crate) struct Plugin {
     pub(crate) warning_fails: bool,
     /// For a probe whose exit code alone says whether this label holds.
     pub(crate) label: Option<String>,
+    /// Whether it lies beside this program, and so is as trusted.
+    pub(crate) is_ours: bool,
 }
 
 impl Kind {
@@ -50,7 +52,16 @@ impl Plugin {
             Kind::Gpu(_) => (2, 30),
         };
         let [every, timeout] = [every_s, timeout_s].map(Duration::from_secs);
-        Self { name: name.into(), kind, command, every, timeout, warning_fails: false, label: None }
+        Self {
+            name: name.into(),
+            kind,
+            command,
+            every,
+            timeout,
+            warning_fails: false,
+            label: None,
+            is_ours: false,
+        }
     }
 
     /// How long its values are served. A benchmark waits for an idle node, so its values must last.
@@ -59,12 +70,11 @@ impl Plugin {
     }
 
     pub(crate) fn run(&self, runner: &mut Runner, watch: Watch<'_>) -> Result<Values, Failure> {
+        if !self.is_ours {
+            crate::trust::check_program(&self.command[0]).map_err(Failure::new)?;
+        }
         if let Kind::Gpu(vendor) = self.kind {
             return vendor.probe(self, runner);
-        }
-        // That one is a part of this program.
-        if self.name != BUILT_IN {
-            crate::trust::check_program(&self.command[0]).map_err(Failure::new)?;
         }
         let exit = runner.run(&self.command, self.timeout, MAX_OUTPUT_BYTES, watch)?;
         let mut values = match (self.kind, &self.label) {

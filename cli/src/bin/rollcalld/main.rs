@@ -16,9 +16,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use rollcall_daemon::{ConfigError, Listeners, Sampler, Server, Settings, StartError, TrialError};
+use rollcall_daemon::{
+    ConfigError, Listeners, Sampler, Server, Settings, StartError, Tls, TrialError, check_authority,
+};
 use rollcall_schemas::model::Document;
 use rollcall_schemas::{Layout, Sections};
+use rustix::fs::Access;
+use rustix::io::Errno;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::Args;
@@ -45,20 +49,25 @@ async fn capture(settings: Settings, path: &Path) -> anyhow::Result<()> {
     std::fs::write(path, archive).with_context(|| path.display().to_string())
 }
 
+/// What a daemon that runs as this user would take in a reload.
+fn check(settings: &Settings) -> Result<(), StartError> {
+    settings.check()?;
+    check_authority(settings.tls.as_ref())?;
+    Ok(settings.tls.iter().try_for_each(Tls::load_to_serve)?)
+}
+
 /// The file is read on the side, since it may lie on a mount that hangs.
 async fn reload_at(mut hangups: Signal, args: Args, server: Arc<Server>) {
     while hangups.recv().await.is_some() {
         let args = args.clone();
         let read = move || -> anyhow::Result<Settings> {
             let settings = args.settings()?;
-            settings.check()?;
+            check(&settings)?;
             Ok(settings)
         };
-        match tokio::task::spawn_blocking(read).await.unwrap_or_else(|error| Err(error.into())) {
-            Ok(settings) => {
-                server.reload(settings);
-                tracing::info!("the config is reloaded");
-            }
+        let read = tokio::task::spawn_blocking(read).await.unwrap_or_else(|error| Err(error.into()));
+        match read.and_then(|settings| Ok(server.reload(settings)?)) {
+            Ok(()) => tracing::info!("the config is reloaded"),
             Err(error) => tracing::error!("{error}; the old settings stay"),
         }
     }
@@ -74,6 +83,14 @@ async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
     privileges::give_up(&settings)?;
     // A key that only root can read would otherwise fail at the first reload.
     settings.check()?;
+    check_authority(settings.tls.as_ref())?;
+    // A clock that is wrong at boot must not keep the daemon down.
+    if let Err(flaw) = check(&settings) {
+        tracing::warn!("{flaw}");
+    }
+    if rustix::fs::access(args.config_path(), Access::READ_OK) == Err(Errno::ACCESS) {
+        tracing::warn!("this user cannot read {}, so a reload will fail", args.config_path().display());
+    }
     tokio::spawn(reload_at(hangups, args, Arc::clone(&server)));
     listeners.addresses().for_each(|address| tracing::info!("listening on {address}"));
     systemd::report_ready();
@@ -101,12 +118,14 @@ async fn run(args: Args) -> anyhow::Result<()> {
     let settings = args.settings()?;
     if args.needs_no_root() {
         privileges::give_up(&settings)?;
+        check_authority(settings.tls.as_ref())?;
     }
     if args.check_config {
-        privileges::user(&settings)?;
-        settings.check()?;
         let path = args.config_path();
         let verdict = if path.exists() { "valid" } else { "there is no such file, so the defaults hold" };
+        // The daemon reads its certificates as that user.
+        privileges::user(&settings)?.iter().try_for_each(privileges::act_as)?;
+        check(&settings)?;
         writeln!(io::stdout(), "{}: {verdict}", path.display()).context("standard output")
     } else if args.once {
         unless_stopped(once(settings)).await
@@ -141,7 +160,10 @@ fn main() -> ExitCode {
     let _ = writeln!(io::stderr(), "rollcalld: {error:#}");
     let is_bad_input = error.is::<ConfigError>()
         || matches!(error.downcast_ref(), Some(TrialError::Unknown(_)))
-        || matches!(error.downcast_ref(), Some(StartError::NoAllowList(_) | StartError::Tls(_)))
+        || matches!(
+            error.downcast_ref(),
+            Some(StartError::NoAllowList(_) | StartError::Tls(_) | StartError::Untrusted(_))
+        )
         || error.is::<privileges::NoUser>();
     ExitCode::from(if is_bad_input { 2 } else { 1 })
 }

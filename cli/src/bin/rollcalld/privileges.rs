@@ -27,6 +27,13 @@ pub fn user(settings: &Settings) -> Result<Option<User>, NoUser> {
     Ok(Some(user).filter(|user| !user.uid.is_root()))
 }
 
+pub fn act_as(user: &User) -> anyhow::Result<()> {
+    initgroups(&CString::new(&*user.name)?, user.gid)
+        .and_then(|()| setgid(user.gid))
+        .and_then(|()| setuid(user.uid))
+        .with_context(|| format!("cannot become the user {}; --user names another", user.name))
+}
+
 /// It must be called before any other thread has started.
 #[allow(unsafe_code)]
 pub fn give_up(settings: &Settings) -> anyhow::Result<()> {
@@ -38,10 +45,7 @@ pub fn give_up(settings: &Settings) -> anyhow::Result<()> {
     {
         chown(&state, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
     }
-    initgroups(&CString::new(&*user.name)?, user.gid)
-        .and_then(|()| setgid(user.gid))
-        .and_then(|()| setuid(user.uid))
-        .with_context(|| format!("cannot become the user {}; --user names another", user.name))?;
+    act_as(&user)?;
     // SAFETY: no other thread runs, so none reads the environment.
     unsafe {
         std::env::set_var("HOME", &user.dir);

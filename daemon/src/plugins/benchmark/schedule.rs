@@ -33,7 +33,11 @@ pub(super) fn built_in(settings: &Settings) -> Plugin {
     let beside =
         std::env::current_exe().map(|own| own.with_file_name(BUILT_IN)).ok().filter(|path| path.exists());
     let program = beside.as_deref().and_then(Path::to_str).unwrap_or(BUILT_IN);
-    Plugin { every: settings.benchmark_every, ..Plugin::new(BUILT_IN, Kind::Benchmark, vec![program.into()]) }
+    Plugin {
+        every: settings.benchmark_every,
+        is_ours: beside.is_some(),
+        ..Plugin::new(BUILT_IN, Kind::Benchmark, vec![program.into()])
+    }
 }
 
 fn plugins(settings: &Settings) -> Vec<Arc<Plugin>> {
