@@ -33,7 +33,12 @@ impl LargeFleet {
         let own = first..count.min(first + PART);
         let fleet = Fleet::start(own.clone().map(node));
         println!("{}", fleet.hosts());
-        for [kind, from, to] in std::io::stdin().lock().lines().map(|line| numbers(&line.unwrap())) {
+        for line in std::io::stdin().lock().lines().map(Result::unwrap) {
+            if line.is_empty() {
+                println!("{}", (0..own.len()).map(|place| fleet.replies_sent(place)).sum::<usize>());
+                continue;
+            }
+            let [kind, from, to] = numbers(&line);
             for place in from.max(own.start)..to.min(own.end) {
                 fleet.change(place - first, |node| node.behaviour = BEHAVIOURS[kind].clone());
             }
@@ -53,6 +58,16 @@ impl LargeFleet {
             .iter()
             .map(|part| wait_for("the nodes", || Some(part.stdout()).filter(|line| line.ends_with('\n'))));
         Self { hosts: hosts.collect(), parts }
+    }
+
+    /// How many replies all have sent.
+    pub fn replies_sent(&mut self) -> usize {
+        let count = |part: &mut Running| {
+            let before = part.stdout().len();
+            part.send("\n");
+            wait_for("the count", || part.stdout()[before..].strip_suffix('\n')?.parse::<usize>().ok())
+        };
+        self.parts.iter_mut().map(count).sum()
     }
 
     /// Makes some nodes answer, fall silent or hang up.

@@ -8,13 +8,19 @@ use rollcall_testbed::{Daemon, Fleet, Running, SIGTERM, Served, SimulatedNode, w
 
 use crate::{ROLLCALL, ROLLCALLD};
 
-/// A line for each call that the thread makes during `work`.
-fn calls(thread: u32, work: impl FnOnce()) -> Vec<String> {
-    let mut strace = Running::start(Command::new("strace").args(["-y", "-p", &thread.to_string()]));
+/// A line for each call that the thread makes during `work`; `with_others`, each of its process.
+fn traced(thread: u32, with_others: bool, work: impl FnOnce()) -> Vec<String> {
+    let mut strace = Command::new("strace");
+    let mut strace =
+        Running::start(strace.args(with_others.then_some("-f")).args(["-y", "-p", &thread.to_string()]));
     wait_until("strace", || strace.stderr().contains("attached"));
     work();
     strace.signal(SIGTERM);
     strace.finish().stderr.lines().filter(|line| line.contains(" = ")).map(str::to_owned).collect()
+}
+
+fn calls(thread: u32, work: impl FnOnce()) -> Vec<String> {
+    traced(thread, false, work)
 }
 
 /// The fewest from one call that starts so to the next, since now and then there is more to do.
@@ -38,6 +44,10 @@ fn of_a_sample(first: &str, each: &str) -> (usize, String) {
             std::thread::sleep(Duration::from_millis(250));
         }
     });
+    // The first samples find the files. Only helpers open any after those.
+    let settled = calls.iter().skip_while(|call| !call.starts_with("sendto")).skip(1);
+    let mut settled = settled.skip_while(|call| !call.starts_with("sendto"));
+    assert_eq!(settled.find(|call| call.starts_with("open")), None);
     let (reads, others): (Vec<_>, Vec<_>) =
         fewest_between(&calls, "sendto").iter().partition(|call| call.starts_with("pread64"));
     // A long file takes further reads, at other offsets.
@@ -62,11 +72,24 @@ fn a_sample_reads_each_file_once_and_wakes_once() {
 }
 
 #[test]
+fn at_the_real_pace_all_threads_together_make_few_calls() {
+    const SAMPLES: usize = 12;
+    let daemon = daemon();
+    let mut peer = daemon.connect();
+    let mounts = daemon.ask("send mounts\n").proc.unwrap().mounts.unwrap().mounts.len();
+    peer.send("off all\non status availability\nwatch 1\n");
+    (0..3).for_each(|_| _ = peer.reply());
+    // That takes in a turn of what is read every 10 s.
+    let calls = traced(daemon.process.id(), true, || (0..SAMPLES).for_each(|_| _ = peer.reply()));
+    assert!((10 * SAMPLES..=40 * SAMPLES + 5 * mounts).contains(&calls.len()), "{}: {calls:#?}", calls.len());
+}
+
+#[test]
 fn without_a_client_it_makes_no_call_and_with_a_hundred_it_reads_once_in_a_sharing_window() {
     let daemon = daemon();
     daemon.ask("send\n");
     wait_until("a quiet second", || {
-        calls(daemon.process.id(), || std::thread::sleep(Duration::from_secs(2))).is_empty()
+        traced(daemon.process.id(), true, || std::thread::sleep(Duration::from_secs(2))).is_empty()
     });
     let start = Instant::now();
     let calls = calls(daemon.process.id(), || {

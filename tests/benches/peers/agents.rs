@@ -117,11 +117,12 @@ fn collectd(directory: &Path) -> Agent {
     Agent { name: "collectd", id, ask: Box::new(ask) }
 }
 
-pub fn start(directory: &Path) -> [Agent; 7] {
+pub fn start(directory: &Path) -> [Agent; 8] {
     let (gmond, floor) = (
         Gmond::start(directory, false),
         Running::start(Command::new(std::env::current_exe().unwrap()).env(FLOOR, "1")),
     );
+    let scraped = daemon(directory);
     [
         rollcalld("rollcalld, the raw sections", directory, "", format!("send {RAW}\n")),
         rollcalld(
@@ -135,6 +136,11 @@ pub fn start(directory: &Path) -> [Agent; 7] {
         node_exporter().0,
         Agent { name: "the floor", id: floor.id(), ask: Box::new(move || usize::from(floor.id() == 0)) },
         rollcalld("rollcalld, that asked for each time", directory, "", format!("send {STEADY}\n")),
+        Agent {
+            name: "rollcalld, `/metrics`",
+            id: scraped.process.id(),
+            ask: Box::new(move || scraped.get("/metrics").1.len()),
+        },
     ]
 }
 
@@ -152,15 +158,20 @@ pub fn ask_for(agents: &mut [Agent], seconds: usize) -> Vec<f64> {
 /// The daemon's wake-ups in 10 s without a client; and its reads with a hundred that watch at all phases, against those with one.
 fn idle_and_crowded(directory: &Path) {
     let daemon = daemon(directory);
-    let of = |file: &str, key| number(&format!("/proc/{}/{file}", daemon.process.id()), key);
-    let growth = |file, key| {
+    let id = daemon.process.id();
+    let reads = || number(&format!("/proc/{id}/io"), "syscr:");
+    let switches = || -> f64 {
+        let threads = fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
+        threads.map(|it| number(&format!("{}/status", it.path().display()), "voluntary_ctxt_switches:")).sum()
+    };
+    let growth = |count: &dyn Fn() -> f64| {
         sleep(2 * SECOND);
-        let before = of(file, key);
+        let before = count();
         sleep(10 * SECOND);
-        of(file, key) - before
+        count() - before
     };
     daemon.ask("send\n");
-    let wakes = growth("status", "voluntary_ctxt_switches:");
+    let wakes = growth(&switches);
     println!(
         "| Wake-ups in 10 s without a client | {wakes} | | | | 0 | {} |",
         if wakes == 0.0 { "met" } else { "**missed**" }
@@ -172,11 +183,11 @@ fn idle_and_crowded(directory: &Path) {
         peer
     };
     let _first = watch(0);
-    let alone = Figure(vec![growth("io", "syscr:") / 10.0]);
+    let alone = Figure(vec![growth(&reads) / 10.0]);
     let _others: Vec<_> = (1..100).map(watch).collect();
     row(
         "Reads a second with 100 clients that watch",
-        &Figure(vec![growth("io", "syscr:") / 10.0]),
+        &Figure(vec![growth(&reads) / 10.0]),
         ("one client", &alone),
         Some(10.0),
     );
@@ -184,15 +195,16 @@ fn idle_and_crowded(directory: &Path) {
 
 pub fn compare() {
     let directory = tempfile::tempdir().unwrap();
-    let (mut agents, mut cpu) = (start(directory.path()), <[Figure; 7]>::default());
+    let (mut agents, [mut cpu, mut rss]) = (start(directory.path()), <[[Figure; 8]; 2]>::default());
     let mut bytes = ask_for(&mut agents, 3);
     for _ in 0..ROUNDS {
         let before = agents.each_ref().map(|agent| cpu_us(agent.id));
         bytes = ask_for(&mut agents, SAMPLES);
-        (0..agents.len())
-            .for_each(|place| cpu[place].0.push((cpu_us(agents[place].id) - before[place]) / SAMPLES as f64));
+        for (place, agent) in agents.iter().enumerate() {
+            cpu[place].0.push((cpu_us(agent.id) - before[place]) / SAMPLES as f64);
+            rss[place].0.push(rss_kib(agent.id));
+        }
     }
-    let rss = agents.each_ref().map(|agent| Figure(vec![rss_kib(agent.id)]));
     let (bytes, names) = (
         bytes.into_iter().map(|bytes| Figure(vec![bytes])).collect::<Vec<_>>(),
         agents.map(|agent| agent.name),
@@ -205,10 +217,13 @@ pub fn compare() {
         ("", &cpu, 0, 5, Some(2.0)),
         ("CPU for `status availability`, watched as the collector does, µs", &cpu, 1, 2, Some(1.0 / 6.0)),
         ("The same, asked for each time", &cpu, 6, 2, None),
-        ("Bytes for that update", &bytes, 1, 2, Some(1.0 / 10.0)),
-        ("RSS, KiB", &rss, 1, 2, Some(1.0)),
+        ("CPU for `/metrics`, µs", &cpu, 7, 4, None),
+        ("Bytes for `status availability`", &bytes, 1, 2, Some(1.0 / 10.0)),
+        ("RSS with `status availability`, KiB", &rss, 1, 2, Some(1.0)),
         ("", &rss, 1, 3, Some(1.0)),
-        ("", &rss, 1, 4, None),
+        ("RSS with the raw sections", &rss, 0, 2, Some(1.0)),
+        ("RSS with `/metrics`", &rss, 7, 2, None),
+        ("", &rss, 7, 4, None),
     ] {
         row(work, &figures[ours], (names[theirs], &figures[theirs]), target);
     }

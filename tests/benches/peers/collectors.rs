@@ -28,18 +28,17 @@ struct Cost {
     pick: Figure,
 }
 
-fn steady(id: u32, nodes: usize, empty_kib: f64) -> Cost {
+/// `updates` counts those that the nodes have sent.
+fn steady(id: u32, nodes: usize, empty_kib: f64, mut updates: impl FnMut() -> usize) -> Cost {
     sleep(ROUND);
-    let round = || {
-        let before = cpu_us(id);
+    let mut cost = Cost::default();
+    for _ in 0..3 {
+        let before = (updates(), cpu_us(id));
         sleep(ROUND);
-        (cpu_us(id) - before) / ROUND.as_secs_f64() / nodes as f64
-    };
-    Cost {
-        cpu: Figure::of(3, round),
-        kib: Figure(vec![(rss_kib(id) - empty_kib) / nodes as f64]),
-        ..Cost::default()
+        cost.cpu.0.push((cpu_us(id) - before.1) / (updates() - before.0) as f64);
+        cost.kib.0.push((rss_kib(id) - empty_kib) / nodes as f64);
     }
+    cost
 }
 
 /// The time for an answer on a new connection, in which `part` must stand at least `count` times.
@@ -68,11 +67,13 @@ fn rollcall(directory: &Path, nodes: usize) -> Cost {
     let serve = |hosts: &str| {
         Served::start(Command::new(ROLLCALL).args(["serve", "-w", hosts, "--state-dir"]).arg(directory))
     };
-    let (empty, fleet) = (serve("127.0.0.1:1024"), LargeFleet::start(nodes));
+    let (empty, mut fleet) = (serve("127.0.0.1:1024"), LargeFleet::start(nodes));
     let service = serve(&fleet.hosts);
     wait_until("the nodes", || service.metric("cluster_nodes{state=\"up\"}") as usize == nodes);
-    let (cost, port) =
-        (steady(service.process.id(), nodes, rss_kib(empty.process.id())), service.address.port());
+    let (cost, port) = (
+        steady(service.process.id(), nodes, rss_kib(empty.process.id()), || fleet.replies_sent()),
+        service.address.port(),
+    );
     let pick = post("/v1/map", r#"{"np": 16, "per_node": 1, "format": "openmpi"}"#);
     let whole = timed(9, port, "GET /v1/nodes?format=xml HTTP/1.0\r\n\r\n", ("state=\"up\" hostname", nodes));
     Cost { whole, pick: timed(21, port, &pick, ("slots=1", 16)), ..cost }
@@ -84,7 +85,7 @@ fn gmond(directory: &Path) -> Cost {
     socket.connect(("127.0.0.1", gmond.port)).unwrap();
     let nodes: Vec<Vec<_>> =
         (0..NODES).map(|node| (0..GANGLIA_METRICS).map(|metric| packets(node, metric)).collect()).collect();
-    let (empty_kib, start) = (rss_kib(gmond.process.id()), Instant::now());
+    let (empty_kib, start, sent) = (rss_kib(gmond.process.id()), Instant::now(), AtomicUsize::new(0));
     std::thread::scope(|scope| {
         // For the first seconds they say what their metrics are, since gmond may drop some of that.
         scope.spawn(|| {
@@ -92,11 +93,12 @@ fn gmond(directory: &Path) -> Cost {
                 nodes.iter().cycle().enumerate().take_while(|_| !is_done.load(Ordering::Relaxed))
             {
                 node.iter().for_each(|packets| _ = socket.send(&packets[usize::from(turn >= 3 * NODES)]));
+                sent.store(turn, Ordering::Relaxed);
                 sleep((Duration::from_secs(turn as u64 + 1) / NODES as u32).saturating_sub(start.elapsed()));
             }
         });
         let measure = || {
-            let cost = steady(gmond.process.id(), NODES, empty_kib);
+            let cost = steady(gmond.process.id(), NODES, empty_kib, || sent.load(Ordering::Relaxed));
             Cost {
                 whole: timed(5, gmond.port, "", ("<METRIC NAME", NODES * GANGLIA_METRICS * 99 / 100)),
                 ..cost
@@ -148,7 +150,7 @@ fn prometheus(directory: &Path) -> Cost {
     wait_until("Prometheus", || process.stderr().contains("ready to receive"));
     let empty_kib = rss_kib(process.id());
     wait_until("its scrapes", || scrapes.load(Ordering::Relaxed) > 3 * NODES);
-    let cost = steady(process.id(), NODES, empty_kib);
+    let cost = steady(process.id(), NODES, empty_kib, || scrapes.load(Ordering::Relaxed));
     let freest = post(
         "/api/v1/query",
         "query=topk(16,sum by(instance)(rate(node_cpu_seconds_total{mode='idle'}[5s])))",
