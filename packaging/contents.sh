@@ -14,17 +14,19 @@ program() {
 
 node() {
     program rollcalld rollcall-bench
-    put usr/share/man/man1 "$work"/man/{rollcalld,rollcall-bench}.1.gz
+    put usr/share/man/man1 "$work/man/rollcalld.1.gz"
+    put usr/share/man/man8 "$work/man/rollcall-bench.8.gz"
     put etc/rollcall daemon/rollcalld.toml
     put usr/lib/systemd/system packaging/node/rollcalld.{service,socket}
     put usr/lib/sysusers.d packaging/node/sysusers.conf as rollcall.conf
-    put "$docs/examples" packaging/node/xinetd.conf plugins/examples/*
+    put "$docs/examples" packaging/node/xinetd.conf
+    install -t "$root/$docs/examples" plugins/examples/*
     put "$docs" schemas/rollcall.xsd
 }
 
 client() {
     program rollcall
-    put usr/share/man/man1 "$work"/man/{rollcall,rollcall-!(bench)}.1.gz
+    put usr/share/man/man1 "$work"/man/{rollcall,rollcall-*}.1.gz
     put etc/rollcall packaging/client/config.toml
     put usr/lib/systemd/system packaging/client/rollcall-serve.service
     put usr/lib/sysusers.d packaging/client/sysusers.conf as rollcall-serve.conf
@@ -33,6 +35,8 @@ client() {
     put usr/share/fish/vendor_completions.d "$work/fish" as rollcall.fish
     put "$docs" README.md
     put "$docs/docs" docs/*
+    # The files that the manual links to.
+    grep -ohP '\]\(\.\./\K[^)#]+' docs/*.md | sort -u | xargs -I{} find {} -type f | while read -r file; do put "$docs/${file%"${file##*/}"}" "$file"; done
 }
 
 library() {

@@ -27,9 +27,7 @@ postrm:remove | postun:0)
 postrm:purge)
     for link in /etc/systemd/system/*.wants/"${unit%.*}".*; do rm -f "$link"; done
     ! command -v deb-systemd-helper >/dev/null || deb-systemd-helper purge "$unit" >/dev/null || true
-    # The users' shared claims, in /var/lib/rollcall/claims, are not the package's.
-    [ ! -d "/var/lib/$user" ] || find "/var/lib/$user" -mindepth 1 -maxdepth 1 ! -name claims -exec rm -rf {} +
-    rmdir "/var/lib/$user" 2>/dev/null || true
+    rm -rf "/var/lib/${user:?}"
     ;;
 post:1)
     systemd-sysusers "$user.conf"

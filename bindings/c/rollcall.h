@@ -7,6 +7,8 @@
 //
 // Many threads can share an object, except that a request must not be changed, nor anything freed, while it is in use.
 // A cluster does not survive a fork. To ask nodes raises the soft limit on open files to the hard one.
+// The library's threads block every signal. A survey of this machine without a daemon starts its plug-ins and GPU tools
+// as children, which fail if your program reaps them or ignores SIGCHLD.
 //
 // Made from the library's source by cbindgen.
 
@@ -105,7 +107,7 @@ typedef struct rollcall_assignment_t {
 extern "C" {
 #endif // __cplusplus
 
-// Why this thread's last call that returned a status has failed; empty if it has not. It lasts until the next such call.
+// Why this thread's last call has failed; empty after ROLLCALL_OK. It lasts until a call fails or returns a status.
 const char *rollcall_error(void);
 
 // The library's version, such as "0.1.0".
@@ -124,7 +126,7 @@ enum rollcall_status_t rollcall_add_hosts(const struct rollcall_cluster_t *clust
 // Takes a node set out of a cluster that was opened with one.
 enum rollcall_status_t rollcall_remove_hosts(const struct rollcall_cluster_t *cluster, const char *nodes);
 
-// How long the nodes of a cluster that is not live have to answer, as `--timeout`.
+// How long the nodes have to answer, as `--timeout`. A live cluster connects anew.
 enum rollcall_status_t rollcall_set_timeout(const struct rollcall_cluster_t *cluster, double seconds);
 
 // How long a map or a claim asks again while its request does not fit now, as `--wait`. The default is 0.
@@ -164,7 +166,7 @@ const char *rollcall_claim_id(const struct rollcall_claim_t *claim);
 // What it holds.
 const struct rollcall_placement_t *rollcall_claim_placement(const struct rollcall_claim_t *claim);
 
-// False once a renewal has found it gone, as when an admin has released it.
+// False once a renewal has found it gone, as when an admin has released it; and while none has succeeded for a minute.
 bool rollcall_claim_is_held(const struct rollcall_claim_t *claim);
 
 // Ends the claim, and frees it with its placement. It is freed after a failure too, and then expires by itself.

@@ -237,12 +237,16 @@ impl Client {
         Ok(cluster)
     }
 
-    /// The service that maps for it, unless an allocation keeps that here.
+    /// The service that maps for it, unless an allocation keeps that here. To a service, no hosts would mean all.
     fn mapping_service(&self) -> Option<&Remote> {
         match &*self.source {
-            Source::Service(remote) if self.allocation.is_none() => Some(remote),
+            Source::Service(remote) if self.allocation.is_none() && !self.selects_none() => Some(remote),
             _ => None,
         }
+    }
+
+    fn selects_none(&self) -> bool {
+        self.only.as_ref().is_some_and(HostList::is_empty)
     }
 
     pub(crate) async fn with_user(&self, request: &Request) -> Request {
@@ -329,6 +333,9 @@ impl Client {
             match self.mapping_service() {
                 Some(remote) => remote.claim(self, request, &lease).await,
                 None => {
+                    if self.selects_none() {
+                        self.map_here(request).await?;
+                    }
                     self.store
                         .claim((lease.clone(), self.allocation_id()), self.prepare(request).await?)
                         .await?

@@ -37,9 +37,12 @@ impl CommandScheduler {
         Self(command.into())
     }
 
+    #[allow(unsafe_code)]
     fn run(&self, question: Vec<u8>) -> Result<Vec<u8>, String> {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", &self.0]).stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
+        // SAFETY: the call is async-signal-safe. It is there since this thread may block every signal.
+        unsafe { shell.pre_exec(|| Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)) };
         let mut child = shell.spawn().map_err(|cause| format!("it cannot be started: {cause}"))?;
         let (input, output, pid) = (child.stdin.take(), child.stdout.take(), Pid::from_child(&child));
         let ((send, answer), deadline) = (mpsc::channel(), Instant::now() + DEADLINE);

@@ -13,12 +13,17 @@ fn is_url(nodes: &str) -> bool {
 
 impl Client {
     /// The nodes of a node set such as `n[01-16]`, `ssh://gpu[1-4]` or `@rack1`, or of a [URL](Client::from_url). An
-    /// empty text is no node yet. Inside a Slurm or PBS job, maps keep to that. It reads the user's config, and so blocks.
+    /// empty text is no node yet. With `ROLLCALL_FROM`, a node set selects among that service's nodes, as `-w` does. Inside a
+    /// Slurm or PBS job, maps keep to that. It reads the user's config, and so blocks.
     pub fn open(nodes: &str) -> Result<Self, Error> {
-        let client = match nodes.trim() {
-            "" => Self::new(HostList::default(), Options::default()),
-            url if is_url(url) => Self::from_url(url).map_err(|error| Error::Usage(error.to_string()))?,
-            set => Self::new(Self::hosts_named(set)?, Options::default()),
+        let client = if is_url(nodes) {
+            Self::from_url(nodes.trim()).map_err(|error| Error::Usage(error.to_string()))?
+        } else {
+            let hosts = if nodes.trim().is_empty() { HostList::default() } else { Self::hosts_named(nodes)? };
+            match usual_service()? {
+                Some(service) => service.only(hosts),
+                None => Self::new(hosts, Options::default()),
+            }
         };
         Ok(client.within(allocation()?))
     }
@@ -27,10 +32,8 @@ impl Client {
     /// job or the config, or else this machine. It blocks.
     pub fn usual() -> Result<Self, Error> {
         let allocation = allocation()?;
-        let client = match std::env::var("ROLLCALL_FROM").ok().filter(|url| !url.is_empty()) {
-            Some(url) => {
-                Self::from_url(&url).map_err(|error| Error::Usage(format!("ROLLCALL_FROM: {error}")))?
-            }
+        let client = match usual_service()? {
+            Some(service) => service,
             None => {
                 let read = |path: &_, groups: &mut _| crate::config::host_file(path, None, groups);
                 let hosts =
@@ -51,7 +54,7 @@ impl Client {
             .map_err(|error| Error::Usage(error.to_string()))
     }
 
-    /// Asks these too, unless its nodes come from a service or are this machine. If it is live, so do its clones.
+    /// Asks these too, if it was opened with hosts. If it is live, so do its clones.
     pub fn add_hosts(&mut self, more: &HostList) -> Result<(), Error> {
         self.change_hosts(|hosts| *hosts = hosts.iter().chain(more.iter()).cloned().collect())
     }
@@ -62,6 +65,10 @@ impl Client {
     }
 
     fn change_hosts(&mut self, change: impl FnOnce(&mut HostList)) -> Result<(), Error> {
+        if let Some(selection) = &mut self.only {
+            change(selection);
+            return Ok(());
+        }
         let mut hosts = match &*self.source {
             Source::Daemons(hosts) => hosts.clone(),
             Source::Live(view) => view.hosts(),
@@ -83,6 +90,12 @@ impl Client {
             view.first_answers().await;
         }
     }
+}
+
+fn usual_service() -> Result<Option<Client>, Error> {
+    let url = std::env::var("ROLLCALL_FROM").ok().filter(|url| !url.is_empty());
+    let service = url.map(|url| Client::from_url(&url)).transpose();
+    service.map_err(|error| Error::Usage(format!("ROLLCALL_FROM: {error}")))
 }
 
 fn allocation() -> Result<Option<Allocation>, Error> {

@@ -34,7 +34,7 @@ mod shape;
 mod transfer;
 
 pub use expression::{Expression, ExpressionError};
-pub use format::Format;
+pub use format::{Format, FormatError};
 pub use mapping::{map, map_with};
 pub use placement::{Assignment, MapError, NoFit, Placement};
 pub use policy::{Bound, Policy};

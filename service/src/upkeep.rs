@@ -77,7 +77,9 @@ pub(crate) async fn follow_hosts(shared: Arc<Shared>, source: Arc<dyn HostSource
         match hosts {
             Ok(hosts) => {
                 let count = hosts.iter().len();
-                if shared.client.follow(hosts) && last.replace(count).is_some() {
+                if !shared.client.follow(hosts) {
+                    tracing::warn!("hosts are listed now; a service that began without any needs a restart");
+                } else if last.replace(count).is_some() {
                     tracing::info!("the host list is read again, and has {}", counted(count as u64, "host"));
                 }
             }

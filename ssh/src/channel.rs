@@ -47,8 +47,11 @@ async fn keep_tail(stderr: Option<ChildStderr>, tail: Arc<Mutex<Vec<u8>>>) {
 /// In a session of its own, a child has no terminal to ask on, and does not get the signals of its keys.
 #[allow(unsafe_code)]
 pub(crate) fn detach(command: &mut Command) -> &mut Command {
-    // SAFETY: setsid is async-signal-safe, and touches no memory.
-    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) }
+    // The thread that starts it may block every signal.
+    let set_up =
+        || Ok(nix::sys::signal::SigSet::empty().thread_set_mask().and(nix::unistd::setsid()).map(drop)?);
+    // SAFETY: both calls are async-signal-safe, and allocate nothing.
+    unsafe { command.pre_exec(set_up) }
 }
 
 impl Channel {

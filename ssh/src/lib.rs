@@ -14,6 +14,7 @@ mod sharing;
 pub use channel::Channel;
 #[doc(hidden)]
 pub use error::SshError;
+#[doc(hidden)]
 pub use login::Target;
 pub use settings::{Copying, Ssh};
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod benchmarks;
+mod blocking;
 mod claims;
 mod config;
 mod daemon_flags;

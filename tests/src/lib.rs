@@ -1,4 +1,5 @@
 //! Fixtures for Rollcall's tests and benchmarks. Unlike the product, they panic when something goes wrong.
+#![doc(hidden)]
 
 mod booted;
 mod browser;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rollcall_testbed::{Behaviour, Finished, Fleet, SimulatedNode, TestNetwork, finish, wait_for};
+use rollcall_testbed::{Behaviour, Finished, Fleet, Served, SimulatedNode, TestNetwork, finish, wait_for};
 
 use crate::{cluster, in_project, packages};
 
@@ -103,4 +103,28 @@ fn the_rust_examples_run() {
                 && hostfile.lines().count() == ranks / 4
         );
     }
+}
+
+#[test]
+fn a_node_set_selects_among_the_nodes_of_the_usual_service_and_keeps_to_its_drains() {
+    let (fleet, state) = (fleet(), tempfile::tempdir().unwrap());
+    let (socket, mut serve) = (state.path().join("socket"), Command::new(crate::ROLLCALL));
+    serve.args(["serve", "-w", &fleet.hosts(), "--state-dir"]).arg(state.path()).arg("--socket").arg(&socket);
+    let service = Served::start(&mut serve);
+    service.await_states(&["up", "up", "down"]);
+    let script = format!(
+        "export ROLLCALL_FROM=unix:{}; {} drain {} --reason fans; python3 -m zipfile -e {}/*.whl .; python3 -c '
+import os, rollcall
+cluster = rollcall.Cluster(\"\")
+for host in [None, *reversed(os.environ[\"NODES\"].split())]:
+    host and cluster.add_hosts(host)
+    try: print(cluster.claim(np=4).placement.ranks)
+    except rollcall.NoFit as refusal: print([node.code for node in refusal.rejected])'",
+        socket.display(),
+        crate::ROLLCALL,
+        fleet.name(1),
+        packages()
+    );
+    let output = shell(&script, &fleet).success();
+    assert!(output.ends_with("[]\n['drained']\n4\n"), "{output}");
 }

@@ -157,11 +157,12 @@ fn the_linters_find_no_error() {
 #[test]
 fn the_man_pages_and_completions_work() {
     let script = "dpkg -x $PACKAGES/rollcall_*.deb .; dpkg -x $PACKAGES/rollcall-node_*.deb .
-        man -M usr/share/man rollcalld rollcall-map rollcall-bench | grep -oE -- '--(tls|per-node|scratch)' | sort -u
+        man -M usr/share/man rollcalld rollcall-map rollcall-bench | grep -oE -- '--(tls|per-node|if-idle)' | sort -u
+        man -M usr/share/man 8 rollcall-bench | grep -qF NAME=VALUE; test -x usr/share/doc/rollcall-node/examples/ecc.probe
         . usr/share/bash-completion/completions/rollcall
         COMP_WORDS=(rollcall map --pol) COMP_CWORD=2; _rollcall rollcall --pol map; echo ${COMPREPLY[@]}
         zsh -n usr/share/zsh/vendor-completions/_rollcall; fish -n usr/share/fish/vendor_completions.d/rollcall.fish";
-    assert_eq!(shell(script), "--per-node\n--scratch\n--tls\n--policy\n");
+    assert_eq!(shell(script), "--if-idle\n--per-node\n--tls\n--policy\n");
 }
 
 #[test]
@@ -190,4 +191,16 @@ fn under_xinetd_a_burst_of_300_clients_is_served() {
         finish(network.head.command("bash").args(["-ec", burst])).success().matches("<uptime").count(),
         300
     );
+}
+
+#[test]
+fn an_rpm_keeps_an_edited_config_through_an_upgrade_and_is_erased() {
+    let script = format!(
+        "cp -aT {} root; rpm=\"rpm --root $PWD/root --nodeps\"; $rpm -i $PACKAGES/rollcall-node*.rpm
+         echo '# Edited.' >>root/etc/rollcall/rollcalld.toml; $rpm -U --replacepkgs $PACKAGES/rollcall-node*.rpm
+         tail -1 root/etc/rollcall/rollcalld.toml; ls root/etc/systemd/system/*.wants | grep rollcall
+         $rpm -e rollcall-node; find root/etc root/usr ! -type d -name '*rollcall*'",
+        in_project("target/debian-root").display()
+    );
+    assert_eq!(shell(&script), "# Edited.\nrollcalld.service\nroot/etc/rollcall/rollcalld.toml.rpmsave\n");
 }

@@ -28,7 +28,7 @@ thread_local! {
     static ERROR: RefCell<CString> = RefCell::default();
 }
 
-/// Why this thread's last call that returned a status has failed; empty if it has not. It lasts until the next such call.
+/// Why this thread's last call has failed; empty after ROLLCALL_OK. It lasts until a call fails or returns a status.
 #[unsafe(no_mangle)]
 pub extern "C" fn rollcall_error() -> *const c_char {
     ERROR.try_with(|error| error.borrow().as_ptr()).unwrap_or(c"".as_ptr())
@@ -46,6 +46,15 @@ pub fn c_text(text: &str) -> CString {
 
 /// Runs `work`, and lets no panic through.
 pub fn guard(work: impl FnOnce() -> Result<(), Error>) -> Status {
+    let status = attempt(work);
+    if status == Status::RollcallOk {
+        let _ = ERROR.try_with(RefCell::take);
+    }
+    status
+}
+
+/// As [`guard`], but a success leaves the last error alone.
+pub fn attempt(work: impl FnOnce() -> Result<(), Error>) -> Status {
     let explain = |error: Error| {
         let status = match &error {
             Error::NoFit(no_fit) if no_fit.is_never() => Status::RollcallNever,
@@ -55,10 +64,9 @@ pub fn guard(work: impl FnOnce() -> Result<(), Error>) -> Status {
         };
         (status, error.with_reasons())
     };
-    let outcome = catch_unwind(AssertUnwindSafe(|| {
-        work().map_or_else(explain, |()| (Status::RollcallOk, String::new()))
-    }));
-    let (status, message) = outcome.unwrap_or((Status::RollcallFailed, "it crashed, which is a bug".into()));
+    let outcome = catch_unwind(AssertUnwindSafe(|| work().map_err(explain)));
+    let crashed = |_| Err((Status::RollcallFailed, "it crashed, which is a bug".into()));
+    let Err((status, message)) = outcome.unwrap_or_else(crashed) else { return Status::RollcallOk };
     let _ = ERROR.try_with(|error| error.replace(c_text(&message)));
     status
 }

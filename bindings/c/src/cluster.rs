@@ -57,13 +57,10 @@ pub unsafe extern "C" fn rollcall_remove_hosts(cluster: Option<&Cluster>, nodes:
     guard(|| client(cluster)?.remove_hosts(&Client::hosts_named(unsafe { text(nodes, "the node set") }?)?))
 }
 
-/// How long the nodes of a cluster that is not live have to answer, as `--timeout`.
+/// How long the nodes have to answer, as `--timeout`. A live cluster connects anew.
 #[unsafe(no_mangle)]
 pub extern "C" fn rollcall_set_timeout(cluster: Option<&Cluster>, seconds: f64) -> Status {
-    guard(|| {
-        let time = blocking::seconds(seconds)?;
-        client(cluster).map(|client| client.adjust(|it| it.adjust(|options| options.all_timeouts(time))))
-    })
+    guard(|| client(cluster)?.set_timeout(blocking::seconds(seconds)?))
 }
 
 /// How long a map or a claim asks again while its request does not fit now, as `--wait`. The default is 0.

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use rollcall_client::store::Lease;
 use rollcall_client::{Error, Format, blocking};
 
-use crate::boundary::{Status, Texts, c_text, free, give, guard, optional_text, text};
+use crate::boundary::{Status, Texts, attempt, c_text, free, give, guard, optional_text, text};
 use crate::cluster::{Cluster, client};
 use crate::request::{self, Request};
 use crate::survey::Node;
@@ -64,7 +64,7 @@ impl Placement {
     }
 
     fn written(&self, format: &str) -> Result<*const c_char, Error> {
-        let format: Format = format.parse().map_err(Error::Usage)?;
+        let format = format.parse::<Format>().map_err(|error| Error::Usage(error.to_string()))?;
         let mut bytes = Vec::new();
         self.whole.write(format, &mut bytes).map_err(|error| Error::Usage(error.to_string()))?;
         let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
@@ -110,7 +110,7 @@ pub unsafe extern "C" fn rollcall_placement_text(
     format: *const c_char,
 ) -> *const c_char {
     let mut written = std::ptr::null();
-    guard(|| {
+    attempt(|| {
         // SAFETY: the header asks for a string.
         let format = unsafe { text(format, "the format") }?;
         crate::boundary::needed(placement, "the placement")?.written(format).map(|text| written = text)
@@ -153,7 +153,7 @@ pub extern "C" fn rollcall_claim_placement(claim: Option<&Claim>) -> Option<&Pla
     Some(&claim?.placement)
 }
 
-/// False once a renewal has found it gone, as when an admin has released it.
+/// False once a renewal has found it gone, as when an admin has released it; and while none has succeeded for a minute.
 #[unsafe(no_mangle)]
 pub extern "C" fn rollcall_claim_is_held(claim: Option<&Claim>) -> bool {
     claim.is_some_and(|claim| claim.held.is_held())

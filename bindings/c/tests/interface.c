@@ -48,6 +48,8 @@ static void map_and_claim(rollcall_cluster_t *cluster) {
     const char *hostfile = rollcall_placement_text(placement, "openmpi");
     CHECK(rollcall_placement_text(placement, "json") && rollcall_placement_text(placement, "openmpi") == hostfile);
     CHECK(!rollcall_placement_text(placement, "lam") && strstr(rollcall_error(), "expected one of openmpi"));
+    const char *why = rollcall_error();
+    CHECK(rollcall_placement_text(placement, "xml") && strstr(why, "expected one of"));
 
     OK(rollcall_claim(cluster, request, "a test", &claim));
     CHECK(*rollcall_claim_id(claim) && rollcall_claim_is_held(claim));

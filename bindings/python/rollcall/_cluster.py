@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import weakref
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,9 @@ from . import _native
 from ._errors import UsageError
 from ._values import Node, Placement, Request, node
 
-if TYPE_CHECKING:
+if sys.version_info >= (3, 11):
+    from typing import Self, Unpack
+elif TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 
@@ -38,7 +41,7 @@ class Claim:
 
     @property
     def is_held(self) -> bool:
-        """False once it is released, or a renewal has found it gone."""
+        """False once it is released, or a renewal has found it gone; and while none has succeeded for a minute."""
         return self._native.is_held()
 
     def release(self) -> None:

@@ -44,12 +44,15 @@ class Request(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Node:
-    """A node at one moment. What is not known is None, and what is free is not claimed either."""
+    """A node at one moment. What is not known is None, and what is free is not claimed either.
+
+    `reason` is why it is not up. `speeds` goes by benchmark, such as "flops.core" in GFLOP/s. `status`, `capability`
+    and `availability` are as in `rollcall status --format json`.
+    """
 
     name: str
     state: State
     reason: str | None
-    """Why it is not up."""
     usable_cores: int | None
     free_cores: float | None
     usable_bytes: int | None
@@ -57,10 +60,8 @@ class Node:
     gpus: int | None
     free_gpus: int | None
     speeds: Mapping[str, float] = field(repr=False, hash=False)
-    """By benchmark, such as "flops.core" in GFLOP/s."""
     labels: Mapping[str, str] = field(repr=False, hash=False)
     status: Mapping[str, Any] | None = field(repr=False, hash=False)
-    """This and the next two are as in `rollcall status --format json`."""
     capability: Mapping[str, Any] | None = field(repr=False, hash=False)
     availability: Mapping[str, Any] | None = field(repr=False, hash=False)
 
@@ -92,15 +93,16 @@ def rejections(items: list[dict[str, str]]) -> tuple[Rejection, ...]:
 
 @dataclass(frozen=True)
 class Assignment:
-    """One node's part of a job."""
+    """One node's part of a job: `slots` ranks, whose GPUs have the UUIDs `gpus`.
+
+    `share` is its part of the job's total speed, from 0 to 1. Unless every chosen node is measured, it is its part of
+    the ranks.
+    """
 
     name: str
     slots: int
-    """How many ranks it gets."""
     share: float
-    """Its part of the job's total speed, from 0 to 1. Unless every chosen node is measured, its part of the ranks."""
     gpus: tuple[str, ...]
-    """The UUIDs of its ranks' GPUs."""
     node: Node = field(repr=False)
 
 

@@ -118,7 +118,8 @@ impl Placement {
 
     fn text(&self, py: Python<'_>, format: &str) -> PyResult<String> {
         wait(py, || {
-            let (format, mut bytes): (Format, _) = (format.parse().map_err(Error::Usage)?, Vec::new());
+            let format = format.parse::<Format>().map_err(|error| Error::Usage(error.to_string()))?;
+            let mut bytes = Vec::new();
             self.0.write(format, &mut bytes).map_err(|error| Error::Usage(error.to_string()))?;
             Ok(String::from_utf8_lossy(&bytes).into())
         })

@@ -36,6 +36,7 @@ class Rollcall(unittest.TestCase):
     def test_it_is_installed_with_its_types(self):
         package = Path(rollcall.__file__).parent
         self.assertTrue(package.is_relative_to(sys.prefix))
+        self.assertEqual(len(list(package.parent.glob("rollcall-*.dist-info/**/LICENSE-*"))), 3)
         self.assertTrue((package / "py.typed").exists() and (package / "_native.pyi").exists())
 
     def test_hosts_come_and_go_whether_or_not_it_is_live(self):
@@ -121,11 +122,21 @@ class Rollcall(unittest.TestCase):
             self.assertRaises(KeyboardInterrupt, rollcall.Cluster(entry, timeout=3600).survey)
         peers[0].close()
 
+    def test_its_threads_leave_signals_to_the_program(self):
+        script = f"""import os, rollcall, signal
+cluster = rollcall.Cluster({BOTH!r}, live=True)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.kill(os.getpid(), signal.SIGTERM)
+cluster.survey()
+signal.sigwait([signal.SIGTERM])"""
+        subprocess.run([sys.executable, "-c", script], check=True)
+
     def test_a_fork_neither_hangs_nor_releases_its_parents_claim(self):
         cluster = rollcall.Cluster(BOTH, live=True)
 
         def child():
             self.assertRaisesRegex(rollcall.UsageError, "fork", cluster.survey)
+            self.assertFalse(claim.is_held)
             claim.release()
             cluster.close()
             self.assertRaises(rollcall.NotNow, rollcall.Cluster(BOTH).map)

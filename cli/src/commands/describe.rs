@@ -39,7 +39,10 @@ pub fn completions(args: Completions) -> Result<(), Failure> {
 }
 
 pub fn manual(args: Manual) -> Result<(), Failure> {
-    let programs =
-        [crate::Command::command(), daemon::Args::command(), crate::bench_plugin::Program::command()];
+    // In section 1, that name is the page of `rollcall bench`.
+    clap_mangen::Man::new(crate::bench_plugin::Program::command())
+        .section("8")
+        .generate_to(&args.directory)?;
+    let programs = [crate::Command::command(), daemon::Args::command()];
     Ok(programs.into_iter().try_for_each(|program| clap_mangen::generate_to(program, &args.directory))?)
 }

@@ -13,12 +13,14 @@
 mod worker;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use self::worker::Worker;
 use crate::model::Cluster;
+use crate::source::Source;
 use crate::store::{Lease, Store};
 use crate::{Error, HostList, Placement, Request};
 
@@ -39,6 +41,7 @@ pub struct Claim {
     worker: Arc<Worker>,
     /// `None` once it is released.
     renewal: Option<AbortHandle>,
+    expires: watch::Receiver<Instant>,
 }
 
 /// A time as C and Python give it. Infinity is for ever.
@@ -80,6 +83,18 @@ impl Client {
     pub fn adjust(&self, change: impl FnOnce(crate::Client) -> crate::Client) {
         let mut client = self.client();
         *client = change(client.clone());
+    }
+
+    /// Sets [`Options::all_timeouts`](crate::Options::all_timeouts). If it is live, it connects anew with those.
+    pub fn set_timeout(&self, time: Duration) -> Result<(), Error> {
+        self.adjust(|it| it.adjust(|options| options.all_timeouts(time)));
+        let source = Arc::clone(&self.client().source);
+        let Source::Live(view) = &*source else { return Ok(()) };
+        let source = Arc::new(Source::Daemons(view.hosts()));
+        let live = self
+            .call(|client| async move { crate::Client { source, ..client }.live().map_err(Error::System) })?;
+        *self.client() = live;
+        self.await_first_answers()
     }
 
     fn client(&self) -> MutexGuard<'_, crate::Client> {
@@ -128,14 +143,16 @@ impl Client {
 
     /// Maps and claims in one step. With [`Lease::for_a_job`], the claim ends a minute after this process at the latest.
     pub fn claim(&self, request: &Request, lease: Lease) -> Result<Claim, Error> {
-        let request = request.clone();
+        let (request, lasts) = (request.clone(), lease.time);
         let (placement, claim, store) = self.call(|client| async move {
             let (placement, claim) = client.claim(&request, lease).await?;
             Ok((placement, claim, client.claims().clone()))
         })?;
         let (id, renewing) = (claim.id.clone(), store.clone());
-        let renewal = Some(self.worker.spawn(async move { renewing.hold(&claim).await }));
-        Ok(Claim { id, placement, store, worker: Arc::clone(&self.worker), renewal })
+        let (extend, expires) = watch::channel(Instant::now() + lasts);
+        let hold = async move { renewing.hold_telling(&claim, |at| _ = extend.send(at + lasts)).await };
+        let renewal = Some(self.worker.spawn(hold));
+        Ok(Claim { id, placement, store, worker: Arc::clone(&self.worker), renewal, expires })
     }
 }
 
@@ -150,9 +167,11 @@ impl Claim {
         &self.placement
     }
 
-    /// False once a renewal has found it gone, as when an admin has released it.
+    /// False once a renewal has found it gone, as when an admin has released it; and while it has expired, since none has
+    /// succeeded. In a forked child it is not held.
     pub fn is_held(&self) -> bool {
-        self.renewal.as_ref().is_some_and(|renewal| !renewal.is_finished())
+        let is_renewed = || self.renewal.as_ref().is_some_and(|renewal| !renewal.is_finished());
+        self.worker.check().is_ok() && is_renewed() && Instant::now() < *self.expires.borrow()
     }
 
     /// Ends it now, and tells if that fails. It then expires by itself.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio::task::AbortHandle;
@@ -27,13 +27,15 @@ impl Worker {
         let own = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
         let runtime = own.handle().clone();
         let work = move || {
-            // In a C program, a write to a peer that has gone would be fatal. Threads that start from here inherit this.
-            let _ = SigSet::from(Signal::SIGPIPE).thread_block();
             let _ = own.block_on(dropped);
             own.shutdown_timeout(LOOK_EVERY);
         };
-        let thread =
-            std::thread::Builder::new().name("rollcall".into()).spawn(work).map_err(Error::System)?;
+        // Signals are for the program's own threads; and in C, a write to a peer that has gone would be fatal. The
+        // thread inherits this, and so do all that start from it.
+        let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+        let thread = std::thread::Builder::new().name("rollcall".into()).spawn(work);
+        let _ = before.and_then(|mask| mask.thread_set_mask());
+        let thread = thread.map_err(Error::System)?;
         Ok(Self { runtime, process: std::process::id(), thread: Some((keep, thread)) })
     }
 

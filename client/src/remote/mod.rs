@@ -158,7 +158,10 @@ impl Remote {
             .filter(|(section, _)| options.sections().contains(*section))
             .map(|(_, name)| *name)
             .collect();
-        let hosts = only.map(of_hosts).filter(|set| set.len() < MAX_QUERY_BYTES).map(|set| ("hosts", set));
+        let hosts = only
+            .map(of_hosts)
+            .filter(|set| (1..MAX_QUERY_BYTES).contains(&set.len()))
+            .map(|set| ("hosts", set));
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(hosts)
             .append_pair("with", &wanted.join(","))

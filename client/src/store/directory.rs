@@ -21,7 +21,17 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_BYTES: u64 = 64 << 20;
 const MAX_FILES: usize = 100_000;
 
+#[derive(Clone)]
 pub(super) struct Directory(PathBuf);
+
+/// A caller's turn. To close the file would not end it, if a child that was forked meanwhile has the file too.
+pub(super) struct Turn(File);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
 
 fn open(path: &Path, writes: bool) -> io::Result<(File, Metadata)> {
     let file =
@@ -77,7 +87,7 @@ impl Directory {
     }
 
     /// The kernel ends the lock with its holder, also after kill -9.
-    pub(super) fn lock(&self) -> Result<File, StoreError> {
+    pub(super) fn lock(&self) -> Result<Turn, StoreError> {
         fs::create_dir_all(&self.0).map_err(self.failure(""))?;
         let (path, start) = (self.0.join(LOCK), Instant::now());
         let mut creation =
@@ -89,7 +99,7 @@ impl Directory {
         let (file, _) = opened.map_err(self.failure(LOCK))?;
         loop {
             match file.try_lock() {
-                Ok(()) => return Ok(file),
+                Ok(()) => return Ok(Turn(file)),
                 Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
                     std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)))
                 }

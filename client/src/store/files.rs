@@ -23,6 +23,15 @@ pub(super) struct Files {
     pub(super) is_personal: bool,
 }
 
+/// The file of a new claim, which goes again if its caller has stopped waiting.
+struct Undelivered(Directory, Option<String>);
+
+impl Drop for Undelivered {
+    fn drop(&mut self) {
+        self.1.iter().for_each(|name| _ = self.0.remove(name));
+    }
+}
+
 impl Files {
     async fn run<T: Send + 'static>(
         &self,
@@ -53,17 +62,18 @@ impl Files {
         &self,
         grant: impl FnOnce(&Ledger) -> Result<(T, Claim), E> + Send + 'static,
     ) -> Result<Result<(T, Claim), E>, StoreError> {
-        self.run(PATIENCE, move |directory| {
+        let make = move |directory: &Directory| {
             let _lock = directory.lock()?;
             let ledger = directory.read()?;
             directory.sweep(&ledger);
             let granted = grant(&ledger);
-            granted
-                .iter()
-                .try_for_each(|(_, claim)| directory.create(&Claim::file_name(&claim.id), claim))?;
-            Ok(granted)
-        })
-        .await
+            let name = granted.as_ref().ok().map(|(_, claim)| Claim::file_name(&claim.id));
+            name.iter().zip(&granted).try_for_each(|(name, (_, claim))| directory.create(name, claim))?;
+            Ok((granted, Undelivered(directory.clone(), name)))
+        };
+        let (granted, mut undelivered) = self.run(PATIENCE, make).await?;
+        undelivered.1 = None;
+        Ok(granted)
     }
 
     pub(super) async fn change(

@@ -11,7 +11,7 @@ mod shared;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rollcall_mapper::Placement;
 use rollcall_schemas::model::Node;
@@ -23,7 +23,7 @@ use self::records::Drain;
 pub use self::records::{Claim, ClaimedNode, DrainedNode};
 use crate::remote::Remote;
 
-const SYSTEM_DIRECTORY: &str = "/var/lib/rollcall/claims";
+const SYSTEM_DIRECTORY: &str = "/var/lib/rollcall-claims";
 /// Longer than the wait for the lock, so that only a mount that hangs meets it.
 const PATIENCE: Duration = Duration::from_secs(45);
 const READ_PATIENCE: Duration = Duration::from_secs(5);
@@ -119,7 +119,7 @@ impl Store {
         Self::of(Backend::Files(Files { path: Some(path.as_ref().into()), is_personal: false }))
     }
 
-    /// `$ROLLCALL_STATE_DIR`; else `/var/lib/rollcall/claims`, if that is writable; else the user's own.
+    /// `$ROLLCALL_STATE_DIR`; else `/var/lib/rollcall-claims`, if that is writable; else the user's own.
     pub fn usual() -> Self {
         let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
         let is_writable = |path: &&str| rustix::fs::access(*path, rustix::fs::Access::WRITE_OK).is_ok();
@@ -232,11 +232,19 @@ impl Store {
 
     /// Renews a claim until this is dropped. It ends only if the claim is gone.
     pub async fn hold(&self, claim: &Claim) {
+        self.hold_telling(claim, |_| {}).await;
+    }
+
+    /// Tells when each renewal that succeeds was begun.
+    pub(crate) async fn hold_telling(&self, claim: &Claim, renewed: impl Fn(Instant)) {
         loop {
             tokio::time::sleep(Duration::from_secs_f64(claim.lasts_s / 4.0)).await;
-            // Any other failure may pass before the claim expires.
-            if let Ok(false) = self.renew(&claim.id).await {
-                return;
+            let start = Instant::now();
+            match self.renew(&claim.id).await {
+                Ok(true) => renewed(start),
+                Ok(false) => return,
+                // That may pass before the claim expires.
+                Err(_) => {}
             }
         }
     }

@@ -67,13 +67,17 @@ formats! {
     Xml = xml,
 }
 
-impl std::str::FromStr for Format {
-    type Err = String;
+/// The text names no [`Format`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("format: expected one of {}", Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", "))]
+#[non_exhaustive]
+pub struct FormatError;
 
-    fn from_str(name: &str) -> Result<Self, String> {
-        let names = || Self::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", ");
-        let format = Self::ALL.iter().find(|format| format.name() == name);
-        format.copied().ok_or_else(|| format!("format: expected one of {}", names()))
+impl std::str::FromStr for Format {
+    type Err = FormatError;
+
+    fn from_str(name: &str) -> Result<Self, FormatError> {
+        Self::ALL.iter().find(|format| format.name() == name).copied().ok_or(FormatError)
     }
 }
 

@@ -92,7 +92,7 @@ async fn read(call: &Call, mut fields: Fields) -> Result<Order, Refusal> {
         .into_iter()
         .fold(client, |client, chosen| client.scheduler(Arc::new(Choice(chosen))));
     let format = fields.take::<String>("format")?.map_or(Ok(Format::Json), |name| name.parse());
-    let format = format.map_err(Refusal::usage)?;
+    let format = format.map_err(|cause| Refusal::usage(cause.to_string()))?;
     let (has_reasons, has_details) =
         (fields.take("reasons")?.unwrap_or(true), fields.take("details")?.unwrap_or(false));
     if let Some(identity) = &call.identity {
