@@ -10,6 +10,8 @@ use crate::{in_project, packages};
 
 const ASK: &str = "printf 'sendall\\nquit\\n' | nc 127.0.0.1 7887 | tail -n +3 | grep .";
 const MAIN: &str = "$(systemctl show -P MainPID rollcalld)";
+/// Not `kill`: the main process of a stopped unit is 0, which would be the test's own process group.
+const SIGNAL: &str = "systemctl kill rollcalld --kill-whom=main --signal";
 /// The daemon's own benchmarks would wait for an idle machine.
 const EDIT: &str =
     "sed -i 's/^#name = .n01./name = \"edited\"/; s/^#benchmarks/benchmarks/' /etc/rollcall/rollcalld.toml";
@@ -37,7 +39,7 @@ fn the_debs_are_installed_upgraded_and_purged() {
     host.shell(&format!("{EDIT}; systemctl reload rollcalld; rollcall bench flops")).success();
     host.await_success(&format!("{ASK} | grep '>edited<'"));
 
-    let first = host.shell(&format!("echo {MAIN}; kill -9 {MAIN}")).success();
+    let first = host.shell(&format!("echo {MAIN}; {SIGNAL} KILL")).success();
     let second = host.await_success(&format!("{ASK} >/dev/null; echo {MAIN}"));
     assert_ne!(first, second);
     let wrong = "cd /etc/rollcall; cp rollcalld.toml /root; echo 'alow = 1' >>rollcalld.toml";
@@ -128,10 +130,7 @@ fn a_socket_starts_it_and_the_watchdog_ends_it_only_when_it_hangs() {
         let last = host.shell(pinged).success();
         host.await_success(&format!("[ $({pinged}) != {} ]", last.trim()));
     }
-    assert_eq!(
-        host.shell(&format!("systemctl show -P NRestarts rollcalld; kill -STOP {MAIN}")).success(),
-        "0\n"
-    );
+    assert_eq!(host.shell(&format!("systemctl show -P NRestarts rollcalld; {SIGNAL} STOP")).success(), "0\n");
     host.await_success("journalctl -u rollcalld | grep 'Watchdog timeout'");
     host.await_success(ASK);
 }
