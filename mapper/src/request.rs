@@ -1,5 +1,6 @@
 //! What a job needs.
 
+use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 
 use rollcall_schemas::text::Bytes;
@@ -67,7 +68,8 @@ impl Request {
             policy: Policy::Fastest,
             bound: Bound::Compute,
             rank: None,
-            seed: fastrand::u64(..),
+            // Unlike fastrand's, this differs between forked children, and leaves no memory with a C program's thread.
+            seed: RandomState::new().hash_one(std::process::id()),
             user: None,
         }
     }

@@ -21,21 +21,32 @@ pub(super) struct Worker {
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
+/// Signals are for the program's own threads; and in C, a write to a peer that has gone would be fatal. So this thread
+/// blocks them, and all that start from it.
+fn thread_without_signals<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>, Error> {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let thread = std::thread::Builder::new().name("rollcall".into()).spawn(work);
+    let _ = before.and_then(|mask| mask.thread_set_mask());
+    thread.map_err(Error::System)
+}
+
+fn crashed() -> Error {
+    Error::System(io::Error::other("it crashed, which is a bug"))
+}
+
 impl Worker {
     pub(super) fn start() -> Result<Self, Error> {
         let (keep, dropped) = oneshot::channel::<()>();
-        let own = Builder::new_current_thread().enable_all().build().map_err(Error::System)?;
+        // Not here: that leaves memory with a C program's main thread, which valgrind reports.
+        let building = thread_without_signals(|| Builder::new_current_thread().enable_all().build())?;
+        let own = building.join().map_err(|_| crashed())?.map_err(Error::System)?;
         let runtime = own.handle().clone();
-        let work = move || {
+        let thread = thread_without_signals(move || {
             let _ = own.block_on(dropped);
             own.shutdown_timeout(LOOK_EVERY);
-        };
-        // Signals are for the program's own threads; and in C, a write to a peer that has gone would be fatal. The
-        // thread inherits this, and so do all that start from it.
-        let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-        let thread = std::thread::Builder::new().name("rollcall".into()).spawn(work);
-        let _ = before.and_then(|mask| mask.thread_set_mask());
-        let thread = thread.map_err(Error::System)?;
+        })?;
         Ok(Self { runtime, process: std::process::id(), thread: Some((keep, thread)) })
     }
 
@@ -71,7 +82,7 @@ impl Worker {
                 return Ok(outcome);
             }
             if has_ended {
-                return Err(Error::System(io::Error::other("it crashed, which is a bug")));
+                return Err(crashed());
             }
             if is_interrupted() {
                 task.abort();
