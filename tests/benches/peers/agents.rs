@@ -126,7 +126,7 @@ pub fn start(directory: &Path) -> [Agent; 8] {
     [
         rollcalld("rollcalld, the raw sections", directory, "", format!("send {RAW}\n")),
         rollcalld(
-            "rollcalld, `status availability`",
+            "rollcalld, `status availability`, watched",
             directory,
             &format!("off all\non {STEADY}\nwatch 1\n"),
             String::new(),
@@ -135,7 +135,7 @@ pub fn start(directory: &Path) -> [Agent; 8] {
         collectd(directory),
         node_exporter().0,
         Agent { name: "the floor", id: floor.id(), ask: Box::new(move || usize::from(floor.id() == 0)) },
-        rollcalld("rollcalld, that asked for each time", directory, "", format!("send {STEADY}\n")),
+        rollcalld("rollcalld, `status availability`, asked for", directory, "", format!("send {STEADY}\n")),
         Agent {
             name: "rollcalld, `/metrics`",
             id: scraped.process.id(),

@@ -5,11 +5,14 @@ use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::finish;
+use rollcall_testbed::{Figure, finish};
 
 use crate::agents;
 
-const SECONDS: usize = 15;
+/// Several, since the kernel's own threads take the core at times too.
+const ROUNDS: usize = 3;
+/// One of the daemon's cycles for what it reads seldom.
+const SECONDS: usize = 10;
 
 fn pin(threads: &[&str], core: &str, id: u32) {
     finish(Command::new("taskset").args(threads).args(["-p", "-c", core, &id.to_string()])).success();
@@ -40,14 +43,22 @@ pub fn compare() {
     let ids = agents.each_ref().map(|agent| (agent.name, Some(agent.id)));
     ids.iter().flat_map(|(_, id)| *id).chain([std::process::id()]).for_each(|id| pin(&["-a"], "1", id));
     agents::ask_for(&mut agents, 2);
+    let turns = [("nothing", None)].into_iter().chain(ids);
+    let mut rows: Vec<_> = turns.map(|turn| (turn, Figure::default(), Figure::default())).collect();
+    for _ in 0..ROUNDS {
+        for ((_, id), means, worsts) in &mut rows {
+            id.iter().for_each(|id| pin(&["-a"], "0", *id));
+            let job = std::thread::spawn(work);
+            agents::ask_for(&mut agents, SECONDS);
+            let (mean, worst) = job.join().unwrap();
+            means.0.push(mean);
+            worsts.0.push(worst);
+            id.iter().for_each(|id| pin(&["-a"], "1", *id));
+        }
+    }
     println!("\n| On the job's core | Mean delay, µs a second | Worst delay, µs |\n|---|---|---|");
-    for (name, id) in [("nothing", None)].into_iter().chain(ids) {
-        id.into_iter().for_each(|id| pin(&["-a"], "0", id));
-        let job = std::thread::spawn(work);
-        agents::ask_for(&mut agents, SECONDS);
-        let (mean, worst) = job.join().unwrap();
-        println!("| {name} | {mean:.0} | {worst:.0} |");
-        id.into_iter().for_each(|id| pin(&["-a"], "1", id));
+    for ((name, _), mean, worst) in rows {
+        println!("| {name} | {mean} | {worst} |");
     }
     pin(&["-a"], "0-1", std::process::id());
 }
