@@ -4,7 +4,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::{Daemon, Figure, Machine, Running, finish, is_alive, milliseconds};
+use rollcall_testbed::{Daemon, Figure, Machine, Running, finish, is_alive, milliseconds, wait_for};
 
 const ROUNDS: usize = 5;
 
@@ -63,10 +63,14 @@ fn time_to_yield() {
         let daemon =
             Daemon::start(Command::new(env!("CARGO_BIN_EXE_rollcalld")).arg("--state-dir").arg(state.path()));
         sleep(Duration::from_millis(2500 + 1000 * number));
-        let pid = finish(Command::new("pgrep").args(["-P", &daemon.process.id().to_string()])).success();
+        // A run that has yielded to the machine's own work starts again later.
+        let pid = wait_for("a benchmark", || {
+            let children = finish(Command::new("pgrep").args(["-P", &daemon.process.id().to_string()]));
+            children.stdout.lines().next().map(str::to_owned)
+        });
         let (_work, start) =
             (Running::start(Command::new("sh").args(["-c", "while :; do :; done"])), Instant::now());
-        while is_alive(pid.trim()) {
+        while is_alive(&pid) {
             sleep(Duration::from_millis(2));
         }
         start.elapsed().as_millis()
