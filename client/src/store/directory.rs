@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
-use super::{Lease, Ledger, StoreError};
+use super::{Lease, Ledger, StoreError, retry};
 
 const LOCK: &str = "lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -101,7 +101,7 @@ impl Directory {
             match file.try_lock() {
                 Ok(()) => return Ok(Turn(file)),
                 Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
-                    std::thread::sleep(Duration::from_millis(fastrand::u64(1..10)))
+                    std::thread::sleep(retry::pause(start.elapsed()))
                 }
                 Err(TryLockError::WouldBlock) => {
                     return Err(self.failure(LOCK)(io::Error::other("others have kept it locked for 30 s")));

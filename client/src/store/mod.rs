@@ -5,6 +5,7 @@ mod files;
 mod ledger;
 mod listing;
 mod records;
+mod retry;
 #[cfg(feature = "nats")]
 mod shared;
 

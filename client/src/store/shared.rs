@@ -10,7 +10,7 @@ use rollcall_schemas::model::Node;
 use serde::{Deserialize, Serialize};
 
 use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
-use super::{Actor, Change, Ledger, READ_PATIENCE, StoreError};
+use super::{Actor, Change, Ledger, READ_PATIENCE, StoreError, retry};
 use crate::aside::aside;
 use crate::nats::{Bucket, NODES_BUCKET, Nats, pack, unpack};
 
@@ -113,7 +113,8 @@ impl Shared {
         &self,
         change: impl FnOnce(&mut Book, f64) -> Changed<T> + Clone + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (deadline, mut unanswered) = (Instant::now() + PATIENCE, Vec::<(u64, T)>::new());
+        let start = Instant::now();
+        let (deadline, mut unanswered) = (start + PATIENCE, Vec::<(u64, T)>::new());
         let _turn = tokio::time::timeout(PATIENCE, self.turn.lock())
             .await
             .map_err(|_| self.failure("too many changes wait"))?;
@@ -147,7 +148,9 @@ impl Shared {
                 Ok(false) => {}
                 Err(_) => unanswered.push((receipt, outcome)),
             }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(1..30))).await;
+            // Those who have just collided must be parted by more than a round trip.
+            let spread = Duration::from_millis(fastrand::u64(..30));
+            tokio::time::sleep(spread + retry::pause(start.elapsed())).await;
         }
     }
 
