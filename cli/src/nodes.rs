@@ -39,7 +39,7 @@ pub struct NodeArgs {
     /// Never copy this program to a node that has none
     #[arg(long)]
     no_copy: bool,
-    /// How long to wait for answers [default: 2s; 20s for a login, 15s for plug-ins and GPUs]
+    /// How long to wait for answers [default: 2s; 20s for a login, 15s for plug-ins, GPUs and slow reads]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
 }

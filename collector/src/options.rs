@@ -116,8 +116,8 @@ impl Options {
         Self { clocks, ..self }
     }
 
-    /// How long a survey asks again while a node says that a check, a probe or its GPUs are `pending`. The
-    /// default is 15 s, and the most is a day.
+    /// How long a survey asks again while a node says that a check, a probe, a slow read or its GPUs are
+    /// `pending`. The default is 15 s, and the most is a day.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience: patience.min(LONGEST), ..self }
     }

@@ -79,7 +79,7 @@ async fn log_in(wave: impl Iterator<Item = Asked>, options: &Options, answers: &
 async fn rounds(mut wave: Vec<Asked>, options: &Options, answers: &mut Answers) {
     let (give_up, mut pause) = (Instant::now() + options.waiting().1, Duration::from_millis(50));
     while round(&mut wave, options, answers).await && Instant::now() + pause < give_up {
-        sleep(pause).await;
+        sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         pause = (pause * 2).min(Duration::from_millis(500));
     }
 }

@@ -6,23 +6,25 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use rollcall_schemas::model::Document;
+use rollcall_schemas::model::{Capability, Document};
 use rollcall_schemas::{Section, Sections};
 use tokio::sync::Notify;
-use tokio::time::{sleep_until, timeout_at};
+use tokio::time::{sleep, sleep_until, timeout_at};
 
 use crate::answers::CapabilityCache;
 use crate::capture::Recorder;
 use crate::helpers::Errand;
 use crate::plugins::benchmark::history::History;
 use crate::plugins::benchmark::{Activity, Running};
-use crate::plugins::{Host, gpu};
+use crate::plugins::{Host, Report, gpu};
 use crate::reply;
 use crate::settings::Settings;
-use crate::slot::{AnySlot, LONGEST_WINDOW};
-use crate::sources::{Ask, Readings, SECOND};
+use crate::slot::{AnySlot, HUNG_AFTER, LONGEST_WINDOW};
+use crate::sources::{Ask, Readings, SECOND, SHARED};
 
 const REPLY_DEADLINE: Duration = Duration::from_millis(950);
+/// Long enough for a read that hangs to be called so. One slow read after another could go on for ever.
+const PATIENCE_FOR_READS: Duration = HUNG_AFTER.saturating_add(Duration::from_secs(2));
 /// Whoever asks once wants to know about now. A longer window would still show a job that has just ended, and
 /// hide one that has just begun.
 const LONGEST_WINDOW_FOR_ONE_OFF: Duration = Duration::from_millis(1500);
@@ -131,22 +133,41 @@ impl Sampler {
 
     /// These sections as they are now. It takes under a second whatever the sources do, and about 200 ms if
     /// `availability` has no recent sample to compare with. It starts the checks and probes that are due, and says
-    /// `pending` for those that have not answered.
+    /// `pending` for those that have not answered, and for reads that are slow.
     pub async fn sample(&self, sections: Sections) -> Document {
         self.answer(&Query { sections, withheld: self.settings().withhold, ..Query::default() }).await
     }
 
     /// As [`Sampler::sample`], but it waits up to `patience` for checks and probes, and for GPUs if `with_gpus`.
+    /// For slow reads it waits 12 s at most.
     pub async fn sample_in_full(&self, sections: Sections, with_gpus: bool, patience: Duration) -> Document {
         let (start, changed) = (Instant::now(), Arc::clone(&self.lock().plugins.changed));
         loop {
             let notified = pin!(changed.notified());
+            let is_last = start.elapsed() >= PATIENCE_FOR_READS && !self.awaits_plugins();
             let document = self.sample(sections).await;
-            if !document.is_pending(with_gpus) || start.elapsed() >= patience {
+            if is_last || !document.is_pending(with_gpus) || start.elapsed() >= patience {
                 return document;
             }
             let _ =
                 tokio::time::timeout(patience.saturating_sub(start.elapsed()).min(SECOND), notified).await;
+        }
+    }
+
+    fn awaits_plugins(&self) -> bool {
+        self.lock().plugins.reports(Instant::now(), false).iter().any(Report::is_pending)
+    }
+
+    /// It waits for slow reads, since results are stored by the hardware that they were measured on.
+    pub(crate) async fn own_capability(&self) -> Arc<Capability> {
+        let start = Instant::now();
+        loop {
+            let (document, mut is_late) = (self.own_sample(Section::Capability.into()).await, false);
+            self.lock().readings.each(&mut |slot| is_late |= slot.is_late());
+            if !is_late || start.elapsed() >= PATIENCE_FOR_READS {
+                return document.capability.unwrap_or_default();
+            }
+            sleep(SHARED).await;
         }
     }
 

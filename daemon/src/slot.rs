@@ -19,6 +19,9 @@ pub(crate) const SHORTEST_WINDOW: Duration = Duration::from_millis(200);
 /// Counters move in ticks of 10 ms, so a window of about a second is used when there is a choice.
 const PREFERRED_WINDOW: Duration = Duration::from_millis(1100);
 pub(crate) const LONGEST_WINDOW: Duration = Duration::from_secs(5);
+/// For this long a read that decides placement is `pending`, so that clients ask again. On an overloaded node, one
+/// that does not hang can wait seconds for a processor.
+pub(crate) const HUNG_AFTER: Duration = Duration::from_secs(10);
 
 /// A source with all that it needs to read.
 struct Job<S: Source> {
@@ -39,13 +42,24 @@ type Back<S> = Arc<Mutex<Option<(Box<Job<S>>, Reading<<S as Source>::Value>)>>>;
 enum Worker<S: Source> {
     Unused,
     Idle(Box<Job<S>>),
-    Away { since: Instant, back: Back<S>, overdue: bool },
+    Away { since: Instant, back: Back<S>, delay: Delay },
+}
+
+/// How long a read has been out.
+#[derive(Clone, Copy, PartialEq)]
+enum Delay {
+    Usual,
+    /// Replies no longer wait for it, but clients do.
+    Late,
+    Hung,
 }
 
 pub(crate) struct Slot<S: Source> {
     worker: Worker<S>,
     latest: Option<Reading<S::Value>>,
     expired: bool,
+    /// Whether the latest value came too late for the reply that it was read for.
+    was_late: bool,
     /// Earlier values of a counter, oldest first and at least the shortest window apart.
     history: VecDeque<(Instant, Arc<S::Value>)>,
     version: u64,
@@ -66,6 +80,8 @@ pub(crate) trait AnySlot {
     fn start(&mut self, ask: &Ask, now: Instant, errand: &mut Errand) -> bool;
     /// Takes in a finished read. If one that `ask` needs is still out, says how long to wait for it.
     fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant>;
+    /// Whether replies say `pending` for a read that is out.
+    fn is_late(&self) -> bool;
     /// Makes the next request read again, from the start.
     fn expire(&mut self);
     /// If the source has rates and works, but has no window of up to `longest`, when a read will give one.
@@ -91,6 +107,7 @@ impl<S: Source> Default for Slot<S> {
             worker: Worker::Unused,
             latest: None,
             expired: false,
+            was_late: false,
             history: VecDeque::new(),
             version: 0,
             logged: None,
@@ -110,11 +127,12 @@ impl<S: Source> AnySlot for Slot<S> {
     }
 
     fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant> {
-        let Worker::Away { since, back, overdue } = &mut self.worker else { return None };
+        let Worker::Away { since, back, delay } = &mut self.worker else { return None };
         let (deadline, has_ended) = (*since + S::PATIENCE, Arc::strong_count(back) == 1);
         let finished = crate::lock(back).take();
         match finished {
             Some((job, reading)) => {
+                self.was_late = reading.at >= deadline;
                 self.worker = Worker::Idle(job);
                 self.record(reading);
             }
@@ -124,11 +142,17 @@ impl<S: Source> AnySlot for Slot<S> {
             }
             None if now < deadline => return Self::max_age(ask).and(Some(deadline)),
             None => {
-                self.version += u64::from(!std::mem::replace(overdue, true));
+                let may_come = S::DECIDES_PLACEMENT && now < *since + HUNG_AFTER;
+                let new = if may_come { Delay::Late } else { Delay::Hung };
+                self.version += u64::from(std::mem::replace(delay, new) != new);
                 self.log_change();
             }
         }
         None
+    }
+
+    fn is_late(&self) -> bool {
+        self.delay() == Delay::Late
     }
 
     fn expire(&mut self) {
@@ -141,7 +165,7 @@ impl<S: Source> AnySlot for Slot<S> {
         let latest = self.latest.as_ref().filter(|_| !has_window && self.has_value())?.at;
         let oldest =
             self.history.iter().map(|(at, _)| *at).find(|at| latest - *at <= longest).unwrap_or(latest);
-        Some((oldest + SHORTEST_WINDOW).max(latest + SHARED))
+        Some((oldest + SHORTEST_WINDOW).max(latest + self.kept_for()))
     }
 
     #[cfg(any(test, fuzzing))]
@@ -169,7 +193,12 @@ impl<S: Source> Slot<S> {
         matches!(self.worker, Worker::Away { .. })
     }
 
+    fn delay(&self) -> Delay {
+        if let Worker::Away { delay, .. } = self.worker { delay } else { Delay::Usual }
+    }
+
     fn read(&mut self, ask: &Ask, now: Instant, errand: &mut Errand) {
+        self.was_late = false;
         let mut job = self.take_job(ask);
         if job.source.only_rereads(ask) && job.files.cannot_block() {
             let reading = job.run(ask, false);
@@ -188,7 +217,7 @@ impl<S: Source> Slot<S> {
             *crate::lock(&own) = Some((job, reading));
         };
         errand.add(S::NAME, Box::new(work));
-        self.worker = Worker::Away { since: now, back, overdue: false };
+        self.worker = Worker::Away { since: now, back, delay: Delay::Usual };
     }
 
     fn take_job(&mut self, ask: &Ask) -> Box<Job<S>> {
@@ -213,9 +242,15 @@ impl<S: Source> Slot<S> {
         needs.map(|(_, max_age)| *max_age).chain(S::also_needed(ask)).min()
     }
 
+    /// Whoever asks again must find a late value, or a source that is always slow would never give one.
+    fn kept_for(&self) -> Duration {
+        if self.was_late { SECOND } else { SHARED }
+    }
+
     fn is_due(&self, ask: &Ask, now: Instant) -> bool {
         Self::max_age(ask).is_some_and(|max_age| match &self.latest {
             _ if self.expired => true,
+            Some(Reading { at, .. }) if now - *at < self.kept_for() => false,
             // A failure may have been ours, such as a lack of descriptors, so it is not kept for long.
             Some(Reading { at, value: Err(error) }) if !error.is_absent() => now - *at >= max_age.min(SECOND),
             Some(Reading { at, .. }) => now - *at >= max_age,
@@ -234,7 +269,7 @@ impl<S: Source> Slot<S> {
     fn is_overdue(&self) -> bool {
         let may_stand_in =
             || self.latest.as_ref().is_some_and(|reading| reading.at.elapsed() < S::STALE_LIMIT);
-        matches!(self.worker, Worker::Away { overdue: true, .. }) && !may_stand_in()
+        self.delay() != Delay::Usual && !may_stand_in()
     }
 
     fn has_value(&self) -> bool {
@@ -275,8 +310,10 @@ impl<S: Source> Slot<S> {
     /// The latest value, or why there is none.
     pub(crate) fn value(&self) -> Result<&Arc<S::Value>, Unavailable> {
         let gap = |code, reason: &str| Err(Unavailable::new(S::NAME, code, reason));
+        let code =
+            if self.delay() == Delay::Hung { UnavailableCode::Timeout } else { UnavailableCode::Pending };
         match &self.latest {
-            _ if self.is_overdue() => gap(UnavailableCode::Timeout, "the read has not returned"),
+            _ if self.is_overdue() => gap(code, "the read has not returned"),
             None => gap(UnavailableCode::Pending, "it is being read"),
             Some(reading) => reading.value.as_ref().map_err(|error| error.gap(S::NAME)),
         }
@@ -285,7 +322,7 @@ impl<S: Source> Slot<S> {
     /// The gap to report while an old value stands in for a read that has not returned.
     pub(crate) fn overdue(&self) -> Option<Unavailable> {
         let gap = || Unavailable::new(S::NAME, UnavailableCode::Timeout, "a newer read has not returned");
-        matches!(self.worker, Worker::Away { overdue: true, .. }).then(gap)
+        (self.delay() != Delay::Usual).then(gap)
     }
 
     /// As [`Slot::or_note`], for what a machine need not have: its absence is no gap.
@@ -328,6 +365,7 @@ impl<S: Source> Slot<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixture::Tree;
     use crate::sources::stat;
 
     /// The window in milliseconds after each read, for reads at these times.
@@ -357,6 +395,23 @@ mod tests {
         assert_eq!(due_after_read(0), (Some(at(200)), Some(at(200))));
         assert_eq!(due_after_read(4000), (Some(at(4200)), None));
         assert_eq!(due_after_read(4200), (None, None));
+    }
+
+    #[test]
+    fn a_late_value_is_kept_for_whoever_asks_again() {
+        let (start, settings) = (Instant::now(), Arc::new(Tree::new(&[]).settings()));
+        let ask = Ask { sections: Sections::ALL, settings, recorder: None, may_swap: false };
+        let at = |ms| start + Duration::from_millis(ms);
+        let kept_ms = |took_ms| {
+            let mut slot = Slot::<stat::Reader>::default();
+            let finished = (slot.take_job(&ask), Reading { at: at(took_ms), value: Ok(Arc::default()) });
+            let back = Arc::new(Mutex::new(Some(finished)));
+            slot.worker = Worker::Away { since: start, back, delay: Delay::Usual };
+            slot.settle(&ask, at(took_ms));
+            assert!(slot.is_due(&ask, slot.window_due(LONGEST_WINDOW).unwrap()), "the sampler would spin");
+            (0..).find(|ms| slot.is_due(&ask, at(took_ms + ms))).unwrap()
+        };
+        assert_eq!([5, 3000].map(kept_ms), [100, 1000]);
     }
 
     #[test]

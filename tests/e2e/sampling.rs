@@ -1,9 +1,11 @@
 //! What the daemon makes of a machine's files as they change, vanish or hang.
 
-use rollcall_schemas::model::{Document, UnavailableCode};
-use rollcall_testbed::{Daemon, Machine, finish, wait_for, wait_until};
+use std::time::Duration;
 
-use crate::{daemon_on, rollcalld};
+use rollcall_schemas::model::{Document, UnavailableCode};
+use rollcall_testbed::{Daemon, Machine, Running, finish, wait_for, wait_until};
+
+use crate::{daemon_on, json, patiently, rollcall_command, rollcalld, with_config};
 
 #[test]
 fn free_cores_come_from_cpu_time_and_count_physical_cores() {
@@ -93,6 +95,42 @@ fn a_read_that_hangs_costs_its_section_and_one_thread() {
             .success()
             .contains("code=\"timeout\"")
     );
+}
+
+#[test]
+fn a_read_that_is_too_slow_for_one_reply_is_waited_for_if_a_placement_needs_it() {
+    for (path, source) in [("proc/meminfo", "meminfo"), ("run/utmp", "users")] {
+        let machine = Machine::new(1);
+        machine.write("run/utmp", "");
+        let content = machine.read(path);
+        machine.block(path);
+        let daemon = Daemon::start(&mut with_config(&machine, "console_idle = '1m'"));
+        let host = daemon.address.to_string();
+        let mut status =
+            Running::start(rollcall_command().args(["status", "--format=json"]).args(patiently(&host)));
+        daemon.wait_for_log(&format!("{source} is unavailable: the read has not returned"));
+        machine.unblock(path, &content);
+        let node = &json(&status.finish().success())["nodes"][0];
+        assert_eq!(node["availability"]["memory"]["available_bytes"], 12_u64 << 30, "{node}");
+        assert_eq!(node["state"], "up", "{node}");
+    }
+}
+
+#[test]
+fn once_ends_though_a_read_hangs_or_every_read_is_too_slow() {
+    let [hung, slow] = [Machine::new(1), Machine::new(1)];
+    let [mut on_hung, mut on_slow] = [&hung, &slow].map(|machine| {
+        machine.block("proc/stat");
+        Running::start(rollcalld().arg("--once").arg("--root").arg(machine.root()))
+    });
+    wait_until("it to give up", || {
+        // Two samples are then too far apart for a rate.
+        std::thread::sleep(Duration::from_millis(5500));
+        slow.release("proc/stat", "cpu 1 1 1 1\ncpu0 1 1 1 1\n");
+        !on_slow.is_alive()
+    });
+    assert!(on_slow.finish().success().contains(r#"<unavailable source="stat""#));
+    assert!(on_hung.finish().success().contains(r#"source="stat" code="timeout""#));
 }
 
 #[test]

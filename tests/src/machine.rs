@@ -1,10 +1,11 @@
 //! A made-up machine's /proc and /sys, for `rollcalld --root`.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat, open};
 
 /// A directory that reads as a machine. Dropping it removes it.
 pub struct Machine {
@@ -81,6 +82,27 @@ impl Machine {
         let draft = self.root().join("draft");
         mkfifoat(CWD, &draft, Mode::from_raw_mode(0o644)).unwrap();
         fs::rename(draft, self.prepared(path)).unwrap();
+    }
+
+    /// The writing end of a blocked file, if a read waits there.
+    fn awaited(&self, path: &str) -> Option<fs::File> {
+        let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        open(self.root().join(path), flags, Mode::empty()).ok().map(Into::into)
+    }
+
+    /// Gives `content` to the read that a blocked file holds, if there is one. The next one blocks again.
+    pub fn release(&self, path: &str, content: &str) {
+        if let Some(mut pipe) = self.awaited(path) {
+            self.block(path);
+            pipe.write_all(content.as_bytes()).unwrap();
+        }
+    }
+
+    /// Gives `content` to the read that a blocked file holds, and to all later ones.
+    pub fn unblock(&self, path: &str, content: &str) {
+        let mut pipe = crate::wait_for("a read", || self.awaited(path));
+        self.write(path, content);
+        pipe.write_all(content.as_bytes()).unwrap();
     }
 
     /// Adds a process that sleeps.

@@ -12,6 +12,7 @@ use crate::plugins::Report;
 use crate::plugins::benchmark::Activity;
 use crate::plugins::benchmark::history::{Hardware, results, unix_s};
 use crate::settings::Settings;
+use crate::slot::AnySlot;
 use crate::sources::Readings;
 use crate::sources::cgroup::Limits;
 
@@ -96,7 +97,9 @@ impl CapabilityCache {
             let mut new = capability(readings, settings, &self.capability);
             add_benchmarks(&mut new, readings, activity);
             add_facts(&mut new, reports);
-            let is_unsearched = |gap: &Unavailable| gap.code == Some(UnavailableCode::Pending);
+            let is_unsearched = |gap: &Unavailable| {
+                gap.code == Some(UnavailableCode::Pending) && !readings.gpu_tools.is_late()
+            };
             new.unavailable
                 .extend(readings.gpu_tools.value().err().filter(|gap| settings.gpus && !is_unsearched(gap)));
             self.revision += u64::from(ageless(&new) != ageless(&self.capability));

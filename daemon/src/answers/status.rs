@@ -6,6 +6,7 @@ use rollcall_schemas::model::{Check, CheckState, Drain, Status};
 
 use crate::plugins::Report;
 use crate::settings::Settings;
+use crate::slot::AnySlot;
 use crate::sources::Readings;
 
 pub(crate) fn status(
@@ -20,6 +21,9 @@ pub(crate) fn status(
         status.revision = Some(revision);
         status.admit = settings.admit.clone();
         status.checks.extend(settings.console_idle.map(|needed| console(readings, needed, now)));
+        if settings.console_idle.is_some() && readings.users.is_late() {
+            status.unavailable.extend(readings.users.value().err());
+        }
         super::plugins::add_checks(status, reports);
         // A node that may be drained, for all we know, is not ready.
         let drain = readings.drain.or_note(&mut status.unavailable);

@@ -14,6 +14,7 @@ impl Source for Reader {
     type Value = Diskstats;
     const NAME: &'static str = "diskstats";
     const NEEDED_BY: Needs = &[(&[Section::Diskstats, Section::Availability], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
     const HAS_RATES: bool = true;
 
     fn read(&mut self, files: &mut Files, _: &Ask, diskstats: &mut Diskstats) -> Result<(), ReadError> {

@@ -16,6 +16,7 @@ impl Source for Reader {
     type Value = Loadavg;
     const NAME: &'static str = "loadavg";
     const NEEDED_BY: Needs = &[(&[Section::Loadavg, Section::Availability], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
 
     fn read(&mut self, files: &mut Files, _: &Ask, load: &mut Loadavg) -> Result<(), ReadError> {
         let mut words = words(files.reread(PATH)?);

@@ -124,6 +124,8 @@ pub(crate) trait Source: Default + Send + 'static {
     const HAS_RATES: bool = false;
     /// How long a read is waited for. With a window after it, a reply still leaves within a second.
     const PATIENCE: Duration = Duration::from_millis(700);
+    /// Whether a usual request for nodes needs it, so that a survey should ask again if its read is late.
+    const DECIDES_PLACEMENT: bool = true;
     /// Up to what age the last value stands in for a read that is overdue. Its section must state its age.
     const STALE_LIMIT: Duration = Duration::ZERO;
 

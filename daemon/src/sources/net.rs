@@ -14,6 +14,7 @@ impl Source for Reader {
     type Value = Net;
     const NAME: &'static str = "net";
     const NEEDED_BY: Needs = &[(&[Section::Net, Section::Availability], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
     const HAS_RATES: bool = true;
 
     fn read(&mut self, files: &mut Files, _: &Ask, net: &mut Net) -> Result<(), ReadError> {

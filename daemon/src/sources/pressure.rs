@@ -17,6 +17,7 @@ impl Source for Reader {
     type Value = Pressure;
     const NAME: &'static str = "pressure";
     const NEEDED_BY: Needs = &[(&[Section::Pressure, Section::Availability], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
 
     fn read(&mut self, files: &mut Files, _: &Ask, pressure: &mut Pressure) -> Result<(), ReadError> {
         pressure.unavailable.clear();

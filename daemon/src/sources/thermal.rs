@@ -24,6 +24,7 @@ impl Source for Reader {
     type Value = Thermal;
     const NAME: &'static str = "thermal";
     const NEEDED_BY: Needs = &[(&[Section::Availability], SLOW)];
+    const DECIDES_PLACEMENT: bool = false;
 
     fn read(&mut self, files: &mut Files, _: &Ask, thermal: &mut Thermal) -> Result<(), ReadError> {
         let is_cpu = |kind: &str| ["pkg", "cpu", "soc"].iter().any(|part| kind.to_lowercase().contains(part));

@@ -16,6 +16,7 @@ impl Source for Reader {
     type Value = Uptime;
     const NAME: &'static str = "uptime";
     const NEEDED_BY: Needs = &[(&[Section::Uptime, Section::Pids], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
 
     fn read(&mut self, files: &mut Files, _: &Ask, uptime: &mut Uptime) -> Result<(), ReadError> {
         let mut words = words(files.reread(PATH)?);

@@ -16,6 +16,7 @@ impl Source for Reader {
     type Value = Vmstat;
     const NAME: &'static str = "vmstat";
     const NEEDED_BY: Needs = &[(&[Section::Vmstat], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
     const HAS_RATES: bool = true;
 
     /// It is among the costliest files to read, and `availability` needs it only for swapping.

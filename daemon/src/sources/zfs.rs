@@ -14,6 +14,7 @@ impl Source for Reader {
     type Value = Option<u64>;
     const NAME: &'static str = "zfs";
     const NEEDED_BY: Needs = &[(&[Section::Availability], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
 
     fn read(&mut self, files: &mut Files, _: &Ask, reclaimable: &mut Option<u64>) -> Result<(), ReadError> {
         let table = files.reread("proc/spl/kstat/zfs/arcstats").unwrap_or_default();

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rollcall_schemas::Section;
 use rollcall_schemas::model::{Benchmark, Capability};
 use tokio::sync::{Notify, oneshot};
 
@@ -104,7 +103,7 @@ impl Benchmarker {
     /// One that runs at once, at the caller's priority.
     pub async fn new(settings: Settings) -> Self {
         let sampler = Sampler::new(settings);
-        let capability = sampler.own_sample(Section::Capability.into()).await.capability.unwrap_or_default();
+        let capability = sampler.own_capability().await;
         Self { settings: sampler.settings(), capability, activity: Arc::default(), is_polite: false }
     }
 

@@ -65,7 +65,7 @@ async fn has_batch_daemon(sampler: &Sampler) -> bool {
         .iter()
         .any(|process| process.name.as_deref().is_some_and(|name| BATCH_DAEMONS.contains(&name)));
     // Where their processes cannot be seen, having the program counts.
-    let is_blind = pids.restricted == Some(true);
+    let is_blind = pids.restricted == Some(true) || pids.processes.is_empty();
     is_running
         || is_blind
             && ["usr/sbin/slurmd", "opt/pbs/sbin/pbs_mom", "usr/sbin/pbs_mom"]
@@ -87,7 +87,7 @@ pub(crate) async fn keep(sampler: &Sampler) -> Infallible {
             activity.replan.notified().await;
             continue;
         }
-        let capability = sampler.own_sample(Section::Capability.into()).await.capability.unwrap_or_default();
+        let capability = sampler.own_capability().await;
         let (hardware, mut histories) = (Hardware::of(&capability), sampler.histories());
         histories.push(lock(&activity.state).unsaved.clone());
         let due = |plugin: Arc<Plugin>| {

@@ -18,6 +18,7 @@ impl Source for Reader {
     type Value = HashMap<u32, String>;
     const NAME: &'static str = "cmdline";
     const NEEDED_BY: Needs = &[];
+    const DECIDES_PLACEMENT: bool = false;
     const PATIENCE: Duration = Duration::from_millis(80);
     const STALE_LIMIT: Duration = SLOW;
 

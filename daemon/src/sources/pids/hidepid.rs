@@ -12,6 +12,7 @@ impl Source for Reader {
     type Value = bool;
     const NAME: &'static str = "hidepid";
     const NEEDED_BY: Needs = &[(&[Section::Pids], SECOND)];
+    const DECIDES_PLACEMENT: bool = false;
 
     fn read(&mut self, files: &mut Files, _: &Ask, is_restricted: &mut bool) -> Result<(), ReadError> {
         let hides =

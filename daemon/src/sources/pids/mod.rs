@@ -56,6 +56,7 @@ impl Source for Reader {
     type Value = Listing;
     const NAME: &'static str = "pids";
     const NEEDED_BY: Needs = &[(&[Section::Pids], SHARED)];
+    const DECIDES_PLACEMENT: bool = false;
     // A loaded machine with very many processes would otherwise never report them.
     const STALE_LIMIT: Duration = Duration::from_secs(30);
 
