@@ -8,6 +8,9 @@ fn main() {
     let has_other_linker = var("RUSTC_LINKER").is_ok()
         || var("CARGO_ENCODED_RUSTFLAGS").is_ok_and(|flags| flags.contains("fuse-ld"));
     if var("PROFILE").as_deref() == Ok("release") && !has_other_linker {
-        println!("cargo::rustc-link-arg-bin=rollcalld=-T{}/rollcalld.ld", env!("CARGO_MANIFEST_DIR"));
+        println!(
+            "cargo::rustc-link-arg-bin=rollcalld=-T{}/rollcalld.ld",
+            env!("CARGO_MANIFEST_DIR")
+        );
     }
 }

@@ -26,11 +26,15 @@ fn for_a_sample(sections: &'static str) -> u64 {
     runtime.spawn(server.serve(listeners));
     let (answered, mut answers) = tokio::sync::mpsc::channel(1);
     std::thread::spawn(move || {
-        while answered.blocking_send(peer.send(format!("send {sections}\n")).reply()).is_ok() {
+        while answered
+            .blocking_send(peer.send(format!("send {sections}\n")).reply())
+            .is_ok()
+        {
             std::thread::sleep(Duration::from_millis(250));
         }
     });
-    let counts = (0..12).map(|_| measure(|| assert!(runtime.block_on(answers.recv()).is_some())).count_total);
+    let counts = (0..12)
+        .map(|_| measure(|| assert!(runtime.block_on(answers.recv()).is_some())).count_total);
     // A count of nothing is that of a reply that came during the count before.
     counts.filter(|count| *count > 0).min().unwrap()
 }
@@ -50,8 +54,8 @@ fn a_sample_of_the_steady_diet_allocates_little() {
 #[test]
 fn a_collectors_update_allocates_little() {
     let (fleet, runtime) = (Fleet::start([SimulatedNode::typical(0, 1)]), runtime());
-    let view =
-        runtime.block_on(async { LiveView::new(Options::default().interval(Duration::from_millis(100))) });
+    let view = runtime
+        .block_on(async { LiveView::new(Options::default().interval(Duration::from_millis(100))) });
     view.add(fleet.host(0).parse().unwrap());
     let take = |updates| {
         let until = fleet.replies_sent(0) + updates;

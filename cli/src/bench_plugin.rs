@@ -45,8 +45,12 @@ impl Suites {
 async fn bench(suites: &Suites) -> anyhow::Result<Bench> {
     let mut settings = Settings::default();
     settings.gpus = false;
-    let node = Sampler::new(settings).sample(rollcall_schemas::Sections::ANSWERS).await;
-    let told = std::env::var("ROLLCALL_USABLE_CORES").ok().and_then(|cores| cores.parse().ok());
+    let node = Sampler::new(settings)
+        .sample(rollcall_schemas::Sections::ANSWERS)
+        .await;
+    let told = std::env::var("ROLLCALL_USABLE_CORES")
+        .ok()
+        .and_then(|cores| cores.parse().ok());
     let mut bench = Bench::here()?;
     if let Some(cores) = told.or_else(|| node.capability?.usable_cores()) {
         bench = bench.offered_cores(cores);
@@ -54,7 +58,11 @@ async fn bench(suites: &Suites) -> anyhow::Result<Bench> {
     if let Some(bytes) = node.availability.and_then(|free| free.available_bytes()) {
         bench = bench.free_memory(Bytes(bytes));
     }
-    Ok(suites.scratch.clone().into_iter().fold(bench, Bench::scratch))
+    Ok(suites
+        .scratch
+        .clone()
+        .into_iter()
+        .fold(bench, Bench::scratch))
 }
 
 /// Says whether every suite gave its figures. One that fails costs only its own.
@@ -70,7 +78,10 @@ pub async fn run(suites: Suites) -> bool {
     let mut is_whole = true;
     for suite in suites.chosen() {
         match suite.run(&bench) {
-            Ok(figures) if figures.iter().all(|figure| writeln!(io::stdout(), "{figure}").is_ok()) => {}
+            Ok(figures)
+                if figures
+                    .iter()
+                    .all(|figure| writeln!(io::stdout(), "{figure}").is_ok()) => {}
             Ok(_) => return false,
             Err(error) => is_whole = complain(format!("{}: {error}", suite.name())),
         }
@@ -80,6 +91,10 @@ pub async fn run(suites: Suites) -> bool {
     } else {
         ""
     };
-    let _ = writeln!(io::stderr(), "measured with {} kernels{confined}", bench.vectors());
+    let _ = writeln!(
+        io::stderr(),
+        "measured with {} kernels{confined}",
+        bench.vectors()
+    );
     is_whole
 }

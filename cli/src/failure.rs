@@ -63,7 +63,9 @@ impl Failure {
     }
 
     pub fn report(self, runs_a_job: bool) -> ExitCode {
-        self.message().into_iter().for_each(|message| tell(&[format!("rollcall: {message}")]));
+        self.message()
+            .into_iter()
+            .for_each(|message| tell(&[format!("rollcall: {message}")]));
         self.exit_code(runs_a_job).into()
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rollcall_client::run::{
-    Attempt, Job, Launcher, NodeFailure, Outcome, RankReport, Recovery, Report, Signal, Signals, Verdict,
+    Attempt, Job, Launcher, NodeFailure, Outcome, RankReport, Recovery, Report, Signal, Signals,
+    Verdict,
 };
 use rollcall_client::{Client, Event, Request};
 use rollcall_schemas::text::{counted, excerpt, parse_duration};
@@ -62,12 +63,19 @@ fn grace(text: &str) -> Result<Duration, String> {
 }
 
 fn link_grace(text: &str) -> Result<Duration, String> {
-    Some(grace(text)?).filter(|time| time.as_secs() > 0).ok_or_else(|| "it must be at least 1s".into())
+    Some(grace(text)?)
+        .filter(|time| time.as_secs() > 0)
+        .ok_or_else(|| "it must be at least 1s".into())
 }
 
 fn codes(text: &str) -> Result<IdSet, &'static str> {
-    let codes = IdSet::parse(if text.eq_ignore_ascii_case("any") { "1-255" } else { text });
-    let codes = codes.filter(|codes| !codes.is_empty() && codes.iter().all(|code| (1..=255).contains(&code)));
+    let codes = IdSet::parse(if text.eq_ignore_ascii_case("any") {
+        "1-255"
+    } else {
+        text
+    });
+    let codes = codes
+        .filter(|codes| !codes.is_empty() && codes.iter().all(|code| (1..=255).contains(&code)));
     codes.ok_or("expected exit codes from 1 to 255, such as 75,137-143, or 'any'")
 }
 
@@ -83,18 +91,32 @@ pub struct Launch {
 
 /// Ranks that ended alike share a line. Those that we stopped come last.
 fn endings(attempt: &Attempt, has_ranks: bool) -> Vec<String> {
-    let mut ranks: Vec<_> = attempt.ranks.iter().filter(|rank| rank.code != Some(0)).collect();
+    let mut ranks: Vec<_> = attempt
+        .ranks
+        .iter()
+        .filter(|rank| rank.code != Some(0))
+        .collect();
     // Whoever pressed Ctrl-C, or closed the pipe, knows.
     let is_wanted = matches!(attempt.verdict, Verdict::Interrupted(_))
         || attempt.verdict.exit_code() == Signal::PIPE.exit_code();
     let is_ours = |rank: &RankReport| {
-        matches!(rank.outcome, Outcome::NodeLost | Outcome::NotLaunched | Outcome::TimedOut)
+        matches!(
+            rank.outcome,
+            Outcome::NodeLost | Outcome::NotLaunched | Outcome::TimedOut
+        )
     };
     ranks.retain(|rank| is_ours(rank) || has_ranks && !is_wanted);
     ranks.sort_by_key(|rank| (rank.outcome == Outcome::Cancelled, &rank.reason));
     let line = |alike: &[&RankReport]| {
         let nodes = excerpt(&nodeset::fold(alike.iter().map(|rank| &*rank.node)), 200);
-        let numbers = excerpt(&alike.iter().map(|rank| rank.rank).collect::<IdSet>().to_string(), 200);
+        let numbers = excerpt(
+            &alike
+                .iter()
+                .map(|rank| rank.rank)
+                .collect::<IdSet>()
+                .to_string(),
+            200,
+        );
         let who = match (has_ranks, alike.len()) {
             (false, _) => nodes,
             (true, 1) => format!("rank {numbers} on {nodes}"),
@@ -102,12 +124,20 @@ fn endings(attempt: &Attempt, has_ranks: bool) -> Vec<String> {
         };
         format!("rollcall: {who}: {}", alike[0].reason)
     };
-    let mut lines: Vec<_> = ranks.chunk_by(|a, b| a.reason == b.reason).map(line).collect();
+    let mut lines: Vec<_> = ranks
+        .chunk_by(|a, b| a.reason == b.reason)
+        .map(line)
+        .collect();
     if lines.len() > SHOWN_ENDINGS {
         let more = lines.drain(SHOWN_ENDINGS..).count();
-        lines.push(format!("rollcall: and {}; --report has all", counted(more as u64, "other ending")));
+        lines.push(format!(
+            "rollcall: and {}; --report has all",
+            counted(more as u64, "other ending")
+        ));
     }
-    let left = attempt.gone_by.map(|by| rounded(by.saturating_duration_since(Instant::now())));
+    let left = attempt
+        .gone_by
+        .map(|by| rounded(by.saturating_duration_since(Instant::now())));
     lines.extend(left.map(|left| {
         format!("rollcall: ranks that are left on a lost node stop by themselves within {left}")
     }));
@@ -118,16 +148,39 @@ fn news(event: &Event<'_>, has_ranks: bool) -> Vec<String> {
     let line = match event {
         Event::Ended(attempt) => return endings(attempt, has_ranks),
         Event::Placed(number @ 2.., placement) => {
-            let nodes = excerpt(&nodeset::fold(placement.nodes.iter().map(|node| &*node.name)), 200);
-            format!("attempt {number}: {} on {nodes}", counted(placement.ranks().into(), "rank"))
+            let nodes = excerpt(
+                &nodeset::fold(placement.nodes.iter().map(|node| &*node.name)),
+                200,
+            );
+            format!(
+                "attempt {number}: {} on {nodes}",
+                counted(placement.ranks().into(), "rank")
+            )
         }
         Event::LeftToSrun => "inside a Slurm job, ranks on other nodes are left to srun".into(),
-        Event::Retrying { number, most, pause, awaits_ranks, .. } => {
-            let why = if *awaits_ranks { ", when the old ranks must be gone" } else { "" };
-            format!("attempt {number} of {most} follows in {}{why}", rounded(*pause))
+        Event::Retrying {
+            number,
+            most,
+            pause,
+            awaits_ranks,
+            ..
+        } => {
+            let why = if *awaits_ranks {
+                ", when the old ranks must be gone"
+            } else {
+                ""
+            };
+            format!(
+                "attempt {number} of {most} follows in {}{why}",
+                rounded(*pause)
+            )
         }
-        Event::ClaimLost => "the claim was released or has expired; the job goes on without it".into(),
-        Event::ClaimLeft(error) => format!("the claim is not released, and expires within a minute: {error}"),
+        Event::ClaimLost => {
+            "the claim was released or has expired; the job goes on without it".into()
+        }
+        Event::ClaimLeft(error) => {
+            format!("the claim is not released, and expires within a minute: {error}")
+        }
         _ => return Vec::new(),
     };
     vec![format!("rollcall: {line}")]
@@ -136,17 +189,30 @@ fn news(event: &Event<'_>, has_ranks: bool) -> Vec<String> {
 impl LaunchingArgs {
     fn recovery(&self) -> Recovery {
         let recovery = Recovery::default().fewest_ranks(self.placing.request.min());
-        let recovery = self.on_node_failure.into_iter().fold(recovery, Recovery::on_node_failure);
-        let codes = self.retry_on.iter().flat_map(IdSet::iter).map(|code| code as u8);
-        self.retries.into_iter().fold(recovery, Recovery::retries).retry_on(codes)
+        let recovery = self
+            .on_node_failure
+            .into_iter()
+            .fold(recovery, Recovery::on_node_failure);
+        let codes = self
+            .retry_on
+            .iter()
+            .flat_map(IdSet::iter)
+            .map(|code| code as u8);
+        self.retries
+            .into_iter()
+            .fold(recovery, Recovery::retries)
+            .retry_on(codes)
     }
 
     fn launch(&self, job: Job, has_ranks: bool) -> Result<Launch, Failure> {
+        let job = self.time_limit.into_iter().fold(
+            job.grace(self.grace).link_grace(self.link_grace),
+            Job::time_limit,
+        );
         let job = self
-            .time_limit
+            .checkpoint_signal
             .into_iter()
-            .fold(job.grace(self.grace).link_grace(self.link_grace), Job::time_limit);
-        let job = self.checkpoint_signal.into_iter().fold(job, Job::checkpoint_signal);
+            .fold(job, Job::checkpoint_signal);
         let (client, request) = self.placing.open()?;
         let launcher = Launcher::new(job, Signals::of_process()?)?;
         let narrator = self.placing.narrator(launcher.voice());
@@ -155,7 +221,14 @@ impl LaunchingArgs {
             observer.on_event(&event);
             observer.tell(&news(&event, has_ranks));
         });
-        Ok(Launch { client, request, launcher, recovery: self.recovery(), narrator, file: None })
+        Ok(Launch {
+            client,
+            request,
+            launcher,
+            recovery: self.recovery(),
+            narrator,
+            file: None,
+        })
     }
 }
 
@@ -170,8 +243,10 @@ impl Launch {
         match job.and_then(|job| args.launch(job, has_ranks)) {
             Ok(launch) => Ok(Self { file, ..launch }),
             Err(failure) => {
-                file.map(|file| file.write(&Report::of_usage(&failure.message().unwrap_or_default())))
-                    .transpose()?;
+                file.map(|file| {
+                    file.write(&Report::of_usage(&failure.message().unwrap_or_default()))
+                })
+                .transpose()?;
                 Err(failure)
             }
         }
@@ -179,19 +254,33 @@ impl Launch {
 
     pub async fn conclude(mut self, mut report: Report) -> Result<(), Failure> {
         let has_run = report.attempts > 0;
-        let message = match report.unplaced.take().map(|error| self.narrator.refuse(error)) {
+        let message = match report
+            .unplaced
+            .take()
+            .map(|error| self.narrator.refuse(error))
+        {
             Some(Failure::Usage(_)) if has_run => {
                 Some("the job cannot start again: no other node is listed".into())
             }
-            Some(failure) if has_run => {
-                failure.message().map(|why| format!("the job cannot start again: {why}"))
-            }
+            Some(failure) if has_run => failure
+                .message()
+                .map(|why| format!("the job cannot start again: {why}")),
             Some(failure) => failure.message(),
-            None => report.error.as_ref().filter(|_| !has_run).map(|error| error.message.clone()),
+            None => report
+                .error
+                .as_ref()
+                .filter(|_| !has_run)
+                .map(|error| error.message.clone()),
         };
-        let unwritten = self.file.and_then(|file| file.write(&report).err()).map(|error| error.to_string());
-        let lines: Vec<_> =
-            message.iter().chain(&unwritten).map(|line| format!("rollcall: {line}")).collect();
+        let unwritten = self
+            .file
+            .and_then(|file| file.write(&report).err())
+            .map(|error| error.to_string());
+        let lines: Vec<_> = message
+            .iter()
+            .chain(&unwritten)
+            .map(|line| format!("rollcall: {line}"))
+            .collect();
         self.narrator.tell(&lines);
         self.launcher.flush().await;
         if report.exit_code == Signal::INT.exit_code() {

@@ -55,7 +55,9 @@ enum Command {
 }
 
 fn dispatch(command: Command) -> Result<(), Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Status(args) => status::run(args).await,
@@ -74,9 +76,10 @@ fn dispatch(command: Command) -> Result<(), Failure> {
             Command::Manual(args) => describe::manual(args),
             Command::Doctor(args) => doctor::run(args).await,
             Command::Bench(args) => bench::run(args).await,
-            Command::BenchPlugin(suites) => {
-                bench_plugin::run(suites).await.then_some(()).ok_or(Failure::Told(1))
-            }
+            Command::BenchPlugin(suites) => bench_plugin::run(suites)
+                .await
+                .then_some(())
+                .ok_or(Failure::Told(1)),
         }
     });
     // A read of standard input cannot be cancelled, and must not be waited for.
@@ -87,12 +90,15 @@ fn dispatch(command: Command) -> Result<(), Failure> {
 fn main() -> ExitCode {
     static_libc::prepare();
     let word = std::env::args_os().nth(1).unwrap_or_default();
-    let runs_a_job = ["run", "alloc", "gpu-exec"].iter().any(|name| word == *name);
+    let runs_a_job = ["run", "alloc", "gpu-exec"]
+        .iter()
+        .any(|name| word == *name);
     let refuse = |error: &clap::Error| {
         if runs_a_job {
             report_file::of_bad_usage(error);
         }
         if runs_a_job { NOT_THE_JOBS } else { 2 }
     };
-    dispatch(usage::parse(refuse)).map_or_else(|failure| failure.report(runs_a_job), |()| ExitCode::SUCCESS)
+    dispatch(usage::parse(refuse))
+        .map_or_else(|failure| failure.report(runs_a_job), |()| ExitCode::SUCCESS)
 }

@@ -53,7 +53,11 @@ pub struct FromArg {
 
 impl FromArg {
     pub fn url(&self) -> Option<String> {
-        self.from.clone().or_else(|| std::env::var("ROLLCALL_FROM").ok().filter(|url| !url.is_empty()))
+        self.from.clone().or_else(|| {
+            std::env::var("ROLLCALL_FROM")
+                .ok()
+                .filter(|url| !url.is_empty())
+        })
     }
 
     pub fn flag(&self) -> Option<&str> {
@@ -61,7 +65,9 @@ impl FromArg {
     }
 
     pub fn client(&self) -> Result<Option<Client>, Failure> {
-        self.url().map(|url| Client::from_url(&url).map_err(|cause| usage("--from")(&cause))).transpose()
+        self.url()
+            .map(|url| Client::from_url(&url).map_err(|cause| usage("--from")(&cause)))
+            .transpose()
     }
 }
 
@@ -70,12 +76,15 @@ fn usage(place: &str) -> impl Fn(&dyn ToString) -> Failure {
 }
 
 fn sets(flag: &str, sets: &[String], groups: &Groups) -> Result<Vec<HostList>, Failure> {
-    sets.iter().map(|set| groups.hosts(set).map_err(|cause| usage(flag)(&cause))).collect()
+    sets.iter()
+        .map(|set| groups.hosts(set).map_err(|cause| usage(flag)(&cause)))
+        .collect()
 }
 
 /// The `@` in `ssh://ana@n1` does not.
 fn names_a_group(set: &str) -> bool {
-    set.split([',', '!', '&', ' ']).any(|term| term.starts_with('@'))
+    set.split([',', '!', '&', ' '])
+        .any(|term| term.starts_with('@'))
 }
 
 fn announce(copying: &Copying<'_>) {
@@ -94,7 +103,12 @@ fn announce(copying: &Copying<'_>) {
 
 impl NodeArgs {
     pub fn of(hosts: Vec<String>, timeout: Option<Duration>, from: FromArg) -> Self {
-        Self { hosts, timeout, from, ..Self::default() }
+        Self {
+            hosts,
+            timeout,
+            from,
+            ..Self::default()
+        }
     }
 
     fn read(&self, path: &Path, groups: &mut Groups) -> Result<HostFile, String> {
@@ -136,21 +150,36 @@ impl NodeArgs {
 
     pub fn ssh(&self) -> Ssh {
         // This stays the program that runs, even if its file is replaced or removed.
-        let ssh = self.timeout.into_iter().fold(Ssh::default(), Ssh::timeout).program("/proc/self/exe");
-        if self.no_copy { ssh.no_copy() } else { ssh.on_copy(announce) }
+        let ssh = self
+            .timeout
+            .into_iter()
+            .fold(Ssh::default(), Ssh::timeout)
+            .program("/proc/self/exe");
+        if self.no_copy {
+            ssh.no_copy()
+        } else {
+            ssh.on_copy(announce)
+        }
     }
 
     /// The hosts, unless they are this machine, and those to leave out.
-    fn hosts(&self, allocation: Option<&Allocation>) -> Result<(Option<HostList>, HostList), Failure> {
+    fn hosts(
+        &self,
+        allocation: Option<&Allocation>,
+    ) -> Result<(Option<HostList>, HostList), Failure> {
         let mut config = Config::load().map_err(Failure::Usage)?;
         match self.list(&mut config, allocation)? {
             Some(hosts) if hosts.is_empty() => Err(Failure::Usage("the host list is empty".into())),
-            Some(hosts) if hosts.iter().len() > MAX_NAMES => {
-                Err(Failure::Usage(format!("the host list is longer than the limit of {MAX_NAMES} names")))
-            }
-            hosts => {
-                Ok((hosts, sets("--exclude", &self.exclude, &config.groups)?.into_iter().flatten().collect()))
-            }
+            Some(hosts) if hosts.iter().len() > MAX_NAMES => Err(Failure::Usage(format!(
+                "the host list is longer than the limit of {MAX_NAMES} names"
+            ))),
+            hosts => Ok((
+                hosts,
+                sets("--exclude", &self.exclude, &config.groups)?
+                    .into_iter()
+                    .flatten()
+                    .collect(),
+            )),
         }
     }
 
@@ -166,11 +195,17 @@ impl NodeArgs {
         let (hosts, excluded) = self.hosts(None)?;
         let mut hosts = hosts.unwrap_or_default();
         hosts.exclude(&excluded);
-        if hosts.is_empty() { Err(none_left()) } else { Ok(Some(hosts)) }
+        if hosts.is_empty() {
+            Err(none_left())
+        } else {
+            Ok(Some(hosts))
+        }
     }
 
     fn options(&self) -> Options {
-        self.timeout.into_iter().fold(Options::default().ssh(self.ssh()), Options::all_timeouts)
+        self.timeout
+            .into_iter()
+            .fold(Options::default().ssh(self.ssh()), Options::all_timeouts)
     }
 
     /// With `from`, the flags' hosts are a selection of its nodes.
@@ -181,13 +216,20 @@ impl NodeArgs {
     ) -> Result<Client, Failure> {
         let (client, excluded) = match from {
             Some(client) if !self.names_hosts() => {
-                let excluded =
-                    sets("--exclude", &self.exclude, &Config::load().map_err(Failure::Usage)?.groups)?;
+                let excluded = sets(
+                    "--exclude",
+                    &self.exclude,
+                    &Config::load().map_err(Failure::Usage)?.groups,
+                )?;
                 (client, excluded.into_iter().flatten().collect())
             }
             from => match (from, self.hosts(allocation)?) {
-                (Some(client), (hosts, excluded)) => (hosts.into_iter().fold(client, Client::only), excluded),
-                (None, (Some(hosts), excluded)) => (Client::new(hosts, Options::default()), excluded),
+                (Some(client), (hosts, excluded)) => {
+                    (hosts.into_iter().fold(client, Client::only), excluded)
+                }
+                (None, (Some(hosts), excluded)) => {
+                    (Client::new(hosts, Options::default()), excluded)
+                }
                 (None, (None, excluded)) => (Client::this_machine(), excluded),
             },
         };
@@ -195,8 +237,12 @@ impl NodeArgs {
     }
 
     pub fn open(&self, adjust: impl FnOnce(Options) -> Options) -> Result<Client, Failure> {
-        let allocation = Allocation::current().map_err(|cause| Failure::Usage(cause.to_string()))?;
-        Ok(self.open_from(self.from.client()?, allocation.as_ref())?.adjust(adjust).within(allocation))
+        let allocation =
+            Allocation::current().map_err(|cause| Failure::Usage(cause.to_string()))?;
+        Ok(self
+            .open_from(self.from.client()?, allocation.as_ref())?
+            .adjust(adjust)
+            .within(allocation))
     }
 }
 
@@ -211,11 +257,18 @@ impl HostSource for NodeArgs {
             return Vec::new();
         }
         let named = Config::load().ok().and_then(|config| config.hostfile);
-        self.hostfile.iter().cloned().chain(Config::paths()).chain(named).collect()
+        self.hostfile
+            .iter()
+            .cloned()
+            .chain(Config::paths())
+            .chain(named)
+            .collect()
     }
 
     fn hosts(&self) -> Result<HostList, String> {
-        let (hosts, _) = self.hosts(None).map_err(|failure| failure.message().unwrap_or_default())?;
+        let (hosts, _) = self
+            .hosts(None)
+            .map_err(|failure| failure.message().unwrap_or_default())?;
         Ok(hosts.unwrap_or_default())
     }
 }
@@ -225,6 +278,11 @@ pub fn none_left() -> Failure {
 }
 
 pub async fn survey(client: &Client) -> Result<Cluster, Failure> {
-    let cluster = client.survey().await.map_err(|error| Failure::Failed(error.to_string()))?;
-    Some(cluster).filter(|cluster| !cluster.nodes.is_empty()).ok_or_else(none_left)
+    let cluster = client
+        .survey()
+        .await
+        .map_err(|error| Failure::Failed(error.to_string()))?;
+    Some(cluster)
+        .filter(|cluster| !cluster.nodes.is_empty())
+        .ok_or_else(none_left)
 }

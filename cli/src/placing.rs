@@ -3,7 +3,9 @@
 use std::sync::{Arc, Mutex, Once, PoisonError};
 use std::time::{Duration, Instant};
 
-use rollcall_client::{Client, CommandScheduler, Error, Event, NoFit, Placement, Rejection, Request};
+use rollcall_client::{
+    Client, CommandScheduler, Error, Event, NoFit, Placement, Rejection, Request,
+};
 use rollcall_schemas::nodeset;
 use rollcall_schemas::nodeset::fold_by;
 use rollcall_schemas::text::{counted, excerpt, parse_duration};
@@ -48,21 +50,38 @@ pub struct Narrator {
 impl PlacingArgs {
     pub fn open(&self) -> Result<(Client, Request), Failure> {
         let (request, client) = (self.request.request()?, self.nodes.open(|options| options)?);
-        let scheduler =
-            self.request.scheduler.as_deref().map(|command| Arc::new(CommandScheduler::new(command)) as _);
+        let scheduler = self
+            .request
+            .scheduler
+            .as_deref()
+            .map(|command| Arc::new(CommandScheduler::new(command)) as _);
         Ok((
-            scheduler.into_iter().fold(client, Client::scheduler).wait(self.wait.unwrap_or_default()),
+            scheduler
+                .into_iter()
+                .fold(client, Client::scheduler)
+                .wait(self.wait.unwrap_or_default()),
             request,
         ))
     }
 
     pub fn narrator(&self, say: impl Fn(&str) + Send + Sync + 'static) -> Arc<Narrator> {
-        let (explains, wants_speed, say) = (self.explain, self.request.wants_speed(), Box::new(say));
-        Arc::new(Narrator { explains, wants_speed, say, waited: Mutex::default(), unreadable: Once::new() })
+        let (explains, wants_speed, say) =
+            (self.explain, self.request.wants_speed(), Box::new(say));
+        Arc::new(Narrator {
+            explains,
+            wants_speed,
+            say,
+            waited: Mutex::default(),
+            unreadable: Once::new(),
+        })
     }
 
     pub fn for_hostfile(&self, placement: Placement) -> Placement {
-        if self.addresses { placement.by_address() } else { placement }
+        if self.addresses {
+            placement.by_address()
+        } else {
+            placement
+        }
     }
 }
 
@@ -81,10 +100,13 @@ impl Narrator {
     }
 
     fn remind(&self, no_fit: &NoFit, left: Duration) {
-        let (news, mut waited) =
-            (no_fit.to_string(), self.waited.lock().unwrap_or_else(PoisonError::into_inner));
-        let is_due =
-            |(old, at): &(String, Instant)| at.elapsed() > if *old == news { REMINDER } else { REMINDER / 6 };
+        let (news, mut waited) = (
+            no_fit.to_string(),
+            self.waited.lock().unwrap_or_else(PoisonError::into_inner),
+        );
+        let is_due = |(old, at): &(String, Instant)| {
+            at.elapsed() > if *old == news { REMINDER } else { REMINDER / 6 }
+        };
         if waited.as_ref().is_none_or(is_due) {
             self.tell(&[format!("rollcall: {news}; waiting up to {}", rounded(left))]);
             *waited = Some((news, Instant::now()));
@@ -101,7 +123,10 @@ impl Narrator {
         let mut lines = reasons(&no_fit.rejected);
         if !self.explains && lines.len() > SHOWN_REASONS {
             let more = lines.drain(SHOWN_REASONS..).count();
-            lines.push(format!("and {}; --explain shows all", counted(more as u64, "more reason")));
+            lines.push(format!(
+                "and {}; --explain shows all",
+                counted(more as u64, "more reason")
+            ));
         }
         self.tell(&lines);
         Failure::NoFit(Box::new(no_fit))
@@ -112,7 +137,11 @@ impl Narrator {
             let taken = placement.nodes.iter().map(|node| {
                 (
                     &*node.name,
-                    format!("takes {}, with room for {}", counted(node.slots.into(), "rank"), node.room),
+                    format!(
+                        "takes {}, with room for {}",
+                        counted(node.slots.into(), "rank"),
+                        node.room
+                    ),
                 )
             });
             let summary = format!(
@@ -121,14 +150,22 @@ impl Narrator {
                 counted(placement.nodes.len() as u64, "node")
             );
             self.tell(
-                &[folded(taken), reasons(&placement.spare), reasons(&placement.rejected), vec![summary]]
-                    .concat(),
+                &[
+                    folded(taken),
+                    reasons(&placement.spare),
+                    reasons(&placement.rejected),
+                    vec![summary],
+                ]
+                .concat(),
             );
         }
         // With one node to choose from, speed makes no difference.
         let had_choice = placement.nodes.len() + placement.spare.len() > 1;
         if placement.unmeasured && self.wants_speed && (had_choice || self.explains) {
-            let names = excerpt(&nodeset::fold(placement.nodes.iter().map(|node| &*node.name)), 60);
+            let names = excerpt(
+                &nodeset::fold(placement.nodes.iter().map(|node| &*node.name)),
+                60,
+            );
             self.tell(&[format!(
                 "rollcall: speeds are unmeasured on some or all of {names}; `rollcall bench -w` measures them"
             )]);
@@ -138,13 +175,24 @@ impl Narrator {
 
 /// The lines about a store's files that count for nothing.
 pub fn ignored(files: &[String]) -> Vec<String> {
-    files.iter().take(20).map(|why| format!("rollcall: ignored: {why}")).collect()
+    files
+        .iter()
+        .take(20)
+        .map(|why| format!("rollcall: ignored: {why}"))
+        .collect()
 }
 
 fn folded<'a>(named: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
-    fold_by(named).into_iter().map(|(names, text)| format!("{names}: {text}")).collect()
+    fold_by(named)
+        .into_iter()
+        .map(|(names, text)| format!("{names}: {text}"))
+        .collect()
 }
 
 fn reasons(rejections: &[Rejection]) -> Vec<String> {
-    folded(rejections.iter().map(|rejection| (&*rejection.name, rejection.reason())))
+    folded(
+        rejections
+            .iter()
+            .map(|rejection| (&*rejection.name, rejection.reason())),
+    )
 }

@@ -82,7 +82,11 @@ pub struct RequestArgs {
 }
 
 fn count(text: &str) -> Result<u32, String> {
-    let count = text.trim().parse().ok().filter(|count| (1..=Request::MAX_RANKS).contains(count));
+    let count = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|count| (1..=Request::MAX_RANKS).contains(count));
     count.ok_or_else(|| format!("expected a whole number from 1 to {}", Request::MAX_RANKS))
 }
 
@@ -94,13 +98,25 @@ struct Ranks {
 
 fn ranks(text: &str) -> Result<Ranks, String> {
     let (min, max) = text.split_once("..").unwrap_or((text, text));
-    let count = |text| count(text).map_err(|expected| format!("{expected}, or a range such as 4..16"));
-    let ranks = Ranks { range: count(min)?..=count(max)?, has_min: text.contains("..") };
-    if ranks.range.is_empty() { Err("MIN is above MAX".into()) } else { Ok(ranks) }
+    let count =
+        |text| count(text).map_err(|expected| format!("{expected}, or a range such as 4..16"));
+    let ranks = Ranks {
+        range: count(min)?..=count(max)?,
+        has_min: text.contains(".."),
+    };
+    if ranks.range.is_empty() {
+        Err("MIN is above MAX".into())
+    } else {
+        Ok(ranks)
+    }
 }
 
 fn absolute(path: &str) -> Result<String, &'static str> {
-    if path.starts_with('/') { Ok(path.into()) } else { Err("it must start with '/'") }
+    if path.starts_with('/') {
+        Ok(path.into())
+    } else {
+        Err("it must start with '/'")
+    }
 }
 
 impl RequestArgs {
@@ -113,32 +129,61 @@ impl RequestArgs {
 
     /// The MIN of `-n MIN..MAX`, or else 1.
     pub fn min(&self) -> u32 {
-        self.np.as_ref().filter(|np| np.has_min).map_or(1, |np| *np.range.start())
+        self.np
+            .as_ref()
+            .filter(|np| np.has_min)
+            .map_or(1, |np| *np.range.start())
     }
 
     pub fn request(&self) -> Result<Request, Failure> {
-        let most =
-            if self.all_cpus || self.all_nodes || self.shape.is_some() { Request::MAX_RANKS } else { 1 };
+        let most = if self.all_cpus || self.all_nodes || self.shape.is_some() {
+            Request::MAX_RANKS
+        } else {
+            1
+        };
         let mut request = Request::range(self.np.clone().map_or(1..=most, |np| np.range))
             .cores(self.cores)
             .bound(self.bound);
-        request =
-            request.share_gpus(self.share_gpus).oversubscribe(self.oversubscribe).no_local(self.no_local);
+        request = request
+            .share_gpus(self.share_gpus)
+            .oversubscribe(self.oversubscribe)
+            .no_local(self.no_local);
         request = self.shape.into_iter().fold(request, Request::shape);
         request = self.mem.into_iter().fold(request, Request::memory);
         request = self.gpus.into_iter().fold(request, Request::gpus);
         request = self.gpu_mem.into_iter().fold(request, Request::gpu_memory);
-        request = self.per_node.or(self.all_nodes.then_some(1)).into_iter().fold(request, Request::per_node);
-        request = self.cpu_flag.iter().map(|flag| flag.trim()).fold(request, Request::cpu_flag);
-        request = self.mount.iter().map(String::as_str).fold(request, Request::mount);
-        request = self.conditions.iter().cloned().fold(request, Request::condition);
+        request = self
+            .per_node
+            .or(self.all_nodes.then_some(1))
+            .into_iter()
+            .fold(request, Request::per_node);
+        request = self
+            .cpu_flag
+            .iter()
+            .map(|flag| flag.trim())
+            .fold(request, Request::cpu_flag);
+        request = self
+            .mount
+            .iter()
+            .map(String::as_str)
+            .fold(request, Request::mount);
+        request = self
+            .conditions
+            .iter()
+            .cloned()
+            .fold(request, Request::condition);
         request = self.policy.into_iter().fold(request, Request::policy);
-        request = self.within.as_deref().into_iter().fold(request, Request::within);
+        request = self
+            .within
+            .as_deref()
+            .into_iter()
+            .fold(request, Request::within);
         request = self.rank.clone().into_iter().fold(request, Request::rank);
         request = self.seed.into_iter().fold(request, Request::seed);
         for label in &self.label {
-            let (name, value) =
-                label.split_once('=').map_or((&**label, None), |(name, value)| (name, Some(value.trim())));
+            let (name, value) = label
+                .split_once('=')
+                .map_or((&**label, None), |(name, value)| (name, Some(value.trim())));
             request = request.label(name.trim(), value);
         }
         request

@@ -8,7 +8,11 @@ pub fn prepare() {
         fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
     }
     // These two services are built in.
-    for (database, services) in [(c"passwd", c"files"), (c"group", c"files"), (c"hosts", c"files dns")] {
+    for (database, services) in [
+        (c"passwd", c"files"),
+        (c"group", c"files"),
+        (c"hosts", c"files dns"),
+    ] {
         // SAFETY: both are C strings, and no other thread has started.
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }

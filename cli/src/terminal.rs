@@ -13,12 +13,15 @@ pub const BOLD: Style = Style::new().bold();
 
 /// The columns of standard output; 80 if it is no terminal, so that scripts get the same text everywhere.
 pub fn width() -> usize {
-    terminal_size::terminal_size_of(io::stdout()).map_or(80, |(width, _)| usize::from(width.0).max(60))
+    terminal_size::terminal_size_of(io::stdout())
+        .map_or(80, |(width, _)| usize::from(width.0).max(60))
 }
 
 /// Prints text that may hold styles; they are dropped unless standard output is a terminal that wants them.
 pub fn print(text: &str) -> io::Result<()> {
-    anstream::stdout().write_all(text.as_bytes()).map_err(on_stdout)
+    anstream::stdout()
+        .write_all(text.as_bytes())
+        .map_err(on_stdout)
 }
 
 pub fn print_plain(bytes: &[u8]) -> io::Result<()> {
@@ -33,7 +36,10 @@ pub fn tell(lines: &[String]) {
     if let Ok(Some(held)) = HELD_BACK.lock().as_deref_mut() {
         return held.extend_from_slice(lines);
     }
-    let text: String = lines.iter().map(|line| format!("{}\n", printable(line))).collect();
+    let text: String = lines
+        .iter()
+        .map(|line| format!("{}\n", printable(line)))
+        .collect();
     let _ = io::stderr().write_all(text.as_bytes());
 }
 

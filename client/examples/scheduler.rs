@@ -20,7 +20,12 @@ impl Scheduler for LastFirst {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let nodes = std::env::args().nth(1).map_or_else(Client::usual, |nodes| Client::open(&nodes))?;
-    let placement = nodes.scheduler(Arc::new(LastFirst)).map(&Request::range(1..=4)).await?;
+    let nodes = std::env::args()
+        .nth(1)
+        .map_or_else(Client::usual, |nodes| Client::open(&nodes))?;
+    let placement = nodes
+        .scheduler(Arc::new(LastFirst))
+        .map(&Request::range(1..=4))
+        .await?;
     Ok(placement.write(Format::OpenMpi, &mut std::io::stdout())?)
 }

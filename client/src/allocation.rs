@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use rollcall_collector::{Groups, Host, HostFile, HostFormat, HostList};
 use rollcall_schemas::model::{
-    Availability, Capability, Cluster, GpuAvailability, GpuCapability, Node, NodeState, Status, Unavailable,
-    UnavailableCode,
+    Availability, Capability, Cluster, GpuAvailability, GpuCapability, Node, NodeState, Status,
+    Unavailable, UnavailableCode,
 };
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_schemas::text::excerpt;
@@ -56,21 +56,32 @@ pub struct AllocationError {
 }
 
 fn wrong<E: ToString>(variable: &'static str) -> impl Fn(E) -> AllocationError {
-    move |cause| AllocationError { variable, cause: cause.to_string() }
+    move |cause| AllocationError {
+        variable,
+        cause: cause.to_string(),
+    }
 }
 
 /// Batch systems and host lists differ in whether a name has its domain.
 fn short(name: &str) -> String {
     let is_address = name.parse::<std::net::IpAddr>().is_ok();
-    name.split(|c| c == '.' && !is_address).next().unwrap_or_default().to_lowercase()
+    name.split(|c| c == '.' && !is_address)
+        .next()
+        .unwrap_or_default()
+        .to_lowercase()
 }
 
 /// Reads `72(x2),36`.
 fn cpu_counts(text: &str) -> Option<Vec<u32>> {
     let mut counts = Vec::new();
     for item in text.split(',') {
-        let (cpus, times) = item.strip_suffix(')').map_or(Some((item, "1")), |item| item.split_once("(x"))?;
-        let times = times.parse().ok().filter(|times: &usize| *times <= MAX_NAMES - counts.len())?;
+        let (cpus, times) = item
+            .strip_suffix(')')
+            .map_or(Some((item, "1")), |item| item.split_once("(x"))?;
+        let times = times
+            .parse()
+            .ok()
+            .filter(|times: &usize| *times <= MAX_NAMES - counts.len())?;
         counts.extend(std::iter::repeat_n(cpus.trim().parse::<u32>().ok()?, times));
     }
     Some(counts)
@@ -82,7 +93,10 @@ impl Allocation {
     /// That of this process, if it runs in one.
     pub fn current() -> Result<Option<Self>, AllocationError> {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-        Self::of_slurm(&variable).transpose().or_else(|| Self::of_pbs(&variable).transpose()).transpose()
+        Self::of_slurm(&variable)
+            .transpose()
+            .or_else(|| Self::of_pbs(&variable).transpose())
+            .transpose()
     }
 
     /// Its nodes.
@@ -91,13 +105,18 @@ impl Allocation {
     }
 
     fn of_slurm(variable: Variables<'_>) -> Result<Option<Self>, AllocationError> {
-        let Some(list) = variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")) else {
+        let Some(list) = variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST"))
+        else {
             return Ok(None);
         };
         let hosts: HostList = list.parse().map_err(wrong("SLURM_JOB_NODELIST"))?;
         let text = variable("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default();
         // Without counts, each node has at least one CPU.
-        let counts = if text.is_empty() { Some(vec![1; hosts.iter().len()]) } else { cpu_counts(&text) };
+        let counts = if text.is_empty() {
+            Some(vec![1; hosts.iter().len()])
+        } else {
+            cpu_counts(&text)
+        };
         let counts = counts.filter(|counts| counts.len() == hosts.iter().len());
         let counts = counts.ok_or_else(|| {
             wrong("SLURM_JOB_CPUS_PER_NODE")(format!(
@@ -106,24 +125,45 @@ impl Allocation {
             ))
         })?;
         let mib = |name| {
-            variable(name)?.parse::<u64>().ok().filter(|mib| *mib > 0).map(|mib| mib.saturating_mul(1 << 20))
+            variable(name)?
+                .parse::<u64>()
+                .ok()
+                .filter(|mib| *mib > 0)
+                .map(|mib| mib.saturating_mul(1 << 20))
         };
-        let ids = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"]
-            .into_iter()
-            .find_map(variable);
+        let ids = [
+            "SLURM_STEP_GPUS",
+            "SLURM_JOB_GPUS",
+            "CUDA_VISIBLE_DEVICES",
+            "ROCR_VISIBLE_DEVICES",
+        ]
+        .into_iter()
+        .find_map(variable);
         let ids: Option<Vec<String>> = ids.map(|ids| {
-            ids.split(',').filter(|id| !["NoDevFiles", "-1"].contains(id)).map(str::to_owned).collect()
+            ids.split(',')
+                .filter(|id| !["NoDevFiles", "-1"].contains(id))
+                .map(str::to_owned)
+                .collect()
         });
         let count = |name| {
             variable(name)?
                 .split(',')
-                .map(|item| item.rsplit(':').next()?.parse::<u16>().ok().map(usize::from))
+                .map(|item| {
+                    item.rsplit(':')
+                        .next()?
+                        .parse::<u16>()
+                        .ok()
+                        .map(usize::from)
+                })
                 .sum::<Option<usize>>()
         };
         let (nodes, in_all) = (hosts.iter().len(), count("SLURM_GPUS"));
         // SLURM_GPUS_ON_NODE is of this node alone. It holds for the others if the job was given as many on each.
-        let is_even =
-            |own: &usize| in_all.map_or(variable("SLURM_GPUS_PER_TASK").is_none(), |all| all == own * nodes);
+        let is_even = |own: &usize| {
+            in_all.map_or(variable("SLURM_GPUS_PER_TASK").is_none(), |all| {
+                all == own * nodes
+            })
+        };
         let per_node = count("SLURM_GPUS_PER_NODE")
             .or(count("SLURM_GPUS_ON_NODE").filter(is_even))
             .or(in_all.filter(|_| nodes == 1));
@@ -139,7 +179,15 @@ impl Allocation {
             };
             let bytes = mib("SLURM_MEM_PER_NODE")
                 .or_else(|| Some(mib("SLURM_MEM_PER_CPU")?.saturating_mul(cpus.into())));
-            (short(host.name()), Part { slurm_name: Some(host.name().into()), cpus, bytes, gpus })
+            (
+                short(host.name()),
+                Part {
+                    slurm_name: Some(host.name().into()),
+                    cpus,
+                    bytes,
+                    gpus,
+                },
+            )
         };
         let parts = hosts.iter().zip(counts).map(part).collect();
         Ok(Some(Self {
@@ -151,7 +199,9 @@ impl Allocation {
     }
 
     fn of_pbs(variable: Variables<'_>) -> Result<Option<Self>, AllocationError> {
-        let Some(path) = variable("PBS_NODEFILE") else { return Ok(None) };
+        let Some(path) = variable("PBS_NODEFILE") else {
+            return Ok(None);
+        };
         let content = crate::read_limited(path.as_ref())
             .map_err(|cause| wrong("PBS_NODEFILE")(format!("{path}: {cause}")))?;
         let hosts = HostFile::read(&content, Some(HostFormat::Pbs), &mut Groups::default())
@@ -177,9 +227,19 @@ impl Allocation {
                     .iter()
                     .flat_map(|ids| ids.split(',').map(str::to_owned)),
             );
-            let cpus =
-                host.slot_limit().max(of_first("NCPUS").and_then(|count| count.parse().ok())).unwrap_or(1);
-            (short(host.name()), Part { slurm_name: None, cpus, bytes: None, gpus: Gpus::These(ids) })
+            let cpus = host
+                .slot_limit()
+                .max(of_first("NCPUS").and_then(|count| count.parse().ok()))
+                .unwrap_or(1);
+            (
+                short(host.name()),
+                Part {
+                    slurm_name: None,
+                    cpus,
+                    bytes: None,
+                    gpus: Gpus::These(ids),
+                },
+            )
         };
         let parts = hosts.iter().map(part).collect();
         Ok(Some(Self {
@@ -221,7 +281,9 @@ impl Allocation {
             let threads = cpu
                 .threads
                 .zip(cpu.cores)
-                .map_or(threads_here, |(threads, cores)| threads.div_ceil(cores.max(1)))
+                .map_or(threads_here, |(threads, cores)| {
+                    threads.div_ceil(cores.max(1))
+                })
                 .max(1);
             let cores = (if self.counts_threads {
                 part.cpus / threads
@@ -242,11 +304,18 @@ impl Allocation {
             part.gpus.confine(&mut all, &mut free);
             (node.capability, node.availability) = (Some(Arc::new(all)), Some(Arc::new(free)));
             // The batch system vouches for a node that does not answer.
-            if matches!(node.state, NodeState::Down | NodeState::Late | NodeState::Unknown) {
-                node.local =
-                    ["localhost", &short(here.trim())].contains(&&*short(&node.name)).then_some(true);
-                (node.state, node.reason, node.status) =
-                    (NodeState::Up, None, Some(Arc::new(Status::with(|status| status.ready = Some(true)))));
+            if matches!(
+                node.state,
+                NodeState::Down | NodeState::Late | NodeState::Unknown
+            ) {
+                node.local = ["localhost", &short(here.trim())]
+                    .contains(&&*short(&node.name))
+                    .then_some(true);
+                (node.state, node.reason, node.status) = (
+                    NodeState::Up,
+                    None,
+                    Some(Arc::new(Status::with(|status| status.ready = Some(true)))),
+                );
             }
         }
     }
@@ -273,7 +342,10 @@ impl Gpus {
                 .or_else(|| all.gpus.iter().find(|card| card.uuid.as_ref() == Some(id)))
                 .cloned()
                 .unwrap_or_default();
-            card.uuid = card.uuid.filter(|_| matches!(self, Self::These(_))).or(Some(id.clone()));
+            card.uuid = card
+                .uuid
+                .filter(|_| matches!(self, Self::These(_)))
+                .or(Some(id.clone()));
             card
         };
         if ids.len() != all.gpus.len() {
@@ -281,7 +353,8 @@ impl Gpus {
         }
         let idle = |card: &GpuCapability| {
             GpuAvailability::with(|gpu| {
-                (gpu.uuid, gpu.free_bytes, gpu.processes) = (card.uuid.clone(), card.memory_bytes, Some(0))
+                (gpu.uuid, gpu.free_bytes, gpu.processes) =
+                    (card.uuid.clone(), card.memory_bytes, Some(0))
             })
         };
         free.gpus = all.gpus.iter().map(idle).collect();
@@ -297,19 +370,37 @@ mod tests {
     fn gpus_on_other_nodes_are_neither_invented_nor_denied() {
         let on_second_node = |told: &[(&str, &str)]| {
             let all = [told, &[("SLURM_JOB_NODELIST", "n[1-2]")]].concat();
-            let variable =
-                |name: &str| all.iter().find(|(own, _)| *own == name).map(|(_, value)| value.to_string());
-            format!("{:?}", Allocation::of_slurm(&variable).unwrap().unwrap().parts["n2"].gpus)
+            let variable = |name: &str| {
+                all.iter()
+                    .find(|(own, _)| *own == name)
+                    .map(|(_, value)| value.to_string())
+            };
+            format!(
+                "{:?}",
+                Allocation::of_slurm(&variable).unwrap().unwrap().parts["n2"].gpus
+            )
         };
-        assert_eq!(on_second_node(&[("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "3")]), "Untold");
-        assert_eq!(on_second_node(&[("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "2")]), "Count(2)");
-        assert_eq!(on_second_node(&[("SLURM_GPUS_PER_NODE", "a100:1,v100:2")]), "Count(3)");
+        assert_eq!(
+            on_second_node(&[("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "3")]),
+            "Untold"
+        );
+        assert_eq!(
+            on_second_node(&[("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "2")]),
+            "Count(2)"
+        );
+        assert_eq!(
+            on_second_node(&[("SLURM_GPUS_PER_NODE", "a100:1,v100:2")]),
+            "Count(3)"
+        );
         assert_eq!(on_second_node(&[]), "Count(0)");
     }
 
     #[test]
     fn cpu_counts_repeat_and_are_bounded() {
         assert_eq!(cpu_counts("72(x2),36"), Some(vec![72, 72, 36]));
-        assert_eq!([cpu_counts("2(x99999999999)"), cpu_counts("")], [None, None]);
+        assert_eq!(
+            [cpu_counts("2(x99999999999)"), cpu_counts("")],
+            [None, None]
+        );
     }
 }

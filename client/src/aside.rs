@@ -9,6 +9,9 @@ pub(crate) async fn aside<T: Send + 'static>(
 ) -> Option<T> {
     let (send, answer) = tokio::sync::oneshot::channel();
     // A mapping's expressions are evaluated by recursion.
-    std::thread::Builder::new().stack_size(16 << 20).spawn(move || _ = send.send(work())).ok()?;
+    std::thread::Builder::new()
+        .stack_size(16 << 20)
+        .spawn(move || _ = send.send(work()))
+        .ok()?;
     tokio::time::timeout(patience, answer).await.ok()?.ok()
 }

@@ -48,10 +48,16 @@ pub enum Error {
 impl Error {
     /// Its message; and for a request that does not fit, a line for each of the first few reasons.
     pub fn with_reasons(&self) -> String {
-        let rejected = if let Self::NoFit(no_fit) = self { &no_fit.rejected[..] } else { &[] };
+        let rejected = if let Self::NoFit(no_fit) = self {
+            &no_fit.rejected[..]
+        } else {
+            &[]
+        };
         let reasons = fold_by(rejected.iter().map(|node| (&*node.name, node.reason())));
-        let lines =
-            reasons.into_iter().take(10).map(|(names, reason)| format!("\n{names}: {}", printable(&reason)));
+        let lines = reasons
+            .into_iter()
+            .take(10)
+            .map(|(names, reason)| format!("\n{names}: {}", printable(&reason)));
         [self.to_string()].into_iter().chain(lines).collect()
     }
 }
@@ -81,14 +87,19 @@ impl Client {
 
     /// This machine alone, read in this process as its daemon's config says. It needs no daemon.
     pub fn this_machine() -> Self {
-        Self::of(Source::ThisMachine(Box::new(ThisMachine::new())), Store::usual())
+        Self::of(
+            Source::ThisMachine(Box::new(ThisMachine::new())),
+            Store::usual(),
+        )
     }
 
     /// The nodes, claims and drains of a `rollcall serve` at `http://HOST:PORT`, `https://…` or `unix:PATH`, or of all that publish
     /// to `nats://HOST`. It connects when it is first used. A token is taken from `ROLLCALL_TOKEN`, or from the file
     /// that `ROLLCALL_TOKEN_FILE` names.
     pub fn from_url(url: &str) -> Result<Self, Error> {
-        Source::at(url).map(|(source, store)| Self::of(source, store)).map_err(Error::Source)
+        Source::at(url)
+            .map(|(source, store)| Self::of(source, store))
+            .map_err(Error::Source)
     }
 
     fn of(source: Source, store: Store) -> Self {
@@ -111,7 +122,10 @@ impl Client {
     pub fn live(mut self) -> io::Result<Self> {
         match &*self.source {
             Source::Daemons(hosts) => {
-                let (view, hosts) = (LiveView::on_own_thread(self.options.clone())?, hosts.clone());
+                let (view, hosts) = (
+                    LiveView::on_own_thread(self.options.clone())?,
+                    hosts.clone(),
+                );
                 self.source = Arc::new(Source::Live(view));
                 self.follow(hosts);
             }
@@ -125,7 +139,9 @@ impl Client {
     /// Changes the hosts of a client that [`Client::new`] and [`Client::live`] have made. Says whether it is one.
     #[doc(hidden)]
     pub fn follow(&self, mut hosts: HostList) -> bool {
-        let Source::Live(view) = &*self.source else { return false };
+        let Source::Live(view) = &*self.source else {
+            return false;
+        };
         hosts.exclude(&self.excluded);
         view.replace(&hosts);
         true
@@ -138,25 +154,37 @@ impl Client {
 
     /// Changes some of the ways in which it asks.
     pub fn adjust(self, change: impl FnOnce(Options) -> Options) -> Self {
-        Self { options: change(self.options.clone()), ..self }
+        Self {
+            options: change(self.options.clone()),
+            ..self
+        }
     }
 
     /// Keeps to these of its nodes. It asks no host that it did not have: such a one is `unknown`.
     pub fn only(self, hosts: HostList) -> Self {
-        Self { only: Some(hosts), ..self }
+        Self {
+            only: Some(hosts),
+            ..self
+        }
     }
 
     /// Whether a placement from a service has the nodes that were not taken. The default is that it has.
     #[doc(hidden)]
     pub fn reasons(self, wants_reasons: bool) -> Self {
-        Self { wants_reasons, ..self }
+        Self {
+            wants_reasons,
+            ..self
+        }
     }
 
     /// Works for another process, whose machine has this boot id and host name. That machine is then the local one,
     /// and a request is nobody's unless it names a user.
     #[doc(hidden)]
     pub fn for_caller(self, machine: Option<(String, String)>) -> Self {
-        Self { caller: Some(machine), ..self }
+        Self {
+            caller: Some(machine),
+            ..self
+        }
     }
 
     /// Asks in another way.
@@ -166,7 +194,10 @@ impl Client {
 
     /// Leaves these out too, whether that is their name in the list or the one that they report.
     pub fn exclude(self, more: HostList) -> Self {
-        Self { excluded: self.excluded.iter().cloned().chain(more).collect(), ..self }
+        Self {
+            excluded: self.excluded.iter().cloned().chain(more).collect(),
+            ..self
+        }
     }
 
     /// Uses another store of claims and drains.
@@ -185,7 +216,10 @@ impl Client {
 
     /// Lets `scheduler` choose among the nodes that fit.
     pub fn scheduler(self, scheduler: Arc<dyn Scheduler>) -> Self {
-        Self { scheduler: Some(scheduler), ..self }
+        Self {
+            scheduler: Some(scheduler),
+            ..self
+        }
     }
 
     /// If a request does not fit now but could, asks again for this long. The default is not to.
@@ -195,7 +229,10 @@ impl Client {
 
     /// Tells `observer` what a person may want to hear of. It must not block.
     pub fn observe(self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        Self { observer: Arc::new(observer), ..self }
+        Self {
+            observer: Arc::new(observer),
+            ..self
+        }
     }
 
     async fn patiently<T, F: Future<Output = Result<T, Error>>>(
@@ -215,7 +252,8 @@ impl Client {
                 _ => return outcome,
             }
             // Slower as the wait grows, and not in step with others who wait.
-            let pause = (start.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(5));
+            let pause =
+                (start.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(5));
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64()).min(left)).await;
         }
     }
@@ -227,10 +265,15 @@ impl Client {
         match self.store.read().await {
             Ok(ledger) => ledger.apply(&mut cluster, None),
             Err(error) => {
-                let up = cluster.nodes.iter_mut().filter(|node| node.state == NodeState::Up);
+                let up = cluster
+                    .nodes
+                    .iter_mut()
+                    .filter(|node| node.state == NodeState::Up);
                 up.for_each(|node| {
-                    (node.state, node.reason) =
-                        (NodeState::Unknown, Some(format!("drains cannot be read: {error}")))
+                    (node.state, node.reason) = (
+                        NodeState::Unknown,
+                        Some(format!("drains cannot be read: {error}")),
+                    )
                 });
             }
         }
@@ -240,7 +283,9 @@ impl Client {
     /// The service that maps for it, unless an allocation keeps that here. To a service, no hosts would mean all.
     fn mapping_service(&self) -> Option<&Remote> {
         match &*self.source {
-            Source::Service(remote) if self.allocation.is_none() && !self.selects_none() => Some(remote),
+            Source::Service(remote) if self.allocation.is_none() && !self.selects_none() => {
+                Some(remote)
+            }
             _ => None,
         }
     }
@@ -250,8 +295,15 @@ impl Client {
     }
 
     pub(crate) async fn with_user(&self, request: &Request) -> Request {
-        let user = if request.has_user() || self.caller.is_some() { None } else { user::current().await };
-        user.iter().fold(request.clone(), |request, (name, groups)| request.user(name, groups))
+        let user = if request.has_user() || self.caller.is_some() {
+            None
+        } else {
+            user::current().await
+        };
+        user.iter()
+            .fold(request.clone(), |request, (name, groups)| {
+                request.user(name, groups)
+            })
     }
 
     /// Surveys the nodes for `request`, and gives what maps it once the claims are known.
@@ -260,17 +312,32 @@ impl Client {
         request: &Request,
     ) -> Result<impl FnMut(&Ledger) -> Result<Placement, Error> + Clone + Send + use<>, Error> {
         let mut cluster = self
-            .ask(&self.options.clone().gpus(request.needs_gpus()).mounts(request.needs_mounts()), true)
+            .ask(
+                &self
+                    .options
+                    .clone()
+                    .gpus(request.needs_gpus())
+                    .mounts(request.needs_mounts()),
+                true,
+            )
             .await?;
         if let Some(allocation) = &self.allocation {
-            cluster.nodes.iter_mut().for_each(|node| node.claimed = None);
+            cluster
+                .nodes
+                .iter_mut()
+                .for_each(|node| node.claimed = None);
             allocation.confine(&mut cluster, this_machine::threads_per_core());
         }
-        let admits_some = cluster
-            .nodes
-            .iter()
-            .any(|node| node.status.as_ref().is_some_and(|status| status.admit.is_some()));
-        let request = if admits_some { self.with_user(request).await } else { request.clone() };
+        let admits_some = cluster.nodes.iter().any(|node| {
+            node.status
+                .as_ref()
+                .is_some_and(|status| status.admit.is_some())
+        });
+        let request = if admits_some {
+            self.with_user(request).await
+        } else {
+            request.clone()
+        };
         let (scheduler, allocation) = (self.scheduler.clone(), self.allocation_id());
         let observer = Arc::clone(&self.observer);
         Ok(move |ledger: &Ledger| {
@@ -278,8 +345,11 @@ impl Client {
                 observer(Event::Unreadable(&ledger.unreadable));
             }
             ledger.apply(&mut cluster, allocation.as_deref());
-            let Some(scheduler) = &scheduler else { return Ok(rollcall_mapper::map(&cluster, &request)?) };
-            rollcall_mapper::map_with(&cluster, &request, &**scheduler).map_err(|error| match error {
+            let Some(scheduler) = &scheduler else {
+                return Ok(rollcall_mapper::map(&cluster, &request)?);
+            };
+            rollcall_mapper::map_with(&cluster, &request, &**scheduler).map_err(|error| match error
+            {
                 MapError::NoFit(no_fit) => no_fit.into(),
                 MapError::Scheduler(cause) => Error::Scheduler(cause),
                 other => Error::Scheduler(other.to_string()),
@@ -288,7 +358,9 @@ impl Client {
     }
 
     fn allocation_id(&self) -> Option<String> {
-        self.allocation.as_ref().map(|allocation| allocation.id.clone())
+        self.allocation
+            .as_ref()
+            .map(|allocation| allocation.id.clone())
     }
 
     /// Surveys the nodes and places the request on them. It respects claims, and makes none. A request that names
@@ -308,7 +380,8 @@ impl Client {
         // A live view is there at once, and the claims are read beside it. Else they must be as new as it is.
         let (mut place, ledger) = match &*self.source {
             Source::Live(_) => {
-                let (ledger, place) = tokio::join!(biased; self.store.read(), self.prepare(request));
+                let (ledger, place) =
+                    tokio::join!(biased; self.store.read(), self.prepare(request));
                 (place?, ledger?)
             }
             _ => (self.prepare(request).await?, self.store.read().await?),
@@ -324,11 +397,19 @@ impl Client {
             return placed;
         }
         let placed = crate::aside::aside(Duration::MAX, move || place(&ledger)).await;
-        placed.unwrap_or_else(|| Err(Error::Scheduler("it crashed, or no thread could be started".into())))
+        placed.unwrap_or_else(|| {
+            Err(Error::Scheduler(
+                "it crashed, or no thread could be started".into(),
+            ))
+        })
     }
 
     /// As [`Client::map`], and claims the placement in the same step, so that no other caller gets any of it.
-    pub async fn claim(&self, request: &Request, lease: Lease) -> Result<(Placement, Claim), Error> {
+    pub async fn claim(
+        &self,
+        request: &Request,
+        lease: Lease,
+    ) -> Result<(Placement, Claim), Error> {
         self.patiently(|| async {
             match self.mapping_service() {
                 Some(remote) => remote.claim(self, request, &lease).await,
@@ -337,7 +418,10 @@ impl Client {
                         self.map_here(request).await?;
                     }
                     self.store
-                        .claim((lease.clone(), self.allocation_id()), self.prepare(request).await?)
+                        .claim(
+                            (lease.clone(), self.allocation_id()),
+                            self.prepare(request).await?,
+                        )
                         .await?
                 }
             }

@@ -38,7 +38,10 @@ struct Versioned {
 }
 
 #[derive(serde::Deserialize)]
-#[serde(untagged, expecting = "expected a node set in quotes, or a list of them")]
+#[serde(
+    untagged,
+    expecting = "expected a node set in quotes, or a list of them"
+)]
 enum Nodeset {
     One(String),
     Many(Vec<String>),
@@ -54,7 +57,9 @@ impl Nodeset {
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from)
+    std::env::var_os(name)
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
 }
 
 /// `HOSTS =` and `[Groups]` mean what they say.
@@ -64,13 +69,23 @@ fn with_small_key(line: &str) -> String {
 }
 
 /// Reads a file of hosts, in `format` if that is known.
-pub fn host_file(path: &Path, format: Option<HostFormat>, groups: &mut Groups) -> Result<HostFile, String> {
+pub fn host_file(
+    path: &Path,
+    format: Option<HostFormat>,
+    groups: &mut Groups,
+) -> Result<HostFile, String> {
     let wrong = |cause: &dyn std::fmt::Display| format!("{}: {cause}", path.display());
     let content = read_limited(path).map_err(|cause| wrong(&cause))?;
-    let is_genders = path.file_name().is_some_and(|name| name.to_string_lossy().contains("genders"));
+    let is_genders = path
+        .file_name()
+        .is_some_and(|name| name.to_string_lossy().contains("genders"));
     let format = format.or(is_genders.then_some(HostFormat::Genders));
     let file = HostFile::read(&content, format, groups).map_err(|cause| wrong(&cause))?;
-    if file.hosts.is_empty() { Err(wrong(&"it names no host")) } else { Ok(file) }
+    if file.hosts.is_empty() {
+        Err(wrong(&"it names no host"))
+    } else {
+        Ok(file)
+    }
 }
 
 impl Config {
@@ -80,8 +95,12 @@ impl Config {
         allocation: Option<&Allocation>,
         read: impl Fn(&Path, &mut Groups) -> Result<HostFile, String>,
     ) -> Result<Option<HostList>, String> {
-        let listed = variable(HOSTS_VARIABLE)
-            .map(|set| (HOSTS_VARIABLE.to_owned(), set.to_string_lossy().into_owned()));
+        let listed = variable(HOSTS_VARIABLE).map(|set| {
+            (
+                HOSTS_VARIABLE.to_owned(),
+                set.to_string_lossy().into_owned(),
+            )
+        });
         let (set, path) = match (listed, allocation) {
             (Some(listed), _) => (Some(listed), None),
             (None, Some(allocation)) => return Ok(Some(allocation.hosts().clone())),
@@ -89,10 +108,14 @@ impl Config {
         };
         let file = path.map(|path| read(&path, &mut self.groups)).transpose()?;
         // Beside a set, a file of groups only defines them.
-        let file =
-            file.filter(|file| file.format != HostFormat::Groups || set.is_none()).map(|file| file.hosts);
-        let named =
-            set.map(|(place, set)| self.groups.hosts(&set).map_err(|cause| format!("{place}: {cause}")));
+        let file = file
+            .filter(|file| file.format != HostFormat::Groups || set.is_none())
+            .map(|file| file.hosts);
+        let named = set.map(|(place, set)| {
+            self.groups
+                .hosts(&set)
+                .map_err(|cause| format!("{place}: {cause}"))
+        });
         Ok(named
             .transpose()?
             .into_iter()
@@ -119,12 +142,19 @@ impl Config {
     /// ClusterShell's groups come last.
     pub fn load() -> Result<Self, String> {
         let (home, mut config) = (Self::home(), Self::default());
-        Self::paths().iter().try_for_each(|path| config.add(path, variable("ROLLCALL_CONFIG").is_some()))?;
-        let directories =
-            home.iter().map(|home| home.join("clustershell")).chain(["/etc/clustershell".into()]);
-        let files = directories
-            .flat_map(|directory| ["groups.d/local.cfg", "groups"].map(|name| directory.join(name)));
-        files.filter_map(|path| read_limited(&path).ok()).for_each(|content| config.groups.read(&content));
+        Self::paths()
+            .iter()
+            .try_for_each(|path| config.add(path, variable("ROLLCALL_CONFIG").is_some()))?;
+        let directories = home
+            .iter()
+            .map(|home| home.join("clustershell"))
+            .chain(["/etc/clustershell".into()]);
+        let files = directories.flat_map(|directory| {
+            ["groups.d/local.cfg", "groups"].map(|name| directory.join(name))
+        });
+        files
+            .filter_map(|path| read_limited(&path).ok())
+            .for_each(|content| config.groups.read(&content));
         Ok(config)
     }
 
@@ -143,10 +173,16 @@ impl Config {
         let text: String = text.split_inclusive('\n').map(with_small_key).collect();
         let place = |offset: usize| format!("{}: line {}", path.display(), line_at(&text, offset));
         let refusal = |error: toml::de::Error| {
-            format!("{}: {}", place(error.span().map_or(0, |span| span.start)), excerpt(error.message(), 300))
+            format!(
+                "{}: {}",
+                place(error.span().map_or(0, |span| span.start)),
+                excerpt(error.message(), 300)
+            )
         };
-        if let Some(later) =
-            toml::from_str::<Versioned>(&text).map_err(refusal)?.version.filter(|version| *version != VERSION)
+        if let Some(later) = toml::from_str::<Versioned>(&text)
+            .map_err(refusal)?
+            .version
+            .filter(|version| *version != VERSION)
         {
             return Err(format!(
                 "{}: this rollcall reads version {VERSION} of the format, not {later}",
@@ -154,17 +190,30 @@ impl Config {
             ));
         }
         let file: File = toml::from_str(&text).map_err(refusal)?;
-        if let Some(key) = file.groups.keys().find(|key| ["hosts", "hostfile"].contains(&key.as_str())) {
-            return Err(format!("{}: the key '{key}' belongs above [groups]", path.display()));
+        if let Some(key) = file
+            .groups
+            .keys()
+            .find(|key| ["hosts", "hostfile"].contains(&key.as_str()))
+        {
+            return Err(format!(
+                "{}: the key '{key}' belongs above [groups]",
+                path.display()
+            ));
         }
         if self.hosts.is_none() && self.hostfile.is_none() {
-            self.hosts = file.hosts.map(|hosts| (place(hosts.span().start), hosts.into_inner().text()));
-            self.hostfile = file.hostfile.map(|name| match (name.strip_prefix("~"), variable("HOME")) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => path.with_file_name(name),
-            });
+            self.hosts = file
+                .hosts
+                .map(|hosts| (place(hosts.span().start), hosts.into_inner().text()));
+            self.hostfile =
+                file.hostfile
+                    .map(|name| match (name.strip_prefix("~"), variable("HOME")) {
+                        (Ok(rest), Some(home)) => home.join(rest),
+                        _ => path.with_file_name(name),
+                    });
         }
-        file.groups.into_iter().for_each(|(name, nodeset)| self.groups.define(&name, &nodeset.text()));
+        file.groups
+            .into_iter()
+            .for_each(|(name, nodeset)| self.groups.define(&name, &nodeset.text()));
         Ok(())
     }
 }

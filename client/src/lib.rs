@@ -40,10 +40,13 @@ pub use event::Event;
 #[cfg(feature = "nats")]
 #[doc(hidden)]
 pub use nats::Publisher;
-pub use rollcall_collector::{Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options};
+pub use rollcall_collector::{
+    Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options,
+};
 pub use rollcall_mapper::{
-    Assignment, Bound, Expression, ExpressionError, Format, FormatError, MapError, NoFit, Offer, Placement,
-    Policy, Rejection, Request, RequestError, Scheduler, Shape, ShapeError, map, map_with,
+    Assignment, Bound, Expression, ExpressionError, Format, FormatError, MapError, NoFit, Offer,
+    Placement, Policy, Rejection, Request, RequestError, Scheduler, Shape, ShapeError, map,
+    map_with,
 };
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};
@@ -56,11 +59,17 @@ pub use user::name as user_name;
 #[doc(hidden)]
 pub fn read_limited(path: &std::path::Path) -> io::Result<Vec<u8>> {
     const MAX_BYTES: u64 = 64 << 20;
-    let source: Box<dyn Read> =
-        if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+    let source: Box<dyn Read> = if path.as_os_str() == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path)?)
+    };
     let mut content = Vec::new();
     if source.take(MAX_BYTES + 1).read_to_end(&mut content)? as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(io::Error::other(format!(
+            "larger than the limit of {} MiB",
+            MAX_BYTES >> 20
+        )));
     }
     Ok(content)
 }

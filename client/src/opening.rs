@@ -8,7 +8,9 @@ use crate::{Allocation, Client, Error, HostList, Options};
 
 fn is_url(nodes: &str) -> bool {
     let nodes = nodes.trim().to_ascii_lowercase();
-    ["http://", "https://", "nats://", "unix:"].iter().any(|scheme| nodes.starts_with(scheme))
+    ["http://", "https://", "nats://", "unix:"]
+        .iter()
+        .any(|scheme| nodes.starts_with(scheme))
 }
 
 impl Client {
@@ -19,7 +21,11 @@ impl Client {
         let client = if is_url(nodes) {
             Self::from_url(nodes.trim()).map_err(|error| Error::Usage(error.to_string()))?
         } else {
-            let hosts = if nodes.trim().is_empty() { HostList::default() } else { Self::hosts_named(nodes)? };
+            let hosts = if nodes.trim().is_empty() {
+                HostList::default()
+            } else {
+                Self::hosts_named(nodes)?
+            };
             match usual_service()? {
                 Some(service) => service.only(hosts),
                 None => Self::new(hosts, Options::default()),
@@ -36,10 +42,12 @@ impl Client {
             Some(service) => service,
             None => {
                 let read = |path: &_, groups: &mut _| crate::config::host_file(path, None, groups);
-                let hosts =
-                    Config::load().and_then(|mut config| config.usual_hosts(allocation.as_ref(), read));
+                let hosts = Config::load()
+                    .and_then(|mut config| config.usual_hosts(allocation.as_ref(), read));
                 let hosts = hosts.map_err(Error::Usage)?;
-                hosts.map_or_else(Self::this_machine, |hosts| Self::new(hosts, Options::default()))
+                hosts.map_or_else(Self::this_machine, |hosts| {
+                    Self::new(hosts, Options::default())
+                })
             }
         };
         Ok(client.within(allocation))
@@ -93,7 +101,9 @@ impl Client {
 }
 
 fn usual_service() -> Result<Option<Client>, Error> {
-    let url = std::env::var("ROLLCALL_FROM").ok().filter(|url| !url.is_empty());
+    let url = std::env::var("ROLLCALL_FROM")
+        .ok()
+        .filter(|url| !url.is_empty());
     let service = url.map(|url| Client::from_url(&url)).transpose();
     service.map_err(|error| Error::Usage(format!("ROLLCALL_FROM: {error}")))
 }

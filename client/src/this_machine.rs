@@ -19,16 +19,26 @@ impl ThisMachine {
             Ok(settings) => (settings, None),
             Err(error) => (Settings::default(), Some(error)),
         };
-        Self { sampler: Sampler::new(settings), bad_config }
+        Self {
+            sampler: Sampler::new(settings),
+            bad_config,
+        }
     }
 
     pub(crate) async fn sample(&self, options: &Options) -> Option<Node> {
         let (with_gpus, patience) = options.waiting();
-        let reply = self.sampler.sample_in_full(options.sections(), with_gpus, patience).await;
-        let hostname = reply.system.as_ref().and_then(|system| system.identity.as_ref()?.hostname.as_deref());
+        let reply = self
+            .sampler
+            .sample_in_full(options.sections(), with_gpus, patience)
+            .await;
+        let hostname = reply
+            .system
+            .as_ref()
+            .and_then(|system| system.identity.as_ref()?.hostname.as_deref());
         // The kernel takes any bytes for a host name, and a launcher does not.
-        let host: Host =
-            [hostname.unwrap_or_default(), "localhost"].into_iter().find_map(|name| name.parse().ok())?;
+        let host: Host = [hostname.unwrap_or_default(), "localhost"]
+            .into_iter()
+            .find_map(|name| name.parse().ok())?;
         let mut node = node_from_reply(&host, reply);
         node.local = Some(true);
         if let Some(error) = &self.bad_config {
@@ -39,15 +49,23 @@ impl ThisMachine {
 }
 
 fn fact(path: &str) -> String {
-    std::fs::read_to_string(path).unwrap_or_default().trim().into()
+    std::fs::read_to_string(path)
+        .unwrap_or_default()
+        .trim()
+        .into()
 }
 
 /// This machine's boot id and host name.
 pub(crate) fn identity() -> (String, String) {
-    (fact("/proc/sys/kernel/random/boot_id"), fact("/proc/sys/kernel/hostname"))
+    (
+        fact("/proc/sys/kernel/random/boot_id"),
+        fact("/proc/sys/kernel/hostname"),
+    )
 }
 
 pub(crate) fn threads_per_core() -> u32 {
-    IdSet::parse(&fact("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list"))
-        .map_or(1, |threads| threads.len().max(1) as u32)
+    IdSet::parse(&fact(
+        "/sys/devices/system/cpu/cpu0/topology/thread_siblings_list",
+    ))
+    .map_or(1, |threads| threads.len().max(1) as u32)
 }

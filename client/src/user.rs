@@ -14,13 +14,24 @@ pub(crate) async fn current() -> Option<(String, Vec<String>)> {
 
 /// The name of the user with this id, or else the id. It blocks while the system looks it up.
 pub fn name(uid: u32) -> String {
-    User::from_uid(uid.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    User::from_uid(uid.into())
+        .ok()
+        .flatten()
+        .map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 fn look_up() -> Option<(String, Vec<String>)> {
-    let ids = getgroups().unwrap_or_default().into_iter().chain([getegid()]);
-    let groups = ids.filter_map(|id| Group::from_gid(id).ok()?).map(|group| group.name).collect();
+    let ids = getgroups()
+        .unwrap_or_default()
+        .into_iter()
+        .chain([getegid()]);
+    let groups = ids
+        .filter_map(|id| Group::from_gid(id).ok()?)
+        .map(|group| group.name)
+        .collect();
     // In a container, a user often has an id and no name.
-    let name = User::from_uid(geteuid()).ok()?.map_or_else(|| geteuid().to_string(), |user| user.name);
+    let name = User::from_uid(geteuid())
+        .ok()?
+        .map_or_else(|| geteuid().to_string(), |user| user.name);
     Some((name, groups))
 }

@@ -33,7 +33,11 @@ fn found(cluster: &Cluster) -> Vec<String> {
 }
 
 fn with_triads<'a>(recents: impl IntoIterator<Item = &'a str>) -> Cluster {
-    cluster(recents.into_iter().map(|recent| node("A", 8, 1000, &measured("triad.node", "GB/s", recent))))
+    cluster(
+        recents
+            .into_iter()
+            .map(|recent| node("A", 8, 1000, &measured("triad.node", "GB/s", recent))),
+    )
 }
 
 #[test]
@@ -51,7 +55,9 @@ fn a_slow_node_is_named_and_one_noisy_run_or_a_mended_node_is_not() {
 
 #[test]
 fn a_node_is_also_held_to_its_own_past_and_to_a_floor() {
-    assert!(found(&with_triads(["80 81 80 100 99 100"]))[0].contains("20% under its own earlier runs"));
+    assert!(
+        found(&with_triads(["80 81 80 100 99 100"]))[0].contains("20% under its own earlier runs")
+    );
     assert_eq!(
         found(&with_triads(["0 0 0"; 4]))
             .iter()
@@ -60,15 +66,24 @@ fn a_node_is_also_held_to_its_own_past_and_to_a_floor() {
         4
     );
     assert_eq!(
-        Doctor::default().floor("triad.node", 120.0).examine(&with_triads(["100 101 99"; 2])).len(),
+        Doctor::default()
+            .floor("triad.node", 120.0)
+            .examine(&with_triads(["100 101 99"; 2]))
+            .len(),
         2
     );
 }
 
 #[test]
 fn for_a_time_less_is_better() {
-    let nodes = ["90 91 90", "90 90 90", "60 60 60", "135 135 136", "90 90 90"]
-        .map(|recent| node("A", 8, 1000, &measured("latency.memory.core", "ns", recent)));
+    let nodes = [
+        "90 91 90",
+        "90 90 90",
+        "60 60 60",
+        "135 135 136",
+        "90 90 90",
+    ]
+    .map(|recent| node("A", 8, 1000, &measured("latency.memory.core", "ns", recent)));
     let findings = found(&cluster(nodes));
     assert!(
         findings.len() == 1 && findings[0].starts_with("n3 slow: latency.memory.core 50% over"),
@@ -117,14 +132,28 @@ fn a_nodes_own_report_gives_findings() {
     let report = "clock_ahead_s='-300'><status><check name='a' state='failed'/><check name='b' state='ok'/></status>
         <capability><unavailable source='gpu' code='timeout'/></capability>
         <availability><memory swap_in_bytes_per_s='9000000'/><hung_mount path='/home'/><gpu errors='1' throttled='true'/></availability>";
-    let kinds: Vec<_> =
-        Doctor::default().examine(&cluster([report.into()])).iter().map(|finding| finding.kind).collect();
+    let kinds: Vec<_> = Doctor::default()
+        .examine(&cluster([report.into()]))
+        .iter()
+        .map(|finding| finding.kind)
+        .collect();
     assert_eq!(
         kinds,
-        ["clock_skew", "failed_check", "hung_mount", "swapping", "throttled", "gpu_fault", "gpu_fault"]
+        [
+            "clock_skew",
+            "failed_check",
+            "hung_mount",
+            "swapping",
+            "throttled",
+            "gpu_fault",
+            "gpu_fault"
+        ]
     );
     let all_ahead = cluster(["clock_ahead_s='60'>"; 3].map(String::from));
-    assert_eq!(found(&all_ahead), ["localhost clock_skew: its clock is 60 s behind most nodes'"]);
+    assert_eq!(
+        found(&all_ahead),
+        ["localhost clock_skew: its clock is 60 s behind most nodes'"]
+    );
 }
 
 /// 1,000 nodes of five models, with 2% of noise in each of three runs. One in twenty is slow by exactly 10% in
@@ -136,31 +165,56 @@ fn on_noisy_fleets_it_finds_the_slow_and_spares_the_sound() {
     for seed in 0..20 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut noise = || {
-            1.0 + 0.02 * (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos()
+            1.0 + 0.02
+                * (-2.0 * (1.0 - rng.f64()).ln()).sqrt()
+                * (std::f64::consts::TAU * rng.f64()).cos()
         };
         let member = |n: usize| {
-            let model = [12, 60, 200, 500].iter().filter(|first| n >= **first).count();
+            let model = [12, 60, 200, 500]
+                .iter()
+                .filter(|first| n >= **first)
+                .count();
             let mut benchmark = |(place, name): (usize, &str)| {
                 let speed = (10.0 + model as f64)
-                    * if n.is_multiple_of(20) && place == n / 20 % 4 { 0.9 } else { 1.0 };
-                measured(name, "G/s", &[(); 3].map(|()| (speed * noise()).to_string()).join(" "))
+                    * if n.is_multiple_of(20) && place == n / 20 % 4 {
+                        0.9
+                    } else {
+                        1.0
+                    };
+                measured(
+                    name,
+                    "G/s",
+                    &[(); 3].map(|()| (speed * noise()).to_string()).join(" "),
+                )
             };
             node(
                 &model.to_string(),
                 8,
                 1000,
-                &BENCHMARKS.into_iter().enumerate().map(&mut benchmark).collect::<String>(),
+                &BENCHMARKS
+                    .into_iter()
+                    .enumerate()
+                    .map(&mut benchmark)
+                    .collect::<String>(),
             )
         };
         let findings = Doctor::default().examine(&cluster((0..1000).map(member)));
         let rightly = findings
             .iter()
-            .filter(|finding| finding.node[1..].parse::<usize>().unwrap().is_multiple_of(20))
+            .filter(|finding| {
+                finding.node[1..]
+                    .parse::<usize>()
+                    .unwrap()
+                    .is_multiple_of(20)
+            })
             .count();
         (missed, accused) = (missed + 50 - rightly, accused + findings.len() - rightly);
     }
     println!("missed {missed} of 1,000 slow nodes, and accused {accused} of 19,000 sound ones");
-    assert!(missed <= 10 && accused < 19, "missed {missed}, accused {accused}");
+    assert!(
+        missed <= 10 && accused < 19,
+        "missed {missed}, accused {accused}"
+    );
 }
 
 #[test]
@@ -173,20 +227,41 @@ fn faults_that_hide_behind_a_shape_are_found() {
             .collect()
     };
     let with = |rest: &str| node("A", 8, 256, rest);
-    assert_eq!(kinds(&vec![node("A", 8, 224, ""); 2], with("")), ["missing_memory"; 2]);
     assert_eq!(
-        kinds(&[with("").replace("cores='8'", "cores='8' usable_cores='4'")], with("")),
+        kinds(&vec![node("A", 8, 224, ""); 2], with("")),
+        ["missing_memory"; 2]
+    );
+    assert_eq!(
+        kinds(
+            &[with("").replace("cores='8'", "cores='8' usable_cores='4'")],
+            with("")
+        ),
         ["restricted"]
     );
     let [ethernet, infiniband] =
         ["ethernet", "infiniband"].map(|kind| format!("<link kind='{kind}' speed_mbit='9'/>"));
-    assert_eq!(kinds(&[with(&ethernet)], with(&(ethernet + &infiniband))), ["slow_link"]);
+    assert_eq!(
+        kinds(&[with(&ethernet)], with(&(ethernet + &infiniband))),
+        ["slow_link"]
+    );
     let flops = |recent| measured("flops.core", "G/s", recent);
-    assert_eq!(kinds(&vec![node("A", 8, 999, &flops("3 3 3")); 2], with(&flops("9 9 9"))), ["slow"; 2]);
+    assert_eq!(
+        kinds(
+            &vec![node("A", 8, 999, &flops("3 3 3")); 2],
+            with(&flops("9 9 9"))
+        ),
+        ["slow"; 2]
+    );
 
     let no_driver = with("<unavailable source='gpu' code='failed'/>");
-    assert_eq!(kinds(std::slice::from_ref(&no_driver), with("")), ["unavailable"]);
-    assert_eq!(kinds(&[no_driver], with("<gpu uuid='a'/>")), ["unavailable", "missing_gpus"]);
+    assert_eq!(
+        kinds(std::slice::from_ref(&no_driver), with("")),
+        ["unavailable"]
+    );
+    assert_eq!(
+        kinds(&[no_driver], with("<gpu uuid='a'/>")),
+        ["unavailable", "missing_gpus"]
+    );
     let gaps = "<unavailable source='gpu' code='pending'/><unavailable source='triad' code='failed' reason='wrong result: x'/>";
     assert_eq!(kinds(&[with(gaps)], with("")), ["pending", "wrong_result"]);
 }

@@ -45,33 +45,52 @@ pub(crate) async fn resolve(host: &Host, deadline: Instant) -> Result<Vec<Socket
         return Ok(vec![(address, host.port()).into()]);
     }
     let lookup = async {
-        let (permit, target) = (LOOKUPS.acquire().await, (host.name().to_owned(), host.port()));
+        let (permit, target) = (
+            LOOKUPS.acquire().await,
+            (host.name().to_owned(), host.port()),
+        );
         let (send, answer) = oneshot::channel();
         // A look-up cannot be cancelled, and a runtime that is dropped would wait for one in its own pool.
         let look_up = move || {
             let _ = send.send(target.to_socket_addrs());
             drop(permit);
         };
-        std::thread::Builder::new().name("lookup".into()).spawn(look_up).map_err(Fault::Local)?;
+        std::thread::Builder::new()
+            .name("lookup".into())
+            .spawn(look_up)
+            .map_err(Fault::Local)?;
         match answer.await.map_err(|_| Fault::SlowLookup)? {
             Ok(addresses) => Ok(addresses.collect()),
             Err(error) if error.raw_os_error().is_some() => Err(Fault::Local(error)),
-            Err(error) => {
-                Err(Fault::Lookup(error.to_string().rsplit(": ").next().unwrap_or_default().to_lowercase()))
-            }
+            Err(error) => Err(Fault::Lookup(
+                error
+                    .to_string()
+                    .rsplit(": ")
+                    .next()
+                    .unwrap_or_default()
+                    .to_lowercase(),
+            )),
         }
     };
-    timeout_at(deadline, lookup).await.unwrap_or(Err(Fault::SlowLookup))
+    timeout_at(deadline, lookup)
+        .await
+        .unwrap_or(Err(Fault::SlowLookup))
 }
 
 impl Connection {
     fn over(stream: Stream) -> Self {
-        Self { stream, buffer: Vec::new(), complaint: None }
+        Self {
+            stream,
+            buffer: Vec::new(),
+            complaint: None,
+        }
     }
 
     /// Starts a daemon on `host` that lasts as long as the connection.
     pub(crate) async fn log_in(host: &Host, ssh: &Ssh) -> Result<Self, Fault> {
-        Ok(Self::over(Stream::Ssh(Box::new(ssh.open(&host.target(), Role::Daemon).await?))))
+        Ok(Self::over(Stream::Ssh(Box::new(
+            ssh.open(&host.target(), Role::Daemon).await?,
+        ))))
     }
 
     /// Connects to the daemon of `host`, which has these addresses.
@@ -86,21 +105,32 @@ impl Connection {
         if !host.is_tls() {
             return Ok(Self::over(Stream::Tcp(stream)));
         }
-        let secure =
-            timeout_at(deadline, Box::pin(options.certificates().connect(host.name(), stream))).await;
-        Ok(Self::over(Stream::Tls(Box::new(secure.map_err(|_| Fault::Silent(options.timeout))??))))
+        let secure = timeout_at(
+            deadline,
+            Box::pin(options.certificates().connect(host.name(), stream)),
+        )
+        .await;
+        Ok(Self::over(Stream::Tls(Box::new(
+            secure.map_err(|_| Fault::Silent(options.timeout))??,
+        ))))
     }
 
     /// Connects to the first of `addresses` that answers.
     async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, Fault> {
         let connect = async |address: SocketAddr| {
-            TcpStream::connect(address).await.map_err(|error| Fault::connecting(error, address.port()))
+            TcpStream::connect(address)
+                .await
+                .map_err(|error| Fault::connecting(error, address.port()))
         };
         let (mut untried, mut attempts) = (addresses.iter().copied(), FuturesUnordered::new());
         let mut faults = Vec::new();
         loop {
             attempts.extend(untried.next().map(connect));
-            let patience = if untried.len() > 0 { HEAD_START } else { Duration::MAX };
+            let patience = if untried.len() > 0 {
+                HEAD_START
+            } else {
+                Duration::MAX
+            };
             match timeout(patience, attempts.next()).await {
                 Ok(Some(Ok(stream))) => return Ok(stream),
                 Ok(Some(Err(fault))) => faults.push(fault),
@@ -111,7 +141,11 @@ impl Connection {
         // An address that we could not try leaves the question open. Else a refusal says most: the host is
         // there. Having no IPv6 here says least.
         let telling = faults.into_iter().min_by_key(|fault| {
-            (!fault.is_out_of_descriptors(), !matches!(fault, Fault::Refused(_)), fault.state())
+            (
+                !fault.is_out_of_descriptors(),
+                !matches!(fault, Fault::Refused(_)),
+                fault.state(),
+            )
         });
         Err(telling.unwrap_or_else(|| Fault::Lookup("it has no address".into())))
     }
@@ -120,7 +154,11 @@ impl Connection {
     pub(crate) async fn send(&mut self, commands: &str) {
         let _ = match &mut self.stream {
             Stream::Tcp(stream) => stream.write_all(commands.as_bytes()).await,
-            Stream::Tls(secure) => secure.0.write_all(commands.as_bytes()).await.and(secure.0.flush().await),
+            Stream::Tls(secure) => secure
+                .0
+                .write_all(commands.as_bytes())
+                .await
+                .and(secure.0.flush().await),
             Stream::Ssh(channel) => channel.write_all(commands.as_bytes()).await,
         };
     }
@@ -138,7 +176,10 @@ impl Connection {
                 if self.buffer.is_empty() {
                     self.buffer.shrink_to(BUFFER_BYTES);
                 }
-                self.complaint = document.error.as_ref().map(|error| excerpt(error.message.trim(), 200));
+                self.complaint = document
+                    .error
+                    .as_ref()
+                    .map(|error| excerpt(error.message.trim(), 200));
                 if self.complaint.is_none() {
                     return Ok(document);
                 }
@@ -192,8 +233,21 @@ mod tests {
         let refusing = TcpSocket::new_v4().unwrap();
         refusing.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let addresses = [refusing.local_addr().unwrap(), listener.local_addr().unwrap()];
-        assert_eq!(Connection::dial(&addresses).await.unwrap().peer_addr().unwrap(), addresses[1]);
-        assert!(matches!(Connection::dial(&addresses[..1]).await, Err(Fault::Refused(_))));
+        let addresses = [
+            refusing.local_addr().unwrap(),
+            listener.local_addr().unwrap(),
+        ];
+        assert_eq!(
+            Connection::dial(&addresses)
+                .await
+                .unwrap()
+                .peer_addr()
+                .unwrap(),
+            addresses[1]
+        );
+        assert!(matches!(
+            Connection::dial(&addresses[..1]).await,
+            Err(Fault::Refused(_))
+        ));
     }
 }

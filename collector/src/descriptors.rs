@@ -9,7 +9,13 @@ const RESERVE: u64 = 16;
 pub(crate) fn raise_limit() {
     let limit = getrlimit(Resource::Nofile);
     // Failing leaves the old limit, which only means more waves.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
 }
 
 pub(crate) fn available() -> usize {

@@ -18,7 +18,10 @@ pub(crate) struct Extras {
 
 impl Extras {
     pub(crate) fn new() -> Self {
-        Self { start: Instant::now(), spans: Default::default() }
+        Self {
+            start: Instant::now(),
+            spans: Default::default(),
+        }
     }
 
     fn now_ms(&self) -> u64 {
@@ -34,14 +37,22 @@ impl Extras {
             }
             self.start + Duration::from_millis(from.load(Ordering::Relaxed))
         };
-        EACH.iter().zip(&self.spans).filter(|(section, _)| sections.contains(**section)).map(prolong).max()
+        EACH.iter()
+            .zip(&self.spans)
+            .filter(|(section, _)| sections.contains(**section))
+            .map(prolong)
+            .max()
     }
 
     pub(crate) fn wanted(&self) -> Sections {
         let is_wanted = |until: u64| until > 0 && until > self.now_ms();
-        let wanted =
-            EACH.iter().zip(&self.spans).filter(|(_, (_, until))| is_wanted(until.load(Ordering::Relaxed)));
-        wanted.fold(Sections::NONE, |all, (section, _)| all.with((*section).into()))
+        let wanted = EACH
+            .iter()
+            .zip(&self.spans)
+            .filter(|(_, (_, until))| is_wanted(until.load(Ordering::Relaxed)));
+        wanted.fold(Sections::NONE, |all, (section, _)| {
+            all.with((*section).into())
+        })
     }
 }
 
@@ -52,9 +63,15 @@ mod tests {
     #[test]
     fn a_section_is_wanted_until_a_minute_after_the_last_request() {
         let mut extras = Extras::new();
-        assert_eq!((extras.want(Sections::ANSWERS), extras.wanted()), (None, Sections::NONE));
+        assert_eq!(
+            (extras.want(Sections::ANSWERS), extras.wanted()),
+            (None, Sections::NONE)
+        );
         let first = extras.want(Section::Mounts.into());
-        assert_eq!((extras.want(Section::Mounts.into()), extras.wanted()), (first, Section::Mounts.into()));
+        assert_eq!(
+            (extras.want(Section::Mounts.into()), extras.wanted()),
+            (first, Section::Mounts.into())
+        );
         extras.start -= Duration::from_millis(INTEREST_MS + 1);
         assert_eq!(extras.wanted(), Sections::NONE);
     }

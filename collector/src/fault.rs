@@ -52,12 +52,21 @@ pub(crate) enum Fault {
 }
 
 fn hint(waited: Duration) -> &'static str {
-    if waited < Duration::from_millis(300) { "; a daemon may need 200ms, so raise --timeout" } else { "" }
+    if waited < Duration::from_millis(300) {
+        "; a daemon may need 200ms, so raise --timeout"
+    } else {
+        ""
+    }
 }
 
 /// The system's words without `(os error N)`.
 fn plain(error: &io::Error) -> String {
-    error.to_string().split(" (os error").next().unwrap_or_default().to_lowercase()
+    error
+        .to_string()
+        .split(" (os error")
+        .next()
+        .unwrap_or_default()
+        .to_lowercase()
 }
 
 impl Fault {
@@ -65,7 +74,13 @@ impl Fault {
         use Errno as E;
         match Errno::from_io_error(&error) {
             Some(
-                E::MFILE | E::NFILE | E::NOMEM | E::NOBUFS | E::ADDRNOTAVAIL | E::AFNOSUPPORT | E::AGAIN,
+                E::MFILE
+                | E::NFILE
+                | E::NOMEM
+                | E::NOBUFS
+                | E::ADDRNOTAVAIL
+                | E::AFNOSUPPORT
+                | E::AGAIN,
             ) => Self::Local(error),
             _ if error.kind() == ErrorKind::ConnectionRefused => Self::Refused(port),
             _ => Self::Unreachable(error),
@@ -78,12 +93,17 @@ impl Fault {
 
     /// To try again and again would get us banned, or copy the program each time.
     pub(crate) fn needs_a_person(&self) -> bool {
-        matches!(self, Self::Ssh(SshError::Refused(_) | SshError::HostKey(_) | SshError::Software(_)))
+        matches!(
+            self,
+            Self::Ssh(SshError::Refused(_) | SshError::HostKey(_) | SshError::Software(_))
+        )
     }
 
     pub(crate) fn state(&self) -> NodeState {
         match self {
-            Self::Lookup(_) | Self::SlowLookup | Self::Local(_) | Self::NotAsked => NodeState::Unknown,
+            Self::Lookup(_) | Self::SlowLookup | Self::Local(_) | Self::NotAsked => {
+                NodeState::Unknown
+            }
             Self::Ssh(error) if error.is_on_our_side() => NodeState::Unknown,
             Self::Tls(error) if error.is_ours() => NodeState::Unknown,
             _ => NodeState::Down,

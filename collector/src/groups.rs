@@ -17,11 +17,19 @@ pub struct Groups(BTreeMap<String, String>);
 /// A ClusterShell line, `name: nodeset`, without its comment.
 pub(crate) fn definition(line: &str) -> Option<(&str, &str)> {
     let (name, rest) = line.split_once(':')?;
-    let is_name =
-        !name.trim().is_empty() && name.trim().chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    let is_name = !name.trim().is_empty()
+        && name
+            .trim()
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_.".contains(c));
     // `n1: 4` is a slot limit, and `n1:ts` is Torque's.
-    let first = rest.split_whitespace().next().unwrap_or_default().trim_end_matches(',');
-    let is_set = rest.starts_with(|c: char| c.is_whitespace() || c == '@') && first.parse::<u32>().is_err()
+    let first = rest
+        .split_whitespace()
+        .next()
+        .unwrap_or_default()
+        .trim_end_matches(',');
+    let is_set = rest.starts_with(|c: char| c.is_whitespace() || c == '@')
+        && first.parse::<u32>().is_err()
         || rest.is_empty();
     (is_name && is_set).then_some((name.trim(), rest.trim()))
 }
@@ -29,19 +37,23 @@ pub(crate) fn definition(line: &str) -> Option<(&str, &str)> {
 impl Groups {
     /// Defines a group, unless there is one of that name. The set may refer to other groups.
     pub fn define(&mut self, name: &str, nodeset: &str) {
-        self.0.entry(name.to_lowercase()).or_insert_with(|| nodeset.into());
+        self.0
+            .entry(name.to_lowercase())
+            .or_insert_with(|| nodeset.into());
     }
 
     /// Defines the groups in a ClusterShell file, where a group may have several lines. Lines that define none are
     /// skipped, and so are the samples that ClusterShell installs.
     pub fn read(&mut self, content: &[u8]) {
         let (text, mut own) = (decode(content), BTreeMap::<_, Vec<_>>::new());
-        let definitions =
-            text.lines().filter_map(|line| definition(line.split('#').next().unwrap_or_default().trim()));
+        let definitions = text
+            .lines()
+            .filter_map(|line| definition(line.split('#').next().unwrap_or_default().trim()));
         for (name, nodeset) in definitions.filter(|(_, nodeset)| !nodeset.starts_with("example")) {
             own.entry(name.to_lowercase()).or_default().push(nodeset);
         }
-        own.into_iter().for_each(|(name, sets)| self.define(&name, &sets.join(",")));
+        own.into_iter()
+            .for_each(|(name, sets)| self.define(&name, &sets.join(",")));
     }
 
     /// These, and those of `others` whose names are free.
@@ -52,7 +64,8 @@ impl Groups {
 
     /// Reads a node set, from left to right: `,` joins, `!` takes away, and `&` keeps what is in both.
     pub fn hosts(&self, nodeset: &str) -> Result<HostList, HostError> {
-        self.evaluate(nodeset, 0, &mut (4 * MAX_NAMES)).map(HostList::from_iter)
+        self.evaluate(nodeset, 0, &mut (4 * MAX_NAMES))
+            .map(HostList::from_iter)
     }
 
     /// `budget` bounds the work, since groups that refer to each other can multiply it.
@@ -64,8 +77,10 @@ impl Groups {
     ) -> Result<Vec<Host>, HostError> {
         let too_many = || HostError::from(NodesetError::TooMany(excerpt(text, 60)));
         if !text.contains(['@', '!', '&']) {
-            let hosts: Vec<Host> =
-                nodeset::expand(text)?.iter().map(|entry| entry.parse()).collect::<Result<_, _>>()?;
+            let hosts: Vec<Host> = nodeset::expand(text)?
+                .iter()
+                .map(|entry| entry.parse())
+                .collect::<Result<_, _>>()?;
             *budget = budget.checked_sub(hosts.len() + 1).ok_or_else(too_many)?;
             return Ok(hosts);
         }
@@ -80,13 +95,23 @@ impl Groups {
                     return Err(HostError::entry(term, "the group contains itself"));
                 }
                 Some(name) => self.evaluate(
-                    self.0.get(&name.to_lowercase()).ok_or_else(|| self.unknown(term))?,
+                    self.0
+                        .get(&name.to_lowercase())
+                        .ok_or_else(|| self.unknown(term))?,
                     depth + 1,
                     budget,
                 )?,
-                None => nodeset::expand(term)?.iter().map(|entry| entry.parse()).collect::<Result<_, _>>()?,
+                None => nodeset::expand(term)?
+                    .iter()
+                    .map(|entry| entry.parse())
+                    .collect::<Result<_, _>>()?,
             };
-            let work = named.len() + if "!&".contains(operator) { hosts.len() / 16 } else { 0 };
+            let work = named.len()
+                + if "!&".contains(operator) {
+                    hosts.len() / 16
+                } else {
+                    0
+                };
             *budget = budget
                 .checked_sub(work + 1)
                 .filter(|_| hosts.len() + named.len() <= 2 * MAX_NAMES)
@@ -100,7 +125,10 @@ impl Groups {
             operator = next;
         }
         if "!&".contains(operator) {
-            Err(HostError::entry(text, format!("nothing follows the '{operator}'")))
+            Err(HostError::entry(
+                text,
+                format!("nothing follows the '{operator}'"),
+            ))
         } else {
             Ok(hosts)
         }
@@ -143,9 +171,11 @@ mod tests {
 
     #[test]
     fn sets_are_joined_cut_and_met_from_left_to_right() {
-        for (set, expected) in
-            [("@all!@gpu", "n[1-3]"), ("@ALL ! n[1,2],x", "n3,g[1-2],x"), ("@all&g[2-9]", "g2")]
-        {
+        for (set, expected) in [
+            ("@all!@gpu", "n[1-3]"),
+            ("@ALL ! n[1,2],x", "n3,g[1-2],x"),
+            ("@all&g[2-9]", "g2"),
+        ] {
             assert_eq!(groups().hosts(set), expected.parse(), "{set}");
         }
     }
@@ -157,7 +187,10 @@ mod tests {
             ("@loop", "contains itself"),
             ("@all!", "nothing follows"),
         ] {
-            assert!(groups().hosts(set).unwrap_err().to_string().contains(hint), "{set}");
+            assert!(
+                groups().hosts(set).unwrap_err().to_string().contains(hint),
+                "{set}"
+            );
         }
     }
 }

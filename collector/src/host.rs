@@ -58,7 +58,10 @@ pub enum HostError {
 
 impl HostError {
     pub(crate) fn entry(entry: &str, cause: impl Into<String>) -> Self {
-        Self::Entry { entry: excerpt(entry, 60), cause: cause.into() }
+        Self::Entry {
+            entry: excerpt(entry, 60),
+            cause: cause.into(),
+        }
     }
 }
 
@@ -70,7 +73,11 @@ impl Host {
 
     /// The daemon's port, or sshd's.
     pub fn port(&self) -> u16 {
-        self.port.unwrap_or(if self.is_ssh() { SSH_PORT } else { DEFAULT_PORT })
+        self.port.unwrap_or(if self.is_ssh() {
+            SSH_PORT
+        } else {
+            DEFAULT_PORT
+        })
     }
 
     /// Whether it is asked through ssh.
@@ -98,9 +105,14 @@ impl Host {
     /// The entry, if it is asked through ssh.
     pub(crate) fn ssh_entry(&self) -> Option<String> {
         self.is_ssh().then(|| {
-            let user = self.user().map(|user| format!("{user}@")).unwrap_or_default();
+            let user = self
+                .user()
+                .map(|user| format!("{user}@"))
+                .unwrap_or_default();
             match self.port {
-                Some(port) if self.name.contains(':') => format!("ssh://{user}[{}]:{port}", self.name),
+                Some(port) if self.name.contains(':') => {
+                    format!("ssh://{user}[{}]:{port}", self.name)
+                }
                 Some(port) => format!("ssh://{user}{}:{port}", self.name),
                 None => format!("ssh://{user}{}", self.name),
             }
@@ -128,15 +140,24 @@ impl FromStr for Host {
 
     fn from_str(entry: &str) -> Result<Self, HostError> {
         let wrong = |cause: &str| HostError::entry(entry, cause);
-        let (written, rest) = entry.split_once("://").map_or((None, entry), |(scheme, rest)| {
-            (Some(scheme.to_ascii_lowercase()), rest.trim_end_matches('/'))
-        });
-        let (user, rest) = rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
+        let (written, rest) = entry
+            .split_once("://")
+            .map_or((None, entry), |(scheme, rest)| {
+                (
+                    Some(scheme.to_ascii_lowercase()),
+                    rest.trim_end_matches('/'),
+                )
+            });
+        let (user, rest) = rest
+            .rsplit_once('@')
+            .map_or((None, rest), |(user, rest)| (Some(user), rest));
         // ssh hands it to the shell of a `ProxyCommand`.
         let is_user = |user: &str| {
             (1..=255).contains(&user.len())
                 && !user.starts_with('-')
-                && user.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-@+".contains(&byte))
+                && user
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"._-@+".contains(&byte))
         };
         let scheme = match (written.as_deref(), user) {
             (None | Some("tcp"), None) => Scheme::Tcp,
@@ -144,12 +165,19 @@ impl FromStr for Host {
             (None | Some("tcp" | "tls"), Some(_)) => {
                 return Err(wrong("a user goes only with ssh, as in ssh://ana@n1"));
             }
-            (Some("ssh"), _) if user.is_none_or(is_user) => Scheme::Ssh { user: user.map(Into::into) },
-            (Some("ssh"), _) => return Err(wrong("a user's name has only letters, digits and ._-@+")),
+            (Some("ssh"), _) if user.is_none_or(is_user) => Scheme::Ssh {
+                user: user.map(Into::into),
+            },
+            (Some("ssh"), _) => {
+                return Err(wrong("a user's name has only letters, digits and ._-@+"));
+            }
             _ => return Err(wrong("the schemes are tcp://, tls:// and ssh://")),
         };
-        let is_ipv6 =
-            |text: &str| text.split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
+        let is_ipv6 = |text: &str| {
+            text.split('%')
+                .next()
+                .is_some_and(|address| address.parse::<Ipv6Addr>().is_ok())
+        };
         let (name, number) = match rest.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             Some((address, "")) if is_ipv6(address) => (address, None),
             Some((address, after)) if is_ipv6(address) && after.starts_with(':') => {
@@ -157,7 +185,9 @@ impl FromStr for Host {
             }
             Some(_) => return Err(wrong("an IPv6 entry is written as [::1] or [::1]:7887")),
             None if is_ipv6(rest) => (rest, None),
-            None => rest.split_once(':').map_or((rest, None), |(name, number)| (name, Some(number))),
+            None => rest
+                .split_once(':')
+                .map_or((rest, None), |(name, number)| (name, Some(number))),
         };
         if !is_host_name(name) {
             return Err(wrong(
@@ -168,7 +198,13 @@ impl FromStr for Host {
         if name.bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(wrong("a number is no host"));
         }
-        let mut host = Self { name: name.into(), scheme, port: None, slot_limit: None, labels: Vec::new() };
+        let mut host = Self {
+            name: name.into(),
+            scheme,
+            port: None,
+            slot_limit: None,
+            labels: Vec::new(),
+        };
         match number.map(str::parse::<u16>) {
             None => {}
             Some(Ok(port @ 1..)) if written.is_some() || u32::from(port) >= FIRST_PORT => {
@@ -176,7 +212,9 @@ impl FromStr for Host {
             }
             Some(Ok(slots @ 1..)) => host.slot_limit = Some(slots.into()),
             Some(_) => {
-                return Err(wrong("after ':' comes a slot limit (1 to 1023) or a port (1024 to 65535)"));
+                return Err(wrong(
+                    "after ':' comes a slot limit (1 to 1023) or a port (1024 to 65535)",
+                ));
             }
         }
         Ok(host)
@@ -189,15 +227,25 @@ mod tests {
 
     #[test]
     fn an_ssh_entry_keeps_its_user_and_port_out_of_the_name_and_takes_no_option() {
-        for (entry, name) in
-            [("ssh://n1", "n1"), ("ssh://a@lab@n1:22", "n1"), ("ssh://ana@[::1]:2222", "::1")]
-        {
+        for (entry, name) in [
+            ("ssh://n1", "n1"),
+            ("ssh://a@lab@n1:22", "n1"),
+            ("ssh://ana@[::1]:2222", "::1"),
+        ] {
             let host: Host = entry.parse().unwrap();
-            assert_eq!((host.name(), host.ssh_entry().as_deref()), (name, Some(entry)));
+            assert_eq!(
+                (host.name(), host.ssh_entry().as_deref()),
+                (name, Some(entry))
+            );
         }
-        for entry in
-            ["ssh://-oProxyCommand=x", "ssh://-l@n1", "ssh://a;b@n1", "ssh://@n1", "ssh://", "ana@n1"]
-        {
+        for entry in [
+            "ssh://-oProxyCommand=x",
+            "ssh://-l@n1",
+            "ssh://a;b@n1",
+            "ssh://@n1",
+            "ssh://",
+            "ana@n1",
+        ] {
             assert!(entry.parse::<Host>().is_err(), "{entry}");
         }
     }
@@ -215,7 +263,10 @@ mod tests {
         ];
         for (entry, name, port, slot_limit) in cases {
             let host: Host = entry.parse().unwrap();
-            assert_eq!((host.name(), host.port(), host.slot_limit), (name, port, slot_limit));
+            assert_eq!(
+                (host.name(), host.port(), host.slot_limit),
+                (name, port, slot_limit)
+            );
         }
     }
 

@@ -17,11 +17,13 @@ impl HostList {
     /// Each host once, with a slot for each time that it is named.
     pub(crate) fn counting_repeats(hosts: Vec<Host>) -> Self {
         let mut counts = HashMap::<_, u32>::new();
-        hosts.iter().for_each(|host| *counts.entry(host.key()).or_default() += 1);
+        hosts
+            .iter()
+            .for_each(|host| *counts.entry(host.key()).or_default() += 1);
         let mut list: Self = hosts.into_iter().collect();
-        list.0
-            .iter_mut()
-            .for_each(|host| host.slot_limit = host.slot_limit.or(counts.get(&host.key()).copied()));
+        list.0.iter_mut().for_each(|host| {
+            host.slot_limit = host.slot_limit.or(counts.get(&host.key()).copied())
+        });
         list
     }
 
@@ -40,7 +42,9 @@ impl HostList {
     /// Those that name none of `nodes`.
     pub fn missing_from(&self, nodes: &[Node]) -> impl Iterator<Item = &Host> + use<'_> {
         let known: HashSet<_> = nodes.iter().flat_map(spellings).collect();
-        self.0.iter().filter(move |host| !known.contains(&spelling(host)))
+        self.0
+            .iter()
+            .filter(move |host| !known.contains(&spelling(host)))
     }
 
     /// The hosts.
@@ -55,12 +59,18 @@ impl HostList {
 }
 
 fn spelling(host: &Host) -> (String, Option<u32>) {
-    (host.key().0, host.port.filter(|_| !host.is_ssh()).map(u32::from))
+    (
+        host.key().0,
+        host.port.filter(|_| !host.is_ssh()).map(u32::from),
+    )
 }
 
 fn spellings(node: &Node) -> impl Iterator<Item = (String, Option<u32>)> {
     let aliases = node.aliases.iter().flat_map(|aliases| aliases.iter());
-    let names = [&*node.name].into_iter().chain(node.hostname.as_deref()).chain(aliases);
+    let names = [&*node.name]
+        .into_iter()
+        .chain(node.hostname.as_deref())
+        .chain(aliases);
     names.flat_map(|name| [None, node.port].map(|port| (name.to_lowercase(), port)))
 }
 
@@ -69,7 +79,9 @@ pub(crate) fn matcher(named: &[Host]) -> impl Fn(&Host) -> bool + use<> {
     let named: HashSet<_> = named.iter().map(|host| (host.key().0, host.port)).collect();
     move |host| {
         !named.is_empty()
-            && [None, Some(host.port())].iter().any(|port| named.contains(&(host.key().0, *port)))
+            && [None, Some(host.port())]
+                .iter()
+                .any(|port| named.contains(&(host.key().0, *port)))
     }
 }
 

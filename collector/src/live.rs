@@ -98,37 +98,67 @@ impl LiveView {
 
     /// As [`LiveView::new`], with a thread of its own. It needs no runtime, and thousands of reports hold up none.
     pub fn on_own_thread(options: Options) -> io::Result<Self> {
-        let ((keep, dropped), (tell, told)) = (oneshot::channel::<()>(), std::sync::mpsc::channel());
-        std::thread::Builder::new().name("collector".into()).spawn(move || {
-            match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                Ok(runtime) => {
-                    drop(tell.send(Ok(runtime.handle().clone())).map(|()| runtime.block_on(dropped)))
+        let ((keep, dropped), (tell, told)) =
+            (oneshot::channel::<()>(), std::sync::mpsc::channel());
+        std::thread::Builder::new()
+            .name("collector".into())
+            .spawn(move || {
+                match tokio::runtime::Builder::new_current_thread()
+                    .enable_all()
+                    .build()
+                {
+                    Ok(runtime) => drop(
+                        tell.send(Ok(runtime.handle().clone()))
+                            .map(|()| runtime.block_on(dropped)),
+                    ),
+                    Err(error) => drop(tell.send(Err(error))),
                 }
-                Err(error) => drop(tell.send(Err(error))),
-            }
-        })?;
-        Ok(Self::on(told.recv().map_err(io::Error::other)??, options, Some(keep)))
+            })?;
+        Ok(Self::on(
+            told.recv().map_err(io::Error::other)??,
+            options,
+            Some(keep),
+        ))
     }
 
     fn on(runtime: Handle, options: Options, thread: Option<oneshot::Sender<()>>) -> Self {
         descriptors::raise_limit();
-        let terms = Arc::new(Terms { options, extras: Extras::new() });
-        Self { terms, runtime, members: Mutex::default(), _thread: thread }
+        let terms = Arc::new(Terms {
+            options,
+            extras: Extras::new(),
+        });
+        Self {
+            terms,
+            runtime,
+            members: Mutex::default(),
+            _thread: thread,
+        }
     }
 
     fn member(&self, host: Host, order: u64) -> Member {
         let tracker = Arc::new(Mutex::new(Tracker::new(&host)));
         let task = self
             .runtime
-            .spawn(follow(host.clone(), Arc::clone(&self.terms), Arc::clone(&tracker)))
+            .spawn(follow(
+                host.clone(),
+                Arc::clone(&self.terms),
+                Arc::clone(&tracker),
+            ))
             .abort_handle();
-        Member { order, host, tracker, task }
+        Member {
+            order,
+            host,
+            tracker,
+            task,
+        }
     }
 
     /// Starts to follow `host`, which is `unknown` until it answers. Returns false if it is followed already.
     pub fn add(&self, host: Host) -> bool {
         let members = &mut *lock(&self.members);
-        let Entry::Vacant(place) = members.by_key.entry(host.key()) else { return false };
+        let Entry::Vacant(place) = members.by_key.entry(host.key()) else {
+            return false;
+        };
         members.added += 1;
         place.insert(self.member(host, members.added));
         true
@@ -144,7 +174,9 @@ impl LiveView {
         let members = &mut *lock(&self.members);
         let mut old = std::mem::take(&mut members.by_key);
         for host in hosts.iter() {
-            let kept = old.remove(&host.key()).filter(|member| member.host == *host);
+            let kept = old
+                .remove(&host.key())
+                .filter(|member| member.host == *host);
             let mut member = kept.unwrap_or_else(|| self.member(host.clone(), 0));
             members.added += 1;
             member.order = members.added;
@@ -154,12 +186,20 @@ impl LiveView {
 
     /// The hosts that it follows, in order.
     pub fn hosts(&self) -> HostList {
-        lock(&self.members).in_order().into_iter().map(|member| member.host.clone()).collect()
+        lock(&self.members)
+            .in_order()
+            .into_iter()
+            .map(|member| member.host.clone())
+            .collect()
     }
 
     /// Waits until each host has answered or failed once.
     pub async fn first_answers(&self) {
-        while lock(&self.members).by_key.values().any(|member| lock(&member.tracker).is_new()) {
+        while lock(&self.members)
+            .by_key
+            .values()
+            .any(|member| lock(&member.tracker).is_new())
+        {
             sleep(Duration::from_millis(10)).await;
         }
     }
@@ -173,10 +213,15 @@ impl LiveView {
     /// now on, until nobody has asked for a minute. The first to ask waits for them, for at most 5 s.
     pub async fn cluster_with(&self, options: &Options) -> Cluster {
         let sections = options.sections();
-        let patience = (self.terms.options.interval + Duration::from_secs(1)).min(Duration::from_secs(5));
+        let patience =
+            (self.terms.options.interval + Duration::from_secs(1)).min(Duration::from_secs(5));
         if let Some(since) = self.terms.extras.want(sections) {
-            let have_come =
-                || lock(&self.members).by_key.values().all(|member| lock(&member.tracker).has(sections));
+            let have_come = || {
+                lock(&self.members)
+                    .by_key
+                    .values()
+                    .all(|member| lock(&member.tracker).has(sections))
+            };
             while since.elapsed() < patience && !have_come() {
                 sleep(Duration::from_millis(50)).await;
             }
@@ -201,7 +246,11 @@ impl LiveView {
         let nodes: Vec<_> = ordered.into_iter().zip(0..).map(node).collect();
         machines.sort_unstable();
         let may_have_aliases = machines.windows(2).any(|pair| pair[0] == pair[1]);
-        if may_have_aliases { Cluster::new(nodes) } else { Cluster::with(|cluster| cluster.nodes = nodes) }
+        if may_have_aliases {
+            Cluster::new(nodes)
+        } else {
+            Cluster::with(|cluster| cluster.nodes = nodes)
+        }
     }
 }
 
@@ -210,7 +259,11 @@ async fn follow(host: Host, terms: Arc<Terms>, tracker: Arc<Mutex<Tracker>>) {
     loop {
         let mut answered_at = None;
         let Err(fault) = watch(&host, &terms, &tracker, &mut answered_at).await;
-        let least = if fault.needs_a_person() { RETRY_AFTER_REFUSED_LOGIN } else { Duration::ZERO };
+        let least = if fault.needs_a_person() {
+            RETRY_AFTER_REFUSED_LOGIN
+        } else {
+            Duration::ZERO
+        };
         lock(&tracker).on_fault(fault);
         // A node that answers once and hangs up is failing too.
         let was_steady = answered_at.is_some_and(|at: Instant| at.elapsed() > LONGEST_RETRY);
@@ -221,7 +274,9 @@ async fn follow(host: Host, terms: Arc<Terms>, tracker: Arc<Mutex<Tracker>>) {
 
 /// Doubles with each failure. `jitter`, from 0 to 1, keeps nodes that failed together from returning together.
 fn retry_delay(failures: u32, jitter: f64) -> Duration {
-    (FIRST_RETRY * (1 << failures.min(8))).min(LONGEST_RETRY).mul_f64(0.5 + jitter / 2.0)
+    (FIRST_RETRY * (1 << failures.min(8)))
+        .min(LONGEST_RETRY)
+        .mul_f64(0.5 + jitter / 2.0)
 }
 
 async fn watch(
@@ -276,7 +331,11 @@ async fn connect(host: &Host, options: &Options) -> Result<Connection, Fault> {
     };
     let (first, seconds) = (options.sections(), options.interval.as_secs_f64());
     let later = first.without(ONCE);
-    connection.send(&format!("off all\noff whitespace\non {later}\nsend {first}\nwatch {seconds}\n")).await;
+    connection
+        .send(&format!(
+            "off all\noff whitespace\non {later}\nsend {first}\nwatch {seconds}\n"
+        ))
+        .await;
     Ok(connection)
 }
 
@@ -286,7 +345,8 @@ mod tests {
 
     #[test]
     fn retries_back_off_to_a_limit_and_are_spread() {
-        let delays_ms = |jitter| [0, 1, 2, 5, 1000].map(|failures| retry_delay(failures, jitter).as_millis());
+        let delays_ms =
+            |jitter| [0, 1, 2, 5, 1000].map(|failures| retry_delay(failures, jitter).as_millis());
         assert_eq!(delays_ms(1.0), [200, 400, 800, 5000, 5000]);
         assert_eq!(delays_ms(0.0), [100, 200, 400, 2500, 2500]);
     }

@@ -11,7 +11,11 @@ const LONGEST: Duration = Duration::from_secs(86_400);
 
 /// The three answers of a large node take some 20 KiB, and 20,000 processes with command lines 8 MiB.
 pub(crate) fn max_reply_bytes(sections: Sections) -> usize {
-    if sections.contains(Section::Pids) { 32 << 20 } else { 4 << 20 }
+    if sections.contains(Section::Pids) {
+        32 << 20
+    } else {
+        4 << 20
+    }
 }
 
 /// How nodes are asked.
@@ -48,7 +52,10 @@ impl Options {
     /// The deadline of a survey, and of a live view's first answer from a node. The default is 2 s, and the
     /// most is a day.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(LONGEST), ..self }
+        Self {
+            timeout: timeout.min(LONGEST),
+            ..self
+        }
     }
 
     /// Sets that deadline, that of a login, and [`Options::patience`], as `--timeout` does.
@@ -59,7 +66,10 @@ impl Options {
 
     /// How hosts with `ssh://` are reached. A login has a timeout of its own, and comes before the deadline above.
     pub fn ssh(self, ssh: Ssh) -> Self {
-        Self { ssh: Arc::new(ssh), ..self }
+        Self {
+            ssh: Arc::new(ssh),
+            ..self
+        }
     }
 
     /// The certificates for hosts with `tls://`. The default is the user's own.
@@ -93,12 +103,19 @@ impl Options {
 
     /// How long `host` has for an answer, once it is connected. An agent has to start first.
     pub(crate) fn answer_time(&self, host: &crate::Host) -> Duration {
-        if host.is_ssh() { self.timeout.max(self.ssh.patience() / 4) } else { self.timeout }
+        if host.is_ssh() {
+            self.timeout.max(self.ssh.patience() / 4)
+        } else {
+            self.timeout
+        }
     }
 
     /// How often nodes report to a live view. The default is 1 s, and it is kept between 0.1 s and a day.
     pub fn interval(self, interval: Duration) -> Self {
-        Self { interval: interval.clamp(Duration::from_millis(100), LONGEST), ..self }
+        Self {
+            interval: interval.clamp(Duration::from_millis(100), LONGEST),
+            ..self
+        }
     }
 
     /// Whether to ask for each node's processes too. The default is not to.
@@ -119,7 +136,10 @@ impl Options {
     /// How long a survey asks again while a node says that a check, a probe, a slow read or its GPUs are
     /// `pending`. The default is 15 s, and the most is a day.
     pub fn patience(self, patience: Duration) -> Self {
-        Self { patience: patience.min(LONGEST), ..self }
+        Self {
+            patience: patience.min(LONGEST),
+            ..self
+        }
     }
 
     /// Whether GPUs are worth that wait. The default is that they are.

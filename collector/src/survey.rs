@@ -37,21 +37,40 @@ type Answers = [Option<Box<Tracker>>];
 pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
     descriptors::raise_limit();
     let mut answers: Vec<_> = hosts.iter().map(|_| None).collect();
-    let all =
-        hosts.iter().cloned().enumerate().map(|(place, host)| Asked { place, host, conversation: None });
+    let all = hosts
+        .iter()
+        .cloned()
+        .enumerate()
+        .map(|(place, host)| Asked {
+            place,
+            host,
+            conversation: None,
+        });
     let (mut by_ssh, mut last_wave): (Vec<_>, Vec<_>) = all.partition(|asked| asked.host.is_ssh());
     while !by_ssh.is_empty() {
         let count = (descriptors::available() / DESCRIPTORS_PER_LOGIN).clamp(1, by_ssh.len());
         let wave = log_in(by_ssh.drain(..count), options, &mut answers).await;
-        if by_ssh.is_empty() { last_wave.extend(wave) } else { rounds(wave, options, &mut answers).await }
+        if by_ssh.is_empty() {
+            last_wave.extend(wave)
+        } else {
+            rounds(wave, options, &mut answers).await
+        }
     }
     rounds(last_wave, options, &mut answers).await;
     let now = Instant::now().into_std();
-    Cluster::new(hosts.iter().zip(answers).zip(0..).map(|((host, answer), place)| {
-        let mut node = answer.unwrap_or_else(|| failed(host, Fault::NotAsked)).node(now, Duration::MAX);
-        node.place = Some(place);
-        node
-    }))
+    Cluster::new(
+        hosts
+            .iter()
+            .zip(answers)
+            .zip(0..)
+            .map(|((host, answer), place)| {
+                let mut node = answer
+                    .unwrap_or_else(|| failed(host, Fault::NotAsked))
+                    .node(now, Duration::MAX);
+                node.place = Some(place);
+                node
+            }),
+    )
 }
 
 fn failed(host: &Host, fault: Fault) -> Box<Tracker> {
@@ -61,7 +80,11 @@ fn failed(host: &Host, fault: Fault) -> Box<Tracker> {
 }
 
 /// Gives those that let us in.
-async fn log_in(wave: impl Iterator<Item = Asked>, options: &Options, answers: &mut Answers) -> Vec<Asked> {
+async fn log_in(
+    wave: impl Iterator<Item = Asked>,
+    options: &Options,
+    answers: &mut Answers,
+) -> Vec<Asked> {
     let log_in = |asked: Asked| {
         let ssh = options.logins().clone();
         async move { (Connection::log_in(&asked.host, &ssh).await, asked) }
@@ -69,7 +92,10 @@ async fn log_in(wave: impl Iterator<Item = Asked>, options: &Options, answers: &
     let mut connected = Vec::new();
     for (outcome, asked) in wave.map(log_in).collect::<JoinSet<_>>().join_all().await {
         match outcome {
-            Ok(connection) => connected.push(Asked { conversation: Some(connection), ..asked }),
+            Ok(connection) => connected.push(Asked {
+                conversation: Some(connection),
+                ..asked
+            }),
             Err(fault) => answers[asked.place] = Some(failed(&asked.host, fault)),
         }
     }
@@ -77,7 +103,10 @@ async fn log_in(wave: impl Iterator<Item = Asked>, options: &Options, answers: &
 }
 
 async fn rounds(mut wave: Vec<Asked>, options: &Options, answers: &mut Answers) {
-    let (give_up, mut pause) = (Instant::now() + options.waiting().1, Duration::from_millis(50));
+    let (give_up, mut pause) = (
+        Instant::now() + options.waiting().1,
+        Duration::from_millis(50),
+    );
     while round(&mut wave, options, answers).await && Instant::now() + pause < give_up {
         sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         pause = (pause * 2).min(Duration::from_millis(500));
@@ -92,18 +121,26 @@ async fn round(wave: &mut Vec<Asked>, options: &Options, answers: &mut Answers) 
     wave.sort_by_key(|asked| (asked.conversation.is_none(), asked.place));
     for mut asked in std::mem::take(wave) {
         let needed = asked.conversation.is_none().into();
-        let permit = timeout_at(deadline, Arc::clone(&connections).acquire_many_owned(needed)).await;
+        let permit = timeout_at(
+            deadline,
+            Arc::clone(&connections).acquire_many_owned(needed),
+        )
+        .await;
         if permit.is_err() || Instant::now() >= deadline {
             break;
         }
         let options = options.clone();
         asking.spawn(async move {
             let outcome = match &mut asked.conversation {
-                Some(connection) => ask_again(connection, &options, options.answer_time(&asked.host)).await,
+                Some(connection) => {
+                    ask_again(connection, &options, options.answer_time(&asked.host)).await
+                }
                 None => ask(&asked.host, &options, deadline).await,
             };
             drop(permit);
-            let is_pending = outcome.as_ref().is_ok_and(|document| document.is_pending(options.waiting().0));
+            let is_pending = outcome
+                .as_ref()
+                .is_ok_and(|document| document.is_pending(options.waiting().0));
             let mut tracker = Box::new(Tracker::new(&asked.host));
             match outcome {
                 Ok(document) => {
@@ -132,9 +169,14 @@ async fn ask_again(
     options: &Options,
     time: Duration,
 ) -> Result<Document, Fault> {
-    connection.send(&format!("off whitespace\nsend {}\n", options.sections())).await;
-    let received =
-        timeout_at(Instant::now() + time, connection.receive(max_reply_bytes(options.sections()))).await;
+    connection
+        .send(&format!("off whitespace\nsend {}\n", options.sections()))
+        .await;
+    let received = timeout_at(
+        Instant::now() + time,
+        connection.receive(max_reply_bytes(options.sections())),
+    )
+    .await;
     received.map_err(|_| connection.silence(time))?
 }
 
@@ -154,13 +196,29 @@ async fn try_asking(host: &Host, options: &Options, deadline: Instant) -> Result
     let timeout = options.timeout;
     let addresses = resolve(host, deadline).await?;
     let had_fair_chance = deadline - Instant::now() >= timeout / 2;
-    let at_deadline = |fault| if had_fair_chance { fault } else { Fault::NotAsked };
-    let mut connection =
-        Connection::open(host, &addresses, options, deadline).await.map_err(|fault| match fault {
+    let at_deadline = |fault| {
+        if had_fair_chance {
+            fault
+        } else {
+            Fault::NotAsked
+        }
+    };
+    let mut connection = Connection::open(host, &addresses, options, deadline)
+        .await
+        .map_err(|fault| match fault {
             Fault::NoConnection(..) | Fault::Silent(_) => at_deadline(fault),
             _ => fault,
         })?;
-    connection.send(&format!("off whitespace\nsend {}\nquit\n", options.sections())).await;
-    let received = timeout_at(deadline, connection.receive(max_reply_bytes(options.sections()))).await;
+    connection
+        .send(&format!(
+            "off whitespace\nsend {}\nquit\n",
+            options.sections()
+        ))
+        .await;
+    let received = timeout_at(
+        deadline,
+        connection.receive(max_reply_bytes(options.sections())),
+    )
+    .await;
     received.map_err(|_| at_deadline(connection.silence(timeout)))?
 }

@@ -28,11 +28,18 @@ impl FromStr for Network {
         if text.eq_ignore_ascii_case("any") {
             return Ok(Self(None));
         }
-        let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+        let network = text
+            .parse::<IpNet>()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
         let network = network.map_err(|_| NetworkError(excerpt(text, 60)))?;
         // Clients are compared in their IPv4 form, so a mapped network must be too.
-        let unmapped = match (network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
-            (IpAddr::V4(address), Some(prefix)) => Ipv4Net::new(address, prefix).ok().map(IpNet::V4),
+        let unmapped = match (
+            network.addr().to_canonical(),
+            network.prefix_len().checked_sub(96),
+        ) {
+            (IpAddr::V4(address), Some(prefix)) => {
+                Ipv4Net::new(address, prefix).ok().map(IpNet::V4)
+            }
             _ => None,
         };
         Ok(Self(unmapped.or(Some(network))))
@@ -47,8 +54,16 @@ pub struct AddressError(String);
 /// Reads an address to listen on. Without a port it has `port`. The only name is `localhost`.
 pub fn parse_address(text: &str, port: u16) -> Result<SocketAddr, AddressError> {
     let numeric = text.replacen("localhost", &Ipv4Addr::LOCALHOST.to_string(), 1);
-    let bare = || numeric.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| (ip, port).into());
-    numeric.parse().or_else(|_| bare()).map_err(|_| AddressError(excerpt(text, 60)))
+    let bare = || {
+        numeric
+            .trim_matches(['[', ']'])
+            .parse::<IpAddr>()
+            .map(|ip| (ip, port).into())
+    };
+    numeric
+        .parse()
+        .or_else(|_| bare())
+        .map_err(|_| AddressError(excerpt(text, 60)))
 }
 
 /// Whether a `Host` header is one that no other site can make a browser send, by pointing its own name at this machine:
@@ -61,7 +76,11 @@ pub fn is_own_host(header: &str, names: &[String]) -> bool {
     let host = host.unwrap_or_default().trim_end_matches('.');
     let system = rustix::system::uname();
     let own = system.nodename().to_str().unwrap_or_default();
-    let mut names = names.iter().map(String::as_str).chain(["localhost", own]).chain(own.split('.').next());
+    let mut names = names
+        .iter()
+        .map(String::as_str)
+        .chain(["localhost", own])
+        .chain(own.split('.').next());
     host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
 }
 
@@ -76,24 +95,42 @@ impl Client {
     /// Why this client may not ask, if it may not.
     pub(crate) fn refusal(&self, settings: &Settings) -> Option<ErrorReply> {
         let goes_by_address = settings.tls.is_none() || !settings.allow.is_empty();
-        let address = self.address.filter(|address| goes_by_address && !admits(&settings.allow, *address))?;
-        let hint = if address.is_loopback() { ", which holds for loopback too" } else { "" };
-        Some(ErrorReply::new("denied", format!("{address} is not in the daemon's allow list{hint}")))
+        let address = self
+            .address
+            .filter(|address| goes_by_address && !admits(&settings.allow, *address))?;
+        let hint = if address.is_loopback() {
+            ", which holds for loopback too"
+        } else {
+            ""
+        };
+        Some(ErrorReply::new(
+            "denied",
+            format!("{address} is not in the daemon's allow list{hint}"),
+        ))
     }
 
     /// Whether a page could have made it ask under another site's name. Other machines call a node by names that it
     /// cannot know, unless the config lists them; and with TLS a browser checks the name itself.
     pub(crate) fn needs_own_host(&self, settings: &Settings) -> bool {
-        let is_here =
-            self.address.is_some_and(|address| address.is_loopback() || self.address == self.reached_at);
+        let is_here = self
+            .address
+            .is_some_and(|address| address.is_loopback() || self.address == self.reached_at);
         settings.tls.is_none() && (is_here || !settings.server_names.is_empty())
     }
 
     /// Fills in what depends on who asks.
     pub(crate) fn asks(&self, query: Query, settings: &Settings) -> Query {
         let is_remote = self.address.is_some_and(|address| !address.is_loopback());
-        let withheld = if is_remote { Sections::PERSONAL.without(settings.open) } else { Sections::NONE };
-        Query { withheld: withheld.with(settings.withhold), reached_at: self.reached_at, ..query }
+        let withheld = if is_remote {
+            Sections::PERSONAL.without(settings.open)
+        } else {
+            Sections::NONE
+        };
+        Query {
+            withheld: withheld.with(settings.withhold),
+            reached_at: self.reached_at,
+            ..query
+        }
     }
 }
 
@@ -103,7 +140,9 @@ pub fn admits(allow: &[Network], client: IpAddr) -> bool {
     if allow.is_empty() {
         return client.is_loopback();
     }
-    allow.iter().any(|network| network.0.is_none_or(|network| network.contains(&client)))
+    allow
+        .iter()
+        .any(|network| network.0.is_none_or(|network| network.contains(&client)))
 }
 
 #[cfg(test)]
@@ -111,13 +150,21 @@ mod tests {
     use super::*;
 
     fn admitted(allow: &[&str], client: &str) -> bool {
-        admits(&allow.iter().map(|text| text.parse().unwrap()).collect::<Vec<_>>(), client.parse().unwrap())
+        admits(
+            &allow
+                .iter()
+                .map(|text| text.parse().unwrap())
+                .collect::<Vec<_>>(),
+            client.parse().unwrap(),
+        )
     }
 
     #[test]
     fn only_the_listed_may_ask_and_without_a_list_only_loopback() {
         assert!(admitted(&[], "127.0.0.9") && admitted(&[], "::1") && !admitted(&[], "192.0.2.1"));
-        assert!(admitted(&["192.0.2.77/24"], "192.0.2.1") && !admitted(&["192.0.2.0/24"], "127.0.0.1"));
+        assert!(
+            admitted(&["192.0.2.77/24"], "192.0.2.1") && !admitted(&["192.0.2.0/24"], "127.0.0.1")
+        );
         assert!(admitted(&["192.0.2.1"], "192.0.2.1") && !admitted(&["192.0.2.1"], "192.0.2.2"));
         assert!(admitted(&["ANY"], "2001:db8::1") && !admitted(&["0.0.0.0/0"], "2001:db8::1"));
     }

@@ -7,7 +7,8 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use rustix::time::{
-    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
 };
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -30,18 +31,24 @@ impl Alarm {
         let (timer, _) = match &mut self.0 {
             Some(timer) => timer,
             none => {
-                let permit = TIMERS.try_acquire().map_err(|_| io::ErrorKind::WouldBlock)?;
+                let permit = TIMERS
+                    .try_acquire()
+                    .map_err(|_| io::ErrorKind::WouldBlock)?;
                 let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
                 let timer = timerfd_create(TimerfdClockId::Monotonic, flags)?;
                 none.insert((Receiver::from_owned_fd_unchecked(timer)?, permit))
             }
         };
         // It may have rung for a wait that was given up. To set it again also makes it unreadable.
-        while let Some(left) =
-            due.checked_duration_since(Instant::now()).filter(|left| *left > Duration::ZERO)
+        while let Some(left) = due
+            .checked_duration_since(Instant::now())
+            .filter(|left| *left > Duration::ZERO)
         {
             let it_value = left.try_into().map_err(io::Error::other)?;
-            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            let once = Itimerspec {
+                it_interval: Timespec::default(),
+                it_value,
+            };
             timerfd_settime(&*timer, TimerfdTimerFlags::empty(), &once)?;
             timer.readable().await?;
             let _cleared = timer.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));

@@ -21,7 +21,11 @@ impl Complaints {
         period.take_if(|(_, start)| start.elapsed() > PERIOD);
         let (made, _) = period.get_or_insert_with(|| (HashSet::new(), Instant::now()));
         if made.len() < MAX_COMPLAINTS && !made.contains(&complaint) {
-            let more = if made.len() + 1 == MAX_COMPLAINTS { "; no more are logged this hour" } else { "" };
+            let more = if made.len() + 1 == MAX_COMPLAINTS {
+                "; no more are logged this hour"
+            } else {
+                ""
+            };
             tracing::warn!("{complaint}{more}");
             made.insert(complaint);
         }

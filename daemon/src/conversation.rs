@@ -94,13 +94,22 @@ impl<'a> Conversation<'a> {
     pub(crate) async fn run(mut self) -> io::Result<()> {
         let mut event = self.next_event().await?;
         if http::is_request(&self.input) {
-            return Box::pin(http::serve(self.server, self.client, None, &self.input, self.stream)).await;
+            return Box::pin(http::serve(
+                self.server,
+                self.client,
+                None,
+                &self.input,
+                self.stream,
+            ))
+            .await;
         }
         loop {
             let action = match event {
                 Event::Line(length) => {
-                    let action =
-                        self.session.on_line(&String::from_utf8_lossy(&self.input[..length]), Instant::now());
+                    let action = self.session.on_line(
+                        &String::from_utf8_lossy(&self.input[..length]),
+                        Instant::now(),
+                    );
                     self.input.drain(..length);
                     action
                 }
@@ -111,7 +120,8 @@ impl<'a> Conversation<'a> {
             match action {
                 Action::Nothing => {}
                 // The allow list may have changed since the client came.
-                Action::Sample(query) => match self.client.refusal(&self.server.sampler.settings()) {
+                Action::Sample(query) => match self.client.refusal(&self.server.sampler.settings())
+                {
                     Some(refusal) => return self.reply(refusal.into()).await,
                     None => self.answer(query).await?,
                 },
@@ -130,8 +140,14 @@ impl<'a> Conversation<'a> {
     pub(crate) async fn refuse(mut self, refusal: ErrorReply) -> io::Result<()> {
         let _ = tokio::time::timeout(Duration::from_millis(200), self.next_event()).await;
         if http::is_request(&self.input) {
-            return Box::pin(http::serve(self.server, self.client, Some(refusal), &self.input, self.stream))
-                .await;
+            return Box::pin(http::serve(
+                self.server,
+                self.client,
+                Some(refusal),
+                &self.input,
+                self.stream,
+            ))
+            .await;
         }
         self.reply(refusal.into()).await
     }
@@ -144,7 +160,8 @@ impl<'a> Conversation<'a> {
                 let message = format!("a line may have at most {MAX_LINE_BYTES} bytes");
                 return Ok(Event::Refusal(ErrorReply::new("line_too_long", message)));
             }
-            let unfinished = (!self.may_send_more && !self.input.is_empty()).then_some(self.input.len());
+            let unfinished =
+                (!self.may_send_more && !self.input.is_empty()).then_some(self.input.len());
             if let Some(length) = end.or(unfinished) {
                 return Ok(Event::Line(length));
             }
@@ -156,7 +173,10 @@ impl<'a> Conversation<'a> {
                 None => since + self.server.sampler.settings().idle_timeout,
             };
             if until <= now {
-                let message = format!("closed after {} s without a command", (until - since).as_secs_f64());
+                let message = format!(
+                    "closed after {} s without a command",
+                    (until - since).as_secs_f64()
+                );
                 return Ok(Event::Refusal(ErrorReply::new("idle", message)));
             }
             if self.may_send_more {
@@ -179,7 +199,9 @@ impl<'a> Conversation<'a> {
     }
 
     async fn answer(&mut self, query: Query) -> io::Result<()> {
-        let Server { sampler, outbox, .. } = self.server;
+        let Server {
+            sampler, outbox, ..
+        } = self.server;
         let query = self.client.asks(query, &sampler.settings());
         sampler.prepare(&query).await;
         let (init, layout) = self.session.next_reply();
@@ -192,6 +214,12 @@ impl<'a> Conversation<'a> {
 
     async fn reply(&mut self, document: Document) -> io::Result<()> {
         let (init, layout) = self.session.next_reply();
-        self.server.outbox.write(Reply::new(render(document, init, layout, 0)), &mut self.stream).await
+        self.server
+            .outbox
+            .write(
+                Reply::new(render(document, init, layout, 0)),
+                &mut self.stream,
+            )
+            .await
     }
 }

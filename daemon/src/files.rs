@@ -26,8 +26,14 @@ const LONGEST_RECORD: usize = 2048;
 /// reading them does not wait. A file that lxcfs has mounted over one in /proc is not among them.
 const KERNEL_FILE_SYSTEMS: [u32; 4] = [0x9fa0, 0x6265_6572, 0x0027_e0eb, 0x6367_7270];
 /// Those of ext4, XFS, Btrfs, ZFS, tmpfs and overlayfs, which remember that a name is missing.
-const LOCAL_FILE_SYSTEMS: [u32; 6] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
+const LOCAL_FILE_SYSTEMS: [u32; 6] = [
+    0xef53,
+    0x5846_5342,
+    0x9123_683e,
+    0x2fc1_2fc1,
+    0x0102_1994,
+    0x794c_7630,
+];
 
 /// Why a source has no value.
 #[derive(Debug, thiserror::Error)]
@@ -51,7 +57,10 @@ pub(crate) enum ReadError {
 
 impl ReadError {
     fn io(path: &str, cause: io::Error) -> Self {
-        Self::Io { path: path.trim_start_matches('/').into(), cause }
+        Self::Io {
+            path: path.trim_start_matches('/').into(),
+            cause,
+        }
     }
 
     pub(crate) fn gap(&self, source: &str) -> Unavailable {
@@ -113,7 +122,8 @@ impl Files {
 
     /// Whether the last pass's `reread`s can be repeated without opening a file or leaving the kernel.
     pub(crate) fn cannot_block(&self) -> bool {
-        let is_current = |kept: &Kept| !matches!(kept, Kept::Awaited(at) if at.elapsed() > LOCAL_FOR);
+        let is_current =
+            |kept: &Kept| !matches!(kept, Kept::Awaited(at) if at.elapsed() > LOCAL_FOR);
         self.all_kept && self.kept.iter().all(|(_, kept)| is_current(kept))
     }
 
@@ -134,7 +144,9 @@ impl Files {
     /// Ends a pass. A source takes an optional file that it cannot open for one that is not there, which
     /// would be a wrong answer if we had run out of descriptors.
     pub(crate) fn end(&mut self) -> Result<(), ReadError> {
-        self.starved.take().map_or(Ok(()), |errno| Err(ReadError::Starved(errno.into())))
+        self.starved
+            .take()
+            .map_or(Ok(()), |errno| Err(ReadError::Starved(errno.into())))
     }
 
     fn watch<T>(&self, opened: io::Result<T>) -> io::Result<T> {
@@ -179,14 +191,15 @@ impl Files {
             },
         };
         let outcome = match &mut self.kept[place].1 {
-            Kept::Open(file) => {
-                fill(&mut self.buffer, LONGEST_RECORD, |space, offset| file.read_at(space, offset))
-            }
+            Kept::Open(file) => fill(&mut self.buffer, LONGEST_RECORD, |space, offset| {
+                file.read_at(space, offset)
+            }),
             Kept::Awaited(_) => return Err(ReadError::WouldBlock),
             Kept::Failed { errno, at } => {
                 // To look for a name in /proc or /sys does not wait either.
                 if at.elapsed() > RETRY_AFTER {
-                    let is_there = *errno != Errno::NOENT.raw_os_error() || self.root.join(path).exists();
+                    let is_there =
+                        *errno != Errno::NOENT.raw_os_error() || self.root.join(path).exists();
                     self.all_kept &= !is_there;
                     *at = Instant::now();
                 }
@@ -211,18 +224,29 @@ impl Files {
         }
         // The usual answer, for which no error need be built.
         if !self.may_block
-            && statat(CWD, self.root.join(path), AtFlags::SYMLINK_NOFOLLOW).err() == Some(Errno::NOENT)
+            && statat(CWD, self.root.join(path), AtFlags::SYMLINK_NOFOLLOW).err()
+                == Some(Errno::NOENT)
         {
             return Ok(false);
         }
         let whole = self.root.join(path);
-        let missing = match whole.symlink_metadata().map_err(|cause| ReadError::io(path, cause)) {
+        let missing = match whole
+            .symlink_metadata()
+            .map_err(|cause| ReadError::io(path, cause))
+        {
             Err(error) if error.is_absent() => true,
             _ if !self.may_block => return Err(ReadError::WouldBlock),
-            found => found.map(|_| false).inspect_err(|_| self.all_kept = false)?,
+            found => found
+                .map(|_| false)
+                .inspect_err(|_| self.all_kept = false)?,
         };
         if self.may_block {
-            let directory = || whole.ancestors().skip(1).find_map(|above| File::open(above).ok());
+            let directory = || {
+                whole
+                    .ancestors()
+                    .skip(1)
+                    .find_map(|above| File::open(above).ok())
+            };
             if missing
                 && self.is_live()
                 && directory().is_some_and(|above| is_on(&above, &LOCAL_FILE_SYSTEMS))
@@ -241,7 +265,13 @@ impl Files {
         let error = ReadError::io(path, cause);
         match errno {
             Some(errno) if error.is_absent() && self.is_live() => {
-                self.kept.push((path.into(), Kept::Failed { errno, at: Instant::now() }));
+                self.kept.push((
+                    path.into(),
+                    Kept::Failed {
+                        errno,
+                        at: Instant::now(),
+                    },
+                ));
             }
             _ => self.all_kept = false,
         }
@@ -250,7 +280,9 @@ impl Files {
 
     /// Opens a file and reads it to its end.
     pub(crate) fn read(&mut self, path: &str) -> Result<&[u8], ReadError> {
-        let file = self.open(path).map_err(|cause| ReadError::io(path, cause))?;
+        let file = self
+            .open(path)
+            .map_err(|cause| ReadError::io(path, cause))?;
         self.read_opened(path, file)
     }
 
@@ -262,7 +294,9 @@ impl Files {
 
     fn content(&self, path: &str, length: usize) -> &[u8] {
         let content = &self.buffer[..length];
-        self.recorder.iter().for_each(|recorder| recorder.file(path, content));
+        self.recorder
+            .iter()
+            .for_each(|recorder| recorder.file(path, content));
         content
     }
 
@@ -276,18 +310,27 @@ impl Files {
 
     /// Whether both paths lead to the same thing.
     pub(crate) fn are_one(&self, path: &str, other: &str) -> bool {
-        let identity = |path| self.metadata(path).map(|about| (about.dev(), about.ino())).ok();
+        let identity = |path| {
+            self.metadata(path)
+                .map(|about| (about.dev(), about.ino()))
+                .ok()
+        };
         identity(path).is_some_and(|one| identity(other) == Some(one))
     }
 
     /// Whether `path` is a file of its own, and no link, pipe or directory.
     pub(crate) fn is_plain(&self, path: &str) -> bool {
-        self.root.join(path).symlink_metadata().is_ok_and(|metadata| metadata.is_file())
+        self.root
+            .join(path)
+            .symlink_metadata()
+            .is_ok_and(|metadata| metadata.is_file())
     }
 
     /// The trimmed text of a file that a machine need not have.
     pub(crate) fn text(&mut self, path: &str) -> Option<&str> {
-        str::from_utf8(self.read(path).ok()?).ok().map(|text| text.trim_matches(['\0', ' ', '\t', '\n']))
+        str::from_utf8(self.read(path).ok()?)
+            .ok()
+            .map(|text| text.trim_matches(['\0', ' ', '\t', '\n']))
     }
 
     /// The number in a file that a machine need not have.
@@ -296,15 +339,24 @@ impl Files {
     }
 
     /// The `wanted` names in a directory, sorted.
-    pub(crate) fn list(&self, path: &str, wanted: impl Fn(&str) -> bool) -> Result<Vec<String>, ReadError> {
-        let entries =
-            self.watch(fs::read_dir(self.root.join(path))).map_err(|cause| ReadError::io(path, cause))?;
-        let names = entries.map_while(Result::ok).filter_map(|entry| entry.file_name().into_string().ok());
+    pub(crate) fn list(
+        &self,
+        path: &str,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Result<Vec<String>, ReadError> {
+        let entries = self
+            .watch(fs::read_dir(self.root.join(path)))
+            .map_err(|cause| ReadError::io(path, cause))?;
+        let names = entries
+            .map_while(Result::ok)
+            .filter_map(|entry| entry.file_name().into_string().ok());
         let mut names: Vec<_> = names.filter(|name| wanted(name)).collect();
         names.sort_unstable();
         if let Some(recorder) = &self.recorder {
             recorder.entry(path);
-            names.iter().for_each(|name| recorder.entry(&format!("{path}/{name}")));
+            names
+                .iter()
+                .for_each(|name| recorder.entry(&format!("{path}/{name}")));
         }
         Ok(names)
     }
@@ -320,7 +372,10 @@ impl Files {
 
     pub(crate) fn exists(&self, path: &str) -> bool {
         let exists = self.metadata(path).is_ok();
-        self.recorder.iter().filter(|_| exists).for_each(|recorder| recorder.entry(path));
+        self.recorder
+            .iter()
+            .filter(|_| exists)
+            .for_each(|recorder| recorder.entry(path));
         exists
     }
 
@@ -353,7 +408,9 @@ fn fill(
         }
         match read(&mut buffer[length..], length as u64) {
             Ok(0) => return Ok(length),
-            Ok(count) if count < last_bytes && length + count < buffer.len() => return Ok(length + count),
+            Ok(count) if count < last_bytes && length + count < buffer.len() => {
+                return Ok(length + count);
+            }
             Ok(count) => length += count,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error),
@@ -384,12 +441,18 @@ mod tests {
     #[test]
     fn a_file_that_appears_is_not_read_on_the_main_thread() {
         let tree = Tree::new(&[]);
-        let (mut live, path) = (Files::new(Path::new("/")), format!("{}/drain", tree.root().display()));
+        let (mut live, path) = (
+            Files::new(Path::new("/")),
+            format!("{}/drain", tree.root().display()),
+        );
         live.begin(true);
         assert!(!live.has_appeared(&path).unwrap());
         tree.write("drain", "");
         live.begin(false);
-        assert!(matches!(live.has_appeared(&path), Err(ReadError::WouldBlock)));
+        assert!(matches!(
+            live.has_appeared(&path),
+            Err(ReadError::WouldBlock)
+        ));
         live.begin(true);
         assert!(live.has_appeared(&path).unwrap() && !live.cannot_block());
     }
@@ -398,20 +461,41 @@ mod tests {
     fn a_kernel_file_of_many_pages_is_read_whole_with_any_buffer() {
         let mut files = Files::new(Path::new("/"));
         files.begin(true);
-        for path in ["proc/vmstat", "proc/meminfo", "proc/devices", "proc/diskstats"].repeat(2) {
-            let Ok(expected) = fs::read(format!("/{path}")) else { continue };
-            let last_word = |text: &[u8]| {
-                crate::parse::words(crate::parse::lines(text.trim_ascii()).last()?).next().map(<[u8]>::to_vec)
+        for path in [
+            "proc/vmstat",
+            "proc/meminfo",
+            "proc/devices",
+            "proc/diskstats",
+        ]
+        .repeat(2)
+        {
+            let Ok(expected) = fs::read(format!("/{path}")) else {
+                continue;
             };
-            assert_eq!(last_word(files.reread(path).unwrap()), last_word(&expected), "{path}");
+            let last_word = |text: &[u8]| {
+                crate::parse::words(crate::parse::lines(text.trim_ascii()).last()?)
+                    .next()
+                    .map(<[u8]>::to_vec)
+            };
+            assert_eq!(
+                last_word(files.reread(path).unwrap()),
+                last_word(&expected),
+                "{path}"
+            );
         }
     }
 
     #[test]
     fn a_large_file_is_read_whole_and_an_endless_one_is_refused() {
         let large = "x".repeat(100_000);
-        assert_eq!(Tree::new(&[("f", &large)]).files().read("f").unwrap().len(), large.len());
+        assert_eq!(
+            Tree::new(&[("f", &large)]).files().read("f").unwrap().len(),
+            large.len()
+        );
         let error = Files::new(Path::new("/")).read("dev/zero").unwrap_err();
-        assert_eq!(error.to_string(), "/dev/zero: larger than the limit of 16 MiB");
+        assert_eq!(
+            error.to_string(),
+            "/dev/zero: larger than the limit of 16 MiB"
+        );
     }
 }

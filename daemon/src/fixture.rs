@@ -14,7 +14,9 @@ pub(crate) struct Tree(tempfile::TempDir);
 impl Tree {
     pub(crate) fn new(files: &[(&str, &str)]) -> Self {
         let tree = Self(tempfile::tempdir().unwrap());
-        files.iter().for_each(|(path, content)| tree.write(path, content));
+        files
+            .iter()
+            .for_each(|(path, content)| tree.write(path, content));
         tree
     }
 
@@ -29,7 +31,10 @@ impl Tree {
     }
 
     pub(crate) fn settings(&self) -> Settings {
-        Settings { root: self.root().into(), ..Settings::default() }
+        Settings {
+            root: self.root().into(),
+            ..Settings::default()
+        }
     }
 
     pub(crate) fn files(&self) -> Files {
@@ -48,7 +53,14 @@ impl Tree {
         settings: Settings,
     ) -> Result<S::Value, ReadError> {
         let mut value = S::Value::default();
-        let ask = Ask { sections: Sections::ALL, settings: settings.into(), recorder: None, may_swap: true };
-        source.read(&mut self.files(), &ask, &mut value).map(|()| value)
+        let ask = Ask {
+            sections: Sections::ALL,
+            settings: settings.into(),
+            recorder: None,
+            may_swap: true,
+        };
+        source
+            .read(&mut self.files(), &ask, &mut value)
+            .map(|()| value)
     }
 }

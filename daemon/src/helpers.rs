@@ -45,17 +45,25 @@ fn serve(mut work: Work) {
 
 /// On a thread that does nothing else meanwhile, and may have done other work before.
 pub(crate) fn run(name: &'static str, work: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-    let idle = lock(&IDLE).pop().filter(|(process, _)| *process == std::process::id());
+    let idle = lock(&IDLE)
+        .pop()
+        .filter(|(process, _)| *process == std::process::id());
     let unsent = match idle {
         Some((_, door)) => door.send((name, work)).err(),
         None => Some(SendError((name, work))),
     };
-    unsent.map_or(Ok(()), |SendError(work)| spawn(name, Box::new(move || serve(work))))
+    unsent.map_or(Ok(()), |SendError(work)| {
+        spawn(name, Box::new(move || serve(work)))
+    })
 }
 
 /// On a new thread, for work that changes its thread, or whose children end with it.
 pub(crate) fn spawn(name: &str, work: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-    Builder::new().name(name.into()).stack_size(512 << 10).spawn(work).map(drop)
+    Builder::new()
+        .name(name.into())
+        .stack_size(512 << 10)
+        .spawn(work)
+        .map(drop)
 }
 
 /// Reads that are due together. One thread does them in turn, which costs less than to wake one for each.
@@ -71,7 +79,10 @@ impl Errand {
 
     /// `finished` is told whenever a thread finds no more to do.
     pub(crate) fn new(finished: &Arc<Notify>) -> Self {
-        Self { left: None, finished: Arc::clone(finished) }
+        Self {
+            left: None,
+            finished: Arc::clone(finished),
+        }
     }
 
     pub(crate) fn add(&mut self, name: &'static str, work: Box<dyn FnOnce() + Send>) {
@@ -97,7 +108,10 @@ impl Errand {
 
     /// Gives each read that has not begun a thread of its own.
     pub(crate) fn disperse(&mut self) {
-        let left = self.left.take().map(|left| std::mem::take(&mut *lock(&left)));
+        let left = self
+            .left
+            .take()
+            .map(|left| std::mem::take(&mut *lock(&left)));
         for (name, work) in left.into_iter().flatten() {
             let finished = Arc::clone(&self.finished);
             let tell = move || {
@@ -122,8 +136,11 @@ mod tests {
 
     #[test]
     fn reads_share_a_thread_and_those_behind_one_that_hangs_get_their_own() {
-        let (mut errand, (tell, told), (release, hang)) =
-            (Errand::new(&Arc::default()), mpsc::channel(), mpsc::channel::<()>());
+        let (mut errand, (tell, told), (release, hang)) = (
+            Errand::new(&Arc::default()),
+            mpsc::channel(),
+            mpsc::channel::<()>(),
+        );
         let mut hang = Some(hang);
         for place in 0..3 {
             let (tell, hang) = (tell.clone(), hang.take_if(|_| place == 1));

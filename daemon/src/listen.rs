@@ -41,8 +41,12 @@ pub enum StartError {
 
 /// Whether only this user and root can change the CA of a server's clients.
 pub fn check_authority(tls: Option<&Tls>) -> Result<(), StartError> {
-    let file = tls.and_then(Tls::directory).map(|directory| directory.join("ca.pem"));
-    file.map_or(Ok(()), |file| crate::trust::check(&file).map_err(StartError::Untrusted))
+    let file = tls
+        .and_then(Tls::directory)
+        .map(|directory| directory.join("ca.pem"));
+    file.map_or(Ok(()), |file| {
+        crate::trust::check(&file).map_err(StartError::Untrusted)
+    })
 }
 
 impl Settings {
@@ -50,13 +54,20 @@ impl Settings {
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), StartError> {
         self.tls.iter().try_for_each(Tls::load)?;
-        self.listen.iter().try_for_each(|address| self.may_listen(*address))
+        self.listen
+            .iter()
+            .try_for_each(|address| self.may_listen(*address))
     }
 
     fn may_listen(&self, address: SocketAddr) -> Result<(), StartError> {
-        let is_open =
-            !address.ip().to_canonical().is_loopback() && self.allow.is_empty() && self.tls.is_none();
-        if is_open { Err(StartError::NoAllowList(address)) } else { Ok(()) }
+        let is_open = !address.ip().to_canonical().is_loopback()
+            && self.allow.is_empty()
+            && self.tls.is_none();
+        if is_open {
+            Err(StartError::NoAllowList(address))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -68,33 +79,60 @@ impl Listeners {
     pub(crate) fn bind(settings: &Settings) -> Result<Self, StartError> {
         let bind = |address: &SocketAddr| {
             // `[::]` takes IPv4 too, unless that has a listener of its own.
-            let v6_only =
-                settings.listen.iter().any(|other| other.is_ipv4() && other.port() == address.port());
-            bind(*address, v6_only).map_err(|cause| StartError::Listen { address: *address, cause })
+            let v6_only = settings
+                .listen
+                .iter()
+                .any(|other| other.is_ipv4() && other.port() == address.port());
+            bind(*address, v6_only).map_err(|cause| StartError::Listen {
+                address: *address,
+                cause,
+            })
         };
         settings.check()?;
-        settings.listen.iter().map(bind).collect::<Result<_, _>>().map(Self)
+        settings
+            .listen
+            .iter()
+            .map(bind)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     /// Takes sockets that listen already, such as systemd's. It must be called inside a tokio runtime.
-    pub fn adopt(sockets: Vec<std::net::TcpListener>, settings: &Settings) -> Result<Self, StartError> {
+    pub fn adopt(
+        sockets: Vec<std::net::TcpListener>,
+        settings: &Settings,
+    ) -> Result<Self, StartError> {
         let adopt = |socket: std::net::TcpListener| {
-            let address = socket.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+            let address = socket
+                .local_addr()
+                .unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
             settings.may_listen(address)?;
-            let listener = socket.set_nonblocking(true).and_then(|()| TcpListener::from_std(socket));
+            let listener = socket
+                .set_nonblocking(true)
+                .and_then(|()| TcpListener::from_std(socket));
             listener.map_err(|cause| StartError::Listen { address, cause })
         };
-        sockets.into_iter().map(adopt).collect::<Result<_, _>>().map(Self)
+        sockets
+            .into_iter()
+            .map(adopt)
+            .collect::<Result<_, _>>()
+            .map(Self)
     }
 
     /// The addresses, with any port 0 filled in.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
-        self.0.iter().filter_map(|listener| listener.local_addr().ok())
+        self.0
+            .iter()
+            .filter_map(|listener| listener.local_addr().ok())
     }
 }
 
 fn bind(address: SocketAddr, v6_only: bool) -> io::Result<TcpListener> {
-    let socket = match Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None) {
+    let socket = match Socket::new(
+        Domain::for_address(address),
+        Type::STREAM.nonblocking(),
+        None,
+    ) {
         // On a kernel without IPv6, "every address" is IPv4's.
         Err(error)
             if address.is_ipv6()

@@ -20,7 +20,9 @@ pub struct Seat(oneshot::Receiver<()>);
 impl Lobby {
     /// When it is full, the oldest must go. It takes at most a quarter of the process's descriptors.
     pub fn enter(&self) -> Seat {
-        let most = getrlimit(Resource::Nofile).current.map_or(MOST, |limit| MOST.min(limit / 4));
+        let most = getrlimit(Resource::Nofile)
+            .current
+            .map_or(MOST, |limit| MOST.min(limit / 4));
         let ((kept, seat), mut seats) = (oneshot::channel(), lock(&self.0));
         seats.retain(|other| !other.is_closed());
         if seats.len() as u64 >= most {

@@ -42,7 +42,11 @@ impl Reply {
         if bytes.len() >= LARGE_BYTES {
             bytes.shrink_to_fit();
         }
-        Arc::new(Self { bytes, progress: Mutex::new(None), evicted: SetOnce::new() })
+        Arc::new(Self {
+            bytes,
+            progress: Mutex::new(None),
+            evicted: SetOnce::new(),
+        })
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -57,7 +61,11 @@ impl Reply {
 
 impl Outbox {
     /// The reply that `render` makes, or a large one that was just made from the same recipe.
-    pub(crate) fn shared(&self, recipe: Recipe, render: impl FnOnce(&Recipe) -> Vec<u8>) -> Arc<Reply> {
+    pub(crate) fn shared(
+        &self,
+        recipe: Recipe,
+        render: impl FnOnce(&Recipe) -> Vec<u8>,
+    ) -> Arc<Reply> {
         let mut last = lock(&self.last_large);
         last.take_if(|(_, at, reply)| at.elapsed() >= SHARED || reply.evicted.initialized());
         if let Some((.., reply)) = last.as_ref().filter(|(same, ..)| *same == recipe) {
@@ -77,7 +85,11 @@ impl Outbox {
         }
         let mut waiting = lock(&self.waiting);
         let mut others: Vec<_> = waiting.iter().filter_map(Weak::upgrade).collect();
-        let mut total = others.iter().chain([reply]).map(|held| held.bytes.capacity()).sum::<usize>();
+        let mut total = others
+            .iter()
+            .chain([reply])
+            .map(|held| held.bytes.capacity())
+            .sum::<usize>();
         if total > BUDGET_BYTES {
             others.sort_by_key(|held| std::cmp::Reverse(*lock(&held.progress)));
         }
@@ -123,8 +135,13 @@ mod tests {
         let outbox = Outbox::default();
         let replies = [(); 4].map(|()| Reply::new(vec![0; BUDGET_BYTES / 3]));
         // The first one's client takes some more before the fourth comes.
-        [0, 1, 2, 0, 3].into_iter().for_each(|index| outbox.hold(&replies[index]));
-        assert_eq!(replies.each_ref().map(|reply| reply.evicted.initialized()), [false, true, false, false]);
+        [0, 1, 2, 0, 3]
+            .into_iter()
+            .for_each(|index| outbox.hold(&replies[index]));
+        assert_eq!(
+            replies.each_ref().map(|reply| reply.evicted.initialized()),
+            [false, true, false, false]
+        );
     }
 
     #[test]

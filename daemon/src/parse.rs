@@ -2,15 +2,18 @@
 
 pub(crate) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
-    memchr::memchr_iter(b'\n', text).chain([text.len()]).map(move |end| {
-        let line = &text[start.min(end)..end];
-        start = end + 1;
-        line
-    })
+    memchr::memchr_iter(b'\n', text)
+        .chain([text.len()])
+        .map(move |end| {
+            let line = &text[start.min(end)..end];
+            start = end + 1;
+            line
+        })
 }
 
 pub(crate) fn words(line: &[u8]) -> impl Iterator<Item = &[u8]> {
-    line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+    line.split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
 }
 
 /// What stands before and after the first `separator`, trimmed.
@@ -36,14 +39,23 @@ pub(crate) fn thread_count(word: &[u8]) -> Option<u64> {
 
 /// A number with a fraction, never negative.
 pub(crate) fn decimal(word: &[u8]) -> Option<f64> {
-    str::from_utf8(word).ok()?.parse().ok().filter(|value: &f64| value.is_finite() && *value >= 0.0)
+    str::from_utf8(word)
+        .ok()?
+        .parse()
+        .ok()
+        .filter(|value: &f64| value.is_finite() && *value >= 0.0)
 }
 
 /// The number after `key` in a file of `key number` lines.
 pub(crate) fn keyed_number(text: &[u8], key: &str) -> Option<u64> {
     lines(text)
         .map(words)
-        .find_map(|mut words| words.next().filter(|w| *w == key.as_bytes()).and(words.next()))
+        .find_map(|mut words| {
+            words
+                .next()
+                .filter(|w| *w == key.as_bytes())
+                .and(words.next())
+        })
         .and_then(number)
 }
 

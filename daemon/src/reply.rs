@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use rollcall_schemas::Section;
-use rollcall_schemas::model::{Document, Identity, Proc, Status, System, Time, Unavailable, UnavailableCode};
+use rollcall_schemas::model::{
+    Document, Identity, Proc, Status, System, Time, Unavailable, UnavailableCode,
+};
 use rollcall_schemas::text::printable;
 
 use crate::answers;
@@ -48,20 +50,28 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
             Section::Pressure => proc(document).pressure = Some(readings.pressure.section()),
             Section::Vmstat => proc(document).vmstat = Some(readings.vmstat.section()),
             Section::Mounts => {
-                let mut mounts =
-                    readings.mounts.value().map_or_else(Into::into, |storage| storage.mounts.clone());
+                let mut mounts = readings
+                    .mounts
+                    .value()
+                    .map_or_else(Into::into, |storage| storage.mounts.clone());
                 mounts.age_ms = readings.mounts.age_ms(now);
                 proc(document).mounts = Some(Arc::new(mounts));
             }
             Section::Users => system(document).users = Some(readings.users.section()),
             Section::Pids => {
-                let pids = answers::pids(readings, state.settings.command_lines, &query.filter, now);
+                let pids =
+                    answers::pids(readings, state.settings.command_lines, &query.filter, now);
                 proc(document).pids = Some(Arc::new(pids));
             }
             Section::Status => {
                 let revision = state
                     .capability
-                    .update(readings, &state.settings, (&reports, &state.plugins.benchmarks), false)
+                    .update(
+                        readings,
+                        &state.settings,
+                        (&reports, &state.plugins.benchmarks),
+                        false,
+                    )
                     .1;
                 let status = answers::status(readings, &state.settings, &reports, revision, now);
                 log_readiness(&status, &mut state.was_closed);
@@ -69,15 +79,23 @@ pub(crate) fn compose(state: &mut State, query: &Query) -> Document {
             }
             Section::Capability => {
                 let plugins = (&reports[..], &*state.plugins.benchmarks);
-                document.capability =
-                    Some(Arc::clone(state.capability.update(readings, &state.settings, plugins, true).0));
+                document.capability = Some(Arc::clone(
+                    state
+                        .capability
+                        .update(readings, &state.settings, plugins, true)
+                        .0,
+                ));
             }
             Section::Availability => {
                 let mut availability = answers::availability(readings, state.benchmark, now);
                 answers::plugins::add_readings(&mut availability, &reports);
-                availability
-                    .unavailable
-                    .extend(state.settings.gpus.then(|| readings.gpu_tools.value().err()).flatten());
+                availability.unavailable.extend(
+                    state
+                        .settings
+                        .gpus
+                        .then(|| readings.gpu_tools.value().err())
+                        .flatten(),
+                );
                 document.availability = Some(Arc::new(availability));
             }
             _ => {}
@@ -93,7 +111,9 @@ fn withhold(document: &mut Document, section: Section, is_from_all: bool) {
     }
     let reason = match is_from_all {
         true => "`withhold` in the daemon's config names it",
-        false => "it is withheld from other machines, unless `open` in the daemon's config names it",
+        false => {
+            "it is withheld from other machines, unless `open` in the daemon's config names it"
+        }
     };
     let gap = Unavailable::new(section.name(), UnavailableCode::Withheld, reason);
     match section {
@@ -123,7 +143,10 @@ fn log_readiness(status: &Status, was_closed: &mut bool) {
     let obstacle = status.obstacle();
     // A check may word the same failure anew each time.
     if obstacle.is_some() != *was_closed
-        && status.unavailable.iter().all(|gap| gap.code != Some(UnavailableCode::Pending))
+        && status
+            .unavailable
+            .iter()
+            .all(|gap| gap.code != Some(UnavailableCode::Pending))
     {
         match &obstacle {
             Some(reason) => tracing::warn!("the node takes no jobs: {}", printable(reason)),
@@ -138,18 +161,31 @@ fn identity(state: &State, query: &Query) -> Identity {
         let readings = &state.readings;
         identity.hostname = match &state.settings.name {
             Some(name) => Some(name.clone()),
-            None => readings.hostname.or_note(&mut identity.unavailable).cloned(),
+            None => readings
+                .hostname
+                .or_note(&mut identity.unavailable)
+                .cloned(),
         };
         let first_address = || readings.address.value().ok().and_then(|address| **address);
-        let address = query.reached_at.filter(|address| !address.is_loopback()).or_else(first_address);
-        identity.hostip = address.or(query.reached_at).map(|address| address.to_string());
+        let address = query
+            .reached_at
+            .filter(|address| !address.is_loopback())
+            .or_else(first_address);
+        identity.hostip = address
+            .or(query.reached_at)
+            .map(|address| address.to_string());
     })
 }
 
 fn time() -> Time {
     let now = SystemTime::now();
     Time::with(|time| {
-        time.unix_ms = now.duration_since(SystemTime::UNIX_EPOCH).ok().map(|since| since.as_millis() as u64);
-        time.utc = time.unix_ms.map(|_| humantime::format_rfc3339_millis(now).to_string());
+        time.unix_ms = now
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .ok()
+            .map(|since| since.as_millis() as u64);
+        time.utc = time
+            .unix_ms
+            .map(|_| humantime::format_rfc3339_millis(now).to_string());
     })
 }

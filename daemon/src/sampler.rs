@@ -120,7 +120,11 @@ impl Sampler {
     }
 
     pub(crate) fn recorded_by(settings: Settings, recorder: Option<Arc<Recorder>>) -> Self {
-        Self { state: Mutex::new(State::new(settings)), read_finished: Arc::default(), recorder }
+        Self {
+            state: Mutex::new(State::new(settings)),
+            read_finished: Arc::default(),
+            recorder,
+        }
     }
 
     /// Takes new settings for the same root. Counters keep their history.
@@ -135,12 +139,22 @@ impl Sampler {
     /// `availability` has no recent sample to compare with. It starts the checks and probes that are due, and says
     /// `pending` for those that have not answered, and for reads that are slow.
     pub async fn sample(&self, sections: Sections) -> Document {
-        self.answer(&Query { sections, withheld: self.settings().withhold, ..Query::default() }).await
+        self.answer(&Query {
+            sections,
+            withheld: self.settings().withhold,
+            ..Query::default()
+        })
+        .await
     }
 
     /// As [`Sampler::sample`], but it waits up to `patience` for checks and probes, and for GPUs if `with_gpus`.
     /// For slow reads it waits 12 s at most.
-    pub async fn sample_in_full(&self, sections: Sections, with_gpus: bool, patience: Duration) -> Document {
+    pub async fn sample_in_full(
+        &self,
+        sections: Sections,
+        with_gpus: bool,
+        patience: Duration,
+    ) -> Document {
         let (start, changed) = (Instant::now(), Arc::clone(&self.lock().plugins.changed));
         loop {
             let notified = pin!(changed.notified());
@@ -149,21 +163,31 @@ impl Sampler {
             if is_last || !document.is_pending(with_gpus) || start.elapsed() >= patience {
                 return document;
             }
-            let _ =
-                tokio::time::timeout(patience.saturating_sub(start.elapsed()).min(SECOND), notified).await;
+            let _ = tokio::time::timeout(
+                patience.saturating_sub(start.elapsed()).min(SECOND),
+                notified,
+            )
+            .await;
         }
     }
 
     fn awaits_plugins(&self) -> bool {
-        self.lock().plugins.reports(Instant::now(), false).iter().any(Report::is_pending)
+        self.lock()
+            .plugins
+            .reports(Instant::now(), false)
+            .iter()
+            .any(Report::is_pending)
     }
 
     /// It waits for slow reads, since results are stored by the hardware that they were measured on.
     pub(crate) async fn own_capability(&self) -> Arc<Capability> {
         let start = Instant::now();
         loop {
-            let (document, mut is_late) = (self.own_sample(Section::Capability.into()).await, false);
-            self.lock().readings.each(&mut |slot| is_late |= slot.is_late());
+            let (document, mut is_late) =
+                (self.own_sample(Section::Capability.into()).await, false);
+            self.lock()
+                .readings
+                .each(&mut |slot| is_late |= slot.is_late());
             if !is_late || start.elapsed() >= PATIENCE_FOR_READS {
                 return document.capability.unwrap_or_default();
             }
@@ -172,7 +196,12 @@ impl Sampler {
     }
 
     pub(crate) async fn own_sample(&self, sections: Sections) -> Document {
-        self.answer(&Query { sections, is_own: true, ..Query::default() }).await
+        self.answer(&Query {
+            sections,
+            is_own: true,
+            ..Query::default()
+        })
+        .await
     }
 
     /// Runs the checks and probes at their pace, whether or not anyone asks.
@@ -198,7 +227,12 @@ impl Sampler {
     }
 
     pub(crate) fn histories(&self) -> Vec<History> {
-        self.lock().readings.stored.value().map(|stored| stored.histories.clone()).unwrap_or_default()
+        self.lock()
+            .readings
+            .stored
+            .value()
+            .map(|stored| stored.histories.clone())
+            .unwrap_or_default()
     }
 
     pub(crate) fn reread_histories(&self) {
@@ -223,7 +257,12 @@ impl Sampler {
         let deadline = Instant::now() + REPLY_DEADLINE;
         let sections = query.sections.without(query.withheld);
         let may_swap = self.lock().readings.may_swap();
-        let ask = Ask { sections, settings: self.settings(), recorder: self.recorder.clone(), may_swap };
+        let ask = Ask {
+            sections,
+            settings: self.settings(),
+            recorder: self.recorder.clone(),
+            may_swap,
+        };
         self.refresh(&ask, deadline).await;
         if !query.is_own {
             self.lock().start_plugins(sections);
@@ -232,9 +271,13 @@ impl Sampler {
             self.refresh(&ask, deadline).await;
         }
         // Processes have a window of their own, and are costly to read again.
-        let ask = Ask { sections: sections.without(Section::Pids.into()), ..ask };
-        while let Some(due) =
-            self.window_due(query).filter(|due| *due < deadline && Instant::now() < deadline)
+        let ask = Ask {
+            sections: sections.without(Section::Pids.into()),
+            ..ask
+        };
+        while let Some(due) = self
+            .window_due(query)
+            .filter(|due| *due < deadline && Instant::now() < deadline)
         {
             sleep_until(due.into()).await;
             self.refresh(&ask, deadline).await;
@@ -249,7 +292,9 @@ impl Sampler {
         let now = Instant::now();
         self.lock().follow_benchmark();
         let (mut is_any_out, mut errand) = (false, Errand::new(&self.read_finished));
-        self.lock().readings.each(&mut |slot| is_any_out |= slot.start(ask, now, &mut errand));
+        self.lock()
+            .readings
+            .each(&mut |slot| is_any_out |= slot.start(ask, now, &mut errand));
         if !is_any_out {
             return;
         }
@@ -258,8 +303,12 @@ impl Sampler {
             // Made before looking, so that a read that ends in between is not missed.
             let finished = pin!(self.read_finished.notified());
             let (later, mut wait) = (Instant::now(), None);
-            self.lock().readings.each(&mut |slot| wait = wait.max(slot.settle(ask, later)));
-            let Some(mut until) = wait.filter(|_| later < deadline) else { return };
+            self.lock()
+                .readings
+                .each(&mut |slot| wait = wait.max(slot.settle(ask, later)));
+            let Some(mut until) = wait.filter(|_| later < deadline) else {
+                return;
+            };
             if later < now + Errand::PATIENCE {
                 until = now + Errand::PATIENCE;
             } else {
@@ -286,9 +335,19 @@ impl Sampler {
 
     fn window_due(&self, query: &Query) -> Option<Instant> {
         let mut due = None;
-        if query.sections.without(query.withheld).contains(Section::Availability) {
-            let longest = if query.is_periodic { LONGEST_WINDOW } else { LONGEST_WINDOW_FOR_ONE_OFF };
-            self.lock().readings.each(&mut |slot| due = due.max(slot.window_due(longest)));
+        if query
+            .sections
+            .without(query.withheld)
+            .contains(Section::Availability)
+        {
+            let longest = if query.is_periodic {
+                LONGEST_WINDOW
+            } else {
+                LONGEST_WINDOW_FOR_ONE_OFF
+            };
+            self.lock()
+                .readings
+                .each(&mut |slot| due = due.max(slot.window_due(longest)));
         }
         due
     }

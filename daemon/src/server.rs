@@ -46,7 +46,13 @@ impl Server {
     /// A daemon that has read nothing and bound nothing yet.
     pub fn new(settings: Settings) -> Arc<Self> {
         let (outbox, connections, complaints, lobby) = Default::default();
-        Arc::new(Self { sampler: Sampler::new(settings), outbox, connections, complaints, lobby })
+        Arc::new(Self {
+            sampler: Sampler::new(settings),
+            outbox,
+            connections,
+            complaints,
+            lobby,
+        })
     }
 
     /// Binds the addresses in the settings. It must be called inside a tokio runtime.
@@ -58,19 +64,30 @@ impl Server {
     /// they were; so an allow list that counts on a change of those is refused.
     pub fn reload(&self, settings: Settings) -> Result<(), StartError> {
         let old = self.sampler.settings();
-        let is_closed = |own: &SocketAddr| !own.ip().is_loopback() && !settings.listen.contains(own);
+        let is_closed =
+            |own: &SocketAddr| !own.ip().is_loopback() && !settings.listen.contains(own);
         if old.tls.is_some() != settings.tls.is_some() {
             return Err(StartError::NeedsRestart("to turn TLS on or off"));
         } else if old.listen.iter().any(is_closed)
             && settings.allow.iter().any(|new| !old.allow.contains(new))
         {
-            return Err(StartError::NeedsRestart("to allow more clients on other addresses"));
+            return Err(StartError::NeedsRestart(
+                "to allow more clients on other addresses",
+            ));
         } else if settings.listen != old.listen {
             tracing::warn!("the new addresses to listen on need a restart");
         }
-        old.tls.iter().zip(&settings.tls).for_each(|(tls, newer)| tls.adopt(newer));
+        old.tls
+            .iter()
+            .zip(&settings.tls)
+            .for_each(|(tls, newer)| tls.adopt(newer));
         let (root, listen, tls) = (old.root.clone(), old.listen.clone(), old.tls.clone());
-        self.sampler.reload(Settings { root, listen, tls, ..settings });
+        self.sampler.reload(Settings {
+            root,
+            listen,
+            tls,
+            ..settings
+        });
         self.complaints.forget();
         Ok(())
     }
@@ -78,8 +95,17 @@ impl Server {
     /// Serves clients and runs the plug-ins, for ever. It raises the process's soft limit on descriptors to the hard one.
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> Infallible {
         let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20);
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: limit.maximum,
+                ..limit
+            },
+        );
+        let limit = getrlimit(Resource::Nofile)
+            .current
+            .unwrap_or(u64::MAX)
+            .min(1 << 20);
         let for_clients = limit.saturating_sub(RESERVED_DESCRIPTORS).max(limit / 2) as usize;
         let descriptors = Arc::new(Semaphore::new(for_clients.max(listeners.0.len())));
         let mut tasks = tokio::task::JoinSet::new();
@@ -108,8 +134,14 @@ impl Server {
         }
         // sshd sets it to the client's address and port, and then the server's.
         let connection = std::env::var("SSH_CONNECTION").unwrap_or_default();
-        let reached_at = connection.split(' ').nth(2).and_then(|address| address.parse().ok());
-        let client = Client { address: None, reached_at: reached_at.map(|own: IpAddr| own.to_canonical()) };
+        let reached_at = connection
+            .split(' ')
+            .nth(2)
+            .and_then(|address| address.parse().ok());
+        let client = Client {
+            address: None,
+            reached_at: reached_at.map(|own: IpAddr| own.to_canonical()),
+        };
         let mut pipes = tokio::io::join(tokio::io::stdin(), tokio::io::stdout());
         Conversation::new(self, &mut pipes, client).run().await
     }
@@ -126,7 +158,8 @@ impl Server {
                     });
                 }
                 Err(error) => {
-                    self.complaints.make(format!("cannot take a connection: {error}"));
+                    self.complaints
+                        .make(format!("cannot take a connection: {error}"));
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
             }
@@ -146,7 +179,10 @@ impl Server {
             reached_at: stream.local_addr().ok().map(|own| own.ip().to_canonical()),
         };
         let outcome = match (&settings.tls, client.refusal(&settings)) {
-            (None, None) => self.converse(&mut stream, client, None).await.map(|()| true),
+            (None, None) => self
+                .converse(&mut stream, client, None)
+                .await
+                .map(|()| true),
             (_, refusal) => Box::pin(self.screen(&mut stream, peer, client, refusal)).await,
         };
         match outcome {
@@ -169,7 +205,10 @@ impl Server {
         refusal: Option<ErrorReply>,
     ) -> io::Result<bool> {
         let (mut seat, tls) = (self.lobby.enter(), self.sampler.settings().tls.clone());
-        let complain = |cause: &dyn Display| self.complaints.make(format!("refused {peer}: TLS: {cause}"));
+        let complain = |cause: &dyn Display| {
+            self.complaints
+                .make(format!("refused {peer}: TLS: {cause}"))
+        };
         let unaccepted = match &tls {
             None => Unaccepted::Plain,
             Some(tls) => match seat.during(tls.accept(stream, refusal.is_none())).await {
@@ -192,10 +231,18 @@ impl Server {
             },
         };
         let refuse = async {
-            let plain = || ErrorReply::new("denied", "this daemon speaks only TLS; ask it as tls://HOST");
+            let plain = || {
+                ErrorReply::new(
+                    "denied",
+                    "this daemon speaks only TLS; ask it as tls://HOST",
+                )
+            };
             match unaccepted {
                 Unaccepted::Refused(cause) => complain(&cause),
-                Unaccepted::Plain => self.converse(stream, client, refusal.or_else(|| Some(plain()))).await?,
+                Unaccepted::Plain => {
+                    self.converse(stream, client, refusal.or_else(|| Some(plain())))
+                        .await?
+                }
             }
             linger(stream).await;
             Ok(false)
@@ -215,7 +262,8 @@ impl Server {
         match place {
             Ok(_place) => conversation.run().await,
             Err(refusal) => {
-                self.complaints.make(format!("refused a client: {}", refusal.message));
+                self.complaints
+                    .make(format!("refused a client: {}", refusal.message));
                 Box::pin(conversation.refuse(refusal)).await
             }
         }
@@ -236,7 +284,10 @@ impl<'a> Place<'a> {
             (others < most).then_some(others + 1)
         }) {
             Ok(_) => Ok(Self(taken)),
-            Err(_) => Err(ErrorReply::new("busy", format!("the daemon has its limit of {most} connections"))),
+            Err(_) => Err(ErrorReply::new(
+                "busy",
+                format!("the daemon has its limit of {most} connections"),
+            )),
         }
     }
 }

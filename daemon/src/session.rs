@@ -48,20 +48,32 @@ impl Session {
             Command::Init => *self = Self::new(),
             Command::On(named) => {
                 self.sections = self.sections.with(named.sections);
-                self.layout = if named.whitespace { Layout::Indented } else { self.layout };
+                self.layout = if named.whitespace {
+                    Layout::Indented
+                } else {
+                    self.layout
+                };
             }
             Command::Off(named) => {
                 self.sections = self.sections.without(named.sections);
-                self.layout = if named.whitespace { Layout::Compact } else { self.layout };
+                self.layout = if named.whitespace {
+                    Layout::Compact
+                } else {
+                    self.layout
+                };
             }
-            Command::Send(sections) => return self.sample(sections.unwrap_or(self.sections), false),
+            Command::Send(sections) => {
+                return self.sample(sections.unwrap_or(self.sections), false);
+            }
             Command::Watch(None) => self.watch = None,
             Command::Watch(Some(interval)) => {
                 self.watch = Some((interval, now + interval));
                 return self.sample(self.sections, false);
             }
             Command::Help => {
-                return Action::Reply(Box::new(Document::with(|reply| reply.help = Some(Command::help()))));
+                return Action::Reply(Box::new(Document::with(|reply| {
+                    reply.help = Some(Command::help())
+                })));
             }
             Command::User(names) => Arc::make_mut(&mut self.filter).users = names,
             Command::Task(names) => Arc::make_mut(&mut self.filter).tasks = names,
@@ -99,7 +111,10 @@ impl Session {
 
     /// The next reply's `init`, and how to lay it out.
     pub(crate) fn next_reply(&mut self) -> (u32, Layout) {
-        ((!std::mem::replace(&mut self.has_replied, true)).into(), self.layout)
+        (
+            (!std::mem::replace(&mut self.has_replied, true)).into(),
+            self.layout,
+        )
     }
 }
 
@@ -108,7 +123,11 @@ mod tests {
     use super::*;
 
     fn run(session: &mut Session, lines: &str) -> Action {
-        lines.lines().map(|line| session.on_line(line, Instant::now())).reduce(|_, last| last).unwrap()
+        lines
+            .lines()
+            .map(|line| session.on_line(line, Instant::now()))
+            .reduce(|_, last| last)
+            .unwrap()
     }
 
     fn sent(lines: &str) -> String {
@@ -120,7 +139,10 @@ mod tests {
 
     #[test]
     fn switches_last_and_a_named_send_does_not_change_them() {
-        assert_eq!(sent("off all\non stat system\noff users\nsend net\nsend"), "identity time stat");
+        assert_eq!(
+            sent("off all\non stat system\noff users\nsend net\nsend"),
+            "identity time stat"
+        );
         assert_eq!(sent("off all\nsendall"), Sections::ALL.to_string());
         assert_eq!(sent("on all\ninit\nsend"), Sections::DEFAULT.to_string());
     }
@@ -128,7 +150,10 @@ mod tests {
     #[test]
     fn a_bad_command_changes_nothing() {
         let mut session = Session::new();
-        assert!(matches!(run(&mut session, "off stat whitespace nonsense"), Action::Reply(_)));
+        assert!(matches!(
+            run(&mut session, "off stat whitespace nonsense"),
+            Action::Reply(_)
+        ));
         assert_eq!(session, Session::new());
     }
 
@@ -148,7 +173,10 @@ mod tests {
     fn a_watch_keeps_its_pace_and_drops_missed_ticks() {
         let (start, mut session) = (Instant::now(), Session::new());
         let at = |ms| start + Duration::from_millis(ms);
-        assert!(matches!(session.on_line("watch 1", start), Action::Sample(_)));
+        assert!(matches!(
+            session.on_line("watch 1", start),
+            Action::Sample(_)
+        ));
         assert_eq!(session.on_tick(at(999)), Action::Nothing);
         assert!(matches!(session.on_tick(at(1030)), Action::Sample(_)));
         assert_eq!(session.next_tick(), Some(at(2000)));

@@ -42,7 +42,11 @@ type Back<S> = Arc<Mutex<Option<(Box<Job<S>>, Reading<<S as Source>::Value>)>>>;
 enum Worker<S: Source> {
     Unused,
     Idle(Box<Job<S>>),
-    Away { since: Instant, back: Back<S>, delay: Delay },
+    Away {
+        since: Instant,
+        back: Back<S>,
+        delay: Delay,
+    },
 }
 
 /// How long a read has been out.
@@ -94,10 +98,23 @@ pub(crate) trait AnySlot {
 impl<S: Source> Job<S> {
     fn run(&mut self, ask: &Ask, may_block: bool) -> Reading<S::Value> {
         self.files.begin(may_block);
-        let mut value = self.spare.take().filter(|spare| Arc::strong_count(spare) == 1).unwrap_or_default();
-        let outcome = self.source.read(&mut self.files, ask, Arc::make_mut(&mut value));
-        let outcome = self.files.end().inspect_err(|_| self.source.forget()).and(outcome);
-        Reading { at: Instant::now(), value: outcome.map(|()| value) }
+        let mut value = self
+            .spare
+            .take()
+            .filter(|spare| Arc::strong_count(spare) == 1)
+            .unwrap_or_default();
+        let outcome = self
+            .source
+            .read(&mut self.files, ask, Arc::make_mut(&mut value));
+        let outcome = self
+            .files
+            .end()
+            .inspect_err(|_| self.source.forget())
+            .and(outcome);
+        Reading {
+            at: Instant::now(),
+            value: outcome.map(|()| value),
+        }
     }
 }
 
@@ -127,7 +144,9 @@ impl<S: Source> AnySlot for Slot<S> {
     }
 
     fn settle(&mut self, ask: &Ask, now: Instant) -> Option<Instant> {
-        let Worker::Away { since, back, delay } = &mut self.worker else { return None };
+        let Worker::Away { since, back, delay } = &mut self.worker else {
+            return None;
+        };
         let (deadline, has_ended) = (*since + S::PATIENCE, Arc::strong_count(back) == 1);
         let finished = crate::lock(back).take();
         match finished {
@@ -138,7 +157,10 @@ impl<S: Source> AnySlot for Slot<S> {
             }
             None if has_ended => {
                 self.worker = Worker::Unused;
-                self.record(Reading { at: now, value: Err(ReadError::Lost) });
+                self.record(Reading {
+                    at: now,
+                    value: Err(ReadError::Lost),
+                });
             }
             None if now < deadline => return Self::max_age(ask).and(Some(deadline)),
             None => {
@@ -162,9 +184,17 @@ impl<S: Source> AnySlot for Slot<S> {
     fn window_due(&self, longest: Duration) -> Option<Instant> {
         S::HAS_RATES.then_some(())?;
         let has_window = self.window().is_some_and(|window| window.length <= longest);
-        let latest = self.latest.as_ref().filter(|_| !has_window && self.has_value())?.at;
-        let oldest =
-            self.history.iter().map(|(at, _)| *at).find(|at| latest - *at <= longest).unwrap_or(latest);
+        let latest = self
+            .latest
+            .as_ref()
+            .filter(|_| !has_window && self.has_value())?
+            .at;
+        let oldest = self
+            .history
+            .iter()
+            .map(|(at, _)| *at)
+            .find(|at| latest - *at <= longest)
+            .unwrap_or(latest);
         Some((oldest + SHORTEST_WINDOW).max(latest + self.kept_for()))
     }
 
@@ -194,7 +224,11 @@ impl<S: Source> Slot<S> {
     }
 
     fn delay(&self) -> Delay {
-        if let Worker::Away { delay, .. } = self.worker { delay } else { Delay::Usual }
+        if let Worker::Away { delay, .. } = self.worker {
+            delay
+        } else {
+            Delay::Usual
+        }
     }
 
     fn read(&mut self, ask: &Ask, now: Instant, errand: &mut Errand) {
@@ -217,7 +251,11 @@ impl<S: Source> Slot<S> {
             *crate::lock(&own) = Some((job, reading));
         };
         errand.add(S::NAME, Box::new(work));
-        self.worker = Worker::Away { since: now, back, delay: Delay::Usual };
+        self.worker = Worker::Away {
+            since: now,
+            back,
+            delay: Delay::Usual,
+        };
     }
 
     fn take_job(&mut self, ask: &Ask) -> Box<Job<S>> {
@@ -232,14 +270,23 @@ impl<S: Source> Slot<S> {
             }
             _ => {
                 let files = Files::new(&ask.settings.root).recorded_by(ask.recorder.clone());
-                Box::new(Job { source: S::default(), files, spare: None })
+                Box::new(Job {
+                    source: S::default(),
+                    files,
+                    spare: None,
+                })
             }
         }
     }
 
     fn max_age(ask: &Ask) -> Option<Duration> {
-        let needs = S::NEEDED_BY.iter().filter(|(users, _)| ask.sections.intersects(Sections::of(users)));
-        needs.map(|(_, max_age)| *max_age).chain(S::also_needed(ask)).min()
+        let needs = S::NEEDED_BY
+            .iter()
+            .filter(|(users, _)| ask.sections.intersects(Sections::of(users)));
+        needs
+            .map(|(_, max_age)| *max_age)
+            .chain(S::also_needed(ask))
+            .min()
     }
 
     /// Whoever asks again must find a late value, or a source that is always slow would never give one.
@@ -252,14 +299,21 @@ impl<S: Source> Slot<S> {
             _ if self.expired => true,
             Some(Reading { at, .. }) if now - *at < self.kept_for() => false,
             // A failure may have been ours, such as a lack of descriptors, so it is not kept for long.
-            Some(Reading { at, value: Err(error) }) if !error.is_absent() => now - *at >= max_age.min(SECOND),
+            Some(Reading {
+                at,
+                value: Err(error),
+            }) if !error.is_absent() => now - *at >= max_age.min(SECOND),
             Some(Reading { at, .. }) => now - *at >= max_age,
             None => true,
         })
     }
 
     fn log_change(&mut self) {
-        let trouble = if self.has_value() { None } else { self.value().err().and_then(|gap| gap.reason) };
+        let trouble = if self.has_value() {
+            None
+        } else {
+            self.value().err().and_then(|gap| gap.reason)
+        };
         if trouble != self.logged {
             log_trouble(S::NAME, trouble.as_deref());
             self.logged = trouble;
@@ -267,13 +321,19 @@ impl<S: Source> Slot<S> {
     }
 
     fn is_overdue(&self) -> bool {
-        let may_stand_in =
-            || self.latest.as_ref().is_some_and(|reading| reading.at.elapsed() < S::STALE_LIMIT);
+        let may_stand_in = || {
+            self.latest
+                .as_ref()
+                .is_some_and(|reading| reading.at.elapsed() < S::STALE_LIMIT)
+        };
         self.delay() != Delay::Usual && !may_stand_in()
     }
 
     fn has_value(&self) -> bool {
-        self.latest.as_ref().is_some_and(|reading| reading.value.is_ok()) && !self.is_overdue()
+        self.latest
+            .as_ref()
+            .is_some_and(|reading| reading.value.is_ok())
+            && !self.is_overdue()
     }
 
     fn record(&mut self, reading: Reading<S::Value>) {
@@ -281,15 +341,29 @@ impl<S: Source> Slot<S> {
         let now = reading.at;
         let mut retired = None;
         if let Some(Reading { at, value: Ok(old) }) = self.latest.replace(reading) {
-            if S::HAS_RATES && self.history.back().is_none_or(|(last, _)| at - *last >= SHORTEST_WINDOW) {
+            if S::HAS_RATES
+                && self
+                    .history
+                    .back()
+                    .is_none_or(|(last, _)| at - *last >= SHORTEST_WINDOW)
+            {
                 self.history.push_back((at, old));
             } else {
                 retired = Some(old);
             }
         }
         while let Some(age) = self.history.front().map(|(at, _)| now - *at) {
-            let next_will_do = self.history.get(1).is_some_and(|(at, _)| now - *at >= SHORTEST_WINDOW);
-            if age <= if next_will_do { PREFERRED_WINDOW } else { LONGEST_WINDOW } {
+            let next_will_do = self
+                .history
+                .get(1)
+                .is_some_and(|(at, _)| now - *at >= SHORTEST_WINDOW);
+            if age
+                <= if next_will_do {
+                    PREFERRED_WINDOW
+                } else {
+                    LONGEST_WINDOW
+                }
+            {
                 break;
             }
             retired = self.history.pop_front().map(|(_, old)| old);
@@ -310,8 +384,11 @@ impl<S: Source> Slot<S> {
     /// The latest value, or why there is none.
     pub(crate) fn value(&self) -> Result<&Arc<S::Value>, Unavailable> {
         let gap = |code, reason: &str| Err(Unavailable::new(S::NAME, code, reason));
-        let code =
-            if self.delay() == Delay::Hung { UnavailableCode::Timeout } else { UnavailableCode::Pending };
+        let code = if self.delay() == Delay::Hung {
+            UnavailableCode::Timeout
+        } else {
+            UnavailableCode::Pending
+        };
         match &self.latest {
             _ if self.is_overdue() => gap(code, "the read has not returned"),
             None => gap(UnavailableCode::Pending, "it is being read"),
@@ -321,19 +398,33 @@ impl<S: Source> Slot<S> {
 
     /// The gap to report while an old value stands in for a read that has not returned.
     pub(crate) fn overdue(&self) -> Option<Unavailable> {
-        let gap = || Unavailable::new(S::NAME, UnavailableCode::Timeout, "a newer read has not returned");
+        let gap = || {
+            Unavailable::new(
+                S::NAME,
+                UnavailableCode::Timeout,
+                "a newer read has not returned",
+            )
+        };
         (self.delay() != Delay::Usual).then(gap)
     }
 
     /// As [`Slot::or_note`], for what a machine need not have: its absence is no gap.
     pub(crate) fn optional(&self, gaps: &mut Vec<Unavailable>) -> Option<&S::Value> {
-        let is_absent = matches!(&self.latest, Some(Reading { value: Err(error), .. }) if error.is_absent());
-        if is_absent && !self.is_overdue() { None } else { self.or_note(gaps) }
+        let is_absent =
+            matches!(&self.latest, Some(Reading { value: Err(error), .. }) if error.is_absent());
+        if is_absent && !self.is_overdue() {
+            None
+        } else {
+            self.or_note(gaps)
+        }
     }
 
     /// The latest value. If there is none, the reason is added to `gaps`.
     pub(crate) fn or_note(&self, gaps: &mut Vec<Unavailable>) -> Option<&S::Value> {
-        self.value().map(|value| &**value).map_err(|gap| gaps.push(gap)).ok()
+        self.value()
+            .map(|value| &**value)
+            .map_err(|gap| gaps.push(gap))
+            .ok()
     }
 
     /// The latest value as a section, which says so if the read failed.
@@ -341,12 +432,16 @@ impl<S: Source> Slot<S> {
     where
         S::Value: From<Unavailable>,
     {
-        self.value().map_or_else(|gap| Arc::new(gap.into()), Arc::clone)
+        self.value()
+            .map_or_else(|gap| Arc::new(gap.into()), Arc::clone)
     }
 
     /// How old the latest value is, in milliseconds.
     pub(crate) fn age_ms(&self, now: Instant) -> Option<u64> {
-        self.value().ok().and(self.latest.as_ref()).map(|reading| (now - reading.at).as_millis() as u64)
+        self.value()
+            .ok()
+            .and(self.latest.as_ref())
+            .map(|reading| (now - reading.at).as_millis() as u64)
     }
 
     /// A number that grows whenever [`Slot::value`] may have changed.
@@ -358,7 +453,11 @@ impl<S: Source> Slot<S> {
     pub(crate) fn window(&self) -> Option<Window<'_, S::Value>> {
         let (after, (then, before)) = (self.value().ok()?, self.history.front()?);
         let length = self.latest.as_ref()?.at - *then;
-        (length >= SHORTEST_WINDOW).then_some(Window { before, after, length })
+        (length >= SHORTEST_WINDOW).then_some(Window {
+            before,
+            after,
+            length,
+        })
     }
 }
 
@@ -372,7 +471,10 @@ mod tests {
     fn windows(times_ms: &[u64]) -> Vec<Option<u128>> {
         let (start, mut slot) = (Instant::now(), Slot::<stat::Reader>::default());
         let read = |ms: &u64| {
-            slot.record(Reading { at: start + Duration::from_millis(*ms), value: Ok(Arc::default()) });
+            slot.record(Reading {
+                at: start + Duration::from_millis(*ms),
+                value: Ok(Arc::default()),
+            });
             slot.window().map(|window| window.length.as_millis())
         };
         times_ms.iter().map(read).collect()
@@ -381,7 +483,10 @@ mod tests {
     #[test]
     fn a_window_is_between_a_fifth_of_a_second_and_five() {
         assert_eq!(windows(&[0, 100, 200]), [None, None, Some(200)]);
-        assert_eq!(windows(&[0, 1000, 2000, 6000, 11_001]), [None, Some(1000), Some(1000), Some(4000), None]);
+        assert_eq!(
+            windows(&[0, 1000, 2000, 6000, 11_001]),
+            [None, Some(1000), Some(1000), Some(4000), None]
+        );
     }
 
     #[test]
@@ -389,8 +494,14 @@ mod tests {
         let (start, mut slot) = (Instant::now(), Slot::<stat::Reader>::default());
         let at = |ms| start + Duration::from_millis(ms);
         let mut due_after_read = |ms| {
-            slot.record(Reading { at: at(ms), value: Ok(Arc::default()) });
-            (slot.window_due(Duration::from_millis(1500)), slot.window_due(LONGEST_WINDOW))
+            slot.record(Reading {
+                at: at(ms),
+                value: Ok(Arc::default()),
+            });
+            (
+                slot.window_due(Duration::from_millis(1500)),
+                slot.window_due(LONGEST_WINDOW),
+            )
         };
         assert_eq!(due_after_read(0), (Some(at(200)), Some(at(200))));
         assert_eq!(due_after_read(4000), (Some(at(4200)), None));
@@ -400,16 +511,36 @@ mod tests {
     #[test]
     fn a_late_value_is_kept_for_whoever_asks_again() {
         let (start, settings) = (Instant::now(), Arc::new(Tree::new(&[]).settings()));
-        let ask = Ask { sections: Sections::ALL, settings, recorder: None, may_swap: false };
+        let ask = Ask {
+            sections: Sections::ALL,
+            settings,
+            recorder: None,
+            may_swap: false,
+        };
         let at = |ms| start + Duration::from_millis(ms);
         let kept_ms = |took_ms| {
             let mut slot = Slot::<stat::Reader>::default();
-            let finished = (slot.take_job(&ask), Reading { at: at(took_ms), value: Ok(Arc::default()) });
+            let finished = (
+                slot.take_job(&ask),
+                Reading {
+                    at: at(took_ms),
+                    value: Ok(Arc::default()),
+                },
+            );
             let back = Arc::new(Mutex::new(Some(finished)));
-            slot.worker = Worker::Away { since: start, back, delay: Delay::Usual };
+            slot.worker = Worker::Away {
+                since: start,
+                back,
+                delay: Delay::Usual,
+            };
             slot.settle(&ask, at(took_ms));
-            assert!(slot.is_due(&ask, slot.window_due(LONGEST_WINDOW).unwrap()), "the sampler would spin");
-            (0..).find(|ms| slot.is_due(&ask, at(took_ms + ms))).unwrap()
+            assert!(
+                slot.is_due(&ask, slot.window_due(LONGEST_WINDOW).unwrap()),
+                "the sampler would spin"
+            );
+            (0..)
+                .find(|ms| slot.is_due(&ask, at(took_ms + ms)))
+                .unwrap()
         };
         assert_eq!([5, 3000].map(kept_ms), [100, 1000]);
     }
@@ -417,6 +548,10 @@ mod tests {
     #[test]
     fn frequent_reads_still_measure_over_about_a_second() {
         let times: Vec<u64> = (0..100).map(|step| step * 100).collect();
-        assert!(windows(&times)[10..].iter().all(|window| (Some(900)..=Some(1100)).contains(window)));
+        assert!(
+            windows(&times)[10..]
+                .iter()
+                .all(|window| (Some(900)..=Some(1100)).contains(window))
+        );
     }
 }

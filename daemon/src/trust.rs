@@ -14,9 +14,14 @@ const STICKY: u32 = 0o1000;
 fn is_owners_own_group(path: &Path, about: &Metadata) -> bool {
     // With an access list, the group's bits stand for all whom that names.
     let has_list = rustix::fs::getxattr(path, "system.posix_acl_access", &mut [0_u8; 0]).is_ok();
-    match (User::from_uid(Uid::from_raw(about.uid())), Group::from_gid(Gid::from_raw(about.gid()))) {
+    match (
+        User::from_uid(Uid::from_raw(about.uid())),
+        Group::from_gid(Gid::from_raw(about.gid())),
+    ) {
         (Ok(Some(user)), Ok(Some(group))) => {
-            !has_list && group.name == user.name && group.mem.iter().all(|member| *member == user.name)
+            !has_list
+                && group.name == user.name
+                && group.mem.iter().all(|member| *member == user.name)
         }
         _ => false,
     }
@@ -24,16 +29,26 @@ fn is_owners_own_group(path: &Path, about: &Metadata) -> bool {
 
 fn check_one(path: &Path, about: &Metadata, may_gain_files: bool) -> Result<(), String> {
     // In a user namespace, root's files have another number.
-    let trusted = [0, geteuid().as_raw(), Path::new("/").metadata().map_or(0, |root| root.uid())];
+    let trusted = [
+        0,
+        geteuid().as_raw(),
+        Path::new("/").metadata().map_or(0, |root| root.uid()),
+    ];
     // In /tmp and the like, all may add a file, and none may replace another's.
-    let has_modes = !(about.is_symlink() || may_gain_files && about.is_dir() && about.mode() & STICKY != 0);
+    let has_modes =
+        !(about.is_symlink() || may_gain_files && about.is_dir() && about.mode() & STICKY != 0);
     let path_text = path.display();
     if !trusted.contains(&about.uid()) {
-        Err(format!("{path_text} belongs to another user ({}); chown it", about.uid()))
+        Err(format!(
+            "{path_text} belongs to another user ({}); chown it",
+            about.uid()
+        ))
     } else if has_modes && about.mode() & 0o002 != 0 {
         Err(format!("other users can write {path_text}; chmod o-w it"))
     } else if has_modes && about.mode() & 0o020 != 0 && !is_owners_own_group(path, about) {
-        Err(format!("other users can write {path_text}, through its group; chmod g-w it"))
+        Err(format!(
+            "other users can write {path_text}, through its group; chmod g-w it"
+        ))
     } else {
         Ok(())
     }
@@ -45,7 +60,9 @@ pub(crate) fn check(path: &Path) -> Result<(), String> {
     for _ in 0..MAX_LINKS {
         let Some(way) = ways.pop() else { return Ok(()) };
         for step in way.ancestors() {
-            let Ok(about) = step.symlink_metadata() else { continue };
+            let Ok(about) = step.symlink_metadata() else {
+                continue;
+            };
             check_one(step, &about, true)?;
             ways.extend(step.read_link().map(|target| step.with_file_name(target)));
         }
@@ -56,7 +73,8 @@ pub(crate) fn check(path: &Path) -> Result<(), String> {
 /// As [`check`], for a folder whose every file counts.
 pub(crate) fn check_folder(path: &Path) -> Result<(), String> {
     check(path)?;
-    path.metadata().map_or(Ok(()), |about| check_one(path, &about, false))
+    path.metadata()
+        .map_or(Ok(()), |about| check_one(path, &about, false))
 }
 
 /// As [`check`], for a program that may be looked for on `PATH`.
@@ -66,8 +84,9 @@ pub(crate) fn check_program(program: &str) -> Result<(), String> {
     }
     let directories = std::env::var_os("PATH").unwrap_or_default();
     let mut places = std::env::split_paths(&directories).map(|directory| directory.join(program));
-    let is_program =
-        |path: &PathBuf| path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok();
+    let is_program = |path: &PathBuf| {
+        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
     places.find(is_program).map_or(Ok(()), |path| check(&path))
 }
 
@@ -88,7 +107,12 @@ mod tests {
         for open in ["a/b/file", "a/b", "a", "links"] {
             assert_eq!(check(&at("first")), Ok(()));
             set_permissions(at(open), Permissions::from_mode(0o757)).unwrap();
-            assert!(check(&at("first")).unwrap_err().contains(&format!("{open}; chmod o-w")), "{open}");
+            assert!(
+                check(&at("first"))
+                    .unwrap_err()
+                    .contains(&format!("{open}; chmod o-w")),
+                "{open}"
+            );
             set_permissions(at(open), Permissions::from_mode(0o755)).unwrap();
         }
         set_permissions(at("a"), Permissions::from_mode(0o1777)).unwrap();

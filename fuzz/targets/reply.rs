@@ -5,7 +5,10 @@ use rollcall_schemas::model::Document;
 use rollcall_schemas::{Layout, frame, write_json};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let body = frame::split(bytes, 1 << 20).ok().flatten().map_or(bytes, |(body, _)| body);
+    let body = frame::split(bytes, 1 << 20)
+        .ok()
+        .flatten()
+        .map_or(bytes, |(body, _)| body);
     if let Ok(document) = Document::from_xml(body) {
         let mut text = Vec::new();
         document.write_xml(Layout::Compact, &mut text);

@@ -13,11 +13,17 @@ static ROOT: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let [file, place, rest @ ..] = bytes else { return };
+    let [file, place, rest @ ..] = bytes else {
+        return;
+    };
     let file = usize::from(*file) % FILES.len();
     let sound = FILES[file].2.as_bytes();
     let (head, tail) = sound.split_at(usize::from(*place) % sound.len());
     let content = [head, rest, tail].concat();
-    let contents = if place % 2 == 0 { [sound, &content] } else { [&content, sound] };
+    let contents = if place % 2 == 0 {
+        [sound, &content]
+    } else {
+        [&content, sound]
+    };
     roxmltree::Document::parse(&reply_to(ROOT.path(), file, contents)).unwrap();
 });

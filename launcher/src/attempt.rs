@@ -18,21 +18,29 @@ const INPUT_WINDOW: u32 = 4;
 /// Asking the kernel would change it for a moment, under other threads.
 fn umask() -> Option<u32> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status.lines().find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok())
+    status
+        .lines()
+        .find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok())
 }
 
 impl Launcher {
     fn assemble(&self, parts: &[Part], directory: &Path, tally: &Tally) -> Crew {
         let (job, umask) = (&self.job, umask());
-        let is_alone = parts.iter().map(|part| part.ranks.len()).sum::<usize>() == 1 && !job.tags_output;
-        let breaks = self.console.are_terminals.map(|is_terminal| match (is_alone, is_terminal) {
-            (true, _) => Breaks::Anywhere,
-            (false, true) => Breaks::AlsoAtReturn,
-            (false, false) => Breaks::AtNewline,
-        });
+        let is_alone =
+            parts.iter().map(|part| part.ranks.len()).sum::<usize>() == 1 && !job.tags_output;
+        let breaks = self
+            .console
+            .are_terminals
+            .map(|is_terminal| match (is_alone, is_terminal) {
+                (true, _) => Breaks::Anywhere,
+                (false, true) => Breaks::AlsoAtReturn,
+                (false, false) => Breaks::AtNewline,
+            });
         let plan = |(node, part): (usize, &Part)| {
-            let shared =
-                part.variables.iter().map(|(name, value)| (OsString::from(name), OsString::from(value)));
+            let shared = part
+                .variables
+                .iter()
+                .map(|(name, value)| (OsString::from(name), OsString::from(value)));
             let plan = RanksPlan {
                 command: job.command.clone(),
                 directory: directory.into(),
@@ -45,7 +53,12 @@ impl Launcher {
             };
             (part.route.clone(), Work::Start(plan))
         };
-        Crew::assemble(&self.ssh, job, &self.console, parts.iter().enumerate().map(plan))
+        Crew::assemble(
+            &self.ssh,
+            job,
+            &self.console,
+            parts.iter().enumerate().map(plan),
+        )
     }
 
     async fn watch(&mut self, parts: &[Part], crew: &mut Crew, tally: &mut Tally) {
@@ -95,8 +108,11 @@ impl Launcher {
                 Some(Stop::TimeLimit) => self.told_to_end = Some(Verdict::TimedOut),
                 _ => {}
             }
-            stop.filter(|stop| tally.on_stop(*stop)).into_iter().for_each(|stop| crew.stop(stop.signal()));
-            if self.told_to_end.is_some() && give_up_at.is_none() && crew.have_reached(Stage::Gone) {
+            stop.filter(|stop| tally.on_stop(*stop))
+                .into_iter()
+                .for_each(|stop| crew.stop(stop.signal()));
+            if self.told_to_end.is_some() && give_up_at.is_none() && crew.have_reached(Stage::Gone)
+            {
                 give_up_at = Some(self.await_reader());
             }
         }
@@ -105,8 +121,10 @@ impl Launcher {
     /// Starts a process for each rank of `parts`, and returns when all have ended or are lost. Ranks are numbered in
     /// the order of the parts, and also get `MASTER_PORT`: a port that was free on the first one's node.
     pub async fn launch(&mut self, parts: &[Part]) -> Attempt {
-        let (mut tally, mut gone_by) =
-            (Tally::new(parts.iter().map(|part| (&*part.name, part.ranks.len()))), None);
+        let (mut tally, mut gone_by) = (
+            Tally::new(parts.iter().map(|part| (&*part.name, part.ranks.len()))),
+            None,
+        );
         match self.job.working_directory() {
             Ok(directory) => {
                 let mut crew = self.assemble(parts, &directory, &tally);
@@ -116,7 +134,8 @@ impl Launcher {
                 }
             }
             Err(_) => {
-                let refusal = Refusal::new(Cause::NoDirectory, "the working directory no longer exists");
+                let refusal =
+                    Refusal::new(Cause::NoDirectory, "the working directory no longer exists");
                 (0..parts.len()).for_each(|node| tally.on_refusal(node, &refusal));
             }
         }
@@ -126,9 +145,15 @@ impl Launcher {
             verdict = self.told_to_end.clone().unwrap_or(verdict);
         }
         if let Some(cause) = self.console.failure() {
-            self.console.say(&format!("rollcall: the job's output could not be written: {cause}"));
+            self.console.say(&format!(
+                "rollcall: the job's output could not be written: {cause}"
+            ));
             verdict = Verdict::Hopeless(verdict.exit_code().max(1));
         }
-        Attempt { ranks: tally.reports(), verdict, gone_by }
+        Attempt {
+            ranks: tally.reports(),
+            verdict,
+            gone_by,
+        }
     }
 }

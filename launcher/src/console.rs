@@ -75,28 +75,48 @@ fn write_pieces(pieces: mpsc::Receiver<Piece>, files: &[File; 2], failure: &Once
 
 impl Console {
     pub(crate) fn open() -> io::Result<Self> {
-        let files = Arc::new([unbuffered(io::stdout().as_fd())?, unbuffered(io::stderr().as_fd())?]);
+        let files = Arc::new([
+            unbuffered(io::stdout().as_fd())?,
+            unbuffered(io::stderr().as_fd())?,
+        ]);
         let failure = Arc::<OnceLock<io::Error>>::default();
         let start = || {
             let ((queue, pieces), files, failure) =
                 (mpsc::channel(), Arc::clone(&files), Arc::clone(&failure));
             let work = move || write_pieces(pieces, &files, &failure);
-            std::thread::Builder::new().name("output".into()).spawn(work).map(|_| queue)
+            std::thread::Builder::new()
+                .name("output".into())
+                .spawn(work)
+                .map(|_| queue)
         };
         // Two writers of one file would cut into each other's lines.
-        let [out, err] =
-            files.each_ref().map(|file| file.metadata().map(|about| (about.dev(), about.ino())).ok());
+        let [out, err] = files
+            .each_ref()
+            .map(|file| file.metadata().map(|about| (about.dev(), about.ino())).ok());
         let first = start()?;
         let queues = [first.clone(), if out == err { first } else { start()? }];
-        Ok(Self { queues, are_terminals: files.each_ref().map(IsTerminal::is_terminal), failure })
+        Ok(Self {
+            queues,
+            are_terminals: files.each_ref().map(IsTerminal::is_terminal),
+            failure,
+        })
     }
 
-    pub(crate) fn write(&self, stream: Stream, bytes: Vec<u8>, link: Option<UnboundedSender<Order>>) {
+    pub(crate) fn write(
+        &self,
+        stream: Stream,
+        bytes: Vec<u8>,
+        link: Option<UnboundedSender<Order>>,
+    ) {
         let _ = self.queues[stream as usize].send(Piece::Bytes(stream, bytes, link));
     }
 
     pub(crate) fn say(&self, line: &str) {
-        self.write(Stream::Err, format!("{}\n", rollcall_schemas::text::printable(line)).into(), None);
+        self.write(
+            Stream::Err,
+            format!("{}\n", rollcall_schemas::text::printable(line)).into(),
+            None,
+        );
     }
 
     pub(crate) async fn flush(&self) {
@@ -113,6 +133,8 @@ impl Console {
 
     /// A reader that has had enough is none.
     pub(crate) fn failure(&self) -> Option<&io::Error> {
-        self.failure.get().filter(|error| error.kind() != ErrorKind::BrokenPipe)
+        self.failure
+            .get()
+            .filter(|error| error.kind() != ErrorKind::BrokenPipe)
     }
 }

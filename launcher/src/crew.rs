@@ -124,7 +124,11 @@ async fn carry(
     };
     let receive = async {
         let mut buffer = Vec::with_capacity(4096);
-        while reader.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
+        while reader
+            .read_buf(&mut buffer)
+            .await
+            .is_ok_and(|count| count > 0)
+        {
             while let Some(notice) = wire::decode(&mut buffer)? {
                 tell(FromLink::Notice(notice));
             }
@@ -138,7 +142,11 @@ async fn carry(
     match received {
         Ok(()) => format!(
             "its link closed{}",
-            channel.last_words().await.map(|words| format!(" ({words})")).unwrap_or_default()
+            channel
+                .last_words()
+                .await
+                .map(|words| format!(" ({words})"))
+                .unwrap_or_default()
         ),
         Err(_) => "its messages are garbled; does a login script print in the background?".into(),
     }
@@ -153,9 +161,13 @@ impl Crew {
     ) -> Self {
         let (sender, heard) = unbounded_channel();
         let member = |(node, (route, work)): (usize, (Route, Work))| {
-            let ((orders, to_send), ssh, sender) = (unbounded_channel(), ssh.clone(), sender.clone());
-            let _ =
-                orders.send(Order::Plan(Box::new(Plan { link_grace: job.link_grace, stop: job.stop, work })));
+            let ((orders, to_send), ssh, sender) =
+                (unbounded_channel(), ssh.clone(), sender.clone());
+            let _ = orders.send(Order::Plan(Box::new(Plan {
+                link_grace: job.link_grace,
+                stop: job.stop,
+                work,
+            })));
             let link = tokio::spawn(async move {
                 let tell = |what| _ = sender.send((node, what));
                 match open(&ssh, &route).await {
@@ -196,7 +208,9 @@ impl Crew {
 
     /// When ranks that may be left on lost nodes must have ended.
     pub(crate) fn gone_by(&self) -> Option<Instant> {
-        self.gone_by.checked_sub(uptime()).map(|left| Instant::now() + left)
+        self.gone_by
+            .checked_sub(uptime())
+            .map(|left| Instant::now() + left)
     }
 
     pub(crate) fn tell(&self, node: usize, order: Order) {
@@ -208,7 +222,9 @@ impl Crew {
     }
 
     pub(crate) fn go(&mut self) {
-        self.members.iter_mut().for_each(|member| member.stage = Stage::Running);
+        self.members
+            .iter_mut()
+            .for_each(|member| member.stage = Stage::Running);
         self.tell_all(|| Order::Go { port: self.port });
     }
 
@@ -237,7 +253,9 @@ impl Crew {
     }
 
     pub(crate) fn suspend(&mut self) {
-        self.members.iter_mut().for_each(|member| member.is_suspended = member.stage != Stage::Running);
+        self.members
+            .iter_mut()
+            .for_each(|member| member.is_suspended = member.stage != Stage::Running);
         self.suspension = Some(Some(uptime() + SUSPEND_PATIENCE));
         self.tell_all(|| Order::Suspend);
     }
@@ -252,7 +270,9 @@ impl Crew {
     /// Time in which we did not listen is not held against a node.
     fn start_afresh(&mut self) {
         let now = uptime();
-        self.members.iter_mut().for_each(|member| member.heard_at = now);
+        self.members
+            .iter_mut()
+            .for_each(|member| member.heard_at = now);
         self.stop_by = self.stop_by.map(|by| by.max(now + STOP_PATIENCE));
     }
 
@@ -280,15 +300,26 @@ impl Crew {
         match notice {
             Notice::Beat(time) => _ = member.orders.send(Order::Echo(time)),
             Notice::Output(stream, bytes) => {
-                self.console.write(stream, bytes.into_vec(), Some(member.orders.clone()))
+                self.console
+                    .write(stream, bytes.into_vec(), Some(member.orders.clone()))
             }
             Notice::Suspended => member.is_suspended = true,
             Notice::Fed => return Some(Event::Fed),
-            Notice::Ended { rank, ending, was_stopped } => {
-                return Some(Event::Ended { node, rank, ending, was_stopped });
+            Notice::Ended {
+                rank,
+                ending,
+                was_stopped,
+            } => {
+                return Some(Event::Ended {
+                    node,
+                    rank,
+                    ending,
+                    was_stopped,
+                });
             }
             Notice::Ready { port } => {
-                (member.stage, self.port) = (Stage::Ready, if node == 0 { port } else { self.port });
+                (member.stage, self.port) =
+                    (Stage::Ready, if node == 0 { port } else { self.port });
                 return Some(Event::Progress);
             }
             Notice::Refused(refusal) => {
@@ -300,7 +331,11 @@ impl Crew {
             }
             // Its ranks may have had the same signal, and been reported first.
             Notice::Leaving(reason) => {
-                return Some(Event::Lost(node, reason, member.heard_at.saturating_sub(MARGIN)));
+                return Some(Event::Lost(
+                    node,
+                    reason,
+                    member.heard_at.saturating_sub(MARGIN),
+                ));
             }
             Notice::Gone { had_ranks } => {
                 (member.stage, self.had_ranks) = (Stage::Gone, self.had_ranks || had_ranks);
@@ -318,7 +353,8 @@ impl Crew {
         match what {
             _ if self.members[node].stage == Stage::Closed => None,
             FromLink::Opened => {
-                (self.members[node].stage, self.members[node].heard_at) = (Stage::Checking, uptime());
+                (self.members[node].stage, self.members[node].heard_at) =
+                    (Stage::Checking, uptime());
                 None
             }
             FromLink::Notice(notice) => {
@@ -338,12 +374,15 @@ impl Crew {
         let silent = || format!("silent for {} s", silence.as_secs());
         match member.stage {
             Stage::Opening | Stage::Closed => None,
-            Stage::Checking => {
-                (silence > self.check_patience).then(|| silent() + "; does a file system hang there?")
-            }
+            Stage::Checking => (silence > self.check_patience)
+                .then(|| silent() + "; does a file system hang there?"),
             _ if silence > wire::lease(self.link_grace) => Some(silent()),
             Stage::Running if self.stop_by.is_some_and(|by| now > by) => {
-                Some(if silence > MARGIN { silent() } else { "its ranks do not end".into() })
+                Some(if silence > MARGIN {
+                    silent()
+                } else {
+                    "its ranks do not end".into()
+                })
             }
             _ => None,
         }
@@ -355,7 +394,12 @@ impl Crew {
             self.start_afresh();
         }
         let late = |(node, member)| Some((node, self.overdue(member, now)?));
-        let late = self.members.iter().enumerate().find_map(late).filter(|_| self.suspension.is_none());
+        let late = self
+            .members
+            .iter()
+            .enumerate()
+            .find_map(late)
+            .filter(|_| self.suspension.is_none());
         if late.is_none() {
             self.looked_at = now;
         }

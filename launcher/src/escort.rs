@@ -22,9 +22,13 @@ fn spawn(command: Command) -> Result<Child, Refusal> {
     let name = command.get_program().to_owned();
     let diagnose = |error| {
         let path = std::env::var_os("PATH");
-        program::find(&name, path.as_deref()).err().unwrap_or_else(|| Refusal::of_exec(&name, &error))
+        program::find(&name, path.as_deref())
+            .err()
+            .unwrap_or_else(|| Refusal::of_exec(&name, &error))
     };
-    tokio::process::Command::from(command).spawn().map_err(diagnose)
+    tokio::process::Command::from(command)
+        .spawn()
+        .map_err(diagnose)
 }
 
 impl Launcher {
@@ -82,8 +86,14 @@ impl Launcher {
                 crew.stop(*stopping.insert(stop.signal()));
             }
             // The ranks come first, since mpirun would kill them within a second.
-            if let Some(signal) = stopping.filter(|_| family.is_none() && crew.have_reached(Stage::Gone)) {
-                let plan = if crew.had_ranks { self.job.stop.brief() } else { self.job.stop };
+            if let Some(signal) =
+                stopping.filter(|_| family.is_none() && crew.have_reached(Stage::Gone))
+            {
+                let plan = if crew.had_ranks {
+                    self.job.stop.brief()
+                } else {
+                    self.job.stop
+                };
                 family = Some(Family::new(mark, plan.ladder(signal, uptime())));
             }
         }
@@ -92,19 +102,35 @@ impl Launcher {
     /// Runs `command` on this machine, with this process's terminal. On each of the `watched` nodes, a supervisor
     /// tells that the node is there, and ends the command's MPI ranks on it if the job stops or its link is lost.
     pub async fn escort(&mut self, mut command: Command, watched: &[Part]) -> Attempt {
-        let (mark, mut watched) = (format!("rollcall-{:032x}", fastrand::u128(..)), watched.to_vec());
+        let (mark, mut watched) = (
+            format!("rollcall-{:032x}", fastrand::u128(..)),
+            watched.to_vec(),
+        );
         command.env(MARK, &mark);
         if !watched.is_empty() && watched.iter().all(|part| part.route != Route::Here) {
             watched.push(Part::new("this machine", Route::Here, Vec::new()));
         }
         let own = watched.len();
-        let mut tally =
-            Tally::new(watched.iter().map(|part| &*part.name).chain(["localhost"]).map(|name| (name, 1)));
-        let nodes = watched.iter().map(|part| (part.route.clone(), Work::Watch(mark.clone())));
-        let (mut crew, mut hopeless) = (Crew::assemble(&self.ssh, &self.job, &self.console, nodes), None);
+        let mut tally = Tally::new(
+            watched
+                .iter()
+                .map(|part| &*part.name)
+                .chain(["localhost"])
+                .map(|name| (name, 1)),
+        );
+        let nodes = watched
+            .iter()
+            .map(|part| (part.route.clone(), Work::Watch(mark.clone())));
+        let (mut crew, mut hopeless) = (
+            Crew::assemble(&self.ssh, &self.job, &self.console, nodes),
+            None,
+        );
         if self.start(&mut crew, &mut tally).await {
             match spawn(command) {
-                Ok(child) => self.attend(child, (own, &mark), &mut crew, &mut tally).await,
+                Ok(child) => {
+                    self.attend(child, (own, &mark), &mut crew, &mut tally)
+                        .await
+                }
                 Err(refusal) => {
                     hopeless = Some(Verdict::Hopeless(refusal.cause.exit_code()));
                     tally.on_refusal(own, &refusal);
@@ -113,8 +139,13 @@ impl Launcher {
         }
         let mut ranks = tally.reports();
         ranks.retain(|it| {
-            it.rank as usize == own || matches!(it.outcome, Outcome::NodeLost | Outcome::NotLaunched)
+            it.rank as usize == own
+                || matches!(it.outcome, Outcome::NodeLost | Outcome::NotLaunched)
         });
-        Attempt { ranks, verdict: hopeless.unwrap_or_else(|| tally.verdict()), gone_by: crew.gone_by() }
+        Attempt {
+            ranks,
+            verdict: hopeless.unwrap_or_else(|| tally.verdict()),
+            gone_by: crew.gone_by(),
+        }
     }
 }

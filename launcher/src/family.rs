@@ -21,19 +21,35 @@ pub(crate) struct Family<'a> {
 
 impl<'a> Family<'a> {
     pub(crate) fn new(mark: &'a str, ladder: Ladder) -> Self {
-        Self { mark, ladder, step: None, look_at: Some(uptime()) }
+        Self {
+            mark,
+            ladder,
+            step: None,
+            look_at: Some(uptime()),
+        }
     }
 
     /// A signal goes to the topmost processes, since mpirun passes it on. When a shell around that dies of it,
     /// mpirun is the topmost. `look_at` is `None` once none is left.
     pub(crate) fn look(&mut self, command: Option<i32>) {
         let now = uptime();
-        self.step = self.ladder.due(now).map(|signal| (signal, now, HashSet::new())).or(self.step.take());
-        let Some((signal, since, told)) = &mut self.step else { return };
+        self.step = self
+            .ladder
+            .due(now)
+            .map(|signal| (signal, now, HashSet::new()))
+            .or(self.step.take());
+        let Some((signal, since, told)) = &mut self.step else {
+            return;
+        };
         let found = marked::find(self.mark, true);
-        let ids: HashSet<_> = found.iter().map(|(process, _)| process.id).chain(command).collect();
-        let topmost =
-            found.iter().filter(|(process, _)| *signal == Signal::KILL || !ids.contains(&process.parent));
+        let ids: HashSet<_> = found
+            .iter()
+            .map(|(process, _)| process.id)
+            .chain(command)
+            .collect();
+        let topmost = found
+            .iter()
+            .filter(|(process, _)| *signal == Signal::KILL || !ids.contains(&process.parent));
         topmost
             .map(|(process, _)| process.id)
             .chain(command)

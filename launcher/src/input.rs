@@ -69,7 +69,10 @@ impl Input {
 
     /// Nothing at the end. It can be cancelled and called again.
     pub(crate) async fn next(&mut self) -> Vec<u8> {
-        let again = self.kept.as_ref().and_then(|kept| kept[self.place..].chunks(PIECE_BYTES).next());
+        let again = self
+            .kept
+            .as_ref()
+            .and_then(|kept| kept[self.place..].chunks(PIECE_BYTES).next());
         if let Some(piece) = again {
             self.place += piece.len();
             return piece.into();
@@ -81,7 +84,8 @@ impl Input {
                     .stream_position()
                     .ok()
                     .filter(|_| file.metadata().is_ok_and(|about| about.is_file()));
-                (self.is_file, self.is_pipe) = (offset.is_some(), offset.is_none() && !file.is_terminal());
+                (self.is_file, self.is_pipe) =
+                    (offset.is_some(), offset.is_none() && !file.is_terminal());
                 let _ = std::thread::Builder::new()
                     .name("input".into())
                     .spawn(move || read_pieces(&file, offset, &sender));
@@ -93,7 +97,9 @@ impl Input {
             self.given += piece.len();
             self.place = self.given;
             self.kept.take_if(|_| self.given > MAX_KEPT_BYTES);
-            self.kept.iter_mut().for_each(|kept| kept.extend_from_slice(&piece));
+            self.kept
+                .iter_mut()
+                .for_each(|kept| kept.extend_from_slice(&piece));
         }
         piece
     }

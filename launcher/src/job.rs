@@ -51,7 +51,10 @@ impl Job {
                 .collect(),
             tags_output: false,
             keeps_going: false,
-            stop: StopPlan { checkpoint: None, grace: Duration::from_secs(10) },
+            stop: StopPlan {
+                checkpoint: None,
+                grace: Duration::from_secs(10),
+            },
             link_grace: Duration::from_secs(60),
             time_limit: None,
             shares_gpus: false,
@@ -60,7 +63,10 @@ impl Job {
 
     /// Starts the ranks in this directory.
     pub fn directory(self, directory: impl Into<PathBuf>) -> Self {
-        Self { directory: Some(directory.into()), ..self }
+        Self {
+            directory: Some(directory.into()),
+            ..self
+        }
     }
 
     /// Sets a variable for every rank.
@@ -71,17 +77,26 @@ impl Job {
 
     /// Whether each line of output starts with its rank, as in `[3] `.
     pub fn tag_output(self, tags_output: bool) -> Self {
-        Self { tags_output, ..self }
+        Self {
+            tags_output,
+            ..self
+        }
     }
 
     /// Whether the other ranks go on when one fails. A lost node stops them all the same.
     pub fn keep_going(self, keeps_going: bool) -> Self {
-        Self { keeps_going, ..self }
+        Self {
+            keeps_going,
+            ..self
+        }
     }
 
     /// Whether a rank sees all of the job's GPUs on its node, as under torchrun, and not only its own.
     pub fn node_gpus(self, shares_gpus: bool) -> Self {
-        Self { shares_gpus, ..self }
+        Self {
+            shares_gpus,
+            ..self
+        }
     }
 
     /// Sends this, and waits for the grace time, before ranks are told to end.
@@ -98,12 +113,18 @@ impl Job {
 
     /// How long ranks outlive a silent link. The default is 60 s, and the least is 1 s.
     pub fn link_grace(self, time: Duration) -> Self {
-        Self { link_grace: time.clamp(Duration::from_secs(1), LONGEST), ..self }
+        Self {
+            link_grace: time.clamp(Duration::from_secs(1), LONGEST),
+            ..self
+        }
     }
 
     /// Stops the job this long after its first start, whatever attempt it is in.
     pub fn time_limit(self, time: Duration) -> Self {
-        Self { time_limit: Some(time.min(LONGEST)), ..self }
+        Self {
+            time_limit: Some(time.min(LONGEST)),
+            ..self
+        }
     }
 
     /// The program and its arguments.
@@ -119,13 +140,18 @@ impl Job {
 
     /// As the shell spells it, since an automounted home has another real path on the node that serves it.
     pub(crate) fn working_directory(&self) -> io::Result<PathBuf> {
-        if let Some(directory) = self.directory.as_ref().filter(|directory| directory.is_absolute()) {
+        if let Some(directory) = self
+            .directory
+            .as_ref()
+            .filter(|directory| directory.is_absolute())
+        {
             return Ok(directory.clone());
         }
         let identity = |path: &Path| path.metadata().map(|about| (about.dev(), about.ino())).ok();
         let spelt = std::env::var_os("PWD").map(PathBuf::from);
         let here = spelt.filter(|path| {
-            path.is_absolute() && identity(path).is_some_and(|it| Some(it) == identity(".".as_ref()))
+            path.is_absolute()
+                && identity(path).is_some_and(|it| Some(it) == identity(".".as_ref()))
         });
         let mut path = here.map_or_else(std::env::current_dir, Ok)?;
         path.extend(&self.directory);
@@ -157,7 +183,12 @@ pub struct Part {
 impl Part {
     /// A node whose ranks all get these variables. It has no ranks yet.
     pub fn new(name: &str, route: Route, variables: Vec<(String, String)>) -> Self {
-        Self { name: name.into(), route, variables, ranks: Vec::new() }
+        Self {
+            name: name.into(),
+            route,
+            variables,
+            ranks: Vec::new(),
+        }
     }
 
     /// Adds a rank that also gets these.

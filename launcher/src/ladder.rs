@@ -12,7 +12,9 @@ const LAST_CALL: Duration = Duration::from_secs(2);
 
 /// The time since this machine booted. It counts on while the machine sleeps, as the other machines' clocks do.
 pub(crate) fn uptime() -> Duration {
-    nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
+    nix::time::clock_gettime(nix::time::ClockId::CLOCK_BOOTTIME)
+        .map(Duration::from)
+        .unwrap_or_default()
 }
 
 /// Waits for ever if there is no `moment`.
@@ -32,12 +34,18 @@ pub(crate) struct StopPlan {
 impl StopPlan {
     /// From the first signal to the kill.
     pub(crate) fn length(&self) -> Duration {
-        self.grace + self.checkpoint.map_or(Duration::ZERO, |_| self.grace.min(LAST_CALL))
+        self.grace
+            + self
+                .checkpoint
+                .map_or(Duration::ZERO, |_| self.grace.min(LAST_CALL))
     }
 
     /// For a launcher whose ranks have had their turn.
     pub(crate) fn brief(&self) -> Self {
-        Self { checkpoint: None, grace: self.grace.min(LAST_CALL) }
+        Self {
+            checkpoint: None,
+            grace: self.grace.min(LAST_CALL),
+        }
     }
 
     pub(crate) fn ladder(&self, signal: Signal, start: Duration) -> Ladder {
@@ -47,7 +55,12 @@ impl StopPlan {
             }
             _ => vec![(start, signal)],
         };
-        Ladder(polite.into_iter().chain([(start + self.length(), Signal::KILL)]).collect())
+        Ladder(
+            polite
+                .into_iter()
+                .chain([(start + self.length(), Signal::KILL)])
+                .collect(),
+        )
     }
 }
 
@@ -77,7 +90,10 @@ impl Ladder {
 mod tests {
     use super::*;
 
-    const PLAN: StopPlan = StopPlan { checkpoint: Some(Signal::USR1), grace: Duration::from_secs(10) };
+    const PLAN: StopPlan = StopPlan {
+        checkpoint: Some(Signal::USR1),
+        grace: Duration::from_secs(10),
+    };
 
     fn steps<const N: usize>(ladder: &mut Ladder, seconds: [u64; N]) -> [Option<Signal>; N] {
         seconds.map(|seconds| ladder.due(Duration::from_secs(seconds)))
@@ -85,13 +101,29 @@ mod tests {
 
     #[test]
     fn the_checkpoint_signal_and_the_grace_come_before_the_end() {
-        let expected = [Some(Signal::USR1), None, Some(Signal::INT), None, Some(Signal::KILL), None];
-        assert_eq!(steps(&mut PLAN.ladder(Signal::INT, Duration::ZERO), [0, 9, 10, 11, 12, 13]), expected);
+        let expected = [
+            Some(Signal::USR1),
+            None,
+            Some(Signal::INT),
+            None,
+            Some(Signal::KILL),
+            None,
+        ];
+        assert_eq!(
+            steps(
+                &mut PLAN.ladder(Signal::INT, Duration::ZERO),
+                [0, 9, 10, 11, 12, 13]
+            ),
+            expected
+        );
     }
 
     #[test]
     fn a_stop_that_is_overdue_gives_no_chance_to_write() {
-        assert_eq!(steps(&mut PLAN.ladder(Signal::TERM, Duration::ZERO), [12]), [Some(Signal::KILL)]);
+        assert_eq!(
+            steps(&mut PLAN.ladder(Signal::TERM, Duration::ZERO), [12]),
+            [Some(Signal::KILL)]
+        );
     }
 
     #[test]
@@ -99,6 +131,9 @@ mod tests {
         let mut ladder = PLAN.ladder(Signal::INT, Duration::ZERO);
         ladder.due(Duration::ZERO);
         ladder.hurry(Duration::from_secs(1));
-        assert_eq!(steps(&mut ladder, [1, 2, 3]), [Some(Signal::INT), None, Some(Signal::KILL)]);
+        assert_eq!(
+            steps(&mut ladder, [1, 2, 3]),
+            [Some(Signal::INT), None, Some(Signal::KILL)]
+        );
     }
 }

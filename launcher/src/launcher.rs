@@ -121,13 +121,18 @@ impl Launcher {
             return true;
         }
         // Our own last lines may go to another reader.
-        let left = self.await_reader().saturating_sub(uptime()).max(READER_PATIENCE / 8);
+        let left = self
+            .await_reader()
+            .saturating_sub(uptime())
+            .max(READER_PATIENCE / 8);
         tokio::time::timeout(left, console.flush()).await.is_ok()
     }
 
     /// Until when the reader is waited for, counted from the first call.
     pub(crate) fn await_reader(&mut self) -> Duration {
-        *self.reader_awaited_until.get_or_insert_with(|| uptime() + READER_PATIENCE)
+        *self
+            .reader_awaited_until
+            .get_or_insert_with(|| uptime() + READER_PATIENCE)
     }
 
     /// Waits until each node has said whether it could start. If all can, it tells them to, and says so.
@@ -157,7 +162,9 @@ impl Launcher {
             }
         }
         if all_can {
-            self.deadline = self.deadline.or(self.job.time_limit.map(|limit| uptime() + limit));
+            self.deadline = self
+                .deadline
+                .or(self.job.time_limit.map(|limit| uptime() + limit));
             crew.go();
         }
         all_can

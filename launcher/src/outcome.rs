@@ -60,7 +60,9 @@ impl Cause {
     pub(crate) fn exit_code(self) -> u8 {
         match self {
             Self::NoProgram => 127,
-            Self::NoPermission | Self::BadInterpreter | Self::NoDirectory | Self::NoResources => 126,
+            Self::NoPermission | Self::BadInterpreter | Self::NoDirectory | Self::NoResources => {
+                126
+            }
             Self::LoginRefused | Self::Unreachable | Self::NoSoftware | Self::Local => 125,
         }
     }
@@ -149,21 +151,34 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     pub(crate) fn new(cause: Cause, reason: impl Into<String>) -> Self {
-        Self { cause, reason: reason.into() }
+        Self {
+            cause,
+            reason: reason.into(),
+        }
     }
 
     /// Of a program that was found, and then did not start.
     pub(crate) fn of_exec(program: &std::ffi::OsStr, error: &io::Error) -> Self {
         let errno = Errno::from_raw(error.raw_os_error().unwrap_or(Errno::EINVAL as i32));
         let (cause, reason) = match errno {
-            Errno::ENOENT => (Cause::BadInterpreter, "bad interpreter: its loader is missing".into()),
-            Errno::ENOEXEC => (Cause::BadInterpreter, "it is no program for this kind of machine".into()),
-            Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => {
-                (Cause::NoResources, format!("out of resources: {}", errno.desc().to_lowercase()))
-            }
+            Errno::ENOENT => (
+                Cause::BadInterpreter,
+                "bad interpreter: its loader is missing".into(),
+            ),
+            Errno::ENOEXEC => (
+                Cause::BadInterpreter,
+                "it is no program for this kind of machine".into(),
+            ),
+            Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE => (
+                Cause::NoResources,
+                format!("out of resources: {}", errno.desc().to_lowercase()),
+            ),
             _ => (Cause::NoPermission, errno.desc().to_lowercase()),
         };
-        Self::new(cause, format!("{}: {reason}", excerpt(&program.to_string_lossy(), 200)))
+        Self::new(
+            cause,
+            format!("{}: {reason}", excerpt(&program.to_string_lossy(), 200)),
+        )
     }
 }
 
@@ -201,6 +216,8 @@ impl From<ExitStatus> for Ending {
     fn from(status: ExitStatus) -> Self {
         status
             .signal()
-            .map_or(Self::Exited(status.code().unwrap_or(0) as u8), |signal| Self::Signalled(Signal(signal)))
+            .map_or(Self::Exited(status.code().unwrap_or(0) as u8), |signal| {
+                Self::Signalled(Signal(signal))
+            })
     }
 }

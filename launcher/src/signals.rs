@@ -67,10 +67,16 @@ impl FromStr for Signal {
 
     fn from_str(text: &str) -> Result<Self, SignalError> {
         let name = text.trim().to_ascii_uppercase();
-        let by_name = |_| format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse::<Known>();
-        let signal =
-            name.parse::<i32>().map_or_else(by_name, Known::try_from).ok().map(|known| Self(known as i32));
-        signal.filter(|signal| ![Self::KILL, Self::STOP].contains(signal)).ok_or(SignalError)
+        let by_name =
+            |_| format!("SIG{}", name.strip_prefix("SIG").unwrap_or(&name)).parse::<Known>();
+        let signal = name
+            .parse::<i32>()
+            .map_or_else(by_name, Known::try_from)
+            .ok()
+            .map(|known| Self(known as i32));
+        signal
+            .filter(|signal| ![Self::KILL, Self::STOP].contains(signal))
+            .ok_or(SignalError)
     }
 }
 
@@ -110,7 +116,11 @@ impl Signals {
         let mask = status
             .lines()
             .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-        Self::catching(PASSED_ON.into_iter().filter(|signal| mask.unwrap_or(0) >> (signal.0 - 1) & 1 == 0))
+        Self::catching(
+            PASSED_ON
+                .into_iter()
+                .filter(|signal| mask.unwrap_or(0) >> (signal.0 - 1) & 1 == 0),
+        )
     }
 
     pub(crate) fn catching(signals: impl IntoIterator<Item = Signal>) -> io::Result<Self> {
@@ -125,15 +135,17 @@ impl Signals {
     /// Those that the caller sends through the function, from any thread.
     pub fn by_hand() -> (Self, impl Fn(Signal) + Send + Sync + Clone + 'static) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(Source::Caller(receiver)), move |signal| _ = sender.send(signal))
+        (Self(Source::Caller(receiver)), move |signal| {
+            _ = sender.send(signal)
+        })
     }
 
     pub(crate) async fn next(&mut self) -> Signal {
         std::future::poll_fn(|context| {
             let next = match &mut self.0 {
-                Source::Process(streams) => streams
-                    .iter_mut()
-                    .find_map(|(signal, stream)| stream.poll_recv(context).is_ready().then_some(*signal)),
+                Source::Process(streams) => streams.iter_mut().find_map(|(signal, stream)| {
+                    stream.poll_recv(context).is_ready().then_some(*signal)
+                }),
                 Source::Caller(receiver) => match receiver.poll_recv(context) {
                     Poll::Ready(signal) => signal,
                     Poll::Pending => None,

@@ -21,7 +21,11 @@ pub(crate) enum Stop {
 impl Stop {
     /// What tells the ranks to end.
     pub(crate) fn signal(self) -> Signal {
-        if let Self::Signal(signal, _) = self { signal } else { Signal::TERM }
+        if let Self::Signal(signal, _) = self {
+            signal
+        } else {
+            Signal::TERM
+        }
     }
 }
 
@@ -50,7 +54,9 @@ impl Tally {
     pub(crate) fn new<'a>(nodes: impl Iterator<Item = (&'a str, usize)>) -> Self {
         let mut tally = Self::default();
         for (name, count) in nodes {
-            tally.nodes.push((name.into(), tally.fates.len()..tally.fates.len() + count));
+            tally
+                .nodes
+                .push((name.into(), tally.fates.len()..tally.fates.len() + count));
             tally.fates.resize_with(tally.fates.len() + count, || None);
         }
         tally
@@ -68,17 +74,23 @@ impl Tally {
     }
 
     fn open(&mut self, node: usize) -> impl Iterator<Item = &mut Option<Fate>> {
-        self.fates[self.nodes[node].1.clone()].iter_mut().filter(|fate| fate.is_none())
+        self.fates[self.nodes[node].1.clone()]
+            .iter_mut()
+            .filter(|fate| fate.is_none())
     }
 
     pub(crate) fn on_refusal(&mut self, node: usize, refusal: &Refusal) {
-        self.open(node).for_each(|fate| *fate = Some(Fate::Ended(Ending::NotLaunched(refusal.clone()))));
+        self.open(node)
+            .for_each(|fate| *fate = Some(Fate::Ended(Ending::NotLaunched(refusal.clone()))));
         self.refused.push((node, refusal.cause));
     }
 
     /// Says whether that costs a rank.
     pub(crate) fn on_loss(&mut self, node: usize, reason: &str, heard_at: Duration) -> bool {
-        let count = self.open(node).map(|fate| *fate = Some(Fate::Lost(reason.into()))).count();
+        let count = self
+            .open(node)
+            .map(|fate| *fate = Some(Fate::Lost(reason.into())))
+            .count();
         self.lost.extend((count > 0).then_some((node, heard_at)));
         count > 0
     }
@@ -96,8 +108,9 @@ impl Tally {
             return false;
         }
         // A job that handles a signal chooses its own exit code.
-        let is_own =
-            |stop: &Stop| matches!(stop, Stop::Signal(_, false)) && ending != Ending::Signalled(Signal::KILL);
+        let is_own = |stop: &Stop| {
+            matches!(stop, Stop::Signal(_, false)) && ending != Ending::Signalled(Signal::KILL)
+        };
         let stop = self.stop.filter(|stop| was_stopped && !is_own(stop));
         let has_failed = stop.is_none() && ending.exit_code() != 0;
         match &ending {
@@ -117,11 +130,17 @@ impl Tally {
         let mut nodes: Vec<_> = nodes.collect();
         nodes.sort_unstable();
         nodes.dedup();
-        nodes.into_iter().map(|node| self.nodes[node].0.clone()).collect()
+        nodes
+            .into_iter()
+            .map(|node| self.nodes[node].0.clone())
+            .collect()
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
-        let all_exited = self.fates.iter().all(|fate| matches!(fate, Some(Fate::Ended(Ending::Exited(0)))));
+        let all_exited = self
+            .fates
+            .iter()
+            .all(|fate| matches!(fate, Some(Fate::Ended(Ending::Exited(0)))));
         // A rank may notice a dead peer before we do. If that node has been silent since, the fault is the node's.
         let was_first =
             |(_, heard_at): &(usize, Duration)| self.failure.is_none_or(|(.., at)| *heard_at <= at);
@@ -133,14 +152,23 @@ impl Tally {
             (Some(Stop::TimeLimit), ..) => Verdict::TimedOut,
             _ if self.lost.iter().any(was_first) => {
                 let refused = self.refused.iter().map(|(node, _)| *node);
-                Verdict::NodesLost(self.names(self.lost.iter().map(|(node, _)| *node).chain(refused)))
+                Verdict::NodesLost(
+                    self.names(self.lost.iter().map(|(node, _)| *node).chain(refused)),
+                )
             }
             (.., Some((_, first))) => {
                 let nodes = self.names(self.refused.iter().map(|(node, _)| *node));
-                let is_everywhere =
-                    nodes.len() == self.nodes.iter().filter(|(_, ranks)| !ranks.is_empty()).count();
-                let all = |test: fn(Cause) -> bool| self.refused.iter().all(|(_, cause)| test(*cause));
-                if all(|cause| cause == Cause::Local) || is_everywhere && all(Cause::may_be_the_jobs) {
+                let is_everywhere = nodes.len()
+                    == self
+                        .nodes
+                        .iter()
+                        .filter(|(_, ranks)| !ranks.is_empty())
+                        .count();
+                let all =
+                    |test: fn(Cause) -> bool| self.refused.iter().all(|(_, cause)| test(*cause));
+                if all(|cause| cause == Cause::Local)
+                    || is_everywhere && all(Cause::may_be_the_jobs)
+                {
                     Verdict::Hopeless(first.exit_code())
                 } else {
                     Verdict::NodesRefused(nodes, first.exit_code())
@@ -162,27 +190,41 @@ impl Tally {
         match fate {
             Some(Fate::Ended(ending)) => {
                 let (outcome, reason) = match ending {
-                    Ending::Exited(code) => (Outcome::Exited, format!("ran and exited with code {code}")),
-                    Ending::Signalled(signal) => (Outcome::Signalled, format!("killed by {signal}")),
-                    Ending::NotLaunched(refusal) => {
-                        (Outcome::NotLaunched, format!("never started: {}", excerpt(&refusal.reason, 600)))
+                    Ending::Exited(code) => {
+                        (Outcome::Exited, format!("ran and exited with code {code}"))
                     }
+                    Ending::Signalled(signal) => {
+                        (Outcome::Signalled, format!("killed by {signal}"))
+                    }
+                    Ending::NotLaunched(refusal) => (
+                        Outcome::NotLaunched,
+                        format!("never started: {}", excerpt(&refusal.reason, 600)),
+                    ),
                 };
                 (outcome, Some(ending.exit_code()), reason)
             }
-            Some(Fate::Lost(reason)) => {
-                (Outcome::NodeLost, Some(125), format!("node lost: {}", excerpt(reason, 600)))
-            }
-            Some(Fate::Stopped(Stop::TimeLimit)) => {
-                (Outcome::TimedOut, Some(124), "stopped at the time limit".into())
-            }
-            Some(Fate::Stopped(stop)) => {
-                (Outcome::Cancelled, None, format!("stopped, since {}", since(*stop)))
-            }
+            Some(Fate::Lost(reason)) => (
+                Outcome::NodeLost,
+                Some(125),
+                format!("node lost: {}", excerpt(reason, 600)),
+            ),
+            Some(Fate::Stopped(Stop::TimeLimit)) => (
+                Outcome::TimedOut,
+                Some(124),
+                "stopped at the time limit".into(),
+            ),
+            Some(Fate::Stopped(stop)) => (
+                Outcome::Cancelled,
+                None,
+                format!("stopped, since {}", since(*stop)),
+            ),
             None => (
                 Outcome::Cancelled,
                 None,
-                format!("held back, since {}", since(self.stop.unwrap_or(Stop::Failure))),
+                format!(
+                    "held back, since {}",
+                    since(self.stop.unwrap_or(Stop::Failure))
+                ),
             ),
         }
     }
@@ -196,7 +238,15 @@ impl Tally {
                 Some(Fate::Ended(Ending::Signalled(signal))) => (None, Some(signal.0)),
                 _ => (None, None),
             };
-            RankReport { rank: rank as u32, node: node.clone(), outcome, code, reason, cause, signal }
+            RankReport {
+                rank: rank as u32,
+                node: node.clone(),
+                outcome,
+                code,
+                reason,
+                cause,
+                signal,
+            }
         };
         self.nodes
             .iter()
@@ -220,9 +270,15 @@ mod tests {
 
     #[test]
     fn a_rank_that_fails_after_its_peer_fell_silent_is_not_blamed() {
-        for (heard_at, expected) in [(9, Verdict::NodesLost(vec!["n2".into()])), (11, Verdict::Failed(3))] {
+        for (heard_at, expected) in [
+            (9, Verdict::NodesLost(vec!["n2".into()])),
+            (11, Verdict::Failed(3)),
+        ] {
             let mut tally = two_nodes();
-            assert!(tally.on_end(0, 0, Ending::Exited(3), false, at(10)) && tally.on_stop(Stop::Failure));
+            assert!(
+                tally.on_end(0, 0, Ending::Exited(3), false, at(10))
+                    && tally.on_stop(Stop::Failure)
+            );
             assert!(tally.on_loss(1, "silent", at(heard_at)));
             assert_eq!(tally.verdict(), expected);
         }
@@ -232,8 +288,14 @@ mod tests {
     fn a_missing_program_is_the_nodes_fault_only_if_another_node_has_it() {
         let (mut tally, refusal) = (two_nodes(), Refusal::new(Cause::NoProgram, "x"));
         tally.on_refusal(1, &refusal);
-        assert_eq!(tally.verdict(), Verdict::NodesRefused(vec!["n2".into()], 127));
-        assert_eq!(tally.reports()[0].reason, "held back, since other ranks could not start");
+        assert_eq!(
+            tally.verdict(),
+            Verdict::NodesRefused(vec!["n2".into()], 127)
+        );
+        assert_eq!(
+            tally.reports()[0].reason,
+            "held back, since other ranks could not start"
+        );
         tally.on_refusal(0, &refusal);
         assert_eq!(tally.verdict(), Verdict::Hopeless(127));
     }
@@ -241,7 +303,13 @@ mod tests {
     #[test]
     fn a_node_that_is_lost_after_its_ranks_have_ended_costs_nothing() {
         let mut tally = two_nodes();
-        assert!(![0, 1].into_iter().any(|node| tally.on_end(node, node, Ending::Exited(0), false, at(1))));
+        assert!(![0, 1].into_iter().any(|node| tally.on_end(
+            node,
+            node,
+            Ending::Exited(0),
+            false,
+            at(1)
+        )));
         assert!(!tally.on_loss(1, "silent", at(0)));
         assert_eq!(tally.verdict(), Verdict::Succeeded);
     }

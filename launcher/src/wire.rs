@@ -128,7 +128,8 @@ pub(crate) fn lease(link_grace: Duration) -> Duration {
 
 /// It ends in a newline, since `srun` holds output back until one comes.
 pub(crate) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
-    let mut bytes = postcard::to_extend(message, [MAGIC, &[0; 4]].concat()).map_err(io::Error::other)?;
+    let mut bytes =
+        postcard::to_extend(message, [MAGIC, &[0; 4]].concat()).map_err(io::Error::other)?;
     let length = (bytes.len() - HEADER_BYTES) as u32;
     bytes[MAGIC.len()..HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
     bytes.push(b'\n');
@@ -137,15 +138,20 @@ pub(crate) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
 
 /// Takes the first whole message out of `buffer`.
 pub(crate) fn decode<T: DeserializeOwned>(buffer: &mut Vec<u8>) -> io::Result<Option<T>> {
-    let start = memchr::memmem::find(buffer, MAGIC).unwrap_or(buffer.len().saturating_sub(MAGIC.len() - 1));
+    let start =
+        memchr::memmem::find(buffer, MAGIC).unwrap_or(buffer.len().saturating_sub(MAGIC.len() - 1));
     buffer.drain(..start);
-    let Some(length) = buffer.get(MAGIC.len()..).and_then(<[u8]>::first_chunk) else { return Ok(None) };
-    let (end, garbled) =
-        (HEADER_BYTES + u32::from_le_bytes(*length) as usize, || io::Error::other("garbled"));
+    let Some(length) = buffer.get(MAGIC.len()..).and_then(<[u8]>::first_chunk) else {
+        return Ok(None);
+    };
+    let (end, garbled) = (HEADER_BYTES + u32::from_le_bytes(*length) as usize, || {
+        io::Error::other("garbled")
+    });
     match buffer.get(end) {
         None if end <= MAX_BYTES => Ok(None),
         Some(b'\n') => {
-            let message = postcard::from_bytes(&buffer[HEADER_BYTES..end]).map_err(|_| garbled())?;
+            let message =
+                postcard::from_bytes(&buffer[HEADER_BYTES..end]).map_err(|_| garbled())?;
             buffer.drain(..=end);
             Ok(Some(message))
         }
@@ -160,7 +166,9 @@ mod tests {
     #[test]
     fn messages_arrive_whole_byte_by_byte_and_between_chatter() {
         let messages = [MAGIC.to_vec(), Vec::new(), vec![b'\n'; 300]];
-        let frames = messages.iter().map(|message| [&b"hello\n\0r"[..], &encode(message).unwrap()].concat());
+        let frames = messages
+            .iter()
+            .map(|message| [&b"hello\n\0r"[..], &encode(message).unwrap()].concat());
         let (mut buffer, mut heard) = (Vec::new(), Vec::<Vec<u8>>::new());
         for byte in frames.flatten() {
             buffer.push(byte);

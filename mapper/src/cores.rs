@@ -8,7 +8,10 @@ use rollcall_schemas::model::Node;
 pub(crate) fn choose(node: &Node, count: usize) -> Vec<(u32, u32)> {
     let capability = node.capability.as_deref();
     let order = capability.and_then(|capability| capability.cpu.as_ref()?.core_order.as_deref());
-    let usable = capability.and_then(|capability| capability.usable_cores()).unwrap_or(1).min(IdSet::MAX_ID);
+    let usable = capability
+        .and_then(|capability| capability.usable_cores())
+        .unwrap_or(1)
+        .min(IdSet::MAX_ID);
     let listed = order
         .into_iter()
         .flat_map(|order| order.split(','))
@@ -18,11 +21,19 @@ pub(crate) fn choose(node: &Node, count: usize) -> Vec<(u32, u32)> {
     if cores.is_empty() {
         cores = (0..usable).zip(0..).collect();
     }
-    let free =
-        node.availability.as_ref().and_then(|availability| availability.cpu.as_ref()?.free_core_ids.as_ref());
-    let claimed = node.claimed.as_ref().and_then(|claimed| claimed.core_ids.as_ref());
+    let free = node
+        .availability
+        .as_ref()
+        .and_then(|availability| availability.cpu.as_ref()?.free_core_ids.as_ref());
+    let claimed = node
+        .claimed
+        .as_ref()
+        .and_then(|claimed| claimed.core_ids.as_ref());
     cores.sort_by_key(|(id, _)| {
-        (claimed.is_some_and(|ids| ids.contains(*id)), free.is_some_and(|ids| !ids.contains(*id)))
+        (
+            claimed.is_some_and(|ids| ids.contains(*id)),
+            free.is_some_and(|ids| !ids.contains(*id)),
+        )
     });
     cores.truncate(count);
     cores

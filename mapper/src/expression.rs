@@ -71,8 +71,15 @@ impl FromStr for Expression {
 
     fn from_str(text: &str) -> Result<Self, ExpressionError> {
         let error = |(line, column): (usize, usize), cause: String| {
-            let line = excerpt(text.lines().nth(line.saturating_sub(1)).unwrap_or_default(), MAX_BYTES);
-            ExpressionError { cause, line, column: column.clamp(1, MAX_BYTES) }
+            let line = excerpt(
+                text.lines().nth(line.saturating_sub(1)).unwrap_or_default(),
+                MAX_BYTES,
+            );
+            ExpressionError {
+                cause,
+                line,
+                column: column.clamp(1, MAX_BYTES),
+            }
         };
         if text.len() > MAX_BYTES {
             return Err(ExpressionError {
@@ -82,22 +89,31 @@ impl FromStr for Expression {
             });
         }
         cost::check_brackets(text).map_err(|cause| error((1, 1), cause))?;
-        let program = ENVIRONMENT.compile(text).map_err(|errors| match errors.errors.first() {
-            Some(first) => {
-                error((first.pos.0.max(1) as usize, first.pos.1.max(1) as usize), excerpt(&first.msg, 200))
-            }
-            None => error((1, 1), "it cannot be read".into()),
-        })?;
+        let program = ENVIRONMENT
+            .compile(text)
+            .map_err(|errors| match errors.errors.first() {
+                Some(first) => error(
+                    (first.pos.0.max(1) as usize, first.pos.1.max(1) as usize),
+                    excerpt(&first.msg, 200),
+                ),
+                None => error((1, 1), "it cannot be read".into()),
+            })?;
         let steps = cost::steps(program.expression()).map_err(|cause| error((1, 1), cause))?;
-        let variables =
-            VARIABLES.into_iter().filter(|(name, ..)| program.references().has_variable(name)).collect();
-        let expression =
-            Self { text: text.into(), program: Arc::new(program), variables, steps, deadline: None };
+        let variables = VARIABLES
+            .into_iter()
+            .filter(|(name, ..)| program.references().has_variable(name))
+            .collect();
+        let expression = Self {
+            text: text.into(),
+            program: Arc::new(program),
+            variables,
+            steps,
+            deadline: None,
+        };
         if let Some(name) = expression.unknown_name() {
-            let place = text
-                .lines()
-                .zip(1..)
-                .find_map(|(line, number)| Some((number, 1 + line[..line.rfind(&name)?].chars().count())));
+            let place = text.lines().zip(1..).find_map(|(line, number)| {
+                Some((number, 1 + line[..line.rfind(&name)?].chars().count()))
+            });
             let names = VARIABLES.map(|(name, ..)| name).join(" ");
             return Err(error(
                 place.unwrap_or((1, 1)),
@@ -113,14 +129,16 @@ fn value(json: Json) -> Value {
     match json {
         Json::Null => HashMap::<String, Value>::new().into(),
         Json::Bool(truth) => truth.into(),
-        Json::Number(number) => {
-            number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Value::from)
-        }
+        Json::Number(number) => number
+            .as_i64()
+            .map_or_else(|| number.as_f64().unwrap_or_default().into(), Value::from),
         Json::String(text) => text.into(),
         Json::Array(items) => Value::List(Arc::new(items.into_iter().map(value).collect())),
-        Json::Object(fields) => {
-            fields.into_iter().map(|(key, field)| (key, value(field))).collect::<HashMap<_, _>>().into()
-        }
+        Json::Object(fields) => fields
+            .into_iter()
+            .map(|(key, field)| (key, value(field)))
+            .collect::<HashMap<_, _>>()
+            .into(),
     }
 }
 
@@ -131,10 +149,18 @@ impl Expression {
             Err(ExecutionError::UndeclaredReference(name)) => Some(name.to_string()),
             _ => None,
         };
-        let (tight, references) = (self.text.replace(char::is_whitespace, ""), self.program.references());
+        let (tight, references) = (
+            self.text.replace(char::is_whitespace, ""),
+            self.program.references(),
+        );
         let is_free = |name: &&str| !self.uses(name) && !tight.contains(&format!("({name},"));
         let alone = |name: &str| {
-            undeclared(ENVIRONMENT.compile(name).ok()?.execute(&Context::with_env(Arc::clone(&ENVIRONMENT))))
+            undeclared(
+                ENVIRONMENT
+                    .compile(name)
+                    .ok()?
+                    .execute(&Context::with_env(Arc::clone(&ENVIRONMENT))),
+            )
         };
         references
             .variables()
@@ -154,7 +180,10 @@ impl Expression {
     }
 
     fn evaluate(&self, node: &Node) -> Result<Value, String> {
-        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        if self
+            .deadline
+            .is_some_and(|deadline| Instant::now() >= deadline)
+        {
             return Err("there was no time left to evaluate it".into());
         }
         self.run(node).map_err(|error| match error {
@@ -184,12 +213,18 @@ impl Expression {
             Value::Bool(truth) => truth.into(),
             _ => f64::NAN,
         };
-        if number.is_nan() { Err("it is not a number".into()) } else { Ok(number) }
+        if number.is_nan() {
+            Err("it is not a number".into())
+        } else {
+            Ok(number)
+        }
     }
 
     /// Whether waiting can change its value.
     pub(crate) fn is_changing(&self) -> bool {
-        self.variables.iter().any(|(_, is_changing, _)| *is_changing)
+        self.variables
+            .iter()
+            .any(|(_, is_changing, _)| *is_changing)
     }
 
     pub(crate) fn uses(&self, variable: &str) -> bool {

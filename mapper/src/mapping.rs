@@ -35,19 +35,27 @@ pub fn map_with(
     let (mut groups, rejected) = choose(cluster, request)?;
     let Group { candidates, ranks } = &mut groups[0];
     if let Some(ranks) = ranks.filter(|ranks| room(candidates) >= (*ranks).into()) {
-        candidates.iter_mut().for_each(|candidate| candidate.is_too_slow = false);
+        candidates
+            .iter_mut()
+            .for_each(|candidate| candidate.is_too_slow = false);
         scheduler::place(scheduler, candidates, ranks, cluster).map_err(MapError::Scheduler)?;
     }
     Ok(placement(cluster, request, groups, rejected))
 }
 
 fn room(candidates: &[Candidate]) -> u64 {
-    candidates.iter().map(|candidate| u64::from(candidate.room)).sum()
+    candidates
+        .iter()
+        .map(|candidate| u64::from(candidate.room))
+        .sum()
 }
 
 fn candidate(place: usize, node: &Node, request: &Request) -> Result<Candidate, Cause> {
     let (room, crowded_room) = offer::now(node, request)?;
-    let score = request.rank.as_ref().map_or(Ok(0.0), |rank| filter::score(node, rank))?;
+    let score = request
+        .rank
+        .as_ref()
+        .map_or(Ok(0.0), |rank| filter::score(node, rank))?;
     Ok(Candidate {
         node: place,
         room,
@@ -68,7 +76,10 @@ fn choose(cluster: &Cluster, request: &Request) -> Result<(Vec<Group>, Causes), 
     let (mut by_label, mut rejected) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
     for (place, node) in cluster.nodes.iter().enumerate() {
         match candidate(place, node, request) {
-            Ok(candidate) => by_label.entry(group_of(node, request)).or_default().push(candidate),
+            Ok(candidate) => by_label
+                .entry(group_of(node, request))
+                .or_default()
+                .push(candidate),
             Err(cause) => rejected.push((place, cause)),
         }
     }
@@ -80,15 +91,44 @@ fn choose(cluster: &Cluster, request: &Request) -> Result<(Vec<Group>, Causes), 
     rng.shuffle(&mut groups);
     // Of the groups that take the most ranks without sharing cores, those that are as good as the best.
     let size = |group: &Group| {
-        (group.ranks.is_some_and(|ranks| room(&group.candidates) >= ranks.into()), group.ranks)
+        (
+            group
+                .ranks
+                .is_some_and(|ranks| room(&group.candidates) >= ranks.into()),
+            group.ranks,
+        )
     };
-    let largest = groups.iter().map(size).max().filter(|(_, ranks)| ranks.is_some());
-    let rivals = || groups.iter().enumerate().filter(|(_, group)| Some(size(group)) == largest);
-    let best = rivals().map(|(_, group)| group.worst(request)).fold(f64::NEG_INFINITY, f64::max);
-    let least = if request.rank.is_some() { best } else { best * 0.9 };
-    let nodes =
-        |group: &Group| group.chosen().count() as i64 * if request.policy == Policy::Spread { -1 } else { 1 };
-    match rivals().filter(|(_, group)| group.worst(request) >= least).min_by_key(|(_, group)| nodes(group)) {
+    let largest = groups
+        .iter()
+        .map(size)
+        .max()
+        .filter(|(_, ranks)| ranks.is_some());
+    let rivals = || {
+        groups
+            .iter()
+            .enumerate()
+            .filter(|(_, group)| Some(size(group)) == largest)
+    };
+    let best = rivals()
+        .map(|(_, group)| group.worst(request))
+        .fold(f64::NEG_INFINITY, f64::max);
+    let least = if request.rank.is_some() {
+        best
+    } else {
+        best * 0.9
+    };
+    let nodes = |group: &Group| {
+        group.chosen().count() as i64
+            * if request.policy == Policy::Spread {
+                -1
+            } else {
+                1
+            }
+    };
+    match rivals()
+        .filter(|(_, group)| group.worst(request) >= least)
+        .min_by_key(|(_, group)| nodes(group))
+    {
         Some((place, _)) => groups.swap(0, place),
         None => return Err(no_fit(cluster, request, &groups, rejected)),
     }
@@ -103,22 +143,34 @@ impl Group {
         rng: &mut fastrand::Rng,
     ) -> Self {
         rng.shuffle(&mut candidates);
-        let crowded_room: u64 = candidates.iter().map(|candidate| u64::from(candidate.crowded_room)).sum();
+        let crowded_room: u64 = candidates
+            .iter()
+            .map(|candidate| u64::from(candidate.crowded_room))
+            .sum();
         let ranks = request.ranks_in(room(&candidates));
-        let crowded = request.fewest_ranks().filter(|ranks| crowded_room >= (*ranks).into());
+        let crowded = request
+            .fewest_ranks()
+            .filter(|ranks| crowded_room >= (*ranks).into());
         match (ranks, crowded) {
-            (Some(ranks), _) if request.rank.is_some() => policy::ranked::place(&mut candidates, ranks),
+            (Some(ranks), _) if request.rank.is_some() => {
+                policy::ranked::place(&mut candidates, ranks)
+            }
             (Some(ranks), _) => request.policy.place(&mut candidates, ranks, rng),
             (None, Some(ranks)) => {
                 policy::oversubscribe::place(&mut candidates, ranks, cluster, request.cores)
             }
             (None, None) => {}
         }
-        Self { candidates, ranks: ranks.or(crowded) }
+        Self {
+            candidates,
+            ranks: ranks.or(crowded),
+        }
     }
 
     fn chosen(&self) -> impl Iterator<Item = &Candidate> {
-        self.candidates.iter().filter(|candidate| candidate.ranks > 0)
+        self.candidates
+            .iter()
+            .filter(|candidate| candidate.ranks > 0)
     }
 
     /// How good its worst rank is, by the measure that the request cares for.
@@ -133,14 +185,24 @@ impl Group {
 }
 
 /// In the cluster's order.
-fn rejections(cluster: &Cluster, causes: impl IntoIterator<Item = (usize, Cause)>) -> Vec<Rejection> {
+fn rejections(
+    cluster: &Cluster,
+    causes: impl IntoIterator<Item = (usize, Cause)>,
+) -> Vec<Rejection> {
     let mut by_place: Vec<Option<Cause>> = cluster.nodes.iter().map(|_| None).collect();
-    causes.into_iter().for_each(|(place, cause)| by_place[place] = Some(cause));
+    causes
+        .into_iter()
+        .for_each(|(place, cause)| by_place[place] = Some(cause));
     cluster
         .nodes
         .iter()
         .zip(by_place)
-        .filter_map(|(node, cause)| Some(Rejection { cause: cause?, name: node.name.clone() }))
+        .filter_map(|(node, cause)| {
+            Some(Rejection {
+                cause: cause?,
+                name: node.name.clone(),
+            })
+        })
         .collect()
 }
 
@@ -148,8 +210,11 @@ fn no_fit(cluster: &Cluster, request: &Request, groups: &[Group], rejected: Caus
     let mut at_best = Some(BTreeMap::<_, u64>::new());
     for node in &cluster.nodes {
         let lasting_rank = request.rank.as_ref().filter(|rank| !rank.is_changing());
-        let best = offer::at_best(node, request)
-            .and_then(|ranks| lasting_rank.map_or(Ok(0.0), |rank| filter::score(node, rank)).and(Ok(ranks)));
+        let best = offer::at_best(node, request).and_then(|ranks| {
+            lasting_rank
+                .map_or(Ok(0.0), |rank| filter::score(node, rank))
+                .and(Ok(ranks))
+        });
         match (best, &mut at_best) {
             (Ok((_, ranks)), Some(rooms)) => {
                 *rooms.entry(group_of(node, request)).or_default() += u64::from(ranks)
@@ -161,34 +226,68 @@ fn no_fit(cluster: &Cluster, request: &Request, groups: &[Group], rejected: Caus
     let too_few = groups
         .iter()
         .flat_map(|group| &group.candidates)
-        .map(|one| (one.node, Cause::NotEnough { ranks: one.crowded_room }));
-    let room = |group: &Group| group.candidates.iter().map(|one| u64::from(one.crowded_room)).sum();
+        .map(|one| {
+            (
+                one.node,
+                Cause::NotEnough {
+                    ranks: one.crowded_room,
+                },
+            )
+        });
+    let room = |group: &Group| {
+        group
+            .candidates
+            .iter()
+            .map(|one| u64::from(one.crowded_room))
+            .sum()
+    };
     NoFit {
         asked: request.fewest_ranks().unwrap_or(request.min_ranks),
         room: groups.iter().map(room).max().unwrap_or(0),
-        room_at_best: request
-            .fewest_ranks()
-            .map_or(Some(0), |_| at_best.map(|rooms| rooms.into_values().max().unwrap_or(0))),
+        room_at_best: request.fewest_ranks().map_or(Some(0), |_| {
+            at_best.map(|rooms| rooms.into_values().max().unwrap_or(0))
+        }),
         within: request.within.clone(),
         rejected: rejections(cluster, rejected.into_iter().chain(too_few)),
     }
 }
 
-fn placement(cluster: &Cluster, request: &Request, groups: Vec<Group>, rejected: Causes) -> Placement {
+fn placement(
+    cluster: &Cluster,
+    request: &Request,
+    groups: Vec<Group>,
+    rejected: Causes,
+) -> Placement {
     let mut chosen: Vec<_> = groups[0].chosen().collect();
     chosen.sort_unstable_by_key(|candidate| candidate.node);
     let unmeasured = chosen.iter().any(|candidate| candidate.speed.is_none());
     let weight = |one: &Candidate| {
-        f64::from(one.ranks) * one.speed.filter(|_| !unmeasured).map_or(1.0, |speed| speed.with(one.ranks))
+        f64::from(one.ranks)
+            * one
+                .speed
+                .filter(|_| !unmeasured)
+                .map_or(1.0, |speed| speed.with(one.ranks))
     };
     let total: f64 = chosen.iter().copied().map(weight).sum();
-    let nodes = chosen.iter().map(|one| assignment(cluster, request, one, weight(one) / total)).collect();
+    let nodes = chosen
+        .iter()
+        .map(|one| assignment(cluster, request, one, weight(one) / total))
+        .collect();
     let passed_over = groups[0].candidates.iter().filter(|one| one.ranks == 0);
     let passed_over = passed_over.map(|one| {
-        (one.node, if one.is_too_slow && one.room > 0 { Cause::Slower } else { Cause::NotNeeded })
+        (
+            one.node,
+            if one.is_too_slow && one.room > 0 {
+                Cause::Slower
+            } else {
+                Cause::NotNeeded
+            },
+        )
     });
-    let elsewhere =
-        groups[1..].iter().flat_map(|group| &group.candidates).map(|one| (one.node, Cause::OtherGroup));
+    let elsewhere = groups[1..]
+        .iter()
+        .flat_map(|group| &group.candidates)
+        .map(|one| (one.node, Cause::OtherGroup));
     Placement {
         nodes,
         rejected: rejections(cluster, rejected),
@@ -199,11 +298,21 @@ fn placement(cluster: &Cluster, request: &Request, groups: Vec<Group>, rejected:
     }
 }
 
-fn assignment(cluster: &Cluster, request: &Request, candidate: &Candidate, share: f64) -> Assignment {
+fn assignment(
+    cluster: &Cluster,
+    request: &Request,
+    candidate: &Candidate,
+    share: f64,
+) -> Assignment {
     let (node, ranks) = (&cluster.nodes[candidate.node], candidate.ranks as usize);
-    let cards = if request.gpus > 0 { gpus::free(node, request).unwrap_or_default() } else { Vec::new() };
-    let (core_ids, core_places) =
-        cores::choose(node, ranks.saturating_mul(request.cores as usize)).into_iter().unzip();
+    let cards = if request.gpus > 0 {
+        gpus::free(node, request).unwrap_or_default()
+    } else {
+        Vec::new()
+    };
+    let (core_ids, core_places) = cores::choose(node, ranks.saturating_mul(request.cores as usize))
+        .into_iter()
+        .unzip();
     Assignment {
         name: node.name.clone(),
         slots: candidate.ranks,

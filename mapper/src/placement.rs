@@ -59,15 +59,25 @@ pub struct Assignment {
 impl Assignment {
     /// The variable by which the vendor of its GPUs is told which ones a process may use.
     pub fn gpu_variable(&self) -> &'static str {
-        let mut cards = self.node.capability.iter().flat_map(|capability| &capability.gpus);
-        let is_amd = cards
-            .any(|card| card.uuid.as_ref() == self.gpus.first() && card.vendor.as_deref() == Some("amd"));
-        if is_amd { "ROCR_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" }
+        let mut cards = self
+            .node
+            .capability
+            .iter()
+            .flat_map(|capability| &capability.gpus);
+        let is_amd = cards.any(|card| {
+            card.uuid.as_ref() == self.gpus.first() && card.vendor.as_deref() == Some("amd")
+        });
+        if is_amd {
+            "ROCR_VISIBLE_DEVICES"
+        } else {
+            "CUDA_VISIBLE_DEVICES"
+        }
     }
 
     /// The UUIDs of each rank's GPUs. It is empty if they get none.
     pub fn gpus_by_rank(&self) -> std::slice::Chunks<'_, String> {
-        self.gpus.chunks((self.gpus.len() / self.slots.max(1) as usize).max(1))
+        self.gpus
+            .chunks((self.gpus.len() / self.slots.max(1) as usize).max(1))
     }
 
     pub(crate) fn is_local(&self) -> bool {
@@ -84,8 +94,11 @@ impl Placement {
     /// Two of its nodes whose names start alike up to the first dot. Open MPI takes such for one host.
     pub fn short_name_clash(&self) -> Option<(&str, &str)> {
         let mut seen = HashMap::new();
-        let mut names =
-            self.nodes.iter().map(|node| &*node.name).filter(|name| name.parse::<IpAddr>().is_err());
+        let mut names = self
+            .nodes
+            .iter()
+            .map(|node| &*node.name)
+            .filter(|name| name.parse::<IpAddr>().is_err());
         names.find_map(|name| {
             seen.insert(name.split('.').next(), name)
                 .filter(|other| *other != name)
@@ -96,8 +109,14 @@ impl Placement {
     /// Names each node by its address, where that is known.
     pub fn by_address(mut self) -> Self {
         for node in &mut self.nodes {
-            let address = node.node.address.as_ref().and_then(|address| address.parse::<IpAddr>().ok());
-            node.name = address.map_or(std::mem::take(&mut node.name), |address| address.to_string());
+            let address = node
+                .node
+                .address
+                .as_ref()
+                .and_then(|address| address.parse::<IpAddr>().ok());
+            node.name = address.map_or(std::mem::take(&mut node.name), |address| {
+                address.to_string()
+            });
         }
         self
     }
@@ -140,19 +159,31 @@ impl NoFit {
 
     /// Whether waiting cannot help.
     pub fn is_never(&self) -> bool {
-        self.room_at_best.is_some_and(|room| room < self.asked.into())
+        self.room_at_best
+            .is_some_and(|room| room < self.asked.into())
     }
 }
 
 impl fmt::Display for NoFit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let asked = counted(self.asked.into(), "rank");
-        let within = self.within.as_ref().map(|label| format!(" within one {label}")).unwrap_or_default();
+        let within = self
+            .within
+            .as_ref()
+            .map(|label| format!(" within one {label}"))
+            .unwrap_or_default();
         match self.room_at_best.filter(|_| self.is_never()) {
             Some(room) => {
-                write!(f, "{asked} can never fit: even idle, these nodes have room for {room}{within}")
+                write!(
+                    f,
+                    "{asked} can never fit: even idle, these nodes have room for {room}{within}"
+                )
             }
-            None => write!(f, "{asked} cannot be placed now: there is room for {}{within}", self.room),
+            None => write!(
+                f,
+                "{asked} cannot be placed now: there is room for {}{within}",
+                self.room
+            ),
         }
     }
 }

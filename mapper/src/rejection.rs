@@ -88,8 +88,12 @@ impl Rejection {
 
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let because =
-            |reason: &Option<String>| reason.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
+        let because = |reason: &Option<String>| {
+            reason
+                .as_ref()
+                .map(|text| format!(": {text}"))
+                .unwrap_or_default()
+        };
         match self {
             Self::NotUp(state, reason) => write!(f, "{state}{}", because(reason)),
             Self::Told(told) => f.write_str(&told.1),
@@ -99,20 +103,49 @@ impl fmt::Display for Cause {
             Self::OtherGroup => write!(f, "fits, but the job is kept within another group"),
             Self::NoSlots => write!(f, "the host list gives it no slots"),
             Self::NotAdmitted(Some(user)) => write!(f, "it does not admit the user {user}"),
-            Self::NotAdmitted(None) => write!(f, "it admits only some users, and the request's is unknown"),
-            Self::Unreported(what, reason) => write!(f, "it does not report its {what}{}", because(reason)),
+            Self::NotAdmitted(None) => {
+                write!(f, "it admits only some users, and the request's is unknown")
+            }
+            Self::Unreported(what, reason) => {
+                write!(f, "it does not report its {what}{}", because(reason))
+            }
             Self::TooFewCores { usable, asked } => {
-                write!(f, "has {}, {asked} asked", counted((*usable).into(), "usable core"))
+                write!(
+                    f,
+                    "has {}, {asked} asked",
+                    counted((*usable).into(), "usable core")
+                )
             }
             Self::TooLittleMemory { usable, asked } => {
-                write!(f, "has {usable} of usable memory, {} asked", more(*asked, *usable))
+                write!(
+                    f,
+                    "has {usable} of usable memory, {} asked",
+                    more(*asked, *usable)
+                )
             }
-            Self::CoresBusy { free, usable, claimed, asked } => {
-                let claimed = if *claimed > 0 { format!(" ({claimed} claimed)") } else { String::new() };
-                write!(f, "{free} of {} free{claimed}, {asked} asked", counted((*usable).into(), "core"))
+            Self::CoresBusy {
+                free,
+                usable,
+                claimed,
+                asked,
+            } => {
+                let claimed = if *claimed > 0 {
+                    format!(" ({claimed} claimed)")
+                } else {
+                    String::new()
+                };
+                write!(
+                    f,
+                    "{free} of {} free{claimed}, {asked} asked",
+                    counted((*usable).into(), "core")
+                )
             }
-            Self::MemoryBusy { free, asked } => write!(f, "{free} free, {} asked", more(*asked, *free)),
-            Self::NotEnough { ranks } => write!(f, "has room for {}", counted((*ranks).into(), "rank")),
+            Self::MemoryBusy { free, asked } => {
+                write!(f, "{free} free, {} asked", more(*asked, *free))
+            }
+            Self::NotEnough { ranks } => {
+                write!(f, "has room for {}", counted((*ranks).into(), "rank"))
+            }
             Self::Slower => write!(f, "fits, but faster nodes were enough"),
             Self::NotNeeded => write!(f, "fits, but was not needed"),
         }
@@ -121,7 +154,11 @@ impl fmt::Display for Cause {
 
 /// A size that must not print as the smaller one beside it.
 pub(crate) fn more(asked: Bytes, than: Bytes) -> String {
-    if asked.to_string() == than.to_string() { format!("just over {asked}") } else { asked.to_string() }
+    if asked.to_string() == than.to_string() {
+        format!("just over {asked}")
+    } else {
+        asked.to_string()
+    }
 }
 
 impl Serialize for Rejection {

@@ -76,8 +76,16 @@ impl Request {
 
     /// The same request for another count of ranks.
     pub fn ranks(self, ranks: RangeInclusive<u32>) -> Self {
-        let Self { min_ranks, max_ranks, .. } = Self::range(ranks);
-        Self { min_ranks, max_ranks, ..self }
+        let Self {
+            min_ranks,
+            max_ranks,
+            ..
+        } = Self::range(ranks);
+        Self {
+            min_ranks,
+            max_ranks,
+            ..self
+        }
     }
 
     /// Only counts of ranks that have this shape.
@@ -87,37 +95,59 @@ impl Request {
 
     /// Physical cores for each rank.
     pub fn cores(self, cores: u32) -> Self {
-        Self { cores: cores.max(1), ..self }
+        Self {
+            cores: cores.max(1),
+            ..self
+        }
     }
 
     /// Memory for each rank.
     pub fn memory(self, memory: Bytes) -> Self {
-        Self { memory: Some(memory).filter(|memory| memory.0 > 0), ..self }
+        Self {
+            memory: Some(memory).filter(|memory| memory.0 > 0),
+            ..self
+        }
     }
 
     /// GPUs for each rank, which no other rank gets. Here 0 is none.
     pub fn gpus(self, gpus: u32) -> Self {
-        Self { gpus: gpus.max(self.gpu_memory.is_some().into()), ..self }
+        Self {
+            gpus: gpus.max(self.gpu_memory.is_some().into()),
+            ..self
+        }
     }
 
     /// Free memory on each GPU. It implies one GPU.
     pub fn gpu_memory(self, memory: Bytes) -> Self {
-        Self { gpu_memory: Some(memory), gpus: self.gpus.max(1), ..self }
+        Self {
+            gpu_memory: Some(memory),
+            gpus: self.gpus.max(1),
+            ..self
+        }
     }
 
     /// Whether a GPU will do that has compute processes. One that is claimed never does.
     pub fn share_gpus(self, shares_gpus: bool) -> Self {
-        Self { shares_gpus, ..self }
+        Self {
+            shares_gpus,
+            ..self
+        }
     }
 
     /// At most this many ranks on a node.
     pub fn per_node(self, ranks: u32) -> Self {
-        Self { per_node: Some(ranks.max(1)), ..self }
+        Self {
+            per_node: Some(ranks.max(1)),
+            ..self
+        }
     }
 
     /// Whether ranks may share cores if too few are free. Memory, GPUs and limits on slots still hold.
     pub fn oversubscribe(self, oversubscribes: bool) -> Self {
-        Self { oversubscribes, ..self }
+        Self {
+            oversubscribes,
+            ..self
+        }
     }
 
     /// Only nodes whose CPUs have this flag, in any letter case.
@@ -146,17 +176,27 @@ impl Request {
 
     /// Whether to leave out this machine.
     pub fn no_local(self, avoids_local: bool) -> Self {
-        Self { avoids_local, ..self }
+        Self {
+            avoids_local,
+            ..self
+        }
     }
 
     /// Keeps the job to nodes that have one value of this label, such as one rack.
     pub fn within(self, label: &str) -> Self {
-        Self { within: Some(label.into()), ..self }
+        Self {
+            within: Some(label.into()),
+            ..self
+        }
     }
 
     /// How to choose among the nodes that fit.
     pub fn policy(self, policy: Policy) -> Self {
-        Self { policy, rank: None, ..self }
+        Self {
+            policy,
+            rank: None,
+            ..self
+        }
     }
 
     /// What limits the job's speed.
@@ -166,12 +206,18 @@ impl Request {
 
     /// In place of a policy, fills the nodes in the order of this number, from the highest.
     pub fn rank(self, rank: Expression) -> Self {
-        Self { rank: Some(rank), ..self }
+        Self {
+            rank: Some(rank),
+            ..self
+        }
     }
 
     /// Whose job it is. Without a user, a node that admits only some is not chosen.
     pub fn user(self, name: &str, groups: &[String]) -> Self {
-        Self { user: Some((name.into(), groups.into())), ..self }
+        Self {
+            user: Some((name.into(), groups.into())),
+            ..self
+        }
     }
 
     /// Breaks ties the same way each time.
@@ -199,25 +245,41 @@ impl Request {
     #[doc(hidden)]
     pub fn needs_gpus(&self) -> bool {
         self.gpus > 0
-            || self.conditions.iter().chain(&self.rank).any(|expression| expression.mentions("gpus"))
+            || self
+                .conditions
+                .iter()
+                .chain(&self.rank)
+                .any(|expression| expression.mentions("gpus"))
     }
 
     /// Whether the answer can depend on the nodes' mounts.
     #[doc(hidden)]
     pub fn needs_mounts(&self) -> bool {
         !self.mounts.is_empty()
-            || self.conditions.iter().chain(&self.rank).any(|expression| expression.uses("mounts"))
+            || self
+                .conditions
+                .iter()
+                .chain(&self.rank)
+                .any(|expression| expression.uses("mounts"))
     }
 
     /// About how many steps its expressions take for each node. A thousand take well under a millisecond.
     #[doc(hidden)]
     pub fn steps(&self) -> u64 {
-        self.conditions.iter().chain(&self.rank).map(|expression| expression.steps).sum()
+        self.conditions
+            .iter()
+            .chain(&self.rank)
+            .map(|expression| expression.steps)
+            .sum()
     }
 
     /// The fewest ranks that would do; `None` if no count in the range has the shape.
     pub fn fewest_ranks(&self) -> Option<u32> {
-        self.shape.at_least(self.min_ranks).try_into().ok().filter(|ranks| *ranks <= self.max_ranks)
+        self.shape
+            .at_least(self.min_ranks)
+            .try_into()
+            .ok()
+            .filter(|ranks| *ranks <= self.max_ranks)
     }
 
     /// The ranks to place where there is `room`.

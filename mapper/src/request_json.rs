@@ -48,7 +48,12 @@ fn count(value: &Value, least: u32) -> Result<u32, String> {
         .or_else(|| value.as_str()?.trim().parse().ok())
         .and_then(|count| count.try_into().ok());
     let count = count.filter(|count| (least..=Request::MAX_RANKS).contains(count));
-    count.ok_or_else(|| format!("expected a whole number from {least} to {}", Request::MAX_RANKS))
+    count.ok_or_else(|| {
+        format!(
+            "expected a whole number from {least} to {}",
+            Request::MAX_RANKS
+        )
+    })
 }
 
 fn size(value: &Value) -> Result<Bytes, String> {
@@ -59,7 +64,9 @@ fn size(value: &Value) -> Result<Bytes, String> {
 }
 
 fn truth(value: &Value) -> Result<bool, String> {
-    value.as_bool().ok_or_else(|| "expected true or false".into())
+    value
+        .as_bool()
+        .ok_or_else(|| "expected true or false".into())
 }
 
 fn with(request: Request, key: &str, value: &Value) -> Result<Request, String> {
@@ -67,7 +74,11 @@ fn with(request: Request, key: &str, value: &Value) -> Result<Request, String> {
         "np" | "n" => match value.as_str().and_then(|text| text.split_once("..")) {
             Some((min, max)) => {
                 let ranks = count(&min.into(), 1)?..=count(&max.into(), 1)?;
-                request.ranks(Some(ranks).filter(|ranks| !ranks.is_empty()).ok_or("MIN is above MAX")?)
+                request.ranks(
+                    Some(ranks)
+                        .filter(|ranks| !ranks.is_empty())
+                        .ok_or("MIN is above MAX")?,
+                )
             }
             None => count(value, 1).map(|ranks| request.ranks(ranks..=ranks))?,
         },
@@ -82,22 +93,37 @@ fn with(request: Request, key: &str, value: &Value) -> Result<Request, String> {
         "share_gpus" => request.share_gpus(truth(value)?),
         "per_node" => request.per_node(count(value, 1)?),
         "oversubscribe" => request.oversubscribe(truth(value)?),
-        "cpu_flag" => texts(value, MAX_ITEMS)?.into_iter().fold(request, Request::cpu_flag),
-        "label" => {
-            texts(value, MAX_ITEMS)?.into_iter().fold(request, |request, label| match label.split_once('=') {
+        "cpu_flag" => texts(value, MAX_ITEMS)?
+            .into_iter()
+            .fold(request, Request::cpu_flag),
+        "label" => texts(value, MAX_ITEMS)?
+            .into_iter()
+            .fold(request, |request, label| match label.split_once('=') {
                 Some((name, value)) => request.label(name.trim(), Some(value.trim())),
                 None => request.label(label.trim(), None),
-            })
-        }
-        "mount" => texts(value, MAX_ITEMS)?.into_iter().fold(request, Request::mount),
+            }),
+        "mount" => texts(value, MAX_ITEMS)?
+            .into_iter()
+            .fold(request, Request::mount),
         "where" => texts(value, 16)?
             .into_iter()
-            .try_fold(request, |request, text| parsed(text).map(|it| request.condition(it)))?,
+            .try_fold(request, |request, text| {
+                parsed(text).map(|it| request.condition(it))
+            })?,
         "no_local" => request.no_local(truth(value)?),
         "policy" => {
             let policy = Policy::ALL.iter().find(|policy| value == policy.name());
-            let names = || Policy::ALL.iter().map(|policy| policy.name()).collect::<Vec<_>>().join(", ");
-            Request { policy: *policy.ok_or_else(|| format!("expected one of {}", names()))?, ..request }
+            let names = || {
+                Policy::ALL
+                    .iter()
+                    .map(|policy| policy.name())
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
+            Request {
+                policy: *policy.ok_or_else(|| format!("expected one of {}", names()))?,
+                ..request
+            }
         }
         "bound" if value == "compute" => request.bound(Bound::Compute),
         "bound" if value == "memory" => request.bound(Bound::Memory),
@@ -127,16 +153,33 @@ impl Request {
     /// # Ok::<(), rollcall_mapper::RequestError>(())
     /// ```
     pub fn from_json(fields: &Map<String, Value>) -> Result<Self, RequestError> {
-        let wrong = |key: &str, cause| RequestError { key: excerpt(key, 60), cause };
+        let wrong = |key: &str, cause| RequestError {
+            key: excerpt(key, 60),
+            cause,
+        };
         let mut given = fields.iter().filter(|(_, value)| !value.is_null());
-        let sets_count =
-            |key: &&str| fields.get(*key).is_some_and(|value| !value.is_null() && value != false);
-        if let [_, second, ..] =
-            ["np", "n", "all_cpus", "all_nodes"].into_iter().filter(sets_count).collect::<Vec<_>>()[..]
+        let sets_count = |key: &&str| {
+            fields
+                .get(*key)
+                .is_some_and(|value| !value.is_null() && value != false)
+        };
+        if let [_, second, ..] = ["np", "n", "all_cpus", "all_nodes"]
+            .into_iter()
+            .filter(sets_count)
+            .collect::<Vec<_>>()[..]
         {
-            return Err(wrong(second, "only one of np, all_cpus and all_nodes may be given".into()));
+            return Err(wrong(
+                second,
+                "only one of np, all_cpus and all_nodes may be given".into(),
+            ));
         }
-        let start = Self::range(1..=if sets_count(&"shape") { Self::MAX_RANKS } else { 1 });
+        let start = Self::range(
+            1..=if sets_count(&"shape") {
+                Self::MAX_RANKS
+            } else {
+                1
+            },
+        );
         let request = given.try_fold(start, |request, (key, value)| {
             with(request, key, value).map_err(|cause| wrong(key, cause))
         })?;
@@ -149,7 +192,9 @@ impl Request {
     /// What [`Request::from_json`] reads.
     pub fn to_json(&self) -> Map<String, Value> {
         let label = |(name, value): &(String, Option<String>)| {
-            value.as_ref().map_or(name.clone(), |value| format!("{name}={value}"))
+            value
+                .as_ref()
+                .map_or(name.clone(), |value| format!("{name}={value}"))
         };
         let shape = match self.shape {
             Shape::Square => "square".into(),
@@ -192,8 +237,12 @@ mod tests {
 
     #[test]
     fn every_field_survives_the_way_through_json() {
-        let request =
-            Request::range(4..=99).shape(Shape::Cube).cores(2).memory(Bytes(7)).gpus(3).gpu_memory(Bytes(9));
+        let request = Request::range(4..=99)
+            .shape(Shape::Cube)
+            .cores(2)
+            .memory(Bytes(7))
+            .gpus(3)
+            .gpu_memory(Bytes(9));
         let request = request
             .share_gpus(true)
             .per_node(5)
@@ -207,7 +256,10 @@ mod tests {
             .no_local(true)
             .within("rack")
             .policy(Policy::Pack);
-        let request = request.bound(Bound::Memory).rank("1".parse().unwrap()).user("ana", &["lab".into()]);
+        let request = request
+            .bound(Bound::Memory)
+            .rank("1".parse().unwrap())
+            .user("ana", &["lab".into()]);
         for request in [request, Request::new(1)] {
             assert_eq!(Request::from_json(&request.to_json()), Ok(request));
         }
@@ -221,10 +273,18 @@ mod tests {
             (json!({"np": 2, "all_cpus": true}), "all_cpus: only one"),
             (json!({"np": 3, "shape": "square"}), "shape: no count"),
             (json!({"mem": "8"}), "mem: a size needs a unit"),
-            (json!({"label": vec!["x"; 65]}), "label: more than the limit"),
-            (json!({"scheduler": "sh"}), "scheduler: there is no such key"),
+            (
+                json!({"label": vec!["x"; 65]}),
+                "label: more than the limit",
+            ),
+            (
+                json!({"scheduler": "sh"}),
+                "scheduler: there is no such key",
+            ),
         ] {
-            let error = Request::from_json(fields.as_object().unwrap()).unwrap_err().to_string();
+            let error = Request::from_json(fields.as_object().unwrap())
+                .unwrap_err()
+                .to_string();
             assert!(error.starts_with(start), "{error}");
         }
     }

@@ -57,7 +57,11 @@ pub(crate) fn place(
     };
     let answer = scheduler.choose(&candidates.iter().map(offer).collect::<Vec<_>>(), ranks)?;
     if answer.len() != candidates.len() {
-        return Err(format!("it answered for {} of {} nodes", answer.len(), candidates.len()));
+        return Err(format!(
+            "it answered for {} of {} nodes",
+            answer.len(),
+            candidates.len()
+        ));
     }
     for (candidate, given) in candidates.iter_mut().zip(&answer) {
         if *given > candidate.room {

@@ -55,7 +55,9 @@ impl Shape {
     fn places(self, ranks: u32) -> u64 {
         match self {
             Self::Square => ranks.isqrt().into(),
-            Self::Cube => (1..).take_while(|place| self.count(*place) <= ranks.into()).count() as u64,
+            Self::Cube => (1..)
+                .take_while(|place| self.count(*place) <= ranks.into())
+                .count() as u64,
             Self::PowerOfTwo => (u32::BITS - ranks.leading_zeros()).into(),
             Self::Multiple(k) => (ranks / k.max(1)).into(),
         }
@@ -76,7 +78,8 @@ mod tests {
 
     #[test]
     fn a_count_is_rounded_to_the_shape() {
-        let shapes = ["square", "cube", "POW2", "multiple:5"].map(|name| name.parse::<Shape>().unwrap());
+        let shapes =
+            ["square", "cube", "POW2", "multiple:5"].map(|name| name.parse::<Shape>().unwrap());
         assert_eq!(shapes.map(|shape| shape.at_most(23)), [16, 8, 16, 20]);
         assert_eq!(shapes.map(|shape| shape.at_least(16)), [16, 27, 16, 20]);
         assert_eq!(
@@ -84,7 +87,9 @@ mod tests {
             [(0, 1), (0, 1), (0, 1), (0, 5)]
         );
         assert!(
-            shapes.iter().all(|shape| shape.at_least(u32::MAX) >= u32::MAX.into())
+            shapes
+                .iter()
+                .all(|shape| shape.at_least(u32::MAX) >= u32::MAX.into())
                 && "multiple:0".parse::<Shape>().is_err()
         );
     }

@@ -33,10 +33,14 @@ impl Placement {
     #[doc(hidden)]
     pub fn with_details(mut self, details: Value) -> Option<Self> {
         let details: Vec<Detail<'_>> = serde_json::from_value(details).ok()?;
-        let is_whole = details.len() == self.nodes.len() && self.nodes.iter().all(|node| node.slots > 0);
+        let is_whole =
+            details.len() == self.nodes.len() && self.nodes.iter().all(|node| node.slots > 0);
         for (node, detail) in self.nodes.iter_mut().zip(details) {
-            (node.core_places, node.index, node.node) =
-                (detail.core_places.into(), detail.index, detail.node.into_owned());
+            (node.core_places, node.index, node.node) = (
+                detail.core_places.into(),
+                detail.index,
+                detail.node.into_owned(),
+            );
         }
         // The names go into hostfiles, and to ssh.
         let is_safe = self
@@ -56,8 +60,10 @@ impl<'de> Deserialize<'de> for Rejection {
             code: String,
             reason: String,
         }
-        Told::deserialize(deserializer)
-            .map(|told| Self { name: told.name, cause: Cause::Told(Box::new((told.code, told.reason))) })
+        Told::deserialize(deserializer).map(|told| Self {
+            name: told.name,
+            cause: Cause::Told(Box::new((told.code, told.reason))),
+        })
     }
 }
 
@@ -81,7 +87,12 @@ struct Sum {
 
 impl Serialize for NoFit {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let Self { asked, room, room_at_best, .. } = *self;
+        let Self {
+            asked,
+            room,
+            room_at_best,
+            ..
+        } = *self;
         let error = Sum {
             code: self.code().into(),
             message: self.to_string(),
@@ -90,14 +101,36 @@ impl Serialize for NoFit {
             room_at_best,
             within: self.within.clone(),
         };
-        Refusal { nodes: [], rejected: (&self.rejected).into(), spare: [], error }.serialize(serializer)
+        Refusal {
+            nodes: [],
+            rejected: (&self.rejected).into(),
+            spare: [],
+            error,
+        }
+        .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for NoFit {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Refusal { rejected, error: Sum { asked, room, room_at_best, within, .. }, .. } =
-            Refusal::deserialize(deserializer)?;
-        Ok(Self { asked, room, room_at_best, within, rejected: rejected.into() })
+        let Refusal {
+            rejected,
+            error:
+                Sum {
+                    asked,
+                    room,
+                    room_at_best,
+                    within,
+                    ..
+                },
+            ..
+        } = Refusal::deserialize(deserializer)?;
+        Ok(Self {
+            asked,
+            room,
+            room_at_best,
+            within,
+            rejected: rejected.into(),
+        })
     }
 }

@@ -12,8 +12,9 @@ const GIB: u64 = 1 << 30;
 
 /// A node with 64 GiB, half of it free.
 fn node(name: &str, cores: u32, free: f64, speed: Option<f64>) -> Node {
-    let speed =
-        speed.map(|speed| format!("<benchmark name='flops.core' value='{speed}'/>")).unwrap_or_default();
+    let speed = speed
+        .map(|speed| format!("<benchmark name='flops.core' value='{speed}'/>"))
+        .unwrap_or_default();
     let xml = format!(
         "<cluster><node name='{name}' state='up'>
            <capability><cpu usable_cores='{cores}'/><memory usable_bytes='{}'/>{speed}</capability>
@@ -32,7 +33,10 @@ fn changed(mut node: Node, change: impl FnOnce(&mut Node)) -> Node {
 
 fn written(nodes: &[Node], request: Request, format: Format) -> String {
     let mut out = Vec::new();
-    map(&Cluster::new(nodes.to_vec()), &request).unwrap().write(format, &mut out).unwrap();
+    map(&Cluster::new(nodes.to_vec()), &request)
+        .unwrap()
+        .write(format, &mut out)
+        .unwrap();
     String::from_utf8(out).unwrap()
 }
 
@@ -46,10 +50,16 @@ fn cores_memory_and_limits_each_cap_a_node() {
     let all = || Request::range(1..=u32::MAX);
     assert_eq!(hostfile(&nodes, all()), "a slots=12\n");
     assert_eq!(hostfile(&nodes, all().cores(5)), "a slots=2\n");
-    assert_eq!(hostfile(&nodes, all().memory(Bytes(10 * GIB))), "a slots=3\n");
+    assert_eq!(
+        hostfile(&nodes, all().memory(Bytes(10 * GIB))),
+        "a slots=3\n"
+    );
     assert_eq!(hostfile(&nodes, all().per_node(7)), "a slots=7\n");
     assert_eq!(
-        hostfile(&[changed(nodes[0].clone(), |node| node.slot_limit = Some(4))], all()),
+        hostfile(
+            &[changed(nodes[0].clone(), |node| node.slot_limit = Some(4))],
+            all()
+        ),
         "a slots=4\n"
     );
 }
@@ -67,8 +77,11 @@ fn every_node_that_gets_no_rank_has_a_reason() {
         node("some", 8, 4.0, None),
     ]);
     let no_fit = map(&cluster, &Request::new(3).cores(2)).unwrap_err();
-    let reasons: Vec<_> =
-        no_fit.rejected.iter().map(|r| format!("{} {}: {}", r.name, r.code(), r.reason())).collect();
+    let reasons: Vec<_> = no_fit
+        .rejected
+        .iter()
+        .map(|r| format!("{} {}: {}", r.name, r.code(), r.reason()))
+        .collect();
     let expected = [
         "off late: late: why",
         "mute unreported: it does not report its free cores",
@@ -78,31 +91,49 @@ fn every_node_that_gets_no_rank_has_a_reason() {
         "some not_enough: has room for 2 ranks",
     ];
     assert_eq!(reasons, expected);
-    assert_eq!(no_fit.to_string(), "3 ranks cannot be placed now: there is room for 2");
+    assert_eq!(
+        no_fit.to_string(),
+        "3 ranks cannot be placed now: there is room for 2"
+    );
 }
 
 #[test]
 fn never_is_said_only_when_every_capability_is_known() {
     let is_never = |nodes: &[Node], request: Request| {
-        map(&Cluster::new(nodes.to_vec()), &request).unwrap_err().is_never()
+        map(&Cluster::new(nodes.to_vec()), &request)
+            .unwrap_err()
+            .is_never()
     };
-    let nodes =
-        [node("a", 4, 0.0, None), Node::with(|node| (node.name, node.state) = ("b".into(), NodeState::Down))];
+    let nodes = [
+        node("a", 4, 0.0, None),
+        Node::with(|node| (node.name, node.state) = ("b".into(), NodeState::Down)),
+    ];
     assert!(!is_never(&nodes[..1], Request::new(4)));
     assert!(is_never(&nodes[..1], Request::new(5)));
-    assert!(!is_never(&nodes[..1], Request::new(1).memory(Bytes(64 * GIB))));
-    assert!(is_never(&nodes[..1], Request::new(2).memory(Bytes(33 * GIB))));
+    assert!(!is_never(
+        &nodes[..1],
+        Request::new(1).memory(Bytes(64 * GIB))
+    ));
+    assert!(is_never(
+        &nodes[..1],
+        Request::new(2).memory(Bytes(33 * GIB))
+    ));
     assert!(!is_never(&nodes, Request::new(5)));
 }
 
 #[test]
 fn a_node_takes_only_the_users_that_it_admits() {
-    let admit =
-        Admit::with(|admit| (admit.users, admit.groups) = (Some("ana bo".into()), Some("lab".into())));
+    let admit = Admit::with(|admit| {
+        (admit.users, admit.groups) = (Some("ana bo".into()), Some("lab".into()))
+    });
     let status = Status::with(|status| status.admit = Some(admit));
-    let cluster = Cluster::new([changed(node("a", 1, 1.0, None), |node| node.status = Some(status.into()))]);
+    let cluster = Cluster::new([changed(node("a", 1, 1.0, None), |node| {
+        node.status = Some(status.into())
+    })]);
     let request = |name, group: &str| Request::new(1).user(name, &[group.into()]);
-    assert!(map(&cluster, &request("bo", "x")).is_ok() && map(&cluster, &request("cy", "lab")).is_ok());
+    assert!(
+        map(&cluster, &request("bo", "x")).is_ok() && map(&cluster, &request("cy", "lab")).is_ok()
+    );
     let refused = map(&cluster, &request("an", "ana")).unwrap_err();
     assert_eq!(
         (refused.is_never(), refused.rejected[0].reason()),
@@ -115,8 +146,11 @@ fn a_node_takes_only_the_users_that_it_admits() {
 fn an_idle_node_with_a_small_quota_takes_a_rank() {
     let with_quota = |free| {
         let mut small = node("a", 1, free, None);
-        std::sync::Arc::make_mut(small.capability.as_mut().unwrap()).cpu.as_mut().unwrap().quota_cpus =
-            Some(0.25);
+        std::sync::Arc::make_mut(small.capability.as_mut().unwrap())
+            .cpu
+            .as_mut()
+            .unwrap()
+            .quota_cpus = Some(0.25);
         map(&Cluster::new([small]), &Request::new(1)).is_ok()
     };
     assert!(with_quota(0.24) && !with_quota(0.05));
@@ -124,9 +158,15 @@ fn an_idle_node_with_a_small_quota_takes_a_rank() {
 
 #[test]
 fn a_near_miss_does_not_print_as_enough() {
-    let no_fit = map(&Cluster::new([node("a", 1, 1.0, None)]), &Request::new(1).memory(Bytes(32 * GIB + 1)))
-        .unwrap_err();
-    assert_eq!(no_fit.rejected[0].reason(), "32 GiB free, just over 32 GiB asked");
+    let no_fit = map(
+        &Cluster::new([node("a", 1, 1.0, None)]),
+        &Request::new(1).memory(Bytes(32 * GIB + 1)),
+    )
+    .unwrap_err();
+    assert_eq!(
+        no_fit.rejected[0].reason(),
+        "32 GiB free, just over 32 GiB asked"
+    );
 }
 
 #[test]
@@ -143,8 +183,14 @@ fn speed_comes_first_then_the_fewest_nodes() {
 
 #[test]
 fn ties_are_broken_at_random_and_a_seed_fixes_them() {
-    let nodes = [node("a", 4, 4.0, None), node("b", 8, 8.0, None), node("c", 4, 4.0, None)];
-    let answers: BTreeSet<_> = (0..50).map(|seed| hostfile(&nodes, Request::new(2).seed(seed))).collect();
+    let nodes = [
+        node("a", 4, 4.0, None),
+        node("b", 8, 8.0, None),
+        node("c", 4, 4.0, None),
+    ];
+    let answers: BTreeSet<_> = (0..50)
+        .map(|seed| hostfile(&nodes, Request::new(2).seed(seed)))
+        .collect();
     assert_eq!(answers.len(), 3);
     assert!(
         (0..50).all(|seed| hostfile(&nodes, Request::new(2).seed(seed))
@@ -154,10 +200,15 @@ fn ties_are_broken_at_random_and_a_seed_fixes_them() {
 
 #[test]
 fn each_format_gives_the_same_placement() {
-    let nodes = [node("a", 2, 2.0, Some(10.0)), node("b", 1, 1.0, Some(5.0)), node("c", 1, 0.0, None)];
+    let nodes = [
+        node("a", 2, 2.0, Some(10.0)),
+        node("b", 1, 1.0, Some(5.0)),
+        node("c", 1, 0.0, None),
+    ];
     assert_eq!(written(&nodes, Request::new(3), Format::List), "a\na\nb\n");
     assert_eq!(
-        serde_json::from_str::<serde_json::Value>(&written(&nodes, Request::new(3), Format::Json)).unwrap(),
+        serde_json::from_str::<serde_json::Value>(&written(&nodes, Request::new(3), Format::Json))
+            .unwrap(),
         serde_json::json!({
             "nodes": [
                 {"name": "a", "slots": 2, "gpus": [], "share": 0.8, "room": 2, "core_ids": [0, 1]},
@@ -169,7 +220,10 @@ fn each_format_gives_the_same_placement() {
         })
     );
     assert_eq!(
-        hostfile(&[nodes[0].clone(), nodes[1].clone(), nodes[0].clone()], Request::new(5)),
+        hostfile(
+            &[nodes[0].clone(), nodes[1].clone(), nodes[0].clone()],
+            Request::new(5)
+        ),
         "a slots=4\nb slots=1\n"
     );
 }

@@ -18,23 +18,43 @@ struct Spec {
 }
 
 fn specs() -> impl Strategy<Value = Vec<Spec>> {
-    let spec = (prop::bool::weighted(0.85), 0..7_u32, 0..8_u32, 0..=4_u32, 5..20_u32, 10..60_u32);
-    let spec = spec.prop_map(|(is_up, free_cores, free_bytes, free_gpus, core_speed, node_speed)| Spec {
-        is_up,
-        free_cores,
-        free_bytes,
-        free_gpus,
-        core_speed,
-        node_speed,
-    });
+    let spec = (
+        prop::bool::weighted(0.85),
+        0..7_u32,
+        0..8_u32,
+        0..=4_u32,
+        5..20_u32,
+        10..60_u32,
+    );
+    let spec = spec.prop_map(
+        |(is_up, free_cores, free_bytes, free_gpus, core_speed, node_speed)| Spec {
+            is_up,
+            free_cores,
+            free_bytes,
+            free_gpus,
+            core_speed,
+            node_speed,
+        },
+    );
     prop::collection::vec(spec, 1..5)
 }
 
 fn cluster(specs: &[Spec]) -> Cluster {
     let node = |(n, spec): (usize, &Spec)| {
-        let Spec { free_cores, free_bytes, core_speed, node_speed, .. } = spec;
+        let Spec {
+            free_cores,
+            free_bytes,
+            core_speed,
+            node_speed,
+            ..
+        } = spec;
         let gpus: String = (0..4)
-            .map(|gpu| format!("<gpu uuid='{n}-{gpu}' processes='{}'/>", u8::from(gpu >= spec.free_gpus)))
+            .map(|gpu| {
+                format!(
+                    "<gpu uuid='{n}-{gpu}' processes='{}'/>",
+                    u8::from(gpu >= spec.free_gpus)
+                )
+            })
             .collect();
         format!(
             "<node name='n{n}' state='{}'><capability><cpu cores='8'/><memory total_bytes='8'/>{gpus}
@@ -45,7 +65,11 @@ fn cluster(specs: &[Spec]) -> Cluster {
         )
     };
     Cluster::from_xml(
-        format!("<cluster>{}</cluster>", specs.iter().enumerate().map(node).collect::<String>()).as_bytes(),
+        format!(
+            "<cluster>{}</cluster>",
+            specs.iter().enumerate().map(node).collect::<String>()
+        )
+        .as_bytes(),
     )
     .unwrap()
 }
@@ -63,7 +87,11 @@ fn all_placements(rooms: &[u32]) -> Vec<Vec<u32>> {
 fn given(specs: &[Spec], placement: &rollcall_mapper::Placement) -> Vec<u32> {
     (0..specs.len())
         .map(|n| {
-            placement.nodes.iter().find(|node| node.name == format!("n{n}")).map_or(0, |node| node.slots)
+            placement
+                .nodes
+                .iter()
+                .find(|node| node.name == format!("n{n}"))
+                .map_or(0, |node| node.slots)
         })
         .collect()
 }

@@ -15,7 +15,11 @@ fn cluster(nodes: &[(u32, &str, &str)]) -> Cluster {
         )
     };
     Cluster::from_xml(
-        format!("<cluster>{}</cluster>", nodes.iter().enumerate().map(node).collect::<String>()).as_bytes(),
+        format!(
+            "<cluster>{}</cluster>",
+            nodes.iter().enumerate().map(node).collect::<String>()
+        )
+        .as_bytes(),
     )
     .unwrap()
 }
@@ -26,12 +30,17 @@ fn plain(free: &[u32]) -> Cluster {
 
 fn written(cluster: &Cluster, request: Request, format: Format) -> String {
     let mut out = Vec::new();
-    map(cluster, &request).unwrap().write(format, &mut out).unwrap();
+    map(cluster, &request)
+        .unwrap()
+        .write(format, &mut out)
+        .unwrap();
     String::from_utf8(out).unwrap()
 }
 
 fn slots(cluster: &Cluster, request: Request) -> String {
-    written(cluster, request, Format::Mpich).trim_end().replace('\n', " ")
+    written(cluster, request, Format::Mpich)
+        .trim_end()
+        .replace('\n', " ")
 }
 
 /// `not_now` or `never`, and the first node's reason.
@@ -46,9 +55,15 @@ fn cel(text: &str) -> Expression {
 
 #[test]
 fn a_shape_takes_only_the_nodes_that_the_job_can_use() {
-    let placement = map(&plain(&[1; 23]), &Request::range(1..=99).shape(Shape::Square)).unwrap();
+    let placement = map(
+        &plain(&[1; 23]),
+        &Request::range(1..=99).shape(Shape::Square),
+    )
+    .unwrap();
     assert_eq!((placement.nodes.len(), placement.spare.len()), (16, 7));
-    assert!(refusal(&plain(&[8]), Request::range(5..=99).shape(Shape::Square)).starts_with("not_now"));
+    assert!(
+        refusal(&plain(&[8]), Request::range(5..=99).shape(Shape::Square)).starts_with("not_now")
+    );
     assert!(refusal(&plain(&[16]), Request::range(9..=99).shape(Shape::Cube)).starts_with("never"));
 }
 
@@ -56,10 +71,25 @@ fn a_shape_takes_only_the_nodes_that_the_job_can_use() {
 fn pack_spread_and_rank_choose_differently() {
     let nodes = plain(&[16, 5, 2, 9]);
     assert_eq!(slots(&nodes, Request::new(4).policy(Policy::Pack)), "n1:4");
-    assert_eq!(slots(&nodes, Request::new(18).policy(Policy::Pack)), "n0:16 n2:2");
-    assert_eq!(slots(&nodes, Request::new(12).policy(Policy::Spread)), "n0:4 n1:3 n2:2 n3:3");
-    assert_eq!(slots(&nodes, Request::new(2).policy(Policy::Spread)), "n0:1 n3:1");
-    assert_eq!(slots(&nodes, Request::new(4).rank(cel("-availability.cpu.free_cores"))), "n1:2 n2:2");
+    assert_eq!(
+        slots(&nodes, Request::new(18).policy(Policy::Pack)),
+        "n0:16 n2:2"
+    );
+    assert_eq!(
+        slots(&nodes, Request::new(12).policy(Policy::Spread)),
+        "n0:4 n1:3 n2:2 n3:3"
+    );
+    assert_eq!(
+        slots(&nodes, Request::new(2).policy(Policy::Spread)),
+        "n0:1 n3:1"
+    );
+    assert_eq!(
+        slots(
+            &nodes,
+            Request::new(4).rank(cel("-availability.cpu.free_cores"))
+        ),
+        "n1:2 n2:2"
+    );
 }
 
 #[test]
@@ -71,8 +101,17 @@ fn a_job_that_is_bound_by_memory_shares_each_nodes_bandwidth() {
     };
     let nodes = cluster(&[(16, &speeds(50, 20), ""), (16, &speeds(10, 60), "")]);
     assert_eq!(slots(&nodes, Request::new(8)), "n0:8");
-    assert_eq!(slots(&nodes, Request::new(8).bound(Bound::Memory)), "n0:2 n1:6");
-    assert_eq!(map(&nodes, &Request::new(32).bound(Bound::Memory)).unwrap().nodes[1].share, 0.75);
+    assert_eq!(
+        slots(&nodes, Request::new(8).bound(Bound::Memory)),
+        "n0:2 n1:6"
+    );
+    assert_eq!(
+        map(&nodes, &Request::new(32).bound(Bound::Memory))
+            .unwrap()
+            .nodes[1]
+            .share,
+        0.75
+    );
 }
 
 #[test]
@@ -89,29 +128,62 @@ fn a_job_can_be_kept_within_one_rack() {
 
 #[test]
 fn gpus_are_exclusive_and_go_by_uuid() {
-    let all = ["a", "b", "c", "d"].map(|id| format!("<gpu uuid='{id}' memory_bytes='4096'/>")).concat();
+    let all = ["a", "b", "c", "d"]
+        .map(|id| format!("<gpu uuid='{id}' memory_bytes='4096'/>"))
+        .concat();
     let now = "<gpu uuid='a' processes='1' free_bytes='3072'/><gpu uuid='b' processes='0' free_bytes='1024'/>
                <gpu uuid='c' processes='0' free_bytes='2048'/><gpu uuid='d'/>";
     let nodes = cluster(&[(16, &all, now)]);
     let gpus = |request| map(&nodes, &request).unwrap().nodes[0].gpus.join("");
     let any = || Request::range(1..=9);
     assert_eq!(
-        [gpus(any().gpus(1)), gpus(any().gpu_memory(Bytes(2000))), gpus(any().gpus(3).share_gpus(true))],
+        [
+            gpus(any().gpus(1)),
+            gpus(any().gpu_memory(Bytes(2000))),
+            gpus(any().gpus(3).share_gpus(true))
+        ],
         ["cb", "c", "acb"]
     );
-    assert_eq!(refusal(&nodes, any().gpus(3)), "not_now: 2 of 4 GPUs free, 3 asked");
-    assert_eq!(refusal(&nodes, any().gpu_memory(Bytes(3072))), "not_now: 2 KiB free on a GPU, 3 KiB asked");
-    assert_eq!(refusal(&nodes, any().gpu_memory(Bytes(8192))), "never: has a GPU of 4 KiB, 8 KiB asked");
-    assert_eq!(refusal(&nodes, any().gpus(10)), "never: has 4 GPUs, 10 asked");
-    let unknown = cluster(&[(16, "<unavailable source='gpu' code='timeout' reason='hangs'/>", "")]);
-    assert_eq!(refusal(&unknown, any().gpus(1)), "not_now: it does not report its GPUs: hangs");
+    assert_eq!(
+        refusal(&nodes, any().gpus(3)),
+        "not_now: 2 of 4 GPUs free, 3 asked"
+    );
+    assert_eq!(
+        refusal(&nodes, any().gpu_memory(Bytes(3072))),
+        "not_now: 2 KiB free on a GPU, 3 KiB asked"
+    );
+    assert_eq!(
+        refusal(&nodes, any().gpu_memory(Bytes(8192))),
+        "never: has a GPU of 4 KiB, 8 KiB asked"
+    );
+    assert_eq!(
+        refusal(&nodes, any().gpus(10)),
+        "never: has 4 GPUs, 10 asked"
+    );
+    let unknown = cluster(&[(
+        16,
+        "<unavailable source='gpu' code='timeout' reason='hangs'/>",
+        "",
+    )]);
+    assert_eq!(
+        refusal(&unknown, any().gpus(1)),
+        "not_now: it does not report its GPUs: hangs"
+    );
 }
 
 #[test]
 fn each_filter_has_its_reason() {
-    let mut nodes = cluster(&[(4, "<label name='os' value='rocky'/><benchmark name='hpl' value='9'/>", "")]);
+    let mut nodes = cluster(&[(
+        4,
+        "<label name='os' value='rocky'/><benchmark name='hpl' value='9'/>",
+        "",
+    )]);
     let mounts = "<cluster><node><mounts><mount path='/'/><mount path='/data'/><mount path='/data/old' responds='false'/></mounts></node></cluster>";
-    nodes.nodes[0].mounts = Cluster::from_xml(mounts.as_bytes()).unwrap().nodes.remove(0).mounts;
+    nodes.nodes[0].mounts = Cluster::from_xml(mounts.as_bytes())
+        .unwrap()
+        .nodes
+        .remove(0)
+        .mounts;
     let one = || Request::new(1);
     let sound = cel(
         "capability.cpu.cores * 2 > 30 && 'avx2' in capability.cpu.flags && availability.cpu.free_cores >= 4 && label.os == 'rocky' && benchmark.hpl > 1",
@@ -130,9 +202,18 @@ fn each_filter_has_its_reason() {
     );
     for (request, expected) in [
         (one().cpu_flag("sve"), "never: lacks the CPU flag sve"),
-        (one().label("os", Some("arch")), "never: has os=rocky, arch asked"),
-        (one().mount("/database"), "not_now: /database is not mounted"),
-        (one().mount("/data/old/x"), "not_now: the mount /data/old does not respond"),
+        (
+            one().label("os", Some("arch")),
+            "never: has os=rocky, arch asked",
+        ),
+        (
+            one().mount("/database"),
+            "not_now: /database is not mounted",
+        ),
+        (
+            one().mount("/data/old/x"),
+            "not_now: the mount /data/old does not respond",
+        ),
         (
             one().condition(cel("capability.cpu.mhz > 1")),
             "never: `capability.cpu.mhz > 1`: it does not report 'mhz'",
@@ -141,7 +222,10 @@ fn each_filter_has_its_reason() {
             one().condition(cel("availability.cpu.free_cores > 8")),
             "not_now: `availability.cpu.free_cores > 8` is false",
         ),
-        (one().rank(cel("name")), "never: it cannot be ranked: it is not a number"),
+        (
+            one().rank(cel("name")),
+            "never: it cannot be ranked: it is not a number",
+        ),
     ] {
         assert_eq!(refusal(&nodes, request), expected);
     }
@@ -150,7 +234,10 @@ fn each_filter_has_its_reason() {
 #[test]
 fn an_error_in_an_expression_points_at_its_place() {
     let error = |text: &str| text.parse::<Expression>().unwrap_err().to_string();
-    assert!(error("1 + * 2").starts_with("column 5: ") && error("1 + * 2").ends_with("\n  1 + * 2\n      ^"));
+    assert!(
+        error("1 + * 2").starts_with("column 5: ")
+            && error("1 + * 2").ends_with("\n  1 + * 2\n      ^")
+    );
     assert!(error("1 < cores").starts_with("column 5: unknown name 'cores'; the names are: name"));
     assert!(error("label.rack == a1").starts_with("column 15: unknown name 'a1'"));
     cel("capability.gpus.exists( g , type(g.model) == string)");
@@ -160,9 +247,17 @@ fn an_error_in_an_expression_points_at_its_place() {
 #[test]
 fn oversubscribing_shares_cores_evenly_and_only_when_it_must() {
     let nodes = plain(&[4, 0]);
-    assert_eq!(slots(&nodes, Request::range(2..=99).oversubscribe(true)), "n0:4");
-    assert_eq!(slots(&nodes, Request::new(44).oversubscribe(true)), "n0:24 n1:20");
-    assert!(refusal(&nodes, Request::new(44).oversubscribe(true).per_node(20)).starts_with("never"));
+    assert_eq!(
+        slots(&nodes, Request::range(2..=99).oversubscribe(true)),
+        "n0:4"
+    );
+    assert_eq!(
+        slots(&nodes, Request::new(44).oversubscribe(true)),
+        "n0:24 n1:20"
+    );
+    assert!(
+        refusal(&nodes, Request::new(44).oversubscribe(true).per_node(20)).starts_with("never")
+    );
 }
 
 #[test]
@@ -173,7 +268,8 @@ fn a_schedulers_answer_is_checked() {
             Ok(self.0.clone())
         }
     }
-    let with = |answer: &[u32]| map_with(&plain(&[4, 0, 2]), &Request::new(3), &Fixed(answer.into()));
+    let with =
+        |answer: &[u32]| map_with(&plain(&[4, 0, 2]), &Request::new(3), &Fixed(answer.into()));
     assert_eq!(with(&[1, 2]).unwrap().nodes[1].name, "n2");
     for (answer, cause) in [
         (&[0, 3][..], "it gave n2 3 ranks, where there is room for 2"),
@@ -193,7 +289,10 @@ fn each_format_has_its_form() {
     let nodes = Cluster::from_xml(xml.as_bytes()).unwrap();
     for (format, expected) in [
         (Format::Nodeset, "n[1-2]\n"),
-        (Format::Rankfile, "rank 0=n1 slot=1,3\nrank 1=n2 slot=0-1\nrank 2=n2 slot=2-3\n"),
+        (
+            Format::Rankfile,
+            "rank 0=n1 slot=1,3\nrank 1=n2 slot=0-1\nrank 2=n2 slot=2-3\n",
+        ),
         (Format::Parallel, "1/:\n2/n2\n"),
         (Format::Pvm, "n1 sp=667\nn2 sp=1333\n"),
         (Format::Beomap, "-1:2:2\n"),
@@ -213,17 +312,25 @@ fn names_that_open_mpi_would_merge_are_noticed_and_addresses_are_offered() {
         (node.name, node.address) = (format!("w.{n}.example"), Some(format!("192.0.2.{n}")));
     }
     let placement = map(&nodes, &Request::new(2)).unwrap();
-    assert_eq!(placement.short_name_clash(), Some(("w.1.example", "w.2.example")));
+    assert_eq!(
+        placement.short_name_clash(),
+        Some(("w.1.example", "w.2.example"))
+    );
     assert_eq!(placement.by_address().short_name_clash(), None);
 }
 
 #[test]
 fn no_expression_runs_past_its_deadline() {
-    let xml = br#"<cluster><node name="n1" state="up"><capability><cpu usable_cores="1"/></capability>
+    let xml =
+        br#"<cluster><node name="n1" state="up"><capability><cpu usable_cores="1"/></capability>
         <availability><cpu free_cores="1"/></availability></node></cluster>"#;
     let cluster = rollcall_schemas::model::Cluster::from_xml(xml).unwrap();
     let request = Request::new(1).condition("true".parse().unwrap());
     assert!(rollcall_mapper::map(&cluster, &request).is_ok());
     let late = rollcall_mapper::map(&cluster, &request.evaluate_until(std::time::Instant::now()));
-    assert!(late.unwrap_err().rejected[0].reason().contains("no time left"));
+    assert!(
+        late.unwrap_err().rejected[0]
+            .reason()
+            .contains("no time left")
+    );
 }

@@ -37,11 +37,18 @@ pub enum BenchError {
 
 impl BenchError {
     pub(crate) fn system(what: impl Into<String>, cause: impl Into<io::Error>) -> Self {
-        Self::System { what: what.into(), cause: cause.into() }
+        Self::System {
+            what: what.into(),
+            cause: cause.into(),
+        }
     }
 
     pub(crate) fn unless(is_right: bool, what: &'static str) -> Result<(), Self> {
-        if is_right { Ok(()) } else { Err(Self::WrongResult(what)) }
+        if is_right {
+            Ok(())
+        } else {
+            Err(Self::WrongResult(what))
+        }
     }
 }
 
@@ -85,9 +92,17 @@ impl Figure {
 
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, value, unit, spread } = self;
+        let Self {
+            name,
+            value,
+            unit,
+            spread,
+        } = self;
         let decimals = (3.0 - value.log10().floor()).clamp(0.0, 9.0) as usize;
-        write!(f, "{name}={value:.decimals$} {unit}\n{name}.spread={spread:.3}")
+        write!(
+            f,
+            "{name}={value:.decimals$} {unit}\n{name}.spread={spread:.3}"
+        )
     }
 }
 
@@ -117,10 +132,13 @@ pub(crate) fn measure<K: Kernel>(
             .map_err(|errno| BenchError::system(format!("run on CPU {cpu}"), errno))?;
         let mut kernel = prepare()?;
         drop(ready);
-        let Ok(start) = go.recv() else { return Ok(Vec::new()) };
+        let Ok(start) = go.recv() else {
+            return Ok(Vec::new());
+        };
         // The clock keeps the threads in step. The first stretch lets the processor reach its speed.
         rate(&mut kernel, start + repeat / 2)?;
-        let rates = (1..=REPEATS).map(|number| rate(&mut kernel, start + repeat / 2 + repeat * number));
+        let rates =
+            (1..=REPEATS).map(|number| rate(&mut kernel, start + repeat / 2 + repeat * number));
         let rates = rates.collect::<Result<Vec<_>, _>>()?;
         kernel.check().map(|()| rates)
     };
@@ -141,8 +159,12 @@ pub(crate) fn measure<K: Kernel>(
         workers.iter().for_each(|(go, _)| _ = go.send(start));
         let mut sums = vec![0.0; REPEATS as usize];
         for (_, thread) in workers {
-            let rates = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            sums.iter_mut().zip(rates).for_each(|(sum, rate)| *sum += rate);
+            let rates = thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            sums.iter_mut()
+                .zip(rates)
+                .for_each(|(sum, rate)| *sum += rate);
         }
         Ok(sums)
     })
@@ -179,13 +201,25 @@ mod tests {
     #[test]
     fn a_wrong_result_gives_no_figure() {
         let bench = crate::Bench::here().unwrap();
-        let outcome = measure(bench.scopes().last().unwrap(), Duration::from_millis(1), || Ok(Faulty));
+        let outcome = measure(
+            bench.scopes().last().unwrap(),
+            Duration::from_millis(1),
+            || Ok(Faulty),
+        );
         assert!(matches!(outcome, Err(BenchError::WrongResult(_))));
     }
 
     #[test]
     fn a_figure_is_the_median_with_the_range_as_its_spread() {
-        let figure = Figure::new("x", Scope { name: "core", cpus: &[0] }, "ns", [20.0, 19.0, 24.0]);
+        let figure = Figure::new(
+            "x",
+            Scope {
+                name: "core",
+                cpus: &[0],
+            },
+            "ns",
+            [20.0, 19.0, 24.0],
+        );
         assert_eq!(figure.to_string(), "x.core=20.00 ns\nx.core.spread=0.250");
     }
 }

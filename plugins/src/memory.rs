@@ -28,10 +28,17 @@ impl Region {
 
 impl Bench {
     /// The bytes for each thread: `wanted`, or as many as there is room for, if that is `needed` or more.
-    pub(crate) fn allot(&self, scope: Scope<'_>, needed: usize, wanted: usize) -> Result<usize, BenchError> {
+    pub(crate) fn allot(
+        &self,
+        scope: Scope<'_>,
+        needed: usize,
+        wanted: usize,
+    ) -> Result<usize, BenchError> {
         let room = self.memory_bytes / scope.cpus.len();
         if room < needed {
-            return Err(BenchError::TooLittleMemory(Bytes((needed * scope.cpus.len()) as u64)));
+            return Err(BenchError::TooLittleMemory(Bytes(
+                (needed * scope.cpus.len()) as u64,
+            )));
         }
         Ok(wanted.clamp(needed, room))
     }

@@ -26,13 +26,18 @@ macro_rules! kernels {
 
             use super::{BLOCK, Kernels, black_box};
 
-            pub(super) const KERNELS: Kernels = Kernels { name: stringify!($module), flops, triad };
+            pub(super) const KERNELS: Kernels = Kernels {
+                name: stringify!($module),
+                flops,
+                triad,
+            };
 
             #[target_feature(enable = $features)]
             fn flops(rounds: u32) -> Option<f64> {
                 let ($b, $c) = ($splat(black_box(1.0)), $splat(black_box(3.0)));
-                let mut chains = black_box::<[f64; $chains]>(std::array::from_fn(|first| first as f64))
-                    .map(|first| $splat(first));
+                let mut chains =
+                    black_box::<[f64; $chains]>(std::array::from_fn(|first| first as f64))
+                        .map(|first| $splat(first));
                 for _ in 0..rounds {
                     for chain in &mut chains {
                         let $a = *chain;
@@ -46,28 +51,47 @@ macro_rules! kernels {
                     let lanes = &mut lanes[skipped..][..$lanes];
                     // SAFETY: `lanes` is one aligned vector long.
                     unsafe { $store(lanes.as_mut_ptr(), chain) };
-                    lanes.iter().all(|lane| *lane == first as f64 + 3.0 * f64::from(rounds))
+                    lanes
+                        .iter()
+                        .all(|lane| *lane == first as f64 + 3.0 * f64::from(rounds))
                 });
                 is_right.then_some(f64::from(rounds) * f64::from(2 * $chains * $lanes))
             }
 
             #[target_feature(enable = $features)]
-            fn triad(out: &mut [f64], added: &[f64], scaled: &[f64], factor: f64, past_caches: bool) {
+            fn triad(
+                out: &mut [f64],
+                added: &[f64],
+                scaled: &[f64],
+                factor: f64,
+                past_caches: bool,
+            ) {
                 assert!(
                     [&*out, added, scaled]
                         .iter()
                         .all(|slice| slice.as_ptr().addr().is_multiple_of(8 * $lanes))
                 );
                 let $b = $splat(factor);
-                let inputs = added.as_chunks::<BLOCK>().0.iter().zip(scaled.as_chunks::<BLOCK>().0);
-                for (out, (added, scaled)) in out.as_chunks_mut::<BLOCK>().0.iter_mut().zip(inputs) {
+                let inputs = added
+                    .as_chunks::<BLOCK>()
+                    .0
+                    .iter()
+                    .zip(scaled.as_chunks::<BLOCK>().0);
+                for (out, (added, scaled)) in out.as_chunks_mut::<BLOCK>().0.iter_mut().zip(inputs)
+                {
                     for lane in (0..BLOCK).step_by($lanes) {
                         // SAFETY: a whole vector lies at `lane` in each block, and the blocks are aligned.
                         unsafe {
-                            let ($a, $c) =
-                                ($load(scaled.as_ptr().add(lane)), $load(added.as_ptr().add(lane)));
+                            let ($a, $c) = (
+                                $load(scaled.as_ptr().add(lane)),
+                                $load(added.as_ptr().add(lane)),
+                            );
                             let place = out.as_mut_ptr().add(lane);
-                            if past_caches { $stream(place, $fma) } else { $store(place, $fma) }
+                            if past_caches {
+                                $stream(place, $fma)
+                            } else {
+                                $store(place, $fma)
+                            }
                         }
                     }
                 }
@@ -101,7 +125,11 @@ const PLAIN: Kernels = Kernels {
     flops: |rounds| {
         let (factor, addend) = black_box((1.0, 3.0));
         let mut chains = black_box([0.0_f64; 24]);
-        (0..rounds).for_each(|_| chains.iter_mut().for_each(|chain| *chain = *chain * factor + addend));
+        (0..rounds).for_each(|_| {
+            chains
+                .iter_mut()
+                .for_each(|chain| *chain = *chain * factor + addend)
+        });
         (chains == [3.0 * f64::from(rounds); 24]).then_some(48.0 * f64::from(rounds))
     },
     triad: |out, added, scaled, factor, _| {
@@ -119,13 +147,22 @@ impl Vector {
             #[cfg(target_arch = "x86_64")]
             (true, &sse2::KERNELS),
             #[cfg(target_arch = "x86_64")]
-            (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"), &avx2::KERNELS),
+            (
+                is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+                &avx2::KERNELS,
+            ),
             #[cfg(target_arch = "x86_64")]
             (is_x86_feature_detected!("avx512f"), &avx512::KERNELS),
             #[cfg(target_arch = "aarch64")]
-            (std::arch::is_aarch64_feature_detected!("neon"), &neon::KERNELS),
+            (
+                std::arch::is_aarch64_feature_detected!("neon"),
+                &neon::KERNELS,
+            ),
         ];
-        sets.into_iter().filter(|(is_there, _)| *is_there).map(|(_, kernels)| Self(kernels)).collect()
+        sets.into_iter()
+            .filter(|(is_there, _)| *is_there)
+            .map(|(_, kernels)| Self(kernels))
+            .collect()
     }
 
     pub(crate) fn widest() -> Self {
@@ -163,16 +200,23 @@ mod tests {
 
     #[test]
     fn every_instruction_set_here_computes_right() {
-        for (vector, past_caches) in
-            Vector::available().into_iter().flat_map(|vector| [(vector, false), (vector, true)])
+        for (vector, past_caches) in Vector::available()
+            .into_iter()
+            .flat_map(|vector| [(vector, false), (vector, true)])
         {
             assert!(vector.flops(1000) >= Some(48_000.0), "{}", vector.name());
             let mut region = Region::new(3 * 64 * 8).unwrap();
-            region.items().iter_mut().enumerate().for_each(|(place, item)| *item = place as f64);
+            region
+                .items()
+                .iter_mut()
+                .enumerate()
+                .for_each(|(place, item)| *item = place as f64);
             let (out, inputs) = region.items::<f64>().split_at_mut(64);
             vector.triad(out, &inputs[..64], &inputs[64..], 2.0, past_caches);
             assert!(
-                out.iter().enumerate().all(|(place, sum)| *sum == (320 + 3 * place) as f64),
+                out.iter()
+                    .enumerate()
+                    .all(|(place, sum)| *sum == (320 + 3 * place) as f64),
                 "{}",
                 vector.name()
             );

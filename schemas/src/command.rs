@@ -11,14 +11,34 @@ const WATCH_SECONDS: std::ops::RangeInclusive<f64> = 0.1..=86_400.0;
 
 /// Name, arguments and effect.
 const COMMANDS: [(&str, &str, &str); 10] = [
-    ("init", "", "go back to the defaults: all on but pids and users, no filter, no watch"),
+    (
+        "init",
+        "",
+        "go back to the defaults: all on but pids and users, no filter, no watch",
+    ),
     ("on", "NAME...", "switch sections, or whitespace, on"),
     ("off", "NAME...", "switch sections, or whitespace, off"),
-    ("send", "[NAME...]", "send the sections that are on, or just these"),
+    (
+        "send",
+        "[NAME...]",
+        "send the sections that are on, or just these",
+    ),
     ("sendall", "", "send every section"),
-    ("watch", "SECONDS|off", "send now and at each interval, or stop"),
-    ("user", "[NAME...]", "keep only these users in pids; no name clears the filter"),
-    ("task", "[NAME...]", "keep only these process names in pids; no name clears the filter"),
+    (
+        "watch",
+        "SECONDS|off",
+        "send now and at each interval, or stop",
+    ),
+    (
+        "user",
+        "[NAME...]",
+        "keep only these users in pids; no name clears the filter",
+    ),
+    (
+        "task",
+        "[NAME...]",
+        "keep only these process names in pids; no name clears the filter",
+    ),
     ("help", "", "list the commands and sections"),
     ("quit", "", "close the connection"),
 ];
@@ -80,7 +100,10 @@ impl CommandError {
             Self::UnknownSection(_) => "unknown_section",
             Self::BadArgument(_) => "bad_argument",
         };
-        ErrorReply { command: Some(excerpt(line.trim(), 200)), ..ErrorReply::new(code, self.to_string()) }
+        ErrorReply {
+            command: Some(excerpt(line.trim(), 200)),
+            ..ErrorReply::new(code, self.to_string())
+        }
     }
 }
 
@@ -89,8 +112,13 @@ impl Command {
     pub fn parse(line: &str) -> Result<Option<Self>, CommandError> {
         // A script saved by a Windows editor starts with a byte order mark.
         let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
-        let Some(word) = words.next() else { return Ok(None) };
-        let Some(&(name, ..)) = COMMANDS.iter().find(|known| known.0.eq_ignore_ascii_case(word)) else {
+        let Some(word) = words.next() else {
+            return Ok(None);
+        };
+        let Some(&(name, ..)) = COMMANDS
+            .iter()
+            .find(|known| known.0.eq_ignore_ascii_case(word))
+        else {
             return Err(CommandError::UnknownCommand(excerpt(word, 40)));
         };
         let has_arguments = words.clone().next().is_some();
@@ -103,8 +131,15 @@ impl Command {
             ("off", true) => Self::Off(switches(words)?),
             ("send", false) => Self::Send(None),
             ("send", true) => match switches(words)? {
-                Switches { sections, whitespace: false } => Self::Send(Some(sections)),
-                _ => return Err(bad("whitespace is not a section; use 'on whitespace' or 'off whitespace'")),
+                Switches {
+                    sections,
+                    whitespace: false,
+                } => Self::Send(Some(sections)),
+                _ => {
+                    return Err(bad(
+                        "whitespace is not a section; use 'on whitespace' or 'off whitespace'",
+                    ));
+                }
             },
             ("watch", _) => Self::Watch(interval(words)?),
             ("user", _) => Self::User(words.map(str::to_owned).collect()),
@@ -112,7 +147,9 @@ impl Command {
             (_, true) => return Err(bad(format!("'{name}' takes no arguments"))),
             (_, false) => {
                 let all = Sections::ALL;
-                return Err(bad(format!("'{name}' needs some of: {all} system proc all {WHITESPACE}")));
+                return Err(bad(format!(
+                    "'{name}' needs some of: {all} system proc all {WHITESPACE}"
+                )));
             }
         };
         Ok(Some(command))
@@ -129,7 +166,10 @@ impl Command {
             name: Some(name.into()),
             members: (members.iter().count() > 1).then(|| members.to_string()),
         };
-        Help { commands: COMMANDS.map(command).into(), sections: Sections::names().map(section).collect() }
+        Help {
+            commands: COMMANDS.map(command).into(),
+            sections: Sections::names().map(section).collect(),
+        }
     }
 }
 
@@ -138,7 +178,10 @@ fn bad(message: impl Into<String>) -> CommandError {
 }
 
 fn switches<'a>(names: impl Iterator<Item = &'a str>) -> Result<Switches, CommandError> {
-    let mut switches = Switches { sections: Sections::NONE, whitespace: false };
+    let mut switches = Switches {
+        sections: Sections::NONE,
+        whitespace: false,
+    };
     for name in names {
         match Sections::named(name) {
             Some(sections) => switches.sections = switches.sections.with(sections),
@@ -149,17 +192,25 @@ fn switches<'a>(names: impl Iterator<Item = &'a str>) -> Result<Switches, Comman
     Ok(switches)
 }
 
-fn interval<'a>(mut words: impl Iterator<Item = &'a str>) -> Result<Option<Duration>, CommandError> {
+fn interval<'a>(
+    mut words: impl Iterator<Item = &'a str>,
+) -> Result<Option<Duration>, CommandError> {
     if let (Some(word), None) = (words.next(), words.next()) {
         if word.eq_ignore_ascii_case("off") {
             return Ok(None);
         }
-        if let Some(seconds) = word.parse().ok().filter(|seconds| WATCH_SECONDS.contains(seconds)) {
+        if let Some(seconds) = word
+            .parse()
+            .ok()
+            .filter(|seconds| WATCH_SECONDS.contains(seconds))
+        {
             return Ok(Some(Duration::from_secs_f64(seconds)));
         }
     }
     let (least, most) = WATCH_SECONDS.into_inner();
-    Err(bad(format!("'watch' takes a number of seconds from {least} to {most}, or 'off'")))
+    Err(bad(format!(
+        "'watch' takes a number of seconds from {least} to {most}, or 'off'"
+    )))
 }
 
 #[cfg(test)]
@@ -172,14 +223,22 @@ mod tests {
     }
 
     fn sent(line: &str) -> String {
-        let Command::Send(Some(sections)) = parse(line) else { panic!("{line}") };
+        let Command::Send(Some(sections)) = parse(line) else {
+            panic!("{line}")
+        };
         sections.to_string()
     }
 
     #[test]
     fn commands_and_sections_are_read_in_any_case_but_filters_keep_theirs() {
-        assert_eq!(parse(" SEND\tStat \r"), Command::Send(Some(Section::Stat.into())));
-        assert_eq!(parse("Task Xorg a.out"), Command::Task(vec!["Xorg".into(), "a.out".into()]));
+        assert_eq!(
+            parse(" SEND\tStat \r"),
+            Command::Send(Some(Section::Stat.into()))
+        );
+        assert_eq!(
+            parse("Task Xorg a.out"),
+            Command::Task(vec!["Xorg".into(), "a.out".into()])
+        );
         assert_eq!(parse("WATCH OFF"), Command::Watch(None));
         assert_eq!(parse("\u{feff}init"), Command::Init);
         assert_eq!(Command::parse(" \r"), Ok(None));
@@ -193,14 +252,37 @@ mod tests {
             "cpuinfo loadavg meminfo net stat uptime version diskstats pressure mounts vmstat"
         );
         assert_eq!(sent("send all"), sent("sendall"));
-        assert_eq!(parse("off all"), Command::Off(Switches { sections: Sections::ALL, whitespace: false }));
+        assert_eq!(
+            parse("off all"),
+            Command::Off(Switches {
+                sections: Sections::ALL,
+                whitespace: false
+            })
+        );
     }
 
     #[test]
     fn watch_takes_a_tenth_of_a_second_to_a_day() {
-        assert_eq!(parse("watch 0.1"), Command::Watch(Some(Duration::from_millis(100))));
-        for line in ["watch", "watch 0.09", "watch -1", "watch nan", "watch inf", "watch 1e30", "watch 1 2"] {
-            assert!(Command::parse(line).unwrap_err().to_string().contains("from 0.1 to 86400"), "{line}");
+        assert_eq!(
+            parse("watch 0.1"),
+            Command::Watch(Some(Duration::from_millis(100)))
+        );
+        for line in [
+            "watch",
+            "watch 0.09",
+            "watch -1",
+            "watch nan",
+            "watch inf",
+            "watch 1e30",
+            "watch 1 2",
+        ] {
+            assert!(
+                Command::parse(line)
+                    .unwrap_err()
+                    .to_string()
+                    .contains("from 0.1 to 86400"),
+                "{line}"
+            );
         }
     }
 

@@ -48,7 +48,12 @@ impl Figure for Option<bool> {
 impl Exposition {
     /// A name that ends in `_total` is a counter, and any other a gauge.
     pub fn family(&mut self, name: &'static str, help: &'static str) -> Family<'_> {
-        Family { text: &mut self.0, name, help, seen: HashSet::new() }
+        Family {
+            text: &mut self.0,
+            name,
+            help,
+            seen: HashSet::new(),
+        }
     }
 
     /// A metric without labels.
@@ -64,23 +69,43 @@ impl Exposition {
         sample: impl Fn(&T) -> (&Option<String>, F),
     ) {
         let mut family = self.family(name, help);
-        items.iter().map(sample).for_each(|(key, value)| family.sample(&[(label, key.as_deref())], value));
+        items
+            .iter()
+            .map(sample)
+            .for_each(|(key, value)| family.sample(&[(label, key.as_deref())], value));
     }
 }
 
 impl Family<'_> {
     pub fn sample(&mut self, labels: &[(&str, Option<&str>)], value: impl Figure) {
-        let Some(value) = value.figure().filter(|value| value.is_finite()) else { return };
-        let escaped = |text: &str| crate::text::printable(text).replace('\\', "\\\\").replace('"', "\\\"");
+        let Some(value) = value.figure().filter(|value| value.is_finite()) else {
+            return;
+        };
+        let escaped = |text: &str| {
+            crate::text::printable(text)
+                .replace('\\', "\\\\")
+                .replace('"', "\\\"")
+        };
         let pairs: Vec<_> = labels
             .iter()
             .filter_map(|(name, text)| Some(format!("{name}=\"{}\"", escaped((*text)?))))
             .collect();
-        let labels = if pairs.is_empty() { String::new() } else { format!("{{{}}}", pairs.join(",")) };
+        let labels = if pairs.is_empty() {
+            String::new()
+        } else {
+            format!("{{{}}}", pairs.join(","))
+        };
         let (name, help) = (self.name, self.help);
         if self.seen.is_empty() {
-            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-            let _ = writeln!(self.text, "# HELP rollcall_{name} {help}\n# TYPE rollcall_{name} {kind}");
+            let kind = if name.ends_with("_total") {
+                "counter"
+            } else {
+                "gauge"
+            };
+            let _ = writeln!(
+                self.text,
+                "# HELP rollcall_{name} {help}\n# TYPE rollcall_{name} {kind}"
+            );
         }
         if !self.seen.contains(&labels) {
             let _ = writeln!(self.text, "rollcall_{name}{labels} {value}");
@@ -97,8 +122,15 @@ mod tests {
     fn labels_are_escaped_and_repeats_and_unknowns_are_left_out() {
         let mut out = Exposition::default();
         out.single("absent", "Nothing.", None::<u64>);
-        let items = [(Some("a\"\\\n".to_owned()), 1_u64), (Some("a\"\\\n".to_owned()), 2)];
-        out.each(("things_total", "Things."), ("name", &items), |(name, count)| (name, Some(*count)));
+        let items = [
+            (Some("a\"\\\n".to_owned()), 1_u64),
+            (Some("a\"\\\n".to_owned()), 2),
+        ];
+        out.each(
+            ("things_total", "Things."),
+            ("name", &items),
+            |(name, count)| (name, Some(*count)),
+        );
         let expected = "# HELP rollcall_things_total Things.\n# TYPE rollcall_things_total counter\n\
                         rollcall_things_total{name=\"a\\\"\\\\ \"} 1\n";
         assert_eq!(out.0, expected);

@@ -70,14 +70,24 @@ pub fn split(bytes: &[u8], limit: usize) -> Result<Option<BodyAndRest<'_>>, Fram
         FrameError::OtherProtocol(excerpt(text.trim().lines().next().unwrap_or_default(), 40))
     };
     let Some(rest) = head.strip_prefix(PREFIX) else {
-        return if PREFIX.starts_with(head) { Ok(None) } else { Err(foreign()) };
+        return if PREFIX.starts_with(head) {
+            Ok(None)
+        } else {
+            Err(foreign())
+        };
     };
-    let (digits, rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    let length = digits
-        .iter()
-        .fold(0_usize, |length, digit| length.saturating_mul(10).saturating_add(usize::from(digit - b'0')));
+    let (digits, rest) =
+        rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let length = digits.iter().fold(0_usize, |length, digit| {
+        length
+            .saturating_mul(10)
+            .saturating_add(usize::from(digit - b'0'))
+    });
     if length > limit {
-        return Err(FrameError::TooLarge { announced: String::from_utf8_lossy(digits).into_owned(), limit });
+        return Err(FrameError::TooLarge {
+            announced: String::from_utf8_lossy(digits).into_owned(),
+            limit,
+        });
     }
     // Another daemon may end its header as HTTP does.
     let endings = [&b"\n\n"[..], b"\r\n\r\n"];
@@ -85,7 +95,9 @@ pub fn split(bytes: &[u8], limit: usize) -> Result<Option<BodyAndRest<'_>>, Fram
         Some(ending) if !digits.is_empty() => {
             Ok(bytes[PREFIX.len() + digits.len() + ending.len()..].split_at_checked(length))
         }
-        None if head.len() < MAX_HEADER_BYTES && endings.iter().any(|ending| ending.starts_with(rest)) => {
+        None if head.len() < MAX_HEADER_BYTES
+            && endings.iter().any(|ending| ending.starts_with(rest)) =>
+        {
             Ok(None)
         }
         _ => Err(foreign()),
@@ -101,7 +113,10 @@ mod tests {
         let mut wire = b"earlier".to_vec();
         write(&Document::default(), Layout::Compact, &mut wire);
         let wire = &wire[7..];
-        assert_eq!(wire, b"Content-Length: 33\n\n<?xml version=\"1.0\"?>\n<xmlsysd/>\n");
+        assert_eq!(
+            wire,
+            b"Content-Length: 33\n\n<?xml version=\"1.0\"?>\n<xmlsysd/>\n"
+        );
         for end in 0..wire.len() {
             assert_eq!(split(&wire[..end], 100), Ok(None));
         }
@@ -111,19 +126,34 @@ mod tests {
     #[test]
     fn another_protocol_is_quoted() {
         let error = split(b"SSH-2.0-OpenSSH_9.2\r\n", 100).unwrap_err();
-        assert_eq!(error.to_string(), "speaks another protocol: it said \"SSH-2.0-OpenSSH_9.2\"");
+        assert_eq!(
+            error.to_string(),
+            "speaks another protocol: it said \"SSH-2.0-OpenSSH_9.2\""
+        );
         let endless_zeros = [PREFIX, &[b'0'; 40]].concat();
-        for bytes in
-            [&b"Content-Length: -1\n\n"[..], b"Content-Length: \n\n", b"Content-Length: 1\nx", &endless_zeros]
-        {
-            assert!(matches!(split(bytes, 100), Err(FrameError::OtherProtocol(_))));
+        for bytes in [
+            &b"Content-Length: -1\n\n"[..],
+            b"Content-Length: \n\n",
+            b"Content-Length: 1\nx",
+            &endless_zeros,
+        ] {
+            assert!(matches!(
+                split(bytes, 100),
+                Err(FrameError::OtherProtocol(_))
+            ));
         }
     }
 
     #[test]
     fn a_huge_length_is_refused_before_its_body() {
-        for bytes in [&b"Content-Length: 101\n\n"[..], b"Content-Length: 99999999999999999999999999"] {
-            assert!(matches!(split(bytes, 100), Err(FrameError::TooLarge { .. })));
+        for bytes in [
+            &b"Content-Length: 101\n\n"[..],
+            b"Content-Length: 99999999999999999999999999",
+        ] {
+            assert!(matches!(
+                split(bytes, 100),
+                Err(FrameError::TooLarge { .. })
+            ));
         }
     }
 }

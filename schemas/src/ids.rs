@@ -26,7 +26,11 @@ impl IdSet {
     /// Reads the list format. `None` if the text is anything else.
     pub fn parse(text: &str) -> Option<Self> {
         let mut runs = Vec::new();
-        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+        for part in text
+            .split(',')
+            .map(str::trim)
+            .filter(|part| !part.is_empty())
+        {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             let (first, last) = (first.parse().ok()?, last.parse().ok()?);
             if first > last || last > Self::MAX_ID {
@@ -68,7 +72,9 @@ impl IdSet {
 
     /// Whether `id` is in the set.
     pub fn contains(&self, id: u32) -> bool {
-        self.runs.get(self.runs.partition_point(|run| run.1 < id)).is_some_and(|run| run.0 <= id)
+        self.runs
+            .get(self.runs.partition_point(|run| run.1 < id))
+            .is_some_and(|run| run.0 <= id)
     }
 
     /// The ids, ascending.
@@ -78,7 +84,10 @@ impl IdSet {
 
     /// How many ids there are.
     pub fn len(&self) -> usize {
-        self.runs.iter().map(|&(first, last)| (last - first) as usize + 1).sum()
+        self.runs
+            .iter()
+            .map(|&(first, last)| (last - first) as usize + 1)
+            .sum()
     }
 
     /// Whether there are none.
@@ -145,13 +154,18 @@ mod tests {
         let set = IdSet::parse("8-9,0-3,2-4,6\n").unwrap();
         assert_eq!(set.to_string(), "0-4,6,8-9");
         assert_eq!(set.len(), 8);
-        assert_eq!((0..11).filter(|&id| !set.contains(id)).collect::<Vec<_>>(), [5, 7, 10]);
+        assert_eq!(
+            (0..11).filter(|&id| !set.contains(id)).collect::<Vec<_>>(),
+            [5, 7, 10]
+        );
     }
 
     #[test]
     fn inserting_in_any_order_gives_one_set() {
         let mut set = IdSet::default();
-        [4, 5, 1, 9, 3, 5, 2].into_iter().for_each(|id| set.insert(id));
+        [4, 5, 1, 9, 3, 5, 2]
+            .into_iter()
+            .for_each(|id| set.insert(id));
         assert_eq!(set.to_string(), "1-5,9");
     }
 

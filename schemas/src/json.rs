@@ -14,13 +14,20 @@ use crate::Layout;
 /// assert_eq!(out, b"[\"\\u009b2J\"]\n");
 /// # Ok::<(), std::io::Error>(())
 /// ```
-pub fn write_json(value: &impl Serialize, layout: Layout, out: &mut Vec<u8>) -> std::io::Result<()> {
+pub fn write_json(
+    value: &impl Serialize,
+    layout: Layout,
+    out: &mut Vec<u8>,
+) -> std::io::Result<()> {
     let text = match layout {
         Layout::Indented => serde_json::to_string_pretty(value)?,
         Layout::Compact => serde_json::to_string(value)?,
     };
     let mut written = 0;
-    for (place, control) in text.char_indices().filter(|(_, c)| matches!(c, '\u{7f}'..='\u{9f}')) {
+    for (place, control) in text
+        .char_indices()
+        .filter(|(_, c)| matches!(c, '\u{7f}'..='\u{9f}'))
+    {
         out.extend_from_slice(&text.as_bytes()[written..place]);
         out.extend_from_slice(format!("\\u{:04x}", u32::from(control)).as_bytes());
         written = place + control.len_utf8();

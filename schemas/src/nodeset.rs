@@ -56,8 +56,10 @@ fn patterns(list: &str) -> Result<(Vec<Vec<Piece<'_>>>, u64), NodesetError> {
     let mut patterns = Vec::new();
     let mut total = 0_u64;
     for pattern in list.split(separates).filter(|pattern| !pattern.is_empty()) {
-        let pieces = parse(pattern)
-            .map_err(|cause| NodesetError::Malformed { pattern: excerpt(pattern, 60), cause })?;
+        let pieces = parse(pattern).map_err(|cause| NodesetError::Malformed {
+            pattern: excerpt(pattern, 60),
+            cause,
+        })?;
         total = total.saturating_add(pieces.iter().map(Piece::count).fold(1, u64::saturating_mul));
         if total > MAX_NAMES as u64 {
             return Err(NodesetError::TooMany(excerpt(pattern, 60)));
@@ -95,14 +97,21 @@ impl Piece<'_> {
     fn count(&self) -> u64 {
         match self {
             Self::Literal(_) => 1,
-            Self::Numbers(ranges) => ranges.iter().map(|r| r.last - r.first + 1).fold(0, u64::saturating_add),
+            Self::Numbers(ranges) => ranges
+                .iter()
+                .map(|r| r.last - r.first + 1)
+                .fold(0, u64::saturating_add),
         }
     }
 
     fn longest(&self) -> usize {
         match self {
             Self::Literal(text) => text.len(),
-            Self::Numbers(ranges) => ranges.iter().map(|r| r.width.max(digits(r.last))).max().unwrap_or(0),
+            Self::Numbers(ranges) => ranges
+                .iter()
+                .map(|r| r.width.max(digits(r.last)))
+                .max()
+                .unwrap_or(0),
         }
     }
 }
@@ -114,7 +123,10 @@ fn digits(number: u64) -> usize {
 fn parse(mut rest: &str) -> Result<Vec<Piece<'_>>, String> {
     let mut pieces = Vec::new();
     while let Some(open) = rest.find(['[', ']']) {
-        let Some((inside, after)) = rest[open..].strip_prefix('[').ok_or("a ']' has no '['")?.split_once(']')
+        let Some((inside, after)) = rest[open..]
+            .strip_prefix('[')
+            .ok_or("a ']' has no '['")?
+            .split_once(']')
         else {
             return Err("a '[' has no ']'".into());
         };
@@ -122,7 +134,12 @@ fn parse(mut rest: &str) -> Result<Vec<Piece<'_>>, String> {
             pieces.push(Piece::Literal(&rest[..rest.len() - after.len()]));
         } else {
             pieces.push(Piece::Literal(&rest[..open]));
-            pieces.push(Piece::Numbers(inside.split(',').map(parse_range).collect::<Result<_, _>>()?));
+            pieces.push(Piece::Numbers(
+                inside
+                    .split(',')
+                    .map(parse_range)
+                    .collect::<Result<_, _>>()?,
+            ));
         }
         rest = after;
     }
@@ -138,16 +155,26 @@ fn parse_range(text: &str) -> Result<Range, String> {
     let (low, high) = (low.trim(), high.trim());
     let number = |digits: &str| {
         if digits.is_empty() || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
-            return Err(format!("'{}' is not a number or a range such as 1-16", excerpt(text, 30)));
+            return Err(format!(
+                "'{}' is not a number or a range such as 1-16",
+                excerpt(text, 30)
+            ));
         }
-        let fits = digits.parse::<u64>().ok().filter(|_| digits.len() <= MAX_DIGITS);
+        let fits = digits
+            .parse::<u64>()
+            .ok()
+            .filter(|_| digits.len() <= MAX_DIGITS);
         fits.ok_or_else(|| format!("a number in brackets has more than {MAX_DIGITS} digits"))
     };
     let (first, last) = (number(low)?, number(high)?);
     if first > last {
         return Err(format!("the range {low}-{high} runs backwards"));
     }
-    Ok(Range { first, last, width: low.len() })
+    Ok(Range {
+        first,
+        last,
+        width: low.len(),
+    })
 }
 
 fn spell(pieces: &[Piece<'_>], name: &mut String, names: &mut Vec<String>) {
@@ -186,7 +213,10 @@ pub fn fold_for_slurm<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     fold_where(names, str::is_empty)
 }
 
-fn fold_where<'a>(names: impl IntoIterator<Item = &'a str>, may_follow: fn(&str) -> bool) -> String {
+fn fold_where<'a>(
+    names: impl IntoIterator<Item = &'a str>,
+    may_follow: fn(&str) -> bool,
+) -> String {
     let mut seen = HashSet::new();
     let mut groups: Vec<(&str, Vec<&str>, &str)> = Vec::new();
     let mut places = HashMap::new();
@@ -203,16 +233,20 @@ fn fold_where<'a>(names: impl IntoIterator<Item = &'a str>, may_follow: fn(&str)
         });
         groups[place].1.push(number);
     }
-    let folded = groups.into_iter().map(|(prefix, numbers, suffix)| match numbers[..] {
-        [] | [_] => [prefix, &numbers.concat(), suffix].concat(),
-        _ => format!("{prefix}[{}]{suffix}", fold_numbers(numbers)),
-    });
+    let folded = groups
+        .into_iter()
+        .map(|(prefix, numbers, suffix)| match numbers[..] {
+            [] | [_] => [prefix, &numbers.concat(), suffix].concat(),
+            _ => format!("{prefix}[{}]{suffix}", fold_numbers(numbers)),
+        });
     folded.collect::<Vec<_>>().join(",")
 }
 
 fn split_at_last_number(name: &str) -> Option<(&str, &str, &str)> {
     let end = name.rfind(|c: char| c.is_ascii_digit())? + 1;
-    let start = name[..end].trim_end_matches(|c: char| c.is_ascii_digit()).len();
+    let start = name[..end]
+        .trim_end_matches(|c: char| c.is_ascii_digit())
+        .len();
     let foldable = end - start <= MAX_DIGITS && !name.contains(':');
     foldable.then(|| (&name[..start], &name[start..end], &name[end..]))
 }
@@ -233,8 +267,13 @@ fn fold_numbers(mut numbers: Vec<&str>) -> String {
             _ => runs.push((number, number)),
         }
     }
-    let spell =
-        |(first, last): (&str, &str)| if first == last { first.into() } else { format!("{first}-{last}") };
+    let spell = |(first, last): (&str, &str)| {
+        if first == last {
+            first.into()
+        } else {
+            format!("{first}-{last}")
+        }
+    };
     runs.into_iter().map(spell).collect::<Vec<_>>().join(",")
 }
 
@@ -251,7 +290,10 @@ pub fn fold_by<'a, K: std::hash::Hash + Eq + Clone>(
             None => groups.push((vec![name], key)),
         }
     }
-    groups.into_iter().map(|(names, key)| (fold(names), key)).collect()
+    groups
+        .into_iter()
+        .map(|(names, key)| (fold(names), key))
+        .collect()
 }
 
 #[cfg(test)]
@@ -260,28 +302,52 @@ mod tests {
 
     #[test]
     fn several_ranges_multiply_and_zeros_fix_the_width() {
-        assert_eq!(expand("r[0-1]b[09-10]").unwrap(), ["r0b09", "r0b10", "r1b09", "r1b10"]);
-        assert_eq!(expand("lx[15, 9-10] a,,b\n").unwrap(), ["lx15", "lx9", "lx10", "a", "b"]);
+        assert_eq!(
+            expand("r[0-1]b[09-10]").unwrap(),
+            ["r0b09", "r0b10", "r1b09", "r1b10"]
+        );
+        assert_eq!(
+            expand("lx[15, 9-10] a,,b\n").unwrap(),
+            ["lx15", "lx9", "lx10", "a", "b"]
+        );
     }
 
     #[test]
     fn an_ipv6_address_is_not_a_range() {
-        assert_eq!(expand("[::1]:[7001-7002]").unwrap(), ["[::1]:7001", "[::1]:7002"]);
+        assert_eq!(
+            expand("[::1]:[7001-7002]").unwrap(),
+            ["[::1]:7001", "[::1]:7002"]
+        );
         assert_eq!(fold(["::1", "::2"]), "::1,::2");
     }
 
     #[test]
     fn a_huge_set_is_refused_before_it_is_expanded() {
-        for list in ["host[1-99999999999]", "a[1-1000]b[1-1000]c[1-1000]", "a[1-600000],b[1-600000]"] {
-            assert!(matches!(expand(list), Err(NodesetError::TooMany(_))), "{list}");
+        for list in [
+            "host[1-99999999999]",
+            "a[1-1000]b[1-1000]c[1-1000]",
+            "a[1-600000],b[1-600000]",
+        ] {
+            assert!(
+                matches!(expand(list), Err(NodesetError::TooMany(_))),
+                "{list}"
+            );
         }
-        assert!(expand(&"[1]".repeat(100_000)).unwrap_err().to_string().contains("longer than 400"));
+        assert!(
+            expand(&"[1]".repeat(100_000))
+                .unwrap_err()
+                .to_string()
+                .contains("longer than 400")
+        );
     }
 
     #[test]
     fn a_malformed_set_names_its_fault() {
         let message = |list| expand(list).unwrap_err().to_string();
-        assert_eq!(message("ok,n[3-1]"), "'n[3-1]': the range 3-1 runs backwards");
+        assert_eq!(
+            message("ok,n[3-1]"),
+            "'n[3-1]': the range 3-1 runs backwards"
+        );
         assert_eq!(message("n[1-3"), "'n[1-3': a '[' has no ']'");
         assert_eq!(message("n1]"), "'n1]': a ']' has no '['");
         assert!(message("n[a-c]").contains("'a-c' is not a number"));
@@ -291,7 +357,10 @@ mod tests {
     #[test]
     fn folding_keeps_widths_and_long_numbers() {
         assert_eq!(fold(["a001", "a2"]), "a[2,001]");
-        assert_eq!(fold(["n08", "n09", "n10", "n11.ib", "n12.ib"]), "n[08-10],n[11-12].ib");
+        assert_eq!(
+            fold(["n08", "n09", "n10", "n11.ib", "n12.ib"]),
+            "n[08-10],n[11-12].ib"
+        );
         assert_eq!(fold(["n9", "n10", "n9"]), "n[9-10]");
         let long = ["x1234567890123456789012345", "x1234567890123456789012346"];
         assert_eq!(fold(long), long.join(","));

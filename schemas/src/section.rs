@@ -57,10 +57,15 @@ impl Sections {
     /// What is on after `init`.
     pub const DEFAULT: Self = Self::ALL.without(Self::PERSONAL);
     /// `status`, `capability` and `availability`.
-    pub const ANSWERS: Self = Self::of(&[Section::Status, Section::Capability, Section::Availability]);
+    pub const ANSWERS: Self =
+        Self::of(&[Section::Status, Section::Capability, Section::Availability]);
     const SYSTEM: Self = Self::of(&[Section::Identity, Section::Time, Section::Users]);
     const PROC: Self = Self::DEFAULT.without(Self::SYSTEM).without(Self::ANSWERS);
-    const GROUPS: [(&str, Self); 3] = [("system", Self::SYSTEM), ("proc", Self::PROC), ("all", Self::ALL)];
+    const GROUPS: [(&str, Self); 3] = [
+        ("system", Self::SYSTEM),
+        ("proc", Self::PROC),
+        ("all", Self::ALL),
+    ];
 
     /// The set of these.
     pub const fn of(mut sections: &[Section]) -> Self {
@@ -74,12 +79,17 @@ impl Sections {
 
     /// The section or group with this name, in any letter case.
     pub fn named(name: &str) -> Option<Self> {
-        Self::names().find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, sections)| sections)
+        Self::names()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))
+            .map(|(_, sections)| sections)
     }
 
     /// Every name that [`Sections::named`] takes, with its meaning.
     pub fn names() -> impl Iterator<Item = (&'static str, Self)> {
-        Self::ALL.iter().map(|section| (section.name(), section.into())).chain(Self::GROUPS)
+        Self::ALL
+            .iter()
+            .map(|section| (section.name(), section.into()))
+            .chain(Self::GROUPS)
     }
 
     /// Those in either set.
@@ -104,7 +114,10 @@ impl Sections {
 
     /// The sections, in the order of a reply.
     pub fn iter(self) -> impl Iterator<Item = Section> {
-        Section::ALL.iter().copied().filter(move |&section| self.contains(section))
+        Section::ALL
+            .iter()
+            .copied()
+            .filter(move |&section| self.contains(section))
     }
 }
 

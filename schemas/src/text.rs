@@ -8,12 +8,15 @@ use std::time::Duration;
 /// `text` with all that could move a terminal's cursor, or reorder its line, replaced.
 #[doc(hidden)]
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
         return Cow::Borrowed(text);
     }
     let replace = |c: char| if c.is_whitespace() { ' ' } else { '\u{fffd}' };
-    text.chars().map(|c| if acts(c) { replace(c) } else { c }).collect()
+    text.chars()
+        .map(|c| if acts(c) { replace(c) } else { c })
+        .collect()
 }
 
 /// The first `max_chars` characters of `text`, printable, to quote in a message.
@@ -30,7 +33,15 @@ pub fn excerpt(text: &str, max_chars: usize) -> String {
 #[doc(hidden)]
 pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+        String::from_utf16_lossy(
+            &bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(unit)
+                .collect::<Vec<_>>(),
+        )
     };
     let text = match bytes {
         [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(u16::from_le_bytes),
@@ -51,13 +62,19 @@ pub fn decode(bytes: &[u8]) -> String {
             .collect(),
     };
     // Files that were joined have a mark in the middle; DOS ends a file with Ctrl-Z.
-    text.replace(['\u{feff}', '\u{200b}', '\u{1a}'], "").replace("\r\n", "\n").replace('\r', "\n")
+    text.replace(['\u{feff}', '\u{200b}', '\u{1a}'], "")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
 }
 
 /// The number, from 1, of the line that holds the byte at `offset`.
 #[doc(hidden)]
 pub fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count()
+    1 + text
+        .bytes()
+        .take(offset)
+        .filter(|byte| *byte == b'\n')
+        .count()
 }
 
 /// `1 core`, `2 cores`.
@@ -74,11 +91,17 @@ pub struct DurationError;
 
 /// Reads a time such as `500ms` or `1h 30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
-    let seconds = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let seconds = text
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     // To humantime, `M` is a month.
     let duration = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
     let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
-    duration.filter(|duration| allowed.contains(duration)).ok_or(DurationError)
+    duration
+        .filter(|duration| allowed.contains(duration))
+        .ok_or(DurationError)
 }
 
 /// An amount of memory or storage. Units are binary, as in Slurm.
@@ -130,19 +153,28 @@ impl FromStr for Bytes {
 
     fn from_str(text: &str) -> Result<Self, SizeError> {
         let text = text.trim();
-        let (digits, unit) =
-            text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+        let (digits, unit) = text.split_at(
+            text.find(|c: char| !c.is_ascii_digit() && c != '.')
+                .unwrap_or(text.len()),
+        );
         let number: f64 = digits.parse().map_err(|_| SizeError::Malformed)?;
         let power = match unit.trim().to_ascii_uppercase().as_bytes() {
             [] => return Err(SizeError::NoUnit(digits.to_owned())),
             [b'B'] => 0,
             [prefix] | [prefix, b'B'] | [prefix, b'I'] | [prefix, b'I', b'B'] => {
-                1 + b"KMGTP".iter().position(|known| known == prefix).ok_or(SizeError::Malformed)?
+                1 + b"KMGTP"
+                    .iter()
+                    .position(|known| known == prefix)
+                    .ok_or(SizeError::Malformed)?
             }
             _ => return Err(SizeError::Malformed),
         };
         let bytes = (number * (1_u64 << (10 * power)) as f64).ceil();
-        if bytes < u64::MAX as f64 { Ok(Self(bytes as u64)) } else { Err(SizeError::TooLarge) }
+        if bytes < u64::MAX as f64 {
+            Ok(Self(bytes as u64))
+        } else {
+            Err(SizeError::TooLarge)
+        }
     }
 }
 
@@ -152,15 +184,31 @@ mod tests {
 
     #[test]
     fn escapes_and_direction_marks_do_not_reach_a_terminal() {
-        assert_eq!(printable("a\x1b[2J\nb\u{9b}\u{202e}é"), "a\u{fffd}[2J b\u{fffd}\u{fffd}é");
+        assert_eq!(
+            printable("a\x1b[2J\nb\u{9b}\u{202e}é"),
+            "a\u{fffd}[2J b\u{fffd}\u{fffd}é"
+        );
         assert_eq!(excerpt("ééééé", 3), "ééé...");
     }
 
     #[test]
     fn a_file_reads_the_same_however_it_was_saved() {
-        let little: Vec<u8> = "\u{feff}n1\r\nn2".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let big: Vec<u8> = "\u{feff}n1\nn2".encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [&little, &little[2..], &big, &big[2..], b"\xef\xbb\xbfn1\r\nn2", b"n1\rn2"] {
+        let little: Vec<u8> = "\u{feff}n1\r\nn2"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        let big: Vec<u8> = "\u{feff}n1\nn2"
+            .encode_utf16()
+            .flat_map(u16::to_be_bytes)
+            .collect();
+        for bytes in [
+            &little,
+            &little[2..],
+            &big,
+            &big[2..],
+            b"\xef\xbb\xbfn1\r\nn2",
+            b"n1\rn2",
+        ] {
             assert_eq!(decode(bytes), "n1\nn2");
         }
         assert_eq!(decode(b"n1\xa0# caf\xe9"), "n1 # caf\u{fffd}");
@@ -175,7 +223,10 @@ mod tests {
 
     #[test]
     fn bad_sizes_say_what_is_wrong() {
-        assert_eq!("8".parse::<Bytes>().unwrap_err().to_string(), "a size needs a unit: write 8M or 8G");
+        assert_eq!(
+            "8".parse::<Bytes>().unwrap_err().to_string(),
+            "a size needs a unit: write 8M or 8G"
+        );
         for text in ["", "G", "-1G", "1e3G", "8X", "8GG", "1.2.3G"] {
             assert_eq!(text.parse::<Bytes>(), Err(SizeError::Malformed), "{text}");
         }

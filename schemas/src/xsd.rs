@@ -62,7 +62,12 @@ pub(crate) struct Entry {
 
 impl Entry {
     fn of<T: Element>(tag: &'static str, json_key: &'static str, doc: &str) -> Self {
-        let mut entry = Self { tag, json_key, doc: doc.into(), ..Self::default() };
+        let mut entry = Self {
+            tag,
+            json_key,
+            doc: doc.into(),
+            ..Self::default()
+        };
         T::describe(&mut entry);
         entry
     }
@@ -75,7 +80,12 @@ impl Entry {
         self.attributes.push((name, A::Value::XSD, doc));
     }
 
-    pub(crate) fn child<C: Children>(&mut self, tag: &'static str, json_key: &'static str, doc: &str) {
+    pub(crate) fn child<C: Children>(
+        &mut self,
+        tag: &'static str,
+        json_key: &'static str,
+        doc: &str,
+    ) {
         self.children.push(Self::of::<C::Item>(tag, json_key, doc));
     }
 }
@@ -84,54 +94,110 @@ impl Entry {
 type Use<'a> = (&'a Entry, Vec<&'static str>);
 
 fn gather<'a>(entry: &'a Entry, parent: Option<&'static str>, tags: &mut Vec<Vec<Use<'a>>>) {
-    let place = tags.iter().position(|uses| uses[0].0.tag == entry.tag).unwrap_or(tags.len());
+    let place = tags
+        .iter()
+        .position(|uses| uses[0].0.tag == entry.tag)
+        .unwrap_or(tags.len());
     tags.resize_with(tags.len().max(place + 1), Vec::new);
-    match tags[place].iter_mut().find(|(known, _)| known.doc == entry.doc) {
+    match tags[place]
+        .iter_mut()
+        .find(|(known, _)| known.doc == entry.doc)
+    {
         Some((_, parents)) if parents.iter().any(|known| Some(*known) == parent) => {}
         Some((_, parents)) => parents.extend(parent),
         None => tags[place].push((entry, parent.into_iter().collect())),
     }
-    entry.children.iter().for_each(|child| gather(child, Some(entry.tag), tags));
+    entry
+        .children
+        .iter()
+        .for_each(|child| gather(child, Some(entry.tag), tags));
 }
 
 fn annotation(indent: &str, docs: &[String]) -> String {
     let escaped = |doc: &String| doc.trim().replace('&', "&amp;").replace('<', "&lt;");
-    let lines =
-        docs.iter().map(|doc| format!("{indent}  <xs:documentation>{}</xs:documentation>\n", escaped(doc)));
-    format!("{indent}<xs:annotation>\n{}{indent}</xs:annotation>\n", lines.collect::<String>())
+    let lines = docs.iter().map(|doc| {
+        format!(
+            "{indent}  <xs:documentation>{}</xs:documentation>\n",
+            escaped(doc)
+        )
+    });
+    format!(
+        "{indent}<xs:annotation>\n{}{indent}</xs:annotation>\n",
+        lines.collect::<String>()
+    )
 }
 
 fn declare(uses: &[Use<'_>], out: &mut String) -> std::fmt::Result {
     let mut docs = Vec::new();
     let mut attributes: BTreeMap<&str, (Type, Vec<String>)> = BTreeMap::new();
     for (entry, parents) in uses {
-        let place = if parents.is_empty() { "A root:".into() } else { format!("In {}:", parents.join(", ")) };
+        let place = if parents.is_empty() {
+            "A root:".into()
+        } else {
+            format!("In {}:", parents.join(", "))
+        };
         let tags: Vec<_> = entry.children.iter().map(|child| child.tag).collect();
-        let holds =
-            if tags.is_empty() { String::new() } else { format!(" It may hold: {}.", tags.join(", ")) };
+        let holds = if tags.is_empty() {
+            String::new()
+        } else {
+            format!(" It may hold: {}.", tags.join(", "))
+        };
         docs.push(format!("{place}{}{holds}", entry.doc));
         for &(name, kind, doc) in &entry.attributes {
             let shared = attributes.entry(name).or_insert((kind, Vec::new()));
-            assert_eq!(shared.0, kind, "{name} has two types on elements named {}", entry.tag);
-            shared.1.push(if uses.len() > 1 { format!("{place}{doc}") } else { doc.into() });
+            assert_eq!(
+                shared.0, kind,
+                "{name} has two types on elements named {}",
+                entry.tag
+            );
+            shared.1.push(if uses.len() > 1 {
+                format!("{place}{doc}")
+            } else {
+                doc.into()
+            });
         }
     }
-    let mixed = if uses.iter().any(|(entry, _)| entry.has_text) { " mixed=\"true\"" } else { "" };
-    write!(out, "\n  <xs:element name=\"{}\">\n{}", uses[0].0.tag, annotation("    ", &docs))?;
-    writeln!(out, "    <xs:complexType{mixed}>\n      <xs:group ref=\"children\"/>")?;
+    let mixed = if uses.iter().any(|(entry, _)| entry.has_text) {
+        " mixed=\"true\""
+    } else {
+        ""
+    };
+    write!(
+        out,
+        "\n  <xs:element name=\"{}\">\n{}",
+        uses[0].0.tag,
+        annotation("    ", &docs)
+    )?;
+    writeln!(
+        out,
+        "    <xs:complexType{mixed}>\n      <xs:group ref=\"children\"/>"
+    )?;
     for (name, (kind, docs)) in attributes {
-        let named = kind.name().map(|name| format!(" type=\"{name}\"")).unwrap_or_default();
-        write!(out, "      <xs:attribute name=\"{name}\"{named}>\n{}", annotation("        ", &docs))?;
+        let named = kind
+            .name()
+            .map(|name| format!(" type=\"{name}\""))
+            .unwrap_or_default();
+        write!(
+            out,
+            "      <xs:attribute name=\"{name}\"{named}>\n{}",
+            annotation("        ", &docs)
+        )?;
         if let Type::OneOf(words) = kind {
-            writeln!(out, "        <xs:simpleType>\n          <xs:restriction base=\"xs:token\">")?;
-            words
-                .iter()
-                .try_for_each(|word| writeln!(out, "            <xs:enumeration value=\"{word}\"/>"))?;
+            writeln!(
+                out,
+                "        <xs:simpleType>\n          <xs:restriction base=\"xs:token\">"
+            )?;
+            words.iter().try_for_each(|word| {
+                writeln!(out, "            <xs:enumeration value=\"{word}\"/>")
+            })?;
             writeln!(out, "          </xs:restriction>\n        </xs:simpleType>")?;
         }
         writeln!(out, "      </xs:attribute>")?;
     }
-    writeln!(out, "      <xs:anyAttribute processContents=\"skip\"/>\n    </xs:complexType>\n  </xs:element>")
+    writeln!(
+        out,
+        "      <xs:anyAttribute processContents=\"skip\"/>\n    </xs:complexType>\n  </xs:element>"
+    )
 }
 
 const PREAMBLE: &str = r#"<?xml version="1.0"?>
@@ -173,7 +239,8 @@ fn the_xsd_is_the_models() {
     let mut tags = Vec::new();
     roots.iter().for_each(|root| gather(root, None, &mut tags));
     let mut xsd = PREAMBLE.to_owned();
-    tags.iter().for_each(|uses| declare(uses, &mut xsd).unwrap());
+    tags.iter()
+        .for_each(|uses| declare(uses, &mut xsd).unwrap());
     xsd.push_str("</xs:schema>\n");
     if std::env::var_os("ROLLCALL_BLESS").is_some() {
         return std::fs::write(concat!(env!("CARGO_MANIFEST_DIR"), "/rollcall.xsd"), xsd).unwrap();
@@ -185,12 +252,29 @@ fn the_xsd_is_the_models() {
 }
 
 /// Walks an element and its JSON side by side, and looks each attribute up in the XSD file.
-fn compare(entry: &Entry, xml: roxmltree::Node<'_, '_>, json: &Json, xsd: &roxmltree::Document<'_>) {
-    fn named<'a, 'i>(within: roxmltree::Node<'a, 'i>, kind: &str, name: &str) -> roxmltree::Node<'a, 'i> {
-        let mut found =
-            within.descendants().filter(|n| n.has_tag_name(kind) && n.attribute("name") == Some(name));
-        let declaration = found.next().unwrap_or_else(|| panic!("the XSD lacks the {kind} {name}"));
-        assert!(declaration.descendants().any(|n| n.has_tag_name("documentation")), "{name} is undocumented");
+fn compare(
+    entry: &Entry,
+    xml: roxmltree::Node<'_, '_>,
+    json: &Json,
+    xsd: &roxmltree::Document<'_>,
+) {
+    fn named<'a, 'i>(
+        within: roxmltree::Node<'a, 'i>,
+        kind: &str,
+        name: &str,
+    ) -> roxmltree::Node<'a, 'i> {
+        let mut found = within
+            .descendants()
+            .filter(|n| n.has_tag_name(kind) && n.attribute("name") == Some(name));
+        let declaration = found
+            .next()
+            .unwrap_or_else(|| panic!("the XSD lacks the {kind} {name}"));
+        assert!(
+            declaration
+                .descendants()
+                .any(|n| n.has_tag_name("documentation")),
+            "{name} is undocumented"
+        );
         declaration
     }
     let declaration = named(xsd.root(), "element", xml.tag_name().name());
@@ -229,7 +313,12 @@ where
         write_document(entry.tag, &specimen, layout, &mut xml);
         assert_eq!(read_document::<T>(entry.tag, &xml).unwrap(), specimen);
         let tree = roxmltree::Document::parse(str::from_utf8(&xml).unwrap()).unwrap();
-        compare(entry, tree.root_element(), &json, &roxmltree::Document::parse(crate::XSD).unwrap());
+        compare(
+            entry,
+            tree.root_element(),
+            &json,
+            &roxmltree::Document::parse(crate::XSD).unwrap(),
+        );
     }
 }
 

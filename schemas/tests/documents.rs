@@ -58,22 +58,56 @@ fn unknown_parts_are_skipped_and_a_bad_value_costs_itself_alone() {
 #[test]
 fn a_document_cut_off_anywhere_is_refused() {
     for end in 0..ANSWERS.trim_end().len() {
-        assert!(Document::from_xml(&ANSWERS.as_bytes()[..end]).is_err(), "{}", &ANSWERS[..end]);
+        assert!(
+            Document::from_xml(&ANSWERS.as_bytes()[..end]).is_err(),
+            "{}",
+            &ANSWERS[..end]
+        );
     }
-    for text in ["", "<xmlsysd>", "<xmlsysd><status ready=\"tr", "<xmlsysd><status/></xmlsysd"] {
-        assert_eq!(Document::from_xml(text.as_bytes()), Err(XmlError::CutOff), "{text}");
+    for text in [
+        "",
+        "<xmlsysd>",
+        "<xmlsysd><status ready=\"tr",
+        "<xmlsysd><status/></xmlsysd",
+    ] {
+        assert_eq!(
+            Document::from_xml(text.as_bytes()),
+            Err(XmlError::CutOff),
+            "{text}"
+        );
     }
 }
 
 #[test]
 fn limits_on_size_depth_and_width_hold() {
-    let nested = |depth| format!("<xmlsysd>{}{}</xmlsysd>", "<a>".repeat(depth), "</a>".repeat(depth));
+    let nested = |depth| {
+        format!(
+            "<xmlsysd>{}{}</xmlsysd>",
+            "<a>".repeat(depth),
+            "</a>".repeat(depth)
+        )
+    };
     assert!(Document::from_xml(nested(31).as_bytes()).is_ok());
-    assert_eq!(Document::from_xml(nested(32).as_bytes()), Err(XmlError::TooDeep));
-    assert_eq!(Document::from_xml(nested(100_000).as_bytes()), Err(XmlError::TooDeep));
-    let wide = format!("<xmlsysd {}/>", (0..257).map(|n| format!("a{n}='' ")).collect::<String>());
-    assert_eq!(Document::from_xml(wide.as_bytes()), Err(XmlError::TooManyAttributes));
-    assert_eq!(Document::from_xml(&vec![0; (256 << 20) + 1]), Err(XmlError::TooLarge));
+    assert_eq!(
+        Document::from_xml(nested(32).as_bytes()),
+        Err(XmlError::TooDeep)
+    );
+    assert_eq!(
+        Document::from_xml(nested(100_000).as_bytes()),
+        Err(XmlError::TooDeep)
+    );
+    let wide = format!(
+        "<xmlsysd {}/>",
+        (0..257).map(|n| format!("a{n}='' ")).collect::<String>()
+    );
+    assert_eq!(
+        Document::from_xml(wide.as_bytes()),
+        Err(XmlError::TooManyAttributes)
+    );
+    assert_eq!(
+        Document::from_xml(&vec![0; (256 << 20) + 1]),
+        Err(XmlError::TooLarge)
+    );
 }
 
 #[test]
@@ -91,22 +125,36 @@ fn what_is_not_one_plain_document_is_refused() {
     ];
     for bytes in malformed {
         let result = Document::from_xml(bytes);
-        assert!(matches!(result, Err(XmlError::Malformed(_))), "{}: {result:?}", bytes.escape_ascii());
+        assert!(
+            matches!(result, Err(XmlError::Malformed(_))),
+            "{}: {result:?}",
+            bytes.escape_ascii()
+        );
     }
     let error = Document::from_xml(b"<html/>").unwrap_err();
-    assert_eq!(error.to_string(), "the root element is <html>, not <xmlsysd>");
+    assert_eq!(
+        error.to_string(),
+        "the root element is <html>, not <xmlsysd>"
+    );
 }
 
 #[test]
 fn white_space_survives_as_references_and_control_bytes_are_replaced() {
-    let written = xml(&error_document("a\t\n\r\0\x1b\u{9b}\u{ffff}<&\">"), Layout::Compact);
+    let written = xml(
+        &error_document("a\t\n\r\0\x1b\u{9b}\u{ffff}<&\">"),
+        Layout::Compact,
+    );
     let escaped = "a&#9;&#10;&#13;\u{fffd}\u{fffd}\u{fffd}\u{fffd}&lt;&amp;&quot;&gt;";
-    assert!(written.contains(&format!("command=\"{escaped}\">{escaped}</error>")), "{written}");
+    assert!(
+        written.contains(&format!("command=\"{escaped}\">{escaped}</error>")),
+        "{written}"
+    );
 }
 
 #[test]
 fn a_number_that_is_not_one_is_absent_in_both_forms() {
-    let cpu = CpuAvailability::with(|cpu| (cpu.free_cores, cpu.load1) = (Some(f64::NAN), Some(2.0)));
+    let cpu =
+        CpuAvailability::with(|cpu| (cpu.free_cores, cpu.load1) = (Some(f64::NAN), Some(2.0)));
     assert_eq!(serde_json::to_value(&cpu).unwrap(), json!({"load1": 2.0}));
     let document =
         Document::with(|d| d.availability = Some(Availability::with(|a| a.cpu = Some(cpu)).into()));

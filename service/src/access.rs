@@ -30,7 +30,9 @@ pub(crate) struct Identity {
 }
 
 pub(crate) fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
-    head.headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+    head.headers
+        .get(name)
+        .map(|value| value.to_str().unwrap_or("?"))
 }
 
 fn forbidden(code: &'static str, message: impl Into<String>) -> Refusal {
@@ -42,7 +44,10 @@ impl Peer {
         match self {
             _ if settings.tls.is_some() && settings.allow.is_empty() => Ok(()),
             Self::Network(address) if !rollcall_daemon::admits(&settings.allow, address) => {
-                Err(forbidden("denied", format!("{address} is not in the service's allow list")))
+                Err(forbidden(
+                    "denied",
+                    format!("{address} is not in the service's allow list"),
+                ))
             }
             _ => Ok(()),
         }
@@ -54,20 +59,26 @@ impl Peer {
 
     /// Refuses what another site's page has made a browser send.
     pub(crate) fn check_origin(self, head: &Parts, settings: &Settings) -> Result<(), Refusal> {
-        let host = header(head, HOST.as_str()).or(head.uri.authority().map(|authority| authority.as_str()));
+        let host = header(head, HOST.as_str())
+            .or(head.uri.authority().map(|authority| authority.as_str()));
         // No page can set a header that starts with `Sec-`, or reach the socket. With TLS, a browser checks the name itself.
         let is_safe = settings.tls.is_some()
             || matches!(self, Self::User(_))
             || head.headers.contains_key("sec-rollcall");
-        if let Some(host) =
-            host.filter(|host| !is_safe && !rollcall_daemon::is_own_host(host, &settings.server_names))
+        if let Some(host) = host
+            .filter(|host| !is_safe && !rollcall_daemon::is_own_host(host, &settings.server_names))
         {
-            let message =
-                format!("'{}' is not a name of this service; --server-name adds one", excerpt(host, 100));
+            let message = format!(
+                "'{}' is not a name of this service; --server-name adds one",
+                excerpt(host, 100)
+            );
             return Err(forbidden("wrong_host", message));
         }
         let is_own = |origin: &str| {
-            origin.split_once("://").zip(host).is_some_and(|((_, own), host)| own.eq_ignore_ascii_case(host))
+            origin
+                .split_once("://")
+                .zip(host)
+                .is_some_and(|((_, own), host)| own.eq_ignore_ascii_case(host))
         };
         let is_link = head.method == Method::GET
             && header(head, "sec-fetch-mode") == Some("navigate")
@@ -76,7 +87,10 @@ impl Peer {
             .is_some_and(|site| !["same-origin", "none"].contains(&site))
             && !is_link;
         if is_foreign || !header(head, ORIGIN.as_str()).is_none_or(is_own) {
-            return Err(forbidden("cross_site", "the request comes from another site's page"));
+            return Err(forbidden(
+                "cross_site",
+                "the request comes from another site's page",
+            ));
         }
         Ok(())
     }
@@ -94,7 +108,13 @@ impl Peer {
             tokio::task::spawn_blocking(move || rollcall_client::user_name(uid)),
         )
         .await;
-        let name = name.ok().and_then(Result::ok).unwrap_or_else(|| uid.to_string());
-        Some(Identity { name, is_admin: [0, rustix::process::geteuid().as_raw()].contains(&uid) })
+        let name = name
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_else(|| uid.to_string());
+        Some(Identity {
+            name,
+            is_admin: [0, rustix::process::geteuid().as_raw()].contains(&uid),
+        })
     }
 }

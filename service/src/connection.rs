@@ -59,13 +59,22 @@ impl<S: Unpin> Patient<S> {
         if let Poll::Ready(outcome) = step(Pin::new(&mut self.stream), context) {
             return Poll::Ready(outcome);
         }
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(sleep(WRITE_PATIENCE))).as_mut().poll(context));
+        ready!(
+            self.stalled
+                .get_or_insert_with(|| Box::pin(sleep(WRITE_PATIENCE)))
+                .as_mut()
+                .poll(context)
+        );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Patient<S> {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[io::IoSlice::new(bytes)])
     }
 
@@ -74,8 +83,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Patient<S> {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written =
-            ready!(self.poll(context, |stream, context| stream.poll_write_vectored(context, slices)));
+        let written = ready!(self.poll(context, |stream, context| {
+            stream.poll_write_vectored(context, slices)
+        }));
         self.stalled = None;
         Poll::Ready(written)
     }
@@ -117,7 +127,11 @@ pub(crate) async fn over_tcp(shared: Arc<Shared>, mut stream: TcpStream, address
 async fn screen(shared: &Arc<Shared>, mut stream: TcpStream, address: IpAddr) {
     let (peer, mut seat) = (Peer::Network(address), shared.lobby.enter());
     let admitted = peer.admitted(&shared.settings);
-    let complain = |cause: &dyn Display| shared.complaints.make(format!("refused {address}: TLS: {cause}"));
+    let complain = |cause: &dyn Display| {
+        shared
+            .complaints
+            .make(format!("refused {address}: TLS: {cause}"))
+    };
     let unaccepted = match &shared.settings.tls {
         None => Unaccepted::Plain,
         Some(tls) => match seat.during(tls.accept(&mut stream, admitted.is_ok())).await {
@@ -134,11 +148,16 @@ async fn screen(shared: &Arc<Shared>, mut stream: TcpStream, address: IpAddr) {
         },
     };
     let refuse = async {
-        let plain =
-            Refusal::new(StatusCode::FORBIDDEN, "denied", "this service speaks only TLS; ask it as https://");
+        let plain = Refusal::new(
+            StatusCode::FORBIDDEN,
+            "denied",
+            "this service speaks only TLS; ask it as https://",
+        );
         match unaccepted {
             Unaccepted::Refused(cause) => complain(&cause),
-            Unaccepted::Plain => _ = serve(shared, &mut stream, peer, admitted.and(Err(plain))).await,
+            Unaccepted::Plain => {
+                _ = serve(shared, &mut stream, peer, admitted.and(Err(plain))).await
+            }
         }
         linger(&mut stream).await;
     };
@@ -156,7 +175,9 @@ async fn serve(
     let place = admitted.and_then(|()| {
         let place = Arc::clone(&shared.connections).try_acquire_owned();
         place.map_err(|_| {
-            Refusal::busy(&format!("the service has its limit of {MAX_CONNECTIONS} connections"))
+            Refusal::busy(&format!(
+                "the service has its limit of {MAX_CONNECTIONS} connections"
+            ))
         })
     });
     let respond = service_fn(|request| {
@@ -164,9 +185,20 @@ async fn serve(
         async move { Ok::<_, Infallible>(routes::respond(shared, peer, refusal, request).await) }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).max_buf_size(MAX_HEAD_BYTES).keep_alive(place.is_ok());
+    builder
+        .timer(TokioTimer::new())
+        .max_buf_size(MAX_HEAD_BYTES)
+        .keep_alive(place.is_ok());
     builder.header_read_timeout(if place.is_ok() { READ_PATIENCE } else { LINGER });
     // hyper has answered a request that it could not read.
-    let _ = builder.serve_connection(TokioIo::new(Patient { stream, stalled: None }), respond).await;
+    let _ = builder
+        .serve_connection(
+            TokioIo::new(Patient {
+                stream,
+                stalled: None,
+            }),
+            respond,
+        )
+        .await;
     place.ok()
 }

@@ -33,16 +33,29 @@ pub(crate) struct Events {
 
 fn states(cluster: Cluster) -> States {
     Arc::new(
-        cluster.nodes.into_iter().map(|node| ((node.name, node.port), (node.state, node.reason))).collect(),
+        cluster
+            .nodes
+            .into_iter()
+            .map(|node| ((node.name, node.port), (node.state, node.reason)))
+            .collect(),
     )
 }
 
 fn event(old: Option<&States>, new: &States) -> Vec<u8> {
-    let changed = new.iter().filter(|(key, state)| old.is_none_or(|old| old.get(key) != Some(state)));
+    let changed = new
+        .iter()
+        .filter(|(key, state)| old.is_none_or(|old| old.get(key) != Some(state)));
     let nodes = changed.map(|((name, port), (state, reason))| json!({"name": name, "port": port, "state": state, "reason": reason}));
-    let removed = old.iter().flat_map(|old| old.keys()).filter(|key| !new.contains_key(key));
+    let removed = old
+        .iter()
+        .flat_map(|old| old.keys())
+        .filter(|key| !new.contains_key(key));
     let removed = removed.map(|(name, port)| json!({"name": name, "port": port}));
-    let mut text = format!("event: {}\ndata: ", if old.is_some() { "changes" } else { "all" }).into_bytes();
+    let mut text = format!(
+        "event: {}\ndata: ",
+        if old.is_some() { "changes" } else { "all" }
+    )
+    .into_bytes();
     let _ = write_json(
         &json!({"nodes": nodes.collect::<Vec<_>>(), "removed": removed.collect::<Vec<_>>()}),
         Layout::Compact,
@@ -83,18 +96,24 @@ impl Events {
         }
         let next = async |(mut newest, sent): (watch::Receiver<Option<States>>, Option<States>)| {
             let is_news = |now: &Option<States>| {
-                now.as_ref().is_some_and(|now| sent.as_ref().is_none_or(|sent| !Arc::ptr_eq(sent, now)))
+                now.as_ref()
+                    .is_some_and(|now| sent.as_ref().is_none_or(|sent| !Arc::ptr_eq(sent, now)))
             };
             let now = match tokio::time::timeout(KEEP_ALIVE, newest.wait_for(is_news)).await {
                 Ok(now) => now.ok()?.clone(),
                 Err(_) => None,
             };
-            let text = now.as_ref().map_or(b":\n\n".into(), |now| event(sent.as_ref(), now));
+            let text = now
+                .as_ref()
+                .map_or(b":\n\n".into(), |now| event(sent.as_ref(), now));
             Some((Ok(Frame::data(Bytes::from(text))), (newest, now.or(sent))))
         };
         let stream = futures_util::stream::unfold((self.newest.subscribe(), None), next);
         self.subscribed.notify_one();
-        Ok(Reply::stream("text/event-stream", StreamBody::new(stream).boxed_unsync()))
+        Ok(Reply::stream(
+            "text/event-stream",
+            StreamBody::new(stream).boxed_unsync(),
+        ))
     }
 }
 
@@ -107,7 +126,16 @@ mod tests {
         let events = Events::default();
         let mut body = events.subscribe().unwrap().into_response().into_body();
         let mut next = async || {
-            String::from_utf8(body.frame().await.unwrap().unwrap().into_data().unwrap().into()).unwrap()
+            String::from_utf8(
+                body.frame()
+                    .await
+                    .unwrap()
+                    .unwrap()
+                    .into_data()
+                    .unwrap()
+                    .into(),
+            )
+            .unwrap()
         };
         let set = |nodes: &str| {
             events.newest.send_replace(Some(states(
@@ -117,10 +145,13 @@ mod tests {
         set("<node name='a' state='up'/><node name='b' state='up'/><node name='c' state='up'/>");
         assert!(next().await.starts_with("event: all\n"));
         ["late", "up", "down"].into_iter().for_each(|state| {
-            drop(set(&format!("<node name='a' state='up'/><node name='b' state='{state}'/>")))
+            drop(set(&format!(
+                "<node name='a' state='up'/><node name='b' state='{state}'/>"
+            )))
         });
         let changes: serde_json::Value =
-            serde_json::from_str(next().await.strip_prefix("event: changes\ndata: ").unwrap()).unwrap();
+            serde_json::from_str(next().await.strip_prefix("event: changes\ndata: ").unwrap())
+                .unwrap();
         let expected = json!({"nodes": [{"name": "b", "port": null, "state": "down", "reason": null}], "removed": [{"name": "c", "port": null}]});
         assert_eq!(changes, expected);
     }

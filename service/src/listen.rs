@@ -44,7 +44,11 @@ pub(crate) enum Listener {
 }
 
 fn bind_tcp(address: SocketAddr) -> io::Result<Listener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG).map(Listener::Tcp)
@@ -56,7 +60,11 @@ fn bind_unix(path: &Path) -> io::Result<Listener> {
         std::os::unix::net::UnixStream::connect(path)
             .is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
     };
-    if path.symlink_metadata().is_ok_and(|about| about.file_type().is_socket()) && is_dead() {
+    if path
+        .symlink_metadata()
+        .is_ok_and(|about| about.file_type().is_socket())
+        && is_dead()
+    {
         fs::remove_file(path)?;
     }
     let listener = Listener::Unix(UnixListener::bind(path)?, path.into());
@@ -65,17 +73,34 @@ fn bind_unix(path: &Path) -> io::Result<Listener> {
 
 impl Listener {
     pub(crate) fn all(settings: &Settings) -> Result<Vec<Self>, StartError> {
-        let exposed = settings.listen.iter().find(|address| !address.ip().to_canonical().is_loopback());
-        if let Some(address) = exposed.filter(|_| settings.allow.is_empty() && settings.tls.is_none()) {
+        let exposed = settings
+            .listen
+            .iter()
+            .find(|address| !address.ip().to_canonical().is_loopback());
+        if let Some(address) =
+            exposed.filter(|_| settings.allow.is_empty() && settings.tls.is_none())
+        {
             return Err(StartError::NoAllowList(*address));
         }
-        let tcp = settings.listen.iter().map(|address| (address.to_string(), bind_tcp(*address)));
-        let unix = settings.socket.iter().map(|path| (path.display().to_string(), bind_unix(path)));
-        tcp.chain(unix).map(|(name, bound)| bound.map_err(|cause| StartError::Listen(name, cause))).collect()
+        let tcp = settings
+            .listen
+            .iter()
+            .map(|address| (address.to_string(), bind_tcp(*address)));
+        let unix = settings
+            .socket
+            .iter()
+            .map(|path| (path.display().to_string(), bind_unix(path)));
+        tcp.chain(unix)
+            .map(|(name, bound)| bound.map_err(|cause| StartError::Listen(name, cause)))
+            .collect()
     }
 
     pub(crate) fn address(&self) -> Option<SocketAddr> {
-        if let Self::Tcp(listener) = self { listener.local_addr().ok() } else { None }
+        if let Self::Tcp(listener) = self {
+            listener.local_addr().ok()
+        } else {
+            None
+        }
     }
 
     async fn accept_one(&self, shared: &Arc<Shared>) -> io::Result<()> {
@@ -83,9 +108,15 @@ impl Listener {
             Self::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
                 // Neither is needed for a right answer.
-                let _ =
-                    (stream.set_nodelay(true), SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES));
-                tokio::spawn(connection::over_tcp(Arc::clone(shared), stream, peer.ip().to_canonical()));
+                let _ = (
+                    stream.set_nodelay(true),
+                    SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES),
+                );
+                tokio::spawn(connection::over_tcp(
+                    Arc::clone(shared),
+                    stream,
+                    peer.ip().to_canonical(),
+                ));
             }
             Self::Unix(listener, _) => {
                 let (stream, _) = listener.accept().await?;

@@ -11,7 +11,10 @@ macro_rules! files {
 }
 
 pub(crate) fn index() -> Reply {
-    Reply::new("text/html; charset=utf-8", include_str!("../page/index.html"))
+    Reply::new(
+        "text/html; charset=utf-8",
+        include_str!("../page/index.html"),
+    )
 }
 
 pub(crate) fn file(name: &str) -> Option<Reply> {

@@ -26,7 +26,10 @@ const SMALL_BYTES: usize = 64 << 10;
 const ALWAYS: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    (
+        HeaderName::from_static("cross-origin-resource-policy"),
+        "same-origin",
+    ),
     (
         header::CONTENT_SECURITY_POLICY,
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
@@ -69,11 +72,19 @@ impl AsRef<[u8]> for Counted {
 
 impl Reply {
     pub(crate) fn new(content_type: &'static str, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { status: StatusCode::OK, content_type, content: Content::Whole(bytes.into()) }
+        Self {
+            status: StatusCode::OK,
+            content_type,
+            content: Content::Whole(bytes.into()),
+        }
     }
 
     pub(crate) fn stream(content_type: &'static str, body: Body) -> Self {
-        Self { status: StatusCode::OK, content_type, content: Content::Stream(body) }
+        Self {
+            status: StatusCode::OK,
+            content_type,
+            content: Content::Stream(body),
+        }
     }
 
     pub(crate) fn json(value: &impl Serialize) -> Self {
@@ -92,8 +103,8 @@ impl Reply {
     pub(crate) fn within(self, unread: &Arc<Semaphore>) -> Self {
         match self.content {
             Content::Whole(bytes) if bytes.len() > SMALL_BYTES => {
-                let Ok(room) =
-                    Arc::clone(unread).try_acquire_many_owned((bytes.len() >> 10).min(UNREAD_KIB) as u32)
+                let Ok(room) = Arc::clone(unread)
+                    .try_acquire_many_owned((bytes.len() >> 10).min(UNREAD_KIB) as u32)
                 else {
                     return Refusal::busy("too many large replies wait for their readers").into();
                 };
@@ -119,15 +130,24 @@ impl Reply {
             StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
             _ => None,
         };
-        let headers = ALWAYS.into_iter().chain([(header::CONTENT_TYPE, self.content_type)]).chain(by_status);
-        response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        let headers = ALWAYS
+            .into_iter()
+            .chain([(header::CONTENT_TYPE, self.content_type)])
+            .chain(by_status);
+        response
+            .headers_mut()
+            .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response
     }
 }
 
 impl Refusal {
     pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into() }
+        Self {
+            status,
+            code,
+            message: message.into(),
+        }
     }
 
     pub(crate) fn usage(message: impl ToString) -> Self {
@@ -144,7 +164,13 @@ impl Refusal {
 }
 
 impl From<Refusal> for Reply {
-    fn from(Refusal { status, code, message }: Refusal) -> Self {
+    fn from(
+        Refusal {
+            status,
+            code,
+            message,
+        }: Refusal,
+    ) -> Self {
         Self::json(&json!({"error": {"code": code, "message": message}})).with_status(status)
     }
 }
@@ -152,7 +178,9 @@ impl From<Refusal> for Reply {
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::NotOwner(_) => Self::new(StatusCode::FORBIDDEN, "not_owner", error.to_string()),
+            StoreError::NotOwner(_) => {
+                Self::new(StatusCode::FORBIDDEN, "not_owner", error.to_string())
+            }
             _ => Self::failed(&error),
         }
     }

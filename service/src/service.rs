@@ -66,7 +66,9 @@ impl Lane {
 
     pub(crate) async fn enter(&self) -> Result<OwnedSemaphorePermit, Refusal> {
         let turn = tokio::time::timeout(TURN_PATIENCE, Arc::clone(&self.0).acquire_owned()).await;
-        turn.ok().and_then(Result::ok).ok_or_else(|| Refusal::busy("too many requests of this kind wait"))
+        turn.ok()
+            .and_then(Result::ok)
+            .ok_or_else(|| Refusal::busy("too many requests of this kind wait"))
     }
 }
 
@@ -105,8 +107,12 @@ pub struct Service {
 impl Service {
     /// Serves the nodes and the store of `client`, which should be [live](Client::live). It needs a tokio runtime.
     pub fn bind(client: Client, settings: Settings) -> Result<Self, StartError> {
-        let tokens =
-            settings.token_file.as_deref().map(Tokens::read).transpose().map_err(StartError::Tokens)?;
+        let tokens = settings
+            .token_file
+            .as_deref()
+            .map(Tokens::read)
+            .transpose()
+            .map_err(StartError::Tokens)?;
         settings.tls.iter().try_for_each(Tls::load)?;
         let listeners = Listener::all(&settings)?;
         let shared = Arc::new(Shared {
@@ -131,7 +137,11 @@ impl Service {
         let mut upkeep = JoinSet::new();
         upkeep.spawn(upkeep::follow_tokens(Arc::clone(&shared)));
         upkeep.spawn(crate::events::keep(Arc::clone(&shared)));
-        Ok(Self { shared, listeners, upkeep })
+        Ok(Self {
+            shared,
+            listeners,
+            upkeep,
+        })
     }
 
     /// The TCP addresses, with any port 0 filled in.
@@ -141,13 +151,20 @@ impl Service {
 
     /// Takes its hosts from `source` again whenever one of that's files has changed.
     pub fn follow(&mut self, source: impl HostSource) {
-        self.upkeep.spawn(upkeep::follow_hosts(Arc::clone(&self.shared), Arc::new(source)));
+        self.upkeep.spawn(upkeep::follow_hosts(
+            Arc::clone(&self.shared),
+            Arc::new(source),
+        ));
     }
 
     /// Publishes its nodes at this interval.
     #[cfg(feature = "nats")]
     pub fn publish(&mut self, publisher: rollcall_client::Publisher, interval: Duration) {
-        self.upkeep.spawn(upkeep::publish(Arc::clone(&self.shared), publisher, interval));
+        self.upkeep.spawn(upkeep::publish(
+            Arc::clone(&self.shared),
+            publisher,
+            interval,
+        ));
     }
 
     /// Answers until it is dropped.

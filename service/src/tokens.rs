@@ -22,9 +22,9 @@ impl Tokens {
             about if about.mode() & 0o026 != 0 => {
                 Err("other users can read or write it; chmod 600 it".into())
             }
-            _ => {
-                Self::parse(&decode(&rollcall_client::read_limited(path).map_err(|cause| cause.to_string())?))
-            }
+            _ => Self::parse(&decode(
+                &rollcall_client::read_limited(path).map_err(|cause| cause.to_string())?,
+            )),
         };
         read().map_err(|cause: String| format!("{}: {cause}", path.display()))
     }
@@ -33,35 +33,51 @@ impl Tokens {
     fn parse(text: &str) -> Result<Self, String> {
         let mut tokens = Self::default();
         for (line, number) in text.lines().zip(1..) {
-            let words: Vec<_> = line.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
+            let words: Vec<_> = line
+                .split_whitespace()
+                .take_while(|word| !word.starts_with('#'))
+                .collect();
             let (token, name, is_admin) = match words[..] {
                 [] => continue,
                 [token] => (token, "admin", true),
                 [token, user] => (token, user, false),
                 [token, user, role] if role.eq_ignore_ascii_case("admin") => (token, user, true),
-                _ => return Err(format!("line {number}: expected TOKEN, TOKEN USER, or TOKEN USER admin")),
+                _ => {
+                    return Err(format!(
+                        "line {number}: expected TOKEN, TOKEN USER, or TOKEN USER admin"
+                    ));
+                }
             };
             if token.len() < FEWEST_CHARACTERS
-                || !token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte))
+                || !token
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-._~+/=".contains(&byte))
             {
                 return Err(format!(
                     "line {number}: a token has {FEWEST_CHARACTERS} or more letters, digits and -._~+/="
                 ));
             }
-            let identity = Identity { name: name.into(), is_admin };
+            let identity = Identity {
+                name: name.into(),
+                is_admin,
+            };
             if tokens
                 .0
                 .insert(Sha256::digest(token).into(), identity.clone())
                 .is_some_and(|other| other != identity)
             {
-                return Err(format!("line {number}: its token is also that of another line"));
+                return Err(format!(
+                    "line {number}: its token is also that of another line"
+                ));
             }
         }
         Ok(tokens)
     }
 
     pub(crate) fn find(&self, token: &str) -> Option<Identity> {
-        self.0.get(&<[u8; 32]>::from(Sha256::digest(token))).cloned()
+        self.0
+            .get(&<[u8; 32]>::from(Sha256::digest(token)))
+            .cloned()
     }
 }
 
@@ -75,8 +91,11 @@ mod tests {
             "# ours\naaaaaaaaaaaaaaaa\n\n bbbbbbbbbbbbbbbb\tana # lab\ncccccccccccccccc bo admin",
         )
         .unwrap();
-        let found = ["a", "b", "c", "d"]
-            .map(|letter| tokens.find(&letter.repeat(16)).map(|it| format!("{} {}", it.name, it.is_admin)));
+        let found = ["a", "b", "c", "d"].map(|letter| {
+            tokens
+                .find(&letter.repeat(16))
+                .map(|it| format!("{} {}", it.name, it.is_admin))
+        });
         assert_eq!(
             found.each_ref().map(Option::as_deref),
             [Some("admin true"), Some("ana false"), Some("bo true"), None]

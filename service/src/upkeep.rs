@@ -33,7 +33,10 @@ struct Watch {
 impl Watch {
     /// It counts as changed at first, since the files were read before it began.
     fn new(files: Vec<PathBuf>) -> Self {
-        Self { files: files.into(), seen: Vec::new() }
+        Self {
+            files: files.into(),
+            seen: Vec::new(),
+        }
     }
 
     /// Returns when they have changed and then stood still, so that none is read while it is written.
@@ -43,10 +46,13 @@ impl Watch {
             tokio::time::sleep(LOOK_EVERY).await;
             let files = Arc::clone(&self.files);
             let stamp = |file: &PathBuf| {
-                file.metadata().ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
+                file.metadata()
+                    .ok()
+                    .map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()))
             };
-            let now: Vec<_> =
-                spawn_blocking(move || files.iter().map(stamp).collect()).await.unwrap_or_default();
+            let now: Vec<_> = spawn_blocking(move || files.iter().map(stamp).collect())
+                .await
+                .unwrap_or_default();
             if now != self.seen && before.replace(now.clone()).as_ref() == Some(&now) {
                 self.seen = now;
                 return;
@@ -61,7 +67,8 @@ pub(crate) async fn follow_hosts(shared: Arc<Shared>, source: Arc<dyn HostSource
     loop {
         watch.changed().await;
         let source = Arc::clone(&source);
-        let Ok((files, hosts)) = spawn_blocking(move || (source.files(), source.hosts())).await else {
+        let Ok((files, hosts)) = spawn_blocking(move || (source.files(), source.hosts())).await
+        else {
             continue;
         };
         if *files != *watch.files {
@@ -73,14 +80,21 @@ pub(crate) async fn follow_hosts(shared: Arc<Shared>, source: Arc<dyn HostSource
             Ok(hosts) if hosts.is_empty() => Err("no host is listed any more".into()),
             hosts => hosts,
         };
-        shared.has_good_hosts.store(hosts.is_ok(), Ordering::Relaxed);
+        shared
+            .has_good_hosts
+            .store(hosts.is_ok(), Ordering::Relaxed);
         match hosts {
             Ok(hosts) => {
                 let count = hosts.iter().len();
                 if !shared.client.follow(hosts) {
-                    tracing::warn!("hosts are listed now; a service that began without any needs a restart");
+                    tracing::warn!(
+                        "hosts are listed now; a service that began without any needs a restart"
+                    );
                 } else if last.replace(count).is_some() {
-                    tracing::info!("the host list is read again, and has {}", counted(count as u64, "host"));
+                    tracing::info!(
+                        "the host list is read again, and has {}",
+                        counted(count as u64, "host")
+                    );
                 }
             }
             Err(cause) => tracing::error!("{}; the old hosts stay", printable(&cause)),
@@ -90,12 +104,16 @@ pub(crate) async fn follow_hosts(shared: Arc<Shared>, source: Arc<dyn HostSource
 
 /// A file that has gone wrong may have been meant to take a token away, so none of it stays.
 pub(crate) async fn follow_tokens(shared: Arc<Shared>) -> Infallible {
-    let Some(path) = shared.settings.token_file.clone() else { return std::future::pending().await };
+    let Some(path) = shared.settings.token_file.clone() else {
+        return std::future::pending().await;
+    };
     let mut watch = Watch::new(vec![path.clone()]);
     loop {
         watch.changed().await;
         let path = path.clone();
-        let Ok(tokens) = spawn_blocking(move || Tokens::read(&path)).await else { continue };
+        let Ok(tokens) = spawn_blocking(move || Tokens::read(&path)).await else {
+            continue;
+        };
         *crate::lock(&shared.tokens) = tokens
             .inspect_err(|cause| tracing::error!("{cause}; no token holds until it is mended"))
             .unwrap_or_default();
@@ -115,7 +133,10 @@ pub(crate) async fn publish(
     loop {
         pace.tick().await;
         let outcome = publisher.publish(&shared.client).await;
-        match (crate::lock(&shared.is_publishing).replace(outcome.is_ok()), outcome) {
+        match (
+            crate::lock(&shared.is_publishing).replace(outcome.is_ok()),
+            outcome,
+        ) {
             (None | Some(false), Ok(())) => tracing::info!("publishing"),
             (None | Some(true), Err(cause)) => tracing::warn!("cannot publish: {cause}"),
             _ => {}

@@ -27,7 +27,11 @@ pub(crate) fn hex(digest: &[u8]) -> String {
 }
 
 fn machine(header: &[u8; 20]) -> Option<&'static str> {
-    match (&header[..4], header[5], u16::from_le_bytes([header[18], header[19]])) {
+    match (
+        &header[..4],
+        header[5],
+        u16::from_le_bytes([header[18], header[19]]),
+    ) {
         (b"\x7fELF", 1, 62) => Some("x86_64"),
         (b"\x7fELF", 1, 183) => Some("aarch64"),
         (b"\x7fELF", 1, 21) => Some("ppc64le"),
@@ -55,20 +59,37 @@ impl Binary {
         let (file, mut header) = (File::open(path)?, [0; 20]);
         let about = file.metadata()?;
         file.read_at(&mut header, 0)?;
-        let name = format!("sha256-{}-{}-{}.{}", about.dev(), about.ino(), about.ctime(), about.ctime_nsec());
+        let name = format!(
+            "sha256-{}-{}-{}.{}",
+            about.dev(),
+            about.ino(),
+            about.ctime(),
+            about.ctime_nsec()
+        );
         let note = sharing::directory().map(|directory| directory.join(name));
         let sha256 = match note.map(|note| (fs::read_to_string(&note).unwrap_or_default(), note)) {
-            Some((known, _)) if known.len() == 64 && known.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            Some((known, _))
+                if known.len() == 64 && known.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
+            {
                 known
             }
             Some((_, note)) => digest(&file).inspect(|sha256| _ = fs::write(note, sha256))?,
             None => digest(&file)?,
         };
-        Ok(Self { file, bytes: about.len(), sha256, machine: machine(&header) })
+        Ok(Self {
+            file,
+            bytes: about.len(),
+            sha256,
+            machine: machine(&header),
+        })
     }
 
     /// Fails once nothing has been taken for `patience`.
-    pub(crate) async fn send(&self, mut to: impl AsyncWrite + Unpin, patience: Duration) -> io::Result<()> {
+    pub(crate) async fn send(
+        &self,
+        mut to: impl AsyncWrite + Unpin,
+        patience: Duration,
+    ) -> io::Result<()> {
         let mut buffer = vec![0; CHUNK_BYTES];
         for offset in (0..self.bytes).step_by(CHUNK_BYTES) {
             let chunk = &mut buffer[..(self.bytes - offset).min(CHUNK_BYTES as u64) as usize];
@@ -86,12 +107,27 @@ mod tests {
     #[test]
     fn the_hash_follows_the_content_when_the_file_is_replaced() {
         let directory = tempfile::tempdir().unwrap();
-        let (path, draft) = (directory.path().join("program"), directory.path().join("draft"));
+        let (path, draft) = (
+            directory.path().join("program"),
+            directory.path().join("draft"),
+        );
         fs::write(&path, "").unwrap();
-        assert!(Binary::open(&path).unwrap().sha256.starts_with("e3b0c44298fc1c14"));
-        fs::write(&draft, "abc").and_then(|()| fs::rename(&draft, &path)).unwrap();
+        assert!(
+            Binary::open(&path)
+                .unwrap()
+                .sha256
+                .starts_with("e3b0c44298fc1c14")
+        );
+        fs::write(&draft, "abc")
+            .and_then(|()| fs::rename(&draft, &path))
+            .unwrap();
         for _ in 0..2 {
-            assert!(Binary::open(&path).unwrap().sha256.starts_with("ba7816bf8f01cfea"));
+            assert!(
+                Binary::open(&path)
+                    .unwrap()
+                    .sha256
+                    .starts_with("ba7816bf8f01cfea")
+            );
         }
     }
 }

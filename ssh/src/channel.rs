@@ -35,7 +35,9 @@ pub struct Channel {
 }
 
 async fn keep_tail(stderr: Option<ChildStderr>, tail: Arc<Mutex<Vec<u8>>>) {
-    let (Some(mut stderr), mut chunk) = (stderr, [0; 512]) else { return };
+    let (Some(mut stderr), mut chunk) = (stderr, [0; 512]) else {
+        return;
+    };
     while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
         let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
         tail.extend_from_slice(&chunk[..count]);
@@ -48,8 +50,12 @@ async fn keep_tail(stderr: Option<ChildStderr>, tail: Arc<Mutex<Vec<u8>>>) {
 #[allow(unsafe_code)]
 pub(crate) fn detach(command: &mut Command) -> &mut Command {
     // The thread that starts it may block every signal.
-    let set_up =
-        || Ok(nix::sys::signal::SigSet::empty().thread_set_mask().and(nix::unistd::setsid()).map(drop)?);
+    let set_up = || {
+        Ok(nix::sys::signal::SigSet::empty()
+            .thread_set_mask()
+            .and(nix::unistd::setsid())
+            .map(drop)?)
+    };
     // SAFETY: both calls are async-signal-safe, and allocate nothing.
     unsafe { command.pre_exec(set_up) }
 }
@@ -61,24 +67,42 @@ impl Channel {
             let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
             ours.set_nonblocking(true)?;
             let (reader, writer) = UnixStream::from_std(ours)?.into_split();
-            command.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs));
+            command
+                .stdin(OwnedFd::from(theirs.try_clone()?))
+                .stdout(OwnedFd::from(theirs));
             let mut child = detach(&mut command).stderr(Stdio::piped()).spawn()?;
             let tail = Arc::default();
             let tailing = tokio::spawn(keep_tail(child.stderr.take(), Arc::clone(&tail)));
             let reader = BufReader::with_capacity(512, reader);
-            Ok(Self { reader, writer, child, tail, tailing, kills_child: true, seat: None })
+            Ok(Self {
+                reader,
+                writer,
+                child,
+                tail,
+                tailing,
+                kills_child: true,
+                seat: None,
+            })
         };
-        start().map_err(|cause: io::Error| SshError::local(format_args!("cannot run {program}"), &cause))
+        start().map_err(|cause: io::Error| {
+            SshError::local(format_args!("cannot run {program}"), &cause)
+        })
     }
 
     async fn ending(&mut self) -> (Option<i32>, String) {
-        let status = timeout(Duration::from_secs(1), self.child.wait()).await.ok().and_then(Result::ok);
+        let status = timeout(Duration::from_secs(1), self.child.wait())
+            .await
+            .ok()
+            .and_then(Result::ok);
         if !self.tailing.is_finished() {
             // A jump host's ssh may keep the pipe.
             let _ = timeout(Duration::from_millis(200), &mut self.tailing).await;
         }
         let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        (status.and_then(|status| status.code()), String::from_utf8_lossy(&tail).into_owned())
+        (
+            status.and_then(|status| status.code()),
+            String::from_utf8_lossy(&tail).into_owned(),
+        )
     }
 
     /// Why the channel ended before an agent ran.

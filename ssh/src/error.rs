@@ -39,11 +39,17 @@ pub enum SshError {
 
 /// A node's words, short and safe to print.
 pub(crate) fn quote(text: &str) -> String {
-    text.trim().chars().take(200).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+    text.trim()
+        .chars()
+        .take(200)
+        .map(|c| if c.is_control() { '\u{fffd}' } else { c })
+        .collect()
 }
 
 pub(crate) fn last_line(text: &str) -> Option<String> {
-    text.lines().rfind(|line| !line.trim().is_empty()).map(quote)
+    text.lines()
+        .rfind(|line| !line.trim().is_empty())
+        .map(quote)
 }
 
 impl SshError {
@@ -51,7 +57,11 @@ impl SshError {
         let cause = cause.to_string();
         Self::Local(format!(
             "{what}: {}",
-            cause.split(" (os error").next().unwrap_or_default().to_lowercase()
+            cause
+                .split(" (os error")
+                .next()
+                .unwrap_or_default()
+                .to_lowercase()
         ))
     }
 
@@ -74,7 +84,9 @@ impl SshError {
             Self::Refused(
                 "no key was accepted, and Rollcall asks for no password; try ssh-copy-id or ssh-add".into(),
             )
-        } else if let Some(line) = line("connect to host").or_else(|| line("open failed: connect failed")) {
+        } else if let Some(line) =
+            line("connect to host").or_else(|| line("open failed: connect failed"))
+        {
             Self::Unreachable(quote(line.rsplit(": ").next().unwrap_or_default()).to_lowercase())
         } else if has(&["_exchange_identification", "during banner exchange"]) {
             Self::Dropped
@@ -85,7 +97,10 @@ impl SshError {
             "Can't open user config",
             "usage: ssh",
         ]) {
-            Self::Local(format!("ssh: {}", quote(stderr.lines().next().unwrap_or_default())))
+            Self::Local(format!(
+                "ssh: {}",
+                quote(stderr.lines().next().unwrap_or_default())
+            ))
         } else if line("Connection closed by").is_some() {
             // What PAM has said comes before.
             let said = stderr
@@ -99,7 +114,10 @@ impl SshError {
 
     /// Whether this says nothing of the node's health.
     pub fn is_on_our_side(&self) -> bool {
-        matches!(self, Self::HostKey(_) | Self::Lookup | Self::Software(_) | Self::Local(_))
+        matches!(
+            self,
+            Self::HostKey(_) | Self::Lookup | Self::Software(_) | Self::Local(_)
+        )
     }
 }
 
@@ -115,8 +133,16 @@ mod tests {
                 "ssh: connect to host n7 port 22: No route to host\r\n",
                 "unreachable by ssh: no route to host",
             ),
-            (255, "ana@n7: Permission denied (publickey).\r\n", "login refused: no key was accepted"),
-            (255, "kex_exchange_identification: read: Connection reset by peer\n", "sshd keeps dropping"),
+            (
+                255,
+                "ana@n7: Permission denied (publickey).\r\n",
+                "login refused: no key was accepted",
+            ),
+            (
+                255,
+                "kex_exchange_identification: read: Connection reset by peer\n",
+                "sshd keeps dropping",
+            ),
             (
                 255,
                 "You have no jobs here\nConnection closed by n7 port 22\n",
@@ -130,8 +156,12 @@ mod tests {
             (1, "", "login refused: This account is \u{fffd}closed"),
         ];
         for (code, stderr, start) in cases {
-            let message = SshError::of_ending(Some(code), stderr, "This account is \x1bclosed\n").to_string();
-            assert!(message.starts_with(start) && !message.contains("n7"), "{message}");
+            let message =
+                SshError::of_ending(Some(code), stderr, "This account is \x1bclosed\n").to_string();
+            assert!(
+                message.starts_with(start) && !message.contains("n7"),
+                "{message}"
+            );
         }
     }
 }

@@ -46,13 +46,19 @@ pub struct Ssh {
 
 impl fmt::Debug for Ssh {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ssh").field("command", &self.command).finish_non_exhaustive()
+        f.debug_struct("Ssh")
+            .field("command", &self.command)
+            .finish_non_exhaustive()
     }
 }
 
 impl Default for Ssh {
     fn default() -> Self {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
+        let variable = |name| {
+            std::env::var(name)
+                .ok()
+                .filter(|value| !value.trim().is_empty())
+        };
         Self {
             command: variable("ROLLCALL_SSH").unwrap_or_else(|| "ssh".into()),
             timeout: Duration::from_secs(20),
@@ -69,28 +75,44 @@ impl Default for Ssh {
 impl Ssh {
     /// Runs this in place of `ssh`. It is split as a shell would, and gets OpenSSH's arguments.
     pub fn command(self, command: &str) -> Self {
-        Self { command: command.into(), ..self }
+        Self {
+            command: command.into(),
+            ..self
+        }
     }
 
     /// How long a login may take. The default is 20 s, and the most is a day. A copy may take longer, while it
     /// gets on.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(Duration::from_secs(86_400)), ..self }
+        Self {
+            timeout: timeout.min(Duration::from_secs(86_400)),
+            ..self
+        }
     }
 
     /// Where `rollcall` is on this machine. The default is to look in `PATH`.
     pub fn program(self, path: impl Into<PathBuf>) -> Self {
-        Self { program: Some(path.into()), binary: Arc::default(), ..self }
+        Self {
+            program: Some(path.into()),
+            binary: Arc::default(),
+            ..self
+        }
     }
 
     /// Copies nothing: a node then needs a Rollcall of its own, or an earlier copy.
     pub fn no_copy(self) -> Self {
-        Self { may_copy: false, ..self }
+        Self {
+            may_copy: false,
+            ..self
+        }
     }
 
     /// Calls this before each copy.
     pub fn on_copy(self, announce: impl Fn(&Copying<'_>) + Send + Sync + 'static) -> Self {
-        Self { announce: Some(Arc::new(announce)), ..self }
+        Self {
+            announce: Some(Arc::new(announce)),
+            ..self
+        }
     }
 
     /// What [`Ssh::timeout`] has set.
@@ -106,18 +128,29 @@ impl Ssh {
                 .map(|directory| directory.join("rollcall"))
                 .find(|file| file.is_file())
         };
-        let missing = || SshError::Local("the program rollcall is not in PATH on this machine".into());
+        let missing =
+            || SshError::Local("the program rollcall is not in PATH on this machine".into());
         self.program.clone().or_else(in_path).ok_or_else(missing)
     }
 
     pub(crate) async fn binary(&self) -> Result<&Binary, SshError> {
         let read = async || {
-            let path = self.to_bring.clone().map_or_else(|| self.own_program(), Ok)?;
-            let failure =
-                |path: &Path, cause| SshError::local(format_args!("cannot read {}", path.display()), &cause);
+            let path = self
+                .to_bring
+                .clone()
+                .map_or_else(|| self.own_program(), Ok)?;
+            let failure = |path: &Path, cause| {
+                SshError::local(format_args!("cannot read {}", path.display()), &cause)
+            };
             let work = move || Binary::open(&path).map_err(|cause| failure(&path, cause));
-            tokio::task::spawn_blocking(work).await.map_err(|error| SshError::Local(error.to_string()))?
+            tokio::task::spawn_blocking(work)
+                .await
+                .map_err(|error| SshError::Local(error.to_string()))?
         };
-        self.binary.get_or_init(read).await.as_ref().map_err(Clone::clone)
+        self.binary
+            .get_or_init(read)
+            .await
+            .as_ref()
+            .map_err(Clone::clone)
     }
 }

@@ -28,17 +28,27 @@ const MAX_DIRECTORY_BYTES: usize = 32;
 pub(crate) fn directory() -> Option<PathBuf> {
     let uid = nix::unistd::geteuid().as_raw();
     let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(|base| Path::new(&base).join("rollcall"));
-    runtime.into_iter().chain([format!("/tmp/rollcall-{uid}").into()]).find(|path: &PathBuf| {
-        // ssh would read a space, a quote or a percent sign in it.
-        let is_plain = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-        path.is_absolute()
-            && path.to_str().is_some_and(|text| text.len() <= MAX_DIRECTORY_BYTES && is_plain(text))
-            && {
-                let _ = DirBuilder::new().mode(0o700).create(path);
-                let about = path.symlink_metadata();
-                about.is_ok_and(|about| about.is_dir() && about.uid() == uid && about.mode() & 0o077 == 0)
-            }
-    })
+    runtime
+        .into_iter()
+        .chain([format!("/tmp/rollcall-{uid}").into()])
+        .find(|path: &PathBuf| {
+            // ssh would read a space, a quote or a percent sign in it.
+            let is_plain = |text: &str| {
+                text.chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
+            };
+            path.is_absolute()
+                && path
+                    .to_str()
+                    .is_some_and(|text| text.len() <= MAX_DIRECTORY_BYTES && is_plain(text))
+                && {
+                    let _ = DirBuilder::new().mode(0o700).create(path);
+                    let about = path.symlink_metadata();
+                    about.is_ok_and(|about| {
+                        about.is_dir() && about.uid() == uid && about.mode() & 0o077 == 0
+                    })
+                }
+        })
 }
 
 /// The right to one session on one of the connections to a host.
@@ -53,7 +63,13 @@ pub(crate) struct Seat {
 
 fn set_lock(file: &File, kind: i32, bytes: Range<i64>) -> bool {
     let (l_start, l_len) = (bytes.start as _, (bytes.end - bytes.start) as _);
-    let lock = libc::flock { l_type: kind as _, l_whence: libc::SEEK_SET as _, l_start, l_len, l_pid: 0 };
+    let lock = libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start,
+        l_len,
+        l_pid: 0,
+    };
     fcntl(file, FcntlArg::F_OFD_SETLK(&lock)).is_ok()
 }
 
@@ -65,10 +81,18 @@ impl Seat {
     /// `route` is all that tells one way to a host from another. Without a seat, a connection is not shared.
     pub(crate) fn take(directory: PathBuf, route: &str) -> Option<Self> {
         let host = hex(&Sha256::digest(route)[..6]);
-        let locks =
-            OpenOptions::new().create(true).append(true).open(directory.join(format!("{host}.lock"))).ok()?;
+        let locks = OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(directory.join(format!("{host}.lock")))
+            .ok()?;
         let connection = take_one(&locks, SEATS)? / SEATS_PER_CONNECTION;
-        Some(Self { locks, connection, directory, stem: format!("{host}{connection}-") })
+        Some(Self {
+            locks,
+            connection,
+            directory,
+            stem: format!("{host}{connection}-"),
+        })
     }
 
     pub(crate) fn control_path(&self) -> String {
@@ -76,7 +100,10 @@ impl Seat {
     }
 
     fn sockets(&self) -> impl Iterator<Item = PathBuf> {
-        let entries = fs::read_dir(&self.directory).into_iter().flatten().flatten();
+        let entries = fs::read_dir(&self.directory)
+            .into_iter()
+            .flatten()
+            .flatten();
         entries
             .filter(|entry| entry.file_name().to_string_lossy().starts_with(&self.stem))
             .map(|entry| entry.path())
@@ -88,14 +115,16 @@ impl Seat {
 
     /// Keeps new sessions off a connection that may be dead. Those that it has go on.
     pub(crate) fn retire(&self) {
-        self.sockets().for_each(|socket| _ = fs::remove_file(socket));
+        self.sockets()
+            .for_each(|socket| _ = fs::remove_file(socket));
     }
 
     /// Waits until someone has made the connection, or it is our turn to.
     pub(crate) async fn await_turn(&self) {
         let door = FIRST_DOOR + self.connection;
         while !(self.is_connected()
-            || take_one(&self.locks, door..door + 1).is_some() && take_one(&self.locks, LOGINS).is_some())
+            || take_one(&self.locks, door..door + 1).is_some()
+                && take_one(&self.locks, LOGINS).is_some())
         {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(20..100))).await;
         }
@@ -118,9 +147,19 @@ mod tests {
         assert_eq!([7, 8, 39].map(|place| seats[place].connection), [0, 1, 4]);
         assert_eq!(take("n2").connection, 0);
 
-        let has_turn =
-            async |seat: &Seat| tokio::time::timeout(Duration::ZERO, seat.await_turn()).await.is_ok();
-        for (place, expected) in [(0, true), (1, false), (8, true), (16, true), (24, true), (32, false)] {
+        let has_turn = async |seat: &Seat| {
+            tokio::time::timeout(Duration::ZERO, seat.await_turn())
+                .await
+                .is_ok()
+        };
+        for (place, expected) in [
+            (0, true),
+            (1, false),
+            (8, true),
+            (16, true),
+            (24, true),
+            (32, false),
+        ] {
             assert_eq!(has_turn(&seats[place]).await, expected, "{place}");
         }
         fs::write(seats[0].control_path(), "").unwrap();

@@ -11,11 +11,19 @@ use rollcall_testbed::{Figure, Fleet, SimulatedNode, milliseconds};
 const RUNS: usize = 9;
 
 fn times_ms(nodes: usize) -> Figure {
-    let node = SimulatedNode { first_reply: Duration::from_millis(200), ..SimulatedNode::up(48, 40.0) };
+    let node = SimulatedNode {
+        first_reply: Duration::from_millis(200),
+        ..SimulatedNode::up(48, 40.0)
+    };
     let fleet = Fleet::start(vec![node; nodes]);
     let mut map = Command::new(env!("CARGO_BIN_EXE_rollcall"));
     map.args(["map", "--all-cpus", "-w", &fleet.hosts()]);
-    let mut mapped = || String::from_utf8(map.output().unwrap().stdout).unwrap().lines().count();
+    let mut mapped = || {
+        String::from_utf8(map.output().unwrap().stdout)
+            .unwrap()
+            .lines()
+            .count()
+    };
     Figure::of(RUNS, || milliseconds(|| assert_eq!(mapped(), nodes)))
 }
 
@@ -24,6 +32,9 @@ fn main() {
     let mut floor = None;
     for nodes in [1, 1000, 5000] {
         let times = times_ms(nodes);
-        println!("| {nodes} | {times} | {:.2} |", times.median() / *floor.get_or_insert(times.median()));
+        println!(
+            "| {nodes} | {times} | {:.2} |",
+            times.median() / *floor.get_or_insert(times.median())
+        );
     }
 }

@@ -7,7 +7,11 @@ use std::time::Duration;
 use rollcall_testbed::{Daemon, Figure, Machine, milliseconds, raise_descriptor_limit};
 
 fn daemon(root: &std::path::Path) -> Daemon {
-    Daemon::start(Command::new(env!("CARGO_BIN_EXE_rollcalld")).args(["--no-benchmarks", "--root"]).arg(root))
+    Daemon::start(
+        Command::new(env!("CARGO_BIN_EXE_rollcalld"))
+            .args(["--no-benchmarks", "--root"])
+            .arg(root),
+    )
 }
 
 fn burst() {
@@ -15,8 +19,12 @@ fn burst() {
     daemon.ask("send\n");
     let time = milliseconds(|| {
         let mut clients: Vec<_> = (0..1000).map(|_| daemon.connect()).collect();
-        clients.iter_mut().for_each(|client| _ = client.send("send\n"));
-        clients.iter_mut().for_each(|client| assert!(client.reply().contains("<status")));
+        clients
+            .iter_mut()
+            .for_each(|client| _ = client.send("send\n"));
+        clients
+            .iter_mut()
+            .for_each(|client| assert!(client.reply().contains("<status")));
     });
     println!(
         "1,000 clients at once: all served in {time:.0} ms; peak memory {:.1} MiB\n",
@@ -32,7 +40,8 @@ fn beside_deaf_clients() {
         let daemon = daemon("/".as_ref());
         daemon.ask("sendall\n");
         let mut deaf: Vec<_> = (0..count).map(|_| daemon.connect()).collect();
-        deaf.iter_mut().for_each(|client| _ = client.send("sendall\n".repeat(1000)));
+        deaf.iter_mut()
+            .for_each(|client| _ = client.send("sendall\n".repeat(1000)));
         let round = || {
             let time = milliseconds(|| assert!(daemon.ask("send\n").status.is_some()));
             sleep(Duration::from_millis(50));
@@ -58,7 +67,9 @@ fn large_nodes() {
         (1..=processes).for_each(|pid| machine.add_process(pid, 1000 + pid % 50, "solver"));
         machine.write(
             "proc/net/dev",
-            (0..interfaces).map(|n| format!("veth{n}: {}\n", "1000 ".repeat(16))).collect::<String>(),
+            (0..interfaces)
+                .map(|n| format!("veth{n}: {}\n", "1000 ".repeat(16)))
+                .collect::<String>(),
         );
         let daemon = daemon(machine.root());
         let round = || {
@@ -70,7 +81,9 @@ fn large_nodes() {
         };
         daemon.ask("sendall\n");
         let times = Figure::of(9, round);
-        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.process.id())).unwrap().count();
+        let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.process.id()))
+            .unwrap()
+            .count();
         println!(
             "| {cpus} | {processes} | {interfaces} | {:.0} | {:.1} | {descriptors} |",
             times.median(),

@@ -9,8 +9,17 @@ fn main() {
     let lab = Lab::new(8, env!("CARGO_BIN_EXE_rollcall"));
     lab.shell("(cat ../ssh_config; printf 'ControlMaster auto\\nControlPersist 5m\\nControlPath ~/shared-%%C\\n') >~/sharing").success();
     for host in &lab.network.hosts {
-        let flags = ["-d", "7887", "--no-benchmarks", "--allow", TestNetwork::CIDR];
-        host.start(host.command(env!("CARGO_BIN_EXE_rollcalld")).args(flags), "listening on");
+        let flags = [
+            "-d",
+            "7887",
+            "--no-benchmarks",
+            "--allow",
+            TestNetwork::CIDR,
+        ];
+        host.start(
+            host.command(env!("CARGO_BIN_EXE_rollcalld")).args(flags),
+            "listening on",
+        );
     }
     let launchers = [
         ("`rollcall run`, nothing installed", format!("{RUN} -w 'ssh://n[1-8]' true")),
@@ -27,9 +36,14 @@ fn main() {
         );
         lab.shell(&timed).success().trim().parse::<f64>().unwrap() / 1000.0
     };
-    println!("The first run, which copies the program to each host, took {:.0} ms.\n", time(&launchers[0].1));
-    let (mut cold, mut warm) =
-        (vec![Figure::default(); launchers.len()], vec![Figure::default(); launchers.len()]);
+    println!(
+        "The first run, which copies the program to each host, took {:.0} ms.\n",
+        time(&launchers[0].1)
+    );
+    let (mut cold, mut warm) = (
+        vec![Figure::default(); launchers.len()],
+        vec![Figure::default(); launchers.len()],
+    );
     for _ in 0..5 {
         for (place, (_, command)) in launchers.iter().enumerate() {
             lab.network
@@ -40,9 +54,17 @@ fn main() {
             warm[place].0.extend((0..3).map(|_| time(command)));
         }
     }
-    println!("| Launcher | Cold, ms | Against pdsh | Warm, ms | Against pdsh |\n|---|---|---|---|---|");
+    println!(
+        "| Launcher | Cold, ms | Against pdsh | Warm, ms | Against pdsh |\n|---|---|---|---|---|"
+    );
     for (place, (name, _)) in launchers.iter().enumerate() {
-        let cells = |all: &[Figure]| format!("{} | {:.2}", all[place], all[place].median() / all[2].median());
+        let cells = |all: &[Figure]| {
+            format!(
+                "{} | {:.2}",
+                all[place],
+                all[place].median() / all[2].median()
+            )
+        };
         println!("| {name} | {} | {} |", cells(&cold), cells(&warm));
     }
 }

@@ -11,7 +11,12 @@ fn cluster(nodes: usize) -> Cluster {
     let node = |n| {
         let benchmarks: String = names
             .split(' ')
-            .map(|name| format!("<benchmark name='{name}' value='{}' unit='G/s'/>", rng.u32(20..60)))
+            .map(|name| {
+                format!(
+                    "<benchmark name='{name}' value='{}' unit='G/s'/>",
+                    rng.u32(20..60)
+                )
+            })
             .collect();
         format!(
             "<node name='n{n}' state='up'><status ready='true'/><capability><cpu usable_cores='48'/>
@@ -20,8 +25,14 @@ fn cluster(nodes: usize) -> Cluster {
             rng.u32(..=48)
         )
     };
-    Cluster::from_xml(format!("<cluster>{}</cluster>", (0..nodes).map(node).collect::<String>()).as_bytes())
-        .unwrap()
+    Cluster::from_xml(
+        format!(
+            "<cluster>{}</cluster>",
+            (0..nodes).map(node).collect::<String>()
+        )
+        .as_bytes(),
+    )
+    .unwrap()
 }
 
 fn main() {
@@ -31,12 +42,20 @@ fn main() {
     for (name, request) in [
         ("`fastest`", plain.clone()),
         ("`--bound memory`", plain.clone().bound(Bound::Memory)),
-        ("`--where`", plain.condition("availability.cpu.free_cores > 4".parse().unwrap())),
+        (
+            "`--where`",
+            plain.condition("availability.cpu.free_cores > 4".parse().unwrap()),
+        ),
     ] {
         let [small, large] = clusters.each_ref().map(|cluster| {
-            Figure::of(51, || milliseconds(|| assert_eq!(map(cluster, &request).unwrap().ranks(), 1024)))
-                .median()
+            Figure::of(51, || {
+                milliseconds(|| assert_eq!(map(cluster, &request).unwrap().ranks(), 1024))
+            })
+            .median()
         });
-        println!("| {name} | {small:.2} | {large:.2} | {:.1} |", large / small);
+        println!(
+            "| {name} | {small:.2} | {large:.2} | {:.1} |",
+            large / small
+        );
     }
 }

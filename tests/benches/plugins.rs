@@ -4,19 +4,30 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::{Daemon, Figure, Machine, Running, finish, is_alive, milliseconds, wait_for};
+use rollcall_testbed::{
+    Daemon, Figure, Machine, Running, finish, is_alive, milliseconds, wait_for,
+};
 
 const ROUNDS: usize = 5;
 
 fn number_after(text: &str, mark: &str) -> Option<f64> {
-    text.split_once(mark)?.1.split_whitespace().next()?.parse().ok()
+    text.split_once(mark)?
+        .1
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// `None` for a kernel that this processor cannot run.
 fn likwid(kernel: &str, size: &str, threads: usize, mark: &str) -> Option<f64> {
-    let report =
-        finish(Command::new("likwid-bench").args(["-t", kernel, "-W", &format!("N:{size}:{threads}")]))
-            .stdout;
+    let report = finish(Command::new("likwid-bench").args([
+        "-t",
+        kernel,
+        "-W",
+        &format!("N:{size}:{threads}"),
+    ]))
+    .stdout;
     number_after(&report, mark).map(|mega| mega / 1000.0)
 }
 
@@ -27,15 +38,25 @@ fn beside_likwid() {
         .filter_map(|line| line.split(' ').next())
         .filter(|name| !name.contains("_sp"))
         .collect();
-    let cores = finish(Command::new("sh").args(["-c", "lscpu -p=CORE | grep -v '#' | sort -u | wc -l"]))
-        .success()
-        .trim()
-        .parse()
-        .unwrap();
-    println!("| Figure | Ours | likwid-bench's best kernel | Its figure | Ratio |\n|---|---|---|---|---|");
-    for (suite, family, mark) in [("flops", "peakflops", "MFlops/s:"), ("triad", "stream", "MByte/s:")] {
+    let cores =
+        finish(Command::new("sh").args(["-c", "lscpu -p=CORE | grep -v '#' | sort -u | wc -l"]))
+            .success()
+            .trim()
+            .parse()
+            .unwrap();
+    println!(
+        "| Figure | Ours | likwid-bench's best kernel | Its figure | Ratio |\n|---|---|---|---|---|"
+    );
+    for (suite, family, mark) in [
+        ("flops", "peakflops", "MFlops/s:"),
+        ("triad", "stream", "MByte/s:"),
+    ] {
         for (scope, threads) in [("core", 1), ("node", cores)] {
-            let size = if suite == "flops" { format!("{}kB", 16 * threads) } else { "1GB".into() };
+            let size = if suite == "flops" {
+                format!("{}kB", 16 * threads)
+            } else {
+                "1GB".into()
+            };
             let theirs = |kernel| likwid(kernel, &size, threads, mark);
             let tried = kernels
                 .iter()
@@ -44,15 +65,20 @@ fn beside_likwid() {
             let best = tried.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap().1;
             let ours = || {
                 number_after(
-                    &finish(Command::new(env!("CARGO_BIN_EXE_rollcall-bench")).arg(suite)).success(),
+                    &finish(Command::new(env!("CARGO_BIN_EXE_rollcall-bench")).arg(suite))
+                        .success(),
                     &format!("{suite}.{scope}="),
                 )
             };
             // In turns, since the machine drifts.
-            let (ours, theirs): (Vec<_>, Vec<_>) =
-                (0..ROUNDS).map(|_| (ours().unwrap(), theirs(best).unwrap())).unzip();
+            let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS)
+                .map(|_| (ours().unwrap(), theirs(best).unwrap()))
+                .unzip();
             let (ours, theirs) = (Figure(ours).median(), Figure(theirs).median());
-            println!("| `{suite}.{scope}` | {ours:.1} | `{best}` | {theirs:.1} | {:.2} |", ours / theirs);
+            println!(
+                "| `{suite}.{scope}` | {ours:.1} | `{best}` | {theirs:.1} | {:.2} |",
+                ours / theirs
+            );
         }
     }
 }
@@ -60,16 +86,22 @@ fn beside_likwid() {
 fn time_to_yield() {
     let round = |number: u64| {
         let state = tempfile::tempdir().unwrap();
-        let daemon =
-            Daemon::start(Command::new(env!("CARGO_BIN_EXE_rollcalld")).arg("--state-dir").arg(state.path()));
+        let daemon = Daemon::start(
+            Command::new(env!("CARGO_BIN_EXE_rollcalld"))
+                .arg("--state-dir")
+                .arg(state.path()),
+        );
         sleep(Duration::from_millis(2500 + 1000 * number));
         // A run that has yielded to the machine's own work starts again later.
         let pid = wait_for("a benchmark", || {
-            let children = finish(Command::new("pgrep").args(["-P", &daemon.process.id().to_string()]));
+            let children =
+                finish(Command::new("pgrep").args(["-P", &daemon.process.id().to_string()]));
             children.stdout.lines().next().map(str::to_owned)
         });
-        let (_work, start) =
-            (Running::start(Command::new("sh").args(["-c", "while :; do :; done"])), Instant::now());
+        let (_work, start) = (
+            Running::start(Command::new("sh").args(["-c", "while :; do :; done"])),
+            Instant::now(),
+        );
         while is_alive(&pid) {
             sleep(Duration::from_millis(2));
         }
@@ -81,7 +113,14 @@ fn time_to_yield() {
 
 fn beside_unsound_plugins() {
     println!("| Plug-ins | A reply's median, ms | Worst of 100 |\n|---|---|---|");
-    let unsound = ["/no/such/program", "kill -SEGV $$", "sleep 600", "yes", "sleep 600 &", "echo what"];
+    let unsound = [
+        "/no/such/program",
+        "kill -SEGV $$",
+        "sleep 600",
+        "yes",
+        "sleep 600 &",
+        "echo what",
+    ];
     for scripts in [&unsound[..0], &unsound] {
         let table = |(n, script)| {
             format!(
@@ -89,7 +128,10 @@ fn beside_unsound_plugins() {
             )
         };
         let files = Machine::new(1);
-        files.write("config", scripts.iter().enumerate().map(table).collect::<String>());
+        files.write(
+            "config",
+            scripts.iter().enumerate().map(table).collect::<String>(),
+        );
         let daemon = Daemon::start(
             Command::new(env!("CARGO_BIN_EXE_rollcalld"))
                 .args(["--no-benchmarks", "--config"])
@@ -101,7 +143,12 @@ fn beside_unsound_plugins() {
             sleep(Duration::from_millis(50));
             milliseconds(|| _ = client.send("send\n").reply())
         });
-        println!("| {} | {:.2} | {:.2} |", scripts.len(), times.median(), times.most());
+        println!(
+            "| {} | {:.2} | {:.2} |",
+            scripts.len(),
+            times.median(),
+            times.most()
+        );
     }
 }
 

@@ -8,29 +8,51 @@ use rollcall_testbed::{CpuQuota, TestNetwork};
 
 const ROLLCALL: &str = env!("CARGO_BIN_EXE_rollcall");
 /// Each host's speed, as a CPU quota, and whether another job runs there.
-const HOSTS: [(f64, bool); 5] = [(0.15, false), (0.5, true), (0.25, false), (0.4, false), (0.4, false)];
+const HOSTS: [(f64, bool); 5] = [
+    (0.15, false),
+    (0.5, true),
+    (0.25, false),
+    (0.4, false),
+    (0.4, false),
+];
 
 fn main() {
     let quotas = HOSTS.map(|(cpus, _)| CpuQuota::new(cpus));
     let network = TestNetwork::new(HOSTS.len());
     let ssh_config = network.start_sshd();
     fs::write(network.directory().join("job.c"), include_str!("job.c")).unwrap();
-    network.head.shell("mpicc.openmpi -O1 -o job job.c").success();
+    network
+        .head
+        .shell("mpicc.openmpi -O1 -o job job.c")
+        .success();
     for (host, quota) in network.hosts.iter().zip(&quotas) {
         fs::write(network.directory().join(&host.name), quota.script("./job")).unwrap();
-        host.shell(&quota.script(&format!("'{ROLLCALL}' bench flops --force --state-dir state"))).success();
+        host.shell(&quota.script(&format!(
+            "'{ROLLCALL}' bench flops --force --state-dir state"
+        )))
+        .success();
         let daemon = format!(
             "'{}' -d 7887 --allow {} --no-benchmarks --state-dir state",
             env!("CARGO_BIN_EXE_rollcalld"),
             TestNetwork::CIDR
         );
-        host.start(host.command("sh").args(["-ec", &quota.script(&daemon)]), "listening on");
+        host.start(
+            host.command("sh").args(["-ec", &quota.script(&daemon)]),
+            "listening on",
+        );
     }
-    for ((host, quota), _) in
-        network.hosts.iter().zip(&quotas).zip(HOSTS).filter(|(_, (_, is_loaded))| *is_loaded)
+    for ((host, quota), _) in network
+        .hosts
+        .iter()
+        .zip(&quotas)
+        .zip(HOSTS)
+        .filter(|(_, (_, is_loaded))| *is_loaded)
     {
         host.start(
-            host.command("sh").args(["-ec", &quota.script("sh -c 'echo busy >&2; while :; do :; done'")]),
+            host.command("sh").args([
+                "-ec",
+                &quota.script("sh -c 'echo busy >&2; while :; do :; done'"),
+            ]),
             "busy",
         );
     }
@@ -48,7 +70,9 @@ fn main() {
         let once = |_| {
             network
                 .head
-                .shell(&format!("mpirun.openmpi {options} -H {pair} sh -c 'exec sh ./$(hostname)'"))
+                .shell(&format!(
+                    "mpirun.openmpi {options} -H {pair} sh -c 'exec sh ./$(hostname)'"
+                ))
                 .success()
                 .trim()
                 .parse::<f64>()
@@ -73,6 +97,10 @@ fn main() {
         ("A static hostfile", "n1,n2"),
         ("The lowest load average", &unloaded.join(",")),
     ] {
-        println!("| {name} | {pair} | {:.2} | {:.2} |", times[pair], times[pair] / least);
+        println!(
+            "| {name} | {pair} | {:.2} | {:.2} |",
+            times[pair],
+            times[pair] / least
+        );
     }
 }

@@ -47,28 +47,56 @@ fn main() {
     std::fs::write(&file, &hosts).unwrap();
     let serve = |flags: &[&str]| {
         Served::start(
-            Command::new(env!("CARGO_BIN_EXE_rollcall")).arg("serve").args(flags).current_dir(&directory),
+            Command::new(env!("CARGO_BIN_EXE_rollcall"))
+                .arg("serve")
+                .args(flags)
+                .current_dir(&directory),
         )
     };
     let nats = std::env::var("PUBLISH").ok();
     let service = serve(
-        &[&["-f", "hosts"][..], &nats.as_deref().map_or(["--state-dir", "."], |url| ["--publish", url])]
-            .concat(),
+        &[
+            &["-f", "hosts"][..],
+            &nats
+                .as_deref()
+                .map_or(["--state-dir", "."], |url| ["--publish", url]),
+        ]
+        .concat(),
     );
     let await_up = |wanted| wait_until("the nodes", || up(&service) == wanted);
     await_up(count);
-    println!("| {count} nodes | |\n|---|---|\n| CPU, cores | {:.2} |", cores(&service));
-    println!("| Memory a node, all included, KiB | {:.1} |", mib(&service) * 1024.0 / count as f64);
-    println!("| Pick 16 nodes, median of 21, ms | {:.1} |", Figure::of(21, || pick_ms(&service)).median());
+    println!(
+        "| {count} nodes | |\n|---|---|\n| CPU, cores | {:.2} |",
+        cores(&service)
+    );
+    println!(
+        "| Memory a node, all included, KiB | {:.1} |",
+        mib(&service) * 1024.0 / count as f64
+    );
+    println!(
+        "| Pick 16 nodes, median of 21, ms | {:.1} |",
+        Figure::of(21, || pick_ms(&service)).median()
+    );
     if let Some(url) = nats {
         let reader = serve(&["--from", &url]);
         wait_until("the reader", || up(&reader) == count);
         println!("| The reader's CPU, cores | {:.2} |", cores(&reader));
-        println!("| Its memory a node, KiB | {:.1} |", mib(&reader) * 1024.0 / count as f64);
-        return println!("| Pick 16 nodes there, ms | {:.1} |", Figure::of(21, || pick_ms(&reader)).median());
+        println!(
+            "| Its memory a node, KiB | {:.1} |",
+            mib(&reader) * 1024.0 / count as f64
+        );
+        return println!(
+            "| Pick 16 nodes there, ms | {:.1} |",
+            Figure::of(21, || pick_ms(&reader)).median()
+        );
     }
 
-    let first = format!("/v1/nodes/{}", service.get("/v1/summary")["nodes"][0]["name"].as_str().unwrap());
+    let first = format!(
+        "/v1/nodes/{}",
+        service.get("/v1/summary")["nodes"][0]["name"]
+            .as_str()
+            .unwrap()
+    );
     for (behaviour, state) in [(Behaviour::HangUp, "down"), (Behaviour::Silent, "late")] {
         fleet.change(0..1, &behaviour);
         let time = seconds(|| wait_until(state, || service.get(&first)["state"] == state));
@@ -96,24 +124,44 @@ fn main() {
     // Each 10 s a tenth of the nodes hang up or fall silent, and some leave the file. A subscriber reads nothing.
     let mut sizes = Vec::new();
     let mut subscriber = TcpStream::connect(service.address).unwrap();
-    subscriber.write_all(b"GET /v1/events HTTP/1.0\r\n\r\n").unwrap();
+    subscriber
+        .write_all(b"GET /v1/events HTTP/1.0\r\n\r\n")
+        .unwrap();
     for round in 0..6 * setting("SOAK_MINUTES", 20) {
         let from = round % 10 * count / 10;
         fleet.change(0..count, &Behaviour::Answer);
-        fleet.change(from..from + count / 10, &[Behaviour::HangUp, Behaviour::Silent][round / 3 % 2]);
+        fleet.change(
+            from..from + count / 10,
+            &[Behaviour::HangUp, Behaviour::Silent][round / 3 % 2],
+        );
         std::fs::write(
             &file,
-            if round % 2 == 0 { hosts.split_once(',').map_or(&*hosts, |(_, rest)| rest) } else { &hosts },
+            if round % 2 == 0 {
+                hosts.split_once(',').map_or(&*hosts, |(_, rest)| rest)
+            } else {
+                &hosts
+            },
         )
         .unwrap();
-        for path in ["/v1/summary", "/v1/findings", "/v1/summary", "/v1/nodes", "/v1/targets"] {
+        for path in [
+            "/v1/summary",
+            "/v1/findings",
+            "/v1/summary",
+            "/v1/nodes",
+            "/v1/targets",
+        ] {
             let time = seconds(|| assert_eq!(service.ask(&format!("GET {path}"), "").status, 200))
                 + pick_ms(&service) / 1000.0;
             sleep(Duration::from_secs_f64((2.0 - time).max(0.0)));
         }
         sizes.push(mib(&service));
     }
-    let peaks: Vec<_> =
-        sizes.chunks(12).map(|part| format!("{:.0}", part.iter().copied().fold(0.0, f64::max))).collect();
-    println!("| The most memory in each 2 min of the soak, MiB | {} |", peaks.join(", "));
+    let peaks: Vec<_> = sizes
+        .chunks(12)
+        .map(|part| format!("{:.0}", part.iter().copied().fold(0.0, f64::max)))
+        .collect();
+    println!(
+        "| The most memory in each 2 min of the soak, MiB | {} |",
+        peaks.join(", ")
+    );
 }

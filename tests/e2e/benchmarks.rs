@@ -3,7 +3,9 @@
 use std::process::Command;
 
 use rollcall_schemas::model::Document;
-use rollcall_testbed::{Daemon, Machine, finish, finish_with_input, is_alive, wait_for, wait_until};
+use rollcall_testbed::{
+    Daemon, Machine, finish, finish_with_input, is_alive, wait_for, wait_until,
+};
 
 use crate::{json, plugin, rollcall_command, rollcalld, with_config};
 
@@ -32,7 +34,9 @@ fn results_and_their_history_outlast_the_daemon_and_no_other_mode_runs_one() {
         recent(daemon.ask("send capability\n")).is_some_and(|recent| recent.ends_with("2 1"))
     });
     drop(daemon);
-    let stored = || recent(Document::from_xml(finish(command().arg("--once")).success().as_bytes()).unwrap());
+    let stored = || {
+        recent(Document::from_xml(finish(command().arg("--once")).success().as_bytes()).unwrap())
+    };
     assert!(stored().unwrap().ends_with("2 1"));
     machine.write("proc/meminfo", "MemTotal: 8000000 kB\n");
     assert_eq!(stored(), None, "they belong to the old hardware");
@@ -42,9 +46,13 @@ fn results_and_their_history_outlast_the_daemon_and_no_other_mode_runs_one() {
 fn new_hardware_is_measured_at_once() {
     let machine = Machine::new(2);
     let daemon = Daemon::start(&mut benchmarking(&machine, QUICK, ""));
-    wait_until("the first run", || recent(daemon.ask("send capability\n")).as_deref() == Some("1"));
+    wait_until("the first run", || {
+        recent(daemon.ask("send capability\n")).as_deref() == Some("1")
+    });
     machine.write("sys/devices/system/cpu/online", "0-1\n");
-    wait_until("the second", || recent(daemon.ask("send capability\n")).as_deref() == Some("2"));
+    wait_until("the second", || {
+        recent(daemon.ask("send capability\n")).as_deref() == Some("2")
+    });
 }
 
 #[test]
@@ -52,11 +60,27 @@ fn a_run_is_humble_does_not_look_like_load_and_is_dropped_when_work_arrives() {
     let machine = Machine::new(2);
     let script = "echo speed=1; echo $$ >> pids; exec sleep 600";
     let daemon = Daemon::start(&mut benchmarking(&machine, script, ""));
-    let pid = wait_for("the run", || machine.read("pids").lines().next().map(str::to_owned));
+    let pid = wait_for("the run", || {
+        machine.read("pids").lines().next().map(str::to_owned)
+    });
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    let field = |number: usize| stat.rsplit_once(") ").unwrap().1.split(' ').nth(number - 3).unwrap();
+    let field = |number: usize| {
+        stat.rsplit_once(") ")
+            .unwrap()
+            .1
+            .split(' ')
+            .nth(number - 3)
+            .unwrap()
+    };
     assert_eq!([field(19), field(41)], ["19", "5"], "nice, and SCHED_IDLE");
-    assert_eq!(daemon.ask("send availability\n").availability.unwrap().benchmarking, Some(true));
+    assert_eq!(
+        daemon
+            .ask("send availability\n")
+            .availability
+            .unwrap()
+            .benchmarking,
+        Some(true)
+    );
 
     let mut seconds = 1;
     wait_until("the run to be stopped", || {
@@ -74,7 +98,10 @@ fn none_starts_on_a_busy_node_or_beside_slurmd() {
     machine.add_process(7, 0, "slurmd");
     Daemon::start(&mut benchmarking(&machine, QUICK, "")).wait_for_log("a batch system runs here");
     machine.remove("proc/7/stat");
-    let (daemon, mut seconds) = (Daemon::start(benchmarking(&machine, QUICK, "").arg("-v")), 1);
+    let (daemon, mut seconds) = (
+        Daemon::start(benchmarking(&machine, QUICK, "").arg("-v")),
+        1,
+    );
     wait_until("a look at the load", || {
         seconds += 1;
         machine.set_ticks(seconds, |_| 100);
@@ -88,11 +115,21 @@ fn a_failure_has_its_reason_and_what_cannot_be_stored_is_still_served() {
     let machine = Machine::new(1);
     let reason = |daemon: &Daemon| {
         wait_for("a reason", || {
-            daemon.ask("send capability\n").capability.unwrap().unavailable.first().map(ToString::to_string)
+            daemon
+                .ask("send capability\n")
+                .capability
+                .unwrap()
+                .unavailable
+                .first()
+                .map(ToString::to_string)
         })
     };
     assert_eq!(
-        reason(&Daemon::start(&mut benchmarking(&machine, "echo speed=fast", ""))),
+        reason(&Daemon::start(&mut benchmarking(
+            &machine,
+            "echo speed=fast",
+            ""
+        ))),
         "b: line 1 has no number: 'speed=fast'"
     );
     machine.write("state", "a file, where a directory should be");
@@ -104,8 +141,13 @@ fn a_failure_has_its_reason_and_what_cannot_be_stored_is_still_served() {
 #[test]
 fn rollcall_bench_stores_what_the_daemon_and_the_speed_view_then_report() {
     let state = tempfile::tempdir().unwrap();
-    let rollcall =
-        |args: &str| finish(rollcall_command().env("ROLLCALL_STATE_DIR", state.path()).args(args.split(' ')));
+    let rollcall = |args: &str| {
+        finish(
+            rollcall_command()
+                .env("ROLLCALL_STATE_DIR", state.path())
+                .args(args.split(' ')),
+        )
+    };
     let results = json(&rollcall("bench flops --force --runs 2 --format json").success());
     let last = results["benchmarks"]
         .as_array()
@@ -114,12 +156,25 @@ fn rollcall_bench_stores_what_the_daemon_and_the_speed_view_then_report() {
         .rfind(|result| result["name"] == "flops.core")
         .unwrap();
     let value = last["value"].as_f64().unwrap();
-    let xml = finish(rollcalld().arg("--once").arg("--state-dir").arg(state.path())).success();
+    let xml = finish(
+        rollcalld()
+            .arg("--once")
+            .arg("--state-dir")
+            .arg(state.path()),
+    )
+    .success();
     assert!(
-        value > 0.0 && xml.contains(&format!("name=\"flops.core\" value=\"{value}\" unit=\"GFLOP/s\"")),
+        value > 0.0
+            && xml.contains(&format!(
+                "name=\"flops.core\" value=\"{value}\" unit=\"GFLOP/s\""
+            )),
         "{xml}"
     );
-    assert!(rollcall("status --view speed --format csv").success().contains(&format!(",{value},")));
+    assert!(
+        rollcall("status --view speed --format csv")
+            .success()
+            .contains(&format!(",{value},"))
+    );
     assert!(rollcall("bench flips").failure(2).contains("flops, triad"));
 }
 
@@ -128,7 +183,12 @@ fn a_wrong_result_by_hand_is_reported_until_a_sound_run() {
     let machine = Machine::new(1);
     machine.write(
         "config",
-        plugin("b", "benchmark", "echo speed=1; test -e mended || { echo wrong result >&2; exit 1; }", ""),
+        plugin(
+            "b",
+            "benchmark",
+            "echo speed=1; test -e mended || { echo wrong result >&2; exit 1; }",
+            "",
+        ),
     );
     let flags = ["--config", "config", "--state-dir", "state"];
     let bench = || {
@@ -139,7 +199,15 @@ fn a_wrong_result_by_hand_is_reported_until_a_sound_run() {
                 .current_dir(machine.root()),
         )
     };
-    let reported = || finish(rollcalld().arg("--once").args(flags).current_dir(machine.root())).success();
+    let reported = || {
+        finish(
+            rollcalld()
+                .arg("--once")
+                .args(flags)
+                .current_dir(machine.root()),
+        )
+        .success()
+    };
     bench().failure(1);
     assert!(reported().contains("wrong result") && !reported().contains("name=\"speed\""));
     machine.write("mended", "");
@@ -150,10 +218,20 @@ fn a_wrong_result_by_hand_is_reported_until_a_sound_run() {
 #[test]
 fn every_suite_passes_its_own_check() {
     let mut bench = Command::new(env!("CARGO_BIN_EXE_rollcall-bench"));
-    let lines = finish(bench.args(["flops", "triad", "latency", "integer", "solve", "disk"])).success();
-    for name in ["flops", "triad", "latency.memory", "integer", "solve", "disk.write", "disk.read"] {
+    let lines =
+        finish(bench.args(["flops", "triad", "latency", "integer", "solve", "disk"])).success();
+    for name in [
+        "flops",
+        "triad",
+        "latency.memory",
+        "integer",
+        "solve",
+        "disk.write",
+        "disk.read",
+    ] {
         assert!(
-            lines.contains(&format!("{name}.core=")) && lines.contains(&format!("{name}.core.spread=")),
+            lines.contains(&format!("{name}.core="))
+                && lines.contains(&format!("{name}.core.spread=")),
             "{name}: {lines}"
         );
     }

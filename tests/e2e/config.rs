@@ -8,7 +8,14 @@ use rollcall_testbed::{Daemon, Machine, Peer, SIGHUP, SIGTERM, finish, wait_unti
 use crate::{CONFIG, daemon_on, json, patiently, rollcall, rollcalld};
 
 fn rack(daemon: &Daemon) -> Option<String> {
-    daemon.ask("send capability\n").capability.unwrap().labels.first()?.value.clone()
+    daemon
+        .ask("send capability\n")
+        .capability
+        .unwrap()
+        .labels
+        .first()?
+        .value
+        .clone()
 }
 
 #[test]
@@ -60,17 +67,31 @@ fn check_config_passes_the_example_and_names_what_is_wrong() {
     let machine = Machine::new(1);
     let cases = [
         ("listen = '192.0.2.1:7887'", "needs an allow list"),
-        ("\n\nalow = []", "rollcalld.toml: line 3: unknown key 'alow'; did you mean 'allow'?"),
-        ("[labels]\nconsole_idle = '1m'", "line 2: the key 'console_idle' belongs above the first table"),
+        (
+            "\n\nalow = []",
+            "rollcalld.toml: line 3: unknown key 'alow'; did you mean 'allow'?",
+        ),
+        (
+            "[labels]\nconsole_idle = '1m'",
+            "line 2: the key 'console_idle' belongs above the first table",
+        ),
         ("version = 2", "reads version 1"),
     ];
     for (config, hint) in cases {
         machine.write(CONFIG, config);
-        let message = finish(rollcalld().arg("--check-config").arg("--root").arg(machine.root())).failure(2);
+        let message = finish(
+            rollcalld()
+                .arg("--check-config")
+                .arg("--root")
+                .arg(machine.root()),
+        )
+        .failure(2);
         assert!(message.contains(hint), "{message}");
     }
     assert!(
-        finish(rollcalld().args(["--config", "/no/such.toml"])).failure(2).contains("/no/such.toml: No such")
+        finish(rollcalld().args(["--config", "/no/such.toml"]))
+            .failure(2)
+            .contains("/no/such.toml: No such")
     );
 }
 
@@ -78,7 +99,16 @@ fn check_config_passes_the_example_and_names_what_is_wrong() {
 fn the_log_tells_each_change_once() {
     let machine = Machine::new(1);
     let daemon = daemon_on(&machine);
-    let has_load = || daemon.ask("send loadavg\n").proc.unwrap().loadavg.unwrap().load1.is_some();
+    let has_load = || {
+        daemon
+            .ask("send loadavg\n")
+            .proc
+            .unwrap()
+            .loadavg
+            .unwrap()
+            .load1
+            .is_some()
+    };
     machine.remove("proc/loadavg");
     let mut watcher = daemon.connect();
     watcher.send("off all\non loadavg\nwatch 0.1\n");
@@ -87,7 +117,8 @@ fn the_log_tells_each_change_once() {
     wait_until("the file to be back", has_load);
     let log = daemon.process.stderr();
     assert_eq!(
-        ["loadavg is unavailable", "loadavg is available again"].map(|line| log.matches(line).count()),
+        ["loadavg is unavailable", "loadavg is available again"]
+            .map(|line| log.matches(line).count()),
         [1, 1]
     );
 }
@@ -103,7 +134,10 @@ fn a_drain_file_or_nologin_closes_the_node_while_it_is_there() {
         )["nodes"][0];
         node["state"] == state && node["reason"].as_str() == reason
     };
-    for (path, reason) in [("etc/rollcall/drain", "thesis run"), ("run/nologin", "nologin: thesis run")] {
+    for (path, reason) in [
+        ("etc/rollcall/drain", "thesis run"),
+        ("run/nologin", "nologin: thesis run"),
+    ] {
         machine.write(path, "thesis run\r\n");
         wait_until("the drain", || shows("drained", Some(reason)));
         machine.remove(path);
@@ -114,18 +148,26 @@ fn a_drain_file_or_nologin_closes_the_node_while_it_is_there() {
         machine.root().join("etc/rollcall/drain"),
     )
     .unwrap();
-    wait_until("a link to drain, unread", || shows("drained", Some("/etc/rollcall/drain exists")));
+    wait_until("a link to drain, unread", || {
+        shows("drained", Some("/etc/rollcall/drain exists"))
+    });
 }
 
 #[test]
 fn a_desktop_is_not_ready_while_someone_is_at_it_if_the_config_says_so() {
     let machine = Machine::new(1);
-    machine.write("run/systemd/sessions/1", "USER=ana\nCLASS=user\nSEAT=seat0\nTYPE=wayland\n");
+    machine.write(
+        "run/systemd/sessions/1",
+        "USER=ana\nCLASS=user\nSEAT=seat0\nTYPE=wayland\n",
+    );
     let obstacle = |daemon: &Daemon| daemon.ask("send status\n").status.unwrap().obstacle();
     assert_eq!(obstacle(&daemon_on(&machine)), None);
     machine.write(CONFIG, "console_idle = '10m'");
     let daemon = daemon_on(&machine);
-    assert_eq!(obstacle(&daemon).unwrap(), "check console failed: someone is at the console");
+    assert_eq!(
+        obstacle(&daemon).unwrap(),
+        "check console failed: someone is at the console"
+    );
     machine.remove("run/systemd/sessions/1");
     wait_until("the logout", || obstacle(&daemon).is_none());
 }
@@ -134,15 +176,23 @@ fn a_desktop_is_not_ready_while_someone_is_at_it_if_the_config_says_so() {
 fn the_flags_of_xmlsysd_work_and_override_the_config() {
     let machine = Machine::new(1);
     machine.write(CONFIG, "max_connections = 50\nlisten = '127.0.0.3:0'");
-    let daemon =
-        Daemon::start_as_given(rollcalld().args(["-d", "0", "-n", "1", "-v", "--root"]).arg(machine.root()));
+    let daemon = Daemon::start_as_given(
+        rollcalld()
+            .args(["-d", "0", "-n", "1", "-v", "--root"])
+            .arg(machine.root()),
+    );
     assert_eq!(daemon.address.ip().to_string(), "127.0.0.1");
     let mut first = daemon.connect();
     first.send("send time\n").reply();
-    assert_eq!(daemon.ask("send time\n").error.unwrap().code.unwrap(), "busy");
+    assert_eq!(
+        daemon.ask("send time\n").error.unwrap().code.unwrap(),
+        "busy"
+    );
     daemon.wait_for_log("127.0.0.1 has connected");
     drop(first);
-    wait_until("the place to be free", || daemon.ask("send time\n").error.is_none());
+    wait_until("the place to be free", || {
+        daemon.ask("send time\n").error.is_none()
+    });
 }
 
 #[test]

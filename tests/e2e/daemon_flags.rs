@@ -10,20 +10,29 @@ use crate::rollcalld;
 fn listening_beyond_loopback_needs_an_allow_list() {
     // The address is refused before it is bound, and this machine does not have it.
     let message = finish(rollcalld().args(["--listen", "192.0.2.1:7887"])).failure(2);
-    assert!(message.contains("192.0.2.1:7887 needs an allow list: add --allow"), "{message}");
+    assert!(
+        message.contains("192.0.2.1:7887 needs an allow list: add --allow"),
+        "{message}"
+    );
 }
 
 #[test]
 fn a_client_outside_the_allow_list_learns_only_that() {
-    let reply =
-        Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"])).connect().send("sendall\n").rest();
+    let reply = Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]))
+        .connect()
+        .send("sendall\n")
+        .rest();
     assert!(
         reply.contains("<error code=\"denied\">127.0.0.1 is not in the daemon's allow list, which holds for loopback too</error>"),
         "{reply}"
     );
-    assert_eq!((reply.matches("<xmlsysd").count(), reply.contains("<system")), (1, false));
+    assert_eq!(
+        (reply.matches("<xmlsysd").count(), reply.contains("<system")),
+        (1, false)
+    );
 
-    let daemon = Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24", "--allow", "127.0.0.0/8"]));
+    let daemon =
+        Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24", "--allow", "127.0.0.0/8"]));
     assert!(daemon.ask("send time\n").system.is_some());
 }
 
@@ -31,9 +40,18 @@ fn a_client_outside_the_allow_list_learns_only_that() {
 fn every_listed_address_is_served() {
     let daemon = Daemon::start(rollcalld().args(["--listen", "127.0.0.2:0"]));
     let second = wait_for("the second address", || {
-        daemon.process.stderr().split("listening on ").nth(2)?.strip_suffix('\n').map(str::to_owned)
+        daemon
+            .process
+            .stderr()
+            .split("listening on ")
+            .nth(2)?
+            .strip_suffix('\n')
+            .map(str::to_owned)
     });
-    for mut peer in [daemon.connect(), Peer::new(TcpStream::connect(second).unwrap())] {
+    for mut peer in [
+        daemon.connect(),
+        Peer::new(TcpStream::connect(second).unwrap()),
+    ] {
         assert!(peer.send("send time\n").document().system.is_some());
     }
 }
@@ -43,7 +61,10 @@ fn an_address_in_use_is_named() {
     let first = Daemon::start(&mut rollcalld());
     let message = finish(rollcalld().args(["--listen", &first.address.to_string()])).failure(1);
     assert!(
-        message.contains(&format!("cannot listen on {}: Address already in use", first.address)),
+        message.contains(&format!(
+            "cannot listen on {}: Address already in use",
+            first.address
+        )),
         "{message}"
     );
 }

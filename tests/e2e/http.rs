@@ -14,7 +14,10 @@ fn xml_and_json_have_the_sections_that_are_asked_for() {
     assert!(code == 200 && document.status.is_some() && document.proc.unwrap().pids.is_none());
     let reply = json(&daemon.get("/json?sections=capability%2Cuptime").1);
     assert_eq!(
-        (&reply["capability"]["cpu"]["cores"], &reply["proc"]["uptime"]["up_s"]),
+        (
+            &reply["capability"]["cpu"]["cores"],
+            &reply["proc"]["uptime"]["up_s"]
+        ),
         (&2.into(), &1000.0.into())
     );
     assert!(reply.get("status").is_none());
@@ -24,16 +27,35 @@ fn xml_and_json_have_the_sections_that_are_asked_for() {
 fn a_bad_request_says_what_is_valid() {
     let machine = Machine::new(1);
     let daemon = daemon_on(&machine);
-    for (target, code, hint) in
-        [("/", 404, "/metrics"), ("/xml?sections=ram", 400, "meminfo"), ("/json?x=1", 400, "sections=")]
-    {
+    for (target, code, hint) in [
+        ("/", 404, "/metrics"),
+        ("/xml?sections=ram", 400, "meminfo"),
+        ("/json?x=1", 400, "sections="),
+    ] {
         let reply = daemon.get(target);
         assert!(reply.0 == code && reply.1.contains(hint), "{reply:?}");
     }
-    assert!(daemon.connect().send("POST /xml HTTP/1.1\r\n\r\n").rest().starts_with("HTTP/1.1 405"));
+    assert!(
+        daemon
+            .connect()
+            .send("POST /xml HTTP/1.1\r\n\r\n")
+            .rest()
+            .starts_with("HTTP/1.1 405")
+    );
     let long = format!("GET /xml HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(40_000));
-    assert!(daemon.connect().send(long).rest().starts_with("HTTP/1.1 431"));
-    assert_eq!(Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"])).get("/metrics").0, 403);
+    assert!(
+        daemon
+            .connect()
+            .send(long)
+            .rest()
+            .starts_with("HTTP/1.1 431")
+    );
+    assert_eq!(
+        Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]))
+            .get("/metrics")
+            .0,
+        403
+    );
 }
 
 #[test]
@@ -42,7 +64,9 @@ fn healthz_follows_readiness() {
     let daemon = daemon_on(&machine);
     assert_eq!(daemon.get("/healthz"), (200, "ok\n".into()));
     machine.write("etc/rollcall/drain", "new disk");
-    wait_until("the drain", || daemon.get("/healthz") == (503, "new disk\n".into()));
+    wait_until("the drain", || {
+        daemon.get("/healthz") == (503, "new disk\n".into())
+    });
 }
 
 #[test]

@@ -13,9 +13,15 @@ use crate::rollcalld;
 fn view(hosts: &[String], timeout: Duration) -> (LiveView, Runtime) {
     let runtime = Runtime::new().unwrap();
     let view = runtime.block_on(async {
-        LiveView::new(Options::default().interval(Duration::from_millis(100)).timeout(timeout))
+        LiveView::new(
+            Options::default()
+                .interval(Duration::from_millis(100))
+                .timeout(timeout),
+        )
     });
-    hosts.iter().for_each(|host| assert!(view.add(host.parse().unwrap())));
+    hosts
+        .iter()
+        .for_each(|host| assert!(view.add(host.parse().unwrap())));
     (view, runtime)
 }
 
@@ -36,7 +42,12 @@ fn updates_arrive_by_themselves_and_capability_only_when_it_changes() {
     for free in [1.0, 2.0, 3.0] {
         fleet.change(0, |node| *node = SimulatedNode::up(8, free));
         wait_until("the update", || {
-            view.cluster().nodes[0].availability.as_ref().unwrap().free_cores() == Some(free)
+            view.cluster().nodes[0]
+                .availability
+                .as_ref()
+                .unwrap()
+                .free_cores()
+                == Some(free)
         });
     }
     assert_eq!(fleet.capabilities_sent(0), 1);
@@ -46,9 +57,17 @@ fn updates_arrive_by_themselves_and_capability_only_when_it_changes() {
         Arc::make_mut(node.answers.status.as_mut().unwrap()).revision = Some(2);
     });
     wait_until("the capability", || {
-        view.cluster().nodes[0].capability.as_ref().unwrap().usable_cores() == Some(4)
+        view.cluster().nodes[0]
+            .capability
+            .as_ref()
+            .unwrap()
+            .usable_cores()
+            == Some(4)
     });
-    assert_eq!((fleet.capabilities_sent(0), fleet.open_connections(0)), (2, 1));
+    assert_eq!(
+        (fleet.capabilities_sent(0), fleet.open_connections(0)),
+        (2, 1)
+    );
 }
 
 #[test]
@@ -57,8 +76,16 @@ fn a_node_that_falls_silent_is_late_then_down_and_comes_back() {
     let (view, _runtime) = view(&[fleet.host(0), fleet.host(1)], Duration::from_secs(2));
     when(&view, 0, NodeState::Up);
     fleet.change(0, |node| node.behaviour = Behaviour::Silent);
-    assert_eq!(when(&view, 0, NodeState::Late).reason.unwrap(), "no report for over 0.5 s");
-    assert!(when(&view, 0, NodeState::Down).reason.unwrap().starts_with("silent"));
+    assert_eq!(
+        when(&view, 0, NodeState::Late).reason.unwrap(),
+        "no report for over 0.5 s"
+    );
+    assert!(
+        when(&view, 0, NodeState::Down)
+            .reason
+            .unwrap()
+            .starts_with("silent")
+    );
     when(&view, 1, NodeState::Up);
     fleet.change(0, |node| node.behaviour = Behaviour::Answer);
     when(&view, 0, NodeState::Up);
@@ -66,13 +93,21 @@ fn a_node_that_falls_silent_is_late_then_down_and_comes_back() {
 
 #[test]
 fn a_real_daemon_that_restarts_is_found_again() {
-    let daemon = Daemon::start_as_given(rollcalld().args(["--listen", "127.0.0.77:0", "--name", "before"]));
+    let daemon =
+        Daemon::start_as_given(rollcalld().args(["--listen", "127.0.0.77:0", "--name", "before"]));
     let address = daemon.address.to_string();
     let (view, _runtime) = view(std::slice::from_ref(&address), LONG);
-    assert!(when(&view, 0, NodeState::Up).availability.unwrap().available_bytes().is_some());
+    assert!(
+        when(&view, 0, NodeState::Up)
+            .availability
+            .unwrap()
+            .available_bytes()
+            .is_some()
+    );
     drop(daemon);
     assert_eq!(when(&view, 0, NodeState::Down).availability, None);
-    let _daemon = Daemon::start_as_given(rollcalld().args(["--listen", &address, "--name", "after"]));
+    let _daemon =
+        Daemon::start_as_given(rollcalld().args(["--listen", &address, "--name", "after"]));
     assert_eq!(when(&view, 0, NodeState::Up).hostname.unwrap(), "after");
 }
 
@@ -87,10 +122,16 @@ fn hosts_are_added_and_removed_while_it_runs() {
 
     assert!(view.remove(&hosts[0]) && !view.remove(&hosts[0]));
     assert_eq!(
-        view.cluster().nodes.iter().map(|node| node.name.clone()).collect::<Vec<_>>(),
+        view.cluster()
+            .nodes
+            .iter()
+            .map(|node| node.name.clone())
+            .collect::<Vec<_>>(),
         [fleet.name(1)]
     );
     wait_until("its connection to close", || fleet.open_connections(0) == 0);
     drop(view);
-    wait_until("every connection to close", || fleet.open_connections(1) == 0);
+    wait_until("every connection to close", || {
+        fleet.open_connections(1) == 0
+    });
 }

@@ -40,7 +40,9 @@ const NO_STATE: (&str, &str) = ("ROLLCALL_STATE_DIR", "/dev/null/state");
 
 fn rollcalld() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rollcalld"));
-    command.args(["--no-benchmarks", "--user", "root"]).envs([NO_STATE]);
+    command
+        .args(["--no-benchmarks", "--user", "root"])
+        .envs([NO_STATE]);
     command
 }
 
@@ -57,7 +59,9 @@ fn with_config(machine: &Machine, config: &str) -> Command {
 
 /// A table of five lines, the last of which is `options`.
 fn plugin(name: &str, kind: &str, script: &str, options: &str) -> String {
-    format!("[[plugin]]\nname = '{name}'\nkind = '{kind}'\ncommand = ['sh', '-c', {script:?}]\n{options}\n")
+    format!(
+        "[[plugin]]\nname = '{name}'\nkind = '{kind}'\ncommand = ['sh', '-c', {script:?}]\n{options}\n"
+    )
 }
 
 fn rollcall_command() -> Command {
@@ -84,6 +88,10 @@ fn daemon_on(machine: &Machine) -> Daemon {
 }
 
 fn once(root: &std::path::Path) -> Document {
-    Document::from_xml(finish(rollcalld().arg("--once").arg("--root").arg(root)).success().as_bytes())
-        .unwrap()
+    Document::from_xml(
+        finish(rollcalld().arg("--once").arg("--root").arg(root))
+            .success()
+            .as_bytes(),
+    )
+    .unwrap()
 }

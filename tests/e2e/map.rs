@@ -17,8 +17,14 @@ fn fleet() -> Fleet {
 fn map(fleet: &Fleet, args: &str) -> Finished {
     let (hosts, network) = (fleet.hosts(), &fleet.name(0)[..10]);
     let args = args.replace("NODE", network);
-    let mut finished =
-        rollcall(&[&["map"], &patiently(&hosts)[..], &args.split(' ').collect::<Vec<_>>()].concat());
+    let mut finished = rollcall(
+        &[
+            &["map"],
+            &patiently(&hosts)[..],
+            &args.split(' ').collect::<Vec<_>>(),
+        ]
+        .concat(),
+    );
     [&mut finished.stdout, &mut finished.stderr]
         .into_iter()
         .for_each(|text| *text = text.replace(network, "n"));
@@ -29,11 +35,26 @@ fn map(fleet: &Fleet, args: &str) -> Finished {
 fn ranks_go_to_the_free_cores_of_nodes_that_are_up() {
     let fleet = fleet();
     assert_eq!(map(&fleet, "-n 10").success(), "n1 slots=8\nn2 slots=2\n");
-    assert_eq!(map(&fleet, "--all-cpus").success(), "n1 slots=8\nn2 slots=3\n");
-    assert_eq!(map(&fleet, "-n 2..100 --cores 3 --format list").success(), "n1\nn1\nn2\n");
-    assert_eq!(map(&fleet, "-n 4 --mem 20G").success(), "n1 slots=2\nn2 slots=2\n");
-    assert_eq!(map(&fleet, "-n 2 -x NODE1 --format beomap").success(), "1:1\n");
-    assert_eq!(map(&fleet, "--all-nodes").success(), "n1 slots=1\nn2 slots=1\n");
+    assert_eq!(
+        map(&fleet, "--all-cpus").success(),
+        "n1 slots=8\nn2 slots=3\n"
+    );
+    assert_eq!(
+        map(&fleet, "-n 2..100 --cores 3 --format list").success(),
+        "n1\nn1\nn2\n"
+    );
+    assert_eq!(
+        map(&fleet, "-n 4 --mem 20G").success(),
+        "n1 slots=2\nn2 slots=2\n"
+    );
+    assert_eq!(
+        map(&fleet, "-n 2 -x NODE1 --format beomap").success(),
+        "1:1\n"
+    );
+    assert_eq!(
+        map(&fleet, "--all-nodes").success(),
+        "n1 slots=1\nn2 slots=1\n"
+    );
 }
 
 #[test]
@@ -57,7 +78,11 @@ fn not_now_exits_3_and_never_exits_4() {
     let fleet = fleet();
     let not_now = map(&fleet, "-n 12");
     assert_eq!(not_now.stdout, "");
-    assert!(not_now.failure(3).ends_with("rollcall: 12 ranks cannot be placed now: there is room for 11\n"));
+    assert!(
+        not_now
+            .failure(3)
+            .ends_with("rollcall: 12 ranks cannot be placed now: there is room for 11\n")
+    );
     map(&fleet, "-n 1000").failure(3);
     map(&fleet, "-n 24 -x NODE4").failure(3);
     assert!(
@@ -77,10 +102,16 @@ fn not_now_exits_3_and_never_exits_4() {
 fn json_gives_the_reasons_also_when_nothing_fits() {
     let fleet = fleet();
     let placed = json(&map(&fleet, "-n 11 --format json").success());
-    assert_eq!((&placed["nodes"][1]["slots"], &placed["rejected"][1]["code"]), (&3.into(), &"down".into()));
+    assert_eq!(
+        (&placed["nodes"][1]["slots"], &placed["rejected"][1]["code"]),
+        (&3.into(), &"down".into())
+    );
     let refused = json(&map(&fleet, "-n 12 --format json").stdout);
     assert_eq!(
-        (&refused["error"]["code"], refused["rejected"].as_array().unwrap().len()),
+        (
+            &refused["error"]["code"],
+            refused["rejected"].as_array().unwrap().len()
+        ),
         (&"not_now".into(), 4)
     );
 }

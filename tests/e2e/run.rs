@@ -20,7 +20,9 @@ impl Desk {
     }
 
     fn prepare(&self, mut command: Command) -> Command {
-        command.env("ROLLCALL_STATE_DIR", self.0.path().join("claims")).env("PATH", "/usr/bin:/bin");
+        command
+            .env("ROLLCALL_STATE_DIR", self.0.path().join("claims"))
+            .env("PATH", "/usr/bin:/bin");
         command.env("ROLLCALL_SSH", "/no/ssh").current_dir(&self.0);
         command
     }
@@ -43,8 +45,17 @@ impl Desk {
     /// `run` in the script stands for `rollcall run`.
     pub fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("bash");
-        let run = format!("run() {{ '{}' run --oversubscribe \"$@\"; }}", env!("CARGO_BIN_EXE_rollcall"));
-        command.env_clear().args(["--norc", "-o", "pipefail", "-c", &format!("{run}; {script}")]);
+        let run = format!(
+            "run() {{ '{}' run --oversubscribe \"$@\"; }}",
+            env!("CARGO_BIN_EXE_rollcall")
+        );
+        command.env_clear().args([
+            "--norc",
+            "-o",
+            "pipefail",
+            "-c",
+            &format!("{run}; {script}"),
+        ]);
         self.prepare(command)
     }
 
@@ -58,7 +69,10 @@ impl Desk {
 
     pub fn outcomes(&self) -> Vec<String> {
         let ranks = self.report()["ranks"].as_array().unwrap().clone();
-        ranks.iter().map(|rank| format!("{} {}", rank["outcome"].as_str().unwrap(), rank["code"])).collect()
+        ranks
+            .iter()
+            .map(|rank| format!("{} {}", rank["outcome"].as_str().unwrap(), rank["code"]))
+            .collect()
     }
 }
 
@@ -70,11 +84,26 @@ pub fn sorted(text: &str) -> Vec<&str> {
 
 #[test]
 fn arguments_arrive_byte_for_byte_and_a_lone_ranks_output_is_untouched() {
-    let words = [&b""[..], b"a b", b"$(x) '\"\\ *\n", b"\xff\xfe", b"--report"].map(OsStr::from_bytes);
+    let words = [
+        &b""[..],
+        b"a b",
+        b"$(x) '\"\\ *\n",
+        b"\xff\xfe",
+        b"--report",
+    ]
+    .map(OsStr::from_bytes);
     let desk = Desk::new();
-    let output = desk.command("run", "").args(["printf", "%s|"]).args(words).output().unwrap();
+    let output = desk
+        .command("run", "")
+        .args(["printf", "%s|"])
+        .args(words)
+        .output()
+        .unwrap();
     assert_eq!(output.stdout, b"|a b|$(x) '\"\\ *\n|\xff\xfe|--report|");
-    assert_eq!((output.stderr.len(), desk.outcomes()), (0, vec!["exited 0".into()]));
+    assert_eq!(
+        (output.stderr.len(), desk.outcomes()),
+        (0, vec!["exited 0".into()])
+    );
 }
 
 #[test]
@@ -85,18 +114,32 @@ fn each_rank_knows_its_place_and_the_claim_lasts_as_long_as_the_job() {
     let output = finish(&mut desk.job("-n 2 --tag-output -e A=b=c", script)).success();
     assert_eq!(
         sorted(&output),
-        ["[0] 0/2 0/2 0 0 0.5 1 127.0.0.1 b=c 1", "[1] 1/2 1/2 1 1 0.5 1 127.0.0.1 b=c 1"]
+        [
+            "[0] 0/2 0/2 0 0 0.5 1 127.0.0.1 b=c 1",
+            "[1] 1/2 1/2 1 1 0.5 1 127.0.0.1 b=c 1"
+        ]
     );
-    assert_eq!(fs::read_dir(desk.0.path().join("claims")).unwrap().count(), 1);
+    assert_eq!(
+        fs::read_dir(desk.0.path().join("claims")).unwrap().count(),
+        1
+    );
 }
 
 #[test]
 fn lines_stay_whole_however_they_are_written_and_read() {
     let script = "for i in $(seq 40); do head -c 30000 /dev/zero | tr '\\0' $RANK; echo $RANK; echo e$RANK >&2; done; printf end";
-    let output = finish(Desk::new().shell("run -n 4 -- sh -c \"$0\" 2>&1 | cat").arg(script)).success();
+    let output = finish(
+        Desk::new()
+            .shell("run -n 4 -- sh -c \"$0\" 2>&1 | cat")
+            .arg(script),
+    )
+    .success();
     let count = |line: &str| output.lines().filter(|own| *own == line).count();
     for rank in ["0", "1", "2", "3"] {
-        assert_eq!((count(&rank.repeat(30_001)), count(&format!("e{rank}"))), (40, 40));
+        assert_eq!(
+            (count(&rank.repeat(30_001)), count(&format!("e{rank}"))),
+            (40, 40)
+        );
     }
     assert_eq!((count("end"), output.lines().count()), (4, 324));
 }
@@ -106,18 +149,33 @@ fn input_goes_to_rank_0_alone_and_a_file_is_read_again_by_a_retry() {
     let (desk, input) = (Desk::new(), vec![b'x'; 3_000_000]);
     let output = finish_with_input(&mut desk.job("-n 2 --tag-output", "wc -c"), &input).success();
     assert_eq!(sorted(&output), ["[0] 3000000", "[1] 0"]);
-    let mut twice = desk.job("--retry-on 75", "wc -c; test $ROLLCALL_ATTEMPT = 2 || exit 75");
-    assert_eq!(finish_with_input(&mut twice, &input).success(), "3000000\n3000000\n");
-    assert_eq!(finish(&mut desk.shell("yes | run -- head -1; true")).success(), "y\n");
+    let mut twice = desk.job(
+        "--retry-on 75",
+        "wc -c; test $ROLLCALL_ATTEMPT = 2 || exit 75",
+    );
+    assert_eq!(
+        finish_with_input(&mut twice, &input).success(),
+        "3000000\n3000000\n"
+    );
+    assert_eq!(
+        finish(&mut desk.shell("yes | run -- head -1; true")).success(),
+        "y\n"
+    );
 }
 
 #[test]
 fn a_reader_that_has_had_enough_ends_the_job_quietly_and_a_full_disk_does_not() {
-    let Finished { code, stdout, stderr } =
-        finish(&mut Desk::new().shell("run -n 2 --retry-on any -- yes | head -1"));
+    let Finished {
+        code,
+        stdout,
+        stderr,
+    } = finish(&mut Desk::new().shell("run -n 2 --retry-on any -- yes | head -1"));
     assert_eq!((code, &*stdout, &*stderr), (Some(141), "y\n", ""));
     let full = finish(&mut Desk::new().shell("run -- echo hello >/dev/full")).failure(1);
-    assert!(full.contains("output could not be written: No space left"), "{full}");
+    assert!(
+        full.contains("output could not be written: No space left"),
+        "{full}"
+    );
 }
 
 #[test]
@@ -125,17 +183,27 @@ fn a_job_that_ran_keeps_its_exit_code_even_one_of_ours() {
     for code in [1, 125, 127, 255] {
         let desk = Desk::new();
         let said = finish(&mut desk.job("--retries 2", &format!("exit {code}"))).failure(code);
-        assert!(said.ends_with(&format!(": ran and exited with code {code}\n")), "{said}");
+        assert!(
+            said.ends_with(&format!(": ran and exited with code {code}\n")),
+            "{said}"
+        );
         assert_eq!(desk.outcomes(), [format!("exited {code}")]);
-        assert_eq!((&desk.report()["attempts"], &desk.report()["error"]), (&json!(1), &Value::Null));
+        assert_eq!(
+            (&desk.report()["attempts"], &desk.report()["error"]),
+            (&json!(1), &Value::Null)
+        );
     }
 }
 
 #[test]
 fn the_first_rank_to_fail_gives_the_code_and_stops_the_rest_unless_they_may_go_on() {
     let desk = Desk::new();
-    let said = finish(&mut desk.job("-n 3", "test $RANK != 1 || kill -SEGV $$; sleep 600")).failure(139);
-    assert_eq!(desk.outcomes(), ["cancelled null", "signalled 139", "cancelled null"]);
+    let said =
+        finish(&mut desk.job("-n 3", "test $RANK != 1 || kill -SEGV $$; sleep 600")).failure(139);
+    assert_eq!(
+        desk.outcomes(),
+        ["cancelled null", "signalled 139", "cancelled null"]
+    );
     assert!(
         said.contains("killed by SIGSEGV\nrollcall: ranks 0,2 on ")
             && said.ends_with("since rank 1 failed\n"),
@@ -150,8 +218,7 @@ fn the_first_rank_to_fail_gives_the_code_and_stops_the_rest_unless_they_may_go_o
 #[test]
 fn what_never_started_says_why_in_one_line_and_is_not_retried() {
     let desk = Desk::new();
-    let files =
-        "echo >closed; printf '#!/no/python\\n' >script; printf '\\177ELF\\0' >alien; chmod +x script alien";
+    let files = "echo >closed; printf '#!/no/python\\n' >script; printf '\\177ELF\\0' >alien; chmod +x script alien";
     finish(&mut desk.shell(files)).success();
     for (flags, program, code, cause) in [
         ("", "mistyped", 127, "no_program"),
@@ -162,7 +229,10 @@ fn what_never_started_says_why_in_one_line_and_is_not_retried() {
     ] {
         let flags = format!("-n 3 --retries 2 --retry-on any --keep-going {flags}");
         let said = finish(desk.command("run", &flags).arg(program)).failure(code);
-        assert!(said.starts_with("rollcall: ranks 0-2 on ") && said.lines().count() == 1, "{said}");
+        assert!(
+            said.starts_with("rollcall: ranks 0-2 on ") && said.lines().count() == 1,
+            "{said}"
+        );
         assert_eq!(desk.outcomes(), vec![format!("not_launched {code}"); 3]);
         assert_eq!(desk.report()["ranks"][2]["cause"], cause);
     }
@@ -171,8 +241,12 @@ fn what_never_started_says_why_in_one_line_and_is_not_retried() {
 #[test]
 fn ranks_for_which_no_descriptor_is_left_never_started() {
     let desk = Desk::new();
-    let said = finish(&mut desk.shell("ulimit -n 100; run -n 90 --report report -- sleep 600")).failure(126);
-    assert!(said.contains("never started: sleep: out of resources: too many open files"), "{said}");
+    let said = finish(&mut desk.shell("ulimit -n 100; run -n 90 --report report -- sleep 600"))
+        .failure(126);
+    assert!(
+        said.contains("never started: sleep: out of resources: too many open files"),
+        "{said}"
+    );
     assert_eq!(desk.outcomes()[0], "cancelled null");
 }
 
@@ -199,14 +273,25 @@ fn a_failure_of_ours_exits_125_and_the_report_says_which() {
 #[test]
 fn a_jobs_own_failure_is_retried_as_often_as_asked() {
     let desk = Desk::new();
-    let ended = finish(&mut desk.job("--retry-on any --retries 1", "echo $ROLLCALL_ATTEMPT; exit 9"));
-    assert_eq!((ended.code, &*ended.stdout, &desk.report()["attempts"]), (Some(9), "1\n2\n", &json!(2)));
+    let ended = finish(&mut desk.job(
+        "--retry-on any --retries 1",
+        "echo $ROLLCALL_ATTEMPT; exit 9",
+    ));
+    assert_eq!(
+        (ended.code, &*ended.stdout, &desk.report()["attempts"]),
+        (Some(9), "1\n2\n", &json!(2))
+    );
 }
 
 #[test]
 fn a_retry_reads_a_pipe_from_its_start_or_does_not_happen() {
     let job = "run --retry-on 75 -- sh -c 'wc -c; test $ROLLCALL_ATTEMPT = 2 || exit 75'";
-    let with = |bytes: u32| finish(&mut Desk::new().shell(&format!("head -c {bytes} /dev/zero | {job}")));
+    let with =
+        |bytes: u32| finish(&mut Desk::new().shell(&format!("head -c {bytes} /dev/zero | {job}")));
     assert_eq!(with(1_000_000).success(), "1000000\n1000000\n");
-    assert!(with(70_000_000).failure(75).contains("what it has read from a pipe is gone"));
+    assert!(
+        with(70_000_000)
+            .failure(75)
+            .contains("what it has read from a pipe is gone")
+    );
 }

@@ -19,7 +19,14 @@ impl Browser {
     pub fn open(url: &str) -> Self {
         let driver = Running::start(Command::new("chromedriver").arg("--port=0"));
         let port: u16 = wait_for("ChromeDriver", || {
-            driver.stdout().split_once("successfully on port ")?.1.split_once('.')?.0.parse().ok()
+            driver
+                .stdout()
+                .split_once("successfully on port ")?
+                .1
+                .split_once('.')?
+                .0
+                .parse()
+                .ok()
         });
         let mut args = vec![
             "--headless",
@@ -33,13 +40,23 @@ impl Browser {
             "--window-size=1280,900",
             "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
         ]);
-        args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        args.extend(
+            rustix::process::geteuid()
+                .is_root()
+                .then_some("--no-sandbox"),
+        );
         let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}}}});
         let address = ([127, 0, 0, 1], port).into();
         let answer = request(address, "POST /session", &[], &wanted.to_string());
-        let session =
-            answer.json()["value"]["sessionId"].as_str().unwrap_or_else(|| panic!("{answer:?}")).into();
-        let browser = Self { address, session, _driver: driver };
+        let session = answer.json()["value"]["sessionId"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{answer:?}"))
+            .into();
+        let browser = Self {
+            address,
+            session,
+            _driver: driver,
+        };
         browser.post("url", json!({"url": url}));
         browser
     }
@@ -60,29 +77,40 @@ impl Browser {
     /// The value of a JavaScript expression, which may be a promise.
     #[track_caller]
     pub fn eval(&self, expression: &str) -> Value {
-        self.post("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+        self.post(
+            "execute/sync",
+            json!({"script": format!("return {expression}"), "args": []}),
+        )
     }
 
     /// What the user sees in the first element that matches.
     pub fn text(&self, selector: &str) -> String {
         let element = format!("document.querySelector({})", json!(selector));
-        self.eval(&format!("{element}?.checkVisibility() ? {element}.innerText : ''"))
-            .as_str()
-            .unwrap()
-            .into()
+        self.eval(&format!(
+            "{element}?.checkVisibility() ? {element}.innerText : ''"
+        ))
+        .as_str()
+        .unwrap()
+        .into()
     }
 
     /// Waits until that holds `part`.
     #[track_caller]
     pub fn await_text(&self, selector: &str, part: &str) {
-        wait_until(&format!("'{part}' in {selector}"), || self.text(selector).contains(part));
+        wait_until(&format!("'{part}' in {selector}"), || {
+            self.text(selector).contains(part)
+        });
     }
 
     /// Gives an element the focus, and presses these keys.
     pub fn press(&self, selector: &str, keys: &str) {
-        self.eval(&format!("document.querySelector({}).focus()", json!(selector)));
-        let actions =
-            keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        self.eval(&format!(
+            "document.querySelector({}).focus()",
+            json!(selector)
+        ));
+        let actions = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
         self.post(
             "actions",
             json!({"actions": [{"type": "key", "id": "keys", "actions": actions.collect::<Vec<_>>()}]}),
@@ -91,12 +119,20 @@ impl Browser {
 
     /// A command of the DevTools protocol.
     pub fn devtools(&self, command: &str, parameters: Value) {
-        self.post("goog/cdp/execute", json!({"cmd": command, "params": parameters}));
+        self.post(
+            "goog/cdp/execute",
+            json!({"cmd": command, "params": parameters}),
+        );
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        request(self.address, &format!("DELETE /session/{}", self.session), &[], "");
+        request(
+            self.address,
+            &format!("DELETE /session/{}", self.session),
+            &[],
+            "",
+        );
     }
 }

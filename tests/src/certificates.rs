@@ -4,7 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd,
+};
 use tempfile::TempDir;
 
 /// A CA.
@@ -30,7 +32,11 @@ impl Authority {
         let mut terms = CertificateParams::new([name.to_owned()]).unwrap();
         terms.not_after = date_time_ymd(year, 1, 1);
         let at = |name| directory.path().join(name);
-        fs::write(at("cert.pem"), terms.signed_by(&key, &self.0).unwrap().pem()).unwrap();
+        fs::write(
+            at("cert.pem"),
+            terms.signed_by(&key, &self.0).unwrap().pem(),
+        )
+        .unwrap();
         fs::write(at("key.pem"), key.serialize_pem()).unwrap();
         fs::set_permissions(at("key.pem"), Permissions::from_mode(0o600)).unwrap();
         self.be_trusted_in(directory.path());

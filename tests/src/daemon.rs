@@ -28,7 +28,14 @@ impl Daemon {
         let mut process = Running::start(rollcalld.args(["--user", "root"]));
         let address = wait_for("the daemon to listen", || {
             assert!(process.is_alive(), "{}", process.stderr());
-            process.stderr().split_once("listening on ")?.1.split_once('\n')?.0.parse().ok()
+            process
+                .stderr()
+                .split_once("listening on ")?
+                .1
+                .split_once('\n')?
+                .0
+                .parse()
+                .ok()
         });
         Self { process, address }
     }
@@ -46,8 +53,14 @@ impl Daemon {
 
     /// The status code and the body of an HTTP request.
     pub fn get(&self, target: &str) -> (u16, String) {
-        let reply = self.connect().send(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n")).rest();
-        (reply["HTTP/1.1 ".len()..][..3].parse().unwrap(), reply.split_once("\r\n\r\n").unwrap().1.into())
+        let reply = self
+            .connect()
+            .send(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+            .rest();
+        (
+            reply["HTTP/1.1 ".len()..][..3].parse().unwrap(),
+            reply.split_once("\r\n\r\n").unwrap().1.into(),
+        )
     }
 
     /// The first reply to `commands`, on a new connection.
@@ -82,8 +95,16 @@ impl Peer {
     pub fn reply(&mut self) -> String {
         let mut header = String::new();
         (0..2).for_each(|_| _ = self.0.read_line(&mut header).unwrap());
-        let length = header.strip_prefix("Content-Length: ").and_then(|rest| rest.strip_suffix("\n\n"));
-        let mut body = vec![0; length.unwrap_or_else(|| panic!("bad header {header:?}")).parse().unwrap()];
+        let length = header
+            .strip_prefix("Content-Length: ")
+            .and_then(|rest| rest.strip_suffix("\n\n"));
+        let mut body = vec![
+            0;
+            length
+                .unwrap_or_else(|| panic!("bad header {header:?}"))
+                .parse()
+                .unwrap()
+        ];
         self.0.read_exact(&mut body).unwrap();
         assert_eq!(body.last(), Some(&b'\n'));
         String::from_utf8(body).unwrap()

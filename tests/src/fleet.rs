@@ -63,13 +63,22 @@ impl SimulatedNode {
 
     /// A node whose sections are this XML.
     pub fn answering(sections: &str) -> Self {
-        let answers = Document::from_xml(format!("<xmlsysd>{sections}</xmlsysd>").as_bytes()).unwrap();
-        Self { behaviour: Behaviour::Answer, answers, hostname: None, first_reply: Duration::ZERO }
+        let answers =
+            Document::from_xml(format!("<xmlsysd>{sections}</xmlsysd>").as_bytes()).unwrap();
+        Self {
+            behaviour: Behaviour::Answer,
+            answers,
+            hostname: None,
+            first_reply: Duration::ZERO,
+        }
     }
 
     /// A node that behaves so.
     pub fn that(behaviour: Behaviour) -> Self {
-        Self { behaviour, ..Self::up(4, 4.0) }
+        Self {
+            behaviour,
+            ..Self::up(4, 4.0)
+        }
     }
 }
 
@@ -93,15 +102,23 @@ impl Fleet {
     /// Starts the nodes on 127.x.0.1, 127.x.0.2 and so on, all on one free port.
     pub fn start(nodes: impl IntoIterator<Item = SimulatedNode>) -> Self {
         crate::raise_descriptor_limit();
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
         let (mut members, mut refusing) = (Vec::new(), Vec::new());
         // Always three digits, so that tables of nodes have one width.
         let (network, mut port) = (fastrand::u8(100..), 0);
         for (index, node) in nodes.into_iter().enumerate() {
             let _context = runtime.enter();
             let socket = TcpSocket::new_v4().unwrap();
-            let ip = Ipv4Addr::new(127, network, (index / 250).try_into().unwrap(), (index % 250 + 1) as u8);
+            let ip = Ipv4Addr::new(
+                127,
+                network,
+                (index / 250).try_into().unwrap(),
+                (index % 250 + 1) as u8,
+            );
             socket.bind((ip, port).into()).unwrap();
             let address = socket.local_addr().unwrap();
             port = address.port();
@@ -121,7 +138,11 @@ impl Fleet {
             }
             members.push(member);
         }
-        Self { members, _runtime: runtime, _refusing: refusing }
+        Self {
+            members,
+            _runtime: runtime,
+            _refusing: refusing,
+        }
     }
 
     /// A node's name, as Rollcall prints it.
@@ -136,7 +157,9 @@ impl Fleet {
 
     /// All nodes, for `-w`.
     pub fn hosts(&self) -> String {
-        let names: Vec<_> = (0..self.members.len()).map(|index| self.name(index)).collect();
+        let names: Vec<_> = (0..self.members.len())
+            .map(|index| self.name(index))
+            .collect();
         let folded = nodeset::fold(names.iter().map(String::as_str));
         folded
             .split(',')
@@ -168,7 +191,10 @@ impl Fleet {
 
 async fn accept(listener: TcpListener, member: Arc<Member>) {
     loop {
-        let (stream, _) = listener.accept().await.expect("the fleet needs two descriptors a node");
+        let (stream, _) = listener
+            .accept()
+            .await
+            .expect("the fleet needs two descriptors a node");
         let member = Arc::clone(&member);
         tokio::spawn(async move {
             member.open_connections.fetch_add(1, Ordering::SeqCst);
@@ -181,7 +207,10 @@ async fn accept(listener: TcpListener, member: Arc<Member>) {
 async fn converse(mut stream: TcpStream, member: &Member) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (reader, mut writer) = stream.split();
-    let (mut lines, mut script) = (BufReader::with_capacity(256, reader).lines(), member.script.subscribe());
+    let (mut lines, mut script) = (
+        BufReader::with_capacity(256, reader).lines(),
+        member.script.subscribe(),
+    );
     let (behaviour, first_reply) = {
         let script = script.borrow();
         (script.behaviour.clone(), script.first_reply)
@@ -213,14 +242,24 @@ async fn converse(mut stream: TcpStream, member: &Member) -> io::Result<()> {
             Some(Command::On(named)) => on = on.with(named.sections),
             Some(Command::Off(named)) => {
                 on = on.without(named.sections);
-                layout = if named.whitespace { Layout::Compact } else { layout };
+                layout = if named.whitespace {
+                    Layout::Compact
+                } else {
+                    layout
+                };
             }
-            Some(Command::Watch(interval)) => watch = interval.map(|interval| (interval, Instant::now())),
+            Some(Command::Watch(interval)) => {
+                watch = interval.map(|interval| (interval, Instant::now()))
+            }
             Some(_) if script.borrow().behaviour == Behaviour::Silent => {}
             Some(Command::Send(sections)) => {
                 let mut reply = Vec::new();
                 frame::write(
-                    &document(member, sections.unwrap_or(on), std::mem::take(&mut is_first)),
+                    &document(
+                        member,
+                        sections.unwrap_or(on),
+                        std::mem::take(&mut is_first),
+                    ),
                     layout,
                     &mut reply,
                 );
@@ -237,13 +276,24 @@ fn document(member: &Member, sections: Sections, is_first: bool) -> Document {
     let script = member.script.borrow();
     let mut document = script.answers.clone();
     document.init = Some(is_first.into());
-    document.status.take_if(|_| !sections.contains(Section::Status));
-    document.capability.take_if(|_| !sections.contains(Section::Capability));
-    document.availability.take_if(|_| !sections.contains(Section::Availability));
+    document
+        .status
+        .take_if(|_| !sections.contains(Section::Status));
+    document
+        .capability
+        .take_if(|_| !sections.contains(Section::Capability));
+    document
+        .availability
+        .take_if(|_| !sections.contains(Section::Availability));
     member.replies_sent.fetch_add(1, Ordering::SeqCst);
-    member.capabilities_sent.fetch_add(document.capability.is_some().into(), Ordering::SeqCst);
+    member
+        .capabilities_sent
+        .fetch_add(document.capability.is_some().into(), Ordering::SeqCst);
     if sections.contains(Section::Identity) {
-        let hostname = script.hostname.clone().unwrap_or_else(|| member.address.ip().to_string());
+        let hostname = script
+            .hostname
+            .clone()
+            .unwrap_or_else(|| member.address.ip().to_string());
         let identity = Identity::with(|identity| identity.hostname = Some(hostname));
         document.system.get_or_insert_default().identity = Some(identity);
     }

@@ -43,20 +43,30 @@ impl TestNetwork {
     pub fn new(count: usize) -> Self {
         assert!(rustix::process::geteuid().is_root(), "test hosts need root");
         let directory = tempfile::tempdir().unwrap();
-        let names = std::iter::once("head".to_owned()).chain((1..=count).map(|number| format!("n{number}")));
-        let named: Vec<_> =
-            names.enumerate().map(|(index, name)| (name, format!("{NETWORK}.{}", 10 + index))).collect();
-        let table: String = named.iter().map(|(name, address)| format!("{address} {name}\n")).collect();
-        fs::write(directory.path().join("hosts"), format!("127.0.0.1 localhost\n::1 localhost\n{table}"))
-            .unwrap();
+        let names = std::iter::once("head".to_owned())
+            .chain((1..=count).map(|number| format!("n{number}")));
+        let named: Vec<_> = names
+            .enumerate()
+            .map(|(index, name)| (name, format!("{NETWORK}.{}", 10 + index)))
+            .collect();
+        let table: String = named
+            .iter()
+            .map(|(name, address)| format!("{address} {name}\n"))
+            .collect();
+        fs::write(
+            directory.path().join("hosts"),
+            format!("127.0.0.1 localhost\n::1 localhost\n{table}"),
+        )
+        .unwrap();
         fs::write(
             directory.path().join("nsswitch.conf"),
             "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",
         )
         .unwrap();
 
-        let mut hosts =
-            named.into_iter().map(|(name, address)| TestHost::boot(name, address, directory.path()));
+        let mut hosts = named
+            .into_iter()
+            .map(|(name, address)| TestHost::boot(name, address, directory.path()));
         let (head, hosts) = (hosts.next().unwrap(), hosts.collect::<Vec<_>>());
         head.shell(&format!(
             "ip link add lan type bridge; ip addr add {}/24 dev lan; ip link set lan up",
@@ -79,9 +89,17 @@ impl TestNetwork {
                 &pair,
             ]))
             .success();
-            host.shell(&format!("ip addr add {}/24 dev eth0; ip link set eth0 up", host.address)).success();
+            host.shell(&format!(
+                "ip addr add {}/24 dev eth0; ip link set eth0 up",
+                host.address
+            ))
+            .success();
         }
-        Self { head, hosts, directory }
+        Self {
+            head,
+            hosts,
+            directory,
+        }
     }
 
     /// A directory that every host sees, and in which their commands start.
@@ -102,15 +120,22 @@ impl TestNetwork {
         let client = format!(
             "IdentityFile {here}/user_key\nIdentitiesOnly yes\nUserKnownHostsFile {here}/known_hosts\nBatchMode yes\n"
         );
-        for (name, content) in
-            [("known_hosts", format!("* {host_key}")), ("sshd_config", server), ("ssh_config", client)]
-        {
+        for (name, content) in [
+            ("known_hosts", format!("* {host_key}")),
+            ("sshd_config", server),
+            ("ssh_config", client),
+        ] {
             fs::write(self.directory().join(name), content).unwrap();
         }
         for host in &self.hosts {
             host.shell("mkdir -p /run/sshd").success();
             host.start(
-                host.command("/usr/sbin/sshd").args(["-D", "-e", "-f", &format!("{here}/sshd_config")]),
+                host.command("/usr/sbin/sshd").args([
+                    "-D",
+                    "-e",
+                    "-f",
+                    &format!("{here}/sshd_config"),
+                ]),
                 "Server listening",
             );
         }
@@ -125,22 +150,46 @@ impl TestHost {
              mount --bind nsswitch.conf /etc/nsswitch.conf; mount -t tmpfs tmpfs /run; ip link set lo up; \
              echo booted; read -r _"
         );
-        let namespaces =
-            ["--net", "--uts", "--ipc", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"];
+        let namespaces = [
+            "--net",
+            "--uts",
+            "--ipc",
+            "--mount",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+        ];
         let mut holder = Running::start(
-            Command::new("unshare").args(namespaces).args(["bash", "-ec", &script]).current_dir(directory),
+            Command::new("unshare")
+                .args(namespaces)
+                .args(["bash", "-ec", &script])
+                .current_dir(directory),
         );
         wait_until("a test host to boot", || {
             assert!(holder.is_alive(), "{}", holder.stderr());
             holder.stdout().contains("booted")
         });
-        Self { name, address, directory: directory.into(), holder, services: Mutex::default() }
+        Self {
+            name,
+            address,
+            directory: directory.into(),
+            holder,
+            services: Mutex::default(),
+        }
     }
 
     /// A command that runs on this host.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let (mut command, holder) = (Command::new("nsenter"), self.holder.id());
-        command.args(["--target", &holder.to_string(), "--net", "--uts", "--ipc", "--mount"]);
+        command.args([
+            "--target",
+            &holder.to_string(),
+            "--net",
+            "--uts",
+            "--ipc",
+            "--mount",
+        ]);
         command
             .arg(format!("--pid=/proc/{holder}/ns/pid_for_children"))
             .arg(format!("--wdns={}", self.directory.display()));

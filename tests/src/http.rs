@@ -21,15 +21,22 @@ impl Response {
     pub fn read(stream: impl Read) -> Self {
         let (mut reader, mut head) = (BufReader::new(stream), String::new());
         while !head.ends_with("\r\n\r\n") {
-            assert!(reader.read_line(&mut head).unwrap() > 0, "no answer: {head}");
+            assert!(
+                reader.read_line(&mut head).unwrap() > 0,
+                "no answer: {head}"
+            );
         }
         let head = head.to_lowercase();
-        let length = head
-            .split_once("content-length:")
-            .map_or(0, |(_, rest)| rest.lines().next().unwrap().trim().parse().unwrap());
+        let length = head.split_once("content-length:").map_or(0, |(_, rest)| {
+            rest.lines().next().unwrap().trim().parse().unwrap()
+        });
         let mut body = String::new();
         reader.take(length).read_to_string(&mut body).unwrap();
-        Self { status: head[9..12].parse().unwrap(), head, body }
+        Self {
+            status: head[9..12].parse().unwrap(),
+            head,
+            body,
+        }
     }
 
     /// Its body, as JSON.
@@ -48,10 +55,17 @@ pub fn request(address: SocketAddr, line: &str, headers: &[&str], body: &str) ->
     } else {
         format!("Host: {address}\r\n")
     };
-    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+    let headers: String = headers
+        .iter()
+        .map(|header| format!("{header}\r\n"))
+        .collect();
     // A refusal may come before the body has gone.
     let _ = stream.write_all(
-        format!("{line} HTTP/1.1\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes(),
+        format!(
+            "{line} HTTP/1.1\r\n{host}{headers}Content-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
+        .as_bytes(),
     );
     Response::read(stream)
 }

@@ -22,10 +22,19 @@ impl Lab {
         let network = TestNetwork::new(hosts);
         let passwd = fs::read_to_string("/etc/passwd").unwrap();
         for host in network.hosts.iter().chain([&network.head]) {
-            let (name, account) = (&host.name, format!("ana:*:{UID}:{UID}::/run/ana:/bin/bash\n"));
-            fs::write(network.directory().join(format!("passwd.{name}")), passwd.clone() + &account).unwrap();
-            host.shell(&format!("mount --bind passwd.{name} /etc/passwd; install -d -o ana /run/ana"))
-                .success();
+            let (name, account) = (
+                &host.name,
+                format!("ana:*:{UID}:{UID}::/run/ana:/bin/bash\n"),
+            );
+            fs::write(
+                network.directory().join(format!("passwd.{name}")),
+                passwd.clone() + &account,
+            )
+            .unwrap();
+            host.shell(&format!(
+                "mount --bind passwd.{name} /etc/passwd; install -d -o ana /run/ana"
+            ))
+            .success();
         }
         network.start_sshd();
         let set_up = format!(
@@ -33,14 +42,27 @@ impl Lab {
              install -D -s '{program}' /run/ana/bin/rollcall"
         );
         network.head.shell(&set_up).success();
-        Self { work: network.directory().join("work"), network }
+        Self {
+            work: network.directory().join("work"),
+            network,
+        }
     }
 
     /// A script of hers on `head`.
     pub fn command(&self, script: &str) -> Command {
         let mut command = self.network.head.command("setpriv");
-        command.args([&format!("--reuid={UID}"), &format!("--regid={UID}"), "--clear-groups", "env", "-i"]);
-        command.args(["HOME=/run/ana", "XDG_RUNTIME_DIR=/run/ana", "PATH=/run/ana/bin:/usr/bin:/bin"]);
+        command.args([
+            &format!("--reuid={UID}"),
+            &format!("--regid={UID}"),
+            "--clear-groups",
+            "env",
+            "-i",
+        ]);
+        command.args([
+            "HOME=/run/ana",
+            "XDG_RUNTIME_DIR=/run/ana",
+            "PATH=/run/ana/bin:/usr/bin:/bin",
+        ]);
         command.args(["bash", "-c", &format!("cd work; {script}")]);
         command
     }
@@ -57,9 +79,16 @@ impl Lab {
 
     /// Gives her another shell on the host at `place`.
     pub fn set_shell(&self, place: usize, shell: &str) {
-        let path = self.network.directory().join(format!("passwd.{}", self.network.hosts[place].name));
+        let path = self
+            .network
+            .directory()
+            .join(format!("passwd.{}", self.network.hosts[place].name));
         let passwd = fs::read_to_string(&path).unwrap();
-        fs::write(path, format!("{}:{shell}\n", passwd.rsplit_once(':').unwrap().0)).unwrap();
+        fs::write(
+            path,
+            format!("{}:{shell}\n", passwd.rsplit_once(':').unwrap().0),
+        )
+        .unwrap();
     }
 
     /// The names of her processes on all hosts, but for the shared ssh connections.
@@ -72,7 +101,12 @@ impl Lab {
                 .map(|line| format!("{}: {line}", host.name))
                 .collect::<Vec<_>>()
         };
-        self.network.hosts.iter().chain([&self.network.head]).flat_map(of).collect()
+        self.network
+            .hosts
+            .iter()
+            .chain([&self.network.head])
+            .flat_map(of)
+            .collect()
     }
 
     /// The text of a file in her working directory, if it is there.

@@ -19,13 +19,19 @@ pub struct LargeFleet {
 }
 
 fn numbers<const N: usize>(line: &str) -> [usize; N] {
-    line.split(' ').map(|word| word.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
+    line.split(' ')
+        .map(|word| word.parse().unwrap())
+        .collect::<Vec<_>>()
+        .try_into()
+        .unwrap()
 }
 
 impl LargeFleet {
     /// The program's `main` must call this first. In a child, it does not return.
     pub fn simulate_if_asked() {
-        let Ok([first, count]) = std::env::var(VARIABLE).as_deref().map(numbers) else { return };
+        let Ok([first, count]) = std::env::var(VARIABLE).as_deref().map(numbers) else {
+            return;
+        };
         let node = |place| SimulatedNode {
             hostname: Some(format!("n{place}")),
             ..SimulatedNode::typical(place, count)
@@ -35,12 +41,19 @@ impl LargeFleet {
         println!("{}", fleet.hosts());
         for line in std::io::stdin().lock().lines().map(Result::unwrap) {
             if line.is_empty() {
-                println!("{}", (0..own.len()).map(|place| fleet.replies_sent(place)).sum::<usize>());
+                println!(
+                    "{}",
+                    (0..own.len())
+                        .map(|place| fleet.replies_sent(place))
+                        .sum::<usize>()
+                );
                 continue;
             }
             let [kind, from, to] = numbers(&line);
             for place in from.max(own.start)..to.min(own.end) {
-                fleet.change(place - first, |node| node.behaviour = BEHAVIOURS[kind].clone());
+                fleet.change(place - first, |node| {
+                    node.behaviour = BEHAVIOURS[kind].clone()
+                });
             }
         }
         std::process::exit(0)
@@ -50,14 +63,20 @@ impl LargeFleet {
     pub fn start(count: usize) -> Self {
         let start = |first| {
             Running::start(
-                Command::new(std::env::current_exe().unwrap()).env(VARIABLE, format!("{first} {count}")),
+                Command::new(std::env::current_exe().unwrap())
+                    .env(VARIABLE, format!("{first} {count}")),
             )
         };
         let parts: Vec<_> = (0..count).step_by(PART).map(start).collect();
-        let hosts = parts
-            .iter()
-            .map(|part| wait_for("the nodes", || Some(part.stdout()).filter(|line| line.ends_with('\n'))));
-        Self { hosts: hosts.collect(), parts }
+        let hosts = parts.iter().map(|part| {
+            wait_for("the nodes", || {
+                Some(part.stdout()).filter(|line| line.ends_with('\n'))
+            })
+        });
+        Self {
+            hosts: hosts.collect(),
+            parts,
+        }
     }
 
     /// How many replies all have sent.
@@ -65,14 +84,22 @@ impl LargeFleet {
         let count = |part: &mut Running| {
             let before = part.stdout().len();
             part.send("\n");
-            wait_for("the count", || part.stdout()[before..].strip_suffix('\n')?.parse::<usize>().ok())
+            wait_for("the count", || {
+                part.stdout()[before..]
+                    .strip_suffix('\n')?
+                    .parse::<usize>()
+                    .ok()
+            })
         };
         self.parts.iter_mut().map(count).sum()
     }
 
     /// Makes some nodes answer, fall silent or hang up.
     pub fn change(&mut self, places: Range<usize>, behaviour: &Behaviour) {
-        let kind = BEHAVIOURS.iter().position(|known| known == behaviour).unwrap();
+        let kind = BEHAVIOURS
+            .iter()
+            .position(|known| known == behaviour)
+            .unwrap();
         self.parts
             .iter_mut()
             .for_each(|part| part.send(&format!("{kind} {} {}\n", places.start, places.end)));

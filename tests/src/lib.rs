@@ -30,7 +30,9 @@ pub use http::{Response, request};
 pub use lab::Lab;
 pub use large_fleet::LargeFleet;
 pub use machine::{Machine, nvidia_document};
-pub use process::{Finished, Running, SIGHUP, SIGTERM, Signal, finish, finish_with_input, is_alive};
+pub use process::{
+    Finished, Running, SIGHUP, SIGTERM, Signal, finish, finish_with_input, is_alive,
+};
 pub use quota::CpuQuota;
 pub use service::{Served, free_port};
 
@@ -60,7 +62,14 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 pub fn raise_descriptor_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).unwrap();
+    setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    )
+    .unwrap();
 }
 
 /// A folder of `$ROLLCALL_CAPTURES`, which holds other projects' test data. Without it, the test is skipped.
@@ -68,8 +77,9 @@ pub fn captures(folder: &str) -> Option<std::path::PathBuf> {
     let captures = std::env::var_os("ROLLCALL_CAPTURES");
     if captures.is_none() {
         // Not `eprintln!`, which the test runner would hide.
-        let notice =
-            format!("SKIPPED: a test on the captures of {folder}, since ROLLCALL_CAPTURES is not set\n");
+        let notice = format!(
+            "SKIPPED: a test on the captures of {folder}, since ROLLCALL_CAPTURES is not set\n"
+        );
         std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
     }
     Some(std::path::Path::new(&captures?).join(folder))

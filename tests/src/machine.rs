@@ -16,27 +16,44 @@ pub struct Machine {
 impl Machine {
     /// One socket of `cores` cores with two threads each (`n` and `n + cores`), and 16 GiB of which 12 are free.
     pub fn new(cores: u32) -> Self {
-        let machine = Self { root: tempfile::tempdir().unwrap(), cpus: 2 * cores };
+        let machine = Self {
+            root: tempfile::tempdir().unwrap(),
+            cpus: 2 * cores,
+        };
         let all = format!("0-{}\n", machine.cpus - 1);
         machine.write("sys/devices/system/cpu/online", &all);
         let mut cpuinfo = String::new();
         for cpu in 0..machine.cpus {
-            let (topology, core) = (format!("sys/devices/system/cpu/cpu{cpu}/topology"), cpu % cores);
-            machine.write(&format!("{topology}/thread_siblings_list"), format!("{core},{}\n", core + cores));
+            let (topology, core) = (
+                format!("sys/devices/system/cpu/cpu{cpu}/topology"),
+                cpu % cores,
+            );
+            machine.write(
+                &format!("{topology}/thread_siblings_list"),
+                format!("{core},{}\n", core + cores),
+            );
             machine.write(&format!("{topology}/core_siblings_list"), &all);
             cpuinfo += &format!(
                 "processor\t: {cpu}\nmodel name\t: Test CPU\ncpu MHz\t: 2000.0\nflags\t: lm sse2 avx2\n\n"
             );
         }
         machine.write("proc/cpuinfo", cpuinfo);
-        machine
-            .write("proc/meminfo", "MemTotal: 16777216 kB\nMemFree: 1048576 kB\nMemAvailable: 12582912 kB\n");
+        machine.write(
+            "proc/meminfo",
+            "MemTotal: 16777216 kB\nMemFree: 1048576 kB\nMemAvailable: 12582912 kB\n",
+        );
         machine.write("proc/loadavg", "0.50 0.40 0.30 1/100 4242\n");
         machine.write("proc/uptime", "1000.00 1900.00\n");
         machine.write("proc/version", "Linux version 6.1.0-test\n");
-        machine.write("proc/net/dev", "Inter-|\n face |\n  eth0: 1000 10 0 0 0 0 0 0 2000 20 0 0 0 0 0 0\n");
+        machine.write(
+            "proc/net/dev",
+            "Inter-|\n face |\n  eth0: 1000 10 0 0 0 0 0 0 2000 20 0 0 0 0 0 0\n",
+        );
         machine.write("proc/sys/kernel/hostname", "made-up\n");
-        machine.write("proc/sys/kernel/random/boot_id", format!("{:032x}\n", fastrand::u128(..)));
+        machine.write(
+            "proc/sys/kernel/random/boot_id",
+            format!("{:032x}\n", fastrand::u128(..)),
+        );
         machine.set_ticks(1, |_| 0);
         machine
     }
@@ -63,7 +80,9 @@ impl Machine {
     pub fn write_program(&self, path: &str, script: &str) {
         // A child writes it: a descriptor of ours could leak into another test's fork, and make it "busy".
         let mut install = Command::new("sh");
-        install.args(["-c", "cat > \"$0\"; chmod +x \"$0\""]).arg(self.prepared(path));
+        install
+            .args(["-c", "cat > \"$0\"; chmod +x \"$0\""])
+            .arg(self.prepared(path));
         crate::finish_with_input(&mut install, format!("#!/bin/sh\n{script}\n")).success();
     }
 
@@ -87,7 +106,9 @@ impl Machine {
     /// The writing end of a blocked file, if a read waits there.
     fn awaited(&self, path: &str) -> Option<fs::File> {
         let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        open(self.root().join(path), flags, Mode::empty()).ok().map(Into::into)
+        open(self.root().join(path), flags, Mode::empty())
+            .ok()
+            .map(Into::into)
     }
 
     /// Gives `content` to the read that a blocked file holds, if there is one. The next one blocks again.
@@ -115,7 +136,10 @@ impl Machine {
             &format!("proc/{pid}/status"),
             format!("Name:\t{name:?}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}\n"),
         );
-        self.write(&format!("proc/{pid}/cmdline"), format!("{name}\0--secret\0"));
+        self.write(
+            &format!("proc/{pid}/cmdline"),
+            format!("{name}\0--secret\0"),
+        );
     }
 
     /// Writes /proc/stat as it is after `seconds`, if each CPU has been busy for `percent` of the time.
@@ -146,5 +170,8 @@ pub fn nvidia_document(processes: &[usize]) -> String {
             "<process_info><type>C</type></process_info>".repeat(*count)
         )
     };
-    format!("<nvidia_smi_log>{}</nvidia_smi_log>", processes.iter().enumerate().map(card).collect::<String>())
+    format!(
+        "<nvidia_smi_log>{}</nvidia_smi_log>",
+        processes.iter().enumerate().map(card).collect::<String>()
+    )
 }

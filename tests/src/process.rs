@@ -53,7 +53,11 @@ impl Running {
             .stdout(stdout.try_clone().unwrap())
             .stderr(stderr.try_clone().unwrap())
             .spawn();
-        Self { child: started.unwrap_or_else(|error| panic!("{command:?}: {error}")), stdout, stderr }
+        Self {
+            child: started.unwrap_or_else(|error| panic!("{command:?}: {error}")),
+            stdout,
+            stderr,
+        }
     }
 
     /// Its process id.
@@ -63,7 +67,12 @@ impl Running {
 
     /// Writes to its standard input.
     pub fn send(&mut self, text: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+        self.child
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
     }
 
     /// Sends it a signal.
@@ -84,7 +93,15 @@ impl Running {
     /// The most memory that it has held, in MiB.
     pub fn peak_mib(&self) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<f64>().unwrap()
+        status
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
             / 1024.0
     }
 
@@ -96,7 +113,11 @@ impl Running {
     /// Waits for it to end by itself.
     pub fn finish(&mut self) -> Finished {
         let status = wait_for("a child to end", || self.child.try_wait().unwrap());
-        Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
+        Finished {
+            code: status.code(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 }
 

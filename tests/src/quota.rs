@@ -11,14 +11,25 @@ pub struct CpuQuota(Vec<PathBuf>);
 impl CpuQuota {
     /// With so many CPUs' worth of time.
     pub fn new(cpus: f64) -> Self {
-        let (name, quota_us) = (format!("rollcall-test-{:x}", fastrand::u64(..)), (cpus * 1e5) as u32);
+        let (name, quota_us) = (
+            format!("rollcall-test-{:x}", fastrand::u64(..)),
+            (cpus * 1e5) as u32,
+        );
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
         let version_1 = |controller: &str| {
-            let mut rows = memberships.lines().map(|line| line.splitn(3, ':').collect::<Vec<_>>());
+            let mut rows = memberships
+                .lines()
+                .map(|line| line.splitn(3, ':').collect::<Vec<_>>());
             let row = rows.find(|row| row[1].split(',').any(|own| own == controller))?;
-            Some(PathBuf::from(format!("/sys/fs/cgroup/{controller}{}/{name}", row[2])))
+            Some(PathBuf::from(format!(
+                "/sys/fs/cgroup/{controller}{}/{name}",
+                row[2]
+            )))
         };
-        let mut directories: Vec<_> = ["cpu", "cpuacct"].into_iter().filter_map(version_1).collect();
+        let mut directories: Vec<_> = ["cpu", "cpuacct"]
+            .into_iter()
+            .filter_map(version_1)
+            .collect();
         let (file, text) = if directories.is_empty() {
             ("cpu.max", format!("{quota_us} 100000"))
         } else {
@@ -27,7 +38,9 @@ impl CpuQuota {
         if directories.is_empty() {
             directories.push(PathBuf::from("/sys/fs/cgroup").join(name));
         }
-        directories.iter().for_each(|directory| fs::create_dir_all(directory).unwrap());
+        directories
+            .iter()
+            .for_each(|directory| fs::create_dir_all(directory).unwrap());
         fs::write(directories[0].join(file), text).unwrap();
         Self(directories)
     }
@@ -46,7 +59,9 @@ impl CpuQuota {
 impl Drop for CpuQuota {
     fn drop(&mut self) {
         wait_until("the cgroup to empty", || {
-            self.0.iter().all(|directory| !directory.exists() || fs::remove_dir(directory).is_ok())
+            self.0
+                .iter()
+                .all(|directory| !directory.exists() || fs::remove_dir(directory).is_ok())
         });
     }
 }

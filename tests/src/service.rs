@@ -19,7 +19,11 @@ pub struct Served {
 
 /// For a program that cannot be given port 0.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 impl Served {
@@ -42,7 +46,11 @@ impl Served {
                 .parse()
                 .ok()
         });
-        Self { address, url: format!("http://{address}"), process }
+        Self {
+            address,
+            url: format!("http://{address}"),
+            process,
+        }
     }
 
     /// Asks without a token.
@@ -64,15 +72,19 @@ impl Served {
     /// Waits until the nodes are in these states.
     #[track_caller]
     pub fn await_states(&self, expected: &[&str]) {
-        wait_until(&format!("the states {:?}", &expected[..expected.len().min(9)]), || {
-            self.states() == expected
-        });
+        wait_until(
+            &format!("the states {:?}", &expected[..expected.len().min(9)]),
+            || self.states() == expected,
+        );
     }
 
     /// The value of a line of its `/metrics`.
     #[track_caller]
     pub fn metric(&self, name: &str) -> f64 {
-        let (text, start) = (self.ask("GET /metrics", "").body, format!("rollcall_{name} "));
+        let (text, start) = (
+            self.ask("GET /metrics", "").body,
+            format!("rollcall_{name} "),
+        );
         text.lines()
             .find_map(|line| line.strip_prefix(&start)?.parse().ok())
             .unwrap_or_else(|| panic!("no {name}"))

@@ -33,11 +33,13 @@ impl SimulatedNode {
             ("solve", 14.0, "GFLOP/s"),
         ];
         let mut benchmarks = String::new();
-        for ((name, speed, unit), (scope, factor)) in
-            speeds.into_iter().flat_map(|it| [(it, ("core", 1.0)), (it, ("node", f64::from(cores) / 2.0))])
+        for ((name, speed, unit), (scope, factor)) in speeds
+            .into_iter()
+            .flat_map(|it| [(it, ("core", 1.0)), (it, ("node", f64::from(cores) / 2.0))])
         {
-            let value =
-                (speed * factor * pace * (0.97 + (rng.f64() + rng.f64()) * 0.03) * 10.0).round() / 10.0;
+            let value = (speed * factor * pace * (0.97 + (rng.f64() + rng.f64()) * 0.03) * 10.0)
+                .round()
+                / 10.0;
             benchmarks += &format!(
                 "<benchmark name='{name}.{scope}' value='{value}' unit='{unit}' spread='0.01' age_s='3600' recent='{value} {value} {value}'/>"
             );
@@ -54,12 +56,20 @@ impl SimulatedNode {
                 (79 - 60 * processes) << 30
             )
         };
-        let (cards, states) =
-            ((0..gpus).map(card).collect::<String>(), (0..gpus).map(state).collect::<String>());
-        let (flags, rack) =
-            ((0..150).map(|number| format!("flag_{number} ")).collect::<String>(), place / 40);
-        let (load, available) =
-            (f64::from(cores) - free_cores.floor(), (bytes as f64 * (0.25 + 0.7 * free)) as u64);
+        let (cards, states) = (
+            (0..gpus).map(card).collect::<String>(),
+            (0..gpus).map(state).collect::<String>(),
+        );
+        let (flags, rack) = (
+            (0..150)
+                .map(|number| format!("flag_{number} "))
+                .collect::<String>(),
+            place / 40,
+        );
+        let (load, available) = (
+            f64::from(cores) - free_cores.floor(),
+            (bytes as f64 * (0.25 + 0.7 * free)) as u64,
+        );
         Self::answering(&format!(
             "<status schema='1' ready='true' boot_id='5f0c9a52-0000-4000-8000-{place:012x}' revision='1'/>
              <capability>

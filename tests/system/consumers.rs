@@ -41,7 +41,11 @@ fn a_plain_mpirun_under_alloc_uses_the_nodes_and_binds_no_rank() {
                 "rollcall alloc -w 'n[1,3]' -n 2 --per-node 1 -- {mpirun} sh -c 'echo $(hostname):$(nproc)'"
             ),
         );
-        assert_eq!(sorted(ranks), format!("n1:{0} n3:{0}", unbound.trim()), "{mpirun}");
+        assert_eq!(
+            sorted(ranks),
+            format!("n1:{0} n3:{0}", unbound.trim()),
+            "{mpirun}"
+        );
     }
 }
 
@@ -52,8 +56,10 @@ fn each_rank_gets_its_own_gpu() {
     for host in &network.hosts {
         let cards = nvidia_document(&[0, 1, 0]).replace("GPU-", &format!("GPU-{}-", host.name));
         fs::write(network.directory().join(&host.name), cards).unwrap();
-        host.shell("printf '#!/bin/sh\\ncat $(hostname)\\n' > /run/nvidia-smi; chmod +x /run/nvidia-smi")
-            .success();
+        host.shell(
+            "printf '#!/bin/sh\\ncat $(hostname)\\n' > /run/nvidia-smi; chmod +x /run/nvidia-smi",
+        )
+        .success();
         let daemon = [
             "PATH=/run:/usr/bin",
             ROLLCALLD,
@@ -69,7 +75,11 @@ fn each_rank_gets_its_own_gpu() {
         let job = format!(
             "rollcall alloc -w 'n[1-2]' -n 4 --gpus 1 --oversubscribe -- {mpirun} $PWD/rollcall gpu-exec printenv CUDA_VISIBLE_DEVICES"
         );
-        assert_eq!(sorted(on_head(&network, &job)), "GPU-n1-0 GPU-n1-2 GPU-n2-0 GPU-n2-2", "{mpirun}");
+        assert_eq!(
+            sorted(on_head(&network, &job)),
+            "GPU-n1-0 GPU-n1-2 GPU-n2-0 GPU-n2-2",
+            "{mpirun}"
+        );
     }
 }
 
@@ -84,7 +94,9 @@ fn open_mpi_binds_two_claimed_jobs_to_different_cores_by_their_rankfiles() {
     };
     let [first, second] = ["a", "b"].map(|name| on_head(&network, &job(name)).success());
     assert!(
-        first.starts_with("Cpus_allowed_list") && second.starts_with("Cpus_allowed_list") && first != second,
+        first.starts_with("Cpus_allowed_list")
+            && second.starts_with("Cpus_allowed_list")
+            && first != second,
         "{first}{second}"
     );
 }
@@ -107,18 +119,31 @@ fn slurm() -> TestNetwork {
          NodeName=n[1-3] CPUs=8\nPartitionName=all Nodes=ALL Default=YES\n"
     );
     fs::write(network.directory().join("slurm.conf"), config).unwrap();
-    network.head.shell("chmod 755 .; head -c 64 /dev/urandom > munge.key; chmod 600 munge.key").success();
+    network
+        .head
+        .shell("chmod 755 .; head -c 64 /dev/urandom > munge.key; chmod 600 munge.key")
+        .success();
     let munged = format!(
         "exec munged -F -f --key-file={here}/munge.key --socket={here}/munge.socket --pid-file=/run/munge.pid --seed-file=/run/seed"
     );
-    network.head.start(network.head.command("sh").args(["-c", &munged]), "Created 2 work threads");
+    network.head.start(
+        network.head.command("sh").args(["-c", &munged]),
+        "Created 2 work threads",
+    );
     let file = format!("{here}/slurm.conf");
-    network.head.start(network.head.command("slurmctld").args(["-D", "-f", &file]), "Running as primary");
-    network
-        .hosts
-        .iter()
-        .for_each(|host| host.start(host.command("slurmd").args(["-D", "-f", &file]), "slurmd started"));
-    wait_until("idle nodes", || on_head(&network, "sinfo -h -o %D%t").stdout == "3idle\n");
+    network.head.start(
+        network.head.command("slurmctld").args(["-D", "-f", &file]),
+        "Running as primary",
+    );
+    network.hosts.iter().for_each(|host| {
+        host.start(
+            host.command("slurmd").args(["-D", "-f", &file]),
+            "slurmd started",
+        )
+    });
+    wait_until("idle nodes", || {
+        on_head(&network, "sinfo -h -o %D%t").stdout == "3idle\n"
+    });
     network
 }
 
@@ -127,19 +152,40 @@ fn slurm_takes_our_node_sets_and_a_map_inside_a_job_keeps_to_it() {
     let network = slurm();
     let chosen = "$(rollcall map -w 'n[2-3]' -n 2 --per-node 1 --format nodeset)";
     assert_eq!(
-        sorted(on_head(&network, &format!("set={chosen}; srun --nodelist=$set -N2 hostname"))),
+        sorted(on_head(
+            &network,
+            &format!("set={chosen}; srun --nodelist=$set -N2 hostname")
+        )),
         "n2 n3"
     );
-    assert_eq!(sorted(on_head(&network, &format!("set={chosen}; srun --exclude=$set hostname"))), "n1");
+    assert_eq!(
+        sorted(on_head(
+            &network,
+            &format!("set={chosen}; srun --exclude=$set hostname")
+        )),
+        "n1"
+    );
 
-    let threads: u32 =
-        network.head.shell("lscpu | awk '/^Thread/ {print $NF}'").success().trim().parse().unwrap();
-    let job = format!("salloc -w 'n[1,3]' --ntasks-per-node=3 -c {threads} rollcall map --all-cpus");
+    let threads: u32 = network
+        .head
+        .shell("lscpu | awk '/^Thread/ {print $NF}'")
+        .success()
+        .trim()
+        .parse()
+        .unwrap();
+    let job =
+        format!("salloc -w 'n[1,3]' --ntasks-per-node=3 -c {threads} rollcall map --all-cpus");
     for hosts in ["", "-w 'n[1-3]'", "-w 'n[1-3]:9999'"] {
-        assert_eq!(on_head(&network, &format!("{job} {hosts}")).success(), "n1 slots=3\nn3 slots=3\n");
+        assert_eq!(
+            on_head(&network, &format!("{job} {hosts}")).success(),
+            "n1 slots=3\nn3 slots=3\n"
+        );
     }
     let drain = "rollcall doctor -w n2:9999 --format scontrol | sh; sinfo -h -R -o '%N %E'";
-    assert_eq!(on_head(&network, drain).success(), "n2 rollcall doctor: down\n");
+    assert_eq!(
+        on_head(&network, drain).success(),
+        "n2 rollcall doctor: down\n"
+    );
 
     let mut rng = fastrand::Rng::with_seed(2);
     let mut name = |_| {
@@ -152,22 +198,33 @@ fn slurm_takes_our_node_sets_and_a_map_inside_a_job_keeps_to_it() {
         )
     };
     for round in 0..10 {
-        let names: std::collections::BTreeSet<String> = (0..20 * round + 1).map(&mut name).collect();
+        let names: std::collections::BTreeSet<String> =
+            (0..20 * round + 1).map(&mut name).collect();
         let (listed, expected) = (
             names.iter().cloned().collect::<Vec<_>>().join(","),
             names.iter().cloned().collect::<Vec<_>>().join(" "),
         );
         let ours = nodeset::fold_for_slurm(names.iter().map(String::as_str));
         assert_eq!(
-            sorted(on_head(&network, &format!("scontrol show hostnames '{ours}'"))),
+            sorted(on_head(
+                &network,
+                &format!("scontrol show hostnames '{ours}'")
+            )),
             expected,
             "{ours}"
         );
-        assert_eq!(sorted(on_head(&network, &format!("nodeset -e -S '\\n' '{ours}'"))), expected, "{ours}");
+        assert_eq!(
+            sorted(on_head(&network, &format!("nodeset -e -S '\\n' '{ours}'"))),
+            expected,
+            "{ours}"
+        );
         for fold in ["scontrol show hostlistsorted", "nodeset -f"] {
             let theirs = on_head(&network, &format!("{fold} {listed}")).success();
             assert_eq!(
-                nodeset::expand(&theirs).unwrap().into_iter().collect::<std::collections::BTreeSet<_>>(),
+                nodeset::expand(&theirs)
+                    .unwrap()
+                    .into_iter()
+                    .collect::<std::collections::BTreeSet<_>>(),
                 names,
                 "{theirs}"
             );
@@ -180,16 +237,29 @@ fn in_a_shared_store_a_claim_binds_everyone_and_only_its_owner_or_an_admin_ends_
     let network = cluster(1);
     network
         .head
-        .shell(&format!("install -m 755 '{ROLLCALL}' /run/rollcall; mkdir -m 1777 /run/lab"))
+        .shell(&format!(
+            "install -m 755 '{ROLLCALL}' /run/rollcall; mkdir -m 1777 /run/lab"
+        ))
         .success();
     let by = |uid: u32, args: &str| {
         network.head.shell(&format!("umask 077; ROLLCALL_STATE_DIR=/run/lab setpriv --reuid={uid} --regid={uid} --clear-groups /run/rollcall {args}"))
     };
     by(2001, "map -w n1 -n 999 --oversubscribe --claim 1h").success();
-    assert!(by(2002, "map -w n1 --claim 1h").failure(3).contains("(999 claimed)"));
+    assert!(
+        by(2002, "map -w n1 --claim 1h")
+            .failure(3)
+            .contains("(999 claimed)")
+    );
     let listing = by(2002, "claims").success();
-    let release = format!("claims --release {}", &listing.lines().nth(1).unwrap()[..10]);
-    assert!(by(2002, &release).failure(1).contains("it belongs to the user 2001"));
+    let release = format!(
+        "claims --release {}",
+        &listing.lines().nth(1).unwrap()[..10]
+    );
+    assert!(
+        by(2002, &release)
+            .failure(1)
+            .contains("it belongs to the user 2001")
+    );
     by(0, &release).success();
     by(2002, "drain n1 --reason mine").success();
     by(2001, "resume n1").failure(1);

@@ -11,10 +11,20 @@ pub const RUN: &str = "rollcall run --oversubscribe --report report";
 pub fn outcomes(lab: &Lab) -> Vec<String> {
     let report: serde_json::Value = serde_json::from_str(&lab.read("report").unwrap()).unwrap();
     let line = |rank: &serde_json::Value| {
-        format!("{} {} {}", rank["node"], rank["outcome"], rank.get("cause").unwrap_or(&rank["code"]))
-            .replace('"', "")
+        format!(
+            "{} {} {}",
+            rank["node"],
+            rank["outcome"],
+            rank.get("cause").unwrap_or(&rank["code"])
+        )
+        .replace('"', "")
     };
-    report["ranks"].as_array().unwrap().iter().map(line).collect()
+    report["ranks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(line)
+        .collect()
 }
 
 #[test]
@@ -31,7 +41,9 @@ fn the_directory_the_environment_and_input_carry_over_and_ranks_can_meet() {
         output.success(),
         "0 n1 n[1,3] link venv /l 1 0027 input\n1 n3 n[1,3] link venv /l 1 0027\nmet\n"
     );
-    lab.network.hosts[1].shell("test ! -e /run/ana/.cache").success();
+    lab.network.hosts[1]
+        .shell("test ! -e /run/ana/.cache")
+        .success();
 }
 
 #[test]
@@ -44,8 +56,10 @@ fn a_student_gets_a_free_gpu_with_enough_memory() {
     }
     let run = |flags| {
         let job = "sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'";
-        lab.shell(&format!("{RUN} -w 'ssh://n[1-2]' --gpus 1 --gpu-mem 20G -n 2 {flags} -- {job} | sort"))
-            .success()
+        lab.shell(&format!(
+            "{RUN} -w 'ssh://n[1-2]' --gpus 1 --gpu-mem 20G -n 2 {flags} -- {job} | sort"
+        ))
+        .success()
     };
     assert_eq!(run(""), "n2 GPU-1\nn2 GPU-2\n");
     assert_eq!(run("--node-gpus"), "n2 GPU-1,GPU-2\n".repeat(2));
@@ -61,14 +75,29 @@ fn an_exit_code_is_never_taken_for_one_of_sshs_or_the_shells() {
         ("mistyped", 127, "not_launched no_program"),
         ("/etc/passwd", 126, "not_launched no_permission"),
         ("--chdir /root true", 126, "not_launched no_permission"),
-        ("--chdir /run/ana/bin true", 126, "not_launched no_directory"),
+        (
+            "--chdir /run/ana/bin true",
+            126,
+            "not_launched no_directory",
+        ),
     ] {
         let said = lab
-            .shell(&format!("{RUN} -w 'ssh://n[1-2]' -n 2 --per-node 1 --keep-going --retries 1 {job}"))
+            .shell(&format!(
+                "{RUN} -w 'ssh://n[1-2]' -n 2 --per-node 1 --keep-going --retries 1 {job}"
+            ))
             .failure(code);
-        assert_eq!(outcomes(&lab), [format!("n1 {outcome}"), format!("n2 {outcome}")], "{job}");
-        let is_notice = |line: &&str| line.contains("copying") || line.contains("speeds are unmeasured");
-        assert_eq!(said.lines().filter(|line| !is_notice(line)).count(), 1, "{said}");
+        assert_eq!(
+            outcomes(&lab),
+            [format!("n1 {outcome}"), format!("n2 {outcome}")],
+            "{job}"
+        );
+        let is_notice =
+            |line: &&str| line.contains("copying") || line.contains("speeds are unmeasured");
+        assert_eq!(
+            said.lines().filter(|line| !is_notice(line)).count(),
+            1,
+            "{said}"
+        );
     }
 }
 
@@ -76,10 +105,14 @@ fn an_exit_code_is_never_taken_for_one_of_sshs_or_the_shells() {
 fn a_node_that_cannot_start_its_rank_holds_all_back_and_is_left_out_of_the_retry() {
     let lab = Lab::new(5, ROLLCALL);
     let hosts = &lab.network.hosts;
-    hosts.iter().for_each(|host| start_daemon(&lab.network, host));
+    hosts
+        .iter()
+        .for_each(|host| start_daemon(&lab.network, host));
     hosts[1].shell("pkill sshd").success();
     lab.set_shell(2, "/usr/sbin/nologin");
-    hosts[3].shell("mount --bind /dev/null /usr/bin/touch").success();
+    hosts[3]
+        .shell("mount --bind /dev/null /usr/bin/touch")
+        .success();
     lab.shell(&format!("{RUN} -w 'n[1-4]' -n 4 --per-node 1 touch ran"))
         .code
         .filter(|code| [125, 127].contains(code))
@@ -90,13 +123,28 @@ fn a_node_that_cannot_start_its_rank_holds_all_back_and_is_left_out_of_the_retry
         "n3 not_launched login_refused",
         "n4 not_launched no_program",
     ];
-    assert_eq!((outcomes(&lab), lab.read("ran")), (expected.map(String::from).into(), None));
+    assert_eq!(
+        (outcomes(&lab), lab.read("ran")),
+        (expected.map(String::from).into(), None)
+    );
     lab.shell(&format!("{RUN} -w n3 true")).failure(125);
-    assert!(lab.read("report").unwrap().contains("\"code\": \"node_lost\""));
+    assert!(
+        lab.read("report")
+            .unwrap()
+            .contains("\"code\": \"node_lost\"")
+    );
 
-    lab.shell(&format!("{RUN} -w 'n[1-5]' -n 5 --per-node 1 --on-node-failure shrink touch ran")).success();
+    lab.shell(&format!(
+        "{RUN} -w 'n[1-5]' -n 5 --per-node 1 --on-node-failure shrink touch ran"
+    ))
+    .success();
     let outcomes = outcomes(&lab);
-    assert!(outcomes.iter().all(|it| ["n1 exited 0", "n5 exited 0"].contains(&&**it)), "{outcomes:?}");
+    assert!(
+        outcomes
+            .iter()
+            .all(|it| ["n1 exited 0", "n5 exited 0"].contains(&&**it)),
+        "{outcomes:?}"
+    );
     assert!(lab.read("ran").is_some() && lab.read("report").unwrap().contains("\"attempts\": 2"));
 }
 
@@ -105,17 +153,26 @@ fn no_process_is_left_after_ctrl_c_or_kill_9_or_a_partition() {
     let lab = Lab::new(2, ROLLCALL);
     for ending in ["ctrl-c", "kill", "partition"] {
         let job = "sh -c 'setsid sleep 600 & touch up.$RANK; exec yes'";
-        let run =
-            format!("{RUN} -w 'ssh://n[1-2]' -n 4 --per-node 2 --link-grace 2s --grace 1s {job} >/dev/null");
-        let mut terminal = lab.start(&format!("script -qec \"{}\" /dev/null", run.replace('$', "\\$")));
-        wait_until("the ranks", || (0..4).all(|rank| lab.read(&format!("up.{rank}")).is_some()));
+        let run = format!(
+            "{RUN} -w 'ssh://n[1-2]' -n 4 --per-node 2 --link-grace 2s --grace 1s {job} >/dev/null"
+        );
+        let mut terminal = lab.start(&format!(
+            "script -qec \"{}\" /dev/null",
+            run.replace('$', "\\$")
+        ));
+        wait_until("the ranks", || {
+            (0..4).all(|rank| lab.read(&format!("up.{rank}")).is_some())
+        });
         let code = match ending {
             "ctrl-c" => {
                 terminal.send("\x03");
                 130
             }
             "kill" => {
-                lab.network.head.shell("pkill -9 -u ana -x rollcall").success();
+                lab.network
+                    .head
+                    .shell("pkill -9 -u ana -x rollcall")
+                    .success();
                 137
             }
             _ => {
@@ -129,7 +186,12 @@ fn no_process_is_left_after_ctrl_c_or_kill_9_or_a_partition() {
     }
     assert_eq!(
         outcomes(&lab),
-        ["n1 cancelled null", "n1 cancelled null", "n2 node_lost 125", "n2 node_lost 125"]
+        [
+            "n1 cancelled null",
+            "n1 cancelled null",
+            "n2 node_lost 125",
+            "n2 node_lost 125"
+        ]
     );
 }
 
@@ -137,11 +199,13 @@ fn no_process_is_left_after_ctrl_c_or_kill_9_or_a_partition() {
 fn three_hundred_launches_at_once_all_run_within_sshds_default_limits() {
     let lab = Lab::new(1, ROLLCALL);
     lab.shell("rollcall status -w ssh://n1").success();
-    let one =
-        "rollcall run -w ssh://n1 --oversubscribe --timeout 5m -- sh -c 'echo ran >>ran'; echo $? >>codes";
+    let one = "rollcall run -w ssh://n1 --oversubscribe --timeout 5m -- sh -c 'echo ran >>ran'; echo $? >>codes";
     let mut all = lab.start(&format!("for i in $(seq 300); do ({one}) & done; wait"));
     for count in (10..=300).step_by(10) {
-        wait_for("ten more answers", || lab.read("codes").filter(|codes| codes.lines().count() >= count));
+        wait_for("ten more answers", || {
+            lab.read("codes")
+                .filter(|codes| codes.lines().count() >= count)
+        });
     }
     let said = all.finish().stderr;
     assert_eq!(
@@ -158,9 +222,14 @@ fn a_login_that_sshd_drops_for_its_max_startups_is_tried_again() {
     let crowd = "for i in $(seq 2000); do exec {fd}<>/dev/tcp/n1/22; read -r line <&$fd; [[ $line = SSH* ]] && ((++n == 100)) && break; done";
     let mut others = lab.start(&format!("ulimit -n 4096; {crowd}; echo full $n; read -r _"));
     wait_until("sshd to be full", || others.stdout() == "full 100\n");
-    lab.shell("printf '#!/bin/sh\\necho >>tries; exec ssh \"$@\"' >counted; chmod +x counted").success();
-    let mut run = lab.start(&format!("ROLLCALL_SSH=./counted {RUN} -w ssh://n1 --timeout 60s hostname"));
-    wait_until("some tries", || lab.read("tries").is_some_and(|tries| tries.len() > 6));
+    lab.shell("printf '#!/bin/sh\\necho >>tries; exec ssh \"$@\"' >counted; chmod +x counted")
+        .success();
+    let mut run = lab.start(&format!(
+        "ROLLCALL_SSH=./counted {RUN} -w ssh://n1 --timeout 60s hostname"
+    ));
+    wait_until("some tries", || {
+        lab.read("tries").is_some_and(|tries| tries.len() > 6)
+    });
     others.send("\n");
     assert_eq!(run.finish().success(), "n1\n");
 }
@@ -185,8 +254,9 @@ fn a_jobs_end_spares_another_on_a_connection_that_the_users_config_shares() {
     let lab = Lab::new(1, ROLLCALL);
     lab.shell("(printf 'ControlMaster auto\\nControlPath ~/own\\n'; cat ../ssh_config) >~/new; mv ~/new ~/.ssh/config").success();
     let start = |name: &str| {
-        let job =
-            lab.start(&format!("{RUN} -w ssh://n1 sh -c 'echo up; until [ -e {name} ]; do sleep 0.1; done'"));
+        let job = lab.start(&format!(
+            "{RUN} -w ssh://n1 sh -c 'echo up; until [ -e {name} ]; do sleep 0.1; done'"
+        ));
         wait_until("the rank", || job.stdout() == "up\n");
         job
     };

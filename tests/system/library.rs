@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use rollcall_testbed::{Behaviour, Finished, Fleet, Served, SimulatedNode, TestNetwork, finish, wait_for};
+use rollcall_testbed::{
+    Behaviour, Finished, Fleet, Served, SimulatedNode, TestNetwork, finish, wait_for,
+};
 
 use crate::{cluster, in_project, packages};
 
@@ -40,7 +42,11 @@ fn shell(script: &str, fleet: &Fleet) -> Finished {
         .args(["-ec", script])
         .current_dir(&directory)
         .env("ROLLCALL_STATE_DIR", directory.path().join("state"));
-    finish(command.env("NODES", format!("{} {}", fleet.host(0), fleet.host(1))).env("DOWN", fleet.host(2)))
+    finish(
+        command
+            .env("NODES", format!("{} {}", fleet.host(0), fleet.host(1)))
+            .env("DOWN", fleet.host(2)),
+    )
 }
 
 #[test]
@@ -50,14 +56,21 @@ fn the_c_interface_is_clean_under_valgrind() {
          valgrind --quiet --error-exitcode=9 --leak-check=full ./program $NODES $DOWN",
         build("gcc", "bindings/c/tests/interface.c")
     );
-    assert!(shell(&script, &fleet()).success().ends_with(concat!(env!("CARGO_PKG_VERSION"), "\n")));
+    assert!(
+        shell(&script, &fleet())
+            .success()
+            .ends_with(concat!(env!("CARGO_PKG_VERSION"), "\n"))
+    );
 }
 
 #[test]
 fn the_mpi_example_spawns_workers_where_that_helps_and_else_works_alone() {
     let network: TestNetwork = cluster(2);
     let ssh = network.start_sshd();
-    network.head.shell(&build("mpicc.openmpi", "bindings/c/examples/spawn.c")).success();
+    network
+        .head
+        .shell(&build("mpicc.openmpi", "bindings/c/examples/spawn.c"))
+        .success();
     let pi = |hosts: &str, steps: u64| {
         let mpirun = format!(
             "mpirun.openmpi --allow-run-as-root --mca btl tcp,self --mca plm_rsh_args '-F {}'",
@@ -72,13 +85,19 @@ fn the_mpi_example_spawns_workers_where_that_helps_and_else_works_alone() {
     };
     assert_eq!(pi("n1,n2", 1000), "pi = 3.141593, alone\n");
     // The hosts share this machine's cores, which must be quiet.
-    let output =
-        wait_for("free cores", || Some(pi("n1:1,n2:1", 3_000_000_000)).filter(|it| !it.contains("alone")));
+    let output = wait_for("free cores", || {
+        Some(pi("n1:1,n2:1", 3_000_000_000)).filter(|it| !it.contains("alone"))
+    });
     assert!(
-        ["n1 did", "n2 did", "pi = 3.141593, with 2 workers"].iter().all(|line| output.contains(line)),
+        ["n1 did", "n2 did", "pi = 3.141593, with 2 workers"]
+            .iter()
+            .all(|line| output.contains(line)),
         "{output}"
     );
-    assert_eq!(network.head.shell("find state -name '*.json'").success(), "");
+    assert_eq!(
+        network.head.shell("find state -name '*.json'").success(),
+        ""
+    );
 }
 
 #[test]
@@ -89,14 +108,20 @@ fn the_wheel_passes_its_tests_in_a_fresh_environment() {
          env/bin/python {python}/examples/share_out.py \"$NODES\"",
         packages()
     );
-    assert!(shell(&script, &fleet()).success().ends_with("gets 750 tasks for 4 workers\n"));
+    assert!(
+        shell(&script, &fleet())
+            .success()
+            .ends_with("gets 750 tasks for 4 workers\n")
+    );
 }
 
 #[test]
 fn the_rust_examples_run() {
     let fleet = fleet();
     for (example, ranks) in [("claim", 8), ("scheduler", 4)] {
-        let program = std::path::Path::new(crate::ROLLCALL).with_file_name("examples").join(example);
+        let program = std::path::Path::new(crate::ROLLCALL)
+            .with_file_name("examples")
+            .join(example);
         let hostfile = shell(&format!("{} \"$NODES\"", program.display()), &fleet).success();
         assert!(
             hostfile.ends_with(&format!("{} slots=4\n", fleet.name(1)))
@@ -109,7 +134,11 @@ fn the_rust_examples_run() {
 fn a_node_set_selects_among_the_nodes_of_the_usual_service_and_keeps_to_its_drains() {
     let (fleet, state) = (fleet(), tempfile::tempdir().unwrap());
     let (socket, mut serve) = (state.path().join("socket"), Command::new(crate::ROLLCALL));
-    serve.args(["serve", "-w", &fleet.hosts(), "--state-dir"]).arg(state.path()).arg("--socket").arg(&socket);
+    serve
+        .args(["serve", "-w", &fleet.hosts(), "--state-dir"])
+        .arg(state.path())
+        .arg("--socket")
+        .arg(&socket);
     let service = Served::start(&mut serve);
     service.await_states(&["up", "up", "down"]);
     let script = format!(

@@ -21,8 +21,15 @@ fn an_mpi_job_runs_on_the_mapped_hosts() {
     let network = cluster(3);
     let ssh_config = network.start_sshd();
     std::fs::write(network.directory().join("hello.c"), include_str!("hello.c")).unwrap();
-    network.head.shell("mpicc.openmpi -o hello hello.c").success();
-    assert!(rollcall(&network, "status -w n[1-3]").success().contains("3 nodes: 3 up"));
+    network
+        .head
+        .shell("mpicc.openmpi -o hello hello.c")
+        .success();
+    assert!(
+        rollcall(&network, "status -w n[1-3]")
+            .success()
+            .contains("3 nodes: 3 up")
+    );
 
     let hostfile = map(&network, "-w n[1-3] -n 4 --per-node 2");
     std::fs::write(network.directory().join("hostfile"), &hostfile).unwrap();
@@ -40,9 +47,12 @@ fn an_mpi_job_runs_on_the_mapped_hosts() {
 
     let mut ran: Vec<_> = output.lines().collect();
     ran.sort_unstable();
-    let slots = hostfile.lines().map(|line| line.split_once(" slots=").unwrap());
-    let mapped: Vec<_> =
-        slots.flat_map(|(host, slots)| vec![format!("{host} sum=6"); slots.parse().unwrap()]).collect();
+    let slots = hostfile
+        .lines()
+        .map(|line| line.split_once(" slots=").unwrap());
+    let mapped: Vec<_> = slots
+        .flat_map(|(host, slots)| vec![format!("{host} sum=6"); slots.parse().unwrap()])
+        .collect();
     assert_eq!(ran, mapped);
     assert_eq!(ran.len(), 4);
 }
@@ -69,9 +79,18 @@ fn real_load_takes_cores_out_of_the_map_of_this_machine() {
     assert_eq!(map(&network, "-n 1"), "head slots=1\n");
     let cpus = std::thread::available_parallelism().unwrap().get();
     let _load: Vec<_> = (0..2 * cpus)
-        .map(|_| Running::start(network.head.command("sh").args(["-c", "while :; do :; done"])))
+        .map(|_| {
+            Running::start(
+                network
+                    .head
+                    .command("sh")
+                    .args(["-c", "while :; do :; done"]),
+            )
+        })
         .collect();
-    wait_until("the load to show", || rollcall(&network, "map").code == Some(3));
+    wait_until("the load to show", || {
+        rollcall(&network, "map").code == Some(3)
+    });
 }
 
 #[test]

@@ -4,7 +4,9 @@ use std::fs;
 use std::process::Command;
 
 use rollcall_schemas::model::{Document, UnavailableCode};
-use rollcall_testbed::{CpuQuota, TestHost, TestNetwork, finish, finish_with_input, wait_for, wait_until};
+use rollcall_testbed::{
+    CpuQuota, TestHost, TestNetwork, finish, finish_with_input, wait_for, wait_until,
+};
 
 use crate::{ROLLCALL, ROLLCALLD, cluster};
 
@@ -13,48 +15,96 @@ fn document(xml: &str) -> Document {
 }
 
 pub fn ask(from: &TestHost, host: &str, sections: &str) -> Document {
-    let reply =
-        finish_with_input(from.command("nc").args(["-N", host, "7887"]), format!("send {sections}\n"))
-            .success();
+    let reply = finish_with_input(
+        from.command("nc").args(["-N", host, "7887"]),
+        format!("send {sections}\n"),
+    )
+    .success();
     document(reply.split_once("\n\n").unwrap().1)
 }
 
 fn number(script: &str) -> u64 {
-    finish(Command::new("sh").env("LC_ALL", "C").args(["-ec", script])).success().trim().parse().unwrap()
+    finish(Command::new("sh").env("LC_ALL", "C").args(["-ec", script]))
+        .success()
+        .trim()
+        .parse()
+        .unwrap()
 }
 
 #[test]
 fn the_figures_agree_with_lscpu_free_df_and_sysinfo() {
     let ours = document(&finish(Command::new(ROLLCALLD).arg("--once")).success());
     let capability = ours.capability.unwrap();
-    let (cpu, memory) = (capability.cpu.clone().unwrap(), capability.memory.clone().unwrap());
-    let distinct =
-        |column: &str| Some(number(&format!("lscpu -p={column} | grep -v '#' | sort -u | wc -l")) as u32);
+    let (cpu, memory) = (
+        capability.cpu.clone().unwrap(),
+        capability.memory.clone().unwrap(),
+    );
+    let distinct = |column: &str| {
+        Some(number(&format!(
+            "lscpu -p={column} | grep -v '#' | sort -u | wc -l"
+        )) as u32)
+    };
     assert_eq!(
         [cpu.threads, cpu.cores, cpu.sockets, memory.numa_nodes],
         ["CPU", "CORE", "SOCKET", "NODE"].map(distinct)
     );
-    assert_eq!(cpu.l2_bytes, Some(number("lscpu -B -C=NAME,ONE-SIZE | awk '$1 == \"L2\" {print $2}'")));
-    assert_eq!(memory.total_bytes, Some(number("free -b | awk '/^Mem/ {print $2}'")));
-    assert_eq!(memory.swap_bytes, Some(number("free -b | awk '/^Swap/ {print $2}'")));
+    assert_eq!(
+        cpu.l2_bytes,
+        Some(number(
+            "lscpu -B -C=NAME,ONE-SIZE | awk '$1 == \"L2\" {print $2}'"
+        ))
+    );
+    assert_eq!(
+        memory.total_bytes,
+        Some(number("free -b | awk '/^Mem/ {print $2}'"))
+    );
+    assert_eq!(
+        memory.swap_bytes,
+        Some(number("free -b | awk '/^Swap/ {print $2}'"))
+    );
 
     let proc = ours.proc.unwrap();
-    let is_near = |ours: Option<u64>, script: &str| ours.unwrap().abs_diff(number(script)) < 512 << 20;
-    assert!(is_near(proc.meminfo.unwrap().bytes("MemAvailable"), "free -b | awk '/^Mem/ {print $7}'"));
-    let root =
-        proc.mounts.unwrap().mounts.iter().find(|mount| mount.path.as_deref() == Some("/")).cloned().unwrap();
-    assert_eq!(root.total_bytes, Some(number("df -B1 --output=size / | tail -1")));
-    assert!(is_near(root.free_bytes, "df -B1 --output=avail / | tail -1"));
+    let is_near =
+        |ours: Option<u64>, script: &str| ours.unwrap().abs_diff(number(script)) < 512 << 20;
+    assert!(is_near(
+        proc.meminfo.unwrap().bytes("MemAvailable"),
+        "free -b | awk '/^Mem/ {print $7}'"
+    ));
+    let root = proc
+        .mounts
+        .unwrap()
+        .mounts
+        .iter()
+        .find(|mount| mount.path.as_deref() == Some("/"))
+        .cloned()
+        .unwrap();
+    assert_eq!(
+        root.total_bytes,
+        Some(number("df -B1 --output=size / | tail -1"))
+    );
+    assert!(is_near(
+        root.free_bytes,
+        "df -B1 --output=avail / | tail -1"
+    ));
 
-    let (system, os) = (sysinfo::System::new_all().unwrap(), capability.os.clone().unwrap());
+    let (system, os) = (
+        sysinfo::System::new_all().unwrap(),
+        capability.os.clone().unwrap(),
+    );
     assert_eq!(memory.total_bytes, Some(system.total_memory()));
     assert_eq!(
         (cpu.threads, cpu.model.as_deref()),
-        (Some(system.cpus().len() as u32), Some(system.cpus()[0].brand()))
+        (
+            Some(system.cpus().len() as u32),
+            Some(system.cpus()[0].brand())
+        )
     );
     assert_eq!(
         (cpu.arch, os.kernel),
-        (Some(sysinfo::System::cpu_arch()), sysinfo::System::kernel_version().ok())
+        (
+            Some(sysinfo::System::cpu_arch()),
+            sysinfo::System::kernel_version().ok()
+        )
     );
 }
 
@@ -64,17 +114,23 @@ fn prometheus_scrapes_it_and_promtool_finds_nothing() {
     let head = &network.head;
     let lint = head
         .shell("curl -sSf --noproxy '*' http://n1:7887/metrics > metrics; promtool check metrics < metrics");
-    assert_eq!((lint.code, lint.stdout + &lint.stderr), (Some(0), String::new()));
+    assert_eq!(
+        (lint.code, lint.stdout + &lint.stderr),
+        (Some(0), String::new())
+    );
 
-    let config =
-        "scrape_configs: [{job_name: nodes, scrape_interval: 1s, static_configs: [{targets: ['n1:7887']}]}]";
+    let config = "scrape_configs: [{job_name: nodes, scrape_interval: 1s, static_configs: [{targets: ['n1:7887']}]}]";
     fs::write(network.directory().join("prometheus.yml"), config).unwrap();
-    let flags =
-        ["--config.file=prometheus.yml", "--storage.tsdb.path=data", "--web.listen-address=127.0.0.1:9090"];
+    let flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        "--web.listen-address=127.0.0.1:9090",
+    ];
     head.start(head.command("prometheus").args(flags), "Server is ready");
-    let query =
-        "promtool query instant http://127.0.0.1:9090 'rollcall_ready == 1 and rollcall_cpu_free_cores >= 0'";
-    wait_until("a scrape", || head.shell(query).success().contains("instance=\"n1:7887\""));
+    let query = "promtool query instant http://127.0.0.1:9090 'rollcall_ready == 1 and rollcall_cpu_free_cores >= 0'";
+    wait_until("a scrape", || {
+        head.shell(query).success().contains("instance=\"n1:7887\"")
+    });
 }
 
 #[test]
@@ -82,35 +138,79 @@ fn processes_and_users_are_withheld_from_other_machines_and_hidepid_is_reported(
     let network = cluster(1);
     let host = &network.hosts[0];
     let remote = ask(&network.head, "n1", "pids users");
-    let (pids, users) = (remote.proc.unwrap().pids.unwrap(), remote.system.unwrap().users.unwrap());
-    assert_eq!([pids.unavailable[0].code, users.unavailable[0].code], [Some(UnavailableCode::Withheld); 2]);
+    let (pids, users) = (
+        remote.proc.unwrap().pids.unwrap(),
+        remote.system.unwrap().users.unwrap(),
+    );
+    assert_eq!(
+        [pids.unavailable[0].code, users.unavailable[0].code],
+        [Some(UnavailableCode::Withheld); 2]
+    );
     assert!(pids.processes.is_empty());
     assert!(
-        network.head.shell("curl -s --noproxy '*' n1:7887/json?sections=pids").success().contains("withheld")
+        network
+            .head
+            .shell("curl -s --noproxy '*' n1:7887/json?sections=pids")
+            .success()
+            .contains("withheld")
     );
 
     let local = || ask(host, "localhost", "pids").proc.unwrap().pids.unwrap();
-    assert!(local().processes.iter().any(|process| process.user.as_deref() == Some("root")));
+    assert!(
+        local()
+            .processes
+            .iter()
+            .any(|process| process.user.as_deref() == Some("root"))
+    );
     host.shell("mount -o remount,hidepid=2 /proc").success();
-    let hidden = wait_for("the restriction", || Some(local()).filter(|pids| pids.restricted == Some(true)));
-    assert!(hidden.processes.iter().all(|process| process.uid != Some(0)));
+    let hidden = wait_for("the restriction", || {
+        Some(local()).filter(|pids| pids.restricted == Some(true))
+    });
+    assert!(
+        hidden
+            .processes
+            .iter()
+            .all(|process| process.uid != Some(0))
+    );
 }
 
 #[test]
 fn dash_d_listens_everywhere_once_there_is_an_allow_list_and_the_config_opens_and_admits() {
     let network = TestNetwork::new(1);
     let host = &network.hosts[0];
-    let config = format!("allow = '{}'\nopen = 'pids'\n[admit]\ngroups = 'nogroup'", TestNetwork::CIDR);
+    let config = format!(
+        "allow = '{}'\nopen = 'pids'\n[admit]\ngroups = 'nogroup'",
+        TestNetwork::CIDR
+    );
     fs::write(network.directory().join("config"), config).unwrap();
     host.start(
-        host.command(ROLLCALLD).args(["-d", "7887", "--no-benchmarks", "--config", "config"]),
+        host.command(ROLLCALLD)
+            .args(["-d", "7887", "--no-benchmarks", "--config", "config"]),
         "listening on",
     );
-    assert!(!ask(&network.head, "n1", "pids").proc.unwrap().pids.unwrap().processes.is_empty());
+    assert!(
+        !ask(&network.head, "n1", "pids")
+            .proc
+            .unwrap()
+            .pids
+            .unwrap()
+            .processes
+            .is_empty()
+    );
     let map = format!("'{ROLLCALL}' map -w n1");
-    assert!(network.head.shell(&map).failure(4).contains("does not admit the user root"));
+    assert!(
+        network
+            .head
+            .shell(&map)
+            .failure(4)
+            .contains("does not admit the user root")
+    );
     wait_until("a free core", || {
-        network.head.shell(&format!("setpriv --groups nogroup {map}")).code == Some(0)
+        network
+            .head
+            .shell(&format!("setpriv --groups nogroup {map}"))
+            .code
+            == Some(0)
     });
 }
 
@@ -118,15 +218,33 @@ fn dash_d_listens_everywhere_once_there_is_an_allow_list_and_the_config_opens_an
 fn a_stalled_fuse_mount_costs_itself_and_one_thread_until_it_returns() {
     let network = TestNetwork::new(0);
     let host = &network.head;
-    host.shell("mkdir behind /run/stalled; bindfs -f behind /run/stalled & echo $! > bindfs.pid").success();
-    wait_until("the mount", || host.shell("mountpoint /run/stalled").code == Some(0));
+    host.shell("mkdir behind /run/stalled; bindfs -f behind /run/stalled & echo $! > bindfs.pid")
+        .success();
+    wait_until("the mount", || {
+        host.shell("mountpoint /run/stalled").code == Some(0)
+    });
     host.shell("kill -STOP $(cat bindfs.pid)").success();
-    host.start(host.command(ROLLCALLD).arg("--no-benchmarks"), "listening on");
+    host.start(
+        host.command(ROLLCALLD).arg("--no-benchmarks"),
+        "listening on",
+    );
     let responds = |path: &str| {
-        let mounts = ask(host, "localhost", "mounts").proc.unwrap().mounts.unwrap();
-        mounts.mounts.iter().find(|mount| mount.path.as_deref() == Some(path)).unwrap().responds
+        let mounts = ask(host, "localhost", "mounts")
+            .proc
+            .unwrap()
+            .mounts
+            .unwrap();
+        mounts
+            .mounts
+            .iter()
+            .find(|mount| mount.path.as_deref() == Some(path))
+            .unwrap()
+            .responds
     };
-    assert_eq!([responds("/run/stalled"), responds("/")], [Some(false), Some(true)]);
+    assert_eq!(
+        [responds("/run/stalled"), responds("/")],
+        [Some(false), Some(true)]
+    );
     let availability = wait_for("a second look", || {
         ask(host, "localhost", "availability")
             .availability
@@ -134,18 +252,22 @@ fn a_stalled_fuse_mount_costs_itself_and_one_thread_until_it_returns() {
     });
     assert!(availability.available_bytes().is_some());
     assert_eq!(
-        host.shell("grep -lx statfs /proc/$(pgrep -x rollcalld)/task/*/comm | wc -l").success(),
+        host.shell("grep -lx statfs /proc/$(pgrep -x rollcalld)/task/*/comm | wc -l")
+            .success(),
         "1\n"
     );
     host.shell("kill -CONT $(cat bindfs.pid)").success();
-    wait_until("the mount to return", || responds("/run/stalled") == Some(true));
+    wait_until("the mount to return", || {
+        responds("/run/stalled") == Some(true)
+    });
 }
 
 #[test]
 fn a_real_quota_shapes_what_is_usable_and_free() {
     let cgroup = CpuQuota::new(0.5);
     let ours = document(
-        &finish(Command::new("sh").args(["-ec", &cgroup.script(&format!("'{ROLLCALLD}' --once"))])).success(),
+        &finish(Command::new("sh").args(["-ec", &cgroup.script(&format!("'{ROLLCALLD}' --once"))]))
+            .success(),
     );
     let cpu = ours.capability.unwrap().cpu.clone().unwrap();
     assert_eq!((cpu.usable_cores, cpu.quota_cpus), (Some(1), Some(0.5)));

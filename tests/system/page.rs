@@ -42,7 +42,10 @@ fn with_the_keyboard_alone_it_tells_what_is_free_and_wrong_and_tries_a_request()
     page.await_text("#caption", &format!("{} has free", fleet.name(4)));
     page.press("#map", ENTER);
     page.await_text("#detail", "% of its peers' median");
-    assert_eq!(page.eval("document.querySelectorAll('#detail svg').length"), 4);
+    assert_eq!(
+        page.eval("document.querySelectorAll('#detail svg').length"),
+        4
+    );
     page.press("#detail button", ESCAPE);
 
     page.press("th:nth-child(7) button", &ENTER.repeat(2));
@@ -65,8 +68,7 @@ fn with_the_keyboard_alone_it_tells_what_is_free_and_wrong_and_tries_a_request()
     page.await_text("#stale", "stale");
     service.process.signal(Signal::CONT);
     wait_until("the banner to go", || page.text("#stale").is_empty());
-    let outside =
-        "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(location.origin)).length";
+    let outside = "performance.getEntriesByType('resource').filter(it => !it.name.startsWith(location.origin)).length";
     assert_eq!(page.eval(outside), 0);
 }
 
@@ -80,7 +82,9 @@ fn it_fits_a_phone_and_follows_the_systems_colours_with_thousands_of_nodes() {
         "Emulation.setDeviceMetricsOverride",
         json!({"width": 360, "height": 740, "deviceScaleFactor": 2, "mobile": true}),
     );
-    wait_until("the layout", || page.eval("document.documentElement.scrollWidth") == 360);
+    wait_until("the layout", || {
+        page.eval("document.documentElement.scrollWidth") == 360
+    });
     let ground = |scheme| {
         page.devtools(
             "Emulation.setEmulatedMedia",
@@ -95,7 +99,10 @@ fn it_fits_a_phone_and_follows_the_systems_colours_with_thousands_of_nodes() {
 
 #[test]
 fn what_a_node_says_stays_text_and_another_site_reads_nothing() {
-    let (markup, escaped) = ("<img src=x onerror=alert(1)>", "&lt;img src=x onerror=alert(1)>");
+    let (markup, escaped) = (
+        "<img src=x onerror=alert(1)>",
+        "&lt;img src=x onerror=alert(1)>",
+    );
     let (_fleet, service, page) = open([SimulatedNode::answering(&format!(
         "<status><check name='c' state='failed' reason='{escaped}'/></status>
          <capability><cpu model='{escaped}'/><gpu model='{escaped}'/><label name='{escaped}' value='x'/></capability>"
@@ -108,8 +115,12 @@ fn what_a_node_says_stays_text_and_another_site_reads_nothing() {
     page.await_text("#detail dl", &format!("{markup}=x"));
     assert_eq!(page.eval("document.images.length"), 1);
 
-    page.post("url", json!({"url": format!("http://other.test:{}/v1/nodes", service.address.port())}));
+    page.post(
+        "url",
+        json!({"url": format!("http://other.test:{}/v1/nodes", service.address.port())}),
+    );
     page.await_text("body", "is not a name of this service");
-    let forged = "fetch('/v1/nodes', {headers: {'Sec-Rollcall': '1'}}).then(answer => answer.status)";
+    let forged =
+        "fetch('/v1/nodes', {headers: {'Sec-Rollcall': '1'}}).then(answer => answer.status)";
     assert_eq!(page.eval(forged), 403);
 }

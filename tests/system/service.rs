@@ -6,7 +6,10 @@ use crate::{ROLLCALL, cluster, start_daemon};
 
 fn serve(network: &TestNetwork, flags: &str) {
     let script = format!("exec '{ROLLCALL}' serve --state-dir /run/claims {flags}");
-    network.head.start(network.head.command("sh").args(["-c", &script]), "listening on");
+    network.head.start(
+        network.head.command("sh").args(["-c", &script]),
+        "listening on",
+    );
 }
 
 #[test]
@@ -22,41 +25,81 @@ fn prometheus_finds_the_daemons_through_the_service_and_takes_its_metrics() {
         "--storage.tsdb.path=/run/tsdb",
         "--web.listen-address=127.0.0.1:9090",
     ];
-    network.head.start(network.head.command("prometheus").args(flags), "ready to receive");
-    for (query, value) in
-        [("sum(up{node=~'n1|n2'})", "=> 2 "), ("rollcall_cluster_nodes{state='up'}", "=> 2 ")]
-    {
+    network.head.start(
+        network.head.command("prometheus").args(flags),
+        "ready to receive",
+    );
+    for (query, value) in [
+        ("sum(up{node=~'n1|n2'})", "=> 2 "),
+        ("rollcall_cluster_nodes{state='up'}", "=> 2 "),
+    ] {
         let ask = format!("promtool query instant http://127.0.0.1:9090 \"{query}\"");
         wait_until(query, || network.head.shell(&ask).stdout.contains(value));
     }
-    network.head.shell("curl -sf localhost:7888/metrics | promtool check metrics").success();
+    network
+        .head
+        .shell("curl -sf localhost:7888/metrics | promtool check metrics")
+        .success();
 }
 
 #[test]
 fn only_allowed_hosts_are_served_and_they_need_a_token_for_processes() {
     let network = cluster(2);
-    serve(&network, &format!("-w n1 --listen '[::]:7888' --allow {}", network.hosts[0].address));
-    let from =
-        |place: usize, words: &str| network.hosts[place].shell(&format!("'{ROLLCALL}' {words} --from head"));
+    serve(
+        &network,
+        &format!(
+            "-w n1 --listen '[::]:7888' --allow {}",
+            network.hosts[0].address
+        ),
+    );
+    let from = |place: usize, words: &str| {
+        network.hosts[place].shell(&format!("'{ROLLCALL}' {words} --from head"))
+    };
     wait_until("the view", || from(0, "status").success().contains("1 up"));
-    assert!(from(1, "status").failure(1).contains("is not in the service's allow list"));
-    assert!(from(0, "status --view jobs").failure(1).contains("processes need a token"));
+    assert!(
+        from(1, "status")
+            .failure(1)
+            .contains("is not in the service's allow list")
+    );
+    assert!(
+        from(0, "status --view jobs")
+            .failure(1)
+            .contains("processes need a token")
+    );
 }
 
 #[test]
 fn on_the_socket_each_user_is_known_without_a_token_and_runs_jobs_through_ssh() {
     let lab = Lab::new(2, ROLLCALL);
-    lab.network.hosts.iter().for_each(|host| start_daemon(&lab.network, host));
+    lab.network
+        .hosts
+        .iter()
+        .for_each(|host| start_daemon(&lab.network, host));
     serve(&lab.network, "-w 'n[1-2]' --socket /run/rollcall.sock");
-    let root =
-        |words: &str| lab.network.head.shell(&format!("'{ROLLCALL}' {words} --from unix:/run/rollcall.sock"));
-    let ana = |words: &str| lab.shell(&format!("ROLLCALL_FROM=unix:/run/rollcall.sock rollcall {words}"));
+    let root = |words: &str| {
+        lab.network.head.shell(&format!(
+            "'{ROLLCALL}' {words} --from unix:/run/rollcall.sock"
+        ))
+    };
+    let ana = |words: &str| {
+        lab.shell(&format!(
+            "ROLLCALL_FROM=unix:/run/rollcall.sock rollcall {words}"
+        ))
+    };
     wait_until("the view", || root("status").success().contains("2 up"));
     root("drain n1 --reason fans").success();
-    assert!(ana("resume n1").failure(1).contains("it belongs to the user root"));
+    assert!(
+        ana("resume n1")
+            .failure(1)
+            .contains("it belongs to the user root")
+    );
     assert_eq!(ana("run --oversubscribe hostname").success(), "n2\n");
     ana("drain n2 --reason mine").success();
-    assert!(root("claims").success().contains("n2: drained by ana: mine"));
+    assert!(
+        root("claims")
+            .success()
+            .contains("n2: drained by ana: mine")
+    );
     root("resume 'n[1-2]'").success();
 }
 
@@ -65,18 +108,30 @@ fn a_node_under_full_load_is_not_called_down() {
     let network = cluster(1);
     serve(&network, "-w n1");
     wait_until("the view", || {
-        network.head.shell("curl -s localhost:7888/v1/summary").stdout.contains("\"up\"")
+        network
+            .head
+            .shell("curl -s localhost:7888/v1/summary")
+            .stdout
+            .contains("\"up\"")
     });
     let count = 16 * std::thread::available_parallelism().unwrap().get();
     let _load: Vec<_> = (0..count)
-        .map(|_| Running::start(network.hosts[0].command("sh").args(["-c", "while :; do :; done"])))
+        .map(|_| {
+            Running::start(
+                network.hosts[0]
+                    .command("sh")
+                    .args(["-c", "while :; do :; done"]),
+            )
+        })
         .collect();
     let events = network
         .head
         .shell("curl -sN -m 12 localhost:7888/v1/events || curl -s localhost:7888/v1/summary")
         .stdout;
     assert!(
-        events.contains("event: all") && !events.contains("down") && events.contains("\"free_cores\":0"),
+        events.contains("event: all")
+            && !events.contains("down")
+            && events.contains("\"free_cores\":0"),
         "{events}"
     );
 }

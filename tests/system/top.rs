@@ -13,11 +13,23 @@ struct Window(TempDir);
 impl Window {
     fn with_top(flags: &str) -> Self {
         let window = Self(tempfile::tempdir().unwrap());
-        let top =
-            format!("ROLLCALL_STATE_DIR=. sh -c 'echo $$ >pid; exec \"$0\" top \"$@\"' '{ROLLCALL}' {flags}");
-        std::fs::write(window.0.path().join("top"), format!("stty -g >before; PS1='$ '; top() {{ {top}; }}"))
-            .unwrap();
-        window.tmux(&["new-session", "-d", "-x", "80", "-y", "24", "bash --rcfile top"]);
+        let top = format!(
+            "ROLLCALL_STATE_DIR=. sh -c 'echo $$ >pid; exec \"$0\" top \"$@\"' '{ROLLCALL}' {flags}"
+        );
+        std::fs::write(
+            window.0.path().join("top"),
+            format!("stty -g >before; PS1='$ '; top() {{ {top}; }}"),
+        )
+        .unwrap();
+        window.tmux(&[
+            "new-session",
+            "-d",
+            "-x",
+            "80",
+            "-y",
+            "24",
+            "bash --rcfile top",
+        ]);
         window.press(&["top", "Enter"]);
         window.sees("q quit");
         window
@@ -70,13 +82,22 @@ fn it_sorts_filters_and_shows_details_while_some_nodes_are_dead() {
         1500 => SimulatedNode::up(999, 998.0),
         _ => SimulatedNode::typical(place, 2000),
     }));
-    let window = Window::with_top(&format!("-w '{}' --interval 5s --timeout 1h", fleet.hosts()));
+    let window = Window::with_top(&format!(
+        "-w '{}' --interval 5s --timeout 1h",
+        fleet.hosts()
+    ));
     window.sees("2000 nodes: 1998 up, 1 down, 1 unknown");
     window.sees("connection refused");
     window.press(&["End"]);
     window.sees(&format!("{} ", fleet.name(1999)));
     window.press(&["Home", "s", "s", "s"]);
-    wait_until("the order", || window.screen().lines().nth(4).is_some_and(|row| row.contains("998/999")));
+    wait_until("the order", || {
+        window
+            .screen()
+            .lines()
+            .nth(4)
+            .is_some_and(|row| row.contains("998/999"))
+    });
     window.press(&["/", "a100 !r49", "Enter", "6"]);
     window.sees("row 1 of 1172");
     window.press(&["Enter"]);
@@ -119,7 +140,9 @@ fn the_terminal_is_restored_on_every_way_out() {
             window.press(&[way]);
         } else {
             finish(
-                Command::new("sh").args(["-c", &format!("kill -{way} $(cat pid)")]).current_dir(&window.0),
+                Command::new("sh")
+                    .args(["-c", &format!("kill -{way} $(cat pid)")])
+                    .current_dir(&window.0),
             )
             .success();
         }
@@ -131,6 +154,10 @@ fn the_terminal_is_restored_on_every_way_out() {
             window.assert_restored();
         }
     }
-    assert!(finish(Command::new(ROLLCALL).arg("top")).failure(2).contains("needs a terminal"));
+    assert!(
+        finish(Command::new(ROLLCALL).arg("top"))
+            .failure(2)
+            .contains("needs a terminal")
+    );
     Window::with_top("--from 127.0.0.1:1").sees("STALE for");
 }

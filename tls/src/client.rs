@@ -24,14 +24,28 @@ pub struct Trust {
 impl Tls {
     /// Shakes hands with the server `name`. If that refuses our certificate, the first read fails; see [`TlsError::of`].
     #[doc(hidden)]
-    pub async fn connect(&self, name: &str, stream: TcpStream) -> Result<(ClientStream, Trust), TlsError> {
+    pub async fn connect(
+        &self,
+        name: &str,
+        stream: TcpStream,
+    ) -> Result<(ClientStream, Trust), TlsError> {
         let without_zone = name.split('%').next().unwrap_or_default().to_owned();
         let name = ServerName::try_from(without_zone)
             .map_err(|_| TlsError::ours("no certificate can have such a name".into()))?;
         let (credentials, _) = (self.credentials()?, stream.set_nodelay(true));
-        let connected = TlsConnector::from(Arc::clone(&credentials.client)).connect(name.clone(), stream);
-        let stream = connected.await.map_err(|error| TlsError::of_handshake(&error))?;
-        Ok((stream, Trust { tls: self.clone(), name, checked: (credentials, Instant::now()) }))
+        let connected =
+            TlsConnector::from(Arc::clone(&credentials.client)).connect(name.clone(), stream);
+        let stream = connected
+            .await
+            .map_err(|error| TlsError::of_handshake(&error))?;
+        Ok((
+            stream,
+            Trust {
+                tls: self.clone(),
+                name,
+                checked: (credentials, Instant::now()),
+            },
+        ))
     }
 }
 
@@ -41,7 +55,9 @@ impl Trust {
         let credentials = self.tls.credentials()?;
         if !Arc::ptr_eq(&credentials, &self.checked.0) || self.checked.1.elapsed() > CHECK_EVERY {
             let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-            credentials.verify_server(chain, &self.name).map_err(|error| TlsError::of_rustls(&error))?;
+            credentials
+                .verify_server(chain, &self.name)
+                .map_err(|error| TlsError::of_rustls(&error))?;
             self.checked = (credentials, Instant::now());
         }
         Ok(())

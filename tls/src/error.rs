@@ -23,24 +23,34 @@ pub(crate) fn of_certificate(flaw: &Flaw) -> String {
     match flaw {
         Flaw::UnknownIssuer | Flaw::BadSignature => "is not signed by a CA in our ca.pem".into(),
         Flaw::ExpiredContext { not_after, .. } => format!("expired at {}", date(not_after)),
-        Flaw::NotValidYetContext { not_before, .. } => format!("is not valid before {}", date(not_before)),
+        Flaw::NotValidYetContext { not_before, .. } => {
+            format!("is not valid before {}", date(not_before))
+        }
         Flaw::NotValidForNameContext { presented, .. } if presented.is_empty() => {
             "has no name; it needs a subjectAltName".into()
         }
-        Flaw::NotValidForNameContext { expected, presented }
-            if presented.contains(&format!("DnsName(\"{}\")", expected.to_str())) =>
-        {
+        Flaw::NotValidForNameContext {
+            expected,
+            presented,
+        } if presented.contains(&format!("DnsName(\"{}\")", expected.to_str())) => {
             "has its address after DNS:, where an address needs IP:".into()
         }
         Flaw::NotValidForNameContext { presented, .. } => {
             // They are written as `DnsName("n1")`.
             let names: Vec<_> = presented
                 .iter()
-                .map(|name| name.split(['(', ')']).nth(1).unwrap_or(name).trim_matches('"'))
+                .map(|name| {
+                    name.split(['(', ')'])
+                        .nth(1)
+                        .unwrap_or(name)
+                        .trim_matches('"')
+                })
                 .collect();
             format!("is for another name: {}", excerpt(&names.join(" "), 100))
         }
-        Flaw::InvalidPurposeContext { .. } => "is not for that use; see its extendedKeyUsage".into(),
+        Flaw::InvalidPurposeContext { .. } => {
+            "is not for that use; see its extendedKeyUsage".into()
+        }
         other => format!("is not valid: {}", excerpt(&other.to_string(), 100)),
     }
 }
@@ -59,11 +69,17 @@ fn of_our_certificate(alert: Alert) -> Option<&'static str> {
 
 impl TlsError {
     pub(crate) fn ours(message: String) -> Self {
-        Self { message, is_ours: true }
+        Self {
+            message,
+            is_ours: true,
+        }
     }
 
     pub(crate) fn theirs(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_ours: false }
+        Self {
+            message: message.into(),
+            is_ours: false,
+        }
     }
 
     /// Whether our own files are the cause.
@@ -91,7 +107,9 @@ impl TlsError {
                 None => format!("it gave up the handshake: {alert:?}"),
             },
             Error::InvalidMessage(_) => "it does not speak TLS".into(),
-            Error::PeerIncompatible(_) => "it does not speak TLS 1.3, or shares no cipher with us".into(),
+            Error::PeerIncompatible(_) => {
+                "it does not speak TLS 1.3, or shares no cipher with us".into()
+            }
             other => excerpt(&other.to_string(), 100),
         })
     }

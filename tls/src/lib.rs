@@ -39,7 +39,10 @@ impl Tls {
     }
 
     fn of(directory: Option<PathBuf>) -> Self {
-        Self(Arc::new(Shared { directory, credentials: Default::default() }))
+        Self(Arc::new(Shared {
+            directory,
+            credentials: Default::default(),
+        }))
     }
 
     /// Reads the files, again if need be. If they are wrong, what was read before stays. It blocks.
@@ -51,7 +54,11 @@ impl Tls {
     #[doc(hidden)]
     pub fn load_to_serve(&self) -> Result<(), TlsError> {
         let mut credentials = self.read()?;
-        credentials.flaw.take().map_or(Ok(credentials), Err).map(|credentials| _ = self.keep(credentials))
+        credentials
+            .flaw
+            .take()
+            .map_or(Ok(credentials), Err)
+            .map(|credentials| _ = self.keep(credentials))
     }
 
     #[doc(hidden)]
@@ -60,13 +67,16 @@ impl Tls {
     }
 
     fn read(&self) -> Result<Credentials, TlsError> {
-        let nowhere = || TlsError::ours("there is no directory of certificates; set ROLLCALL_TLS".into());
+        let nowhere =
+            || TlsError::ours("there is no directory of certificates; set ROLLCALL_TLS".into());
         Credentials::read(self.directory().ok_or_else(nowhere)?)
     }
 
     fn keep(&self, credentials: Credentials) -> Arc<Credentials> {
         let credentials = Arc::new(credentials);
-        self.0.credentials.send_replace(Some(Arc::clone(&credentials)));
+        self.0
+            .credentials
+            .send_replace(Some(Arc::clone(&credentials)));
         credentials
     }
 
@@ -92,8 +102,13 @@ impl Tls {
 /// The user's own: in `$ROLLCALL_TLS`, or else in `~/.config/rollcall/tls`.
 impl Default for Tls {
     fn default() -> Self {
-        let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let config = || variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
+        let variable = |name| {
+            std::env::var_os(name)
+                .filter(|path| !path.is_empty())
+                .map(PathBuf::from)
+        };
+        let config =
+            || variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")?.join(".config")));
         Self::of(variable("ROLLCALL_TLS").or_else(|| Some(config()?.join("rollcall/tls"))))
     }
 }

@@ -52,8 +52,14 @@ impl Tls {
             }
             let config = Arc::clone(&self.credentials().map_err(Unaccepted::Refused)?.server);
             let accepted = TlsAcceptor::from(config).accept(stream).await;
-            let stream = accepted.map_err(|error| Unaccepted::Refused(TlsError::of_handshake(&error)))?;
-            let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+            let stream =
+                accepted.map_err(|error| Unaccepted::Refused(TlsError::of_handshake(&error)))?;
+            let chain = stream
+                .get_ref()
+                .1
+                .peer_certificates()
+                .unwrap_or_default()
+                .to_vec();
             Ok((stream, Certified(chain)))
         };
         timeout(HANDSHAKE_PATIENCE, shake)
@@ -69,7 +75,10 @@ impl Tls {
             let _ = timeout(CHECK_EVERY, changes.changed()).await;
             let credentials = changes.borrow_and_update().clone();
             if let Some((credentials, (own, issuers))) = credentials.zip(chain.split_first())
-                && let Err(error) = credentials.verifier.verify_client_cert(own, issuers, UnixTime::now())
+                && let Err(error) =
+                    credentials
+                        .verifier
+                        .verify_client_cert(own, issuers, UnixTime::now())
             {
                 return TlsError::of_rustls(&error);
             }

@@ -31,7 +31,9 @@ thread_local! {
 /// Why this thread's last call has failed; empty after ROLLCALL_OK. It lasts until a call fails or returns a status.
 #[unsafe(no_mangle)]
 pub extern "C" fn rollcall_error() -> *const c_char {
-    ERROR.try_with(|error| error.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+    ERROR
+        .try_with(|error| error.borrow().as_ptr())
+        .unwrap_or(c"".as_ptr())
 }
 
 /// The library's version, such as "0.1.0".
@@ -66,7 +68,9 @@ pub fn attempt(work: impl FnOnce() -> Result<(), Error>) -> Status {
     };
     let outcome = catch_unwind(AssertUnwindSafe(|| work().map_err(explain)));
     let crashed = |_| Err((Status::RollcallFailed, "it crashed, which is a bug".into()));
-    let Err((status, message)) = outcome.unwrap_or_else(crashed) else { return Status::RollcallOk };
+    let Err((status, message)) = outcome.unwrap_or_else(crashed) else {
+        return Status::RollcallOk;
+    };
     let _ = ERROR.try_with(|error| error.replace(c_text(&message)));
     status
 }
@@ -96,7 +100,11 @@ pub fn needed<T>(argument: Option<T>, name: &str) -> Result<T, Error> {
 pub unsafe fn optional_text<'a>(text: *const c_char, name: &str) -> Result<Option<&'a str>, Error> {
     // SAFETY: the caller's promise.
     let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
-    text.map(|text| text.to_str().map_err(|_| Error::Usage(format!("{name} is not UTF-8")))).transpose()
+    text.map(|text| {
+        text.to_str()
+            .map_err(|_| Error::Usage(format!("{name} is not UTF-8")))
+    })
+    .transpose()
 }
 
 /// As [`optional_text`], but NULL is an error.
@@ -122,9 +130,13 @@ mod tests {
     #[test]
     fn a_panic_becomes_a_failure_with_a_text_and_no_object() {
         let mut place = MaybeUninit::new(Some(Box::new(())));
-        assert_eq!(give(Some(&mut place), || panic!("on purpose")), Status::RollcallFailed);
+        assert_eq!(
+            give(Some(&mut place), || panic!("on purpose")),
+            Status::RollcallFailed
+        );
         // SAFETY: both have just been written.
-        let (object, message) = unsafe { (place.assume_init(), text(rollcall_error(), "").unwrap()) };
+        let (object, message) =
+            unsafe { (place.assume_init(), text(rollcall_error(), "").unwrap()) };
         assert_eq!((object, message), (None, "it crashed, which is a bug"));
     }
 }

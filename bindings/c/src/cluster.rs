@@ -32,7 +32,9 @@ pub unsafe extern "C" fn rollcall_open(
         match flags {
             0 => Ok(Cluster(client)),
             ROLLCALL_LIVE => client.live().map(Cluster),
-            _ => Err(Error::Usage(format!("{flags} holds a flag that this version does not know"))),
+            _ => Err(Error::Usage(format!(
+                "{flags} holds a flag that this version does not know"
+            ))),
         }
     })
 }
@@ -45,16 +47,30 @@ pub extern "C" fn rollcall_close(cluster: Option<Box<Cluster>>) {
 
 /// Adds a node set to a cluster that was opened with one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rollcall_add_hosts(cluster: Option<&Cluster>, nodes: *const c_char) -> Status {
+pub unsafe extern "C" fn rollcall_add_hosts(
+    cluster: Option<&Cluster>,
+    nodes: *const c_char,
+) -> Status {
     // SAFETY: the header asks for a string.
-    guard(|| client(cluster)?.add_hosts(&Client::hosts_named(unsafe { text(nodes, "the node set") }?)?))
+    guard(|| {
+        client(cluster)?.add_hosts(&Client::hosts_named(unsafe {
+            text(nodes, "the node set")
+        }?)?)
+    })
 }
 
 /// Takes a node set out of a cluster that was opened with one.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn rollcall_remove_hosts(cluster: Option<&Cluster>, nodes: *const c_char) -> Status {
+pub unsafe extern "C" fn rollcall_remove_hosts(
+    cluster: Option<&Cluster>,
+    nodes: *const c_char,
+) -> Status {
     // SAFETY: the header asks for a string.
-    guard(|| client(cluster)?.remove_hosts(&Client::hosts_named(unsafe { text(nodes, "the node set") }?)?))
+    guard(|| {
+        client(cluster)?.remove_hosts(&Client::hosts_named(unsafe {
+            text(nodes, "the node set")
+        }?)?)
+    })
 }
 
 /// How long the nodes have to answer, as `--timeout`. A live cluster connects anew.

@@ -47,14 +47,22 @@ pub struct Claim {
 impl Placement {
     fn of(whole: rollcall_client::Placement) -> Self {
         let mut texts = Texts::default();
-        let nodes: Vec<_> = whole.nodes.iter().map(|part| Node::of(&part.node, &mut texts)).collect();
-        let assignments = whole.nodes.iter().zip(&nodes).map(|(part, node)| Assignment {
-            name: texts.keep(&part.name),
-            slots: part.slots,
-            share: part.share,
-            gpus: texts.keep(&part.gpus.join(",")),
-            node,
-        });
+        let nodes: Vec<_> = whole
+            .nodes
+            .iter()
+            .map(|part| Node::of(&part.node, &mut texts))
+            .collect();
+        let assignments = whole
+            .nodes
+            .iter()
+            .zip(&nodes)
+            .map(|(part, node)| Assignment {
+                name: texts.keep(&part.name),
+                slots: part.slots,
+                share: part.share,
+                gpus: texts.keep(&part.gpus.join(",")),
+                node,
+            });
         Self {
             assignments: assignments.collect(),
             whole,
@@ -64,11 +72,18 @@ impl Placement {
     }
 
     fn written(&self, format: &str) -> Result<*const c_char, Error> {
-        let format = format.parse::<Format>().map_err(|error| Error::Usage(error.to_string()))?;
+        let format = format
+            .parse::<Format>()
+            .map_err(|error| Error::Usage(error.to_string()))?;
         let mut bytes = Vec::new();
-        self.whole.write(format, &mut bytes).map_err(|error| Error::Usage(error.to_string()))?;
+        self.whole
+            .write(format, &mut bytes)
+            .map_err(|error| Error::Usage(error.to_string()))?;
         let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(written.entry(format.name()).or_insert_with(|| c_text(&String::from_utf8_lossy(&bytes))).as_ptr())
+        Ok(written
+            .entry(format.name())
+            .or_insert_with(|| c_text(&String::from_utf8_lossy(&bytes)))
+            .as_ptr())
     }
 }
 
@@ -79,7 +94,11 @@ pub extern "C" fn rollcall_map(
     request: Option<&Request>,
     placement: Option<&mut MaybeUninit<Option<Box<Placement>>>>,
 ) -> Status {
-    give(placement, || client(cluster)?.map(&request::of(request)?).map(Placement::of))
+    give(placement, || {
+        client(cluster)?
+            .map(&request::of(request)?)
+            .map(Placement::of)
+    })
 }
 
 /// How many ranks it places.
@@ -113,7 +132,9 @@ pub unsafe extern "C" fn rollcall_placement_text(
     attempt(|| {
         // SAFETY: the header asks for a string.
         let format = unsafe { text(format, "the format") }?;
-        crate::boundary::needed(placement, "the placement")?.written(format).map(|text| written = text)
+        crate::boundary::needed(placement, "the placement")?
+            .written(format)
+            .map(|text| written = text)
     });
     written
 }
@@ -134,10 +155,15 @@ pub unsafe extern "C" fn rollcall_claim(
 ) -> Status {
     give(claim, || {
         // SAFETY: the header asks for a string.
-        let lease =
-            unsafe { optional_text(note, "the note") }?.into_iter().fold(Lease::for_a_job(), Lease::note);
+        let lease = unsafe { optional_text(note, "the note") }?
+            .into_iter()
+            .fold(Lease::for_a_job(), Lease::note);
         let held = client(cluster)?.claim(&request::of(request)?, lease)?;
-        Ok(Claim { id: c_text(held.id()), placement: Placement::of(held.placement().clone()), held })
+        Ok(Claim {
+            id: c_text(held.id()),
+            placement: Placement::of(held.placement().clone()),
+            held,
+        })
     })
 }
 

@@ -8,7 +8,13 @@ use serde_json::{Map, Value};
 
 use crate::boundary::{Status, free, give, guard, needed, text};
 
-const SWITCHES: [&str; 5] = ["all_cpus", "all_nodes", "no_local", "oversubscribe", "share_gpus"];
+const SWITCHES: [&str; 5] = [
+    "all_cpus",
+    "all_nodes",
+    "no_local",
+    "oversubscribe",
+    "share_gpus",
+];
 const LISTS: [&str; 5] = ["cpu_flag", "groups", "label", "mount", "where"];
 
 /// What a job needs. Give it back with rollcall_request_free.
@@ -25,7 +31,9 @@ pub fn of(request: Option<&Request>) -> Result<rollcall_client::Request, Error> 
 
 /// A request for one rank with one core.
 #[unsafe(no_mangle)]
-pub extern "C" fn rollcall_request_new(request: Option<&mut MaybeUninit<Option<Box<Request>>>>) -> Status {
+pub extern "C" fn rollcall_request_new(
+    request: Option<&mut MaybeUninit<Option<Box<Request>>>>,
+) -> Status {
     give(request, || Ok(Request::default()))
 }
 
@@ -39,7 +47,12 @@ pub unsafe extern "C" fn rollcall_request_set(
 ) -> Status {
     guard(|| {
         // SAFETY: the header asks for strings.
-        let (key, value) = unsafe { (text(key, "the key")?.replace('-', "_"), text(value, "the value")?) };
+        let (key, value) = unsafe {
+            (
+                text(key, "the key")?.replace('-', "_"),
+                text(value, "the value")?,
+            )
+        };
         let request = needed(request, "the request")?;
         let mut fields = request.0.clone();
         let value = match (value.parse::<bool>(), value.parse::<u64>()) {

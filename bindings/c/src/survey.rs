@@ -57,7 +57,11 @@ pub struct Survey {
 impl Node {
     /// It points into `node` and `texts`.
     pub fn of(node: &model::Node, texts: &mut Texts) -> Self {
-        let number = |known: Option<u64>| known.and_then(|number| number.try_into().ok()).unwrap_or(-1);
+        let number = |known: Option<u64>| {
+            known
+                .and_then(|number| number.try_into().ok())
+                .unwrap_or(-1)
+        };
         let capability = node.capability.as_deref();
         let (gpus, free_gpus) = node.known_gpus();
         Self {
@@ -72,8 +76,11 @@ impl Node {
                 _ => State::RollcallUnknown,
             },
             reason: texts.keep(node.reason.as_deref().unwrap_or_default()),
-            cpu_model: texts
-                .keep(capability.and_then(|it| it.cpu.as_ref()?.model.as_deref()).unwrap_or_default()),
+            cpu_model: texts.keep(
+                capability
+                    .and_then(|it| it.cpu.as_ref()?.model.as_deref())
+                    .unwrap_or_default(),
+            ),
             usable_cores: number(capability.and_then(|it| it.usable_cores()).map(u64::from)),
             free_cores: node.free_cores().unwrap_or(-1.0),
             usable_bytes: number(capability.and_then(|it| it.usable_bytes())),
@@ -93,8 +100,15 @@ pub extern "C" fn rollcall_survey(
 ) -> Status {
     give(survey, || {
         let (view, mut texts) = (client(cluster)?.survey()?, Texts::default());
-        let nodes = view.nodes.iter().map(|node| Node::of(node, &mut texts)).collect();
-        Ok(Survey { nodes, _pointed_to: (view, texts) })
+        let nodes = view
+            .nodes
+            .iter()
+            .map(|node| Node::of(node, &mut texts))
+            .collect();
+        Ok(Survey {
+            nodes,
+            _pointed_to: (view, texts),
+        })
     })
 }
 
@@ -121,7 +135,12 @@ pub extern "C" fn rollcall_survey_free(survey: Option<Box<Survey>>) {
 pub unsafe extern "C" fn rollcall_node_speed(node: Option<&Node>, benchmark: *const c_char) -> f64 {
     // SAFETY: `internal` lasts as long as the node's survey or placement, and the header asks for a string.
     let (node, name) = unsafe {
-        (node.and_then(|node| node.internal.cast::<model::Node>().as_ref()), text(benchmark, "").ok())
+        (
+            node.and_then(|node| node.internal.cast::<model::Node>().as_ref()),
+            text(benchmark, "").ok(),
+        )
     };
-    node.zip(name).and_then(|(node, name)| node.capability.as_ref()?.benchmark(name)).unwrap_or(-1.0)
+    node.zip(name)
+        .and_then(|(node, name)| node.capability.as_ref()?.benchmark(name))
+        .unwrap_or(-1.0)
 }

@@ -23,7 +23,11 @@ fn wait<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T, Error> + Send)
         match error {
             Error::NoFit(no_fit) => {
                 let rejected = json!(no_fit.rejected).to_string();
-                let raise = if no_fit.is_never() { errors::Never::new_err } else { errors::NotNow::new_err };
+                let raise = if no_fit.is_never() {
+                    errors::Never::new_err
+                } else {
+                    errors::NotNow::new_err
+                };
                 raise((message, rejected))
             }
             Error::Usage(_) => errors::UsageError::new_err(message),
@@ -35,7 +39,12 @@ fn wait<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T, Error> + Send)
 
 /// It leaves the handler's exception for [`wait`] to fetch.
 fn has_signal() -> bool {
-    Python::try_attach(|py| py.check_signals().map_err(|error| error.restore(py)).is_err()).unwrap_or(false)
+    Python::try_attach(|py| {
+        py.check_signals()
+            .map_err(|error| error.restore(py))
+            .is_err()
+    })
+    .unwrap_or(false)
 }
 
 fn request(text: &str) -> Result<Request, Error> {
@@ -74,10 +83,15 @@ impl Cluster {
         wait_s: f64,
     ) -> PyResult<Self> {
         wait(py, || {
-            let timeout = timeout.map(|seconds| duration("timeout", seconds)).transpose()?;
-            let client = nodes.map_or_else(Client::usual, Client::open)?.wait(duration("wait", wait_s)?);
-            let client =
-                timeout.into_iter().fold(client, |client, time| client.adjust(|it| it.all_timeouts(time)));
+            let timeout = timeout
+                .map(|seconds| duration("timeout", seconds))
+                .transpose()?;
+            let client = nodes
+                .map_or_else(Client::usual, Client::open)?
+                .wait(duration("wait", wait_s)?);
+            let client = timeout.into_iter().fold(client, |client, time| {
+                client.adjust(|it| it.all_timeouts(time))
+            });
             let client = blocking::Client::new(client)?.interruptible(has_signal);
             if live { client.live() } else { Ok(client) }.map(Self)
         })
@@ -92,14 +106,27 @@ impl Cluster {
     }
 
     fn survey(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        wait(py, || Ok(self.0.survey()?.nodes.iter().map(|node| described(node).to_string()).collect()))
+        wait(py, || {
+            Ok(self
+                .0
+                .survey()?
+                .nodes
+                .iter()
+                .map(|node| described(node).to_string())
+                .collect())
+        })
     }
 
     fn map(&self, py: Python<'_>, needs: &str) -> PyResult<Placement> {
         wait(py, || self.0.map(&request(needs)?).map(Placement))
     }
 
-    fn claim(&self, py: Python<'_>, needs: &str, note: Option<&str>) -> PyResult<(Claim, String, Placement)> {
+    fn claim(
+        &self,
+        py: Python<'_>,
+        needs: &str,
+        note: Option<&str>,
+    ) -> PyResult<(Claim, String, Placement)> {
         let lease = note.into_iter().fold(Lease::for_a_job(), Lease::note);
         let held = wait(py, || self.0.claim(&request(needs)?, lease))?;
         let (id, placement) = (held.id().into(), Placement(held.placement().clone()));
@@ -113,14 +140,22 @@ struct Placement(rollcall_client::Placement);
 #[pymethods]
 impl Placement {
     fn nodes(&self) -> Vec<String> {
-        self.0.nodes.iter().map(|part| described(&part.node).to_string()).collect()
+        self.0
+            .nodes
+            .iter()
+            .map(|part| described(&part.node).to_string())
+            .collect()
     }
 
     fn text(&self, py: Python<'_>, format: &str) -> PyResult<String> {
         wait(py, || {
-            let format = format.parse::<Format>().map_err(|error| Error::Usage(error.to_string()))?;
+            let format = format
+                .parse::<Format>()
+                .map_err(|error| Error::Usage(error.to_string()))?;
             let mut bytes = Vec::new();
-            self.0.write(format, &mut bytes).map_err(|error| Error::Usage(error.to_string()))?;
+            self.0
+                .write(format, &mut bytes)
+                .map_err(|error| Error::Usage(error.to_string()))?;
             Ok(String::from_utf8_lossy(&bytes).into())
         })
     }

@@ -9,5 +9,7 @@ use std::process::ExitCode;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    ExitCode::from(u8::from(!bench_plugin::run(usage::parse::<bench_plugin::Program>(|_| 2).suites).await))
+    ExitCode::from(u8::from(
+        !bench_plugin::run(usage::parse::<bench_plugin::Program>(|_| 2).suites).await,
+    ))
 }

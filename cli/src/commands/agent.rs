@@ -21,11 +21,13 @@ pub enum Role {
 
 pub async fn run(role: Role) -> Result<(), Failure> {
     match role {
-        Role::Fits { protocol: rollcall_ssh::PROTOCOL } => Ok(print_plain(b"fits\n")?),
+        Role::Fits {
+            protocol: rollcall_ssh::PROTOCOL,
+        } => Ok(print_plain(b"fits\n")?),
         Role::Fits { .. } => Err(Failure::Told(1)),
         Role::Daemon => {
-            let settings =
-                Settings::load(None, Path::new("/")).map_err(|error| Failure::Usage(error.to_string()))?;
+            let settings = Settings::load(None, Path::new("/"))
+                .map_err(|error| Failure::Usage(error.to_string()))?;
             Ok(Server::new(settings).serve_stdio().await?)
         }
         Role::Ranks => Ok(rollcall_launcher::supervise().await?),

@@ -32,7 +32,9 @@ pub struct Args {
 fn filled(argument: &OsStr, marks: [(&str, &[u8]); 2]) -> OsString {
     let (mut rest, mut filled) = (argument.as_bytes(), Vec::new());
     while let [first, after @ ..] = rest {
-        let mark = marks.iter().find_map(|(mark, value)| Some((*value, rest.strip_prefix(mark.as_bytes())?)));
+        let mark = marks
+            .iter()
+            .find_map(|(mark, value)| Some((*value, rest.strip_prefix(mark.as_bytes())?)));
         let (value, after) = mark.unwrap_or((std::slice::from_ref(first), after));
         filled.extend_from_slice(value);
         rest = after;
@@ -40,27 +42,50 @@ fn filled(argument: &OsStr, marks: [(&str, &[u8]); 2]) -> OsString {
     OsString::from_vec(filled)
 }
 
-fn command(args: &Args, placement: &Placement, claim: &Claim, directory: &Path) -> io::Result<Command> {
+fn command(
+    args: &Args,
+    placement: &Placement,
+    claim: &Claim,
+    directory: &Path,
+) -> io::Result<Command> {
     let file = |format: Format| -> io::Result<PathBuf> {
         let (mut text, path) = (Vec::new(), directory.join(format.name()));
         placement.write(format, &mut text)?;
         std::fs::write(&path, text).map(|()| path)
     };
-    let (hostfile, openmpi, mpich, np) =
-        (file(args.format)?, file(Format::OpenMpi)?, file(Format::Mpich)?, placement.ranks().to_string());
-    let mut words = args
-        .command
-        .iter()
-        .map(|word| filled(word, [("{hostfile}", hostfile.as_os_str().as_bytes()), ("{np}", np.as_bytes())]));
+    let (hostfile, openmpi, mpich, np) = (
+        file(args.format)?,
+        file(Format::OpenMpi)?,
+        file(Format::Mpich)?,
+        placement.ranks().to_string(),
+    );
+    let mut words = args.command.iter().map(|word| {
+        filled(
+            word,
+            [
+                ("{hostfile}", hostfile.as_os_str().as_bytes()),
+                ("{np}", np.as_bytes()),
+            ],
+        )
+    });
     let mut command = Command::new(words.next().unwrap_or_default());
-    command.args(words).env("ROLLCALL_HOSTFILE", hostfile).env("ROLLCALL_PLACEMENT", file(Format::Json)?);
-    command.env("ROLLCALL_NP", np).env("ROLLCALL_CLAIM", &claim.id);
+    command
+        .args(words)
+        .env("ROLLCALL_HOSTFILE", hostfile)
+        .env("ROLLCALL_PLACEMENT", file(Format::Json)?);
+    command
+        .env("ROLLCALL_NP", np)
+        .env("ROLLCALL_CLAIM", &claim.id);
     command.env(
         "ROLLCALL_NODES",
         rollcall_schemas::nodeset::fold_for_slurm(placement.nodes.iter().map(|node| &*node.name)),
     );
     command.envs(
-        ["OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"].map(|name| (name, &openmpi)),
+        [
+            "OMPI_MCA_orte_default_hostfile",
+            "PRTE_MCA_prte_default_hostfile",
+        ]
+        .map(|name| (name, &openmpi)),
     );
     command.envs(["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"].map(|name| (name, &mpich)));
     // MPI would bind from core 0 on, where another job's ranks may be. The kernel keeps unbound ranks apart.
@@ -70,10 +95,16 @@ fn command(args: &Args, placement: &Placement, claim: &Claim, directory: &Path) 
         ("I_MPI_PIN", "0"),
     ];
     if placement.short_name_clash().is_some() {
-        defaults
-            .extend([("OMPI_MCA_orte_keep_fqdn_hostnames", "1"), ("PRTE_MCA_prte_keep_fqdn_hostnames", "1")]);
+        defaults.extend([
+            ("OMPI_MCA_orte_keep_fqdn_hostnames", "1"),
+            ("PRTE_MCA_prte_keep_fqdn_hostnames", "1"),
+        ]);
     }
-    command.envs(defaults.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+    command.envs(
+        defaults
+            .into_iter()
+            .filter(|(name, _)| std::env::var_os(name).is_none()),
+    );
     command.envs(gpu_exec::variables(placement));
     Ok(command)
 }
@@ -88,6 +119,14 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         command.env("ROLLCALL_ATTEMPT", attempt.to_string());
         Ok(command)
     };
-    let report = launch.client.alloc(&launch.request, &mut launch.launcher, &launch.recovery, prepare).await;
+    let report = launch
+        .client
+        .alloc(
+            &launch.request,
+            &mut launch.launcher,
+            &launch.recovery,
+            prepare,
+        )
+        .await;
     launch.conclude(report).await
 }

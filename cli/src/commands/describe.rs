@@ -28,8 +28,13 @@ pub struct Manual {
 /// The generator would offer the hidden commands too.
 fn for_users() -> clap::Command {
     let all = crate::Command::command();
-    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-    clap::Command::new("rollcall").version(env!("CARGO_PKG_VERSION")).subcommands(shown)
+    let shown = all
+        .get_subcommands()
+        .filter(|command| !command.is_hide_set())
+        .cloned();
+    clap::Command::new("rollcall")
+        .version(env!("CARGO_PKG_VERSION"))
+        .subcommands(shown)
 }
 
 pub fn completions(args: Completions) -> Result<(), Failure> {
@@ -44,5 +49,7 @@ pub fn manual(args: Manual) -> Result<(), Failure> {
         .section("8")
         .generate_to(&args.directory)?;
     let programs = [crate::Command::command(), daemon::Args::command()];
-    Ok(programs.into_iter().try_for_each(|program| clap_mangen::generate_to(program, &args.directory))?)
+    Ok(programs
+        .into_iter()
+        .try_for_each(|program| clap_mangen::generate_to(program, &args.directory))?)
 }

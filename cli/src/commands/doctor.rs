@@ -42,9 +42,9 @@ enum Format {
 }
 
 fn floor(text: &str) -> Result<(String, f64), &'static str> {
-    let pair = text
-        .split_once('=')
-        .and_then(|(name, value)| Some((name.trim().to_owned(), value.trim().parse::<f64>().ok()?)));
+    let pair = text.split_once('=').and_then(|(name, value)| {
+        Some((name.trim().to_owned(), value.trim().parse::<f64>().ok()?))
+    });
     pair.filter(|(_, value)| value.is_finite() && *value > 0.0)
         .ok_or("expected a benchmark and a number above 0, such as triad.node=180")
 }
@@ -52,10 +52,15 @@ fn floor(text: &str) -> Result<(String, f64), &'static str> {
 fn text(cluster: &Cluster, findings: &[Finding], width: usize) -> String {
     let indented = |text: &str, first: &str, later: &str| -> String {
         let lines = wrap(text, width - later.len()).into_iter().enumerate();
-        lines.map(|(number, line)| format!("{}{line}\n", if number == 0 { first } else { later })).collect()
+        lines
+            .map(|(number, line)| format!("{}{line}\n", if number == 0 { first } else { later }))
+            .collect()
     };
-    let folded =
-        fold_by(findings.iter().map(|finding| (&*finding.node, (&finding.message, finding.next_step))));
+    let folded = fold_by(
+        findings
+            .iter()
+            .map(|finding| (&*finding.node, (&finding.message, finding.next_step))),
+    );
     let entry = |(names, (message, next_step)): &(String, (&String, &str))| {
         indented(&format!("{names}: {}", excerpt(message, 600)), "", "  ")
             + &indented(next_step, "  next: ", "        ")
@@ -63,15 +68,22 @@ fn text(cluster: &Cluster, findings: &[Finding], width: usize) -> String {
     let unmeasured = cluster
         .nodes
         .iter()
-        .filter(|node| node.capability.as_ref().is_some_and(|capability| capability.benchmarks.is_empty()))
+        .filter(|node| {
+            node.capability
+                .as_ref()
+                .is_some_and(|capability| capability.benchmarks.is_empty())
+        })
         .count();
     let unmeasured = if unmeasured > 0 {
         format!("; no speeds are measured on {unmeasured} (see `rollcall bench`)")
     } else {
         String::new()
     };
-    let found =
-        if findings.is_empty() { "nothing found".into() } else { counted(findings.len() as u64, "finding") };
+    let found = if findings.is_empty() {
+        "nothing found".into()
+    } else {
+        counted(findings.len() as u64, "finding")
+    };
     format!(
         "{}{BOLD}{}: {found}{unmeasured}{BOLD:#}\n",
         folded.iter().map(entry).collect::<String>(),
@@ -87,7 +99,9 @@ fn scontrol(suspects: &[&Finding]) -> String {
         kinds.extend(Some(finding.kind).filter(|kind| !kinds.contains(kind)));
     }
     let mut by_kinds = BTreeMap::<_, Vec<_>>::new();
-    kinds.into_iter().for_each(|(name, kinds)| by_kinds.entry(kinds.join(", ")).or_default().push(name));
+    kinds
+        .into_iter()
+        .for_each(|(name, kinds)| by_kinds.entry(kinds.join(", ")).or_default().push(name));
     let command = |(kinds, names)| {
         format!(
             "scontrol update NodeName='{}' State=DRAIN Reason='rollcall doctor: {kinds}'\n",
@@ -101,24 +115,31 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let cluster = survey(&args.nodes.open(|options| options.clocks(true))?).await?;
     for (name, _) in &args.floor {
         if !cluster.nodes.iter().any(|node| {
-            node.capability.as_ref().is_some_and(|capability| capability.benchmark(name).is_some())
+            node.capability
+                .as_ref()
+                .is_some_and(|capability| capability.benchmark(name).is_some())
         }) {
-            terminal::tell(&[format!("rollcall: no node reports the benchmark '{}'", excerpt(name, 60))]);
+            terminal::tell(&[format!(
+                "rollcall: no node reports the benchmark '{}'",
+                excerpt(name, 60)
+            )]);
         }
     }
     let findings = args
         .floor
         .iter()
-        .fold(Doctor::default(), |doctor, (name, worst)| doctor.floor(name, *worst))
+        .fold(Doctor::default(), |doctor, (name, worst)| {
+            doctor.floor(name, *worst)
+        })
         .examine(&cluster);
     let suspects: Vec<_> = findings.iter().filter(|finding| finding.suspect).collect();
     let printed = match args.format {
         Format::Text => terminal::print(&text(&cluster, &findings, terminal::width())),
         Format::Json => super::print_json(&json!({"findings": findings}), Layout::Indented),
         Format::Nodeset if suspects.is_empty() => Ok(()),
-        Format::Nodeset => {
-            terminal::print(&(nodeset::fold_for_slurm(suspects.iter().map(|finding| &*finding.node)) + "\n"))
-        }
+        Format::Nodeset => terminal::print(
+            &(nodeset::fold_for_slurm(suspects.iter().map(|finding| &*finding.node)) + "\n"),
+        ),
         Format::Scontrol => terminal::print(&scontrol(&suspects)),
     };
     match printed {

@@ -39,8 +39,9 @@ pub struct Named {
 impl Named {
     async fn ask(self) -> Result<(Store, Vec<Node>), Failure> {
         let args = NodeArgs::of(self.hosts, Some(self.timeout), self.from);
-        let client =
-            args.open_from(args.from.client()?, None)?.adjust(|options| options.patience(Duration::ZERO));
+        let client = args
+            .open_from(args.from.client()?, None)?
+            .adjust(|options| options.patience(Duration::ZERO));
         Ok((client.claims().clone(), survey(&client).await?.nodes))
     }
 }
@@ -49,7 +50,10 @@ pub async fn drain(args: Args) -> Result<(), Failure> {
     let is_served = args.nodes.from.url().is_some();
     let (store, nodes) = args.nodes.ask().await?;
     if let Some(node) = nodes.iter().find(|node| is_served && node.place.is_none()) {
-        return Err(Failure::Failed(format!("the service has no node '{}'", node.name)));
+        return Err(Failure::Failed(format!(
+            "the service has no node '{}'",
+            node.name
+        )));
     }
     store.drain(&nodes, &args.reason).await?;
     let reach = if store.is_personal() {
@@ -57,19 +61,31 @@ pub async fn drain(args: Args) -> Result<(), Failure> {
     } else {
         ""
     };
-    tell(&[format!("drained {}{reach}", fold(nodes.iter().map(|node| &*node.name)))]);
+    tell(&[format!(
+        "drained {}{reach}",
+        fold(nodes.iter().map(|node| &*node.name))
+    )]);
     Ok(())
 }
 
 pub async fn resume(named: Named) -> Result<(), Failure> {
     let (store, nodes) = named.ask().await?;
     let resumed: HashSet<_> = store.resume(&nodes).await?.into_iter().collect();
-    let outcome = |node: &Node| match node.status.as_ref().and_then(|status| status.drain.as_ref()) {
+    let outcome = |node: &Node| match node
+        .status
+        .as_ref()
+        .and_then(|status| status.drain.as_ref())
+    {
         Some(_) => "still drained, on the node itself by its drain file or nologin",
         None if resumed.contains(&node.name) => "resumed",
         None => "was not drained",
     };
     let outcomes = fold_by(nodes.iter().map(|node| (&*node.name, outcome(node))));
-    tell(&outcomes.into_iter().map(|(names, outcome)| format!("{names}: {outcome}")).collect::<Vec<_>>());
+    tell(
+        &outcomes
+            .into_iter()
+            .map(|(names, outcome)| format!("{names}: {outcome}"))
+            .collect::<Vec<_>>(),
+    );
     Ok(())
 }

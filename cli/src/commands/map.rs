@@ -14,7 +14,9 @@ use crate::terminal::{on_stdout, tell};
 
 /// Pick the nodes for a job, and print them for its launcher
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 placed, 1 failed, 2 bad usage, 3 does not fit now, 4 can never fit.")]
+#[command(
+    after_help = "Exit codes: 0 placed, 1 failed, 2 bad usage, 3 does not fit now, 4 can never fit."
+)]
 pub struct Args {
     /// How to print the placement
     #[arg(long, default_value = "openmpi", value_parser = super::formats())]
@@ -34,35 +36,54 @@ fn claim_time(text: &str) -> Result<Duration, String> {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let mut out = BufWriter::new(io::stdout());
-    let ((client, request), narrator) =
-        (args.placing.open()?, args.placing.narrator(|line| tell(&[line.into()])));
+    let ((client, request), narrator) = (
+        args.placing.open()?,
+        args.placing.narrator(|line| tell(&[line.into()])),
+    );
     let observer = Arc::clone(&narrator);
     let has_reasons = args.placing.explain || matches!(args.format, Format::Json | Format::Xml);
-    let client = client.reasons(has_reasons).observe(move |event| observer.on_event(&event));
+    let client = client
+        .reasons(has_reasons)
+        .observe(move |event| observer.on_event(&event));
     let placed = match args.claim.map(Lease::lasting) {
-        Some(lease) => client.claim(&request, lease).await.map(|(placement, claim)| (placement, Some(claim))),
-        None => client.map(&request).await.map(|placement| (placement, None)),
+        Some(lease) => client
+            .claim(&request, lease)
+            .await
+            .map(|(placement, claim)| (placement, Some(claim))),
+        None => client
+            .map(&request)
+            .await
+            .map(|placement| (placement, None)),
     };
-    let (placement, claim) = placed.map_err(|error| narrator.refuse(error)).inspect_err(|failure| {
-        if let Failure::NoFit(no_fit) = failure {
-            // The exit code matters more than a reader that has gone.
-            let _ = no_fit.write(args.format, &mut out).and_then(|()| out.flush());
-        }
-    })?;
+    let (placement, claim) =
+        placed
+            .map_err(|error| narrator.refuse(error))
+            .inspect_err(|failure| {
+                if let Failure::NoFit(no_fit) = failure {
+                    // The exit code matters more than a reader that has gone.
+                    let _ = no_fit
+                        .write(args.format, &mut out)
+                        .and_then(|()| out.flush());
+                }
+            })?;
     narrator.explain(&placement);
     let placement = args.placing.for_hostfile(placement);
-    if let Some((one, other)) =
-        placement.short_name_clash().filter(|_| matches!(args.format, Format::OpenMpi | Format::Rankfile))
+    if let Some((one, other)) = placement
+        .short_name_clash()
+        .filter(|_| matches!(args.format, Format::OpenMpi | Format::Rankfile))
     {
         tell(&[format!(
             "rollcall: Open MPI takes {one} and {other} for one host, by their short name; --addresses avoids that"
         )]);
     }
-    let written = placement.write(args.format, &mut out).and_then(|()| out.flush());
+    let written = placement
+        .write(args.format, &mut out)
+        .and_then(|()| out.flush());
     match (claim, &written) {
-        (Some(claim), Ok(())) => {
-            tell(&[format!("claimed; `rollcall claims --release {}` ends it early", claim.id)])
-        }
+        (Some(claim), Ok(())) => tell(&[format!(
+            "claimed; `rollcall claims --release {}` ends it early",
+            claim.id
+        )]),
         // Nobody has learnt which nodes it holds.
         (Some(claim), Err(_)) => _ = client.claims().release(&claim.id).await,
         (None, _) => {}

@@ -25,13 +25,22 @@ use rollcall_schemas::{Layout, write_json};
 use crate::terminal::print_plain;
 
 fn formats() -> impl clap::builder::TypedValueParser<Value = Format> {
-    crate::choices::one_of(Format::ALL.iter().map(|format| (format.name(), *format)).collect())
+    crate::choices::one_of(
+        Format::ALL
+            .iter()
+            .map(|format| (format.name(), *format))
+            .collect(),
+    )
 }
 
 pub fn interval(text: &str) -> Result<Duration, String> {
     let interval = parse_duration(text).map_err(|error| error.to_string())?;
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-    if allowed.contains(&interval) { Ok(interval) } else { Err("expected a time from 100ms to 1h".into()) }
+    if allowed.contains(&interval) {
+        Ok(interval)
+    } else {
+        Err("expected a time from 100ms to 1h".into())
+    }
 }
 
 fn print_json(value: &impl serde::Serialize, layout: Layout) -> io::Result<()> {

@@ -38,18 +38,28 @@ pub struct Args {
 
 fn variables(word: &OsStr) -> Result<Vec<(OsString, OsString)>, Failure> {
     let bytes = word.as_bytes();
-    let wrong = |cause| Failure::Usage(format!("--env {}: {cause}", excerpt(&word.to_string_lossy(), 60)));
-    match (bytes.iter().position(|byte| *byte == b'='), bytes.strip_suffix(b"*")) {
+    let wrong = |cause| {
+        Failure::Usage(format!(
+            "--env {}: {cause}",
+            excerpt(&word.to_string_lossy(), 60)
+        ))
+    };
+    match (
+        bytes.iter().position(|byte| *byte == b'='),
+        bytes.strip_suffix(b"*"),
+    ) {
         (Some(0), _) => Err(wrong("the name is missing")),
-        (Some(end), _) => {
-            Ok(vec![(OsStr::from_bytes(&bytes[..end]).into(), OsStr::from_bytes(&bytes[end + 1..]).into())])
-        }
-        (None, Some(start)) => {
-            Ok(std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(start)).collect())
-        }
-        (None, None) => {
-            Ok(vec![(word.into(), std::env::var_os(word).ok_or_else(|| wrong("it is not set here"))?)])
-        }
+        (Some(end), _) => Ok(vec![(
+            OsStr::from_bytes(&bytes[..end]).into(),
+            OsStr::from_bytes(&bytes[end + 1..]).into(),
+        )]),
+        (None, Some(start)) => Ok(std::env::vars_os()
+            .filter(|(name, _)| name.as_bytes().starts_with(start))
+            .collect()),
+        (None, None) => Ok(vec![(
+            word.into(),
+            std::env::var_os(word).ok_or_else(|| wrong("it is not set here"))?,
+        )]),
     }
 }
 
@@ -58,13 +68,23 @@ fn job(args: &Args) -> Result<Job, Failure> {
         .tag_output(args.tag_output)
         .keep_going(args.keep_going)
         .node_gpus(args.node_gpus);
-    let variables = args.env.iter().map(|word| variables(word)).collect::<Result<Vec<_>, _>>()?;
-    let job = variables.into_iter().flatten().fold(job, |job, (name, value)| job.env(name, value));
+    let variables = args
+        .env
+        .iter()
+        .map(|word| variables(word))
+        .collect::<Result<Vec<_>, _>>()?;
+    let job = variables
+        .into_iter()
+        .flatten()
+        .fold(job, |job, (name, value)| job.env(name, value));
     Ok(args.chdir.iter().fold(job, Job::directory))
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let mut launch = Launch::prepare(&args.launching, job(&args), true)?;
-    let report = launch.client.run(&launch.request, &mut launch.launcher, &launch.recovery).await;
+    let report = launch
+        .client
+        .run(&launch.request, &mut launch.launcher, &launch.recovery)
+        .await;
     launch.conclude(report).await
 }

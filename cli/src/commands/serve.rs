@@ -81,10 +81,18 @@ mod publishing {
                 .nodename()
                 .to_string_lossy()
                 .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            let port = if port == 0 { format!("p{}", std::process::id()) } else { port.to_string() };
-            let name = self.name.clone().unwrap_or_else(|| format!("{host:.50}-{port}"));
+            let port = if port == 0 {
+                format!("p{}", std::process::id())
+            } else {
+                port.to_string()
+            };
+            let name = self
+                .name
+                .clone()
+                .unwrap_or_else(|| format!("{host:.50}-{port}"));
             let open = |url| {
-                Publisher::new(url, &name).map_err(|cause| Failure::Usage(format!("--publish: {cause}")))
+                Publisher::new(url, &name)
+                    .map_err(|cause| Failure::Usage(format!("--publish: {cause}")))
             };
             self.publish.as_deref().map(open).transpose()
         }
@@ -114,9 +122,15 @@ impl Args {
             Some(_) => self.nodes.from.client()?,
             None => None,
         };
-        let client =
-            self.nodes.open_from(from, None)?.adjust(|options| options.interval(self.interval).tls(tls));
-        Ok(self.state_dir.iter().map(Store::at).fold(client, Client::store))
+        let client = self
+            .nodes
+            .open_from(from, None)?
+            .adjust(|options| options.interval(self.interval).tls(tls));
+        Ok(self
+            .state_dir
+            .iter()
+            .map(Store::at)
+            .fold(client, Client::store))
     }
 }
 
@@ -143,18 +157,32 @@ async fn reload_at(mut hangups: Signal, tls: Tls, serves: bool) {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     // Only our own lines: those of the NATS client repeat at each try to reconnect.
-    let log =
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    log.finish().with(Targets::new().with_target("rollcall", tracing::Level::INFO)).init();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    log.finish()
+        .with(Targets::new().with_target("rollcall", tracing::Level::INFO))
+        .init();
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     let settings = args.settings();
     let tls = settings.tls.clone().unwrap_or_default();
     check_authority(settings.tls.as_ref()).map_err(|cause| Failure::Usage(cause.to_string()))?;
-    tokio::spawn(reload_at(signal(SignalKind::hangup())?, tls.clone(), args.tls.is_some()));
+    tokio::spawn(reload_at(
+        signal(SignalKind::hangup())?,
+        tls.clone(),
+        args.tls.is_some(),
+    ));
     #[cfg(feature = "nats")]
     let publisher = match args.publishing.publisher(settings.listen[0].port())? {
         Some(publisher) if args.publishing.retire => {
-            let had_nodes = publisher.retire().await.map_err(|error| Failure::Failed(error.to_string()))?;
+            let had_nodes = publisher
+                .retire()
+                .await
+                .map_err(|error| Failure::Failed(error.to_string()))?;
             return had_nodes
                 .then_some(())
                 .ok_or_else(|| Failure::Usage("NATS has no collector of that name".into()));
@@ -163,19 +191,28 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     };
     let client = args.client(tls.clone())?;
     #[cfg(feature = "nats")]
-    let client = publisher.iter().map(|publisher| publisher.store()).fold(client, Client::store);
+    let client = publisher
+        .iter()
+        .map(|publisher| publisher.store())
+        .fold(client, Client::store);
     let mut service = Service::bind(client.live()?, settings).map_err(|error| match error {
         StartError::Listen(..) => Failure::Failed(error.to_string()),
         _ => Failure::Usage(error.to_string()),
     })?;
     #[cfg(feature = "nats")]
-    publisher.into_iter().for_each(|publisher| service.publish(publisher, args.interval));
+    publisher
+        .into_iter()
+        .for_each(|publisher| service.publish(publisher, args.interval));
     if let Some(Err(flaw)) = args.tls.as_ref().map(|_| tls.load_to_serve()) {
         tracing::warn!("{flaw}");
     }
-    args.socket.iter().for_each(|path| tracing::info!("its socket is unix:{}", path.display()));
+    args.socket
+        .iter()
+        .for_each(|path| tracing::info!("its socket is unix:{}", path.display()));
     let scheme = if args.tls.is_some() { "https" } else { "http" };
-    service.addresses().for_each(|address| tracing::info!("listening on {scheme}://{address}"));
+    service
+        .addresses()
+        .for_each(|address| tracing::info!("listening on {scheme}://{address}"));
     crate::systemd::report_ready();
     if args.nodes.from.flag().is_none() {
         service.follow(args.nodes);

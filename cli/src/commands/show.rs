@@ -33,7 +33,11 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     let cluster = survey(&args.nodes.open(|options| options)?).await?;
     Ok(match args.format {
         Format::Text => {
-            let pages: Vec<_> = cluster.nodes.iter().map(|node| describe(node, terminal::width())).collect();
+            let pages: Vec<_> = cluster
+                .nodes
+                .iter()
+                .map(|node| describe(node, terminal::width()))
+                .collect();
             terminal::print(&pages.join("\n"))
         }
         Format::Json => super::print_json(&cluster, Layout::Indented),
@@ -43,5 +47,9 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
 
 fn describe(node: &Node, width: usize) -> String {
     let (name, style) = (clip(&node.name, usize::MAX), state_style(node.state));
-    format!("{BOLD}{name}{BOLD:#}: {style}{}{style:#}\n{}", node.state, details::of(node, width))
+    format!(
+        "{BOLD}{name}{BOLD:#}: {style}{}{style:#}\n{}",
+        node.state,
+        details::of(node, width)
+    )
 }

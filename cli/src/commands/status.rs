@@ -50,16 +50,33 @@ enum Format {
     Csv,
 }
 
-fn print_csv(view: &View, rows: &[Subject<'_>], time: Option<&str>, with_titles: bool) -> io::Result<()> {
-    let (mut csv, columns) = (csv::Writer::from_writer(Vec::new()), || LEADING.iter().chain(view.columns));
+fn print_csv(
+    view: &View,
+    rows: &[Subject<'_>],
+    time: Option<&str>,
+    with_titles: bool,
+) -> io::Result<()> {
+    let (mut csv, columns) = (csv::Writer::from_writer(Vec::new()), || {
+        LEADING.iter().chain(view.columns)
+    });
     if with_titles {
-        csv.write_record(time.map(|_| "time").into_iter().chain(columns().map(|column| column.key)))?;
+        csv.write_record(
+            time.map(|_| "time")
+                .into_iter()
+                .chain(columns().map(|column| column.key)),
+        )?;
     }
     for row in rows {
-        let remark =
-            |column: &Column| (column.key == "reason").then(|| (view.remark)(*row).map(Cell::Text)).flatten();
+        let remark = |column: &Column| {
+            (column.key == "reason")
+                .then(|| (view.remark)(*row).map(Cell::Text))
+                .flatten()
+        };
         let cells = columns().map(|column| {
-            (column.cell)(*row).or_else(|| remark(column)).map(|cell| cell.for_csv()).unwrap_or_default()
+            (column.cell)(*row)
+                .or_else(|| remark(column))
+                .map(|cell| cell.for_csv())
+                .unwrap_or_default()
         });
         csv.write_record(time.map(str::to_owned).into_iter().chain(cells))?;
     }
@@ -69,24 +86,37 @@ fn print_csv(view: &View, rows: &[Subject<'_>], time: Option<&str>, with_titles:
 /// The nodes in the order of their first rows.
 fn reordered(rows: &[Subject<'_>]) -> Cluster {
     let mut seen = HashSet::new();
-    let nodes = rows.iter().filter(|row| seen.insert(std::ptr::from_ref(row.node)));
+    let nodes = rows
+        .iter()
+        .filter(|row| seen.insert(std::ptr::from_ref(row.node)));
     Cluster::with(|cluster| cluster.nodes = nodes.map(|row| row.node.clone()).collect())
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let view = args.view;
-    let sort_column = args.sort.map(|name| view.column(&name)).transpose().map_err(Failure::Usage)?;
+    let sort_column = args
+        .sort
+        .map(|name| view.column(&name))
+        .transpose()
+        .map_err(Failure::Usage)?;
     if args.every.is_some() && args.format == Format::Xml {
         return Err(Failure::Usage(
             "--every needs --format table, csv or json; XML holds one document".into(),
         ));
     }
-    let nodes = args.nodes.open(|options| options.processes(view.needs_processes))?;
+    let nodes = args
+        .nodes
+        .open(|options| options.processes(view.needs_processes))?;
     let mut pace = tokio::time::interval(args.every.unwrap_or(Duration::from_secs(1)));
     pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    for round in 0..args.count.unwrap_or(if args.every.is_some() { u64::MAX } else { 1 }) {
+    for round in 0..args
+        .count
+        .unwrap_or(if args.every.is_some() { u64::MAX } else { 1 })
+    {
         pace.tick().await;
-        let time = args.every.map(|_| humantime::format_rfc3339_millis(SystemTime::now()).to_string());
+        let time = args
+            .every
+            .map(|_| humantime::format_rfc3339_millis(SystemTime::now()).to_string());
         let cluster = survey(&nodes).await?;
         let mut rows = view.rows(&cluster);
         sort_column
@@ -94,15 +124,17 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             .for_each(|column| views::sort(&mut rows, |row| (column.cell)(*row), args.reverse));
         match (args.format, time) {
             (Format::Table, time) => {
-                let heading = time.map(|time| format!("{}{time}\n", if round > 0 { "\n" } else { "" }));
-                let table =
-                    table::render(&cluster, view, &rows, terminal::width()).map_err(io::Error::other)?;
+                let heading =
+                    time.map(|time| format!("{}{time}\n", if round > 0 { "\n" } else { "" }));
+                let table = table::render(&cluster, view, &rows, terminal::width())
+                    .map_err(io::Error::other)?;
                 terminal::print(&(heading.unwrap_or_default() + &table))
             }
             (Format::Json, None) => super::print_json(&reordered(&rows), Layout::Indented),
-            (Format::Json, Some(time)) => {
-                super::print_json(&json!({"time": time, "nodes": reordered(&rows).nodes}), Layout::Compact)
-            }
+            (Format::Json, Some(time)) => super::print_json(
+                &json!({"time": time, "nodes": reordered(&rows).nodes}),
+                Layout::Compact,
+            ),
             (Format::Xml, _) => super::print_xml(&reordered(&rows)),
             (Format::Csv, time) => print_csv(view, &rows, time.as_deref(), round == 0),
         }?;

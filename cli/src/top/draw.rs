@@ -34,7 +34,10 @@ fn state_colour(state: NodeState) -> Color {
 
 /// The filled part is what is free.
 fn bar(free: f64, all: f64, text: &str, width: usize) -> [Span<'static>; 3] {
-    let (length, share) = (width.saturating_sub(NUMBER_WIDTH + 1), free / all.max(f64::MIN_POSITIVE));
+    let (length, share) = (
+        width.saturating_sub(NUMBER_WIDTH + 1),
+        free / all.max(f64::MIN_POSITIVE),
+    );
     let filled = ((share * length as f64).round() as usize).min(length);
     [
         Span::raw(padded(text, NUMBER_WIDTH.min(width), true) + " "),
@@ -45,7 +48,10 @@ fn bar(free: f64, all: f64, text: &str, width: usize) -> [Span<'static>; 3] {
 
 /// The widths of the name, the state and the view's columns.
 fn widths(state: &State, all: usize) -> Vec<usize> {
-    let (columns, longest) = (state.columns(), state.cluster.nodes.iter().map(|node| node.name.len()).max());
+    let (columns, longest) = (
+        state.columns(),
+        state.cluster.nodes.iter().map(|node| node.name.len()).max(),
+    );
     let name = longest.unwrap_or(0).clamp(6, (all / 4).max(6));
     let mut widths: Vec<_> = [name, STATE_WIDTH].into_iter().collect();
     let room = all.saturating_sub(name + STATE_WIDTH + GAP.len() * (columns.len() - 1));
@@ -56,12 +62,18 @@ fn widths(state: &State, all: usize) -> Vec<usize> {
     // From the first rows, so that scrolling does not move them.
     let sample = || state.rows.iter().take(500).map(|row| state.subject(*row));
     for column in &columns[2..] {
-        let widest = sample().filter_map(column.cell).map(|cell| cell.for_people().width()).max();
+        let widest = sample()
+            .filter_map(column.cell)
+            .map(|cell| cell.for_people().width())
+            .max();
         widths.push(widest.unwrap_or(0).min(12).max(column.title.len() + 1));
     }
     if state.view().ends_in_text {
         let others: usize = widths[2..widths.len() - 1].iter().sum();
-        widths.last_mut().into_iter().for_each(|last| *last = room.saturating_sub(others));
+        widths
+            .last_mut()
+            .into_iter()
+            .for_each(|last| *last = room.saturating_sub(others));
     }
     widths
 }
@@ -80,18 +92,37 @@ fn titles(state: &State, widths: &[usize]) -> Line<'static> {
             "▼"
         };
         let name = ["NODE", "STATE"].get(place).unwrap_or(&column.title);
-        padded(&format!("{name}{mark}"), *width, is_right(state, place, widths.len()))
+        padded(
+            &format!("{name}{mark}"),
+            *width,
+            is_right(state, place, widths.len()),
+        )
     };
-    Line::from(state.columns().iter().zip(widths).enumerate().map(title).collect::<Vec<_>>().join(GAP))
-        .bold()
-        .underlined()
+    Line::from(
+        state
+            .columns()
+            .iter()
+            .zip(widths)
+            .enumerate()
+            .map(title)
+            .collect::<Vec<_>>()
+            .join(GAP),
+    )
+    .bold()
+    .underlined()
 }
 
 fn row(state: &State, subject: Subject<'_>, widths: &[usize], all: usize) -> Line<'static> {
     let (node, columns) = (subject.node, state.columns());
     let name = Span::raw(padded(&node.name, widths[0], false) + GAP);
-    let mut spans = vec![name, padded(node.state.as_str(), widths[1], false).fg(state_colour(node.state))];
-    let cells: Vec<_> = columns[2..].iter().map(|column| (column.cell)(subject)).collect();
+    let mut spans = vec![
+        name,
+        padded(node.state.as_str(), widths[1], false).fg(state_colour(node.state)),
+    ];
+    let cells: Vec<_> = columns[2..]
+        .iter()
+        .map(|column| (column.cell)(subject))
+        .collect();
     let is_empty = cells.iter().all(Option::is_none);
     let note = if node.state == NodeState::Up {
         (state.view().remark)(subject).filter(|_| is_empty)
@@ -100,7 +131,11 @@ fn row(state: &State, subject: Subject<'_>, widths: &[usize], all: usize) -> Lin
     };
     if let Some(note) = note {
         spans.push(Span::raw(
-            GAP.to_owned() + &clip(&note, all.saturating_sub(widths[0] + widths[1] + 2 * GAP.len())),
+            GAP.to_owned()
+                + &clip(
+                    &note,
+                    all.saturating_sub(widths[0] + widths[1] + 2 * GAP.len()),
+                ),
         ));
         return spans.into();
     }
@@ -125,10 +160,19 @@ fn row(state: &State, subject: Subject<'_>, widths: &[usize], all: usize) -> Lin
 }
 
 fn rows(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
-    let (all, page) = (usize::from(area.width), usize::from(area.height).saturating_sub(1));
+    let (all, page) = (
+        usize::from(area.width),
+        usize::from(area.height).saturating_sub(1),
+    );
     let last_top = state.rows.len().saturating_sub(page);
-    (state.page, state.top) =
-        (page, state.top.min(last_top).min(state.chosen).max((state.chosen + 1).saturating_sub(page.max(1))));
+    (state.page, state.top) = (
+        page,
+        state
+            .top
+            .min(last_top)
+            .min(state.chosen)
+            .max((state.chosen + 1).saturating_sub(page.max(1))),
+    );
     let widths = widths(state, all);
     let line = |(place, own): (usize, &_)| {
         let line = row(state, state.subject(*own), &widths, all);
@@ -138,21 +182,43 @@ fn rows(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
             line
         }
     };
-    let shown = state.rows.iter().enumerate().skip(state.top).take(page).map(line);
+    let shown = state
+        .rows
+        .iter()
+        .enumerate()
+        .skip(state.top)
+        .take(page)
+        .map(line);
     frame.render_widget(
-        Paragraph::new([titles(state, &widths)].into_iter().chain(shown).collect::<Vec<_>>()),
+        Paragraph::new(
+            [titles(state, &widths)]
+                .into_iter()
+                .chain(shown)
+                .collect::<Vec<_>>(),
+        ),
         area,
     );
 }
 
 fn pane(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
-    let Some(node) = state.chosen_node() else { return };
-    let (text, title) =
-        (details::of(node, area.width.into()), format!(" {}: {} ", clip(&node.name, 60), node.state));
-    let last = text.lines().count().saturating_sub(usize::from(area.height).saturating_sub(1));
+    let Some(node) = state.chosen_node() else {
+        return;
+    };
+    let (text, title) = (
+        details::of(node, area.width.into()),
+        format!(" {}: {} ", clip(&node.name, 60), node.state),
+    );
+    let last = text
+        .lines()
+        .count()
+        .saturating_sub(usize::from(area.height).saturating_sub(1));
     state.details = state.details.min(Some(last));
-    let lines: Vec<_> =
-        text.lines().skip(state.details.unwrap_or(0)).take(area.height.into()).map(Line::from).collect();
+    let lines: Vec<_> = text
+        .lines()
+        .skip(state.details.unwrap_or(0))
+        .take(area.height.into())
+        .map(Line::from)
+        .collect();
     frame.render_widget(
         Paragraph::new(lines).block(Block::new().borders(Borders::TOP).title(title.bold())),
         area,
@@ -161,7 +227,11 @@ fn pane(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
 
 fn tabs(state: &State) -> Line<'static> {
     let tab = |(place, view): (usize, &View)| {
-        let style = if place == state.tab { Style::new().reversed().bold() } else { Style::new() };
+        let style = if place == state.tab {
+            Style::new().reversed().bold()
+        } else {
+            Style::new()
+        };
         Span::styled(format!(" {} {} ", place + 1, view.name), style)
     };
     TABS.iter().enumerate().map(tab).collect()
@@ -170,23 +240,41 @@ fn tabs(state: &State) -> Line<'static> {
 /// Why the data are old; else the filter and the place; else the last message.
 fn status(state: &State, width: usize) -> Line<'static> {
     if let Some((cause, since)) = &state.failure {
-        return Line::from(clip(&format!("STALE for {}: {cause}", rounded(since.elapsed())), width))
-            .red()
-            .bold();
+        return Line::from(clip(
+            &format!("STALE for {}: {cause}", rounded(since.elapsed())),
+            width,
+        ))
+        .red()
+        .bold();
     }
-    let place = format!("row {} of {}", (state.chosen + 1).min(state.rows.len()), state.rows.len());
+    let place = format!(
+        "row {} of {}",
+        (state.chosen + 1).min(state.rows.len()),
+        state.rows.len()
+    );
     let left = match (state.is_typing, state.filter.is_empty()) {
         (true, _) => format!("filter: {}_", state.filter),
         (_, false) => format!("filter: {}", state.filter),
-        _ => HELD_BACK.lock().ok().and_then(|held| held.as_ref()?.last().cloned()).unwrap_or_default(),
+        _ => HELD_BACK
+            .lock()
+            .ok()
+            .and_then(|held| held.as_ref()?.last().cloned())
+            .unwrap_or_default(),
     };
-    vec![Span::raw(padded(&left, width.saturating_sub(place.len()), false)), place.dim()].into()
+    vec![
+        Span::raw(padded(&left, width.saturating_sub(place.len()), false)),
+        place.dim(),
+    ]
+    .into()
 }
 
 pub fn all(frame: &mut Frame<'_>, state: &mut State) {
     let width = usize::from(frame.area().width);
-    let totals =
-        if state.cluster.nodes.is_empty() { "no nodes yet".into() } else { table::totals(&state.cluster) };
+    let totals = if state.cluster.nodes.is_empty() {
+        "no nodes yet".into()
+    } else {
+        table::totals(&state.cluster)
+    };
     // Two lines, always, so that the rows do not jump.
     let (nodes, free) = totals.split_once("; ").unwrap_or((&totals, ""));
     let head: Vec<_> = [nodes, free]
@@ -194,18 +282,30 @@ pub fn all(frame: &mut Frame<'_>, state: &mut State) {
         .into_iter()
         .chain([tabs(state)])
         .collect();
-    let pane_height =
-        if state.details.is_some() { Constraint::Percentage(58) } else { Constraint::Length(0) };
-    let parts = [Constraint::Length(3), Constraint::Fill(1), pane_height, Constraint::Length(2)];
+    let pane_height = if state.details.is_some() {
+        Constraint::Percentage(58)
+    } else {
+        Constraint::Length(0)
+    };
+    let parts = [
+        Constraint::Length(3),
+        Constraint::Fill(1),
+        pane_height,
+        Constraint::Length(2),
+    ];
     let [top, middle, below, bottom] = Layout::vertical(parts).areas(frame.area());
     frame.render_widget(Paragraph::new(head), top);
     rows(frame, middle, state);
     if state.details.is_some() {
         pane(frame, below, state);
     }
-    let hints =
-        keys::hints(state).iter().flat_map(|(key, what)| [key.bold(), Span::raw(format!(" {what}  "))]);
-    frame.render_widget(Paragraph::new(vec![status(state, width), hints.collect()]), bottom);
+    let hints = keys::hints(state)
+        .iter()
+        .flat_map(|(key, what)| [key.bold(), Span::raw(format!(" {what}  "))]);
+    frame.render_widget(
+        Paragraph::new(vec![status(state, width), hints.collect()]),
+        bottom,
+    );
 }
 
 #[cfg(test)]
@@ -221,13 +321,22 @@ mod tests {
         let nodes = "<node name='a' state='up'><capability><cpu cores='0' model='宽宽宽&#10;&#155;'/><gpu uuid='u'/></capability>
                      <availability><cpu free_cores='9'/></availability></node><node name='b' state='down' reason='&#155;2J'/>";
         let mut state = State::new(0);
-        state.on_news(Ok(Cluster::from_xml(format!("<cluster>{nodes}</cluster>").as_bytes()).unwrap()));
+        state.on_news(Ok(Cluster::from_xml(
+            format!("<cluster>{nodes}</cluster>").as_bytes(),
+        )
+        .unwrap()));
         for (tab, details) in (0..TABS.len()).flat_map(|tab| [(tab, None), (tab, Some(999))]) {
             state.change(|state| (state.tab, state.details) = (tab, details));
             for (width, height) in [(0, 0), (1, 1), (7, 30), (20, 6), (80, 24), (400, 3)] {
                 let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
                 let frame = terminal.draw(|frame| all(frame, &mut state)).unwrap();
-                assert!(frame.buffer.content.iter().all(|cell| !cell.symbol().contains(char::is_control)));
+                assert!(
+                    frame
+                        .buffer
+                        .content
+                        .iter()
+                        .all(|cell| !cell.symbol().contains(char::is_control))
+                );
             }
         }
     }

@@ -17,12 +17,18 @@ pub enum Action {
 /// The keys to show, each with what it does.
 pub fn hints(state: &State) -> &'static [(&'static str, &'static str)] {
     match (state.is_typing, state.details) {
-        (true, _) => {
-            &[("Enter", "keep"), ("Esc", "clear"), ("", "a name, n[1-4], a state, a model, a label, or !one")]
-        }
-        (_, Some(_)) => {
-            &[("q", "quit"), ("Enter", "close"), ("↑↓", "node"), ("PgUp PgDn", "scroll"), ("←→", "view")]
-        }
+        (true, _) => &[
+            ("Enter", "keep"),
+            ("Esc", "clear"),
+            ("", "a name, n[1-4], a state, a model, a label, or !one"),
+        ],
+        (_, Some(_)) => &[
+            ("q", "quit"),
+            ("Enter", "close"),
+            ("↑↓", "node"),
+            ("PgUp PgDn", "scroll"),
+            ("←→", "view"),
+        ],
         _ => &[
             ("q", "quit"),
             ("←→", "view"),
@@ -47,7 +53,9 @@ fn on_typing(state: &mut State, key: KeyCode) {
 
 fn open_tab(state: &mut State, tab: usize) {
     // The name and the state are in every view.
-    state.change(|state| (state.tab, state.sort) = (tab % TABS.len(), state.sort.filter(|place| *place < 2)));
+    state.change(|state| {
+        (state.tab, state.sort) = (tab % TABS.len(), state.sort.filter(|place| *place < 2))
+    });
 }
 
 pub fn on_key(state: &mut State, key: KeyEvent) -> Action {
@@ -62,7 +70,9 @@ pub fn on_key(state: &mut State, key: KeyEvent) -> Action {
         code if state.is_typing => on_typing(state, code),
         KeyCode::Char('q' | 'Q') => return Action::Quit,
         KeyCode::Right | KeyCode::Tab | KeyCode::Char('l') => open_tab(state, state.tab + 1),
-        KeyCode::Left | KeyCode::BackTab | KeyCode::Char('h') => open_tab(state, state.tab + TABS.len() - 1),
+        KeyCode::Left | KeyCode::BackTab | KeyCode::Char('h') => {
+            open_tab(state, state.tab + TABS.len() - 1)
+        }
         KeyCode::Char(digit @ '1'..='8') => open_tab(state, digit as usize - '1' as usize),
         KeyCode::Down | KeyCode::Char('j') => state.move_by(1),
         KeyCode::Up | KeyCode::Char('k') => state.move_by(-1),
@@ -77,7 +87,8 @@ pub fn on_key(state: &mut State, key: KeyEvent) -> Action {
         KeyCode::Home | KeyCode::Char('g') => state.move_by(isize::MIN),
         KeyCode::End | KeyCode::Char('G') => state.move_by(isize::MAX),
         KeyCode::Char('s') => state.change(|state| {
-            state.sort = Some(state.sort.map_or(0, |place| place + 1)).filter(|place| *place < columns)
+            state.sort =
+                Some(state.sort.map_or(0, |place| place + 1)).filter(|place| *place < columns)
         }),
         KeyCode::Char('r') => state.change(|state| state.is_reversed = !state.is_reversed),
         KeyCode::Char('/') => state.is_typing = true,

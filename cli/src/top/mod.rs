@@ -49,9 +49,13 @@ async fn ask(
     loop {
         let (started, wanted) = (Instant::now(), *processes.borrow_and_update());
         let asking = client.clone().adjust(|options| options.processes(wanted));
-        let _ = news.send(asking.survey().await.map_err(|error| error.to_string())).await;
+        let _ = news
+            .send(asking.survey().await.map_err(|error| error.to_string()))
+            .await;
         // A service with many nodes is not kept busy by us alone.
-        let rest = pause.saturating_sub(started.elapsed()).max(started.elapsed().min(Duration::from_secs(2)));
+        let rest = pause
+            .saturating_sub(started.elapsed())
+            .max(started.elapsed().min(Duration::from_secs(2)));
         let _ = tokio::time::timeout(rest, processes.changed()).await;
         pause = (pause * 2).min(interval);
     }
@@ -60,24 +64,42 @@ async fn ask(
 /// It ends when the terminal has gone.
 fn keys() -> io::Result<mpsc::Receiver<Event>> {
     let (send, events) = mpsc::channel(256);
-    std::thread::Builder::new()
-        .spawn(move || while event::read().is_ok_and(|event| send.blocking_send(event).is_ok()) {})?;
+    std::thread::Builder::new().spawn(move || {
+        while event::read().is_ok_and(|event| send.blocking_send(event).is_ok()) {}
+    })?;
     Ok(events)
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let client = args.nodes.open(|options| options.interval(args.interval).patience(Duration::ZERO))?;
+    let client = args
+        .nodes
+        .open(|options| options.interval(args.interval).patience(Duration::ZERO))?;
     if !io::stdout().is_terminal() {
-        return Err(Failure::Usage("top needs a terminal; `rollcall status --every 1s` does not".into()));
+        return Err(Failure::Usage(
+            "top needs a terminal; `rollcall status --every 1s` does not".into(),
+        ));
     }
-    let [terminate, interrupt, hangup, quit] =
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup(), SignalKind::quit()]
-            .map(signal);
-    let (mut terminate, mut interrupt, mut hangup, mut quit) = (terminate?, interrupt?, hangup?, quit?);
+    let [terminate, interrupt, hangup, quit] = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+        SignalKind::quit(),
+    ]
+    .map(signal);
+    let (mut terminate, mut interrupt, mut hangup, mut quit) =
+        (terminate?, interrupt?, hangup?, quit?);
     let mut stop = signal(SignalKind::from_raw(rustix::process::Signal::TSTP.as_raw()))?;
     let (mut screen, mut state, mut events) = (Screen::take()?, State::new(args.view), keys()?);
-    let (processes, (news, mut told)) = (watch::Sender::new(state.view().needs_processes), mpsc::channel(1));
-    let mut asking = std::pin::pin!(ask(client.live()?, args.interval, processes.subscribe(), news));
+    let (processes, (news, mut told)) = (
+        watch::Sender::new(state.view().needs_processes),
+        mpsc::channel(1),
+    );
+    let mut asking = std::pin::pin!(ask(
+        client.live()?,
+        args.interval,
+        processes.subscribe(),
+        news
+    ));
     loop {
         if events.is_empty() {
             screen.draw(|frame| draw::all(frame, &mut state))?;
@@ -105,7 +127,8 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             Action::Repaint => screen.repaint()?,
             Action::Draw => {}
         }
-        processes
-            .send_if_modified(|wanted| std::mem::replace(wanted, state.view().needs_processes) != *wanted);
+        processes.send_if_modified(|wanted| {
+            std::mem::replace(wanted, state.view().needs_processes) != *wanted
+        });
     }
 }

@@ -3,7 +3,9 @@
 use std::io::{self, Stdout};
 
 use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use ratatui::crossterm::terminal::{
+    self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen,
+};
 use ratatui::crossterm::{cursor, execute};
 use ratatui::{Frame, Terminal};
 use rustix::process::{Signal, getpid, kill_process};
@@ -30,7 +32,10 @@ impl Screen {
             leave();
             usual(panic);
         }));
-        HELD_BACK.lock().iter_mut().for_each(|held| **held = Some(Vec::new()));
+        HELD_BACK
+            .lock()
+            .iter_mut()
+            .for_each(|held| **held = Some(Vec::new()));
         enter().map(|()| screen)
     }
 

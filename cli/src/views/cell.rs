@@ -31,7 +31,9 @@ impl Cell {
             Self::BytesPerSecond(bytes) => format!("{}/s", Bytes(*bytes)),
             Self::Seconds(seconds @ ..60) => format!("{seconds}s"),
             Self::Seconds(seconds @ ..3600) => format!("{}m{:02}s", seconds / 60, seconds % 60),
-            Self::Seconds(seconds @ ..86_400) => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+            Self::Seconds(seconds @ ..86_400) => {
+                format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60)
+            }
             Self::Seconds(seconds) => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
         }
     }
@@ -47,10 +49,13 @@ impl Cell {
                     text.into_owned()
                 }
             }
-            Self::Real(number, _) | Self::Share(number) | Self::Bar(number, ..) => number.to_string(),
-            Self::Count(whole) | Self::Bytes(whole) | Self::BytesPerSecond(whole) | Self::Seconds(whole) => {
-                whole.to_string()
+            Self::Real(number, _) | Self::Share(number) | Self::Bar(number, ..) => {
+                number.to_string()
             }
+            Self::Count(whole)
+            | Self::Bytes(whole)
+            | Self::BytesPerSecond(whole)
+            | Self::Seconds(whole) => whole.to_string(),
         }
     }
 
@@ -58,9 +63,10 @@ impl Cell {
         match self {
             Self::Text(_) => 0.0,
             Self::Real(number, _) | Self::Share(number) | Self::Bar(number, ..) => *number,
-            Self::Count(whole) | Self::Bytes(whole) | Self::BytesPerSecond(whole) | Self::Seconds(whole) => {
-                *whole as f64
-            }
+            Self::Count(whole)
+            | Self::Bytes(whole)
+            | Self::BytesPerSecond(whole)
+            | Self::Seconds(whole) => *whole as f64,
         }
     }
 
@@ -74,8 +80,19 @@ impl Cell {
 
 /// Runs of digits compare by length first, which puts `n2` before `n10`.
 fn runs(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
-    let runs = text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { usize::MAX }, run))
+    let runs = text
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| {
+        (
+            if run[0].is_ascii_digit() {
+                run.len()
+            } else {
+                usize::MAX
+            },
+            run,
+        )
+    })
 }
 
 #[cfg(test)]
@@ -86,7 +103,10 @@ mod tests {
     fn names_sort_by_their_numbers() {
         let mut names = ["n10", "gpu1", "n2", "n2b"].map(|name| Cell::Text(name.into()));
         names.sort_by(Cell::order);
-        assert_eq!(names.map(|name| name.for_people()), ["gpu1", "n2", "n2b", "n10"]);
+        assert_eq!(
+            names.map(|name| name.for_people()),
+            ["gpu1", "n2", "n2b", "n10"]
+        );
     }
 
     #[test]

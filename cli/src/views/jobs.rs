@@ -13,13 +13,23 @@ pub(super) const JOBS: View = View {
     columns: &[
         column("PID", "pid", |row| Some(Count(process(row)?.pid?.into()))),
         column("USER", "user", |row| {
-            process(row)?.user.clone().or(process(row)?.uid.map(|uid| uid.to_string())).map(Text)
+            process(row)?
+                .user
+                .clone()
+                .or(process(row)?.uid.map(|uid| uid.to_string()))
+                .map(Text)
         }),
         column("CPUS", "cpu", |row| Some(Real(process(row)?.cpu?, 2))),
-        column("MEMORY", "rss_bytes", |row| process(row)?.rss_bytes.map(Bytes)),
+        column("MEMORY", "rss_bytes", |row| {
+            process(row)?.rss_bytes.map(Bytes)
+        }),
         column("TIME", "run_s", |row| process(row)?.run_s.map(Seconds)),
         column("COMMAND", "command", |row| {
-            process(row)?.command.clone().or(process(row)?.name.clone()).map(Text)
+            process(row)?
+                .command
+                .clone()
+                .or(process(row)?.name.clone())
+                .map(Text)
         }),
     ],
     items: at_work,
@@ -43,7 +53,8 @@ fn process(row: Subject<'_>) -> Option<&Process> {
 fn at_work(node: &Node) -> Vec<usize> {
     let processes = node.pids.as_ref().map_or(&[][..], |pids| &pids.processes);
     let cpu = |place: &usize| processes[*place].cpu.unwrap_or(0.0);
-    let is_at_work = |place: &usize| cpu(place) >= BUSY || processes[*place].state.as_deref() == Some("D");
+    let is_at_work =
+        |place: &usize| cpu(place) >= BUSY || processes[*place].state.as_deref() == Some("D");
     let mut places: Vec<_> = (0..processes.len()).filter(is_at_work).collect();
     places.sort_by(|a, b| cpu(b).total_cmp(&cpu(a)));
     places

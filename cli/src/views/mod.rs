@@ -67,11 +67,17 @@ pub const TABS: &[View] = &[
 /// Every view starts with these.
 pub const LEADING: &[Column] = &[
     column("", "name", |row| Some(Cell::Text(row.node.name.clone()))),
-    column("", "state", |row| Some(Cell::Text(row.node.state.to_string()))),
+    column("", "state", |row| {
+        Some(Cell::Text(row.node.state.to_string()))
+    }),
     column("", "reason", |row| row.node.reason.clone().map(Cell::Text)),
 ];
 
-const fn column(title: &'static str, key: &'static str, cell: fn(Subject<'_>) -> Option<Cell>) -> Column {
+const fn column(
+    title: &'static str,
+    key: &'static str,
+    cell: fn(Subject<'_>) -> Option<Cell>,
+) -> Column {
     Column { title, key, cell }
 }
 
@@ -101,12 +107,20 @@ impl View {
     pub fn rows_of<'a>(&self, node: &'a Node) -> impl Iterator<Item = Subject<'a>> + use<'a> {
         let items = (self.items)(node);
         let alone = items.is_empty().then_some(None);
-        items.into_iter().map(Some).chain(alone).map(move |item| Subject { node, item })
+        items
+            .into_iter()
+            .map(Some)
+            .chain(alone)
+            .map(move |item| Subject { node, item })
     }
 
     /// In the cluster's order.
     pub fn rows<'a>(&self, cluster: &'a Cluster) -> Vec<Subject<'a>> {
-        cluster.nodes.iter().flat_map(|node| self.rows_of(node)).collect()
+        cluster
+            .nodes
+            .iter()
+            .flat_map(|node| self.rows_of(node))
+            .collect()
     }
 
     /// The column that `name` is the key of, or the title.
@@ -114,11 +128,19 @@ impl View {
         let columns = || LEADING.iter().chain(self.columns);
         let key = name.replace('-', "_").to_lowercase();
         let key = if key == "node" { "name" } else { &key };
-        let titled = || columns().find(|column| !name.is_empty() && column.title.eq_ignore_ascii_case(name));
-        columns().find(|column| column.key == key).or_else(titled).ok_or_else(|| {
-            let keys: Vec<_> = columns().map(|column| column.key).collect();
-            format!("the view {} has no column '{name}'; its columns are: {}", self.name, keys.join(" "))
-        })
+        let titled =
+            || columns().find(|column| !name.is_empty() && column.title.eq_ignore_ascii_case(name));
+        columns()
+            .find(|column| column.key == key)
+            .or_else(titled)
+            .ok_or_else(|| {
+                let keys: Vec<_> = columns().map(|column| column.key).collect();
+                format!(
+                    "the view {} has no column '{name}'; its columns are: {}",
+                    self.name,
+                    keys.join(" ")
+                )
+            })
     }
 }
 

@@ -47,7 +47,9 @@ pub struct Claim {
 /// A time as C and Python give it. Infinity is for ever.
 #[doc(hidden)]
 pub fn seconds(seconds: f64) -> Result<Duration, Error> {
-    let time = Duration::try_from_secs_f64(seconds).ok().or((seconds > 0.0).then_some(Duration::MAX));
+    let time = Duration::try_from_secs_f64(seconds)
+        .ok()
+        .or((seconds > 0.0).then_some(Duration::MAX));
     time.ok_or_else(|| Error::Usage(format!("{seconds} is no number of seconds")))
 }
 
@@ -76,7 +78,10 @@ impl Client {
     /// Asks `is_interrupted` ten times a second while a call waits, on the caller's thread. If it says so, the call ends
     /// with [`Error::Interrupted`].
     pub fn interruptible(self, is_interrupted: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        Self { is_interrupted: Box::new(is_interrupted), ..self }
+        Self {
+            is_interrupted: Box::new(is_interrupted),
+            ..self
+        }
     }
 
     /// Changes how later calls ask, as in `client.adjust(|it| it.wait(minute))`.
@@ -89,10 +94,15 @@ impl Client {
     pub fn set_timeout(&self, time: Duration) -> Result<(), Error> {
         self.adjust(|it| it.adjust(|options| options.all_timeouts(time)));
         let source = Arc::clone(&self.client().source);
-        let Source::Live(view) = &*source else { return Ok(()) };
+        let Source::Live(view) = &*source else {
+            return Ok(());
+        };
         let source = Arc::new(Source::Daemons(view.hosts()));
-        let live = self
-            .call(|client| async move { crate::Client { source, ..client }.live().map_err(Error::System) })?;
+        let live = self.call(|client| async move {
+            crate::Client { source, ..client }
+                .live()
+                .map_err(Error::System)
+        })?;
         *self.client() = live;
         self.await_first_answers()
     }
@@ -150,9 +160,20 @@ impl Client {
         })?;
         let (id, renewing) = (claim.id.clone(), store.clone());
         let (extend, expires) = watch::channel(Instant::now() + lasts);
-        let hold = async move { renewing.hold_telling(&claim, |at| _ = extend.send(at + lasts)).await };
+        let hold = async move {
+            renewing
+                .hold_telling(&claim, |at| _ = extend.send(at + lasts))
+                .await
+        };
         let renewal = Some(self.worker.spawn(hold));
-        Ok(Claim { id, placement, store, worker: Arc::clone(&self.worker), renewal, expires })
+        Ok(Claim {
+            id,
+            placement,
+            store,
+            worker: Arc::clone(&self.worker),
+            renewal,
+            expires,
+        })
     }
 }
 
@@ -170,7 +191,11 @@ impl Claim {
     /// False once a renewal has found it gone, as when an admin has released it; and while it has expired, since none has
     /// succeeded. In a forked child it is not held.
     pub fn is_held(&self) -> bool {
-        let is_renewed = || self.renewal.as_ref().is_some_and(|renewal| !renewal.is_finished());
+        let is_renewed = || {
+            self.renewal
+                .as_ref()
+                .is_some_and(|renewal| !renewal.is_finished())
+        };
         self.worker.check().is_ok() && is_renewed() && Instant::now() < *self.expires.borrow()
     }
 
@@ -180,14 +205,18 @@ impl Claim {
     }
 
     fn end(&mut self) -> Result<(), Error> {
-        let Some(renewal) = self.renewal.take() else { return Ok(()) };
+        let Some(renewal) = self.renewal.take() else {
+            return Ok(());
+        };
         // After a fork, it is still the parent's.
         if self.worker.check().is_err() {
             return Ok(());
         }
         renewal.abort();
         let (store, id) = (self.store.clone(), self.id.clone());
-        Ok(self.worker.run(async move { store.release(&id).await.map(drop) }, &|| false)??)
+        Ok(self
+            .worker
+            .run(async move { store.release(&id).await.map(drop) }, &|| false)??)
     }
 }
 

@@ -27,7 +27,9 @@ fn thread_without_signals<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>, Error> {
     let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-    let thread = std::thread::Builder::new().name("rollcall".into()).spawn(work);
+    let thread = std::thread::Builder::new()
+        .name("rollcall".into())
+        .spawn(work);
     let _ = before.and_then(|mask| mask.thread_set_mask());
     thread.map_err(Error::System)
 }
@@ -40,21 +42,34 @@ impl Worker {
     pub(super) fn start() -> Result<Self, Error> {
         let (keep, dropped) = oneshot::channel::<()>();
         // Not here: that leaves memory with a C program's main thread, which valgrind reports.
-        let building = thread_without_signals(|| Builder::new_current_thread().enable_all().build())?;
-        let own = building.join().map_err(|_| crashed())?.map_err(Error::System)?;
+        let building =
+            thread_without_signals(|| Builder::new_current_thread().enable_all().build())?;
+        let own = building
+            .join()
+            .map_err(|_| crashed())?
+            .map_err(Error::System)?;
         let runtime = own.handle().clone();
         let thread = thread_without_signals(move || {
             let _ = own.block_on(dropped);
             own.shutdown_timeout(LOOK_EVERY);
         })?;
-        Ok(Self { runtime, process: std::process::id(), thread: Some((keep, thread)) })
+        Ok(Self {
+            runtime,
+            process: std::process::id(),
+            thread: Some((keep, thread)),
+        })
     }
 
     /// Whether its thread is in this process.
     pub(super) fn check(&self) -> Result<(), Error> {
-        let forked =
-            || Error::Usage("the cluster was opened before a fork; open it again in this process".into());
-        (self.process == std::process::id()).then_some(()).ok_or_else(forked)
+        let forked = || {
+            Error::Usage(
+                "the cluster was opened before a fork; open it again in this process".into(),
+            )
+        };
+        (self.process == std::process::id())
+            .then_some(())
+            .ok_or_else(forked)
     }
 
     pub(super) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
@@ -77,7 +92,9 @@ impl Worker {
         loop {
             let has_ended = task.is_finished();
             let place = answer.0.lock().unwrap_or_else(PoisonError::into_inner);
-            let waited = answer.1.wait_timeout_while(place, LOOK_EVERY, |outcome| outcome.is_none());
+            let waited = answer
+                .1
+                .wait_timeout_while(place, LOOK_EVERY, |outcome| outcome.is_none());
             if let Some(outcome) = waited.unwrap_or_else(PoisonError::into_inner).0.take() {
                 return Ok(outcome);
             }
@@ -94,7 +111,9 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let Some((keep, thread)) = self.thread.take() else { return };
+        let Some((keep, thread)) = self.thread.take() else {
+            return;
+        };
         if self.check().is_err() {
             // The thread that these lead to is the parent's.
             return std::mem::forget((keep, thread));

@@ -47,11 +47,19 @@ struct Kind {
 impl Kind {
     /// A fault that spoils jobs.
     const fn grave(name: &'static str, next_step: &'static str) -> Self {
-        Self { name, next_step, suspect: true }
+        Self {
+            name,
+            next_step,
+            suspect: true,
+        }
     }
 
     const fn mild(name: &'static str, next_step: &'static str) -> Self {
-        Self { name, next_step, suspect: false }
+        Self {
+            name,
+            next_step,
+            suspect: false,
+        }
     }
 
     fn at(self, node: &Node, message: impl Into<String>) -> Finding {
@@ -85,8 +93,13 @@ impl Doctor {
             findings.extend(of_one_model.iter().flat_map(hardware::findings));
             findings.extend(speed::findings(&of_one_model, &self.floors));
         }
-        let places: HashMap<_, _> =
-            cluster.nodes.iter().enumerate().rev().map(|(place, node)| (&node.name, place)).collect();
+        let places: HashMap<_, _> = cluster
+            .nodes
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(place, node)| (&node.name, place))
+            .collect();
         findings.sort_by_cached_key(|finding| places.get(&finding.node).copied());
         findings
     }
@@ -95,7 +108,10 @@ impl Doctor {
 /// Of sorted values, the one that this share of them lies below.
 fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
     let place = share * sorted.len().checked_sub(1)? as f64;
-    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    let (below, above) = (
+        sorted[place.floor() as usize],
+        sorted[place.ceil() as usize],
+    );
     Some(below + (above - below) * place.fract())
 }
 

@@ -29,9 +29,16 @@ impl Shape {
         let is_unknown =
             capability.gpus.is_empty() && capability.unavailable.iter().any(|gap| gap.is_of_gpus());
         Self {
-            cores: capability.cpu.as_ref().and_then(|cpu| cpu.cores).map(u64::from),
+            cores: capability
+                .cpu
+                .as_ref()
+                .and_then(|cpu| cpu.cores)
+                .map(u64::from),
             gpus: (!is_unknown).then_some(capability.gpus.len() as u64),
-            memory_bytes: capability.memory.as_ref().and_then(|memory| memory.total_bytes),
+            memory_bytes: capability
+                .memory
+                .as_ref()
+                .and_then(|memory| memory.total_bytes),
         }
     }
 
@@ -43,7 +50,8 @@ impl Shape {
 
     fn distance(&self, other: &Self) -> f64 {
         let apart = |a: Option<u64>, b: Option<u64>| {
-            a.zip(b).map_or(0.0, |(a, b)| a.abs_diff(b) as f64 / a.max(b).max(1) as f64)
+            a.zip(b)
+                .map_or(0.0, |(a, b)| a.abs_diff(b) as f64 / a.max(b).max(1) as f64)
         };
         apart(self.cores, other.cores)
             + apart(self.gpus, other.gpus)
@@ -53,7 +61,8 @@ impl Shape {
     /// Whether it has all but a part or two of the other. Three quarters of the memory is a common design.
     fn is_nearly(&self, other: &Self) -> bool {
         let has = |own: Option<u64>, full: Option<u64>, share: f64| {
-            own.zip(full).is_none_or(|(own, full)| own as f64 >= full as f64 * share)
+            own.zip(full)
+                .is_none_or(|(own, full)| own as f64 >= full as f64 * share)
         };
         has(self.cores, other.cores, 0.8)
             && has(self.memory_bytes, other.memory_bytes, 0.8)
@@ -68,23 +77,33 @@ impl Shape {
 /// The classes of each model of processor.
 pub(super) fn classes(cluster: &Cluster) -> Vec<Vec<Class<'_>>> {
     let mut models = BTreeMap::<_, Vec<_>>::new();
-    for (node, capability) in
-        cluster.nodes.iter().filter_map(|node| Some((node, node.capability.as_deref()?)))
+    for (node, capability) in cluster
+        .nodes
+        .iter()
+        .filter_map(|node| Some((node, node.capability.as_deref()?)))
     {
         let cpu = capability.cpu.as_ref();
         let model = cpu.and_then(|cpu| cpu.model.as_deref());
         // Many ARM kernels name no model.
-        let signs = cpu
-            .filter(|_| model.is_none())
-            .map(|cpu| (&cpu.arch, cpu.l2_bytes, cpu.flags.as_ref().map(ToString::to_string)));
-        models.entry((model, signs)).or_default().push((node, capability));
+        let signs = cpu.filter(|_| model.is_none()).map(|cpu| {
+            (
+                &cpu.arch,
+                cpu.l2_bytes,
+                cpu.flags.as_ref().map(ToString::to_string),
+            )
+        });
+        models
+            .entry((model, signs))
+            .or_default()
+            .push((node, capability));
     }
     models.into_values().map(of_one_model).collect()
 }
 
 fn of_one_model<'a>(mut nodes: Vec<(&'a Node, &'a Capability)>) -> Vec<Class<'a>> {
     nodes.sort_by_key(|(_, capability)| Shape::of(capability));
-    let is_same = |a: Shape, b: Shape| (a.cores, a.gpus) == (b.cores, b.gpus) && !a.has_less_memory_than(&b);
+    let is_same =
+        |a: Shape, b: Shape| (a.cores, a.gpus) == (b.cores, b.gpus) && !a.has_less_memory_than(&b);
     let mut shapes: Vec<_> = nodes
         .chunk_by(|a, b| is_same(Shape::of(a.1), Shape::of(b.1)))
         .map(|same| (Shape::of(same[same.len() / 2].1), same))
@@ -102,15 +121,21 @@ fn of_one_model<'a>(mut nodes: Vec<(&'a Node, &'a Capability)>) -> Vec<Class<'a>
             false if shape.is_nearly(&commonest) => count * 3 >= nodes.len(),
             false => count >= 16 || count * 5 >= nodes.len(),
         };
-        let distance =
-            |class: &Class<'_>| class.design.map_or(f64::MAX, |(design, _)| design.distance(&shape));
+        let distance = |class: &Class<'_>| {
+            class
+                .design
+                .map_or(f64::MAX, |(design, _)| design.distance(&shape))
+        };
         let nearest = classes
             .iter_mut()
             .filter(|class| class.design.is_some())
             .min_by(|a, b| distance(a).total_cmp(&distance(b)));
         match nearest.filter(|_| !is_design) {
             Some(class) => class.nodes.extend(same),
-            None => classes.push(Class { design: is_design.then_some((shape, count)), nodes: same.into() }),
+            None => classes.push(Class {
+                design: is_design.then_some((shape, count)),
+                nodes: same.into(),
+            }),
         }
     }
     classes

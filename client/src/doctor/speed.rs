@@ -12,8 +12,10 @@ const SLOW: Kind = Kind::grave(
     "slow",
     "repeat with `rollcall bench` on the node; then check its cooling, power settings, DIMMs and CPU quota",
 );
-const UNCONFIRMED: Kind =
-    Kind::mild("unconfirmed", "a node is judged by three runs: run `rollcall bench --runs 3` on it");
+const UNCONFIRMED: Kind = Kind::mild(
+    "unconfirmed",
+    "a node is judged by three runs: run `rollcall bench --runs 3` on it",
+);
 
 /// How many runs in a row make a verdict.
 const RUNS: usize = 3;
@@ -29,8 +31,12 @@ const DEVIATIONS: f64 = 3.5;
 const SUITES: [&str; 6] = ["flops", "integer", "solve", "triad", "latency", "disk"];
 const TIME_UNITS: &str = "ns us µs ms s nsec usec msec sec secs seconds min minutes";
 /// No processor of this century is slower.
-const FLOORS: [(&str, f64); 4] =
-    [("flops.core", 0.2), ("flops.node", 0.2), ("triad.core", 0.2), ("triad.node", 0.2)];
+const FLOORS: [(&str, f64); 4] = [
+    ("flops.core", 0.2),
+    ("flops.node", 0.2),
+    ("triad.core", 0.2),
+    ("triad.node", 0.2),
+];
 
 /// One node's runs of one benchmark, newest first, turned so that more is better.
 struct Runs<'a> {
@@ -53,16 +59,30 @@ struct Evidence<'a> {
 
 impl<'a> Runs<'a> {
     fn of(node: usize, benchmark: &'a Benchmark) -> Option<Self> {
-        let is_time = TIME_UNITS.split(' ').any(|unit| benchmark.unit.as_deref() == Some(unit));
+        let is_time = TIME_UNITS
+            .split(' ')
+            .any(|unit| benchmark.unit.as_deref() == Some(unit));
         let recent = benchmark
             .recent
             .iter()
             .flat_map(|recent| recent.split_whitespace())
             .filter_map(|value| value.parse().ok());
-        let mut values: Vec<f64> = recent.filter(|value: &f64| value.is_finite()).take(64).collect();
+        let mut values: Vec<f64> = recent
+            .filter(|value: &f64| value.is_finite())
+            .take(64)
+            .collect();
         values.extend(benchmark.value.filter(|_| values.is_empty()));
-        let scores: Vec<_> = values.into_iter().map(|value| turned(value, is_time)).collect();
-        Some(Self { node, benchmark, is_time, score: median(scores.iter().copied().take(RUNS))?, scores })
+        let scores: Vec<_> = values
+            .into_iter()
+            .map(|value| turned(value, is_time))
+            .collect();
+        Some(Self {
+            node,
+            benchmark,
+            is_time,
+            score: median(scores.iter().copied().take(RUNS))?,
+            scores,
+        })
     }
 
     fn last(&self) -> &[f64] {
@@ -71,9 +91,16 @@ impl<'a> Runs<'a> {
 
     /// Each run must be low, and not only their median, so that a node that was mended is cleared at once.
     fn falls_short(&self, expected: f64, margin: f64) -> bool {
-        let margin = if self.scores.len() < RUNS { margin.max(GLARING) } else { margin };
+        let margin = if self.scores.len() < RUNS {
+            margin.max(GLARING)
+        } else {
+            margin
+        };
         self.score < expected * (1.0 - margin)
-            && self.last().iter().all(|score| *score < expected * (1.0 - margin / 3.0))
+            && self
+                .last()
+                .iter()
+                .all(|score| *score < expected * (1.0 - margin / 3.0))
     }
 }
 
@@ -107,33 +134,57 @@ fn deviation(all: &[Runs<'_>], scores: &[f64]) -> f64 {
 
 /// The median of sorted `scores` without one that equals `own`.
 fn median_of_others(scores: &[f64], own: f64) -> Option<f64> {
-    let (place, last) = (scores.partition_point(|score| *score < own), scores.len().checked_sub(2)?);
+    let (place, last) = (
+        scores.partition_point(|score| *score < own),
+        scores.len().checked_sub(2)?,
+    );
     let other = |index: usize| scores[index + usize::from(index >= place)];
     Some((other(last / 2) + other(last.div_ceil(2))) / 2.0)
 }
 
-fn evidence<'a>(name: &str, all: &'a [Runs<'a>], floors: &BTreeMap<String, f64>) -> Vec<Evidence<'a>> {
+fn evidence<'a>(
+    name: &str,
+    all: &'a [Runs<'a>],
+    floors: &BTreeMap<String, f64>,
+) -> Vec<Evidence<'a>> {
     let scores = sorted(all.iter().map(|runs| runs.score));
     let (noise, peers) = (DEVIATIONS * deviation(all, &scores), all.len() - 1);
     // With few peers, their median is noisy too. No noise excuses half the speed.
     let margin = (noise.max(LEAST_SHORTFALL) * (1.0 + 1.57 / peers.max(1) as f64).sqrt()).min(0.4);
-    let floor =
-        floors.get(name).copied().or(FLOORS.iter().find(|(own, _)| *own == name).map(|(_, floor)| *floor));
+    let floor = floors.get(name).copied().or(FLOORS
+        .iter()
+        .find(|(own, _)| *own == name)
+        .map(|(_, floor)| *floor));
     let judge = |runs: &'a Runs<'a>| {
-        let by_peers = median_of_others(&scores, runs.score).filter(|usual| runs.falls_short(*usual, margin));
+        let by_peers =
+            median_of_others(&scores, runs.score).filter(|usual| runs.falls_short(*usual, margin));
         let floor = floor.map_or(f64::MIN_POSITIVE, |floor| turned(floor, runs.is_time));
-        let by_floor = runs.last().iter().all(|score| *score < floor).then_some(floor);
+        let by_floor = runs
+            .last()
+            .iter()
+            .all(|score| *score < floor)
+            .then_some(floor);
         let earlier = runs.scores.get(RUNS..).unwrap_or_default().windows(RUNS);
-        let past = earlier.filter_map(|three| median(three.iter().copied())).reduce(f64::max);
-        let by_past = past.filter(|past| runs.falls_short(*past, (noise * 1.4).clamp(LEAST_DECLINE, 0.4)));
+        let past = earlier
+            .filter_map(|three| median(three.iter().copied()))
+            .reduce(f64::max);
+        let by_past =
+            past.filter(|past| runs.falls_short(*past, (noise * 1.4).clamp(LEAST_DECLINE, 0.4)));
         let standards = [
-            (by_peers, format!("its {}", counted(peers as u64, "like node"))),
+            (
+                by_peers,
+                format!("its {}", counted(peers as u64, "like node")),
+            ),
             (by_floor, "the floor".into()),
             (by_past, "its own earlier runs".into()),
         ];
-        standards
-            .into_iter()
-            .find_map(|(expected, beside)| Some(Evidence { runs, expected: expected?, beside }))
+        standards.into_iter().find_map(|(expected, beside)| {
+            Some(Evidence {
+                runs,
+                expected: expected?,
+                beside,
+            })
+        })
     };
     all.iter().filter_map(judge).collect()
 }
@@ -155,14 +206,24 @@ impl Evidence<'_> {
             Some("solve") => "dense solve",
             _ => self.name(),
         };
-        let [own, expected] = [self.runs.score, self.expected].map(|score| turned(score, self.runs.is_time));
-        let runs = ["in its only run", "in both its runs", "three runs in a row"][self.runs.last().len() - 1];
-        let unit = self.runs.benchmark.unit.as_ref().map(|unit| format!(" {unit}")).unwrap_or_default();
+        let [own, expected] =
+            [self.runs.score, self.expected].map(|score| turned(score, self.runs.is_time));
+        let runs = ["in its only run", "in both its runs", "three runs in a row"]
+            [self.runs.last().len() - 1];
+        let unit = self
+            .runs
+            .benchmark
+            .unit
+            .as_ref()
+            .map(|unit| format!(" {unit}"))
+            .unwrap_or_default();
         if self.runs.score == 0.0 {
             return format!("{what} measures nothing, {runs} ({}: 0{unit})", self.name());
         }
-        let (percent, side) =
-            ((own / expected - 1.0).abs() * 100.0, if self.runs.is_time { "over" } else { "under" });
+        let (percent, side) = (
+            (own / expected - 1.0).abs() * 100.0,
+            if self.runs.is_time { "over" } else { "under" },
+        );
         let decimals = (2.0 - own.min(expected).log10().floor()).clamp(0.0, 6.0) as usize;
         format!(
             "{what} {percent:.0}% {side} {}, {runs} ({}: {own:.decimals$}{unit} against {expected:.decimals$})",
@@ -175,12 +236,26 @@ impl Evidence<'_> {
 /// One finding for a node, with its worst figure first.
 fn finding(node: &Node, mut all: Vec<Evidence<'_>>) -> Option<Finding> {
     let is_confirmed = |evidence: &Evidence<'_>| evidence.runs.scores.len() >= RUNS;
-    all.sort_by(|a, b| is_confirmed(b).cmp(&is_confirmed(a)).then(b.shortfall().total_cmp(&a.shortfall())));
+    all.sort_by(|a, b| {
+        is_confirmed(b)
+            .cmp(&is_confirmed(a))
+            .then(b.shortfall().total_cmp(&a.shortfall()))
+    });
     let (worst, others) = all.split_first()?;
     let others: Vec<_> = others.iter().take(20).map(Evidence::name).collect();
-    let also =
-        if others.is_empty() { String::new() } else { format!("; also slow in {}", others.join(", ")) };
-    Some(if is_confirmed(worst) { SLOW } else { UNCONFIRMED }.at(node, worst.describe() + &also))
+    let also = if others.is_empty() {
+        String::new()
+    } else {
+        format!("; also slow in {}", others.join(", "))
+    };
+    Some(
+        if is_confirmed(worst) {
+            SLOW
+        } else {
+            UNCONFIRMED
+        }
+        .at(node, worst.describe() + &also),
+    )
 }
 
 pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) -> Vec<Finding> {
@@ -191,20 +266,43 @@ pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) ->
         .collect();
     let mut by_benchmark = BTreeMap::<_, Vec<Runs<'_>>>::new();
     for (place, (class, (_, capability))) in nodes.iter().enumerate() {
-        for runs in capability.benchmarks.iter().filter_map(|benchmark| Runs::of(place, benchmark)) {
+        for runs in capability
+            .benchmarks
+            .iter()
+            .filter_map(|benchmark| Runs::of(place, benchmark))
+        {
             let name = runs.benchmark.name.as_deref().unwrap_or_default();
             let suite = name.split('.').next().unwrap_or_default();
             // What one core computes depends on its model alone. A whole node's figure goes with the cores that it
             // was measured on, and a plug-in's may go with the GPUs.
-            let class = Some(class).filter(|_| !(name.ends_with(".core") && SUITES[..3].contains(&suite)));
-            let cores = capability.usable_cores().filter(|_| name.ends_with(".node"));
-            let gpu = capability.gpus.first().map(|gpu| &gpu.model).filter(|_| !SUITES.contains(&suite));
-            by_benchmark.entry((name, &runs.benchmark.unit, class, cores, gpu)).or_default().push(runs);
+            let class =
+                Some(class).filter(|_| !(name.ends_with(".core") && SUITES[..3].contains(&suite)));
+            let cores = capability
+                .usable_cores()
+                .filter(|_| name.ends_with(".node"));
+            let gpu = capability
+                .gpus
+                .first()
+                .map(|gpu| &gpu.model)
+                .filter(|_| !SUITES.contains(&suite));
+            by_benchmark
+                .entry((name, &runs.benchmark.unit, class, cores, gpu))
+                .or_default()
+                .push(runs);
         }
     }
     let mut by_node = BTreeMap::<usize, Vec<_>>::new();
-    for evidence in by_benchmark.iter().flat_map(|((name, ..), all)| evidence(name, all, floors)) {
-        by_node.entry(evidence.runs.node).or_default().push(evidence);
+    for evidence in by_benchmark
+        .iter()
+        .flat_map(|((name, ..), all)| evidence(name, all, floors))
+    {
+        by_node
+            .entry(evidence.runs.node)
+            .or_default()
+            .push(evidence);
     }
-    by_node.into_iter().filter_map(|(place, all)| finding(nodes[place].1.0, all)).collect()
+    by_node
+        .into_iter()
+        .filter_map(|(place, all)| finding(nodes[place].1.0, all))
+        .collect()
 }

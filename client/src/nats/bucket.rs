@@ -81,7 +81,11 @@ impl Bucket {
                 num_replicas: if server.cluster.is_some() { 3 } else { 1 },
                 ..stream::Config::default()
             };
-            let hint = if server.jetstream { "" } else { "; is JetStream on (nats-server -js)?" };
+            let hint = if server.jetstream {
+                ""
+            } else {
+                "; is JetStream on (nats-server -js)?"
+            };
             context
                 .create_stream(config)
                 .await
@@ -103,7 +107,11 @@ impl Bucket {
     /// A key that was deleted has an empty value.
     pub(crate) async fn get(&self, key: &str) -> Result<Option<Entry>, String> {
         let store = self.store().await?;
-        match store.stream.get_last_raw_message_by_subject(&format!("{}{key}", store.prefix)).await {
+        match store
+            .stream
+            .get_last_raw_message_by_subject(&format!("{}{key}", store.prefix))
+            .await
+        {
             Ok(it) => Ok(Some(Entry {
                 value: it.payload.into(),
                 revision: it.sequence,
@@ -115,7 +123,11 @@ impl Bucket {
     }
 
     pub(super) async fn put(&self, key: &str, value: Vec<u8>) -> Result<u64, String> {
-        self.store().await?.put(key, value.into()).await.map_err(|error| self.failure(error))
+        self.store()
+            .await?
+            .put(key, value.into())
+            .await
+            .map_err(|error| self.failure(error))
     }
 
     /// For a bucket with this one key: its entry, or else an empty one with the revision to [`Bucket::swap`] against.
@@ -123,22 +135,50 @@ impl Bucket {
         if let Some(entry) = self.get(key).await? {
             return Ok(entry);
         }
-        let state = self.store().await?.stream.get_info().await.map_err(text)?.state;
-        let empty = Entry { value: Vec::new(), revision: state.last_sequence, stored_s: 0.0 };
+        let state = self
+            .store()
+            .await?
+            .stream
+            .get_info()
+            .await
+            .map_err(text)?
+            .state;
+        let empty = Entry {
+            value: Vec::new(),
+            revision: state.last_sequence,
+            stored_s: 0.0,
+        };
         if state.messages == 0 {
             Ok(empty)
         } else {
-            Err(format!("the bucket {} has other keys than '{key}'", self.name))
+            Err(format!(
+                "the bucket {} has other keys than '{key}'",
+                self.name
+            ))
         }
     }
 
     /// Writes only if the whole bucket still has this revision, and says whether it has. After an error, it may have written.
     ///
     /// The compare-and-set on one key will not do: a cluster of version 2.9.10 lets several writers through at once.
-    pub(crate) async fn swap(&self, key: &str, value: Vec<u8>, revision: u64) -> Result<bool, String> {
+    pub(crate) async fn swap(
+        &self,
+        key: &str,
+        value: Vec<u8>,
+        revision: u64,
+    ) -> Result<bool, String> {
         let subject = format!("{}{key}", self.store().await?.prefix);
-        let message = PublishMessage::build().payload(value.into()).expected_last_sequence(revision);
-        match self.context().await?.send_publish(subject, message).await.map_err(text)?.await {
+        let message = PublishMessage::build()
+            .payload(value.into())
+            .expected_last_sequence(revision);
+        match self
+            .context()
+            .await?
+            .send_publish(subject, message)
+            .await
+            .map_err(text)?
+            .await
+        {
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(false),
             outcome => outcome.map(|_| true).map_err(text),
         }
@@ -177,7 +217,11 @@ impl Bucket {
             return Ok(then_s + at.elapsed().as_secs_f64());
         }
         self.put(CLOCK, b"tick".into()).await?;
-        let now_s = self.get(CLOCK).await?.ok_or("its clock has no reading")?.stored_s;
+        let now_s = self
+            .get(CLOCK)
+            .await?
+            .ok_or("its clock has no reading")?
+            .stored_s;
         *clock() = Some((now_s, Instant::now()));
         Ok(now_s)
     }

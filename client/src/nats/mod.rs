@@ -59,8 +59,13 @@ pub(crate) fn unpack<T: DeserializeOwned>(packed: &[u8], version: u32) -> Result
         .take(MAX_UNPACKED_BYTES)
         .read_to_end(&mut json)
         .map_err(|_| damaged())?;
-    match serde_json::from_slice::<Versioned>(&json).map_err(|_| damaged())?.version {
-        later if later > version => Err(format!("are in version {later} of the format, of a later release")),
+    match serde_json::from_slice::<Versioned>(&json)
+        .map_err(|_| damaged())?
+        .version
+    {
+        later if later > version => Err(format!(
+            "are in version {later} of the format, of a later release"
+        )),
         _ => serde_json::from_slice(&json).map_err(|_| damaged()),
     }
 }
@@ -68,34 +73,53 @@ pub(crate) fn unpack<T: DeserializeOwned>(packed: &[u8], version: u32) -> Result
 impl Nats {
     /// `url` may list several servers, with commas between.
     pub(crate) fn new(url: &str) -> Result<Arc<Self>, String> {
-        let parse =
-            |one: &str| one.trim().parse::<ServerAddr>().ok().filter(|server| !server.host().is_empty());
+        let parse = |one: &str| {
+            one.trim()
+                .parse::<ServerAddr>()
+                .ok()
+                .filter(|server| !server.host().is_empty())
+        };
         let servers = url.split(',').map(parse).collect::<Option<Vec<_>>>();
-        let servers =
-            servers.ok_or("expected nats://[USER:PASSWORD@]HOST[:PORT], with commas between servers")?;
+        let servers = servers
+            .ok_or("expected nats://[USER:PASSWORD@]HOST[:PORT], with commas between servers")?;
         let name = format!("nats://{}:{}", servers[0].host(), servers[0].port());
-        Ok(Arc::new(Self { name, servers, client: OnceCell::new() }))
+        Ok(Arc::new(Self {
+            name,
+            servers,
+            client: OnceCell::new(),
+        }))
     }
 
     async fn connect(&self) -> Result<async_nats::Client, String> {
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let options =
-            match (std::env::var_os("NATS_CREDS"), self.servers[0].username(), self.servers[0].password()) {
-                (_, Some(user), Some(password)) => {
-                    ConnectOptions::with_user_and_password(decoded(user), decoded(password))
-                }
-                (_, Some(token), None) => ConnectOptions::with_token(decoded(token)),
-                (Some(file), ..) => ConnectOptions::with_credentials_file(file)
-                    .await
-                    .map_err(|cause| format!("NATS_CREDS: {cause}"))?,
-                _ => ConnectOptions::new(),
-            };
+        let options = match (
+            std::env::var_os("NATS_CREDS"),
+            self.servers[0].username(),
+            self.servers[0].password(),
+        ) {
+            (_, Some(user), Some(password)) => {
+                ConnectOptions::with_user_and_password(decoded(user), decoded(password))
+            }
+            (_, Some(token), None) => ConnectOptions::with_token(decoded(token)),
+            (Some(file), ..) => ConnectOptions::with_credentials_file(file)
+                .await
+                .map_err(|cause| format!("NATS_CREDS: {cause}"))?,
+            _ => ConnectOptions::new(),
+        };
         let options = std::env::var_os("NATS_CA")
             .into_iter()
-            .fold(options, |options, file| options.add_root_certificates(file.into()));
-        let options =
-            options.name("rollcall").connection_timeout(TIMEOUT).ping_interval(TIMEOUT).max_reconnects(None);
-        options.connect(&self.servers).await.map_err(|cause| format!("cannot connect: {cause}"))
+            .fold(options, |options, file| {
+                options.add_root_certificates(file.into())
+            });
+        let options = options
+            .name("rollcall")
+            .connection_timeout(TIMEOUT)
+            .ping_interval(TIMEOUT)
+            .max_reconnects(None);
+        options
+            .connect(&self.servers)
+            .await
+            .map_err(|cause| format!("cannot connect: {cause}"))
     }
 
     /// Not while it is reconnecting: a write would be kept until then, and arrive as if it were new.
@@ -110,7 +134,10 @@ impl Nats {
 
     pub(crate) fn max_bytes(&self) -> usize {
         // Less some room for headers.
-        self.client.get().map_or(1 << 20, |client| client.server_info().max_payload).saturating_sub(1024)
+        self.client
+            .get()
+            .map_or(1 << 20, |client| client.server_info().max_payload)
+            .saturating_sub(1024)
     }
 
     /// Tries until `deadline`, as a cluster that has lost its leader needs; but not if no connection was ever made.

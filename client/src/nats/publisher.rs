@@ -39,7 +39,10 @@ fn fitted(nodes: &mut [Node], max_bytes: usize, pack: impl Fn(&[Node]) -> Vec<u8
         return packed;
     }
     let share = max_bytes / nodes.len().max(1);
-    for node in nodes.iter_mut().filter(|node| super::pack(node).len() > share) {
+    for node in nodes
+        .iter_mut()
+        .filter(|node| super::pack(node).len() > share)
+    {
         *node = Node::with(|bare| {
             (bare.name, bare.port, bare.state) = (node.name.clone(), node.port, NodeState::Unknown);
             bare.reason = Some("its report is too large for NATS".into());
@@ -49,8 +52,14 @@ fn fitted(nodes: &mut [Node], max_bytes: usize, pack: impl Fn(&[Node]) -> Vec<u8
 }
 
 fn capabilities(nodes: &[Node]) -> Vec<u8> {
-    let nodes = nodes.iter().filter_map(|node| Some((page::key(node), node.capability.clone()?))).collect();
-    pack(&Capabilities { version: VERSION, nodes })
+    let nodes = nodes
+        .iter()
+        .filter_map(|node| Some((page::key(node), node.capability.clone()?)))
+        .collect();
+    pack(&Capabilities {
+        version: VERSION,
+        nodes,
+    })
 }
 
 /// The same value has the same address, so most are not even compared.
@@ -67,12 +76,21 @@ impl Publisher {
     /// first used.
     pub fn new(url: &str, name: &str) -> Result<Self, Error> {
         if !(1..=64).contains(&name.len())
-            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            || !name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         {
-            return Err(Error::Source("a collector's name has up to 64 letters, digits, '-' and '_'".into()));
+            return Err(Error::Source(
+                "a collector's name has up to 64 letters, digits, '-' and '_'".into(),
+            ));
         }
         let bucket = Bucket::new(Nats::new(url).map_err(Error::Source)?, BUCKET);
-        Ok(Self { bucket, name: name.into(), sent: Vec::new(), pages: None })
+        Ok(Self {
+            bucket,
+            name: name.into(),
+            sent: Vec::new(),
+            pages: None,
+        })
     }
 
     /// The claims and drains that all collectors of this NATS share.
@@ -80,23 +98,37 @@ impl Publisher {
         Store::of_nats(Arc::clone(&self.bucket.nats))
     }
 
-    async fn write_page(&self, number: usize, nodes: &[Node], interval: Duration) -> Result<Sent, String> {
-        let (max_bytes, name, failed) =
-            (self.bucket.nats.max_bytes(), &self.name, || "no thread could be started".to_owned());
-        let known =
-            self.sent.get(number).and_then(Option::as_ref).filter(|sent| are_alike(&sent.nodes, nodes));
+    async fn write_page(
+        &self,
+        number: usize,
+        nodes: &[Node],
+        interval: Duration,
+    ) -> Result<Sent, String> {
+        let (max_bytes, name, failed) = (self.bucket.nats.max_bytes(), &self.name, || {
+            "no thread could be started".to_owned()
+        });
+        let known = self
+            .sent
+            .get(number)
+            .and_then(Option::as_ref)
+            .filter(|sent| are_alike(&sent.nodes, nodes));
         let mut own = nodes.to_vec();
         let revision = match known {
             Some(sent) => sent.capability_revision,
             None => {
                 let mut own = own.clone();
-                let value = aside(Duration::MAX, move || fitted(&mut own, max_bytes, capabilities))
-                    .await
-                    .ok_or_else(failed)?;
-                self.bucket.put(&format!("capability.{name}.{number}"), value).await?
+                let value = aside(Duration::MAX, move || {
+                    fitted(&mut own, max_bytes, capabilities)
+                })
+                .await
+                .ok_or_else(failed)?;
+                self.bucket
+                    .put(&format!("capability.{name}.{number}"), value)
+                    .await?
             }
         };
-        own.iter_mut().for_each(|node| (node.capability, node.local) = (None, None));
+        own.iter_mut()
+            .for_each(|node| (node.capability, node.local) = (None, None));
         let states = move |nodes: &[Node]| {
             pack(&States {
                 version: VERSION,
@@ -105,22 +137,35 @@ impl Publisher {
                 nodes: nodes.into(),
             })
         };
-        let value =
-            aside(Duration::MAX, move || fitted(&mut own, max_bytes, states)).await.ok_or_else(failed)?;
-        let state_revision = self.bucket.put(&format!("state.{name}.{number}"), value).await?;
+        let value = aside(Duration::MAX, move || fitted(&mut own, max_bytes, states))
+            .await
+            .ok_or_else(failed)?;
+        let state_revision = self
+            .bucket
+            .put(&format!("state.{name}.{number}"), value)
+            .await?;
         let kept = |node: &Node| {
             Node::with(|it| {
-                (it.name, it.port, it.capability) = (node.name.clone(), node.port, node.capability.clone())
+                (it.name, it.port, it.capability) =
+                    (node.name.clone(), node.port, node.capability.clone())
             })
         };
-        Ok(Sent { nodes: nodes.iter().map(kept).collect(), capability_revision: revision, state_revision })
+        Ok(Sent {
+            nodes: nodes.iter().map(kept).collect(),
+            capability_revision: revision,
+            state_revision,
+        })
     }
 
     /// Removes the pages from `count` on.
     async fn trim(&self, count: usize) -> Result<usize, String> {
         let kept: HashSet<_> = (0..count).map(|number| number.to_string()).collect();
         let mut surplus = self.bucket.keys(&format!("*.{}.*", self.name)).await?;
-        surplus.retain(|key| key.rsplit('.').next().is_some_and(|number| !kept.contains(number)));
+        surplus.retain(|key| {
+            key.rsplit('.')
+                .next()
+                .is_some_and(|number| !kept.contains(number))
+        });
         for key in surplus.iter().rev() {
             self.bucket.remove(key).await?;
         }
@@ -133,33 +178,53 @@ impl Publisher {
         let (nats, now) = (Arc::clone(&self.bucket.nats), Instant::now());
         let (key, ours) = (
             format!("state.{}.0", self.name),
-            self.sent.first().and_then(|sent| Some(sent.as_ref()?.state_revision)),
+            self.sent
+                .first()
+                .and_then(|sent| Some(sent.as_ref()?.state_revision)),
         );
-        let stored =
-            nats.persist(now + super::TIMEOUT * 3, || self.bucket.get(&key)).await.map_err(Error::Source)?;
+        let stored = nats
+            .persist(now + super::TIMEOUT * 3, || self.bucket.get(&key))
+            .await
+            .map_err(Error::Source)?;
         let stored = stored.map(|entry| entry.revision);
         // NATS has lost our pages, or they are another's.
         if stored != ours {
             (self.sent, self.pages) = Default::default();
         }
-        let (cluster, interval) = (client.ask(&client.options, false).await?, client.options.pace());
+        let (cluster, interval) = (
+            client.ask(&client.options, false).await?,
+            client.options.pace(),
+        );
         let pages = cluster.nodes.chunks(page::NODES).enumerate();
-        let written = join_all(pages.map(|(number, nodes)| self.write_page(number, nodes, interval))).await;
-        let (mut failure, count) =
-            (written.iter().find_map(|page| page.as_ref().err().cloned()), written.len());
+        let written =
+            join_all(pages.map(|(number, nodes)| self.write_page(number, nodes, interval))).await;
+        let (mut failure, count) = (
+            written.iter().find_map(|page| page.as_ref().err().cloned()),
+            written.len(),
+        );
         self.sent = written.into_iter().map(Result::ok).collect();
         if failure.is_none() && self.pages != Some(count) {
             failure = self.trim(count).await.err();
         }
         self.pages = failure.is_none().then_some(count);
-        let rival = (ours.is_some() && stored > ours)
-            .then(|| format!("another collector has the name {} too; give each its own --name", self.name));
-        failure.or(rival).map_or(Ok(()), |cause| Err(Error::Source(format!("{}: {cause}", nats.name))))
+        let rival = (ours.is_some() && stored > ours).then(|| {
+            format!(
+                "another collector has the name {} too; give each its own --name",
+                self.name
+            )
+        });
+        failure.or(rival).map_or(Ok(()), |cause| {
+            Err(Error::Source(format!("{}: {cause}", nats.name)))
+        })
     }
 
     /// Removes this collector's nodes, which would else stay `late` for ever. Says whether it had any.
     pub async fn retire(self) -> Result<bool, Error> {
-        let trimmed = self.bucket.nats.persist(Instant::now() + super::TIMEOUT * 5, || self.trim(0)).await;
+        let trimmed = self
+            .bucket
+            .nats
+            .persist(Instant::now() + super::TIMEOUT * 5, || self.trim(0))
+            .await;
         trimmed.map(|count| count > 0).map_err(Error::Source)
     }
 }
@@ -173,12 +238,17 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut node = |bytes| {
             Node::with(|node| {
-                (node.state, node.hostname) =
-                    (NodeState::Up, Some((0..bytes).map(|_| rng.alphanumeric()).collect()))
+                (node.state, node.hostname) = (
+                    NodeState::Up,
+                    Some((0..bytes).map(|_| rng.alphanumeric()).collect()),
+                )
             })
         };
         let mut nodes = [node(10), node(100_000), node(10)];
         assert!(fitted(&mut nodes, 10_000, |nodes| pack(&nodes)).len() < 10_000);
-        assert_eq!(nodes.map(|node| node.state), [NodeState::Up, NodeState::Unknown, NodeState::Up]);
+        assert_eq!(
+            nodes.map(|node| node.state),
+            [NodeState::Up, NodeState::Unknown, NodeState::Up]
+        );
     }
 }

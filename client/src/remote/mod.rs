@@ -47,12 +47,15 @@ impl std::fmt::Debug for Remote {
 fn token() -> Result<Option<String>, String> {
     let text = match std::env::var_os("ROLLCALL_TOKEN_FILE").filter(|path| !path.is_empty()) {
         Some(path) => decode(
-            &crate::read_limited(path.as_ref()).map_err(|cause| format!("ROLLCALL_TOKEN_FILE: {cause}"))?,
+            &crate::read_limited(path.as_ref())
+                .map_err(|cause| format!("ROLLCALL_TOKEN_FILE: {cause}"))?,
         ),
         None => std::env::var("ROLLCALL_TOKEN").unwrap_or_default(),
     };
-    let mut words =
-        text.lines().filter(|line| !line.trim_start().starts_with('#')).flat_map(str::split_whitespace);
+    let mut words = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'))
+        .flat_map(str::split_whitespace);
     Ok(words.next().map(str::to_owned))
 }
 
@@ -65,29 +68,40 @@ fn entries<'a>(named: impl Iterator<Item = (&'a str, Option<u32>)>) -> String {
         Some(port) => {
             let spelt: Vec<_> = names
                 .iter()
-                .map(
-                    |name| {
-                        if name.contains(':') { format!("tcp://[{name}]") } else { format!("tcp://{name}") }
-                    },
-                )
+                .map(|name| {
+                    if name.contains(':') {
+                        format!("tcp://[{name}]")
+                    } else {
+                        format!("tcp://{name}")
+                    }
+                })
                 .collect();
-            spelt.iter().map(|name| format!("{name}:{port}")).collect::<Vec<_>>().join(",")
+            spelt
+                .iter()
+                .map(|name| format!("{name}:{port}"))
+                .collect::<Vec<_>>()
+                .join(",")
         }
     };
     by_port.into_iter().map(set).collect::<Vec<_>>().join(",")
 }
 
 fn of_hosts(hosts: &HostList) -> String {
-    entries(
-        hosts
-            .iter()
-            .map(|host| (host.name(), (host.has_port() && !host.is_ssh()).then(|| host.port().into()))),
-    )
+    entries(hosts.iter().map(|host| {
+        (
+            host.name(),
+            (host.has_port() && !host.is_ssh()).then(|| host.port().into()),
+        )
+    }))
 }
 
 fn of_nodes(nodes: &[Node]) -> String {
     entries(nodes.iter().map(|node| {
-        (&*node.name, node.port.filter(|port| *port != u32::from(rollcall_schemas::DEFAULT_PORT)))
+        (
+            &*node.name,
+            node.port
+                .filter(|port| *port != u32::from(rollcall_schemas::DEFAULT_PORT)),
+        )
     }))
 }
 
@@ -107,11 +121,25 @@ impl Remote {
         body: Value,
         patience: Duration,
     ) -> Result<(StatusCode, Bytes), String> {
-        let Service { url, address, token } = &*self.0;
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into() };
-        match tokio::time::timeout(patience, address.call(method, path, token.as_deref(), body)).await {
+        let Service {
+            url,
+            address,
+            token,
+        } = &*self.0;
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into()
+        };
+        match tokio::time::timeout(patience, address.call(method, path, token.as_deref(), body))
+            .await
+        {
             Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(cause)) if cause.get_ref().is_some_and(|cause| cause.is::<crate::TlsError>()) => {
+            Ok(Err(cause))
+                if cause
+                    .get_ref()
+                    .is_some_and(|cause| cause.is::<crate::TlsError>()) =>
+            {
                 Err(format!("{url}: TLS: {cause}"))
             }
             Ok(Err(cause)) => {
@@ -126,7 +154,10 @@ impl Remote {
     }
 
     fn garbled(&self) -> String {
-        format!("{}: its answer is not that of a `rollcall serve`", self.0.url)
+        format!(
+            "{}: its answer is not that of a `rollcall serve`",
+            self.0.url
+        )
     }
 
     fn read<T: DeserializeOwned>(&self, (status, body): &(StatusCode, Bytes)) -> Result<T, String> {
@@ -134,8 +165,9 @@ impl Remote {
             return serde_json::from_slice(body).map_err(|_| self.garbled());
         }
         let error: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message =
-            error["error"]["message"].as_str().map_or(status.to_string(), |message| excerpt(message, 600));
+        let message = error["error"]["message"]
+            .as_str()
+            .map_or(status.to_string(), |message| excerpt(message, 600));
         Err(format!("{}: {message}", self.0.url))
     }
 
@@ -151,8 +183,16 @@ impl Remote {
             .map_err(StoreError::Remote)
     }
 
-    pub(crate) async fn nodes(&self, only: Option<&HostList>, options: &Options) -> Result<Cluster, Error> {
-        let extras = [(Section::Pids, "processes"), (Section::Mounts, "mounts"), (Section::Time, "clocks")];
+    pub(crate) async fn nodes(
+        &self,
+        only: Option<&HostList>,
+        options: &Options,
+    ) -> Result<Cluster, Error> {
+        let extras = [
+            (Section::Pids, "processes"),
+            (Section::Mounts, "mounts"),
+            (Section::Time, "clocks"),
+        ];
         let wanted: Vec<_> = extras
             .iter()
             .filter(|(section, _)| options.sections().contains(*section))
@@ -168,7 +208,12 @@ impl Remote {
             .finish();
         let patience = options.deadline().max(VIEW_PATIENCE);
         let answer = self
-            .call(Method::GET, &format!("/v1/nodes?{query}"), Value::Null, patience)
+            .call(
+                Method::GET,
+                &format!("/v1/nodes?{query}"),
+                Value::Null,
+                patience,
+            )
             .await
             .map_err(Error::Source)?;
         let remote = self.clone();
@@ -180,17 +225,23 @@ impl Remote {
 
     async fn body(client: &Client, request: &Request) -> Map<String, Value> {
         let mut body = client.with_user(request).await.to_json();
-        let machine = client.caller.clone().unwrap_or_else(|| Some(this_machine::identity()));
-        let own = [
-            ("hosts", json!(client.only.as_ref().map(of_hosts))),
-            ("exclude", json!(of_hosts(&client.excluded))),
-            (
-                "machine",
-                json!(machine.map(|(boot_id, hostname)| json!({"boot_id": boot_id, "hostname": hostname}))),
-            ),
-            ("reasons", json!(client.wants_reasons)),
-            ("details", json!(true)),
-        ];
+        let machine = client
+            .caller
+            .clone()
+            .unwrap_or_else(|| Some(this_machine::identity()));
+        let own =
+            [
+                ("hosts", json!(client.only.as_ref().map(of_hosts))),
+                ("exclude", json!(of_hosts(&client.excluded))),
+                (
+                    "machine",
+                    json!(machine.map(
+                        |(boot_id, hostname)| json!({"boot_id": boot_id, "hostname": hostname})
+                    )),
+                ),
+                ("reasons", json!(client.wants_reasons)),
+                ("details", json!(true)),
+            ];
         body.extend(own.map(|(key, value)| (key.into(), value)));
         body
     }
@@ -208,17 +259,32 @@ impl Remote {
             details: Value,
             claim: Option<String>,
         }
-        let answer = self.call(Method::POST, path, body.into(), PATIENCE).await.map_err(Error::Source)?;
+        let answer = self
+            .call(Method::POST, path, body.into(), PATIENCE)
+            .await
+            .map_err(Error::Source)?;
         if answer.0 == StatusCode::CONFLICT {
-            let changed = |_| Error::Scheduler("others kept claiming the nodes that it chose".into());
+            let changed =
+                |_| Error::Scheduler("others kept claiming the nodes that it chose".into());
             return Err(serde_json::from_slice(&answer.1).map_or_else(changed, Error::NoFit));
         }
-        let Placed { placement, details, claim } = self.read(&answer).map_err(Error::Source)?;
-        Ok((placement.with_details(details).ok_or_else(|| Error::Source(self.garbled()))?, claim))
+        let Placed {
+            placement,
+            details,
+            claim,
+        } = self.read(&answer).map_err(Error::Source)?;
+        Ok((
+            placement
+                .with_details(details)
+                .ok_or_else(|| Error::Source(self.garbled()))?,
+            claim,
+        ))
     }
 
     pub(crate) async fn map(&self, client: &Client, request: &Request) -> Result<Placement, Error> {
-        self.place("/v1/map", Self::body(client, request).await).await.map(|(placement, _)| placement)
+        self.place("/v1/map", Self::body(client, request).await)
+            .await
+            .map(|(placement, _)| placement)
     }
 
     /// A scheduler runs here, never in the service. That grants its choice only if there is still room for it.
@@ -243,7 +309,10 @@ impl Remote {
                     .nodes
                     .iter()
                     .map(|it| json!({"name": it.name, "port": it.node.port, "slots": it.slots}));
-                body.extend([("np".into(), json!(chosen.ranks())), ("assign".into(), nodes.collect())]);
+                body.extend([
+                    ("np".into(), json!(chosen.ranks())),
+                    ("assign".into(), nodes.collect()),
+                ]);
             }
             match self.place("/v1/claims", body).await {
                 Err(Error::Scheduler(_)) if choices.next().is_some() => {}
@@ -259,7 +328,10 @@ impl Remote {
 
     pub(crate) async fn list(&self) -> Result<Listing, StoreError> {
         let listing: Listing = self.ask(Method::GET, "/v1/claims", Value::Null).await?;
-        Ok(Listing { url: Some(self.0.url.clone()), ..listing })
+        Ok(Listing {
+            url: Some(self.0.url.clone()),
+            ..listing
+        })
     }
 
     pub(crate) async fn change(&self, id: &str, change: Change) -> Result<bool, StoreError> {
@@ -267,25 +339,40 @@ impl Remote {
             Change::Renew => (Method::POST, format!("/v1/claims/{id}/renew")),
             Change::Release => (Method::DELETE, format!("/v1/claims/{id}")),
         };
-        let answer =
-            self.call(method, &path, Value::Null, VIEW_PATIENCE).await.map_err(StoreError::Remote)?;
-        let is_unknown =
-            serde_json::from_slice::<Value>(&answer.1).is_ok_and(|body| body["error"]["code"] == "no_claim");
+        let answer = self
+            .call(method, &path, Value::Null, VIEW_PATIENCE)
+            .await
+            .map_err(StoreError::Remote)?;
+        let is_unknown = serde_json::from_slice::<Value>(&answer.1)
+            .is_ok_and(|body| body["error"]["code"] == "no_claim");
         if is_unknown {
             Ok(false)
         } else {
-            self.read::<Value>(&answer).map(|_| true).map_err(StoreError::Remote)
+            self.read::<Value>(&answer)
+                .map(|_| true)
+                .map_err(StoreError::Remote)
         }
     }
 
     pub(crate) async fn drain(&self, nodes: &[Node], reason: &str) -> Result<(), StoreError> {
-        self.ask::<Value>(Method::POST, "/v1/drains", json!({"hosts": of_nodes(nodes), "reason": reason}))
-            .await
-            .map(drop)
+        self.ask::<Value>(
+            Method::POST,
+            "/v1/drains",
+            json!({"hosts": of_nodes(nodes), "reason": reason}),
+        )
+        .await
+        .map(drop)
     }
 
     pub(crate) async fn resume(&self, nodes: &[Node]) -> Result<Vec<String>, StoreError> {
-        let answer: Value = self.ask(Method::POST, "/v1/resume", json!({"hosts": of_nodes(nodes)})).await?;
-        serde_json::from_value(answer["nodes"].clone()).map_err(|_| StoreError::Remote(self.garbled()))
+        let answer: Value = self
+            .ask(
+                Method::POST,
+                "/v1/resume",
+                json!({"hosts": of_nodes(nodes)}),
+            )
+            .await?;
+        serde_json::from_value(answer["nodes"].clone())
+            .map_err(|_| StoreError::Remote(self.garbled()))
     }
 }

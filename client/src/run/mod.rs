@@ -42,8 +42,15 @@ type Prepare<'a> = &'a mut (dyn FnMut(&Placement, &Claim, u32) -> io::Result<Com
 impl Client {
     /// Starts a process for each rank, and returns when the job has ended for good. Ranks on this machine need no
     /// ssh, and inside a Slurm job the others are left to `srun`.
-    pub async fn run(&self, request: &Request, launcher: &mut Launcher, recovery: &Recovery) -> Report {
-        self.clone().attempts(request, launcher, recovery, None).await
+    pub async fn run(
+        &self,
+        request: &Request,
+        launcher: &mut Launcher,
+        recovery: &Recovery,
+    ) -> Report {
+        self.clone()
+            .attempts(request, launcher, recovery, None)
+            .await
     }
 
     /// As [`Client::run`], for a command on this machine that starts the ranks itself, such as mpirun. `command` makes
@@ -55,7 +62,9 @@ impl Client {
         recovery: &Recovery,
         mut command: impl FnMut(&Placement, &Claim, u32) -> io::Result<Command> + Send,
     ) -> Report {
-        self.clone().attempts(request, launcher, recovery, Some(&mut command)).await
+        self.clone()
+            .attempts(request, launcher, recovery, Some(&mut command))
+            .await
     }
 
     async fn holding<T>(&self, claim: &Claim, work: impl Future<Output = T>) -> T {
@@ -80,16 +89,28 @@ impl Client {
         let route = |node: &Assignment| parts::route(&node.node, self.allocation.as_ref());
         (self.observer)(Event::Placed(number, placement));
         let Some(command) = command else {
-            if placement.nodes.iter().any(|node| matches!(route(node), Route::Srun(_))) {
+            if placement
+                .nodes
+                .iter()
+                .any(|node| matches!(route(node), Route::Srun(_)))
+            {
                 (self.observer)(Event::LeftToSrun);
             }
-            let parts =
-                parts::of(placement, number, launcher.job().has_node_gpus(), self.allocation.as_ref());
+            let parts = parts::of(
+                placement,
+                number,
+                launcher.job().has_node_gpus(),
+                self.allocation.as_ref(),
+            );
             return Ok(launcher.launch(&parts).await);
         };
         let watched = placement.nodes.iter().filter(|_| recovery.minds_nodes());
-        let watched: Vec<_> = watched.map(|node| Part::new(&node.name, route(node), Vec::new())).collect();
-        Ok(launcher.escort(command(placement, claim, number)?, &watched).await)
+        let watched: Vec<_> = watched
+            .map(|node| Part::new(&node.name, route(node), Vec::new()))
+            .collect();
+        Ok(launcher
+            .escort(command(placement, claim, number)?, &watched)
+            .await)
     }
 
     /// Gives the next request, once no rank of `attempt` can be left.
@@ -104,18 +125,27 @@ impl Client {
             Verdict::NodesLost(names) | Verdict::NodesRefused(names, _) => &names[..],
             _ => &[],
         };
-        let (failed, spared): (Vec<_>, Vec<_>) =
-            placement.nodes.iter().partition(|node| at_fault.contains(&node.name));
+        let (failed, spared): (Vec<_>, Vec<_>) = placement
+            .nodes
+            .iter()
+            .partition(|node| at_fault.contains(&node.name));
         let spared = spared.iter().map(|node| node.slots).sum();
         let next = recovery.next(request, &attempt.verdict, placement.ranks(), spared);
-        let fence = attempt.gone_by.map_or(Duration::ZERO, |by| by.saturating_duration_since(Instant::now()));
+        let fence = attempt.gone_by.map_or(Duration::ZERO, |by| {
+            by.saturating_duration_since(Instant::now())
+        });
         report.on_attempt(attempt);
         let (number, most) = (report.attempts + 1, recovery.most_attempts());
         let next = next.filter(|_| number <= most && launcher.may_start_again())?;
 
-        let aliases = failed.iter().flat_map(|node| &node.node.aliases).flat_map(|aliases| aliases.iter());
+        let aliases = failed
+            .iter()
+            .flat_map(|node| &node.node.aliases)
+            .flat_map(|aliases| aliases.iter());
         let names = failed.iter().map(|node| &*node.node.name).chain(aliases);
-        *self = self.clone().exclude(names.filter_map(|name| name.parse().ok()).collect());
+        *self = self
+            .clone()
+            .exclude(names.filter_map(|name| name.parse().ok()).collect());
         self.wait = self.wait.max(WAIT_AGAIN);
         let pause = recovery::pause(report.attempts, fastrand::f64());
         (self.observer)(Event::Retrying {
@@ -124,8 +154,13 @@ impl Client {
             pause: pause.max(fence),
             awaits_ranks: fence > pause,
         });
-        let waited = launcher.meanwhile(tokio::time::sleep(pause.max(fence))).await;
-        waited.inspect_err(|verdict| report.on_verdict(verdict)).ok().map(|()| next)
+        let waited = launcher
+            .meanwhile(tokio::time::sleep(pause.max(fence)))
+            .await;
+        waited
+            .inspect_err(|verdict| report.on_verdict(verdict))
+            .ok()
+            .map(|()| next)
     }
 
     async fn attempts(
@@ -140,11 +175,19 @@ impl Client {
             launcher.keep_input();
         }
         // Only the program: its arguments may hold secrets, and everyone can read the claims.
-        let program = launcher.job().command().first().cloned().unwrap_or_default();
+        let program = launcher
+            .job()
+            .command()
+            .first()
+            .cloned()
+            .unwrap_or_default();
         let lease = Lease::for_a_job().note(&program.to_string_lossy());
-        let (mut report, mut next, holder) = (Report::default(), Some(request.clone()), self.clone());
+        let (mut report, mut next, holder) =
+            (Report::default(), Some(request.clone()), self.clone());
         while let Some(request) = next.take() {
-            let placed = launcher.meanwhile(self.claim(&request, lease.clone())).await;
+            let placed = launcher
+                .meanwhile(self.claim(&request, lease.clone()))
+                .await;
             let placed = placed.inspect_err(|verdict| report.on_verdict(verdict));
             let Ok(Ok((placement, claim))) =
                 placed.map(|placed| placed.map_err(|error| report.on_unplaced(error)))
@@ -154,13 +197,23 @@ impl Client {
             report.attempts += 1;
             let work = async {
                 match self
-                    .attempt((&placement, &claim, report.attempts), launcher, recovery, &mut command)
+                    .attempt(
+                        (&placement, &claim, report.attempts),
+                        launcher,
+                        recovery,
+                        &mut command,
+                    )
                     .await
                 {
                     Ok(attempt) => {
                         (self.observer)(Event::Ended(&attempt));
                         next = self
-                            .recover((&request, &placement, attempt), launcher, recovery, &mut report)
+                            .recover(
+                                (&request, &placement, attempt),
+                                launcher,
+                                recovery,
+                                &mut report,
+                            )
                             .await;
                     }
                     Err(error) => report = Report::of_usage(&error.to_string()),

@@ -10,13 +10,21 @@ use rollcall_ssh::Target;
 use crate::Allocation;
 
 pub(super) fn route(node: &Node, allocation: Option<&Allocation>) -> Route {
-    let entry = node.ssh.as_deref().and_then(|entry| entry.parse::<Host>().ok());
+    let entry = node
+        .ssh
+        .as_deref()
+        .and_then(|entry| entry.parse::<Host>().ok());
     let user = entry.as_ref().and_then(Host::user);
-    let is_us = || user.is_none_or(|user| user == crate::user::name(rustix::process::geteuid().as_raw()));
+    let is_us =
+        || user.is_none_or(|user| user == crate::user::name(rustix::process::geteuid().as_raw()));
     match allocation.and_then(|allocation| allocation.slurm_name(node)) {
         _ if node.local == Some(true) && is_us() => Route::Here,
         Some(name) => Route::Srun(name.into()),
-        None => Route::Ssh(entry.as_ref().map_or_else(|| Target::new(&node.name, None, None), Host::target)),
+        None => Route::Ssh(
+            entry
+                .as_ref()
+                .map_or_else(|| Target::new(&node.name, None, None), Host::target),
+        ),
     }
 }
 
@@ -41,7 +49,10 @@ pub(super) fn of(
     node_gpus: bool,
     allocation: Option<&Allocation>,
 ) -> Vec<Part> {
-    let (names, size) = (fold_for_slurm(placement.nodes.iter().map(|node| &*node.name)), placement.ranks());
+    let (names, size) = (
+        fold_for_slurm(placement.nodes.iter().map(|node| &*node.name)),
+        placement.ranks(),
+    );
     let mut ranks = 0_u32..;
     let part = |(place, node): (usize, &Assignment)| {
         let shared = named([
@@ -60,13 +71,16 @@ pub(super) fn of(
                 (&["ROLLCALL_RANK", "RANK"], &rank),
                 (&["ROLLCALL_LOCAL_RANK", "LOCAL_RANK"], &local),
             ]);
-            let uuids = gpus.next().map(|own| if node_gpus { &node.gpus } else { own });
+            let uuids = gpus
+                .next()
+                .map(|own| if node_gpus { &node.gpus } else { own });
             own.extend(uuids.map(|uuids| (node.gpu_variable().into(), uuids.join(","))));
             part.rank(own)
         };
-        (0..node.slots)
-            .zip(&mut ranks)
-            .fold(Part::new(&node.name, route(&node.node, allocation), shared), rank)
+        (0..node.slots).zip(&mut ranks).fold(
+            Part::new(&node.name, route(&node.node, allocation), shared),
+            rank,
+        )
     };
     placement.nodes.iter().enumerate().map(part).collect()
 }

@@ -33,22 +33,34 @@ pub struct Recovery {
 impl Recovery {
     /// The default is to replace a node if [`Recovery::retries`] is given, and else to abort.
     pub fn on_node_failure(self, policy: NodeFailure) -> Self {
-        Self { on_node_failure: Some(policy), ..self }
+        Self {
+            on_node_failure: Some(policy),
+            ..self
+        }
     }
 
     /// How often at most, for all causes together. The default is 3 if a policy or a code asks for any.
     pub fn retries(self, retries: u32) -> Self {
-        Self { retries: Some(retries), ..self }
+        Self {
+            retries: Some(retries),
+            ..self
+        }
     }
 
     /// Also retries a job that ran and failed with one of these exit codes.
     pub fn retry_on(self, codes: impl IntoIterator<Item = u8>) -> Self {
-        Self { codes: codes.into_iter().collect(), ..self }
+        Self {
+            codes: codes.into_iter().collect(),
+            ..self
+        }
     }
 
     /// The fewest ranks to shrink to. The default is the fewest that the request allows.
     pub fn fewest_ranks(self, ranks: u32) -> Self {
-        Self { fewest: Some(ranks), ..self }
+        Self {
+            fewest: Some(ranks),
+            ..self
+        }
     }
 
     fn policy(&self) -> NodeFailure {
@@ -61,7 +73,9 @@ impl Recovery {
 
     pub(super) fn most_attempts(&self) -> u32 {
         let is_asked = self.policy() != NodeFailure::Abort || !self.codes.is_empty();
-        self.retries.unwrap_or(if is_asked { 3 } else { 0 }).saturating_add(1)
+        self.retries
+            .unwrap_or(if is_asked { 3 } else { 0 })
+            .saturating_add(1)
     }
 
     pub(super) fn minds_nodes(&self) -> bool {
@@ -82,8 +96,9 @@ impl Recovery {
             (Verdict::NodesRefused(..), NodeFailure::Abort | NodeFailure::Replace) => Some(request),
             (Verdict::NodesLost(_), NodeFailure::Replace) => Some(request.ranks(ranks..=ranks)),
             (Verdict::NodesLost(_) | Verdict::NodesRefused(..), NodeFailure::Shrink) => {
-                let fewest =
-                    self.fewest.map_or(request.clone(), |fewest| request.clone().ranks(fewest..=ranks));
+                let fewest = self.fewest.map_or(request.clone(), |fewest| {
+                    request.clone().ranks(fewest..=ranks)
+                });
                 let fewest = fewest.fewest_ranks()?;
                 Some(request.ranks(fewest..=spared.max(fewest)))
             }
@@ -94,7 +109,9 @@ impl Recovery {
 
 /// Doubles with each attempt. `jitter`, from 0 to 1, keeps jobs that failed together from returning together.
 pub(super) fn pause(attempts: u32, jitter: f64) -> Duration {
-    (FIRST_PAUSE * (1 << attempts.saturating_sub(1).min(8))).min(LONGEST_PAUSE).mul_f64(0.7 + 0.3 * jitter)
+    (FIRST_PAUSE * (1 << attempts.saturating_sub(1).min(8)))
+        .min(LONGEST_PAUSE)
+        .mul_f64(0.7 + 0.3 * jitter)
 }
 
 #[cfg(test)]
@@ -110,17 +127,30 @@ mod tests {
     #[test]
     fn a_nodes_fault_is_retried_and_the_jobs_own_only_if_asked() {
         let (request, recovery) = (Request::new(4), Recovery::default().retries(2));
-        let retries = |recovery: &Recovery, verdict| recovery.next(&request, &verdict, 4, 2).is_some();
-        assert!(retries(&recovery, lost()) && retries(&recovery, Verdict::NodesRefused(Vec::new(), 127)));
+        let retries =
+            |recovery: &Recovery, verdict| recovery.next(&request, &verdict, 4, 2).is_some();
+        assert!(
+            retries(&recovery, lost())
+                && retries(&recovery, Verdict::NodesRefused(Vec::new(), 127))
+        );
         assert!(!retries(&recovery, Verdict::Failed(1)));
-        let asked = recovery.retry_on([1, 124, 127, 130]).on_node_failure(NodeFailure::Abort);
+        let asked = recovery
+            .retry_on([1, 124, 127, 130])
+            .on_node_failure(NodeFailure::Abort);
         assert!(retries(&asked, Verdict::Failed(1)));
-        for verdict in
-            [Verdict::Failed(2), Verdict::Hopeless(127), Verdict::TimedOut, Verdict::Interrupted(130), lost()]
-        {
+        for verdict in [
+            Verdict::Failed(2),
+            Verdict::Hopeless(127),
+            Verdict::TimedOut,
+            Verdict::Interrupted(130),
+            lost(),
+        ] {
             assert!(!retries(&asked, verdict));
         }
-        assert_eq!([Recovery::default(), asked].map(|recovery| recovery.most_attempts()), [1, 3]);
+        assert_eq!(
+            [Recovery::default(), asked].map(|recovery| recovery.most_attempts()),
+            [1, 3]
+        );
     }
 
     #[test]
@@ -132,9 +162,17 @@ mod tests {
         let sized = |ranks| Some(request.clone().ranks(ranks));
         assert_eq!(shrink.next(&request, &lost(), 16, 12), sized(4..=12));
         assert_eq!(shrink.next(&request, &lost(), 16, 2), sized(4..=4));
-        assert_eq!(shrink.clone().fewest_ranks(1).next(&request, &lost(), 16, 2), sized(1..=2));
         assert_eq!(
-            shrink.on_node_failure(NodeFailure::Replace).next(&request, &lost(), 16, 2),
+            shrink
+                .clone()
+                .fewest_ranks(1)
+                .next(&request, &lost(), 16, 2),
+            sized(1..=2)
+        );
+        assert_eq!(
+            shrink
+                .on_node_failure(NodeFailure::Replace)
+                .next(&request, &lost(), 16, 2),
             sized(16..=16)
         );
     }

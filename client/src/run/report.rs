@@ -40,8 +40,15 @@ pub struct ReportError {
 impl Report {
     /// That of a job that was not tried, for a fault in the request or on this machine.
     pub fn of_usage(message: &str) -> Self {
-        let error = Some(ReportError { code: "usage", message: message.into() });
-        Self { exit_code: NOT_THE_JOBS, error, ..Self::default() }
+        let error = Some(ReportError {
+            code: "usage",
+            message: message.into(),
+        });
+        Self {
+            exit_code: NOT_THE_JOBS,
+            error,
+            ..Self::default()
+        }
     }
 
     pub(super) fn on_attempt(&mut self, attempt: Attempt) {
@@ -51,11 +58,17 @@ impl Report {
             Verdict::Hopeless(_) => Some("usage"),
             _ => None,
         };
-        let failed = || attempt.ranks.iter().filter(|rank| rank.code == Some(NOT_THE_JOBS));
+        let failed = || {
+            attempt
+                .ranks
+                .iter()
+                .filter(|rank| rank.code == Some(NOT_THE_JOBS))
+        };
         let reason = failed().next().map_or("", |rank| &rank.reason);
         let message = format!("{}: {reason}", fold(failed().map(|rank| &*rank.node)));
-        self.error =
-            code.filter(|_| self.exit_code == NOT_THE_JOBS).map(|code| ReportError { code, message });
+        self.error = code
+            .filter(|_| self.exit_code == NOT_THE_JOBS)
+            .map(|code| ReportError { code, message });
         self.ranks = attempt.ranks;
     }
 

@@ -34,8 +34,11 @@ impl Drop for Turn {
 }
 
 fn open(path: &Path, writes: bool) -> io::Result<(File, Metadata)> {
-    let file =
-        OpenOptions::new().read(true).write(writes).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)?;
+    let file = OpenOptions::new()
+        .read(true)
+        .write(writes)
+        .custom_flags(O_NOFOLLOW | O_NONBLOCK)
+        .open(path)?;
     let metadata = file.metadata()?;
     // A second name could be that of someone's own file.
     if metadata.is_file() && metadata.nlink() <= 1 {
@@ -51,8 +54,17 @@ fn modified_s(metadata: &Metadata) -> f64 {
 
 /// Over NFS, "now" is the server's.
 fn touch(file: &File) -> io::Result<f64> {
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    futimens(file, &Timestamps { last_access: now, last_modification: now })?;
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: UTIME_NOW,
+    };
+    futimens(
+        file,
+        &Timestamps {
+            last_access: now,
+            last_modification: now,
+        },
+    )?;
     Ok(modified_s(&file.metadata()?))
 }
 
@@ -62,11 +74,21 @@ fn parse<T: DeserializeOwned>(path: &Path) -> io::Result<(T, Metadata)> {
         version: u32,
     }
     let ((file, metadata), mut bytes) = (open(path, false)?, Vec::new());
-    file.take(if metadata.len() > MAX_BYTES { 0 } else { MAX_BYTES }).read_to_end(&mut bytes)?;
+    file.take(if metadata.len() > MAX_BYTES {
+        0
+    } else {
+        MAX_BYTES
+    })
+    .read_to_end(&mut bytes)?;
     let damaged = |_| io::Error::other("it is damaged");
-    match serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.version {
+    match serde_json::from_slice::<Versioned>(&bytes)
+        .map_err(damaged)?
+        .version
+    {
         ..=VERSION => Ok((serde_json::from_slice(&bytes).map_err(damaged)?, metadata)),
-        later => Err(io::Error::other(format!("it is in version {later} of the format, of a later release"))),
+        later => Err(io::Error::other(format!(
+            "it is in version {later} of the format, of a later release"
+        ))),
     }
 }
 
@@ -76,26 +98,40 @@ impl Directory {
     }
 
     fn failure(&self, name: &str) -> impl Fn(io::Error) -> StoreError {
-        let path = if name.is_empty() { self.0.clone() } else { self.0.join(name) };
+        let path = if name.is_empty() {
+            self.0.clone()
+        } else {
+            self.0.join(name)
+        };
         move |cause| StoreError::Io(path.clone(), cause)
     }
 
     /// The store's clock, so that users' machines need not agree on the time.
     pub(super) fn now_s(&self) -> f64 {
         let theirs = open(&self.0.join(LOCK), true).and_then(|(file, _)| touch(&file));
-        theirs.unwrap_or_else(|_| SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_secs_f64()))
+        theirs.unwrap_or_else(|_| {
+            SystemTime::UNIX_EPOCH
+                .elapsed()
+                .map_or(0.0, |since| since.as_secs_f64())
+        })
     }
 
     /// The kernel ends the lock with its holder, also after kill -9.
     pub(super) fn lock(&self) -> Result<Turn, StoreError> {
         fs::create_dir_all(&self.0).map_err(self.failure(""))?;
         let (path, start) = (self.0.join(LOCK), Instant::now());
-        let mut creation =
-            File::create_new(&path).map(|file| _ = file.set_permissions(Permissions::from_mode(0o666)));
-        creation = creation
-            .or_else(|cause| if cause.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(cause) });
-        let opened =
-            creation.and_then(|()| open(&path, true).or_else(|cause| open(&path, false).map_err(|_| cause)));
+        let mut creation = File::create_new(&path)
+            .map(|file| _ = file.set_permissions(Permissions::from_mode(0o666)));
+        creation = creation.or_else(|cause| {
+            if cause.kind() == ErrorKind::AlreadyExists {
+                Ok(())
+            } else {
+                Err(cause)
+            }
+        });
+        let opened = creation.and_then(|()| {
+            open(&path, true).or_else(|cause| open(&path, false).map_err(|_| cause))
+        });
         let (file, _) = opened.map_err(self.failure(LOCK))?;
         loop {
             match file.try_lock() {
@@ -104,7 +140,9 @@ impl Directory {
                     std::thread::sleep(retry::pause(start.elapsed()))
                 }
                 Err(TryLockError::WouldBlock) => {
-                    return Err(self.failure(LOCK)(io::Error::other("others have kept it locked for 30 s")));
+                    return Err(self.failure(LOCK)(io::Error::other(
+                        "others have kept it locked for 30 s",
+                    )));
                 }
                 Err(TryLockError::Error(cause)) => return Err(self.failure(LOCK)(cause)),
             }
@@ -113,12 +151,17 @@ impl Directory {
 
     pub(super) fn read(&self) -> Result<Ledger, StoreError> {
         let entries = match fs::read_dir(&self.0) {
-            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
                 return Ok(Ledger::default());
             }
             entries => entries.map_err(self.failure(""))?,
         };
-        let mut ledger = Ledger { now_s: self.now_s(), ..Ledger::default() };
+        let mut ledger = Ledger {
+            now_s: self.now_s(),
+            ..Ledger::default()
+        };
         for (count, entry) in entries.enumerate() {
             let entry = entry.and_then(|entry| {
                 if count < MAX_FILES {
@@ -127,21 +170,30 @@ impl Directory {
                     Err(io::Error::other(format!("it has over {MAX_FILES} files")))
                 }
             });
-            let name = entry.map_err(self.failure(""))?.file_name().to_string_lossy().into_owned();
+            let name = entry
+                .map_err(self.failure(""))?
+                .file_name()
+                .to_string_lossy()
+                .into_owned();
             match self.add(&name, &mut ledger) {
-                Err(cause) if cause.kind() != ErrorKind::NotFound => {
-                    ledger.unreadable.push(self.failure(&name)(cause).to_string())
-                }
+                Err(cause) if cause.kind() != ErrorKind::NotFound => ledger
+                    .unreadable
+                    .push(self.failure(&name)(cause).to_string()),
                 _ => {}
             }
         }
-        ledger.claims.sort_by(|a, b| a.granted_unix_s.total_cmp(&b.granted_unix_s));
+        ledger
+            .claims
+            .sort_by(|a, b| a.granted_unix_s.total_cmp(&b.granted_unix_s));
         Ok(ledger)
     }
 
     fn add(&self, name: &str, ledger: &mut Ledger) -> io::Result<()> {
         let path = self.0.join(name);
-        match name.strip_suffix(".json").and_then(|stem| stem.split_once('-')) {
+        match name
+            .strip_suffix(".json")
+            .and_then(|stem| stem.split_once('-'))
+        {
             Some(("claim", id)) => {
                 let (mut claim, metadata): (Claim, _) = parse(&path)?;
                 claim.expires_in_s = modified_s(&metadata).min(ledger.now_s)
@@ -159,7 +211,9 @@ impl Directory {
                 (drain.id, drain.uid) = (id.into(), metadata.uid());
                 ledger.drains.push(drain);
             }
-            Some((".draft", _)) if ledger.now_s - modified_s(&path.symlink_metadata()?) > SWEEP_AFTER_S => {
+            Some((".draft", _))
+                if ledger.now_s - modified_s(&path.symlink_metadata()?) > SWEEP_AFTER_S =>
+            {
                 ledger.litter.push(name.into())
             }
             _ => {}
@@ -175,7 +229,11 @@ impl Directory {
     /// Also one that has expired and can still be renewed. With when it last was.
     pub(super) fn claim(&self, name: &str) -> Result<Option<(Claim, f64)>, StoreError> {
         match parse::<Claim>(&self.0.join(name)) {
-            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+            Err(cause)
+                if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(None)
+            }
             parsed => {
                 let (mut claim, metadata) = parsed.map_err(self.failure(name))?;
                 claim.uid = metadata.uid();
@@ -185,9 +243,16 @@ impl Directory {
     }
 
     pub(super) fn may_change(&self, name: &str) -> Result<(), StoreError> {
-        let owner = self.0.join(name).symlink_metadata().map_err(self.failure(name))?.uid();
-        let (me, admin) =
-            (rustix::process::geteuid().as_raw(), self.0.metadata().map_or(0, |directory| directory.uid()));
+        let owner = self
+            .0
+            .join(name)
+            .symlink_metadata()
+            .map_err(self.failure(name))?
+            .uid();
+        let (me, admin) = (
+            rustix::process::geteuid().as_raw(),
+            self.0.metadata().map_or(0, |directory| directory.uid()),
+        );
         if [0, owner, admin].contains(&me) {
             Ok(())
         } else {
@@ -219,12 +284,27 @@ impl Directory {
 
     /// Root leaves it its owner's.
     pub(super) fn replace(&self, name: &str, record: &impl Serialize) -> Result<(), StoreError> {
-        self.write(name, record, self.0.join(name).symlink_metadata().ok().map(|old| old.uid()))
+        self.write(
+            name,
+            record,
+            self.0
+                .join(name)
+                .symlink_metadata()
+                .ok()
+                .map(|old| old.uid()),
+        )
     }
 
     /// The file appears whole, or not at all.
-    fn write(&self, name: &str, record: &impl Serialize, owner: Option<u32>) -> Result<(), StoreError> {
-        let draft = self.0.join(format!(".draft-{:016x}.json", fastrand::u64(..)));
+    fn write(
+        &self,
+        name: &str,
+        record: &impl Serialize,
+        owner: Option<u32>,
+    ) -> Result<(), StoreError> {
+        let draft = self
+            .0
+            .join(format!(".draft-{:016x}.json", fastrand::u64(..)));
         let written = File::create_new(&draft).and_then(|mut file| {
             file.write_all(&serde_json::to_vec(record)?)?;
             file.set_permissions(Permissions::from_mode(0o644))?;
@@ -232,6 +312,8 @@ impl Directory {
             file.sync_all()?;
             fs::rename(&draft, self.0.join(name))
         });
-        written.inspect_err(|_| _ = fs::remove_file(&draft)).map_err(self.failure(name))
+        written
+            .inspect_err(|_| _ = fs::remove_file(&draft))
+            .map_err(self.failure(name))
     }
 }

@@ -67,8 +67,13 @@ impl Files {
             let ledger = directory.read()?;
             directory.sweep(&ledger);
             let granted = grant(&ledger);
-            let name = granted.as_ref().ok().map(|(_, claim)| Claim::file_name(&claim.id));
-            name.iter().zip(&granted).try_for_each(|(name, (_, claim))| directory.create(name, claim))?;
+            let name = granted
+                .as_ref()
+                .ok()
+                .map(|(_, claim)| Claim::file_name(&claim.id));
+            name.iter()
+                .zip(&granted)
+                .try_for_each(|(name, (_, claim))| directory.create(name, claim))?;
             Ok((granted, Undelivered(directory.clone(), name)))
         };
         let (granted, mut undelivered) = self.run(PATIENCE, make).await?;
@@ -84,8 +89,12 @@ impl Files {
     ) -> Result<bool, StoreError> {
         let name = Claim::file_name(id);
         self.run(READ_PATIENCE, move |directory| {
-            let Some((claim, renewed_s)) = directory.claim(&name)? else { return Ok(false) };
-            actor.iter().try_for_each(|actor| actor.may_end(|| owner(&claim.user, claim.uid)))?;
+            let Some((claim, renewed_s)) = directory.claim(&name)? else {
+                return Ok(false);
+            };
+            actor
+                .iter()
+                .try_for_each(|actor| actor.may_end(|| owner(&claim.user, claim.uid)))?;
             match change {
                 Change::Renew if renewed_s + claim.lasts_s > directory.now_s() + MARGIN_S => {
                     directory.renew(&name)
@@ -106,7 +115,9 @@ impl Files {
 
     pub(super) async fn drain(&self, drain: Drain) -> Result<(), StoreError> {
         self.run(PATIENCE, move |directory| {
-            directory.lock().and_then(|_lock| directory.create(&drain.file_name(), &drain))
+            directory
+                .lock()
+                .and_then(|_lock| directory.create(&drain.file_name(), &drain))
         })
         .await
     }
@@ -123,7 +134,9 @@ impl Files {
             let _lock = directory.lock()?;
             let changes = directory.read()?.without(&nodes);
             for (drain, _) in &changes {
-                actor.iter().try_for_each(|actor| actor.may_end(|| owner(&drain.user, drain.uid)))?;
+                actor
+                    .iter()
+                    .try_for_each(|actor| actor.may_end(|| owner(&drain.user, drain.uid)))?;
                 directory.may_change(&drain.file_name())?;
             }
             for (drain, _) in &changes {

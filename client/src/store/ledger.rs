@@ -30,7 +30,9 @@ struct Index<'a> {
 
 /// Many machines call themselves `localhost`.
 fn telling(hostname: &Option<String>) -> Option<&str> {
-    hostname.as_deref().filter(|name| !name.starts_with("localhost"))
+    hostname
+        .as_deref()
+        .filter(|name| !name.starts_with("localhost"))
 }
 
 impl<'a> Index<'a> {
@@ -50,13 +52,22 @@ impl<'a> Index<'a> {
 
     /// Daemons on several ports of one host share a listed name, and only their host names tell them apart.
     fn find(&self, name: &str, hostname: &Option<String>) -> Vec<usize> {
-        let named = |name: &str| self.by_name.get(&name.to_lowercase()).into_iter().flatten().copied();
+        let named = |name: &str| {
+            self.by_name
+                .get(&name.to_lowercase())
+                .into_iter()
+                .flatten()
+                .copied()
+        };
         let is_other = |place: &usize| {
             let (own, recorded) = (telling(&self.nodes[*place].hostname), telling(hostname));
             let is_shared = name.starts_with("127.")
                 || ["localhost", "::1"].contains(&name)
                 || named(name).any(|other| other != *place);
-            is_shared && own.zip(recorded).is_some_and(|(own, recorded)| !own.eq_ignore_ascii_case(recorded))
+            is_shared
+                && own
+                    .zip(recorded)
+                    .is_some_and(|(own, recorded)| !own.eq_ignore_ascii_case(recorded))
         };
         let mut places: Vec<_> = named(name)
             .filter(|place| !is_other(place))
@@ -90,13 +101,23 @@ impl Ledger {
             }
         }
         let of_drain = |drain: &'_ Drain| {
-            drain.nodes.iter().flat_map(|node| index.find(&node.name, &node.hostname)).collect::<Vec<_>>()
+            drain
+                .nodes
+                .iter()
+                .flat_map(|node| index.find(&node.name, &node.hostname))
+                .collect::<Vec<_>>()
         };
-        let drained: Vec<_> =
-            self.drains.iter().map(|drain| (excerpt(&drain.reason, 300), of_drain(drain))).collect();
+        let drained: Vec<_> = self
+            .drains
+            .iter()
+            .map(|drain| (excerpt(&drain.reason, 300), of_drain(drain)))
+            .collect();
         for (place, claims) in held {
-            cluster.nodes[place].claimed =
-                Some(Arc::new(claimed(&cluster.nodes[place], &claims, self.now_s)));
+            cluster.nodes[place].claimed = Some(Arc::new(claimed(
+                &cluster.nodes[place],
+                &claims,
+                self.now_s,
+            )));
         }
         for (reason, places) in drained {
             for place in places {
@@ -116,8 +137,14 @@ impl Ledger {
                 .collect::<Vec<_>>()
         };
         let own: HashSet<_> = claim.nodes.iter().flat_map(names).collect();
-        let later = self.claims.iter().filter(|other| other.granted_unix_s >= renewed_s + claim.lasts_s);
-        later.flat_map(|other| &other.nodes).flat_map(names).any(|name| own.contains(&name))
+        let later = self
+            .claims
+            .iter()
+            .filter(|other| other.granted_unix_s >= renewed_s + claim.lasts_s);
+        later
+            .flat_map(|other| &other.nodes)
+            .flat_map(names)
+            .any(|name| own.contains(&name))
     }
 
     /// Each drain that has any of `nodes`: as it is without them, and their names.
@@ -140,7 +167,12 @@ impl Ledger {
 /// `max(usage now, all claims, usage before the oldest young claim + the young claims)`.
 fn claimed(node: &Node, claims: &[(&Claim, &ClaimedNode)], now_s: f64) -> Claimed {
     let parts = || claims.iter().map(|(_, part)| *part);
-    let young = || claims.iter().filter(|(claim, _)| claim.is_young(now_s)).map(|(_, part)| *part);
+    let young = || {
+        claims
+            .iter()
+            .filter(|(claim, _)| claim.is_young(now_s))
+            .map(|(_, part)| *part)
+    };
     let taken = |now: f64, amount: fn(&ClaimedNode) -> f64, before: fn(&ClaimedNode) -> f64| {
         now.max(parts().map(amount).sum())
             .max(young().next().map_or(0.0, before) + young().map(amount).sum::<f64>())
@@ -155,19 +187,30 @@ fn claimed(node: &Node, claims: &[(&Claim, &ClaimedNode)], now_s: f64) -> Claime
                 .filter(|id| *id <= rollcall_schemas::IdSet::MAX_ID)
                 .collect(),
         );
-        claimed.gpus =
-            parts().any(|part| !part.gpus.is_empty()).then(|| parts().flat_map(|part| &part.gpus).collect());
-        claimed.free_cores = all.and_then(|all| all.usable_cores()).zip(cores_now).map(|(usable, now)| {
-            ((f64::from(usable) - taken(now, |part| part.cores.into(), |part| part.used_cores)).max(0.0)
-                * 100.0)
-                .round()
-                / 100.0
-        });
-        claimed.free_bytes = all.and_then(|all| all.usable_bytes()).zip(bytes_now).map(|(usable, now)| {
-            usable.saturating_sub(
-                taken(now as f64, |part| part.bytes as f64, |part| part.used_bytes as f64) as u64
-            )
-        });
+        claimed.gpus = parts()
+            .any(|part| !part.gpus.is_empty())
+            .then(|| parts().flat_map(|part| &part.gpus).collect());
+        claimed.free_cores =
+            all.and_then(|all| all.usable_cores())
+                .zip(cores_now)
+                .map(|(usable, now)| {
+                    ((f64::from(usable)
+                        - taken(now, |part| part.cores.into(), |part| part.used_cores))
+                    .max(0.0)
+                        * 100.0)
+                        .round()
+                        / 100.0
+                });
+        claimed.free_bytes =
+            all.and_then(|all| all.usable_bytes())
+                .zip(bytes_now)
+                .map(|(usable, now)| {
+                    usable.saturating_sub(taken(
+                        now as f64,
+                        |part| part.bytes as f64,
+                        |part| part.used_bytes as f64,
+                    ) as u64)
+                });
     })
 }
 
@@ -199,27 +242,51 @@ mod tests {
     #[test]
     fn a_job_counts_once_whether_or_not_its_load_shows() {
         let free = |used, claims: &[Claim]| {
-            node(used, Ledger { claims: claims.into(), now_s: 1000.0, ..Ledger::default() })
-                .claimed
-                .unwrap()
-                .free_cores
-                .unwrap()
+            node(
+                used,
+                Ledger {
+                    claims: claims.into(),
+                    now_s: 1000.0,
+                    ..Ledger::default()
+                },
+            )
+            .claimed
+            .unwrap()
+            .free_cores
+            .unwrap()
         };
         let young = [claim(4, 2.0, 5.0)];
-        assert_eq!([free(2.0, &young), free(6.0, &young), free(9.0, &young)], [10.0, 10.0, 7.0]);
+        assert_eq!(
+            [free(2.0, &young), free(6.0, &young), free(9.0, &young)],
+            [10.0, 10.0, 7.0]
+        );
         assert_eq!(
             free(1.0, &[claim(4, 9.0, 100.0)]),
             12.0,
             "an old claim whose job rests still holds its cores"
         );
-        assert_eq!(free(6.0, &[claim(4, 0.0, 100.0), claim(2, 6.0, 9.0), claim(3, 7.0, 1.0)]), 5.0);
+        assert_eq!(
+            free(
+                6.0,
+                &[claim(4, 0.0, 100.0), claim(2, 6.0, 9.0), claim(3, 7.0, 1.0)]
+            ),
+            5.0
+        );
     }
 
     #[test]
     fn a_drain_matches_the_reported_host_name() {
         let version_1 = r#"{"version":1,"reason":"fan","nodes":[{"name":"n1","hostname":null}]}"#;
-        let drained =
-            node(0.0, Ledger { drains: vec![serde_json::from_str(version_1).unwrap()], ..Ledger::default() });
-        assert_eq!((drained.state, drained.reason.unwrap()), (NodeState::Drained, "fan".into()));
+        let drained = node(
+            0.0,
+            Ledger {
+                drains: vec![serde_json::from_str(version_1).unwrap()],
+                ..Ledger::default()
+            },
+        );
+        assert_eq!(
+            (drained.state, drained.reason.unwrap()),
+            (NodeState::Drained, "fan".into())
+        );
     }
 }

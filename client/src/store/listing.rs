@@ -88,10 +88,18 @@ impl Listing {
             .chain(ledger.drains.iter().map(|it| it.uid))
             .chain([me])
             .collect();
-        let look_up = move || uids.into_iter().map(|uid| (uid, user::name(uid))).collect::<HashMap<_, _>>();
-        let names = crate::aside::aside(user::PATIENCE, look_up).await.unwrap_or_default();
+        let look_up = move || {
+            uids.into_iter()
+                .map(|uid| (uid, user::name(uid)))
+                .collect::<HashMap<_, _>>()
+        };
+        let names = crate::aside::aside(user::PATIENCE, look_up)
+            .await
+            .unwrap_or_default();
         let owner = |named: Option<String>, uid| {
-            named.or_else(|| names.get(&uid).cloned()).unwrap_or_else(|| uid.to_string())
+            named
+                .or_else(|| names.get(&uid).cloned())
+                .unwrap_or_else(|| uid.to_string())
         };
         let asker = owner(actor.map(|actor| actor.name.clone()), me);
         let claim = |claim: Claim| {

@@ -74,7 +74,9 @@ struct Actor {
 
 impl Actor {
     fn may_end(&self, owner: impl FnOnce() -> String) -> Result<(), StoreError> {
-        let other = (!self.is_admin).then(owner).filter(|owner| *owner != self.name);
+        let other = (!self.is_admin)
+            .then(owner)
+            .filter(|owner| *owner != self.name);
         other.map_or(Ok(()), |owner| Err(StoreError::NotOwner(owner)))
     }
 }
@@ -100,36 +102,57 @@ impl Lease {
 
     /// For a job that may start at any time within this.
     pub fn lasting(time: Duration) -> Self {
-        Self { time: time.min(Self::LONGEST), is_for_a_job: false, note: None }
+        Self {
+            time: time.min(Self::LONGEST),
+            is_for_a_job: false,
+            note: None,
+        }
     }
 
     /// For a job that starts now. It lasts a minute, so [`Store::hold`] it.
     pub fn for_a_job() -> Self {
-        Self { is_for_a_job: true, ..Self::lasting(Duration::from_secs(60)) }
+        Self {
+            is_for_a_job: true,
+            ..Self::lasting(Duration::from_secs(60))
+        }
     }
 
     /// Says what it is for, to whoever lists the claims.
     pub fn note(self, note: &str) -> Self {
-        Self { note: Some(rollcall_schemas::text::excerpt(note, 200)), ..self }
+        Self {
+            note: Some(rollcall_schemas::text::excerpt(note, 200)),
+            ..self
+        }
     }
 }
 
 impl Store {
     /// The store in this directory, which is made when it is first written to.
     pub fn at(path: impl AsRef<Path>) -> Self {
-        Self::of(Backend::Files(Files { path: Some(path.as_ref().into()), is_personal: false }))
+        Self::of(Backend::Files(Files {
+            path: Some(path.as_ref().into()),
+            is_personal: false,
+        }))
     }
 
     /// `$ROLLCALL_STATE_DIR`; else `/var/lib/rollcall-claims`, if that is writable; else the user's own.
     pub fn usual() -> Self {
-        let variable = |name| std::env::var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let is_writable = |path: &&str| rustix::fs::access(*path, rustix::fs::Access::WRITE_OK).is_ok();
-        if let Some(shared) = variable("ROLLCALL_STATE_DIR")
-            .or_else(|| Some(SYSTEM_DIRECTORY).filter(is_writable).map(PathBuf::from))
-        {
+        let variable = |name| {
+            std::env::var_os(name)
+                .filter(|path| !path.is_empty())
+                .map(PathBuf::from)
+        };
+        let is_writable =
+            |path: &&str| rustix::fs::access(*path, rustix::fs::Access::WRITE_OK).is_ok();
+        if let Some(shared) = variable("ROLLCALL_STATE_DIR").or_else(|| {
+            Some(SYSTEM_DIRECTORY)
+                .filter(is_writable)
+                .map(PathBuf::from)
+        }) {
             return Self::at(shared);
         }
-        let base = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+        let base =
+            variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
         Self::of(Backend::Files(Files {
             path: base.map(|base| Arc::from(base.join("rollcall/claims"))),
             is_personal: true,
@@ -137,7 +160,10 @@ impl Store {
     }
 
     fn of(backend: Backend) -> Self {
-        Self { backend, actor: None }
+        Self {
+            backend,
+            actor: None,
+        }
     }
 
     pub(crate) fn of_service(remote: Remote) -> Self {
@@ -152,12 +178,24 @@ impl Store {
     /// For a service: what is made belongs to `user`, who can end only their own unless they are an admin.
     #[doc(hidden)]
     pub fn acting_for(self, user: &str, is_admin: bool) -> Self {
-        Self { actor: Some(Actor { name: user.into(), is_admin }), ..self }
+        Self {
+            actor: Some(Actor {
+                name: user.into(),
+                is_admin,
+            }),
+            ..self
+        }
     }
 
     /// Whether it is the user's own, so that its claims and drains bind nobody else.
     pub fn is_personal(&self) -> bool {
-        matches!(self.backend, Backend::Files(Files { is_personal: true, .. }))
+        matches!(
+            self.backend,
+            Backend::Files(Files {
+                is_personal: true,
+                ..
+            })
+        )
     }
 
     /// What has yet to be applied to a view. A service has done that itself.
@@ -203,9 +241,9 @@ impl Store {
         };
         match &self.backend {
             Backend::Files(files) => files.claim(grant).await,
-            Backend::Service(_) => {
-                Err(StoreError::Remote("a service keeps claims only on its own nodes".into()))
-            }
+            Backend::Service(_) => Err(StoreError::Remote(
+                "a service keeps claims only on its own nodes".into(),
+            )),
             #[cfg(feature = "nats")]
             Backend::Nats(shared) => shared.claim(grant, self.actor.as_ref()).await,
         }

@@ -92,7 +92,10 @@ pub struct DrainedNode {
 
 impl From<&Node> for DrainedNode {
     fn from(node: &Node) -> Self {
-        Self { name: node.name.clone(), hostname: node.hostname.clone() }
+        Self {
+            name: node.name.clone(),
+            hostname: node.hostname.clone(),
+        }
     }
 }
 
@@ -105,17 +108,33 @@ pub(super) fn usage(node: &Node) -> (Option<f64>, Option<u64>) {
     let Some((all, free)) = node.capability.as_ref().zip(node.availability.as_ref()) else {
         return (None, None);
     };
-    let cores = all.usable_cores().zip(free.free_cores()).map(|(all, free)| (f64::from(all) - free).max(0.0));
-    (cores, all.usable_bytes().zip(free.available_bytes()).map(|(all, free)| all.saturating_sub(free)))
+    let cores = all
+        .usable_cores()
+        .zip(free.free_cores())
+        .map(|(all, free)| (f64::from(all) - free).max(0.0));
+    (
+        cores,
+        all.usable_bytes()
+            .zip(free.available_bytes())
+            .map(|(all, free)| all.saturating_sub(free)),
+    )
 }
 
 impl Claim {
-    pub(crate) fn new(placement: &Placement, lease: Lease, allocation: Option<String>, now_s: f64) -> Self {
+    pub(crate) fn new(
+        placement: &Placement,
+        lease: Lease,
+        allocation: Option<String>,
+        now_s: f64,
+    ) -> Self {
         let node = |given: &Assignment| ClaimedNode {
             name: given.node.name.clone(),
             hostname: given.node.hostname.clone(),
             cores: given.slots.saturating_mul(placement.cores_per_rank),
-            bytes: placement.bytes_per_rank.unwrap_or(0).saturating_mul(given.slots.into()),
+            bytes: placement
+                .bytes_per_rank
+                .unwrap_or(0)
+                .saturating_mul(given.slots.into()),
             gpus: given.gpus.clone(),
             core_ids: given.core_ids.clone(),
             used_cores: usage(&given.node).0.unwrap_or(0.0),

@@ -35,7 +35,8 @@ impl Book {
     fn ledger(&self, now_s: f64) -> Ledger {
         let claim = |(id, (renewed_s, claim)): (&String, &(f64, Claim))| {
             let mut claim = claim.clone();
-            (claim.id, claim.expires_in_s) = (id.clone(), renewed_s.min(now_s) + claim.lasts_s - now_s);
+            (claim.id, claim.expires_in_s) =
+                (id.clone(), renewed_s.min(now_s) + claim.lasts_s - now_s);
             claim
         };
         let drain = |(id, drain): (&String, &Drain)| {
@@ -43,10 +44,19 @@ impl Book {
             drain.id.clone_from(id);
             drain
         };
-        let mut claims: Vec<_> =
-            self.claims.iter().map(claim).filter(|claim| claim.expires_in_s > 0.0).collect();
+        let mut claims: Vec<_> = self
+            .claims
+            .iter()
+            .map(claim)
+            .filter(|claim| claim.expires_in_s > 0.0)
+            .collect();
         claims.sort_by(|a, b| a.granted_unix_s.total_cmp(&b.granted_unix_s));
-        Ledger { claims, drains: self.drains.iter().map(drain).collect(), now_s, ..Ledger::default() }
+        Ledger {
+            claims,
+            drains: self.drains.iter().map(drain).collect(),
+            now_s,
+            ..Ledger::default()
+        }
     }
 }
 
@@ -71,7 +81,10 @@ async fn or_us(actor: Option<&Actor>) -> Actor {
         Some(actor) => actor.clone(),
         None => {
             let name = aside(crate::user::PATIENCE, move || crate::user::name(uid)).await;
-            Actor { name: name.unwrap_or_else(|| uid.to_string()), is_admin: uid == 0 }
+            Actor {
+                name: name.unwrap_or_else(|| uid.to_string()),
+                is_admin: uid == 0,
+            }
         }
     }
 }
@@ -94,15 +107,30 @@ impl Shared {
     /// The book, its revision, and the store's time.
     async fn fetch(&self, deadline: Instant) -> Result<(Book, u64, f64), StoreError> {
         let fetch = || async { Ok((self.bucket.get_only(KEY).await?, self.nodes.now_s().await?)) };
-        let (entry, now_s) = self.nats.persist(deadline, fetch).await.map_err(StoreError::Remote)?;
-        let book = if entry.value.is_empty() { Ok(Book::default()) } else { unpack(&entry.value, VERSION) };
-        Ok((book.map_err(|cause| self.failure(format!("the claims {cause}")))?, entry.revision, now_s))
+        let (entry, now_s) = self
+            .nats
+            .persist(deadline, fetch)
+            .await
+            .map_err(StoreError::Remote)?;
+        let book = if entry.value.is_empty() {
+            Ok(Book::default())
+        } else {
+            unpack(&entry.value, VERSION)
+        };
+        Ok((
+            book.map_err(|cause| self.failure(format!("the claims {cause}")))?,
+            entry.revision,
+            now_s,
+        ))
     }
 
     pub(super) async fn read(&self) -> Result<Ledger, StoreError> {
         // While NATS is away, not every request waits for it.
-        let patience =
-            if self.is_failing.load(Ordering::Relaxed) { READ_PATIENCE / 16 } else { READ_PATIENCE };
+        let patience = if self.is_failing.load(Ordering::Relaxed) {
+            READ_PATIENCE / 16
+        } else {
+            READ_PATIENCE
+        };
         let fetched = self.fetch(Instant::now() + patience).await;
         self.is_failing.store(fetched.is_err(), Ordering::Relaxed);
         fetched.map(|(book, _, now_s)| book.ledger(now_s))
@@ -120,24 +148,33 @@ impl Shared {
             .map_err(|_| self.failure("too many changes wait"))?;
         loop {
             let (mut book, revision, now_s) = self.fetch(deadline).await?;
-            if let Some(place) = unanswered.iter().position(|(receipt, _)| book.receipts.contains(receipt)) {
+            if let Some(place) = unanswered
+                .iter()
+                .position(|(receipt, _)| book.receipts.contains(receipt))
+            {
                 return Ok(unanswered.swap_remove(place).1);
             }
             let (change, receipt) = (change.clone(), fastrand::u64(..));
             let work = move || {
                 let (outcome, is_changed) = change(&mut book, now_s)?;
-                book.claims
-                    .retain(|_, (renewed_s, claim)| now_s - *renewed_s < claim.lasts_s + SWEEP_AFTER_S);
+                book.claims.retain(|_, (renewed_s, claim)| {
+                    now_s - *renewed_s < claim.lasts_s + SWEEP_AFTER_S
+                });
                 book.receipts.push_front(receipt);
                 book.receipts.truncate(RECEIPTS);
                 book.version = VERSION;
                 Ok::<_, StoreError>((outcome, is_changed.then(|| pack(&book))))
             };
-            let (outcome, value) =
-                aside(PATIENCE, work).await.ok_or_else(|| self.failure("the change took too long"))??;
-            let Some(value) = value else { return Ok(outcome) };
+            let (outcome, value) = aside(PATIENCE, work)
+                .await
+                .ok_or_else(|| self.failure("the change took too long"))??;
+            let Some(value) = value else {
+                return Ok(outcome);
+            };
             if value.len() > self.nats.max_bytes() {
-                return Err(self.failure("the claims and drains have outgrown the server's max_payload"));
+                return Err(
+                    self.failure("the claims and drains have outgrown the server's max_payload")
+                );
             }
             match self.bucket.swap(KEY, value, revision).await {
                 Ok(true) => return Ok(outcome),
@@ -180,18 +217,26 @@ impl Shared {
     ) -> Result<bool, StoreError> {
         let (id, actor) = (id.to_owned(), or_us(actor).await);
         self.transact(move |book, now_s| {
-            let Some((renewed_s, claim)) = book.claims.remove(&id) else { return Ok((false, false)) };
+            let Some((renewed_s, claim)) = book.claims.remove(&id) else {
+                return Ok((false, false));
+            };
             actor.may_end(|| claim.user.clone().unwrap_or_default())?;
-            let stays = change == Change::Renew && !book.ledger(now_s).has_overtaken(&claim, renewed_s);
+            let stays =
+                change == Change::Renew && !book.ledger(now_s).has_overtaken(&claim, renewed_s);
             book.claims.extend(stays.then_some((id, (now_s, claim))));
             Ok((stays || change == Change::Release, true))
         })
         .await
     }
 
-    pub(super) async fn drain(&self, mut drain: Drain, actor: Option<&Actor>) -> Result<(), StoreError> {
+    pub(super) async fn drain(
+        &self,
+        mut drain: Drain,
+        actor: Option<&Actor>,
+    ) -> Result<(), StoreError> {
         drain.user = Some(or_us(actor).await.name);
-        self.transact(move |book, _| Ok((drop(book.drains.insert(drain.id.clone(), drain)), true))).await
+        self.transact(move |book, _| Ok((drop(book.drains.insert(drain.id.clone(), drain)), true)))
+            .await
     }
 
     pub(super) async fn resume(

@@ -6,10 +6,19 @@ use super::{HostFormat, at_line};
 use crate::host::{Host, HostError};
 use crate::host_list::lesser;
 
-const SLOT_KEYS: [&str; 6] = ["slots", "max_slots", "max-slots", "slots-max", "count", "cpu"];
+const SLOT_KEYS: [&str; 6] = [
+    "slots",
+    "max_slots",
+    "max-slots",
+    "slots-max",
+    "count",
+    "cpu",
+];
 /// Those of Open MPI, MPICH and PVM that say nothing of what a host can take.
-const OTHER_KEYS: [&str; 14] =
-    ["user", "username", "port", "ifhn", "binding", "sp", "lo", "so", "dx", "ep", "bx", "wd", "ip", "id"];
+const OTHER_KEYS: [&str; 14] = [
+    "user", "username", "port", "ifhn", "binding", "sp", "lo", "so", "dx", "ep", "bx", "wd", "ip",
+    "id",
+];
 const MAX_LABELS: usize = 256;
 
 pub(super) struct Line {
@@ -28,8 +37,11 @@ fn is_option(word: &str) -> bool {
 
 /// A limit on slots, or a misspelt one.
 fn is_slots(word: &str) -> bool {
-    key(word)
-        .is_some_and(|key| SLOT_KEYS[..4].iter().any(|known| strsim::damerau_levenshtein(&key, known) <= 1))
+    key(word).is_some_and(|key| {
+        SLOT_KEYS[..4]
+            .iter()
+            .any(|known| strsim::damerau_levenshtein(&key, known) <= 1)
+    })
 }
 
 fn is_np(word: &str) -> bool {
@@ -37,14 +49,24 @@ fn is_np(word: &str) -> bool {
 }
 
 fn count(word: &str) -> Result<u32, HostError> {
-    let number = word.split_once('=').and_then(|(_, number)| number.parse().ok());
+    let number = word
+        .split_once('=')
+        .and_then(|(_, number)| number.parse().ok());
     number.ok_or_else(|| HostError::entry(word, "expected a whole number"))
 }
 
 /// What the lines of a file are, or why that cannot be told.
 pub(super) fn format<'a>(lines: &'a [Line]) -> Result<HostFormat, HostError> {
-    let later = || lines.iter().flat_map(|line| line.words().into_iter().skip(1));
-    if later().any(is_np) || lines.iter().any(|line| line.words()[0].to_lowercase().ends_with(":ts")) {
+    let later = || {
+        lines
+            .iter()
+            .flat_map(|line| line.words().into_iter().skip(1))
+    };
+    if later().any(is_np)
+        || lines
+            .iter()
+            .any(|line| line.words()[0].to_lowercase().ends_with(":ts"))
+    {
         return Ok(HostFormat::Torque);
     }
     if later().any(is_slots) {
@@ -57,14 +79,22 @@ pub(super) fn format<'a>(lines: &'a [Line]) -> Result<HostFormat, HostError> {
     }
     // A second word that is unlike a host is an attribute, if it is on several lines, or in a list with a bare word.
     let is_bare = |word: &str| !word.contains(|c: char| c.is_ascii_digit() || ".=@[".contains(c));
-    let pairs: Vec<_> =
-        lines.iter().filter_map(|line| Some((line, <[&str; 2]>::try_from(line.words()).ok()?[1]))).collect();
+    let pairs: Vec<_> = lines
+        .iter()
+        .filter_map(|line| Some((line, <[&str; 2]>::try_from(line.words()).ok()?[1])))
+        .collect();
     let mut seen = HashMap::<String, &String>::new();
-    let stem = |name: &str| name.split(|c: char| !c.is_alphabetic()).next().map(str::to_lowercase);
+    let stem = |name: &str| {
+        name.split(|c: char| !c.is_alphabetic())
+            .next()
+            .map(str::to_lowercase)
+    };
     let is_attributes = |&(line, word): &(&'a Line, &str)| {
-        let is_host = |item: &str| item.contains(['.', ':', '@', '[', '=']) || stem(item) == stem(&line.text);
+        let is_host =
+            |item: &str| item.contains(['.', ':', '@', '[', '=']) || stem(item) == stem(&line.text);
         let is_repeated = *seen.entry(word.to_string()).or_insert(&line.text) != &line.text;
-        !word.split(',').any(is_host) && (is_repeated || word.contains(',') && word.split(',').any(is_bare))
+        !word.split(',').any(is_host)
+            && (is_repeated || word.contains(',') && word.split(',').any(is_bare))
     };
     if pairs.iter().any(is_attributes) {
         return Ok(HostFormat::Genders);
@@ -75,7 +105,11 @@ pub(super) fn format<'a>(lines: &'a [Line]) -> Result<HostFormat, HostError> {
         );
         return Err(at_line(line.number)(HostError::entry(&line.text, cause)));
     }
-    Ok(if counts_slots(lines) { HostFormat::Pbs } else { HostFormat::Plain })
+    Ok(if counts_slots(lines) {
+        HostFormat::Pbs
+    } else {
+        HostFormat::Plain
+    })
 }
 
 /// In a file with a line a slot, each host's lines stand together, and most hosts have several.
@@ -100,14 +134,25 @@ impl Line {
                 || tight.ends_with(':') && !tight.ends_with("::")
                 || word.starts_with(':') && !word.starts_with("::");
             tight.extend([if is_joined { "" } else { " " }, word]);
-            in_brackets = word.rfind(['[', ']']).map_or(in_brackets, |place| word[place..].starts_with('['));
+            in_brackets = word
+                .rfind(['[', ']'])
+                .map_or(in_brackets, |place| word[place..].starts_with('['));
         }
         // Beside a limit, a comma only stands between words.
-        if tight.split([' ', ',']).any(|word| is_slots(word) || is_np(word)) {
-            let option = tight.find('=').and_then(|place| tight[..place].rfind([' ', ','])).unwrap_or(0);
+        if tight
+            .split([' ', ','])
+            .any(|word| is_slots(word) || is_np(word))
+        {
+            let option = tight
+                .find('=')
+                .and_then(|place| tight[..place].rfind([' ', ',']))
+                .unwrap_or(0);
             tight = format!("{}{}", &tight[..option], tight[option..].replace(',', " "));
         }
-        Self { number, text: tight.trim_end_matches([',', ' ']).into() }
+        Self {
+            number,
+            text: tight.trim_end_matches([',', ' ']).into(),
+        }
     }
 
     /// Never empty.
@@ -140,8 +185,11 @@ impl Line {
                         "a number is no host; for a slot limit, write slots=N",
                     ));
                 }
-                (HostFormat::Torque, None) if place == 0 => hosts
-                    .extend(expand(word.strip_suffix(":ts").or(word.strip_suffix(":TS")).unwrap_or(word))?),
+                (HostFormat::Torque, None) if place == 0 => hosts.extend(expand(
+                    word.strip_suffix(":ts")
+                        .or(word.strip_suffix(":TS"))
+                        .unwrap_or(word),
+                )?),
                 (HostFormat::Torque, Some(key)) if key == "np" => slot_limit = Some(count(word)?),
                 (HostFormat::Torque, Some(key)) if key == "gpus" => {}
                 (HostFormat::Torque | HostFormat::Genders, _) if place > 0 => {
@@ -150,14 +198,21 @@ impl Line {
                 // Open MPI takes `user@host`.
                 (_, None) => hosts.extend(expand(
                     word.split_once('@')
-                        .filter(|(user, _)| !user.is_empty() && !user.contains([',', '!', '&', ':']))
+                        .filter(|(user, _)| {
+                            !user.is_empty() && !user.contains([',', '!', '&', ':'])
+                        })
                         .map_or(word, |(_, host)| host),
                 )?),
                 (_, Some(key)) if SLOT_KEYS.contains(&&*key) => {
                     slot_limit = lesser(slot_limit, Some(count(word)?))
                 }
                 _ if is_option(word) => {}
-                _ => return Err(HostError::entry(word, "unknown option; did you mean slots=N?")),
+                _ => {
+                    return Err(HostError::entry(
+                        word,
+                        "unknown option; did you mean slots=N?",
+                    ));
+                }
             }
         }
         if hosts.is_empty() && !self.text.contains(['@', '!']) {

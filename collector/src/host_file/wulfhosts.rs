@@ -30,25 +30,35 @@ pub(super) fn read(text: &str) -> Result<Vec<Host>, HostError> {
                     )));
                 }
             }
-            Event::Text(piece) if path.len() == 3 => {
-                fields.entry(path[2].clone()).or_default().push_str(piece.trim())
-            }
+            Event::Text(piece) if path.len() == 3 => fields
+                .entry(path[2].clone())
+                .or_default()
+                .push_str(piece.trim()),
             Event::End(_) => match (path.pop(), path.len()) {
                 (Some(kind), 1) => hosts.extend(
-                    entry(&kind, &std::mem::take(&mut fields), MAX_NAMES - hosts.len()).map_err(here)?,
+                    entry(&kind, &std::mem::take(&mut fields), MAX_NAMES - hosts.len())
+                        .map_err(here)?,
                 ),
                 (_, 0) => return Ok(hosts),
                 _ => {}
             },
-            Event::Eof => return Err(here(HostError::entry("XML", "the file ends before </wulfstat>"))),
+            Event::Eof => {
+                return Err(here(HostError::entry(
+                    "XML",
+                    "the file ends before </wulfstat>",
+                )));
+            }
             _ => {}
         }
     }
 }
 
 fn entry(kind: &str, fields: &Fields, room: usize) -> Result<Vec<Host>, HostError> {
-    let field =
-        |name: &str| fields.get(name).ok_or_else(|| HostError::entry(kind, format!("it lacks <{name}>")));
+    let field = |name: &str| {
+        fields
+            .get(name)
+            .ok_or_else(|| HostError::entry(kind, format!("it lacks <{name}>")))
+    };
     let range = |names: [&str; 2], parse: fn(&str) -> Option<u64>| {
         let [first, last] = names.map(|name| {
             field(name).and_then(|text| {
@@ -56,17 +66,27 @@ fn entry(kind: &str, fields: &Fields, room: usize) -> Result<Vec<Host>, HostErro
             })
         });
         match (first?, last?) {
-            (first, last) if first > last => Err(HostError::entry(kind, "the range runs backwards")),
-            (first, last) if last - first >= room as u64 => Err(NodesetError::TooMany(kind.into()).into()),
+            (first, last) if first > last => {
+                Err(HostError::entry(kind, "the range runs backwards"))
+            }
+            (first, last) if last - first >= room as u64 => {
+                Err(NodesetError::TooMany(kind.into()).into())
+            }
             (first, last) => Ok(first..=last),
         }
     };
     let names: Vec<String> = match kind {
         "host" if room == 0 => return Err(NodesetError::TooMany(kind.into()).into()),
-        "host" => vec![field("name").or_else(|error| field("ip").map_err(|_| error))?.clone()],
+        "host" => vec![
+            field("name")
+                .or_else(|error| field("ip").map_err(|_| error))?
+                .clone(),
+        ],
         "hostrange" => {
             let pattern = field("hostfmt")?;
-            let parts = pattern.split_once('%').and_then(|(head, rest)| Some((head, rest.split_once('d')?)));
+            let parts = pattern
+                .split_once('%')
+                .and_then(|(head, rest)| Some((head, rest.split_once('d')?)));
             let parts = parts.and_then(|(head, (width, tail))| {
                 Some((head, format!("0{width}").parse::<u8>().ok()?.into(), tail))
             });
@@ -79,14 +99,21 @@ fn entry(kind: &str, fields: &Fields, room: usize) -> Result<Vec<Host>, HostErro
         }
         "iprange" => {
             let numbers = range(["ipmin", "ipmax"], |text| {
-                text.parse::<Ipv4Addr>().ok().map(|address| address.to_bits().into())
+                text.parse::<Ipv4Addr>()
+                    .ok()
+                    .map(|address| address.to_bits().into())
             })?;
-            numbers.map(|number| Ipv4Addr::from_bits(number as u32).to_string()).collect()
+            numbers
+                .map(|number| Ipv4Addr::from_bits(number as u32).to_string())
+                .collect()
         }
         _ => Vec::new(),
     };
     let host = |name: String| {
-        fields.get("port").map_or_else(|| name.parse(), |port| format!("tcp://{name}:{port}").parse())
+        fields.get("port").map_or_else(
+            || name.parse(),
+            |port| format!("tcp://{name}:{port}").parse(),
+        )
     };
     names.into_iter().map(host).collect()
 }

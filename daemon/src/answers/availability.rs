@@ -16,26 +16,45 @@ use crate::sources::Readings;
 use crate::sources::cgroup::{Cgroup, Limits};
 use crate::sources::topology::Topology;
 
-pub(crate) fn availability(readings: &Readings, benchmark: Option<Running>, now: Instant) -> Availability {
+pub(crate) fn availability(
+    readings: &Readings,
+    benchmark: Option<Running>,
+    now: Instant,
+) -> Availability {
     let mut gaps = Vec::new();
     let topology = readings.topology.or_note(&mut gaps);
     let cgroup = readings.cgroup.or_note(&mut gaps);
     let window = readings.stat.or_note(&mut gaps).and_then(|_| {
-        let pending =
-            || gaps.push(Unavailable::new("stat", UnavailableCode::Pending, "there is one sample so far"));
+        let pending = || {
+            gaps.push(Unavailable::new(
+                "stat",
+                UnavailableCode::Pending,
+                "there is one sample so far",
+            ))
+        };
         readings.stat.window().ok_or_else(pending).ok()
     });
     let mut cpu = CpuAvailability::default();
     if let (Some(window), Some(topology), Some(cgroup)) = (&window, topology, cgroup) {
         let mut cores = free_cores(window, topology, &cgroup.limits);
         if let Some(Running { others_cpus, .. }) = benchmark {
-            cores.ids = topology.cores.iter().filter_map(|core| usable_cpu(core, &cgroup.limits)).collect();
-            (cores.free, cores.busy_cpus) =
-                (cores.free.map(|_| (cores.ids.len() as f64 - others_cpus).max(0.0)), others_cpus);
+            cores.ids = topology
+                .cores
+                .iter()
+                .filter_map(|core| usable_cpu(core, &cgroup.limits))
+                .collect();
+            (cores.free, cores.busy_cpus) = (
+                cores
+                    .free
+                    .map(|_| (cores.ids.len() as f64 - others_cpus).max(0.0)),
+                others_cpus,
+            );
         }
         if !cores.unknown.is_empty() {
-            let reason =
-                format!("no rate for core {}: the counters stood still, restarted or jumped", cores.unknown);
+            let reason = format!(
+                "no rate for core {}: the counters stood still, restarted or jumped",
+                cores.unknown
+            );
             gaps.push(Unavailable::new("stat", UnavailableCode::Failed, reason));
         }
         if let Some(free) = cores.free {
@@ -44,27 +63,41 @@ pub(crate) fn availability(readings: &Readings, benchmark: Option<Running>, now:
                 readings.cgroup.window().filter(|_| benchmark.is_none()),
                 cores.busy_cpus,
             );
-            cpu.free_cores =
-                Some(rounded(free.min(unused).min(usable_cores(topology, &cgroup.limits).into())));
+            cpu.free_cores = Some(rounded(
+                free.min(unused)
+                    .min(usable_cores(topology, &cgroup.limits).into()),
+            ));
             cpu.free_core_ids = Some(cores.ids);
             cpu.stolen = Some(rounded(cores.stolen_cpus / f64::from(cores.measured_cpus)));
         }
     }
-    cpu.load1 = readings.loadavg.or_note(&mut gaps).and_then(|load| load.load1);
+    cpu.load1 = readings
+        .loadavg
+        .or_note(&mut gaps)
+        .and_then(|load| load.load1);
 
     // In a container, the host's cache of ZFS must not be added to the container's memory.
     let is_host = readings.os.value().is_ok_and(|os| os.container.is_none());
-    let zfs_bytes = readings.zfs.optional(&mut gaps).copied().flatten().filter(|_| is_host);
+    let zfs_bytes = readings
+        .zfs
+        .optional(&mut gaps)
+        .copied()
+        .flatten()
+        .filter(|_| is_host);
     let meminfo = readings.meminfo.or_note(&mut gaps);
     let mut memory = meminfo
         .zip(cgroup)
         .map(|(meminfo, cgroup)| memory(meminfo, zfs_bytes, cgroup, topology, &mut gaps))
         .unwrap_or_default();
     if let Some((bytes, benchmark)) = memory.available_bytes.as_mut().zip(benchmark) {
-        let total = meminfo.and_then(|meminfo| meminfo.bytes("MemTotal")).unwrap_or(u64::MAX);
+        let total = meminfo
+            .and_then(|meminfo| meminfo.bytes("MemTotal"))
+            .unwrap_or(u64::MAX);
         *bytes = bytes
             .saturating_add(benchmark.own_bytes)
-            .min(cgroup.map_or(total, |cgroup| usable_bytes(total, &cgroup.limits, topology)));
+            .min(cgroup.map_or(total, |cgroup| {
+                usable_bytes(total, &cgroup.limits, topology)
+            }));
     }
     let swapping = if readings.may_swap() {
         readings
@@ -83,8 +116,13 @@ pub(crate) fn availability(readings: &Readings, benchmark: Option<Running>, now:
         .optional(&mut gaps)
         .and(readings.net.window())
         .map(|window| rates::network(&window, links));
-    let storage = readings.diskstats.optional(&mut gaps).and(readings.diskstats.window());
-    let mut storage = storage.map(|window| rates::storage(&window)).unwrap_or_default();
+    let storage = readings
+        .diskstats
+        .optional(&mut gaps)
+        .and(readings.diskstats.window());
+    let mut storage = storage
+        .map(|window| rates::storage(&window))
+        .unwrap_or_default();
     if let Some(pressure) = readings.pressure.optional(&mut gaps) {
         [cpu.pressure, memory.pressure, storage.pressure] =
             ["cpu", "memory", "io"].map(|resource| waiting(pressure, resource));
@@ -108,7 +146,12 @@ fn waiting(pressure: &Pressure, resource: &str) -> Option<f64> {
     let is_wanted = |stall: &&Stall| {
         stall.resource.as_deref() == Some(resource) && stall.scope.as_deref() == Some("some")
     };
-    pressure.stalls.iter().find(is_wanted)?.avg10.map(|percent| (percent * 100.0).round() / 10_000.0)
+    pressure
+        .stalls
+        .iter()
+        .find(is_wanted)?
+        .avg10
+        .map(|percent| (percent * 100.0).round() / 10_000.0)
 }
 
 fn add_slow_readings(availability: &mut Availability, readings: &Readings, now: Instant) {
@@ -122,9 +165,15 @@ fn add_slow_readings(availability: &mut Availability, readings: &Readings, now: 
                 Err(gap) => availability.unavailable.push(gap),
             }
         }
-        let hung = storage.mounts.mounts.iter().filter(|mount| mount.responds == Some(false));
+        let hung = storage
+            .mounts
+            .mounts
+            .iter()
+            .filter(|mount| mount.responds == Some(false));
         let hung = hung.map(|mount| {
-            HungMount::with(|hung| (hung.path, hung.waiting_s) = (mount.path.clone(), mount.waiting_s))
+            HungMount::with(|hung| {
+                (hung.path, hung.waiting_s) = (mount.path.clone(), mount.waiting_s)
+            })
         });
         availability.hung_mounts = hung.collect();
     }
@@ -133,7 +182,10 @@ fn add_slow_readings(availability: &mut Availability, readings: &Readings, now: 
         .optional(&mut availability.unavailable)
         .filter(|thermal| **thermal != Default::default());
     availability.thermal = thermal.cloned();
-    availability.thermal.iter_mut().for_each(|thermal| thermal.age_ms = readings.thermal.age_ms(now));
+    availability
+        .thermal
+        .iter_mut()
+        .for_each(|thermal| thermal.age_ms = readings.thermal.age_ms(now));
 }
 
 #[derive(Debug, Default)]
@@ -149,7 +201,11 @@ struct FreeCores {
 
 fn free_cores(window: &Window<'_, Stat>, topology: &Topology, limits: &Limits) -> FreeCores {
     let mut cores = FreeCores::default();
-    for (core, id) in topology.cores.iter().filter_map(|core| Some((core, usable_cpu(core, limits)?))) {
+    for (core, id) in topology
+        .cores
+        .iter()
+        .filter_map(|core| Some((core, usable_cpu(core, limits)?)))
+    {
         // A thread outside the cpuset takes its share of the core all the same.
         let shares = core.cpus.iter().map(|cpu| cpu_time::shares(window, *cpu));
         match shares.reduce(|sum, thread| Some(sum? + thread?)).flatten() {
@@ -173,7 +229,9 @@ fn unused_quota(cgroup: &Cgroup, window: Option<Window<'_, Cgroup>>, busy_cpus: 
     let window = window.filter(|window| window.before.quotas.len() == cgroup.quotas.len());
     let unused = cgroup.quotas.iter().enumerate().map(|(level, quota)| {
         let used = window.as_ref().and_then(|window| {
-            let used_us = quota.used_us?.checked_sub(window.before.quotas[level].used_us?)?;
+            let used_us = quota
+                .used_us?
+                .checked_sub(window.before.quotas[level].used_us?)?;
             Some(used_us as f64 / window.length.as_micros() as f64)
         });
         (quota.cpus - used.unwrap_or(busy_cpus)).max(0.0)
@@ -190,10 +248,15 @@ fn memory(
 ) -> MemoryAvailability {
     let stated = meminfo.bytes("MemAvailable");
     let zfs_bytes = zfs_bytes.filter(|bytes| *bytes > 0 && cgroup.limits.memory_bytes.is_none());
-    let on_host =
-        stated.or_else(|| estimate(meminfo)).map(|bytes| bytes.saturating_add(zfs_bytes.unwrap_or(0)));
+    let on_host = stated
+        .or_else(|| estimate(meminfo))
+        .map(|bytes| bytes.saturating_add(zfs_bytes.unwrap_or(0)));
     let total = meminfo.bytes("MemTotal").unwrap_or(u64::MAX);
-    let in_cgroup = if cgroup.limits.memory_bytes.is_some() { cgroup.headroom_bytes } else { Some(u64::MAX) };
+    let in_cgroup = if cgroup.limits.memory_bytes.is_some() {
+        cgroup.headroom_bytes
+    } else {
+        Some(u64::MAX)
+    };
     if on_host.is_none() {
         gaps.push(Unavailable::new(
             "meminfo",
@@ -210,9 +273,12 @@ fn memory(
     }
     MemoryAvailability::with(|memory| {
         let usable = usable_bytes(total, &cgroup.limits, topology);
-        memory.available_bytes = on_host.zip(in_cgroup).map(|(host, cgroup)| host.min(cgroup).min(usable));
-        memory.estimated =
-            memory.available_bytes.and((stated.is_none() || zfs_bytes.is_some()).then_some(true));
+        memory.available_bytes = on_host
+            .zip(in_cgroup)
+            .map(|(host, cgroup)| host.min(cgroup).min(usable));
+        memory.estimated = memory
+            .available_bytes
+            .and((stated.is_none() || zfs_bytes.is_some()).then_some(true));
         memory.swap_free_bytes = meminfo.bytes("SwapFree");
     })
 }
@@ -220,8 +286,16 @@ fn memory(
 /// For kernels before 3.14: what is free, and the caches that can be dropped. Shared memory cannot.
 fn estimate(meminfo: &Meminfo) -> Option<u64> {
     let size = |name| meminfo.bytes(name).unwrap_or(0);
-    let caches = [size("Buffers"), size("Cached").saturating_sub(size("Shmem")), size("SReclaimable")];
-    Some(caches.into_iter().fold(meminfo.bytes("MemFree")?, u64::saturating_add))
+    let caches = [
+        size("Buffers"),
+        size("Cached").saturating_sub(size("Shmem")),
+        size("SReclaimable"),
+    ];
+    Some(
+        caches
+            .into_iter()
+            .fold(meminfo.bytes("MemFree")?, u64::saturating_add),
+    )
 }
 
 #[cfg(test)]
@@ -239,16 +313,46 @@ mod tests {
     /// Cores of two threads (0 and 8, 1 and 9, 2 and 10), with these threads busy by so many per cent.
     fn free(busy: &[(u32, u64)], cpuset: &str) -> (Option<f64>, String, String) {
         let stat = |row: &dyn Fn(u64) -> String| {
-            let text: String = busy.iter().map(|(cpu, busy)| format!("cpu{cpu} {}\n", row(*busy))).collect();
-            Tree::new(&[("proc/stat", &text)]).read::<stat::Reader>().unwrap()
+            let text: String = busy
+                .iter()
+                .map(|(cpu, busy)| format!("cpu{cpu} {}\n", row(*busy)))
+                .collect();
+            Tree::new(&[("proc/stat", &text)])
+                .read::<stat::Reader>()
+                .unwrap()
         };
-        let (before, after) =
-            (stat(&|_| "0 0 0 0".into()), stat(&|busy| format!("{busy} 0 0 {}", 100 - busy)));
-        let cores = (0..3).map(|n| Core { cpus: vec![n, n + 8], ..Core::default() }).collect();
-        let limits = Limits { cpus: IdSet::parse(cpuset), ..Limits::default() };
-        let window = Window { before: &before, after: &after, length: SECOND };
-        let found = free_cores(&window, &Topology { cores, ..Topology::default() }, &limits);
-        (found.free.map(rounded), found.ids.to_string(), found.unknown.to_string())
+        let (before, after) = (
+            stat(&|_| "0 0 0 0".into()),
+            stat(&|busy| format!("{busy} 0 0 {}", 100 - busy)),
+        );
+        let cores = (0..3)
+            .map(|n| Core {
+                cpus: vec![n, n + 8],
+                ..Core::default()
+            })
+            .collect();
+        let limits = Limits {
+            cpus: IdSet::parse(cpuset),
+            ..Limits::default()
+        };
+        let window = Window {
+            before: &before,
+            after: &after,
+            length: SECOND,
+        };
+        let found = free_cores(
+            &window,
+            &Topology {
+                cores,
+                ..Topology::default()
+            },
+            &limits,
+        );
+        (
+            found.free.map(rounded),
+            found.ids.to_string(),
+            found.unknown.to_string(),
+        )
     }
 
     #[test]
@@ -260,19 +364,39 @@ mod tests {
 
     #[test]
     fn a_core_without_a_rate_is_not_free() {
-        assert_eq!(free(&[(0, 0), (8, 0), (1, 0)], "0-10"), (Some(1.0), "0".into(), "1-2".into()));
+        assert_eq!(
+            free(&[(0, 0), (8, 0), (1, 0)], "0-10"),
+            (Some(1.0), "0".into(), "1-2".into())
+        );
         assert_eq!(free(&[(0, 0)], "0-10").0, None);
     }
 
     #[test]
     fn the_quota_with_least_left_caps_free_cores() {
         let cgroup = |used: [Option<u64>; 2]| Cgroup {
-            quotas: vec![Quota { cpus: 2.0, used_us: used[0] }, Quota { cpus: 8.0, used_us: used[1] }],
+            quotas: vec![
+                Quota {
+                    cpus: 2.0,
+                    used_us: used[0],
+                },
+                Quota {
+                    cpus: 8.0,
+                    used_us: used[1],
+                },
+            ],
             ..Cgroup::default()
         };
         let before = cgroup([Some(0); 2]);
         let unused = |after: &Cgroup| {
-            unused_quota(after, Some(Window { before: &before, after, length: SECOND }), 1.75)
+            unused_quota(
+                after,
+                Some(Window {
+                    before: &before,
+                    after,
+                    length: SECOND,
+                }),
+                1.75,
+            )
         };
         assert_eq!(unused(&cgroup([Some(500_000), Some(500_000)])), 1.5);
         assert_eq!(unused(&cgroup([Some(500_000), Some(7_000_000)])), 1.0);
@@ -282,27 +406,54 @@ mod tests {
     #[test]
     fn memory_is_the_lesser_of_the_hosts_and_the_cgroups_and_an_estimate_says_so() {
         let available = |text, limit, headroom_bytes| {
-            let meminfo = Tree::new(&[("proc/meminfo", text)]).read::<meminfo::Reader>().unwrap();
-            let limits = Limits { memory_bytes: limit, ..Limits::default() };
+            let meminfo = Tree::new(&[("proc/meminfo", text)])
+                .read::<meminfo::Reader>()
+                .unwrap();
+            let limits = Limits {
+                memory_bytes: limit,
+                ..Limits::default()
+            };
             let found = memory(
                 &meminfo,
                 text.contains("ZFS").then_some(100),
-                &Cgroup { limits, headroom_bytes, ..Cgroup::default() },
+                &Cgroup {
+                    limits,
+                    headroom_bytes,
+                    ..Cgroup::default()
+                },
                 None,
                 &mut Vec::new(),
             );
             (found.available_bytes, found.estimated)
         };
-        assert_eq!(available("MemAvailable: 8 kB", None, None), (Some(8192), None));
-        assert_eq!(available("MemAvailable: 8 kB", Some(5000), Some(300)), (Some(300), None));
-        assert_eq!(available("MemAvailable: 8 kB", Some(50_000), Some(30_000)), (Some(8192), None));
-        assert_eq!(available("MemAvailable: 8 kB", Some(5000), None), (None, None));
+        assert_eq!(
+            available("MemAvailable: 8 kB", None, None),
+            (Some(8192), None)
+        );
+        assert_eq!(
+            available("MemAvailable: 8 kB", Some(5000), Some(300)),
+            (Some(300), None)
+        );
+        assert_eq!(
+            available("MemAvailable: 8 kB", Some(50_000), Some(30_000)),
+            (Some(8192), None)
+        );
+        assert_eq!(
+            available("MemAvailable: 8 kB", Some(5000), None),
+            (None, None)
+        );
         assert_eq!(
             available("MemFree: 1 kB\nCached: 4 kB\nShmem: 2 kB", None, None),
             (Some(3072), Some(true))
         );
-        assert_eq!(available("MemAvailable: 8 kB\nZFS", None, None), (Some(8292), Some(true)));
-        assert_eq!(available("MemAvailable: 8 kB\nZFS", Some(50_000), Some(30_000)), (Some(8192), None));
+        assert_eq!(
+            available("MemAvailable: 8 kB\nZFS", None, None),
+            (Some(8292), Some(true))
+        );
+        assert_eq!(
+            available("MemAvailable: 8 kB\nZFS", Some(50_000), Some(30_000)),
+            (Some(8192), None)
+        );
         assert_eq!(available("MemTotal: 1 kB", None, None), (None, None));
     }
 }

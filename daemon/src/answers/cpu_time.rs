@@ -16,20 +16,35 @@ impl std::ops::Add for Shares {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { busy: self.busy + other.busy, steal: self.steal + other.steal }
+        Self {
+            busy: self.busy + other.busy,
+            steal: self.steal + other.steal,
+        }
     }
 }
 
 /// `None` if the counters do not tell: the CPU is new, they stood still, or they restarted or jumped.
 pub(super) fn shares(window: &Window<'_, Stat>, cpu: u32) -> Option<Shares> {
-    let row = |stat: &'_ Stat| stat.cpus.binary_search_by_key(&Some(cpu), |times| times.id).ok();
-    let (before, after) = (&window.before.cpus[row(window.before)?], &window.after.cpus[row(window.after)?]);
-    between(before, after, window.length.as_secs_f64() * window.after.ticks_per_s? as f64)
+    let row = |stat: &'_ Stat| {
+        stat.cpus
+            .binary_search_by_key(&Some(cpu), |times| times.id)
+            .ok()
+    };
+    let (before, after) = (
+        &window.before.cpus[row(window.before)?],
+        &window.after.cpus[row(window.after)?],
+    );
+    between(
+        before,
+        after,
+        window.length.as_secs_f64() * window.after.ticks_per_s? as f64,
+    )
 }
 
 fn between(before: &CpuTimes, after: &CpuTimes, elapsed_ticks: f64) -> Option<Shares> {
-    let change =
-        |field: fn(&CpuTimes) -> Option<u64>| Some((field(after)? as i64 - field(before)? as i64) as f64);
+    let change = |field: fn(&CpuTimes) -> Option<u64>| {
+        Some((field(after)? as i64 - field(before)? as i64) as f64)
+    };
     // Older kernels lack the later columns. One that was there a moment ago has jumped to nonsense.
     let optional = |field: fn(&CpuTimes) -> Option<u64>| {
         change(field).or(field(before).or(field(after)).is_none().then_some(0.0))
@@ -46,13 +61,19 @@ fn between(before: &CpuTimes, after: &CpuTimes, elapsed_ticks: f64) -> Option<Sh
     // Time moves between these two after the fact, so either may fall a little.
     let idle = [change(|t| t.idle)?, optional(|t| t.iowait)?];
     let slack = 2.0 * elapsed_ticks + 100.0;
-    if busy.iter().any(|ticks| *ticks < 0.0) || idle.iter().any(|ticks| *ticks < -slack) || steal > slack {
+    if busy.iter().any(|ticks| *ticks < 0.0)
+        || idle.iter().any(|ticks| *ticks < -slack)
+        || steal > slack
+    {
         return None;
     }
     let busy: f64 = busy.iter().sum();
     let total = busy + idle.iter().map(|ticks| ticks.max(0.0)).sum::<f64>();
     // The kernel books the time of a CPU without a tick in arrears, so only a gross excess is a jump.
-    (total > 0.0 && total < 100.0 * slack).then(|| Shares { busy: busy / total, steal: steal / total })
+    (total > 0.0 && total < 100.0 * slack).then(|| Shares {
+        busy: busy / total,
+        steal: steal / total,
+    })
 }
 
 #[cfg(test)]

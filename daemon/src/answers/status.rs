@@ -20,7 +20,11 @@ pub(crate) fn status(
         status.schema = Some(Status::SCHEMA);
         status.revision = Some(revision);
         status.admit = settings.admit.clone();
-        status.checks.extend(settings.console_idle.map(|needed| console(readings, needed, now)));
+        status.checks.extend(
+            settings
+                .console_idle
+                .map(|needed| console(readings, needed, now)),
+        );
         if settings.console_idle.is_some() && readings.users.is_late() {
             status.unavailable.extend(readings.users.value().err());
         }
@@ -28,8 +32,10 @@ pub(crate) fn status(
         // A node that may be drained, for all we know, is not ready.
         let drain = readings.drain.or_note(&mut status.unavailable);
         status.ready = Some(drain == Some(&None) && !status.checks.iter().any(Check::blocks));
-        status.drain =
-            drain.cloned().flatten().map(|reason| Drain::with(|drain| drain.reason = Some(reason)));
+        status.drain = drain
+            .cloned()
+            .flatten()
+            .map(|reason| Drain::with(|drain| drain.reason = Some(reason)));
         status.boot_id = readings.boot_id.or_note(&mut status.unavailable).cloned();
     })
 }
@@ -38,7 +44,10 @@ pub(crate) fn status(
 fn console(readings: &Readings, needed: Duration, now: Instant) -> Check {
     let (state, reason) = match readings.users.value() {
         Err(gap) => (CheckState::Unknown, gap.reason),
-        Ok(users) if users.at_console == Some(false) || users.console_idle_s >= Some(needed.as_secs()) => {
+        Ok(users)
+            if users.at_console == Some(false)
+                || users.console_idle_s >= Some(needed.as_secs()) =>
+        {
             (CheckState::Ok, None)
         }
         Ok(_) => (CheckState::Failed, Some("someone is at the console".into())),

@@ -36,8 +36,13 @@ impl Recorder {
 /// or processes.
 pub async fn capture(settings: Settings, gzip: bool) -> io::Result<Vec<u8>> {
     let recorder = Arc::new(Recorder::default());
-    let sampler =
-        Sampler::recorded_by(Settings { command_lines: false, ..settings }, Some(Arc::clone(&recorder)));
+    let sampler = Sampler::recorded_by(
+        Settings {
+            command_lines: false,
+            ..settings
+        },
+        Some(Arc::clone(&recorder)),
+    );
     sampler.own_sample(Sections::ALL).await;
     let recorded = std::mem::take(&mut *recorder.lock());
     let mut scrubber = Scrubber::new(&recorded);
@@ -45,7 +50,9 @@ pub async fn capture(settings: Settings, gzip: bool) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     // A path from the config is absolute, and is no part of the root.
     for (path, content) in recorded.iter().filter(|(path, _)| !path.starts_with('/')) {
-        let content = content.as_ref().map(|content| scrubber.content(path, content));
+        let content = content
+            .as_ref()
+            .map(|content| scrubber.content(path, content));
         let mut header = tar::Header::new_gnu();
         header.set_entry_type(if content.is_some() {
             tar::EntryType::Regular
@@ -53,7 +60,11 @@ pub async fn capture(settings: Settings, gzip: bool) -> io::Result<Vec<u8>> {
             tar::EntryType::Directory
         });
         header.set_mode(if content.is_some() { 0o644 } else { 0o755 });
-        header.set_mtime(std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs()));
+        header.set_mtime(
+            std::time::UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |since| since.as_secs()),
+        );
         header.set_uid(0);
         header.set_gid(0);
         let content = content.unwrap_or_default();

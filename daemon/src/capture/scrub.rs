@@ -8,14 +8,24 @@ use crate::sources::{drain, users};
 
 const MOUNTINFO: &str = "proc/self/mountinfo";
 const MOUNTS: &str = "proc/mounts";
-const LOGIND_KEYS: [&str; 7] = ["CLASS", "STATE", "SEAT", "TYPE", "TTY", "DISPLAY", "REALTIME"];
+const LOGIND_KEYS: [&str; 7] = [
+    "CLASS", "STATE", "SEAT", "TYPE", "TTY", "DISPLAY", "REALTIME",
+];
 /// Any name in a mount's or a cgroup's path may be a user's or a program's, so all but these are replaced.
 const SYSTEM_NAMES: &str = ".. boot cgroup cpu cpu,cpuacct cpuacct cpus cpuset credentials dev fs home init.scope \
     lxcfs media mems memory mnt portal proc run scratch shm sshfs sys system.slice systemd tmp unified user user.slice usr var";
 const CGROUP_FILES: [&str; 4] = ["cpu.", "cpuacct.", "cpuset.", "memory."];
 /// The sources tell a container by these.
 const CONTAINERS: [&str; 3] = ["docker-", "libpod-", "nerdctl-"];
-const OPTIONS: [&str; 7] = ["ro", "rw", "cpu", "cpuacct", "cpuset", "memory", "name=systemd"];
+const OPTIONS: [&str; 7] = [
+    "ro",
+    "rw",
+    "cpu",
+    "cpuacct",
+    "cpuset",
+    "memory",
+    "name=systemd",
+];
 
 pub(super) struct Scrubber {
     numbers: HashMap<String, usize>,
@@ -25,21 +35,41 @@ pub(super) struct Scrubber {
 
 /// The places of a mount's path and type among the fields of its line.
 fn columns(fields: &[&str]) -> (usize, usize) {
-    fields.iter().position(|field| *field == "-").map_or((1, 2), |dash| (4, dash + 1))
+    fields
+        .iter()
+        .position(|field| *field == "-")
+        .map_or((1, 2), |dash| (4, dash + 1))
 }
 
 impl Scrubber {
     pub(super) fn new(recorded: &BTreeMap<String, Option<Vec<u8>>>) -> Self {
-        let tables: String =
-            [MOUNTINFO, MOUNTS].iter().filter_map(|path| recorded.get(*path)?.as_deref()).map(text).collect();
+        let tables: String = [MOUNTINFO, MOUNTS]
+            .iter()
+            .filter_map(|path| recorded.get(*path)?.as_deref())
+            .map(text)
+            .collect();
         let cgroup_mount = |line: &str| {
             let fields: Vec<_> = line.split(' ').collect();
             let (path, fstype) = columns(&fields);
-            fields.get(fstype).filter(|fstype| ["cgroup", "cgroup2", "cpuset"].contains(fstype))?;
-            Some(fields.get(path)?.trim_start_matches('/').replace("\\040", " "))
+            fields
+                .get(fstype)
+                .filter(|fstype| ["cgroup", "cgroup2", "cpuset"].contains(fstype))?;
+            Some(
+                fields
+                    .get(path)?
+                    .trim_start_matches('/')
+                    .replace("\\040", " "),
+            )
         };
-        let cgroup_mounts = tables.lines().filter_map(cgroup_mount).chain(["sys/fs/cgroup".into()]).collect();
-        Self { numbers: HashMap::new(), cgroup_mounts }
+        let cgroup_mounts = tables
+            .lines()
+            .filter_map(cgroup_mount)
+            .chain(["sys/fs/cgroup".into()])
+            .collect();
+        Self {
+            numbers: HashMap::new(),
+            cgroup_mounts,
+        }
     }
 
     /// One name always gets one replacement, so that paths still lead to each other.
@@ -51,16 +81,36 @@ impl Scrubber {
             {
                 return name.to_owned();
             }
-            let (kind, next) =
-                (CONTAINERS.iter().find(|kind| name.starts_with(**kind)).unwrap_or(&""), self.numbers.len());
-            format!("{kind}d{}", self.numbers.entry(name.replace("\\040", " ")).or_insert(next))
+            let (kind, next) = (
+                CONTAINERS
+                    .iter()
+                    .find(|kind| name.starts_with(**kind))
+                    .unwrap_or(&""),
+                self.numbers.len(),
+            );
+            format!(
+                "{kind}d{}",
+                self.numbers
+                    .entry(name.replace("\\040", " "))
+                    .or_insert(next)
+            )
         };
-        path.split('/').map(&mut replace).collect::<Vec<_>>().join("/")
+        path.split('/')
+            .map(&mut replace)
+            .collect::<Vec<_>>()
+            .join("/")
     }
 
     pub(super) fn path(&mut self, path: &str) -> String {
-        let is_cgroup = self.cgroup_mounts.iter().any(|mount| !mount.is_empty() && path.starts_with(mount));
-        if is_cgroup { self.anonymous(path) } else { path.into() }
+        let is_cgroup = self
+            .cgroup_mounts
+            .iter()
+            .any(|mount| !mount.is_empty() && path.starts_with(mount));
+        if is_cgroup {
+            self.anonymous(path)
+        } else {
+            path.into()
+        }
     }
 
     /// The same mount with no source, no device, and only the options that a source looks at.
@@ -110,23 +160,35 @@ impl Scrubber {
             None if users::UTMP.contains(&path) => utmp(content),
             None if path.starts_with(users::LOGIND) => {
                 let is_harmless = |line: &[u8]| {
-                    LOGIND_KEYS.iter().any(|key| line.starts_with(format!("{key}=").as_bytes()))
+                    LOGIND_KEYS
+                        .iter()
+                        .any(|key| line.starts_with(format!("{key}=").as_bytes()))
                 };
                 [kept_lines(content, is_harmless), b"USER=user\n".into()].concat()
             }
             None if path == drain::DRAIN_FILE || drain::NOLOGIN.contains(&path) => {
                 b"(reason left out)\n".into()
             }
-            None if ["proc/self/cgroup", "proc/self/cpuset"].contains(&path) => {
-                text(content).lines().map(|line| self.membership(line)).collect::<String>().into()
-            }
-            None if [MOUNTINFO, MOUNTS].contains(&path) => {
-                text(content).lines().filter_map(|line| self.mount(line)).collect::<String>().into()
-            }
+            None if ["proc/self/cgroup", "proc/self/cpuset"].contains(&path) => text(content)
+                .lines()
+                .map(|line| self.membership(line))
+                .collect::<String>()
+                .into(),
+            None if [MOUNTINFO, MOUNTS].contains(&path) => text(content)
+                .lines()
+                .filter_map(|line| self.mount(line))
+                .collect::<String>()
+                .into(),
             // The kernel names who built it, as user@host.
             None if path == "proc/version" => text(content)
                 .split(' ')
-                .map(|word| if word.contains('@') { "(builder)" } else { word })
+                .map(|word| {
+                    if word.contains('@') {
+                        "(builder)"
+                    } else {
+                        word
+                    }
+                })
                 .collect::<Vec<_>>()
                 .join(" ")
                 .into(),
@@ -136,7 +198,12 @@ impl Scrubber {
 }
 
 fn kept_lines(content: &[u8], is_kept: impl Fn(&[u8]) -> bool) -> Vec<u8> {
-    lines(content).filter(|line| is_kept(line)).flat_map(|line| [line, b"\n"]).flatten().copied().collect()
+    lines(content)
+        .filter(|line| is_kept(line))
+        .flat_map(|line| [line, b"\n"])
+        .flatten()
+        .copied()
+        .collect()
 }
 
 fn utmp(content: &[u8]) -> Vec<u8> {
@@ -150,7 +217,10 @@ fn utmp(content: &[u8]) -> Vec<u8> {
         record[348..].fill(0);
         record
     };
-    content.chunks_exact(users::record_bytes(content.len())).flat_map(scrubbed).collect()
+    content
+        .chunks_exact(users::record_bytes(content.len()))
+        .flat_map(scrubbed)
+        .collect()
 }
 
 #[cfg(test)]
@@ -172,20 +242,51 @@ mod tests {
             ("proc/7/stat", "7 (a) secret) S 1\n"),
             ("proc/7/status", "Name:\tsecret\nUid:\t1000\t1000\n"),
             ("proc/7/cmdline", "secret"),
-            ("run/systemd/sessions/1", "USER=secretd\nCLASS=greeter\nREMOTE_HOST=secret\n"),
+            (
+                "run/systemd/sessions/1",
+                "USER=secretd\nCLASS=greeter\nREMOTE_HOST=secret\n",
+            ),
             ("never/read", "secret"),
         ]);
         tree.write("run/utmp", record(7, "secrete", "pts/0", "secret.example"));
-        let archive =
-            crate::capture(crate::Settings { command_lines: true, ..tree.settings() }, false).await.unwrap();
+        let archive = crate::capture(
+            crate::Settings {
+                command_lines: true,
+                ..tree.settings()
+            },
+            false,
+        )
+        .await
+        .unwrap();
         assert_eq!(memchr::memmem::find(&archive, b"secret"), None);
 
         let replay = Tree::new(&[]);
-        tar::Archive::new(&archive[..]).unpack(replay.root()).unwrap();
-        let document = crate::Sampler::new(replay.settings()).sample(rollcall_schemas::Sections::ALL).await;
+        tar::Archive::new(&archive[..])
+            .unpack(replay.root())
+            .unwrap();
+        let document = crate::Sampler::new(replay.settings())
+            .sample(rollcall_schemas::Sections::ALL)
+            .await;
         assert!(document.status.unwrap().drain.is_some());
-        assert_eq!(document.proc.unwrap().pids.unwrap().processes[0].name.as_deref(), Some("p7"));
-        assert_eq!(document.system.unwrap().users.unwrap().sessions[0].line.as_deref(), Some("pts/0"));
-        assert_eq!(replay.read::<crate::sources::cgroup::Reader>().unwrap().limits.memory_bytes, Some(4096));
+        assert_eq!(
+            document.proc.unwrap().pids.unwrap().processes[0]
+                .name
+                .as_deref(),
+            Some("p7")
+        );
+        assert_eq!(
+            document.system.unwrap().users.unwrap().sessions[0]
+                .line
+                .as_deref(),
+            Some("pts/0")
+        );
+        assert_eq!(
+            replay
+                .read::<crate::sources::cgroup::Reader>()
+                .unwrap()
+                .limits
+                .memory_bytes,
+            Some(4096)
+        );
     }
 }

@@ -37,8 +37,16 @@ pub struct ConfigError {
 
 impl Display for ConfigError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.line.map(|line| format!("line {line}: ")).unwrap_or_default();
-        write!(f, "{}: {line}{}", self.path.display(), printable(&self.cause))
+        let line = self
+            .line
+            .map(|line| format!("line {line}: "))
+            .unwrap_or_default();
+        write!(
+            f,
+            "{}: {line}{}",
+            self.path.display(),
+            printable(&self.cause)
+        )
     }
 }
 
@@ -95,8 +103,10 @@ impl Settings {
     /// that exists.
     pub fn load(path: Option<&Path>, root: &Path) -> Result<Self, ConfigError> {
         let is_live = root == Path::new("/");
-        let (file, mut plugins) =
-            parse_file(path.unwrap_or(&root.join(Self::DEFAULT_PATH)), path.is_some(), |mut file: File| {
+        let (file, mut plugins) = parse_file(
+            path.unwrap_or(&root.join(Self::DEFAULT_PATH)),
+            path.is_some(),
+            |mut file: File| {
                 // A copy of another machine's files, such as comes with a bug report, must not run programs here.
                 if path.is_none() && !is_live {
                     (file.plugin, file.plugin_dir, file.state_dir, file.user) = Default::default();
@@ -104,13 +114,21 @@ impl Settings {
                 let mut plugins = Vec::new();
                 plugins::add_tables(&mut plugins, std::mem::take(&mut file.plugin))?;
                 Ok((file, plugins))
-            })?;
-        if let Some(folder) =
-            file.plugin_dir.as_ref().map(|folder| &*folder.0.0).or(is_live.then_some(PLUGIN_DIR))
+            },
+        )?;
+        if let Some(folder) = file
+            .plugin_dir
+            .as_ref()
+            .map(|folder| &*folder.0.0)
+            .or(is_live.then_some(PLUGIN_DIR))
         {
             plugins::add_folder(&mut plugins, folder.as_ref(), file.plugin_dir.is_some())?;
         }
-        Ok(Self { root: root.into(), plugins: plugins.into_iter().map(Arc::new).collect(), ..settings(file) })
+        Ok(Self {
+            root: root.into(),
+            plugins: plugins.into_iter().map(Arc::new).collect(),
+            ..settings(file)
+        })
     }
 }
 
@@ -122,44 +140,72 @@ fn parse_file<F: DeserializeOwned, T>(
     must_exist: bool,
     take: impl FnOnce(F) -> Result<T, Refusal>,
 ) -> Result<T, ConfigError> {
-    let error = |line, cause| ConfigError { path: path.into(), line, cause };
+    let error = |line, cause| ConfigError {
+        path: path.into(),
+        line,
+        cause,
+    };
     let text = match read(path) {
         Err(cause)
-            if !must_exist && matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            if !must_exist
+                && matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
         {
             String::new()
         }
         text => text.map_err(|cause| error(None, cause.to_string()))?,
     };
     let line_of = |offset: usize| line_at(&text, offset);
-    parse(&text).and_then(take).map_err(|(offset, cause)| error(offset.map(line_of), cause))
+    parse(&text)
+        .and_then(take)
+        .map_err(|(offset, cause)| error(offset.map(line_of), cause))
 }
 
 fn read(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     // These are from whoever has started us.
-    let is_handed =
-        ["/dev/fd", "/dev/null", "/dev/stdin", "/proc/self/fd"].iter().any(|own| path.starts_with(own));
-    let check =
-        || if is_handed && !path.is_file() { Ok(()) } else { trust::check(path).map_err(io::Error::other) };
+    let is_handed = ["/dev/fd", "/dev/null", "/dev/stdin", "/proc/self/fd"]
+        .iter()
+        .any(|own| path.starts_with(own));
+    let check = || {
+        if is_handed && !path.is_file() {
+            Ok(())
+        } else {
+            trust::check(path).map_err(io::Error::other)
+        }
+    };
     // Before, since to open a pipe waits; and after, since it may have been made in between.
-    let file = path.metadata().and_then(|_| check()).and_then(|()| std::fs::File::open(path))?;
+    let file = path
+        .metadata()
+        .and_then(|_| check())
+        .and_then(|()| std::fs::File::open(path))?;
     check()?;
     file.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(io::Error::other(format!(
+            "larger than the limit of {} MiB",
+            MAX_BYTES >> 20
+        )));
     }
     // Text that was copied from a web page is indented with no-break spaces.
     Ok(decode(&bytes).replace('\u{a0}', " "))
 }
 
 fn parse<F: DeserializeOwned>(text: &str) -> Result<F, Refusal> {
-    let refusal = |error: toml::de::Error| (error.span().map(|span| span.start), explain(error.message()));
-    if let Some(version) =
-        toml::from_str::<Versioned>(text).map_err(refusal)?.version.filter(|v| *v.get_ref() != VERSION)
+    let refusal = |error: toml::de::Error| {
+        (
+            error.span().map(|span| span.start),
+            explain(error.message()),
+        )
+    };
+    if let Some(version) = toml::from_str::<Versioned>(text)
+        .map_err(refusal)?
+        .version
+        .filter(|v| *v.get_ref() != VERSION)
     {
-        let cause =
-            format!("this rollcalld reads version {VERSION} of the format, not {}", version.get_ref());
+        let cause = format!(
+            "this rollcalld reads version {VERSION} of the format, not {}",
+            version.get_ref()
+        );
         return Err((Some(version.span().start), cause));
     }
     toml::from_str(text).map_err(refusal)
@@ -168,7 +214,13 @@ fn parse<F: DeserializeOwned>(text: &str) -> Result<F, Refusal> {
 fn settings(file: File) -> Settings {
     let default = Settings::default();
     let words = |list: Option<List<Text<Word>>>| {
-        Some(values(list)?.into_iter().map(|word| word.0).collect::<Vec<_>>().join(" "))
+        Some(
+            values(list)?
+                .into_iter()
+                .map(|word| word.0)
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
     };
     let admit = file.admit.map(|table| {
         Admit::with(|admit| (admit.users, admit.groups) = (words(table.users), words(table.groups)))
@@ -176,17 +228,32 @@ fn settings(file: File) -> Settings {
     Settings {
         gpus: file.gpus.unwrap_or(default.gpus),
         benchmarks: file.benchmarks,
-        benchmark_every: file.benchmark_every.map_or(default.benchmark_every, |time| time.0),
+        benchmark_every: file
+            .benchmark_every
+            .map_or(default.benchmark_every, |time| time.0),
         state_dir: file.state_dir.map(|path| path.0.0.into()),
         name: file.name.map(|name| name.0).filter(|name| !name.is_empty()),
-        listen: values(file.listen).filter(|addresses| !addresses.is_empty()).unwrap_or(default.listen),
+        listen: values(file.listen)
+            .filter(|addresses| !addresses.is_empty())
+            .unwrap_or(default.listen),
         allow: values(file.allow).unwrap_or_default(),
-        max_connections: file.max_connections.map_or(default.max_connections, |count| count.get() as usize),
-        idle_timeout: file.idle_timeout.map_or(default.idle_timeout, |time| time.0),
+        max_connections: file
+            .max_connections
+            .map_or(default.max_connections, |count| count.get() as usize),
+        idle_timeout: file
+            .idle_timeout
+            .map_or(default.idle_timeout, |time| time.0),
         open: Sections::of(&values(file.open).unwrap_or_default()),
-        withhold: values(file.withhold).into_iter().flatten().fold(Sections::NONE, Sections::with),
+        withhold: values(file.withhold)
+            .into_iter()
+            .flatten()
+            .fold(Sections::NONE, Sections::with),
         tls: file.tls.map(|directory| Tls::at(directory.0.0)),
-        server_names: values(file.server_names).into_iter().flatten().map(|name| name.0).collect(),
+        server_names: values(file.server_names)
+            .into_iter()
+            .flatten()
+            .map(|name| name.0)
+            .collect(),
         user: file.user.map(|name| name.0.0),
         command_lines: file.command_lines.unwrap_or(false),
         cgroup: file.cgroup.map(|path| path.0.0),
@@ -195,23 +262,35 @@ fn settings(file: File) -> Settings {
         console_idle: file.console_idle.map(|time| time.0),
         // A table whose keys are commented out restricts nobody.
         admit: admit.filter(|admit| *admit != Admit::default()),
-        labels: file.labels.into_iter().map(|(name, value)| (name.0.0, value.0)).collect(),
+        labels: file
+            .labels
+            .into_iter()
+            .map(|(name, value)| (name.0.0, value.0))
+            .collect(),
         ..default
     }
 }
 
 /// Rewrites serde's ``unknown field `x`, expected one of `a`, `b` `` to name the nearest key.
 fn explain(message: &str) -> String {
-    let Some((key, valid)) =
-        message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected"))
+    let Some((key, valid)) = message
+        .strip_prefix("unknown field `")
+        .and_then(|rest| rest.rsplit_once("`, expected"))
     else {
         return excerpt(message.trim(), 300);
     };
-    let (key, valid): (_, Vec<&str>) = (excerpt(key, 60), valid.split('`').skip(1).step_by(2).collect());
-    let likeness = |candidate: &&&str| (strsim::jaro_winkler(&key.to_lowercase(), candidate) * 1e6) as u32;
+    let (key, valid): (_, Vec<&str>) = (
+        excerpt(key, 60),
+        valid.split('`').skip(1).step_by(2).collect(),
+    );
+    let likeness =
+        |candidate: &&&str| (strsim::jaro_winkler(&key.to_lowercase(), candidate) * 1e6) as u32;
     let nearest = valid.iter().max_by_key(likeness).unwrap_or(&"");
     misplaced(&key).unwrap_or_else(|| {
-        format!("unknown key '{key}'; did you mean '{nearest}'? The keys here are: {}", valid.join(" "))
+        format!(
+            "unknown key '{key}'; did you mean '{nearest}'? The keys here are: {}",
+            valid.join(" ")
+        )
     })
 }
 
@@ -225,16 +304,29 @@ mod tests {
     fn load(content: impl AsRef<[u8]>) -> Result<Settings, String> {
         let tree = Tree::new(&[]);
         tree.write(Settings::DEFAULT_PATH, content);
-        let settings =
-            Settings::load(None, tree.root()).map(|settings| Settings { root: "/".into(), ..settings });
-        settings.map_err(|error| error.to_string().split_once("rollcalld.toml: ").unwrap().1.into())
+        let settings = Settings::load(None, tree.root()).map(|settings| Settings {
+            root: "/".into(),
+            ..settings
+        });
+        settings.map_err(|error| {
+            error
+                .to_string()
+                .split_once("rollcalld.toml: ")
+                .unwrap()
+                .1
+                .into()
+        })
     }
 
     fn uncommented() -> String {
         EXAMPLE
             .lines()
             .map(|line| {
-                line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line).to_owned() + "\n"
+                line.strip_prefix('#')
+                    .filter(|rest| !rest.starts_with(' '))
+                    .unwrap_or(line)
+                    .to_owned()
+                    + "\n"
             })
             .collect()
     }
@@ -248,12 +340,23 @@ mod tests {
             (Sections::PERSONAL, Some(Duration::from_secs(900)))
         );
         assert_eq!(
-            (settings.admit.unwrap().users.unwrap(), &settings.labels["rack"]),
+            (
+                settings.admit.unwrap().users.unwrap(),
+                &settings.labels["rack"]
+            ),
             ("ana bo".into(), &"a3".into())
         );
-        for key in load("x = 1").unwrap_err().split_once("are: ").unwrap().1.split(' ') {
+        for key in load("x = 1")
+            .unwrap_err()
+            .split_once("are: ")
+            .unwrap()
+            .1
+            .split(' ')
+        {
             assert!(
-                [format!("\n{key} = "), format!("[{key}]")].iter().any(|line| uncommented().contains(line)),
+                [format!("\n{key} = "), format!("[{key}]")]
+                    .iter()
+                    .any(|line| uncommented().contains(line)),
                 "{key}"
             );
         }
@@ -262,7 +365,10 @@ mod tests {
     #[test]
     fn it_reads_the_same_however_it_was_saved() {
         let text = uncommented();
-        let utf16: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let utf16: Vec<u8> = format!("\u{feff}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
         let latin1 = [b"# caf\xe9\n", text.trim_end().as_bytes()].concat();
         for saved in [
             utf16,
@@ -272,7 +378,10 @@ mod tests {
         ] {
             assert_eq!(load(saved), load(&text));
         }
-        assert_eq!(load("allow = 'any'\nlabels.rack = 3"), load("allow = ['any']\n[labels]\nrack = '3'"));
+        assert_eq!(
+            load("allow = 'any'\nlabels.rack = 3"),
+            load("allow = ['any']\n[labels]\nrack = '3'")
+        );
     }
 
     #[test]
@@ -297,17 +406,30 @@ mod tests {
     #[test]
     fn a_wrong_value_is_named_with_its_line() {
         let cases: [(&[u8], &str); 8] = [
-            (b"allow = [\n'any',\n'lab']", "line 3: 'lab' is not an address"),
+            (
+                b"allow = [\n'any',\n'lab']",
+                "line 3: 'lab' is not an address",
+            ),
             (b"\nopen = ['stat']", "line 2: 'stat' is not withheld"),
             (b"scratch = 'tmp'", "line 1: 'tmp' must start with '/'"),
-            (b"admit.users = 'ana, bo'", "line 1: 'ana, bo' must be one name"),
+            (
+                b"admit.users = 'ana, bo'",
+                "line 1: 'ana, bo' must be one name",
+            ),
             (b"name = 'caf\xe9'", "line 1: this value is not UTF-8"),
             (b"name = 'a'\nname = 'b'", "line 2: duplicate key"),
-            (b"novelty = 1\nversion = 2", "line 2: this rollcalld reads version 1 of the format, not 2"),
+            (
+                b"novelty = 1\nversion = 2",
+                "line 2: this rollcalld reads version 1 of the format, not 2",
+            ),
             (&[b'#'; (1 << 20) + 1], "larger than the limit of 1 MiB"),
         ];
         for (content, message) in cases {
-            assert!(load(content).unwrap_err().starts_with(message), "{:?}", load(content));
+            assert!(
+                load(content).unwrap_err().starts_with(message),
+                "{:?}",
+                load(content)
+            );
         }
     }
 

@@ -61,9 +61,14 @@ impl FromText for Duration {
 
 impl FromText for Section {
     fn from_text(text: &str) -> Result<Self, String> {
-        let section = Sections::PERSONAL.iter().find(|section| section.name().eq_ignore_ascii_case(text));
+        let section = Sections::PERSONAL
+            .iter()
+            .find(|section| section.name().eq_ignore_ascii_case(text));
         section.ok_or_else(|| {
-            format!("'{text}' is not withheld; the sections that can be opened are: {}", Sections::PERSONAL)
+            format!(
+                "'{text}' is not withheld; the sections that can be opened are: {}",
+                Sections::PERSONAL
+            )
         })
     }
 }
@@ -100,7 +105,9 @@ impl FromText for LabelName {
 impl FromText for Word {
     fn from_text(text: &str) -> Result<Self, String> {
         if text.is_empty() || text.contains(|c: char| c.is_whitespace() || c == ',' || c == '=') {
-            return Err(format!("'{text}' must be one name, without spaces, ',' or '='"));
+            return Err(format!(
+                "'{text}' must be one name, without spaces, ',' or '='"
+            ));
         }
         Ok(Self(text.into()))
     }
@@ -118,7 +125,9 @@ impl<'de, T: FromText> Deserialize<'de> for Text<T> {
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Text<T>, E> {
                 if text.len() > MAX_TEXT_BYTES {
-                    return Err(E::custom(format!("a value may have at most {MAX_TEXT_BYTES} bytes")));
+                    return Err(E::custom(format!(
+                        "a value may have at most {MAX_TEXT_BYTES} bytes"
+                    )));
                 }
                 if text.contains('\u{fffd}') {
                     return Err(E::custom("this value is not UTF-8; save the file as UTF-8"));

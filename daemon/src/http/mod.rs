@@ -8,7 +8,9 @@ use std::sync::Arc;
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{
+    ALLOW, CACHE_CONTROL, CONTENT_TYPE, HOST, HeaderValue, X_CONTENT_TYPE_OPTIONS,
+};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -33,8 +35,15 @@ type Answer = (StatusCode, &'static str, Vec<u8>);
 
 /// Whether the first line is an HTTP request. No command has a path for its second word.
 pub(crate) fn is_request(input: &[u8]) -> bool {
-    let method = input.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
-    let line = input.split(|byte| *byte == b'\n').next().unwrap_or_default().trim_ascii_end();
+    let method = input
+        .iter()
+        .take_while(|byte| byte.is_ascii_uppercase())
+        .count();
+    let line = input
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default()
+        .trim_ascii_end();
     let is_cut_short = line.len() == input.len();
     // A page can choose any method, such as `task`, and must not get the text protocol by that.
     line.ends_with(b" HTTP/1.1")
@@ -61,7 +70,9 @@ pub(crate) async fn serve(
     let sent = SetOnce::<Arc<Reply>>::new();
     let respond = async |request: Request<Incoming>| {
         // The allow list may have changed since the client came.
-        let refusal = refusal.clone().or_else(|| client.refusal(&server.sampler.settings()));
+        let refusal = refusal
+            .clone()
+            .or_else(|| client.refusal(&server.sampler.settings()));
         let (status, content_type, body) = match &refusal {
             Some(refusal) if refusal.code.as_deref() == Some("denied") => {
                 text(StatusCode::FORBIDDEN, &refusal.message)
@@ -80,13 +91,19 @@ pub(crate) async fn serve(
             (X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (ALLOW, "GET, HEAD"),
         ];
-        response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response
+            .headers_mut()
+            .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
         Ok::<_, Infallible>(response)
     };
     let (reader, writer) = tokio::io::split(stream);
     let stream = TokioIo::new(tokio::io::join(Cursor::new(input).chain(reader), writer));
     let mut builder = http1::Builder::new();
-    builder.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD_BYTES).header_read_timeout(None);
+    builder
+        .keep_alive(false)
+        .half_close(true)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .header_read_timeout(None);
     tokio::select! {
         // hyper has answered a request that it could not read, so that is an orderly end too.
         _ = builder.serve_connection(stream, service_fn(&respond)) => Ok(()),
@@ -103,15 +120,31 @@ async fn route(server: &Server, client: Client, request: &Request<Incoming>) -> 
     // Prometheus asks at its own pace.
     let is_periodic = request.uri().path() == "/metrics";
     let sample = async |sections| {
-        let query =
-            client.asks(Query { sections, is_periodic, ..Query::default() }, &server.sampler.settings());
+        let query = client.asks(
+            Query {
+                sections,
+                is_periodic,
+                ..Query::default()
+            },
+            &server.sampler.settings(),
+        );
         server.sampler.answer(&query).await
     };
     let settings = server.sampler.settings();
-    let names: Vec<_> = settings.server_names.iter().chain(&settings.name).cloned().collect();
-    let hosts = request.headers().get_all(HOST).iter().map(|host| host.to_str().unwrap_or("?"));
-    if let Some(host) =
-        hosts.filter(|_| client.needs_own_host(&settings)).find(|host| !is_own_host(host, &names))
+    let names: Vec<_> = settings
+        .server_names
+        .iter()
+        .chain(&settings.name)
+        .cloned()
+        .collect();
+    let hosts = request
+        .headers()
+        .get_all(HOST)
+        .iter()
+        .map(|host| host.to_str().unwrap_or("?"));
+    if let Some(host) = hosts
+        .filter(|_| client.needs_own_host(&settings))
+        .find(|host| !is_own_host(host, &names))
     {
         let message = format!(
             "'{}' is not a name of this node; `server_names` in its config adds one",
@@ -120,7 +153,10 @@ async fn route(server: &Server, client: Client, request: &Request<Incoming>) -> 
         return text(StatusCode::FORBIDDEN, &message);
     }
     if ![Method::GET, Method::HEAD].contains(request.method()) {
-        return text(StatusCode::METHOD_NOT_ALLOWED, "the daemon only reads: use GET");
+        return text(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "the daemon only reads: use GET",
+        );
     }
     let mut body = Vec::new();
     match request.uri().path() {
@@ -141,15 +177,26 @@ async fn route(server: &Server, client: Client, request: &Request<Incoming>) -> 
         }
         "/metrics" => {
             let exposition = metrics::render(&sample(metrics::SECTIONS).await);
-            (StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", exposition.into())
+            (
+                StatusCode::OK,
+                "text/plain; version=0.0.4; charset=utf-8",
+                exposition.into(),
+            )
         }
         "/healthz" => {
-            match sample(Section::Status.into()).await.status.and_then(|status| status.obstacle()) {
+            match sample(Section::Status.into())
+                .await
+                .status
+                .and_then(|status| status.obstacle())
+            {
                 None => text(StatusCode::OK, "ok"),
                 Some(reason) => text(StatusCode::SERVICE_UNAVAILABLE, &reason),
             }
         }
-        _ => text(StatusCode::NOT_FOUND, "the paths are: /xml /json /metrics /healthz"),
+        _ => text(
+            StatusCode::NOT_FOUND,
+            "the paths are: /xml /json /metrics /healthz",
+        ),
     }
 }
 
@@ -158,14 +205,21 @@ fn sections(query: &str) -> Result<Sections, String> {
     let mut sections = Sections::NONE;
     for (key, names) in form_urlencoded::parse(query.as_bytes()) {
         if key != "sections" {
-            return Err(format!("unknown parameter '{}'; the only one is sections=a,b", excerpt(&key, 40)));
+            return Err(format!(
+                "unknown parameter '{}'; the only one is sections=a,b",
+                excerpt(&key, 40)
+            ));
         }
         for name in names.split([',', ' ']).filter(|name| !name.is_empty()) {
             let unknown = || CommandError::UnknownSection(excerpt(name, 40)).to_string();
             sections = sections.with(Sections::named(name).ok_or_else(unknown)?);
         }
     }
-    Ok(if sections == Sections::NONE { Sections::DEFAULT } else { sections })
+    Ok(if sections == Sections::NONE {
+        Sections::DEFAULT
+    } else {
+        sections
+    })
 }
 
 #[cfg(test)]

@@ -15,8 +15,8 @@ use rollcall_schemas::text::{Bytes, decode, excerpt};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process_group, test_kill_process_group, waitid,
-    waitpgid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process_group, test_kill_process_group,
+    waitid, waitpgid,
 };
 
 use super::family::Family;
@@ -36,13 +36,19 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(reason: impl Into<String>) -> Self {
-        Self { code: UnavailableCode::Failed, reason: reason.into() }
+        Self {
+            code: UnavailableCode::Failed,
+            reason: reason.into(),
+        }
     }
 
     pub(super) fn timeout(limit: Duration) -> Self {
         Self {
             code: UnavailableCode::Timeout,
-            reason: format!("it did not finish within {}", humantime::format_duration(limit)),
+            reason: format!(
+                "it did not finish within {}",
+                humantime::format_duration(limit)
+            ),
         }
     }
 
@@ -61,7 +67,12 @@ pub(crate) struct Exit {
 }
 
 fn first_line(texts: [&str; 2]) -> &str {
-    texts.into_iter().flat_map(str::lines).map(str::trim).find(|line| !line.is_empty()).unwrap_or_default()
+    texts
+        .into_iter()
+        .flat_map(str::lines)
+        .map(str::trim)
+        .find(|line| !line.is_empty())
+        .unwrap_or_default()
 }
 
 impl Exit {
@@ -88,7 +99,9 @@ impl Leash {
     pub(crate) fn cut(&self) {
         let (is_cut, group) = &mut *lock(&self.0);
         *is_cut = true;
-        group.iter().for_each(|group| _ = kill_process_group(*group, Signal::KILL));
+        group
+            .iter()
+            .for_each(|group| _ = kill_process_group(*group, Signal::KILL));
     }
 
     pub(super) fn is_cut(&self) -> bool {
@@ -112,7 +125,12 @@ pub(crate) struct Runner {
 
 impl Runner {
     pub(super) fn new(leash: Arc<Leash>) -> Self {
-        Self { leash, environment: Vec::new(), is_humble: false, killed: Vec::new() }
+        Self {
+            leash,
+            environment: Vec::new(),
+            is_humble: false,
+            killed: Vec::new(),
+        }
     }
 
     pub(super) fn run(
@@ -123,25 +141,34 @@ impl Runner {
         watch: Watch<'_>,
     ) -> Result<Exit, Failure> {
         let started = Instant::now();
-        let mut child = self.spawn(command).map_err(|cause| cannot_start(&command[0], &cause))?;
+        let mut child = self
+            .spawn(command)
+            .map_err(|cause| cannot_start(&command[0], &cause))?;
         let pid = Pid::from_child(&child);
         lock(&self.leash.0).1 = Some(pid);
         let mut output = Output::of(&mut child);
         let mut ended = None;
         let status = loop {
-            output.read(if output.is_open() { TICK } else { (started.elapsed() / 16).min(TICK) });
+            output.read(if output.is_open() {
+                TICK
+            } else {
+                (started.elapsed() / 16).min(TICK)
+            });
             let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
             let waited = waitid(WaitId::Pid(pid), options);
             let is_lost = matches!(waited, Err(Errno::CHILD));
             ended = ended.or_else(|| Some((waited.ok()??, Instant::now())));
             break match ended {
-                None if is_lost => {
-                    Err(Failure::new("its exit code is lost: this program reaps it, or ignores SIGCHLD"))
-                }
-                _ if self.leash.is_cut() => Err(Failure::new("it was stopped")),
-                _ if output.bytes.iter().map(Vec::len).sum::<usize>() > max_bytes => Err(Failure::new(
-                    format!("it printed more than the limit of {}", Bytes(max_bytes as u64)),
+                None if is_lost => Err(Failure::new(
+                    "its exit code is lost: this program reaps it, or ignores SIGCHLD",
                 )),
+                _ if self.leash.is_cut() => Err(Failure::new("it was stopped")),
+                _ if output.bytes.iter().map(Vec::len).sum::<usize>() > max_bytes => {
+                    Err(Failure::new(format!(
+                        "it printed more than the limit of {}",
+                        Bytes(max_bytes as u64)
+                    )))
+                }
                 Some((status, at)) if !output.is_open() || at.elapsed() > LINGER => Ok(status),
                 None if started.elapsed() > timeout => Err(Failure::timeout(timeout)),
                 _ => match watch(pid) {
@@ -154,16 +181,28 @@ impl Runner {
         lock(&self.leash.0).1 = None;
         self.killed.push(child);
         let status = status?;
-        let code = status.exit_status().ok_or_else(|| crashed(status.terminating_signal().unwrap_or(0)))?;
+        let code = status
+            .exit_status()
+            .ok_or_else(|| crashed(status.terminating_signal().unwrap_or(0)))?;
         let [stdout, stderr] = output.bytes.each_ref().map(|bytes| decode(bytes));
-        Ok(Exit { code, stdout, stderr, left_a_process: output.is_open() })
+        Ok(Exit {
+            code,
+            stdout,
+            stderr,
+            left_a_process: output.is_open(),
+        })
     }
 
     #[allow(unsafe_code)]
     fn spawn(&self, words: &[String]) -> io::Result<Child> {
         let (mut command, is_humble) = (Command::new(&words[0]), self.is_humble);
-        command.args(&words[1..]).envs(self.environment.iter().cloned());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(&words[1..])
+            .envs(self.environment.iter().cloned());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let set_up = move || {
             SigSet::empty().thread_set_mask()?;
             rustix::process::setsid()?;
@@ -182,8 +221,9 @@ impl Runner {
         // SAFETY: between fork and exec, `set_up` makes system calls, and neither allocates nor locks.
         let child = unsafe { command.pre_exec(set_up) }.spawn()?;
         // The kernel shares time evenly between sessions, however nice their processes are.
-        for (file, value) in
-            [("autogroup", "19"), ("oom_score_adj", "1000")].into_iter().filter(|_| is_humble)
+        for (file, value) in [("autogroup", "19"), ("oom_score_adj", "1000")]
+            .into_iter()
+            .filter(|_| is_humble)
         {
             let _ = std::fs::write(format!("/proc/{}/{file}", child.id()), value);
         }
@@ -218,7 +258,8 @@ fn cannot_start(program: &str, cause: &io::Error) -> Failure {
 }
 
 fn crashed(signal: i32) -> Failure {
-    let name = nix::sys::signal::Signal::try_from(signal).map_or("a signal", |signal| signal.as_str());
+    let name =
+        nix::sys::signal::Signal::try_from(signal).map_or("a signal", |signal| signal.as_str());
     Failure::new(format!("it crashed: killed by {name} ({signal})"))
 }
 
@@ -230,8 +271,14 @@ struct Output {
 
 impl Output {
     fn of(child: &mut Child) -> Self {
-        let pipes = [child.stdout.take().map(OwnedFd::from), child.stderr.take().map(OwnedFd::from)];
-        Self { pipes: pipes.map(|pipe| pipe.map(File::from)), bytes: Default::default() }
+        let pipes = [
+            child.stdout.take().map(OwnedFd::from),
+            child.stderr.take().map(OwnedFd::from),
+        ];
+        Self {
+            pipes: pipes.map(|pipe| pipe.map(File::from)),
+            bytes: Default::default(),
+        }
     }
 
     fn is_open(&self) -> bool {
@@ -240,11 +287,22 @@ impl Output {
 
     /// Takes what comes first within `patience`.
     fn read(&mut self, patience: Duration) {
-        let mut polled: Vec<_> =
-            self.pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)).collect();
+        let mut polled: Vec<_> = self
+            .pipes
+            .iter()
+            .flatten()
+            .map(|pipe| PollFd::new(pipe, PollFlags::IN))
+            .collect();
         let _ = poll(&mut polled, Timespec::try_from(patience).ok().as_ref());
-        let ready: Vec<bool> = polled.iter().map(|pipe| !pipe.revents().is_empty()).collect();
-        let open = self.pipes.iter_mut().zip(&mut self.bytes).filter(|(pipe, _)| pipe.is_some());
+        let ready: Vec<bool> = polled
+            .iter()
+            .map(|pipe| !pipe.revents().is_empty())
+            .collect();
+        let open = self
+            .pipes
+            .iter_mut()
+            .zip(&mut self.bytes)
+            .filter(|(pipe, _)| pipe.is_some());
         for ((pipe, bytes), _) in open.zip(ready).filter(|(_, is_ready)| *is_ready) {
             let mut buffer = [0; 16 << 10];
             match pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {

@@ -43,13 +43,21 @@ impl Family {
             if self.strangers.contains(&pid) {
                 continue;
             }
-            let Some((_, stat)) = self.files.read(&format!("proc/{pid}/stat")).ok().and_then(split_at_name)
+            let Some((_, stat)) = self
+                .files
+                .read(&format!("proc/{pid}/stat"))
+                .ok()
+                .and_then(split_at_name)
             else {
                 continue;
             };
             // proc(5) counts from 1, with the pid and the name.
-            let field =
-                |number_in_manual: usize| words(stat).nth(number_in_manual - 3).and_then(number).unwrap_or(0);
+            let field = |number_in_manual: usize| {
+                words(stat)
+                    .nth(number_in_manual - 3)
+                    .and_then(number)
+                    .unwrap_or(0)
+            };
             if field(6) != self.leader {
                 self.strangers.insert(pid);
                 continue;

@@ -35,8 +35,13 @@ pub(crate) struct Host {
 fn reconcile<'a>(tasks: &mut Vec<Task>, plugins: impl Iterator<Item = &'a Arc<Plugin>>) {
     let mut old = std::mem::take(tasks);
     for plugin in plugins {
-        let place = old.iter().position(|task| task.plugin().name == plugin.name);
-        let task = place.map_or_else(|| Task::new(Arc::clone(plugin)), |place| old.swap_remove(place));
+        let place = old
+            .iter()
+            .position(|task| task.plugin().name == plugin.name);
+        let task = place.map_or_else(
+            || Task::new(Arc::clone(plugin)),
+            |place| old.swap_remove(place),
+        );
         task.redefine(plugin);
         tasks.push(task);
     }
@@ -44,7 +49,13 @@ fn reconcile<'a>(tasks: &mut Vec<Task>, plugins: impl Iterator<Item = &'a Arc<Pl
 
 impl Host {
     pub(crate) fn configure(&mut self, settings: &Settings) {
-        reconcile(&mut self.tasks, settings.plugins.iter().filter(|plugin| plugin.kind != Kind::Benchmark));
+        reconcile(
+            &mut self.tasks,
+            settings
+                .plugins
+                .iter()
+                .filter(|plugin| plugin.kind != Kind::Benchmark),
+        );
         self.gpus.retain(|_| settings.gpus);
         self.benchmarks.restart();
         self.changed.notify_waiters();
@@ -52,17 +63,26 @@ impl Host {
 
     /// Starts the checks and probes that are due, and says when the next will be.
     pub(crate) fn start_due(&self, now: Instant) -> Option<Instant> {
-        self.tasks.iter().filter_map(|task| task.start_if_due(now, &self.changed)).min()
+        self.tasks
+            .iter()
+            .filter_map(|task| task.start_if_due(now, &self.changed))
+            .min()
     }
 
     /// Asking keeps an idle card awake, so this is done only for a request.
     pub(crate) fn refresh_gpus(&mut self, tools: &[Arc<Plugin>], now: Instant) {
         reconcile(&mut self.gpus, tools.iter());
-        self.gpus.iter().for_each(|task| _ = task.start_if_due(now, &self.changed));
+        self.gpus
+            .iter()
+            .for_each(|task| _ = task.start_if_due(now, &self.changed));
     }
 
     pub(crate) fn reports(&self, now: Instant, is_periodic: bool) -> Vec<Report> {
-        self.tasks.iter().chain(&self.gpus).map(|task| task.report(now, is_periodic)).collect()
+        self.tasks
+            .iter()
+            .chain(&self.gpus)
+            .map(|task| task.report(now, is_periodic))
+            .collect()
     }
 }
 

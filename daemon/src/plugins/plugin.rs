@@ -38,8 +38,15 @@ impl Kind {
     pub(crate) const WORDS: &str = "check, probe or benchmark";
 
     pub(crate) fn named(word: &str) -> Option<Self> {
-        let kinds = [("check", Self::Check), ("probe", Self::Probe), ("benchmark", Self::Benchmark)];
-        kinds.into_iter().find(|(own, _)| own.eq_ignore_ascii_case(word)).map(|(_, kind)| kind)
+        let kinds = [
+            ("check", Self::Check),
+            ("probe", Self::Probe),
+            ("benchmark", Self::Benchmark),
+        ];
+        kinds
+            .into_iter()
+            .find(|(own, _)| own.eq_ignore_ascii_case(word))
+            .map(|(_, kind)| kind)
     }
 }
 
@@ -110,7 +117,10 @@ impl Plugin {
             .filter(|line| !line.is_empty())
             .map(str::to_owned);
         let reason = said.or_else(|| (state != CheckState::Ok).then(|| exit.failure().reason));
-        Values { verdict: Some((state, reason)), ..Values::default() }
+        Values {
+            verdict: Some((state, reason)),
+            ..Values::default()
+        }
     }
 }
 

@@ -52,7 +52,11 @@ pub(crate) struct Report {
 
 impl Report {
     pub(crate) fn is_pending(&self) -> bool {
-        self.is_stale || self.result.as_ref().is_err_and(|failure| failure.code == UnavailableCode::Pending)
+        self.is_stale
+            || self
+                .result
+                .as_ref()
+                .is_err_and(|failure| failure.code == UnavailableCode::Pending)
     }
 }
 
@@ -87,8 +91,12 @@ impl Task {
         let mut progress = lock(&self.0);
         if progress.plugin != *plugin {
             progress.run.iter().for_each(|(_, leash)| leash.cut());
-            (progress.plugin, progress.last, progress.due, progress.failures) =
-                (Arc::clone(plugin), None, Instant::now(), 0);
+            (
+                progress.plugin,
+                progress.last,
+                progress.due,
+                progress.failures,
+            ) = (Arc::clone(plugin), None, Instant::now(), 0);
         }
     }
 
@@ -98,8 +106,11 @@ impl Task {
         if progress.run.is_some() || now < progress.due {
             return progress.run.is_none().then_some(progress.due);
         }
-        let (shared, plugin, finished) =
-            (Arc::clone(&self.0), Arc::clone(&progress.plugin), Arc::clone(finished));
+        let (shared, plugin, finished) = (
+            Arc::clone(&self.0),
+            Arc::clone(&progress.plugin),
+            Arc::clone(finished),
+        );
         let leash = Arc::new(Leash::default());
         progress.run = Some((now, Arc::clone(&leash)));
         let thread = crate::helpers::spawn(
@@ -120,7 +131,12 @@ impl Task {
         );
         let cause = thread.err()?;
         progress.run = None;
-        progress.record(now, Err(Failure::new(format!("the daemon could not start a thread: {cause}"))));
+        progress.record(
+            now,
+            Err(Failure::new(format!(
+                "the daemon could not start a thread: {cause}"
+            ))),
+        );
         Some(progress.due)
     }
 
@@ -138,15 +154,23 @@ impl Task {
             _ if overdue.is_some_and(|since| last.at < since) => false,
             Ok(_) => is_gpu || now - last.at <= plugin.lifetime(),
             Err(_) => {
-                !is_gpu || overdue.is_some() || now - last.at <= GPU_PATIENCE + (progress.due - last.at)
+                !is_gpu
+                    || overdue.is_some()
+                    || now - last.at <= GPU_PATIENCE + (progress.due - last.at)
             }
         });
         let is_stale = last.is_some_and(|last| {
-            let allowed =
-                if is_periodic { GPU_PATIENCE } else { plugin.every.max(last.took) + last.took + GPU_SLACK };
+            let allowed = if is_periodic {
+                GPU_PATIENCE
+            } else {
+                plugin.every.max(last.took) + last.took + GPU_SLACK
+            };
             is_gpu && last.result.is_ok() && now - last.at > allowed
         });
-        let pending = || Failure { code: UnavailableCode::Pending, reason: "it has not answered yet".into() };
+        let pending = || Failure {
+            code: UnavailableCode::Pending,
+            reason: "it has not answered yet".into(),
+        };
         let (result, state) = match last {
             Some(last) => (last.result.clone(), 0),
             None if overdue.is_some() => (Err(Failure::timeout(plugin.timeout)), 1),
@@ -169,7 +193,10 @@ impl Drop for Task {
 }
 
 fn trouble(result: Result<&Values, &Failure>) -> Option<String> {
-    result.map_or_else(|failure| Some(failure.reason.clone()), |values| values.complaint.clone())
+    result.map_or_else(
+        |failure| Some(failure.reason.clone()),
+        |values| values.complaint.clone(),
+    )
 }
 
 impl Progress {
@@ -178,10 +205,16 @@ impl Progress {
         if let (Kind::Gpu(_), Ok(values)) = (self.plugin.kind, &mut result) {
             self.note_lost_gpus(values);
         }
-        let (old, new) =
-            (self.last.as_ref().and_then(|last| trouble(last.result.as_deref())), trouble(result.as_ref()));
+        let (old, new) = (
+            self.last
+                .as_ref()
+                .and_then(|last| trouble(last.result.as_deref())),
+            trouble(result.as_ref()),
+        );
         match (old, new) {
-            (None, Some(new)) => tracing::warn!("the plug-in {}: {}", self.plugin.name, printable(&new)),
+            (None, Some(new)) => {
+                tracing::warn!("the plug-in {}: {}", self.plugin.name, printable(&new))
+            }
             (Some(_), None) => tracing::info!("the plug-in {} works again", self.plugin.name),
             _ => {}
         }
@@ -192,16 +225,27 @@ impl Progress {
             Kind::Gpu(_) => at + every.max(at - started),
             _ => at + every,
         };
-        self.last = Some(Outcome { at, took: at - started, result: result.map(Arc::new) });
+        self.last = Some(Outcome {
+            at,
+            took: at - started,
+            result: result.map(Arc::new),
+        });
         self.changes += 1;
     }
 
     fn note_lost_gpus(&mut self, values: &mut Values) {
-        let found: Vec<String> = values.gpus.iter().filter_map(|(gpu, _)| gpu.uuid.clone()).collect();
+        let found: Vec<String> = values
+            .gpus
+            .iter()
+            .filter_map(|(gpu, _)| gpu.uuid.clone())
+            .collect();
         self.known_gpus.retain(|uuid| !found.contains(uuid));
         self.known_gpus.truncate(16);
         if !self.known_gpus.is_empty() {
-            values.complain(format!("lost since the daemon started: {}", self.known_gpus.join(", ")));
+            values.complain(format!(
+                "lost since the daemon started: {}",
+                self.known_gpus.join(", ")
+            ));
         }
         self.known_gpus.extend(found);
     }
@@ -226,7 +270,8 @@ mod tests {
     fn values_expire() {
         let probe = answered(Kind::Probe);
         assert!(
-            probe.report(after(70), false).result.is_ok() && probe.report(after(131), false).is_pending()
+            probe.report(after(70), false).result.is_ok()
+                && probe.report(after(131), false).is_pending()
         );
     }
 
@@ -242,15 +287,18 @@ mod tests {
     fn a_run_that_cannot_even_report_its_timeout_has_one_and_is_not_started_again() {
         let probe = answered(Kind::Probe);
         lock(&probe.0).run = Some((after(60), Arc::default()));
-        assert_eq!(probe.report(after(72), false).result.unwrap_err().code, UnavailableCode::Timeout);
+        assert_eq!(
+            probe.report(after(72), false).result.unwrap_err().code,
+            UnavailableCode::Timeout
+        );
         assert_eq!(probe.start_if_due(after(9999), &Arc::default()), None);
         assert!(lock(&probe.0).run.as_ref().unwrap().0 < after(61));
     }
 
     #[test]
     fn retries_back_off_to_a_limit() {
-        let seconds =
-            [1, 2, 3, 99].map(|failures| retry_delay(Duration::from_secs(60), failures).as_secs_f64());
+        let seconds = [1, 2, 3, 99]
+            .map(|failures| retry_delay(Duration::from_secs(60), failures).as_secs_f64());
         assert!(
             seconds
                 .into_iter()

@@ -26,7 +26,9 @@ pub(crate) struct Values {
 
 fn is_name(name: &str) -> bool {
     (1..=MAX_TEXT_BYTES).contains(&name.len())
-        && name.chars().all(|c| c.is_alphanumeric() || "._-/:+".contains(c))
+        && name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "._-/:+".contains(c))
 }
 
 /// Of several items with one name, the last holds.
@@ -37,8 +39,12 @@ fn put<T>(items: &mut Vec<T>, item: T, name: fn(&T) -> &Option<String>) {
 
 impl Values {
     pub(super) fn claim(label: &str, holds: bool) -> Self {
-        let label = Label::with(|own| (own.name, own.value) = (Some(label.into()), Some("true".into())));
-        Self { labels: holds.then_some(label).into_iter().collect(), ..Self::default() }
+        let label =
+            Label::with(|own| (own.name, own.value) = (Some(label.into()), Some("true".into())));
+        Self {
+            labels: holds.then_some(label).into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn complain(&mut self, complaint: impl Into<String>) {
@@ -76,22 +82,33 @@ impl Values {
 
     fn check_count(&self) -> Result<(), Failure> {
         if self.count() > MAX_VALUES {
-            Err(Failure::new(format!("it gave more than the limit of {MAX_VALUES} values")))
+            Err(Failure::new(format!(
+                "it gave more than the limit of {MAX_VALUES} values"
+            )))
         } else {
             Ok(())
         }
     }
 
     fn add_line(&mut self, line: &str, kind: Kind) -> Result<(), &'static str> {
-        let pair = line.split_once('=').map(|(name, text)| (name.trim(), text.trim()));
-        let (name, text) = pair.filter(|(name, _)| is_name(name)).ok_or("is not NAME=VALUE [UNIT]")?;
+        let pair = line
+            .split_once('=')
+            .map(|(name, text)| (name.trim(), text.trim()));
+        let (name, text) = pair
+            .filter(|(name, _)| is_name(name))
+            .ok_or("is not NAME=VALUE [UNIT]")?;
         let (number, unit) = text
             .split_once(char::is_whitespace)
             .map_or((text, None), |(number, unit)| (number, Some(unit.trim())));
-        let number = number.parse::<f64>().ok().filter(|number| number.is_finite());
-        let measured = name
-            .strip_suffix(".spread")
-            .and_then(|name| self.benchmarks.iter_mut().find(|own| own.name.as_deref() == Some(name)));
+        let number = number
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.is_finite());
+        let measured = name.strip_suffix(".spread").and_then(|name| {
+            self.benchmarks
+                .iter_mut()
+                .find(|own| own.name.as_deref() == Some(name))
+        });
         match (kind, number, unit, measured) {
             (_, Some(_), _, Some(benchmark)) => benchmark.spread = number,
             (Kind::Benchmark, None, ..) => return Err("has no number"),
@@ -118,7 +135,9 @@ impl Values {
         if kind == Kind::Benchmark {
             put(
                 &mut self.benchmarks,
-                Benchmark::with(|b| (b.name, b.value, b.unit, b.spread) = (name, value, unit, spread)),
+                Benchmark::with(|b| {
+                    (b.name, b.value, b.unit, b.spread) = (name, value, unit, spread)
+                }),
                 |b| &b.name,
             );
         } else {
@@ -135,7 +154,10 @@ impl Values {
         if !is_name(name) || text.len() > MAX_TEXT_BYTES {
             return Err("needs a name, and a value of at most 256 bytes");
         }
-        let text = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text);
+        let text = text
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+            .unwrap_or(text);
         put(
             &mut self.labels,
             Label::with(|l| (l.name, l.value) = (Some(name.into()), Some(text.into()))),
@@ -151,18 +173,35 @@ impl Values {
             .strip_prefix("<?xml")
             .and_then(|rest| rest.split_once("?>"))
             .map_or(text, |(_, rest)| rest);
-        let whole =
-            format!("<xmlsysd><capability>{text}</capability><availability>{text}</availability></xmlsysd>");
-        let document = Document::from_xml(whole.as_bytes())
-            .map_err(|error| Failure::new(format!("its XML is bad: {}", excerpt(&error.to_string(), 200))))?;
-        let (all, free) =
-            (document.capability.unwrap_or_default(), document.availability.unwrap_or_default());
-        let benchmarks = all.benchmarks.iter().map(|b| (&b.name, b.value, &b.unit, b.spread));
-        for (name, value, unit, spread) in
-            benchmarks.chain(free.readings.iter().map(|r| (&r.name, r.value, &r.unit, None)))
-        {
-            let added =
-                self.add_number(name.as_deref().unwrap_or_default(), value, unit.as_deref(), spread, kind);
+        let whole = format!(
+            "<xmlsysd><capability>{text}</capability><availability>{text}</availability></xmlsysd>"
+        );
+        let document = Document::from_xml(whole.as_bytes()).map_err(|error| {
+            Failure::new(format!(
+                "its XML is bad: {}",
+                excerpt(&error.to_string(), 200)
+            ))
+        })?;
+        let (all, free) = (
+            document.capability.unwrap_or_default(),
+            document.availability.unwrap_or_default(),
+        );
+        let benchmarks = all
+            .benchmarks
+            .iter()
+            .map(|b| (&b.name, b.value, &b.unit, b.spread));
+        for (name, value, unit, spread) in benchmarks.chain(
+            free.readings
+                .iter()
+                .map(|r| (&r.name, r.value, &r.unit, None)),
+        ) {
+            let added = self.add_number(
+                name.as_deref().unwrap_or_default(),
+                value,
+                unit.as_deref(),
+                spread,
+                kind,
+            );
             added.unwrap_or_else(|cause| self.complain(format!("an element {cause}")));
             self.check_count()?;
         }
@@ -205,9 +244,19 @@ mod tests {
             Kind::Probe,
         )
         .unwrap();
-        let labels: Vec<_> = values.labels.iter().map(|label| label.value.as_deref().unwrap()).collect();
-        assert_eq!((labels, values.readings[0].value), (vec!["17", "Rocky Linux"], Some(21.5)));
-        assert_eq!(values.complaint.unwrap(), "line 5 is not NAME=VALUE [UNIT]: 'what?'");
+        let labels: Vec<_> = values
+            .labels
+            .iter()
+            .map(|label| label.value.as_deref().unwrap())
+            .collect();
+        assert_eq!(
+            (labels, values.readings[0].value),
+            (vec!["17", "Rocky Linux"], Some(21.5))
+        );
+        assert_eq!(
+            values.complaint.unwrap(),
+            "line 5 is not NAME=VALUE [UNIT]: 'what?'"
+        );
     }
 
     #[test]
@@ -217,9 +266,16 @@ mod tests {
             Values::parse(xml, Kind::Benchmark),
             Values::parse("hpl=1000 GFLOP/s\nhpl.spread=0.1", Kind::Benchmark)
         );
-        let gpus =
-            Values::parse("<gpu uuid='a' memory_bytes='9' free_bytes='4'/>", Kind::Probe).unwrap().gpus;
-        assert_eq!((gpus[0].0.memory_bytes, gpus[0].1.free_bytes), (Some(9), Some(4)));
+        let gpus = Values::parse(
+            "<gpu uuid='a' memory_bytes='9' free_bytes='4'/>",
+            Kind::Probe,
+        )
+        .unwrap()
+        .gpus;
+        assert_eq!(
+            (gpus[0].0.memory_bytes, gpus[0].1.free_bytes),
+            (Some(9), Some(4))
+        );
     }
 
     #[test]
@@ -232,7 +288,13 @@ mod tests {
             ("<a/>", "no <benchmark>"),
             (&many, "limit of 256"),
         ] {
-            assert!(Values::parse(text, Kind::Benchmark).unwrap_err().reason.contains(reason), "{text}");
+            assert!(
+                Values::parse(text, Kind::Benchmark)
+                    .unwrap_err()
+                    .reason
+                    .contains(reason),
+                "{text}"
+            );
         }
         assert_eq!(Values::parse("\n", Kind::Probe), Ok(Values::default()));
     }

@@ -16,15 +16,24 @@ impl Source for Reader {
     const NAME: &'static str = "address";
     const NEEDED_BY: Needs = &[(&[Section::Identity], SLOW)];
 
-    fn read(&mut self, files: &mut Files, _: &Ask, address: &mut Option<IpAddr>) -> Result<(), ReadError> {
+    fn read(
+        &mut self,
+        files: &mut Files,
+        _: &Ask,
+        address: &mut Option<IpAddr>,
+    ) -> Result<(), ReadError> {
         let mut leaf: Option<Ipv4Addr> = None;
-        *address = lines(files.read("proc/net/fib_trie")?).map(<[u8]>::trim_ascii).find_map(|line| {
-            if let Some(text) = line.strip_prefix(b"|-- ") {
-                leaf = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
-            }
-            leaf.filter(|leaf| line == b"/32 host LOCAL" && !leaf.is_loopback() && !leaf.is_link_local())
+        *address = lines(files.read("proc/net/fib_trie")?)
+            .map(<[u8]>::trim_ascii)
+            .find_map(|line| {
+                if let Some(text) = line.strip_prefix(b"|-- ") {
+                    leaf = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+                }
+                leaf.filter(|leaf| {
+                    line == b"/32 host LOCAL" && !leaf.is_loopback() && !leaf.is_link_local()
+                })
                 .map(IpAddr::V4)
-        });
+            });
         Ok(())
     }
 }
@@ -38,7 +47,9 @@ mod tests {
     fn only_a_local_address_beyond_loopback_counts() {
         let trie = "Main:\n  |-- 127.0.0.1\n     /32 host LOCAL\n  |-- 192.0.2.0\n     /24 link UNICAST\n  \
                     |-- 192.0.2.11\n     /32 host LOCAL\n";
-        let address = Tree::new(&[("proc/net/fib_trie", trie)]).read::<Reader>().unwrap();
+        let address = Tree::new(&[("proc/net/fib_trie", trie)])
+            .read::<Reader>()
+            .unwrap();
         assert_eq!(address, Some([192, 0, 2, 11].into()));
     }
 }

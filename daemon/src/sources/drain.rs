@@ -21,19 +21,40 @@ impl Source for Reader {
     const NAME: &'static str = "drain";
     const NEEDED_BY: Needs = &[(&[Section::Status], SHARED)];
 
-    fn read(&mut self, files: &mut Files, ask: &Ask, reason: &mut Option<String>) -> Result<(), ReadError> {
+    fn read(
+        &mut self,
+        files: &mut Files,
+        ask: &Ask,
+        reason: &mut Option<String>,
+    ) -> Result<(), ReadError> {
         *reason = None;
         let drain_file = ask.settings.drain_file.as_deref().unwrap_or(DRAIN_FILE);
         if files.may_block() {
             self.has_one_run = files.are_one("run", "var/run");
         }
-        for path in [drain_file].into_iter().chain(NOLOGIN).take(if self.has_one_run { 3 } else { 4 }) {
+        for path in [drain_file]
+            .into_iter()
+            .chain(NOLOGIN)
+            .take(if self.has_one_run { 3 } else { 4 })
+        {
             if files.has_appeared(path)? {
                 // Whoever may drain the node must not get another file read out through a link.
-                let content = if files.is_plain(path) { files.read(path).unwrap_or_default() } else { &[] };
+                let content = if files.is_plain(path) {
+                    files.read(path).unwrap_or_default()
+                } else {
+                    &[]
+                };
                 let content = decode(&content[..content.len().min(4096)]);
-                files.record(|| (if path == drain_file { DRAIN_FILE } else { path }.into(), String::new()));
-                let text = excerpt(&content.split_whitespace().collect::<Vec<_>>().join(" "), 300);
+                files.record(|| {
+                    (
+                        if path == drain_file { DRAIN_FILE } else { path }.into(),
+                        String::new(),
+                    )
+                });
+                let text = excerpt(
+                    &content.split_whitespace().collect::<Vec<_>>().join(" "),
+                    300,
+                );
                 *reason = Some(match (text.is_empty(), path == drain_file) {
                     (true, _) => format!("/{} exists", path.trim_start_matches('/')),
                     (false, true) => text,
@@ -67,7 +88,10 @@ mod tests {
             reason(&[("run/nologin", "System is booting up.\n")]).unwrap(),
             "nologin: System is booting up."
         );
-        assert_eq!(reason(&[("etc/nologin", "")]).unwrap(), "/etc/nologin exists");
+        assert_eq!(
+            reason(&[("etc/nologin", "")]).unwrap(),
+            "/etc/nologin exists"
+        );
         assert_eq!(
             reason(&[("etc/rollcall/drain/is-a-directory", "")]).unwrap(),
             "/etc/rollcall/drain exists"

@@ -19,18 +19,29 @@ impl Source for Reader {
     const NEEDED_BY: Needs = &[(&[Section::Capability], SECOND), (ANSWERS, SLOW)];
 
     fn read(&mut self, files: &mut Files, _: &Ask, links: &mut Vec<Link>) -> Result<(), ReadError> {
-        let names = files.list(NET, |name| name != "lo" && name != "bonding_masters").unwrap_or_default();
+        let names = files
+            .list(NET, |name| name != "lo" && name != "bonding_masters")
+            .unwrap_or_default();
         // Bridges, bonds and containers' interfaces carry the hardware's traffic again, and come and go. Only
         // a node that has nothing else, such as a container, is described by them.
-        let hardware: Vec<_> =
-            names.iter().filter(|name| files.exists(&format!("{NET}/{name}/device"))).cloned().collect();
+        let hardware: Vec<_> = names
+            .iter()
+            .filter(|name| files.exists(&format!("{NET}/{name}/device")))
+            .cloned()
+            .collect();
         *links = if hardware.is_empty() { names } else { hardware }
             .into_iter()
             .map(|name| interface(files, name))
             .collect();
         for adapter in files.list(INFINIBAND, |_| true).unwrap_or_default() {
-            let ports = files.numbered(&format!("{INFINIBAND}/{adapter}/ports"), "").unwrap_or_default();
-            links.extend(ports.into_iter().map(|number| port(files, &adapter, number)));
+            let ports = files
+                .numbered(&format!("{INFINIBAND}/{adapter}/ports"), "")
+                .unwrap_or_default();
+            links.extend(
+                ports
+                    .into_iter()
+                    .map(|number| port(files, &adapter, number)),
+            );
         }
         links.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(())
@@ -39,18 +50,21 @@ impl Source for Reader {
 
 fn interface(files: &mut Files, name: String) -> Link {
     let path = |file| format!("{NET}/{name}/{file}");
-    let kind = files.number(&path("type")).map(|hardware_type| match hardware_type {
-        1 if files.exists(&path("wireless")) => "wireless",
-        1 => "ethernet",
-        32 => "infiniband",
-        _ => "other",
-    });
+    let kind = files
+        .number(&path("type"))
+        .map(|hardware_type| match hardware_type {
+            1 if files.exists(&path("wireless")) => "wireless",
+            1 => "ethernet",
+            32 => "infiniband",
+            _ => "other",
+        });
     Link::with(|link| {
         link.kind = kind.map(str::to_owned);
         link.state = files.text(&path("operstate")).map(str::to_owned);
         // A driver that does not know says -1, in 16, 32 or 64 bits.
-        link.speed_mbit =
-            files.number(&path("speed")).filter(|speed| ![0, 0xffff, 0xffff_ffff].contains(speed));
+        link.speed_mbit = files
+            .number(&path("speed"))
+            .filter(|speed| ![0, 0xffff, 0xffff_ffff].contains(speed));
         link.mtu_bytes = files.number(&path("mtu"));
         link.name = Some(name.clone());
     })
@@ -61,18 +75,25 @@ fn port(files: &mut Files, adapter: &str, number: u32) -> Link {
     Link::with(|link| {
         link.name = Some(format!("{adapter}/{number}"));
         link.kind = Some(
-            if files.text(&path("link_layer")) == Some("Ethernet") { "ethernet" } else { "infiniband" }
-                .into(),
+            if files.text(&path("link_layer")) == Some("Ethernet") {
+                "ethernet"
+            } else {
+                "infiniband"
+            }
+            .into(),
         );
         // These read "4: ACTIVE" and "100 Gb/sec (4X EDR)".
-        link.state =
-            files.text(&path("state")).and_then(|state| state.rsplit(' ').next()).map(str::to_lowercase);
+        link.state = files
+            .text(&path("state"))
+            .and_then(|state| state.rsplit(' ').next())
+            .map(str::to_lowercase);
         let gbit = files
             .text(&path("rate"))
             .and_then(|rate| crate::parse::decimal(rate.split(' ').next()?.as_bytes()));
         // A port that is down states the lowest rate there is.
-        link.speed_mbit =
-            gbit.filter(|_| link.state.as_deref() != Some("down")).map(|gbit| (gbit * 1000.0) as u64);
+        link.speed_mbit = gbit
+            .filter(|_| link.state.as_deref() != Some("down"))
+            .map(|gbit| (gbit * 1000.0) as u64);
     })
 }
 
@@ -83,9 +104,18 @@ mod tests {
 
     fn summary(tree: &Tree) -> Vec<String> {
         let describe = |link: Link| {
-            format!("{} {} {:?}", link.name.unwrap(), link.state.unwrap_or_default(), link.speed_mbit)
+            format!(
+                "{} {} {:?}",
+                link.name.unwrap(),
+                link.state.unwrap_or_default(),
+                link.speed_mbit
+            )
         };
-        tree.read::<Reader>().unwrap().into_iter().map(describe).collect()
+        tree.read::<Reader>()
+            .unwrap()
+            .into_iter()
+            .map(describe)
+            .collect()
     }
 
     #[test]
@@ -105,7 +135,16 @@ mod tests {
             ("infiniband/mlx5_0/ports/2/state", "1: DOWN\n"),
             ("infiniband/mlx5_0/ports/2/rate", "10 Gb/sec (4X SDR)\n"),
         ];
-        files.iter().for_each(|(path, content)| tree.write(&format!("sys/class/{path}"), content));
-        assert_eq!(summary(&tree), ["eno1 down None", "mlx5_0/1 active Some(2500)", "mlx5_0/2 down None"]);
+        files
+            .iter()
+            .for_each(|(path, content)| tree.write(&format!("sys/class/{path}"), content));
+        assert_eq!(
+            summary(&tree),
+            [
+                "eno1 down None",
+                "mlx5_0/1 active Some(2500)",
+                "mlx5_0/2 down None"
+            ]
+        );
     }
 }

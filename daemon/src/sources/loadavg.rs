@@ -21,10 +21,17 @@ impl Source for Reader {
     fn read(&mut self, files: &mut Files, _: &Ask, load: &mut Loadavg) -> Result<(), ReadError> {
         let mut words = words(files.reread(PATH)?);
         [load.load1, load.load5, load.load15] = [(); 3].map(|()| words.next().and_then(decimal));
-        let (runnable, tasks) = words.next().and_then(|word| split_once(word, b'/')).unwrap_or_default();
+        let (runnable, tasks) = words
+            .next()
+            .and_then(|word| split_once(word, b'/'))
+            .unwrap_or_default();
         (load.runnable, load.tasks) = (thread_count(runnable), thread_count(tasks));
         load.last_pid = words.next().and_then(number);
-        if *load == Loadavg::default() { Err(ReadError::Format(PATH)) } else { Ok(()) }
+        if *load == Loadavg::default() {
+            Err(ReadError::Format(PATH))
+        } else {
+            Ok(())
+        }
     }
 
     fn only_rereads(&self, _: &Ask) -> bool {
@@ -39,8 +46,16 @@ mod tests {
 
     #[test]
     fn an_unreadable_field_is_lost_alone() {
-        let load = Tree::new(&[(PATH, "800.25 nan 0.39 3/719 19737\n")]).read::<Reader>().unwrap();
-        assert_eq!((load.load1, load.load5, load.load15), (Some(800.25), None, Some(0.39)));
-        assert_eq!((load.runnable, load.tasks, load.last_pid), (Some(3), Some(719), Some(19737)));
+        let load = Tree::new(&[(PATH, "800.25 nan 0.39 3/719 19737\n")])
+            .read::<Reader>()
+            .unwrap();
+        assert_eq!(
+            (load.load1, load.load5, load.load15),
+            (Some(800.25), None, Some(0.39))
+        );
+        assert_eq!(
+            (load.runnable, load.tasks, load.last_pid),
+            (Some(3), Some(719), Some(19737))
+        );
     }
 }

@@ -16,7 +16,10 @@ impl Source for Reader {
     type Value = Meminfo;
     const NAME: &'static str = "meminfo";
     const NEEDED_BY: Needs = &[
-        (&[Section::Meminfo, Section::Capability, Section::Availability], SHARED),
+        (
+            &[Section::Meminfo, Section::Capability, Section::Availability],
+            SHARED,
+        ),
         (&[Section::Status], SLOW),
     ];
 
@@ -24,7 +27,10 @@ impl Source for Reader {
         let mut fields = Refill::new(&mut meminfo.fields);
         for (name, value) in lines(files.reread(PATH)?).filter_map(|line| split_once(line, b':')) {
             let (bytes, count) = match value.strip_suffix(b"kB") {
-                Some(kib) => (number(kib.trim_ascii()).and_then(|kib| kib.checked_mul(1024)), None),
+                Some(kib) => (
+                    number(kib.trim_ascii()).and_then(|kib| kib.checked_mul(1024)),
+                    None,
+                ),
                 None => (None, number(value)),
             };
             if bytes.or(count).is_some() {
@@ -33,7 +39,11 @@ impl Source for Reader {
                 (field.bytes, field.count) = (bytes, count);
             }
         }
-        if fields.is_empty() { Err(ReadError::Format(PATH)) } else { Ok(()) }
+        if fields.is_empty() {
+            Err(ReadError::Format(PATH))
+        } else {
+            Ok(())
+        }
     }
 
     fn only_rereads(&self, _: &Ask) -> bool {
@@ -51,7 +61,13 @@ mod tests {
         let text = "MemTotal:  16 kB\nMemFree: lots kB\nHuge: 18446744073709551615 kB\nHugePages_Total:  3";
         let meminfo = Tree::new(&[(PATH, text)]).read::<Reader>().unwrap();
         assert_eq!(meminfo.bytes("MemTotal"), Some(16_384));
-        assert_eq!((meminfo.bytes("MemFree"), meminfo.bytes("Huge")), (None, None));
-        assert_eq!((meminfo.fields[1].bytes, meminfo.fields[1].count), (None, Some(3)));
+        assert_eq!(
+            (meminfo.bytes("MemFree"), meminfo.bytes("Huge")),
+            (None, None)
+        );
+        assert_eq!(
+            (meminfo.fields[1].bytes, meminfo.fields[1].count),
+            (None, Some(3))
+        );
     }
 }

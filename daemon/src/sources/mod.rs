@@ -84,7 +84,10 @@ sources! {
 
 impl Readings {
     pub(crate) fn may_swap(&self) -> bool {
-        !self.meminfo.value().is_ok_and(|meminfo| meminfo.bytes("SwapTotal") == Some(0))
+        !self
+            .meminfo
+            .value()
+            .is_ok_and(|meminfo| meminfo.bytes("SwapTotal") == Some(0))
     }
 }
 
@@ -98,7 +101,8 @@ pub(crate) const SLOW: Duration = Duration::from_secs(10);
 pub(crate) const RARE: Duration = Duration::from_secs(300);
 
 /// The three answers. `status` needs all that `capability` does, for the sake of `revision`.
-pub(crate) const ANSWERS: &[Section] = &[Section::Status, Section::Capability, Section::Availability];
+pub(crate) const ANSWERS: &[Section] =
+    &[Section::Status, Section::Capability, Section::Availability];
 
 /// Sections, and how old a value may be when one of them is asked for.
 pub(crate) type Needs = &'static [(&'static [Section], Duration)];
@@ -135,7 +139,12 @@ pub(crate) trait Source: Default + Send + 'static {
     }
 
     /// Overwrites all of `value`, which holds an earlier value or the default.
-    fn read(&mut self, files: &mut Files, ask: &Ask, value: &mut Self::Value) -> Result<(), ReadError>;
+    fn read(
+        &mut self,
+        files: &mut Files,
+        ask: &Ask,
+        value: &mut Self::Value,
+    ) -> Result<(), ReadError>;
 
     /// Drops what it has found out about where to read, since the machine or the settings have changed.
     fn forget(&mut self) {}

@@ -29,8 +29,11 @@ const HYPERVISORS: [(&str, &str); 11] = [
     ("parallels", "parallels"),
     ("z/vm", "z/vm"),
 ];
-const CONTAINERS: [(&str, &str); 3] =
-    [(".dockerenv", "docker"), ("run/.containerenv", "podman"), (".singularity.d", "apptainer")];
+const CONTAINERS: [(&str, &str); 3] = [
+    (".dockerenv", "docker"),
+    ("run/.containerenv", "podman"),
+    (".singularity.d", "apptainer"),
+];
 
 #[derive(Default)]
 pub(crate) struct Reader;
@@ -42,17 +45,27 @@ impl Source for Reader {
 
     fn read(&mut self, files: &mut Files, _: &Ask, os: &mut Os) -> Result<(), ReadError> {
         let short = |text: &str| excerpt(text, 200);
-        os.name = ["etc/os-release", "usr/lib/os-release"].iter().find_map(|path| {
-            let name = files.text(path)?.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
-            Some(short(name.trim().trim_matches(['"', '\''])))
-        });
+        os.name = ["etc/os-release", "usr/lib/os-release"]
+            .iter()
+            .find_map(|path| {
+                let name = files
+                    .text(path)?
+                    .lines()
+                    .find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+                Some(short(name.trim().trim_matches(['"', '\''])))
+            });
         os.kernel = files.text("proc/sys/kernel/osrelease").map(short);
         os.virtualisation = FIRMWARE.iter().find_map(|path| {
             let text = files.text(path)?.to_lowercase();
-            HYPERVISORS.iter().find(|(sign, _)| text.contains(sign)).map(|(_, name)| (*name).to_owned())
+            HYPERVISORS
+                .iter()
+                .find(|(sign, _)| text.contains(sign))
+                .map(|(_, name)| (*name).to_owned())
         });
-        let marked =
-            CONTAINERS.iter().find(|(marker, _)| files.exists(marker)).map(|(_, name)| (*name).to_owned());
+        let marked = CONTAINERS
+            .iter()
+            .find(|(marker, _)| files.exists(marker))
+            .map(|(_, name)| (*name).to_owned());
         os.container = files.text("run/systemd/container").map(short).or(marked);
         Ok(())
     }
@@ -66,7 +79,10 @@ mod tests {
     #[test]
     fn each_fact_is_found_or_absent() {
         let files = [
-            ("usr/lib/os-release", "NAME=x\nPRETTY_NAME=\"Rocky Linux 9.4\"\n"),
+            (
+                "usr/lib/os-release",
+                "NAME=x\nPRETTY_NAME=\"Rocky Linux 9.4\"\n",
+            ),
             ("proc/sys/kernel/osrelease", "5.14.0\n"),
             ("sys/class/dmi/id/sys_vendor", "VMware, Inc.\n"),
             (".dockerenv", ""),

@@ -7,8 +7,12 @@ use super::{Ask, Needs, SHARED, Source};
 use crate::files::{Files, ReadError};
 use crate::parse::{Refill, decimal, lines, number, set_text, split_once, words};
 
-const PATHS: [&str; 4] =
-    ["proc/pressure/cpu", "proc/pressure/memory", "proc/pressure/io", "proc/pressure/irq"];
+const PATHS: [&str; 4] = [
+    "proc/pressure/cpu",
+    "proc/pressure/memory",
+    "proc/pressure/io",
+    "proc/pressure/irq",
+];
 
 #[derive(Default)]
 pub(crate) struct Reader;
@@ -19,21 +23,33 @@ impl Source for Reader {
     const NEEDED_BY: Needs = &[(&[Section::Pressure, Section::Availability], SHARED)];
     const DECIDES_PLACEMENT: bool = false;
 
-    fn read(&mut self, files: &mut Files, _: &Ask, pressure: &mut Pressure) -> Result<(), ReadError> {
+    fn read(
+        &mut self,
+        files: &mut Files,
+        _: &Ask,
+        pressure: &mut Pressure,
+    ) -> Result<(), ReadError> {
         pressure.unavailable.clear();
         let mut stalls = Refill::new(&mut pressure.stalls);
         for path in PATHS {
             let text = match files.reread(path) {
                 Ok(text) => text,
                 Err(error) => {
-                    pressure.unavailable.extend((!error.is_absent()).then(|| error.gap(Self::NAME)));
+                    pressure
+                        .unavailable
+                        .extend((!error.is_absent()).then(|| error.gap(Self::NAME)));
                     continue;
                 }
             };
             for mut words in lines(text).map(words) {
-                let Some(scope @ (b"some" | b"full")) = words.next() else { continue };
+                let Some(scope @ (b"some" | b"full")) = words.next() else {
+                    continue;
+                };
                 let stall = stalls.item();
-                set_text(&mut stall.resource, path.trim_start_matches("proc/pressure/").as_bytes());
+                set_text(
+                    &mut stall.resource,
+                    path.trim_start_matches("proc/pressure/").as_bytes(),
+                );
                 set_text(&mut stall.scope, scope);
                 (stall.avg10, stall.avg60, stall.avg300, stall.total_us) = Default::default();
                 for (key, value) in words.filter_map(|word| split_once(word, b'=')) {
@@ -66,11 +82,16 @@ mod tests {
         let pressure = Tree::new(&[(PATHS[0], "some avg10=1.50 avg60=999 avg300=0.10 total=77\n")])
             .read::<Reader>()
             .unwrap();
-        let ([cpu], []) = (&pressure.stalls[..], &pressure.unavailable[..]) else { panic!("{pressure:?}") };
+        let ([cpu], []) = (&pressure.stalls[..], &pressure.unavailable[..]) else {
+            panic!("{pressure:?}")
+        };
         assert_eq!(
             (cpu.resource.as_deref(), cpu.avg10, cpu.avg60, cpu.total_us),
             (Some("cpu"), Some(1.5), None, Some(77))
         );
-        assert_eq!(Tree::new(&[]).read::<Reader>().unwrap(), Pressure::default());
+        assert_eq!(
+            Tree::new(&[]).read::<Reader>().unwrap(),
+            Pressure::default()
+        );
     }
 }

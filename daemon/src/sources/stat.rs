@@ -28,7 +28,9 @@ impl Source for Reader {
                 b"cpu" => stat.total = Some(times(None, words)),
                 [b'c', b'p', b'u', id @ ..] => {
                     cpus.extend(
-                        number(id).and_then(|id| id.try_into().ok()).map(|id| times(Some(id), words)),
+                        number(id)
+                            .and_then(|id| id.try_into().ok())
+                            .map(|id| times(Some(id), words)),
                     );
                 }
                 b"intr" => stat.interrupts = words.next().and_then(number),
@@ -58,8 +60,18 @@ impl Source for Reader {
 fn times<'a>(id: Option<u32>, mut words: impl Iterator<Item = &'a [u8]>) -> CpuTimes {
     CpuTimes::with(|t| {
         t.id = id;
-        [t.user, t.nice, t.system, t.idle, t.iowait, t.irq, t.softirq, t.steal, t.guest, t.guest_nice] =
-            std::array::from_fn(|_| words.next().and_then(number));
+        [
+            t.user,
+            t.nice,
+            t.system,
+            t.idle,
+            t.iowait,
+            t.irq,
+            t.softirq,
+            t.steal,
+            t.guest,
+            t.guest_nice,
+        ] = std::array::from_fn(|_| words.next().and_then(number));
     })
 }
 
@@ -73,11 +85,23 @@ mod tests {
         let text = "cpu  9 9 9 9\ncpu0 1 2 3 4 5 6 7 8 9 10\ncpu8 1 x 3 4\nctxt 77\nprocs_running 2\n\
                     procs_blocked 18446744073709551615\n";
         let stat = Tree::new(&[(PATH, text)]).read::<Reader>().unwrap();
-        let [first, second] = &stat.cpus[..] else { panic!("{stat:?}") };
-        assert_eq!((first.id, first.steal, first.guest_nice), (Some(0), Some(8), Some(10)));
-        assert_eq!((second.id, second.nice, second.idle, second.iowait), (Some(8), None, Some(4), None));
+        let [first, second] = &stat.cpus[..] else {
+            panic!("{stat:?}")
+        };
         assert_eq!(
-            (stat.context_switches, stat.procs_running, stat.procs_blocked),
+            (first.id, first.steal, first.guest_nice),
+            (Some(0), Some(8), Some(10))
+        );
+        assert_eq!(
+            (second.id, second.nice, second.idle, second.iowait),
+            (Some(8), None, Some(4), None)
+        );
+        assert_eq!(
+            (
+                stat.context_switches,
+                stat.procs_running,
+                stat.procs_blocked
+            ),
             (Some(77), Some(2), None)
         );
     }

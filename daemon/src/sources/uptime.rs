@@ -21,7 +21,11 @@ impl Source for Reader {
     fn read(&mut self, files: &mut Files, _: &Ask, uptime: &mut Uptime) -> Result<(), ReadError> {
         let mut words = words(files.reread(PATH)?);
         [uptime.up_s, uptime.idle_s] = [(); 2].map(|()| words.next().and_then(decimal));
-        if *uptime == Uptime::default() { Err(ReadError::Format(PATH)) } else { Ok(()) }
+        if *uptime == Uptime::default() {
+            Err(ReadError::Format(PATH))
+        } else {
+            Ok(())
+        }
     }
 
     fn only_rereads(&self, _: &Ask) -> bool {
@@ -36,9 +40,14 @@ mod tests {
 
     #[test]
     fn both_times_are_read_and_an_empty_file_is_an_error() {
-        let uptime = Tree::new(&[(PATH, "350.5 690.25\n")]).read::<Reader>().unwrap();
+        let uptime = Tree::new(&[(PATH, "350.5 690.25\n")])
+            .read::<Reader>()
+            .unwrap();
         assert_eq!((uptime.up_s, uptime.idle_s), (Some(350.5), Some(690.25)));
         let error = Tree::new(&[(PATH, "")]).read::<Reader>().unwrap_err();
-        assert_eq!(error.to_string(), "/proc/uptime: not in the kernel's format");
+        assert_eq!(
+            error.to_string(),
+            "/proc/uptime: not in the kernel's format"
+        );
     }
 }

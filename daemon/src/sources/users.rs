@@ -22,12 +22,19 @@ pub(crate) const HOST: Range<usize> = 76..332;
 
 /// glibc's record has 400 bytes on the 64-bit architectures that never shared the file with 32-bit programs.
 pub(crate) fn record_bytes(file_bytes: usize) -> usize {
-    let native = if cfg!(any(target_arch = "aarch64", target_arch = "s390x", target_arch = "loongarch64")) {
+    let native = if cfg!(any(
+        target_arch = "aarch64",
+        target_arch = "s390x",
+        target_arch = "loongarch64"
+    )) {
         400
     } else {
         384
     };
-    [native, 384, 400].into_iter().find(|size| file_bytes.is_multiple_of(*size)).unwrap_or(native)
+    [native, 384, 400]
+        .into_iter()
+        .find(|size| file_bytes.is_multiple_of(*size))
+        .unwrap_or(native)
 }
 
 #[derive(Default)]
@@ -49,27 +56,36 @@ impl Source for Reader {
     const NEEDED_BY: Needs = &[(&[Section::Users], SHARED)];
 
     fn also_needed(ask: &Ask) -> Option<Duration> {
-        (ask.settings.console_idle.is_some() && ask.sections.contains(Section::Status)).then_some(SECOND)
+        (ask.settings.console_idle.is_some() && ask.sections.contains(Section::Status))
+            .then_some(SECOND)
     }
 
     fn read(&mut self, files: &mut Files, _: &Ask, users: &mut Users) -> Result<(), ReadError> {
         let mut logins = from_logind(files);
         if logins.as_ref().is_none_or(Vec::is_empty) {
-            let recorded =
-                from_utmp(files, UTMP[0]).or_else(|error| from_utmp(files, UTMP[1]).map_err(|_| error));
+            let recorded = from_utmp(files, UTMP[0])
+                .or_else(|error| from_utmp(files, UTMP[1]).map_err(|_| error));
             logins = Some(recorded.or_else(|error| logins.ok_or(error))?);
         }
         let mut logins = logins.unwrap_or_default();
         for (session, _) in &mut logins {
-            let device =
-                session.line.as_ref().filter(|line| !line.contains("..")).map(|line| format!("dev/{line}"));
+            let device = session
+                .line
+                .as_ref()
+                .filter(|line| !line.contains(".."))
+                .map(|line| format!("dev/{line}"));
             session.idle_s = device
                 .and_then(|device| files.metadata(&device).ok()?.accessed().ok())
                 .map(|at| at.elapsed().map_or(0, |idle| idle.as_secs()));
         }
-        let at_console = || logins.iter().filter(|(_, place)| *place != Place::Elsewhere);
+        let at_console = || {
+            logins
+                .iter()
+                .filter(|(_, place)| *place != Place::Elsewhere)
+        };
         // A desktop reads its keys past the terminal. All that tells of its user's absence is a dark screen.
-        let is_dark = at_console().any(|(_, place)| *place == Place::Desktop) && screens_are_off(files);
+        let is_dark =
+            at_console().any(|(_, place)| *place == Place::Desktop) && screens_are_off(files);
         self.dark_since = is_dark.then(|| self.dark_since.unwrap_or_else(Instant::now));
         let idle = |(session, place): &(Session, Place)| match place {
             Place::Desktop => self.dark_since.map(|since| since.elapsed().as_secs()),
@@ -83,25 +99,38 @@ impl Source for Reader {
 }
 
 fn is_virtual_terminal(line: &str) -> bool {
-    line == "console" || line.strip_prefix("tty").is_some_and(|number| number.parse::<u8>().is_ok())
+    line == "console"
+        || line
+            .strip_prefix("tty")
+            .is_some_and(|number| number.parse::<u8>().is_ok())
 }
 
 fn from_utmp(files: &mut Files, path: &str) -> Result<Vec<(Session, Place)>, ReadError> {
     let (is_live, content) = (files.is_live(), files.read(path)?);
     let login = |record: &[u8]| {
         let field = |range: Range<usize>| {
-            record[range].split(|byte| *byte == 0).next().filter(|field| !field.is_empty()).map(text)
+            record[range]
+                .split(|byte| *byte == 0)
+                .next()
+                .filter(|field| !field.is_empty())
+                .map(text)
         };
         let pid = Pid::from_raw(i32::from_ne_bytes(*record[4..].first_chunk()?).max(0));
         // A crash leaves records behind.
-        let has_ended = || is_live && pid.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH));
+        let has_ended =
+            || is_live && pid.is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH));
         if i16::from_ne_bytes(*record.first_chunk()?) != USER_PROCESS || has_ended() {
             return None;
         }
         let (line, from) = (field(LINE), field(HOST));
-        let place = match (line.as_deref().unwrap_or_default(), from.as_deref().unwrap_or_default()) {
+        let place = match (
+            line.as_deref().unwrap_or_default(),
+            from.as_deref().unwrap_or_default(),
+        ) {
             (line, _) if line.starts_with([':']) || line.starts_with("seat") => Place::Desktop,
-            (line, from) if is_virtual_terminal(line) && (from.starts_with(':') || from == line) => {
+            (line, from)
+                if is_virtual_terminal(line) && (from.starts_with(':') || from == line) =>
+            {
                 Place::Desktop
             }
             (line, _) if is_virtual_terminal(line) => Place::TextConsole,
@@ -119,7 +148,10 @@ fn from_utmp(files: &mut Files, path: &str) -> Result<Vec<(Session, Place)>, Rea
             place,
         ))
     };
-    Ok(content.chunks_exact(record_bytes(content.len())).filter_map(login).collect())
+    Ok(content
+        .chunks_exact(record_bytes(content.len()))
+        .filter_map(login)
+        .collect())
 }
 
 /// `None` without logind.
@@ -128,7 +160,11 @@ fn from_logind(files: &mut Files) -> Option<Vec<(Session, Place)>> {
     let names = files.list(LOGIND, |name| !name.contains('.')).ok()?;
     let login = |name: &String| {
         let record = files.text(&format!("{LOGIND}/{name}"))?;
-        let field = |key: &str| record.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='));
+        let field = |key: &str| {
+            record
+                .lines()
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
+        };
         if !matches!(field("CLASS")?, "user" | "user-early") || field("STATE") == Some("closing") {
             return None;
         }
@@ -138,11 +174,15 @@ fn from_logind(files: &mut Files) -> Option<Vec<(Session, Place)>> {
             (Some(_), _) => Place::TextConsole,
         };
         let session = Session::with(|session| {
-            [session.user, session.line, session.from] =
-                [field("USER"), field("TTY").or(field("DISPLAY")), field("REMOTE_HOST")]
-                    .map(|text| text.map(str::to_owned));
-            session.login_unix_s =
-                field("REALTIME").and_then(|us| us.parse::<u64>().ok()).map(|us| us / 1_000_000);
+            [session.user, session.line, session.from] = [
+                field("USER"),
+                field("TTY").or(field("DISPLAY")),
+                field("REMOTE_HOST"),
+            ]
+            .map(|text| text.map(str::to_owned));
+            session.login_unix_s = field("REALTIME")
+                .and_then(|us| us.parse::<u64>().ok())
+                .map(|us| us / 1_000_000);
         });
         Some((session, place))
     };
@@ -151,12 +191,24 @@ fn from_logind(files: &mut Files) -> Option<Vec<(Session, Place)>> {
 
 /// Whether there are screens, and all of them are powered down.
 fn screens_are_off(files: &mut Files) -> bool {
-    let connectors = files.list("sys/class/drm", |name| name.contains('-')).unwrap_or_default();
+    let connectors = files
+        .list("sys/class/drm", |name| name.contains('-'))
+        .unwrap_or_default();
     let is_off = |connector: &String| {
-        files.text(&format!("sys/class/drm/{connector}/status")).filter(|status| *status == "connected")?;
-        Some(files.text(&format!("sys/class/drm/{connector}/dpms")).is_some_and(|power| power != "On"))
+        files
+            .text(&format!("sys/class/drm/{connector}/status"))
+            .filter(|status| *status == "connected")?;
+        Some(
+            files
+                .text(&format!("sys/class/drm/{connector}/dpms"))
+                .is_some_and(|power| power != "On"),
+        )
     };
-    connectors.iter().filter_map(is_off).reduce(|a, b| a && b).unwrap_or(false)
+    connectors
+        .iter()
+        .filter_map(is_off)
+        .reduce(|a, b| a && b)
+        .unwrap_or(false)
 }
 
 #[cfg(test)]
@@ -184,8 +236,12 @@ pub(crate) mod tests {
 
     fn last_key(tree: &Tree, terminal: &str, seconds_ago: u64) {
         tree.write(terminal, "");
-        let times = FileTimes::new().set_accessed(SystemTime::now() - Duration::from_secs(seconds_ago));
-        File::open(tree.root().join(terminal)).unwrap().set_times(times).unwrap();
+        let times =
+            FileTimes::new().set_accessed(SystemTime::now() - Duration::from_secs(seconds_ago));
+        File::open(tree.root().join(terminal))
+            .unwrap()
+            .set_times(times)
+            .unwrap();
     }
 
     #[test]
@@ -200,32 +256,60 @@ pub(crate) mod tests {
         tree.write(UTMP[1], &remote);
         last_key(&tree, "dev/pts/0", 0);
         let users = tree.read::<Reader>().unwrap();
-        assert_eq!((users.at_console, users.console_idle_s, users.sessions.len()), (Some(false), None, 1));
         assert_eq!(
-            (users.sessions[0].from.as_deref(), users.sessions[0].login_unix_s),
+            (users.at_console, users.console_idle_s, users.sessions.len()),
+            (Some(false), None, 1)
+        );
+        assert_eq!(
+            (
+                users.sessions[0].from.as_deref(),
+                users.sessions[0].login_unix_s
+            ),
             (Some("192.0.2.1"), Some(1000))
         );
 
         tree.write(UTMP[1], [remote, record(7, "ana", "tty1", "")].concat());
         last_key(&tree, "dev/tty1", 7200);
-        assert_eq!(tree.read::<Reader>().unwrap().console_idle_s.unwrap() / 3600, 2);
+        assert_eq!(
+            tree.read::<Reader>().unwrap().console_idle_s.unwrap() / 3600,
+            2
+        );
     }
 
     #[test]
     fn a_desktop_is_idle_only_while_its_screens_are_off() {
         let tree = Tree::new(&[
-            ("run/systemd/sessions/2", "USER=ana\nCLASS=user\nTYPE=wayland\nSEAT=seat0\nTTY=tty2\n"),
-            ("run/systemd/sessions/c1", "USER=gdm\nCLASS=greeter\nSEAT=seat0\n"),
+            (
+                "run/systemd/sessions/2",
+                "USER=ana\nCLASS=user\nTYPE=wayland\nSEAT=seat0\nTTY=tty2\n",
+            ),
+            (
+                "run/systemd/sessions/c1",
+                "USER=gdm\nCLASS=greeter\nSEAT=seat0\n",
+            ),
             ("sys/class/drm/card0-DP-1/status", "connected\n"),
             ("sys/class/drm/card0-DP-1/dpms", "On\n"),
         ]);
         last_key(&tree, "dev/tty2", 7200);
         let users = tree.read::<Reader>().unwrap();
-        assert_eq!((users.at_console, users.console_idle_s, users.sessions.len()), (Some(true), None, 1));
+        assert_eq!(
+            (users.at_console, users.console_idle_s, users.sessions.len()),
+            (Some(true), None, 1)
+        );
         tree.write("sys/class/drm/card0-DP-1/dpms", "Off\n");
-        assert_eq!(tree.read::<Reader>().unwrap().console_idle_s.unwrap() / 60, 0);
-        let mut reader = Reader { dark_since: Instant::now().checked_sub(Duration::from_secs(5)) };
-        assert!(tree.read_with(&mut reader, tree.settings()).unwrap().console_idle_s >= Some(5));
+        assert_eq!(
+            tree.read::<Reader>().unwrap().console_idle_s.unwrap() / 60,
+            0
+        );
+        let mut reader = Reader {
+            dark_since: Instant::now().checked_sub(Duration::from_secs(5)),
+        };
+        assert!(
+            tree.read_with(&mut reader, tree.settings())
+                .unwrap()
+                .console_idle_s
+                >= Some(5)
+        );
     }
 
     #[test]

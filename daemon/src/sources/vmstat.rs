@@ -26,8 +26,8 @@ impl Source for Reader {
 
     fn read(&mut self, files: &mut Files, _: &Ask, vmstat: &mut Vmstat) -> Result<(), ReadError> {
         *vmstat = Vmstat::default();
-        let candidates =
-            lines(files.reread("proc/vmstat")?).filter(|line| matches!(line.first(), Some(b'p' | b'o')));
+        let candidates = lines(files.reread("proc/vmstat")?)
+            .filter(|line| matches!(line.first(), Some(b'p' | b'o')));
         for (key, value) in candidates.filter_map(|line| split_once(line, b' ')) {
             *match key {
                 b"pgpgin" => &mut vmstat.pgpgin,
@@ -55,9 +55,15 @@ mod tests {
 
     #[test]
     fn only_whole_names_match() {
-        let vmstat = Tree::new(&[("proc/vmstat", "pswpin 3\npswpin_zero 9\npswpout x\noom_kill 1\n")])
-            .read::<Reader>()
-            .unwrap();
-        assert_eq!((vmstat.pswpin, vmstat.pswpout, vmstat.oom_kill), (Some(3), None, Some(1)));
+        let vmstat = Tree::new(&[(
+            "proc/vmstat",
+            "pswpin 3\npswpin_zero 9\npswpout x\noom_kill 1\n",
+        )])
+        .read::<Reader>()
+        .unwrap();
+        assert_eq!(
+            (vmstat.pswpin, vmstat.pswpout, vmstat.oom_kill),
+            (Some(3), None, Some(1))
+        );
     }
 }

@@ -16,12 +16,23 @@ impl Source for Reader {
     const NEEDED_BY: Needs = &[(&[Section::Availability], SHARED)];
     const DECIDES_PLACEMENT: bool = false;
 
-    fn read(&mut self, files: &mut Files, _: &Ask, reclaimable: &mut Option<u64>) -> Result<(), ReadError> {
-        let table = files.reread("proc/spl/kstat/zfs/arcstats").unwrap_or_default();
+    fn read(
+        &mut self,
+        files: &mut Files,
+        _: &Ask,
+        reclaimable: &mut Option<u64>,
+    ) -> Result<(), ReadError> {
+        let table = files
+            .reread("proc/spl/kstat/zfs/arcstats")
+            .unwrap_or_default();
         let value = |name: &[u8]| {
-            lines(table).map(words).find_map(|mut row| (row.next()? == name).then(|| number(row.nth(1)?))?)
+            lines(table)
+                .map(words)
+                .find_map(|mut row| (row.next()? == name).then(|| number(row.nth(1)?))?)
         };
-        *reclaimable = value(b"size").zip(value(b"c_min")).map(|(size, least)| size.saturating_sub(least));
+        *reclaimable = value(b"size")
+            .zip(value(b"c_min"))
+            .map(|(size, least)| size.saturating_sub(least));
         Ok(())
     }
 
@@ -38,7 +49,12 @@ mod tests {
     #[test]
     fn the_cache_shrinks_to_its_minimum() {
         let table = "name type data\nc_min 4 100\nsize 4 900\nl2_size 4 5\n";
-        assert_eq!(Tree::new(&[("proc/spl/kstat/zfs/arcstats", table)]).read::<Reader>().unwrap(), Some(800));
+        assert_eq!(
+            Tree::new(&[("proc/spl/kstat/zfs/arcstats", table)])
+                .read::<Reader>()
+                .unwrap(),
+            Some(800)
+        );
         assert_eq!(Tree::new(&[]).read::<Reader>().unwrap(), None);
     }
 }

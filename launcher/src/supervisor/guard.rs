@@ -34,10 +34,20 @@ pub(super) struct Guard(Child, String);
 impl Guard {
     pub(super) fn start(stop: StopPlan) -> io::Result<Self> {
         let mut command = Command::new("/bin/sh");
-        let (signal, seconds) = (stop.checkpoint.unwrap_or(Signal::TERM).0, stop.length().as_secs());
+        let (signal, seconds) = (
+            stop.checkpoint.unwrap_or(Signal::TERM).0,
+            stop.length().as_secs(),
+        );
         let mark = format!("{:032x}", fastrand::u128(..));
         command
-            .args(["-c", SCRIPT, "guard", &signal.to_string(), &seconds.to_string(), &mark])
+            .args([
+                "-c",
+                SCRIPT,
+                "guard",
+                &signal.to_string(),
+                &seconds.to_string(),
+                &mark,
+            ])
             .env_clear()
             .current_dir("/");
         command
@@ -59,7 +69,10 @@ impl Guard {
     }
 
     fn tell(&mut self, line: &str) {
-        self.0.stdin.iter_mut().for_each(|input| _ = input.write_all(line.as_bytes()));
+        self.0
+            .stdin
+            .iter_mut()
+            .for_each(|input| _ = input.write_all(line.as_bytes()));
     }
 
     pub(super) fn add(&mut self, group: i32) {
@@ -68,7 +81,13 @@ impl Guard {
 
     /// The id of a group that has ended may be given to another.
     pub(super) fn keep_only(&mut self, groups: &[i32]) {
-        self.tell(&format!("={}\n", groups.iter().map(|group| format!(" {group}")).collect::<String>()));
+        self.tell(&format!(
+            "={}\n",
+            groups
+                .iter()
+                .map(|group| format!(" {group}"))
+                .collect::<String>()
+        ));
     }
 
     pub(super) fn dismiss(mut self) {

@@ -23,7 +23,11 @@ pub(super) struct Lease {
 
 impl Lease {
     pub(super) fn new(now: Duration, length: Duration) -> Self {
-        Self { from: now, length, state: State::Running }
+        Self {
+            from: now,
+            length,
+            state: State::Running,
+        }
     }
 
     pub(super) fn end(&self) -> Duration {

@@ -15,7 +15,12 @@ pub(super) struct Lines {
 
 impl Lines {
     pub(super) fn new(breaks: Breaks, tag: Option<String>) -> Self {
-        Self { breaks, tag, held: Vec::new(), last: b'\n' }
+        Self {
+            breaks,
+            tag,
+            held: Vec::new(),
+            last: b'\n',
+        }
     }
 
     fn release(&mut self, count: usize) -> Vec<u8> {
@@ -67,20 +72,32 @@ mod tests {
 
     fn pieces(breaks: Breaks, tag: Option<&str>, reads: &[&str]) -> Vec<String> {
         let mut lines = Lines::new(breaks, tag.map(str::to_owned));
-        let mut pieces: Vec<_> = reads.iter().map(|read| lines.push(read.as_bytes())).collect();
+        let mut pieces: Vec<_> = reads
+            .iter()
+            .map(|read| lines.push(read.as_bytes()))
+            .collect();
         pieces.push(lines.finish());
-        pieces.into_iter().map(|piece| String::from_utf8(piece).unwrap()).collect()
+        pieces
+            .into_iter()
+            .map(|piece| String::from_utf8(piece).unwrap())
+            .collect()
     }
 
     #[test]
     fn only_whole_lines_are_passed_on_each_with_its_tag() {
         let expected = ["", "[1] ab\rc\n[1] \n", "[1] de\n"];
-        assert_eq!(pieces(Breaks::AtNewline, Some("[1] "), &["ab\r", "c\n\nde"]), expected);
+        assert_eq!(
+            pieces(Breaks::AtNewline, Some("[1] "), &["ab\r", "c\n\nde"]),
+            expected
+        );
     }
 
     #[test]
     fn a_lone_ranks_output_is_not_touched_and_a_terminal_gets_progress_bars() {
-        assert_eq!(pieces(Breaks::Anywhere, None, &["name? ", "x"]), ["name? ", "x", ""]);
+        assert_eq!(
+            pieces(Breaks::Anywhere, None, &["name? ", "x"]),
+            ["name? ", "x", ""]
+        );
         assert_eq!(
             pieces(Breaks::AlsoAtReturn, Some(">"), &["1%\r2", "%\r", "\n"]),
             [">1%\r", ">2%\r", "\n", ""]
@@ -90,8 +107,10 @@ mod tests {
     #[test]
     fn a_line_without_end_is_not_held_for_ever_and_loses_nothing() {
         let long = "x".repeat(MAX_LINE_BYTES);
-        let lengths: Vec<_> =
-            pieces(Breaks::AtNewline, Some(">"), &[&long, "x", "x\n"]).iter().map(String::len).collect();
+        let lengths: Vec<_> = pieces(Breaks::AtNewline, Some(">"), &[&long, "x", "x\n"])
+            .iter()
+            .map(String::len)
+            .collect();
         assert_eq!(lengths, [0, MAX_LINE_BYTES + 2, 2, 0]);
     }
 }

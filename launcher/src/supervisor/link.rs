@@ -32,7 +32,8 @@ impl Notices {
 
 fn read_orders(input: &File, orders: &UnboundedSender<Order>) -> io::Result<()> {
     let (mut buffer, mut chunk) = (Vec::new(), vec![0; 64 << 10]);
-    while let count @ 1.. = patiently(input, PollFlags::POLLIN, |mut input| input.read(&mut chunk))? {
+    while let count @ 1.. = patiently(input, PollFlags::POLLIN, |mut input| input.read(&mut chunk))?
+    {
         buffer.extend_from_slice(&chunk[..count]);
         while let Some(order) = wire::decode(&mut buffer)? {
             let _ = orders.send(order);
@@ -43,7 +44,10 @@ fn read_orders(input: &File, orders: &UnboundedSender<Order>) -> io::Result<()> 
 
 impl Link {
     pub(super) fn open() -> io::Result<Self> {
-        let (input, output) = (unbuffered(io::stdin().as_fd())?, unbuffered(io::stdout().as_fd())?);
+        let (input, output) = (
+            unbuffered(io::stdin().as_fd())?,
+            unbuffered(io::stdout().as_fd())?,
+        );
         let ((heard, orders), (notices, to_send), (finish, finished)) =
             (unbounded_channel(), mpsc::channel(), oneshot::channel());
         Builder::new().spawn(move || read_orders(&input, &heard))?;
@@ -56,6 +60,10 @@ impl Link {
             }
             finish.send(())
         })?;
-        Ok(Self { orders, notices: Notices(notices), finished })
+        Ok(Self {
+            orders,
+            notices: Notices(notices),
+            finished,
+        })
     }
 }

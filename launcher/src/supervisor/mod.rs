@@ -73,14 +73,17 @@ struct Supervisor {
 
 fn free_port() -> u16 {
     let listener = TcpListener::bind("[::]:0").or_else(|_| TcpListener::bind("0.0.0.0:0"));
-    listener.and_then(|listener| listener.local_addr()).map_or(29500, |address| address.port())
+    listener
+        .and_then(|listener| listener.local_addr())
+        .map_or(29500, |address| address.port())
 }
 
 impl Supervisor {
     /// A stop that starts after the lease has ended has only the time that is left.
     fn begin_stop(&mut self, signal: Signal) {
         let start = uptime().min(self.lease.end());
-        self.ladder.get_or_insert_with(|| self.stop.ladder(signal, start));
+        self.ladder
+            .get_or_insert_with(|| self.stop.ladder(signal, start));
     }
 
     fn orphan(&mut self) {
@@ -93,7 +96,10 @@ impl Supervisor {
         match order {
             Order::Echo(time) if self.lease.on_echo(time) => {
                 self.charge.signal_all(Signal::CONT);
-                self.deferred.take().into_iter().for_each(|signal| self.begin_stop(signal));
+                self.deferred
+                    .take()
+                    .into_iter()
+                    .for_each(|signal| self.begin_stop(signal));
             }
             Order::Suspend => {
                 if self.ladder.is_none() {
@@ -103,12 +109,17 @@ impl Supervisor {
                 }
                 self.notices.send(Notice::Suspended);
             }
-            Order::Resume if self.lease.resume(uptime()) => self.notices.send(Notice::Beat(uptime())),
+            Order::Resume if self.lease.resume(uptime()) => {
+                self.notices.send(Notice::Beat(uptime()))
+            }
             Order::Resume if self.lease.is_running() => self.charge.signal_all(Signal::CONT),
             Order::Signal(signal) => self.charge.signal_ranks(signal),
             Order::Stop(signal) if self.lease.is_running() => self.begin_stop(signal),
             Order::Stop(signal) => self.deferred = Some(signal),
-            Order::Hurry => self.ladder.iter_mut().for_each(|ladder| ladder.hurry(uptime())),
+            Order::Hurry => self
+                .ladder
+                .iter_mut()
+                .for_each(|ladder| ladder.hurry(uptime())),
             other => self.charge.on_order(other),
         }
     }
@@ -117,7 +128,9 @@ impl Supervisor {
     fn advance(&mut self) -> Option<Duration> {
         let now = uptime();
         if self.orphaned_at.is_none() && self.lease.is_over(now) {
-            self.notices.send(Notice::Leaving("it heard nothing from us for the link's grace time".into()));
+            self.notices.send(Notice::Leaving(
+                "it heard nothing from us for the link's grace time".into(),
+            ));
             self.orphan();
         }
         if self.is_gone {
@@ -131,7 +144,11 @@ impl Supervisor {
         if linger_until.is_some_and(|until| now >= until) {
             self.begin_stop(Signal::TERM);
         }
-        match self.ladder.as_mut().map(|ladder| (ladder.due(now), ladder.next_at())) {
+        match self
+            .ladder
+            .as_mut()
+            .map(|ladder| (ladder.due(now), ladder.next_at()))
+        {
             // Again at each look, for what was forked meanwhile.
             Some((_, None)) => {
                 self.killed_at.get_or_insert(now);
@@ -147,11 +164,17 @@ impl Supervisor {
             return Some(self.lease.end()).filter(|_| self.lease.is_running());
         }
         self.is_gone = self.charge.finish_if_gone();
-        self.ladder.as_ref().and_then(Ladder::next_at).into_iter().chain([now + LOOK_EVERY]).min()
+        self.ladder
+            .as_ref()
+            .and_then(Ladder::next_at)
+            .into_iter()
+            .chain([now + LOOK_EVERY])
+            .min()
     }
 
     fn has_given_up(&self) -> bool {
-        let since = |moment: Option<Duration>| moment.map_or(Duration::ZERO, |moment| uptime() - moment);
+        let since =
+            |moment: Option<Duration>| moment.map_or(Duration::ZERO, |moment| uptime() - moment);
         since(self.orphaned_at) > LINGER && (self.is_gone || since(self.killed_at) > KILL_PATIENCE)
     }
 }
@@ -163,15 +186,27 @@ pub async fn supervise() -> io::Result<()> {
     let _ = nix::sys::prctl::set_name(c"rollcall");
     // A handler, unlike an ignored signal, is not inherited, so the ranks get the default actions.
     let (mut signals, mut children) = (Signals::catching(PASSED_ON)?, signal(SignalKind::child())?);
-    let Link { mut orders, notices, mut finished } = Link::open()?;
-    let Ok(Some(Order::Plan(plan))) = timeout(PLAN_PATIENCE, orders.recv()).await else { return Ok(()) };
-    let Plan { link_grace, stop, work } = *plan;
+    let Link {
+        mut orders,
+        notices,
+        mut finished,
+    } = Link::open()?;
+    let Ok(Some(Order::Plan(plan))) = timeout(PLAN_PATIENCE, orders.recv()).await else {
+        return Ok(());
+    };
+    let Plan {
+        link_grace,
+        stop,
+        work,
+    } = *plan;
     let charge: Box<dyn Charge> = match work {
         Work::Watch(mark) => Box::new(Marked::new(mark, notices.clone())),
         Work::Start(plan) => match Ranks::prepare(plan, stop, notices.clone()) {
             Ok(ranks) => Box::new(ranks),
             Err(refusal) => {
-                [Notice::Refused(refusal), Notice::Done].into_iter().for_each(|notice| notices.send(notice));
+                [Notice::Refused(refusal), Notice::Done]
+                    .into_iter()
+                    .for_each(|notice| notices.send(notice));
                 let _ = timeout(PLAN_PATIENCE, finished).await;
                 return Ok(());
             }
@@ -190,7 +225,8 @@ pub async fn supervise() -> io::Result<()> {
         is_gone: false,
     };
     own.notices.send(Notice::Ready { port: free_port() });
-    let (mut beats, mut beat_at, mut is_linked) = (interval(wire::beat(link_grace)), uptime(), true);
+    let (mut beats, mut beat_at, mut is_linked) =
+        (interval(wire::beat(link_grace)), uptime(), true);
     beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
     while !own.has_given_up() {
         let due = own.advance();

@@ -31,17 +31,34 @@ pub(super) struct Pipes {
 
 impl Pipes {
     pub(super) fn new(notices: Notices) -> Self {
-        let (credit, is_gone) = (Arc::new(Semaphore::new(WINDOW_BYTES)), watch::Sender::new(false));
-        Self { notices, credit, readers: Default::default(), is_gone, input: None, early_input: Vec::new() }
+        let (credit, is_gone) = (
+            Arc::new(Semaphore::new(WINDOW_BYTES)),
+            watch::Sender::new(false),
+        );
+        Self {
+            notices,
+            credit,
+            readers: Default::default(),
+            is_gone,
+            input: None,
+            early_input: Vec::new(),
+        }
     }
 
-    pub(super) fn forward(&mut self, pipe: OwnedFd, stream: Stream, mut lines: Lines) -> io::Result<()> {
+    pub(super) fn forward(
+        &mut self,
+        pipe: OwnedFd,
+        stream: Stream,
+        mut lines: Lines,
+    ) -> io::Result<()> {
         let (mut pipe, mut is_gone) = (Receiver::from_owned_fd(pipe)?, self.is_gone.subscribe());
         let (notices, credit) = (self.notices.clone(), Arc::clone(&self.credit));
         // Without a launcher, output is dropped, so that a rank that prints while it checkpoints goes on.
         let send = async move |piece: Vec<u8>| {
             if !piece.is_empty()
-                && let Ok(permit) = credit.acquire_many(piece.len().min(WINDOW_BYTES) as u32).await
+                && let Ok(permit) = credit
+                    .acquire_many(piece.len().min(WINDOW_BYTES) as u32)
+                    .await
             {
                 permit.forget();
                 notices.send(Notice::Output(stream, piece.into()));
@@ -68,12 +85,20 @@ impl Pipes {
     }
 
     pub(super) fn feed(&mut self, pipe: OwnedFd) -> io::Result<()> {
-        let (mut pipe, (input, mut pieces), notices) =
-            (Sender::from_owned_fd(pipe)?, unbounded_channel(), self.notices.clone());
-        self.early_input.drain(..).for_each(|piece| _ = input.send(piece));
+        let (mut pipe, (input, mut pieces), notices) = (
+            Sender::from_owned_fd(pipe)?,
+            unbounded_channel(),
+            self.notices.clone(),
+        );
+        self.early_input
+            .drain(..)
+            .for_each(|piece| _ = input.send(piece));
         self.input = Some(input);
         tokio::spawn(async move {
-            while let Some(piece) = pieces.recv().await.filter(|piece: &Vec<u8>| !piece.is_empty())
+            while let Some(piece) = pieces
+                .recv()
+                .await
+                .filter(|piece: &Vec<u8>| !piece.is_empty())
                 && pipe.write_all(&piece).await.is_ok()
             {
                 notices.send(Notice::Fed);

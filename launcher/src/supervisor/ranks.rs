@@ -54,23 +54,35 @@ fn enter(directory: &OsStr) -> Result<(), Refusal> {
     nix::unistd::chdir(directory).map_err(|errno| {
         let name = excerpt(&directory.to_string_lossy(), 200);
         match errno {
-            Errno::EACCES => {
-                Refusal::new(Cause::NoPermission, format!("the directory {name}: permission denied"))
-            }
-            _ => {
-                Refusal::new(Cause::NoDirectory, format!("no such directory: {name}; --chdir names another"))
-            }
+            Errno::EACCES => Refusal::new(
+                Cause::NoPermission,
+                format!("the directory {name}: permission denied"),
+            ),
+            _ => Refusal::new(
+                Cause::NoDirectory,
+                format!("no such directory: {name}; --chdir names another"),
+            ),
         }
     })
 }
 
 impl Ranks {
-    pub(super) fn prepare(plan: RanksPlan, stop: StopPlan, notices: Notices) -> Result<Self, Refusal> {
+    pub(super) fn prepare(
+        plan: RanksPlan,
+        stop: StopPlan,
+        notices: Notices,
+    ) -> Result<Self, Refusal> {
         enter(&plan.directory)?;
-        let path = plan.environment.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone());
+        let path = plan
+            .environment
+            .iter()
+            .rfind(|(name, _)| name == "PATH")
+            .map(|(_, path)| path.clone());
         let name = plan.command.first().cloned().unwrap_or_default();
         let program = program::find(&name, path.or_else(|| std::env::var_os("PATH")).as_deref())?;
-        plan.umask.into_iter().for_each(|mask| _ = umask(Mode::from_bits_truncate(mask)));
+        plan.umask
+            .into_iter()
+            .for_each(|mask| _ = umask(Mode::from_bits_truncate(mask)));
         // No further than needed, since the ranks inherit it, and `select` breaks past 1024.
         if let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(
@@ -81,8 +93,12 @@ impl Ranks {
         }
         // What a rank leaves behind becomes our child, even in a session of its own.
         let _ = nix::sys::prctl::set_child_subreaper(true);
-        let mut strangers: Vec<_> = processes::descendants(&[]).iter().map(|process| process.id).collect();
-        let guard = Guard::start(stop).map_err(|error| Refusal::of_exec("/bin/sh".as_ref(), &error))?;
+        let mut strangers: Vec<_> = processes::descendants(&[])
+            .iter()
+            .map(|process| process.id)
+            .collect();
+        let guard =
+            Guard::start(stop).map_err(|error| Refusal::of_exec("/bin/sh".as_ref(), &error))?;
         strangers.push(guard.id());
         Ok(Self {
             unstarted: 0..plan.ranks.len(),
@@ -100,18 +116,34 @@ impl Ranks {
 
     fn start(&mut self, place: usize, port: u16) -> io::Result<()> {
         let (plan, rank) = (&self.plan, self.plan.first_rank + place as u32);
-        let mut command =
-            Command::new(if self.program.needs_shell { "/bin/sh".as_ref() } else { &*self.program.file });
+        let mut command = Command::new(if self.program.needs_shell {
+            "/bin/sh".as_ref()
+        } else {
+            &*self.program.file
+        });
         if self.program.needs_shell {
             command.arg(&self.program.file)
         } else {
             command.arg0(&plan.command[0])
         };
-        command.args(&plan.command[1..]).env("PWD", &plan.directory).env("MASTER_PORT", port.to_string());
-        command.envs(plan.environment.iter().cloned()).envs(plan.ranks[place].iter().cloned());
+        command
+            .args(&plan.command[1..])
+            .env("PWD", &plan.directory)
+            .env("MASTER_PORT", port.to_string());
+        command
+            .envs(plan.environment.iter().cloned())
+            .envs(plan.ranks[place].iter().cloned());
         command.envs(self.guard.iter().map(Guard::mark));
-        command.stdin(if rank == 0 { Stdio::piped() } else { Stdio::null() });
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn()?;
+        command.stdin(if rank == 0 {
+            Stdio::piped()
+        } else {
+            Stdio::null()
+        });
+        let mut child = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()?;
         let id = child.id() as i32;
         self.guard.iter_mut().for_each(|guard| guard.add(id));
         self.groups.push(id);
@@ -120,11 +152,16 @@ impl Ranks {
             (Stream::Err, child.stderr.take().map(Into::into)),
         ];
         for (stream, pipe) in outputs {
-            let lines =
-                Lines::new(plan.breaks[stream as usize], plan.tags_output.then(|| format!("[{rank}] ")));
+            let lines = Lines::new(
+                plan.breaks[stream as usize],
+                plan.tags_output.then(|| format!("[{rank}] ")),
+            );
             pipe.map_or(Ok(()), |pipe| self.pipes.forward(pipe, stream, lines))?;
         }
-        child.stdin.take().map_or(Ok(()), |pipe| self.pipes.feed(pipe.into()))?;
+        child
+            .stdin
+            .take()
+            .map_or(Ok(()), |pipe| self.pipes.feed(pipe.into()))?;
         self.running.insert(id, rank);
         Ok(())
     }
@@ -139,7 +176,10 @@ impl Charge for Ranks {
     }
 
     fn start_next(&mut self) -> bool {
-        let Some((port, place)) = self.port.and_then(|port| Some((port, self.unstarted.next()?))) else {
+        let Some((port, place)) = self
+            .port
+            .and_then(|port| Some((port, self.unstarted.next()?)))
+        else {
             return false;
         };
         if let Err(error) = self.start(place, port) {
@@ -157,7 +197,11 @@ impl Charge for Ranks {
         while let Some((id, status)) = next_ended() {
             self.strangers.retain(|stranger| *stranger != id);
             if let Some(rank) = self.running.remove(&id) {
-                self.notices.send(Notice::Ended { rank, ending: status.into(), was_stopped: is_stopping });
+                self.notices.send(Notice::Ended {
+                    rank,
+                    ending: status.into(),
+                    was_stopped: is_stopping,
+                });
             }
         }
         self.running.is_empty() && self.unstarted.is_empty()
@@ -166,7 +210,8 @@ impl Charge for Ranks {
     fn on_beat(&mut self) {
         let before = self.groups.len();
         let is_there = |group: &i32| nix::sys::signal::killpg(Pid::from_raw(*group), None).is_ok();
-        self.groups.retain(|group| self.running.contains_key(group) || is_there(group));
+        self.groups
+            .retain(|group| self.running.contains_key(group) || is_there(group));
         self.guard
             .iter_mut()
             .filter(|_| self.groups.len() < before)
@@ -183,8 +228,9 @@ impl Charge for Ranks {
 
     fn signal_all(&mut self, signal: Signal) {
         // Found first: what a rank starts in answer to the signal is not meant.
-        let strays =
-            processes::descendants(&self.strangers).into_iter().filter(|it| !self.groups.contains(&it.group));
+        let strays = processes::descendants(&self.strangers)
+            .into_iter()
+            .filter(|it| !self.groups.contains(&it.group));
         strays.for_each(|process| signal.send(process.id));
         self.signal_ranks(signal);
     }

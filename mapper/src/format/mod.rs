@@ -77,15 +77,26 @@ impl std::str::FromStr for Format {
     type Err = FormatError;
 
     fn from_str(name: &str) -> Result<Self, FormatError> {
-        Self::ALL.iter().find(|format| format.name() == name).copied().ok_or(FormatError)
+        Self::ALL
+            .iter()
+            .find(|format| format.name() == name)
+            .copied()
+            .ok_or(FormatError)
     }
 }
 
 /// Each name once, with its slots. Daemons on two ports of one host share a name, and launchers want one line a host.
 fn hosts(placement: &Placement) -> Vec<(&Assignment, u32)> {
     let mut slots: HashMap<&str, u32> = HashMap::new();
-    placement.nodes.iter().for_each(|node| *slots.entry(&node.name).or_default() += node.slots);
-    placement.nodes.iter().filter_map(|node| Some((node, slots.remove(&*node.name)?))).collect()
+    placement
+        .nodes
+        .iter()
+        .for_each(|node| *slots.entry(&node.name).or_default() += node.slots);
+    placement
+        .nodes
+        .iter()
+        .filter_map(|node| Some((node, slots.remove(&*node.name)?)))
+        .collect()
 }
 
 impl NoFit {

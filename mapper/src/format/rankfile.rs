@@ -11,8 +11,14 @@ pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()
     for node in &placement.nodes {
         let mut cores = node.core_places.iter().copied().cycle();
         for _ in 0..node.slots {
-            let own: IdSet =
-                cores.by_ref().take(node.core_places.len().min(placement.cores_per_rank as usize)).collect();
+            let own: IdSet = cores
+                .by_ref()
+                .take(
+                    node.core_places
+                        .len()
+                        .min(placement.cores_per_rank as usize),
+                )
+                .collect();
             writeln!(out, "rank {rank}={} slot={own}", node.name)?;
             rank += 1;
         }

@@ -11,7 +11,11 @@ use crate::rejection::Rejection;
 fn unplaced(rejections: &[Rejection]) -> Vec<UnplacedNode> {
     let node = |one: &Rejection| {
         UnplacedNode::with(|n| {
-            (n.name, n.code, n.reason) = (one.name.clone(), Some(one.code().into()), Some(one.reason()))
+            (n.name, n.code, n.reason) = (
+                one.name.clone(),
+                Some(one.code().into()),
+                Some(one.reason()),
+            )
         })
     };
     rejections.iter().map(node).collect()
@@ -26,13 +30,15 @@ fn print(report: &PlacementReport, out: &mut dyn Write) -> io::Result<()> {
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
     let placed = |one: &Assignment| {
         PlacedNode::with(|node| {
-            (node.name, node.slots, node.share) = (one.name.clone(), Some(one.slots), Some(one.share));
+            (node.name, node.slots, node.share) =
+                (one.name.clone(), Some(one.slots), Some(one.share));
             node.gpus = (!one.gpus.is_empty()).then(|| one.gpus.iter().collect());
         })
     };
     let report = PlacementReport::with(|report| {
         report.nodes = placement.nodes.iter().map(placed).collect();
-        (report.rejected, report.spare) = (unplaced(&placement.rejected), unplaced(&placement.spare));
+        (report.rejected, report.spare) =
+            (unplaced(&placement.rejected), unplaced(&placement.spare));
     });
     print(&report, out)
 }

@@ -24,11 +24,15 @@ fn best_speed(candidates: &[Candidate], ranks: u32) -> f64 {
         })
     };
     let mut rivals: Vec<_> = candidates.iter().collect();
-    let speeds = candidates
-        .iter()
-        .filter_map(|candidate| Some((candidate.speed?.with(candidate.room.max(1)), candidate.speed?.alone)));
-    let (mut low, mut high) =
-        speeds.fold((f64::MAX, 0.0_f64), |(low, high), (slow, fast)| (low.min(slow * 0.999), high.max(fast)));
+    let speeds = candidates.iter().filter_map(|candidate| {
+        Some((
+            candidate.speed?.with(candidate.room.max(1)),
+            candidate.speed?.alone,
+        ))
+    });
+    let (mut low, mut high) = speeds.fold((f64::MAX, 0.0_f64), |(low, high), (slow, fast)| {
+        (low.min(slow * 0.999), high.max(fast))
+    });
     if high == 0.0 || !fits(&rivals, low) {
         return 0.0;
     }
@@ -49,8 +53,15 @@ fn best_speed(candidates: &[Candidate], ranks: u32) -> f64 {
 
 pub(super) fn place(candidates: &mut [Candidate], ranks: u32, rng: &mut fastrand::Rng) {
     let least = best_speed(candidates, ranks) * BAND;
-    candidates.iter_mut().for_each(|candidate| candidate.is_too_slow = room_at(candidate, least) == 0);
+    candidates
+        .iter_mut()
+        .for_each(|candidate| candidate.is_too_slow = room_at(candidate, least) == 0);
     // Any node that holds the rest ends the job with as few nodes. Always taking the largest would send every
     // small job to one node.
-    fewest(candidates, |candidate| room_at(candidate, least), ranks, |enough| rng.usize(..enough));
+    fewest(
+        candidates,
+        |candidate| room_at(candidate, least),
+        ranks,
+        |enough| rng.usize(..enough),
+    );
 }

@@ -66,7 +66,8 @@ impl Speed {
     /// The upper bound keeps sums of speeds finite, whatever a node says.
     pub(crate) fn of(node: &Node, bound: Bound, cores: u32) -> Option<Self> {
         let mut all = node.capability.as_ref()?.benchmarks.iter();
-        let value = |found: Option<&Benchmark>| found?.value.filter(|speed| *speed > 0.0 && *speed < 1e100);
+        let value =
+            |found: Option<&Benchmark>| found?.value.filter(|speed| *speed > 0.0 && *speed < 1e100);
         let named = |name| move |benchmark: &&Benchmark| benchmark.name.as_deref() == Some(name);
         let (core, shared) = match bound {
             Bound::Compute => (value(all.find(named("flops.core")))?, f64::INFINITY),
@@ -77,7 +78,10 @@ impl Speed {
                 (core.or(node)?, node.or(core)?)
             }
         };
-        Some(Self { alone: (core * f64::from(cores)).min(shared), shared })
+        Some(Self {
+            alone: (core * f64::from(cores)).min(shared),
+            shared,
+        })
     }
 
     /// Of each of so many ranks.
@@ -110,8 +114,12 @@ fn fewest(
     ranks: u32,
     last: impl FnOnce(usize) -> usize,
 ) {
-    let mut order: Vec<(u32, usize)> =
-        candidates.iter().map(rooms).zip(0..).filter(|(room, _)| *room > 0).collect();
+    let mut order: Vec<(u32, usize)> = candidates
+        .iter()
+        .map(rooms)
+        .zip(0..)
+        .filter(|(room, _)| *room > 0)
+        .collect();
     order.sort_by_key(|(room, _)| std::cmp::Reverse(*room));
     let mut left = ranks;
     for (next, (room, place)) in order.iter().enumerate() {

@@ -3,5 +3,10 @@
 use super::{Candidate, fewest};
 
 pub(super) fn place(candidates: &mut [Candidate], ranks: u32, _: &mut fastrand::Rng) {
-    fewest(candidates, |candidate| candidate.room, ranks, |enough| enough - 1);
+    fewest(
+        candidates,
+        |candidate| candidate.room,
+        ranks,
+        |enough| enough - 1,
+    );
 }

@@ -39,8 +39,15 @@ impl<'a> Disk<'a> {
         let file = tempfile::tempfile_in(directory).map_err(|cause| failure(directory, cause))?;
         let mut content = vec![0; BLOCK_BYTES];
         fastrand::fill(&mut content);
-        let mut disk =
-            Self { directory, file, content, read_back: vec![0; BLOCK_BYTES], blocks, done: 0, writes };
+        let mut disk = Self {
+            directory,
+            file,
+            content,
+            read_back: vec![0; BLOCK_BYTES],
+            blocks,
+            done: 0,
+            writes,
+        };
         (0..blocks).try_for_each(|block| disk.transfer(block, true))?;
         Ok(disk)
     }
@@ -49,12 +56,19 @@ impl<'a> Disk<'a> {
         let offset = (block * BLOCK_BYTES) as u64;
         self.content[..8].copy_from_slice(&offset.to_le_bytes());
         let outcome = if writes {
-            self.file.write_all_at(&self.content, offset).and_then(|()| self.file.sync_data())
+            self.file
+                .write_all_at(&self.content, offset)
+                .and_then(|()| self.file.sync_data())
         } else {
             self.file.read_exact_at(&mut self.read_back, offset)
         };
         outcome.map_err(|cause| failure(self.directory, cause))?;
-        let _ = fadvise(&self.file, offset, NonZero::new(BLOCK_BYTES as u64), Advice::DontNeed);
+        let _ = fadvise(
+            &self.file,
+            offset,
+            NonZero::new(BLOCK_BYTES as u64),
+            Advice::DontNeed,
+        );
         BenchError::unless(
             writes || self.read_back == self.content,
             "a block read back differs from what was written",
@@ -65,7 +79,8 @@ impl<'a> Disk<'a> {
 impl Kernel for Disk<'_> {
     fn step(&mut self) -> Result<f64, BenchError> {
         self.done += 1;
-        self.transfer(self.done % self.blocks, self.writes).map(|()| BLOCK_BYTES as f64)
+        self.transfer(self.done % self.blocks, self.writes)
+            .map(|()| BLOCK_BYTES as f64)
     }
 
     fn check(&mut self) -> Result<(), BenchError> {
@@ -74,10 +89,18 @@ impl Kernel for Disk<'_> {
 }
 
 pub(super) fn run(bench: &Bench, scope: Scope<'_>) -> Figures {
-    let scope = Scope { cpus: &scope.cpus[..scope.cpus.len().min(BLOCKS / 2)], ..scope };
+    let scope = Scope {
+        cpus: &scope.cpus[..scope.cpus.len().min(BLOCKS / 2)],
+        ..scope
+    };
     let figure = |(name, writes)| {
-        let rates = measure(scope, REPEAT, || Disk::new(&bench.scratch, BLOCKS / scope.cpus.len(), writes))?;
+        let rates = measure(scope, REPEAT, || {
+            Disk::new(&bench.scratch, BLOCKS / scope.cpus.len(), writes)
+        })?;
         Ok(Figure::giga(name, scope, "GB/s", rates))
     };
-    [("disk.write", true), ("disk.read", false)].into_iter().map(figure).collect()
+    [("disk.write", true), ("disk.read", false)]
+        .into_iter()
+        .map(figure)
+        .collect()
 }

@@ -9,7 +9,9 @@ struct Flops(Vector);
 
 impl Kernel for Flops {
     fn step(&mut self) -> Result<f64, BenchError> {
-        self.0.flops(100_000).ok_or(BenchError::WrongResult("a sum is off"))
+        self.0
+            .flops(100_000)
+            .ok_or(BenchError::WrongResult("a sum is off"))
     }
 }
 

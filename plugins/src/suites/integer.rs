@@ -22,11 +22,19 @@ impl Kernel for Mixer {
         let undone = (0..ROUNDS).fold(black_box(mixed), |words, _| {
             words.map(|x| x.wrapping_sub(7).rotate_right(23).wrapping_mul(INVERSE))
         });
-        BenchError::unless(undone == START && mixed != START, "mixing words and undoing it changed them")?;
+        BenchError::unless(
+            undone == START && mixed != START,
+            "mixing words and undoing it changed them",
+        )?;
         Ok(f64::from(2 * 3 * ROUNDS) * START.len() as f64)
     }
 }
 
 pub(super) fn run(_: &Bench, scope: Scope<'_>) -> Figures {
-    Ok(vec![Figure::giga("integer", scope, "Gop/s", measure(scope, BRIEF, || Ok(Mixer))?)])
+    Ok(vec![Figure::giga(
+        "integer",
+        scope,
+        "Gop/s",
+        measure(scope, BRIEF, || Ok(Mixer))?,
+    )])
 }

@@ -24,10 +24,20 @@ impl Chase {
     fn new(bytes: usize) -> Result<Self, BenchError> {
         let links = 1 << (bytes / (STRIDE * size_of::<usize>())).max(1).ilog2();
         let mut region = Region::new(links * STRIDE * size_of::<usize>())?;
-        for (link, word) in region.items::<usize>().iter_mut().step_by(STRIDE).enumerate() {
+        for (link, word) in region
+            .items::<usize>()
+            .iter_mut()
+            .step_by(STRIDE)
+            .enumerate()
+        {
             *word = link.wrapping_mul(MULTIPLIER).wrapping_add(INCREMENT) % links * STRIDE;
         }
-        Ok(Self { region, links, place: 0, loads: 0 })
+        Ok(Self {
+            region,
+            links,
+            place: 0,
+            loads: 0,
+        })
     }
 }
 
@@ -47,10 +57,15 @@ impl Kernel for Chase {
             if self.loads >> bit & 1 == 1 {
                 link = link.wrapping_mul(multiplier).wrapping_add(increment);
             }
-            (multiplier, increment) =
-                (multiplier.wrapping_mul(multiplier), increment.wrapping_mul(multiplier.wrapping_add(1)));
+            (multiplier, increment) = (
+                multiplier.wrapping_mul(multiplier),
+                increment.wrapping_mul(multiplier.wrapping_add(1)),
+            );
         }
-        BenchError::unless(link % self.links * STRIDE == self.place, "the chase ended at the wrong link")
+        BenchError::unless(
+            link % self.links * STRIDE == self.place,
+            "the chase ended at the wrong link",
+        )
     }
 }
 
@@ -72,7 +87,9 @@ pub(super) fn run(bench: &Bench, scope: Scope<'_>) -> Figures {
             &name,
             scope,
             "ns",
-            rates.into_iter().map(|rate| 1e9 * scope.cpus.len() as f64 / rate),
+            rates
+                .into_iter()
+                .map(|rate| 1e9 * scope.cpus.len() as f64 / rate),
         ))
     };
     sizes.into_iter().map(figure).collect()
@@ -87,7 +104,8 @@ mod tests {
         let mut chase = Chase::new(4 << 20).unwrap();
         let (links, words) = (chase.links, chase.region.items::<usize>());
         assert_eq!(
-            std::iter::successors(Some(words[0]), |place| Some(words[*place])).position(|place| place == 0),
+            std::iter::successors(Some(words[0]), |place| Some(words[*place]))
+                .position(|place| place == 0),
             Some(links - 1)
         );
         assert!(chase.step().is_ok() && chase.check().is_ok());

@@ -22,12 +22,30 @@ pub struct Suite {
 impl Suite {
     /// Every suite.
     pub const ALL: &[Self] = &[
-        Self { name: "flops", in_scope: flops::run },
-        Self { name: "triad", in_scope: triad::run },
-        Self { name: "latency", in_scope: latency::run },
-        Self { name: "integer", in_scope: integer::run },
-        Self { name: "solve", in_scope: solve::run },
-        Self { name: "disk", in_scope: disk::run },
+        Self {
+            name: "flops",
+            in_scope: flops::run,
+        },
+        Self {
+            name: "triad",
+            in_scope: triad::run,
+        },
+        Self {
+            name: "latency",
+            in_scope: latency::run,
+        },
+        Self {
+            name: "integer",
+            in_scope: integer::run,
+        },
+        Self {
+            name: "solve",
+            in_scope: solve::run,
+        },
+        Self {
+            name: "disk",
+            in_scope: disk::run,
+        },
     ];
 
     /// The suite with this name.
@@ -47,6 +65,10 @@ impl Suite {
 
     /// Its figures for one core, and then for the whole node.
     pub fn run(&self, bench: &Bench) -> Result<Vec<Figure>, BenchError> {
-        Ok(bench.scopes().map(|scope| (self.in_scope)(bench, scope)).collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(bench
+            .scopes()
+            .map(|scope| (self.in_scope)(bench, scope))
+            .collect::<Result<Vec<_>, _>>()?
+            .concat())
     }
 }

@@ -21,18 +21,26 @@ struct Solver {
 
 fn random_system(order: usize) -> System {
     let mut rng = fastrand::Rng::with_seed(1);
-    (0..=order).map(|_| (0..order).map(|_| rng.f64() - 0.5).collect()).collect()
+    (0..=order)
+        .map(|_| (0..order).map(|_| rng.f64() - 0.5).collect())
+        .collect()
 }
 
 fn subtract(from: &mut [f64], times: f64, column: &[f64]) {
-    from.iter_mut().zip(column).for_each(|(from, item)| *from -= times * item);
+    from.iter_mut()
+        .zip(column)
+        .for_each(|(from, item)| *from -= times * item);
 }
 
 fn factor_panel(system: &mut System, first: usize) {
     for k in first..first + PANEL {
         let size = |row: &usize| system[k][*row].abs();
-        let pivot = (k..system[k].len()).max_by(|a, b| size(a).total_cmp(&size(b))).unwrap_or(k);
-        system[first..].iter_mut().for_each(|column| column.swap(k, pivot));
+        let pivot = (k..system[k].len())
+            .max_by(|a, b| size(a).total_cmp(&size(b)))
+            .unwrap_or(k);
+        system[first..]
+            .iter_mut()
+            .for_each(|column| column.swap(k, pivot));
         let (done, rest) = system[..first + PANEL].split_at_mut(k + 1);
         let (diagonal, below) = (done[k][k], &mut done[k][k + 1..]);
         below.iter_mut().for_each(|item| *item /= diagonal);
@@ -57,7 +65,9 @@ fn solve(system: &mut System) {
                 subtract(&mut column[k + 1..end], times, &done[k][k + 1..]);
             }
             let [u0, u1, u2, u3] = std::array::from_fn(|k| column[first + k]);
-            for ((((item, l0), l1), l2), l3) in column[end..].iter_mut().zip(l0).zip(l1).zip(l2).zip(l3) {
+            for ((((item, l0), l1), l2), l3) in
+                column[end..].iter_mut().zip(l0).zip(l1).zip(l2).zip(l3)
+            {
                 *item -= u0 * l0 + u1 * l1 + u2 * l2 + u3 * l3;
             }
         }
@@ -72,12 +82,21 @@ fn solve(system: &mut System) {
 
 /// `|Ax - b| / (eps * (|A| |x| + |b|) * n)`, in the maximum norm.
 fn scaled_residual(system: &System, x: &[f64]) -> f64 {
-    let norm = |items: &[f64]| items.iter().map(|item| item.abs()).max_by(f64::total_cmp).unwrap_or(0.0);
+    let norm = |items: &[f64]| {
+        items
+            .iter()
+            .map(|item| item.abs())
+            .max_by(f64::total_cmp)
+            .unwrap_or(0.0)
+    };
     let b = &system[x.len()];
     let (mut residual, mut row_sums) = (b.clone(), vec![0.0; x.len()]);
     for (column, x) in system.iter().zip(x) {
         subtract(&mut residual, *x, column);
-        row_sums.iter_mut().zip(column).for_each(|(sum, item)| *sum += item.abs());
+        row_sums
+            .iter_mut()
+            .zip(column)
+            .for_each(|(sum, item)| *sum += item.abs());
     }
     norm(&residual) / (f64::EPSILON * (norm(&row_sums) * norm(x) + norm(b)) * x.len() as f64)
 }
@@ -96,7 +115,12 @@ impl Kernel for Solver {
 }
 
 pub(super) fn run(_: &Bench, scope: Scope<'_>) -> Figures {
-    let rates = measure(scope, THOROUGH, || Ok(Solver { given: random_system(ORDER), work: Vec::new() }))?;
+    let rates = measure(scope, THOROUGH, || {
+        Ok(Solver {
+            given: random_system(ORDER),
+            work: Vec::new(),
+        })
+    })?;
     Ok(vec![Figure::giga("solve", scope, "GFLOP/s", rates)])
 }
 

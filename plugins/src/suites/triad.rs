@@ -45,8 +45,15 @@ impl Triad {
     }
 
     fn arrays(&mut self) -> [&mut [f64]; 3] {
-        let (length, mut arrays) = (self.length, self.region.items().chunks_exact_mut(self.length + STAGGER));
-        std::array::from_fn(|_| arrays.next().map_or(&mut [][..], |array| &mut array[..length]))
+        let (length, mut arrays) = (
+            self.length,
+            self.region.items().chunks_exact_mut(self.length + STAGGER),
+        );
+        std::array::from_fn(|_| {
+            arrays
+                .next()
+                .map_or(&mut [][..], |array| &mut array[..length])
+        })
     }
 
     /// Which variant is fastest differs between processors, and between one core and all.
@@ -63,8 +70,14 @@ impl Triad {
             self.variant = variants[place];
             sums[place] += rate(&mut self, Instant::now() + TRIAL)?;
         }
-        let best = sums.into_iter().zip(variants).max_by(|a, b| a.0.total_cmp(&b.0));
-        Ok(Self { variant: best.map_or(self.variant, |(_, variant)| variant), ..self })
+        let best = sums
+            .into_iter()
+            .zip(variants)
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(Self {
+            variant: best.map_or(self.variant, |(_, variant)| variant),
+            ..self
+        })
     }
 }
 
@@ -79,14 +92,27 @@ impl Kernel for Triad {
 
     fn check(&mut self) -> Result<(), BenchError> {
         let (done, [a, ..]) = (self.done, self.arrays());
-        let is_right = |(place, sum): (usize, &f64)| *sum == place as f64 + FACTOR * (place % 7) as f64;
-        BenchError::unless(a.iter().take(done).enumerate().all(is_right), "an element of the triad is off")
+        let is_right =
+            |(place, sum): (usize, &f64)| *sum == place as f64 + FACTOR * (place % 7) as f64;
+        BenchError::unless(
+            a.iter().take(done).enumerate().all(is_right),
+            "an element of the triad is off",
+        )
     }
 }
 
 pub(super) fn run(bench: &Bench, scope: Scope<'_>) -> Figures {
-    let bytes = bench.allot(scope, 3 * scope.beyond_caches(), WANTED_BYTES / scope.cpus.len())?;
-    Ok(vec![Figure::giga("triad", scope, "GB/s", measure(scope, THOROUGH, || Triad::new(bytes)?.tuned())?)])
+    let bytes = bench.allot(
+        scope,
+        3 * scope.beyond_caches(),
+        WANTED_BYTES / scope.cpus.len(),
+    )?;
+    Ok(vec![Figure::giga(
+        "triad",
+        scope,
+        "GB/s",
+        measure(scope, THOROUGH, || Triad::new(bytes)?.tuned())?,
+    )])
 }
 
 #[cfg(test)]

@@ -163,16 +163,23 @@ elements! {
 impl Capability {
     /// The physical cores that jobs may use; all of them if the node states no limit.
     pub fn usable_cores(&self) -> Option<u32> {
-        self.cpu.as_ref().and_then(|cpu| cpu.usable_cores.or(cpu.cores))
+        self.cpu
+            .as_ref()
+            .and_then(|cpu| cpu.usable_cores.or(cpu.cores))
     }
 
     /// The memory that jobs may use, in bytes; all of it if the node states no limit.
     pub fn usable_bytes(&self) -> Option<u64> {
-        self.memory.as_ref().and_then(|memory| memory.usable_bytes.or(memory.total_bytes))
+        self.memory
+            .as_ref()
+            .and_then(|memory| memory.usable_bytes.or(memory.total_bytes))
     }
 
     /// The value of the benchmark with this name.
     pub fn benchmark(&self, name: &str) -> Option<f64> {
-        self.benchmarks.iter().find(|benchmark| benchmark.name.as_deref() == Some(name))?.value
+        self.benchmarks
+            .iter()
+            .find(|benchmark| benchmark.name.as_deref() == Some(name))?
+            .value
     }
 }

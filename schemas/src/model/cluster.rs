@@ -146,7 +146,10 @@ impl Cluster {
 impl Node {
     /// The boot id and the reported host name, which together tell one machine from another.
     pub fn machine(&self) -> Option<(&str, &str)> {
-        Some((self.status.as_ref()?.boot_id.as_deref()?, self.hostname.as_deref()?))
+        Some((
+            self.status.as_ref()?.boot_id.as_deref()?,
+            self.hostname.as_deref()?,
+        ))
     }
 
     /// The physical cores that are free and not claimed.
@@ -168,14 +171,19 @@ impl Node {
     /// How many GPUs it has, and how many of them are whole, idle and not claimed.
     pub fn gpu_counts(&self) -> (usize, usize) {
         let cards = self.capability.as_ref().map_or(&[][..], |all| &all.gpus);
-        let claimed = self.claimed.as_ref().and_then(|claimed| claimed.gpus.as_ref());
+        let claimed = self
+            .claimed
+            .as_ref()
+            .and_then(|claimed| claimed.gpus.as_ref());
         let is_free = |uuid: &&str| {
             let mut states = self.availability.iter().flat_map(|free| &free.gpus);
             states.any(|gpu| gpu.uuid.as_deref() == Some(uuid) && gpu.processes == Some(0))
                 && !claimed.is_some_and(|claimed| claimed.contains(uuid))
         };
-        let whole =
-            cards.iter().filter(|card| card.mig != Some(true)).filter_map(|card| card.uuid.as_deref());
+        let whole = cards
+            .iter()
+            .filter(|card| card.mig != Some(true))
+            .filter_map(|card| card.uuid.as_deref());
         (cards.len(), whole.filter(is_free).count())
     }
 
@@ -186,8 +194,17 @@ impl Node {
             sources.all(|source| !["gpu", "capability", "availability"].contains(&source))
         };
         let (all, free) = self.gpu_counts();
-        let all = self.capability.as_ref().filter(|it| all > 0 || is_told(&it.unavailable)).map(|_| all);
-        (all, all.and(self.availability.as_ref()).filter(|it| is_told(&it.unavailable)).map(|_| free))
+        let all = self
+            .capability
+            .as_ref()
+            .filter(|it| all > 0 || is_told(&it.unavailable))
+            .map(|_| all);
+        (
+            all,
+            all.and(self.availability.as_ref())
+                .filter(|it| is_told(&it.unavailable))
+                .map(|_| free),
+        )
     }
 
     fn absorb(&mut self, mut twin: Node) {
@@ -195,8 +212,15 @@ impl Node {
             std::mem::swap(self, &mut twin);
         }
         self.slot_limit = self.slot_limit.into_iter().chain(twin.slot_limit).min();
-        let known = self.aliases.iter().chain(&twin.aliases).flat_map(Words::iter);
-        let others: Vec<&str> = known.chain([twin.name.as_str()]).filter(|name| *name != self.name).collect();
+        let known = self
+            .aliases
+            .iter()
+            .chain(&twin.aliases)
+            .flat_map(Words::iter);
+        let others: Vec<&str> = known
+            .chain([twin.name.as_str()])
+            .filter(|name| *name != self.name)
+            .collect();
         self.aliases = (!others.is_empty()).then(|| others.into_iter().collect());
     }
 }
@@ -206,8 +230,17 @@ mod tests {
     use super::*;
 
     fn node(name: &str, boot_id: Option<&str>, hostname: &str, state: NodeState) -> Node {
-        let status = Some(Arc::new(Status { boot_id: boot_id.map(Into::into), ..Status::default() }));
-        Node { name: name.into(), hostname: Some(hostname.into()), state, status, ..Node::default() }
+        let status = Some(Arc::new(Status {
+            boot_id: boot_id.map(Into::into),
+            ..Status::default()
+        }));
+        Node {
+            name: name.into(),
+            hostname: Some(hostname.into()),
+            state,
+            status,
+            ..Node::default()
+        }
     }
 
     #[test]

@@ -101,8 +101,14 @@ impl Document {
     /// Whether one of the three answers lacks what will soon be there. GPUs count only `with_gpus`.
     pub fn is_pending(&self, with_gpus: bool) -> bool {
         let status = self.status.iter().flat_map(|section| &section.unavailable);
-        let capability = self.capability.iter().flat_map(|section| &section.unavailable);
-        let availability = self.availability.iter().flat_map(|section| &section.unavailable);
+        let capability = self
+            .capability
+            .iter()
+            .flat_map(|section| &section.unavailable);
+        let availability = self
+            .availability
+            .iter()
+            .flat_map(|section| &section.unavailable);
         // Free space is looked at only now and then.
         let availability = availability.filter(|gap| gap.source.as_deref() != Some("scratch"));
         let mut pending = status
@@ -135,28 +141,46 @@ impl Unavailable {
 
     /// Says that `source` did not deliver, and why.
     pub fn new(source: &str, code: UnavailableCode, reason: impl Into<String>) -> Self {
-        Self { source: Some(source.into()), code: Some(code), reason: Some(reason.into()) }
+        Self {
+            source: Some(source.into()),
+            code: Some(code),
+            reason: Some(reason.into()),
+        }
     }
 }
 
 impl std::fmt::Display for Unavailable {
     /// `source: reason`.
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let reason =
-            self.reason.as_deref().or(self.code.map(UnavailableCode::as_str)).unwrap_or("unavailable");
-        write!(f, "{}: {reason}", self.source.as_deref().unwrap_or("a source"))
+        let reason = self
+            .reason
+            .as_deref()
+            .or(self.code.map(UnavailableCode::as_str))
+            .unwrap_or("unavailable");
+        write!(
+            f,
+            "{}: {reason}",
+            self.source.as_deref().unwrap_or("a source")
+        )
     }
 }
 
 impl ErrorReply {
     /// An error that no one command caused.
     pub fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: Some(code.into()), command: None, message: message.into() }
+        Self {
+            code: Some(code.into()),
+            command: None,
+            message: message.into(),
+        }
     }
 }
 
 impl From<ErrorReply> for Document {
     fn from(error: ErrorReply) -> Self {
-        Self { error: Some(error), ..Self::default() }
+        Self {
+            error: Some(error),
+            ..Self::default()
+        }
     }
 }

@@ -233,6 +233,9 @@ elements! {
 impl Meminfo {
     /// The size with this name, in bytes.
     pub fn bytes(&self, name: &str) -> Option<u64> {
-        self.fields.iter().find(|field| field.name.as_deref() == Some(name))?.bytes
+        self.fields
+            .iter()
+            .find(|field| field.name.as_deref() == Some(name))?
+            .bytes
     }
 }

@@ -76,17 +76,31 @@ impl Status {
     /// What keeps jobs away, for a person; `None` if the node is ready.
     pub fn obstacle(&self) -> Option<String> {
         if let Some(drain) = &self.drain {
-            return Some(drain.reason.clone().unwrap_or_else(|| "drained on the node".into()));
+            return Some(
+                drain
+                    .reason
+                    .clone()
+                    .unwrap_or_else(|| "drained on the node".into()),
+            );
         }
         if let Some(check) = self.checks.iter().find(|check| check.blocks()) {
-            let (name, verdict) =
-                (check.name.as_deref().unwrap_or("(unnamed)"), check.state.unwrap_or(CheckState::Unknown));
-            let said = check.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+            let (name, verdict) = (
+                check.name.as_deref().unwrap_or("(unnamed)"),
+                check.state.unwrap_or(CheckState::Unknown),
+            );
+            let said = check
+                .reason
+                .as_ref()
+                .map(|reason| format!(": {reason}"))
+                .unwrap_or_default();
             return Some(format!("check {name} {verdict}{said}"));
         }
         let unexplained = || "it does not say that it is ready".into();
-        (self.ready != Some(true))
-            .then(|| self.unavailable.first().map_or_else(unexplained, ToString::to_string))
+        (self.ready != Some(true)).then(|| {
+            self.unavailable
+                .first()
+                .map_or_else(unexplained, ToString::to_string)
+        })
     }
 }
 
@@ -94,7 +108,8 @@ impl Admit {
     /// Whether this user, who is in these groups, may run jobs here.
     pub fn admits(&self, user: &str, groups: &[String]) -> bool {
         let lists = |list: &Option<String>, name: &str| {
-            list.iter().any(|list| list.split_whitespace().any(|own| own == name))
+            list.iter()
+                .any(|list| list.split_whitespace().any(|own| own == name))
         };
         lists(&self.users, user) || groups.iter().any(|group| lists(&self.groups, group))
     }

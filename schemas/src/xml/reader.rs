@@ -69,7 +69,9 @@ impl Tag<'_> {
                 return Err(XmlError::TooManyAttributes);
             }
             let attribute = attribute.map_err(malformed)?;
-            let value = attribute.normalized_value(XmlVersion::Implicit1_0).map_err(malformed)?;
+            let value = attribute
+                .normalized_value(XmlVersion::Implicit1_0)
+                .map_err(malformed)?;
             if let Cow::Owned(resolved) = &value {
                 refuse_controls(resolved)?;
             }
@@ -82,7 +84,10 @@ impl Tag<'_> {
 fn refuse_controls(text: &str) -> Result<(), XmlError> {
     // A fold has no early exit, so it is vectorised.
     let is_control = |byte: u8| byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
-    if text.bytes().fold(false, |found, byte| found | is_control(byte)) {
+    if text
+        .bytes()
+        .fold(false, |found, byte| found | is_control(byte))
+    {
         return Err(malformed("it holds a control character"));
     }
     Ok(())
@@ -102,10 +107,16 @@ pub(crate) fn read_document<T: Element>(root: &'static str, xml: &[u8]) -> Resul
         Some(_) => malformed("it is not UTF-8"),
     })?;
     refuse_controls(xml)?;
-    let mut reader = Reader { events: quick_xml::Reader::from_str(xml), depth: 0 };
+    let mut reader = Reader {
+        events: quick_xml::Reader::from_str(xml),
+        depth: 0,
+    };
     let tag = reader.next_tag(None)?.ok_or(XmlError::CutOff)?;
     if tag.name() != root {
-        return Err(XmlError::WrongRoot { expected: root, found: excerpt(tag.name(), 40) });
+        return Err(XmlError::WrongRoot {
+            expected: root,
+            found: excerpt(tag.name(), 40),
+        });
     }
     let value = T::read(&mut reader, tag)?;
     match reader.next_tag(None)? {
@@ -121,7 +132,11 @@ impl<'a> Reader<'a> {
         parent: &Tag<'a>,
         text: Option<&mut String>,
     ) -> Result<Option<Tag<'a>>, XmlError> {
-        if parent.is_empty { Ok(None) } else { self.next_tag(text) }
+        if parent.is_empty {
+            Ok(None)
+        } else {
+            self.next_tag(text)
+        }
     }
 
     /// Passes over an element that the model does not know.
@@ -137,7 +152,9 @@ impl<'a> Reader<'a> {
         loop {
             let event = self.events.read_event().map_err(|error| match error {
                 // The other syntax errors are each some markup that the input ended in.
-                quick_xml::Error::Syntax(kind) if kind != SyntaxError::InvalidBangMarkup => XmlError::CutOff,
+                quick_xml::Error::Syntax(kind) if kind != SyntaxError::InvalidBangMarkup => {
+                    XmlError::CutOff
+                }
                 other => malformed(other),
             })?;
             match event {
@@ -146,9 +163,17 @@ impl<'a> Reader<'a> {
                 }
                 Event::Start(start) => {
                     self.depth += 1;
-                    return Ok(Some(Tag { start, is_empty: false }));
+                    return Ok(Some(Tag {
+                        start,
+                        is_empty: false,
+                    }));
                 }
-                Event::Empty(start) => return Ok(Some(Tag { start, is_empty: true })),
+                Event::Empty(start) => {
+                    return Ok(Some(Tag {
+                        start,
+                        is_empty: true,
+                    }));
+                }
                 // quick-xml has checked that it closes the open element.
                 Event::End(_) => {
                     self.depth -= 1;
@@ -159,16 +184,17 @@ impl<'a> Reader<'a> {
                 Event::DocType(_) => return Err(malformed("a DOCTYPE is not accepted")),
                 Event::Comment(_) | Event::Decl(_) | Event::PI(_) => {}
                 Event::Text(space) if self.depth == 0 && space.trim_ascii().is_empty() => {}
-                _ if self.depth == 0 => return Err(malformed("there is text outside the root element")),
+                _ if self.depth == 0 => {
+                    return Err(malformed("there is text outside the root element"));
+                }
                 Event::Text(piece) => keep(&piece.xml10_content()),
                 Event::CData(piece) => keep(&piece.xml10_content()),
                 Event::GeneralRef(reference) => {
                     let mut buffer = [0; 4];
                     let piece = match reference.resolve_char_ref().map_err(malformed)? {
                         Some(character) => character.encode_utf8(&mut buffer),
-                        None => {
-                            resolve_xml_entity(&reference).ok_or_else(|| malformed("an unknown entity"))?
-                        }
+                        None => resolve_xml_entity(&reference)
+                            .ok_or_else(|| malformed("an unknown entity"))?,
                     };
                     refuse_controls(piece)?;
                     keep(piece);

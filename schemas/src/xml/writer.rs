@@ -29,13 +29,24 @@ pub(crate) struct Writer<'a> {
 }
 
 /// Appends a whole document, which ends in a line feed.
-pub(crate) fn write_document(tag: &'static str, root: &impl Element, layout: Layout, out: &mut Vec<u8>) {
+pub(crate) fn write_document(
+    tag: &'static str,
+    root: &impl Element,
+    layout: Layout,
+    out: &mut Vec<u8>,
+) {
     // No `encoding`: UTF-8 is the default, and nmap knows an xmlsysd by this very line.
     out.extend_from_slice(b"<?xml version=\"1.0\"?>");
     if layout == Layout::Compact {
         out.push(b'\n');
     }
-    Writer { out, layout, depth: 0, progress: Progress::Children }.element(tag, root);
+    Writer {
+        out,
+        layout,
+        depth: 0,
+        progress: Progress::Children,
+    }
+    .element(tag, root);
     out.push(b'\n');
 }
 
@@ -100,7 +111,10 @@ impl Writer<'_> {
 
 /// Appends `text` so that it is safe in an attribute, in content, and on the terminal of someone using `nc`.
 pub(crate) fn escape(text: &str, out: &mut Vec<u8>) {
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'<' | b'>' | b'&' | b'"')) {
+    if text
+        .bytes()
+        .all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'<' | b'>' | b'&' | b'"'))
+    {
         out.extend_from_slice(text.as_bytes());
         return;
     }

@@ -55,7 +55,9 @@ pub(super) async fn aside<T: Send + 'static>(
         .stack_size(16 << 20)
         .spawn(move || drop(send.send(work())))
         .map_err(|error| Refusal::failed(&error))?;
-    answer.await.map_err(|_| Refusal::failed(&"the work crashed"))
+    answer
+        .await
+        .map_err(|_| Refusal::failed(&"the work crashed"))
 }
 
 /// These only select among the service's nodes. Groups are the caller's to expand.
@@ -64,7 +66,9 @@ pub(super) fn hosts(key: &str, set: &str) -> Result<HostList, Refusal> {
     if set.contains(['!', '&'])
         || rollcall_schemas::nodeset::count(set).map_err(|cause| wrong(&cause))? > MAX_HOSTS
     {
-        return Err(wrong(&format!("expected a node set without operators, of up to {MAX_HOSTS} names")));
+        return Err(wrong(&format!(
+            "expected a node set without operators, of up to {MAX_HOSTS} names"
+        )));
     }
     set.parse().map_err(|cause| wrong(&cause))
 }
@@ -73,7 +77,10 @@ impl Call {
     /// The service's client, which changes things as the one who asks.
     pub(super) fn client(&self) -> Client {
         let client = self.shared.client.clone();
-        let (name, is_admin) = self.identity.as_ref().map_or(("", false), |it| (&it.name, it.is_admin));
+        let (name, is_admin) = self
+            .identity
+            .as_ref()
+            .map_or(("", false), |it| (&it.name, it.is_admin));
         let store = client.claims().clone().acting_for(name, is_admin);
         client.store(store)
     }
@@ -102,27 +109,52 @@ impl Call {
                 "the body is larger than the limit of 1 MiB",
             )
         };
-        let too_slow =
-            |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "too_slow", "the body did not arrive within 10 s");
-        let too_deep = || Refusal::usage(format!("the body is nested deeper than the limit of {MAX_DEPTH}"));
+        let too_slow = |_| {
+            Refusal::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "too_slow",
+                "the body did not arrive within 10 s",
+            )
+        };
+        let too_deep = || {
+            Refusal::usage(format!(
+                "the body is nested deeper than the limit of {MAX_DEPTH}"
+            ))
+        };
         self.query(&[])?;
         let body = self
             .body
             .take()
             .filter(|body| body.size_hint().lower() <= MAX_BODY_BYTES as u64)
             .ok_or_else(too_large)?;
-        if body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_BODY_BYTES) {
-            self.turn = Some(self.shared.bodies[usize::from(self.identity.is_some())].enter().await?);
+        if body
+            .size_hint()
+            .upper()
+            .is_none_or(|bytes| bytes > SMALL_BODY_BYTES)
+        {
+            self.turn = Some(
+                self.shared.bodies[usize::from(self.identity.is_some())]
+                    .enter()
+                    .await?,
+            );
         }
-        let read = tokio::time::timeout(READ_PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect())
-            .await
-            .map_err(too_slow)?;
+        let read =
+            tokio::time::timeout(READ_PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect())
+                .await
+                .map_err(too_slow)?;
         let bytes = read
-            .map_err(
-                |error| if error.is::<LengthLimitError>() { too_large() } else { Refusal::usage(error) },
-            )?
+            .map_err(|error| {
+                if error.is::<LengthLimitError>() {
+                    too_large()
+                } else {
+                    Refusal::usage(error)
+                }
+            })?
             .to_bytes();
-        let text = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes).trim_ascii();
+        let text = bytes
+            .strip_prefix(b"\xef\xbb\xbf")
+            .unwrap_or(&bytes)
+            .trim_ascii();
         match serde_json::from_slice(if text.is_empty() { b"{}" } else { text }) {
             Ok(value) if depth(&value) > MAX_DEPTH => Err(too_deep()),
             Ok(Value::Object(fields)) => Ok(Fields(fields)),
@@ -149,9 +181,11 @@ impl Fields {
     }
 
     pub(super) fn finish(self) -> Result<(), Refusal> {
-        self.0
-            .keys()
-            .next()
-            .map_or(Ok(()), |key| Err(Refusal::usage(format!("{}: there is no such key", excerpt(key, 60)))))
+        self.0.keys().next().map_or(Ok(()), |key| {
+            Err(Refusal::usage(format!(
+                "{}: there is no such key",
+                excerpt(key, 60)
+            )))
+        })
     }
 }

@@ -41,11 +41,19 @@ struct Choice(Vec<Assigned>);
 
 impl Scheduler for Choice {
     fn choose(&self, offers: &[Offer<'_>], _: u32) -> Result<Vec<u32>, String> {
-        let mut slots: HashMap<_, _> = self.0.iter().map(|it| ((&it.name, it.port), it.slots)).collect();
+        let mut slots: HashMap<_, _> = self
+            .0
+            .iter()
+            .map(|it| ((&it.name, it.port), it.slots))
+            .collect();
         let mut take = |name, port| slots.remove(&(name, port));
         Ok(offers
             .iter()
-            .map(|it| take(&it.node.name, it.node.port).or_else(|| take(&it.node.name, None)).unwrap_or(0))
+            .map(|it| {
+                take(&it.node.name, it.node.port)
+                    .or_else(|| take(&it.node.name, None))
+                    .unwrap_or(0)
+            })
             .collect())
     }
 }
@@ -71,10 +79,9 @@ fn too_costly() -> Refusal {
 
 async fn read(call: &Call, mut fields: Fields) -> Result<Order, Refusal> {
     let is_given = |key| {
-        fields
-            .0
-            .get(key)
-            .is_some_and(|value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()))
+        fields.0.get(key).is_some_and(|value| {
+            !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
+        })
     };
     let has_expressions = ["where", "rank"].into_iter().any(is_given);
     let lane = match (has_expressions, &call.identity) {
@@ -83,36 +90,74 @@ async fn read(call: &Call, mut fields: Fields) -> Result<Order, Refusal> {
         (false, None) => &call.shared.maps,
     };
     let turn = lane.enter().await?;
-    let mut client =
-        call.client().for_caller(fields.take::<Machine>("machine")?.map(|it| (it.boot_id, it.hostname)));
-    client = fields.hosts("hosts").await?.into_iter().fold(client, Client::only);
-    client = fields.hosts("exclude").await?.into_iter().fold(client, Client::exclude);
+    let mut client = call.client().for_caller(
+        fields
+            .take::<Machine>("machine")?
+            .map(|it| (it.boot_id, it.hostname)),
+    );
+    client = fields
+        .hosts("hosts")
+        .await?
+        .into_iter()
+        .fold(client, Client::only);
+    client = fields
+        .hosts("exclude")
+        .await?
+        .into_iter()
+        .fold(client, Client::exclude);
     client = fields
         .take("assign")?
         .into_iter()
-        .fold(client, |client, chosen| client.scheduler(Arc::new(Choice(chosen))));
-    let format = fields.take::<String>("format")?.map_or(Ok(Format::Json), |name| name.parse());
+        .fold(client, |client, chosen| {
+            client.scheduler(Arc::new(Choice(chosen)))
+        });
+    let format = fields
+        .take::<String>("format")?
+        .map_or(Ok(Format::Json), |name| name.parse());
     let format = format.map_err(|cause| Refusal::usage(cause.to_string()))?;
-    let (has_reasons, has_details) =
-        (fields.take("reasons")?.unwrap_or(true), fields.take("details")?.unwrap_or(false));
+    let (has_reasons, has_details) = (
+        fields.take("reasons")?.unwrap_or(true),
+        fields.take("details")?.unwrap_or(false),
+    );
     if let Some(identity) = &call.identity {
-        fields.0.entry("user").or_insert(identity.name.clone().into());
+        fields
+            .0
+            .entry("user")
+            .or_insert(identity.name.clone().into());
     }
     let parse = move || Request::from_json(&fields.0).map_err(Refusal::usage);
-    let request = if has_expressions { aside(parse).await? } else { parse() }?;
+    let request = if has_expressions {
+        aside(parse).await?
+    } else {
+        parse()
+    }?;
     if has_expressions
-        && request.steps().saturating_mul(client.survey().await?.nodes.len() as u64) > MAX_STEPS
+        && request
+            .steps()
+            .saturating_mul(client.survey().await?.nodes.len() as u64)
+            > MAX_STEPS
     {
         return Err(too_costly());
     }
     let deadline = has_expressions.then(|| Instant::now() + MAX_TIME);
     let request = deadline.into_iter().fold(request, Request::evaluate_until);
-    Ok(Order { client, request, deadline, format, has_reasons, has_details, _turn: turn })
+    Ok(Order {
+        client,
+        request,
+        deadline,
+        format,
+        has_reasons,
+        has_details,
+        _turn: turn,
+    })
 }
 
 impl Order {
     fn check_time(&self) -> Result<(), Refusal> {
-        if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        if self
+            .deadline
+            .is_some_and(|deadline| Instant::now() >= deadline)
+        {
             Err(too_costly())
         } else {
             Ok(())
@@ -120,7 +165,9 @@ impl Order {
     }
 
     fn refuse(&self, error: Error) -> Answer {
-        let Error::NoFit(mut no_fit) = error else { return Err(error.into()) };
+        let Error::NoFit(mut no_fit) = error else {
+            return Err(error.into());
+        };
         self.check_time()?;
         // Without any node, nothing is known of what could ever fit.
         no_fit.room_at_best.take_if(|_| no_fit.rejected.is_empty());
@@ -131,8 +178,12 @@ impl Order {
                 .map(|()| Reply::new(XML, bytes))
                 .map_err(|error| Refusal::failed(&error))
         };
-        Ok(if self.format == Format::Xml { xml(&no_fit)? } else { Reply::json(&no_fit) }
-            .with_status(StatusCode::CONFLICT))
+        Ok(if self.format == Format::Xml {
+            xml(&no_fit)?
+        } else {
+            Reply::json(&no_fit)
+        }
+        .with_status(StatusCode::CONFLICT))
     }
 
     fn grant(&self, mut placement: Placement, claim: Option<&str>) -> Answer {
@@ -155,12 +206,17 @@ impl Order {
                 claim,
                 details: self.has_details.then(|| placement.details()),
             })),
-            _ if placement.ranks() > MAX_LISTED_RANKS => {
-                Err(Refusal::usage(format!("format: past {MAX_LISTED_RANKS} ranks, only json is given")))
-            }
+            _ if placement.ranks() > MAX_LISTED_RANKS => Err(Refusal::usage(format!(
+                "format: past {MAX_LISTED_RANKS} ranks, only json is given"
+            ))),
             format => {
-                placement.write(format, &mut bytes).map_err(|error| Refusal::failed(&error))?;
-                Ok(Reply::new(if format == Format::Xml { XML } else { TEXT }, bytes))
+                placement
+                    .write(format, &mut bytes)
+                    .map_err(|error| Refusal::failed(&error))?;
+                Ok(Reply::new(
+                    if format == Format::Xml { XML } else { TEXT },
+                    bytes,
+                ))
             }
         }
     }
@@ -171,32 +227,43 @@ pub(super) async fn map(mut call: Call) -> Answer {
     let order = read(&call, fields).await?;
     order.client.map(&order.request).await.map_or_else(
         |error| order.refuse(error),
-        |placement| order.check_time().and_then(|()| order.grant(placement, None)),
+        |placement| {
+            order
+                .check_time()
+                .and_then(|()| order.grant(placement, None))
+        },
     )
 }
 
 pub(super) async fn claim(mut call: Call) -> Answer {
     let mut fields = call.fields().await?;
-    let (seconds, is_for_a_job) =
-        (fields.take("lasts_s")?.unwrap_or(60.0), fields.take("job")? == Some(true));
+    let (seconds, is_for_a_job) = (
+        fields.take("lasts_s")?.unwrap_or(60.0),
+        fields.take("job")? == Some(true),
+    );
     let lease = match Duration::try_from_secs_f64(seconds) {
         _ if is_for_a_job && seconds == 60.0 => Lease::for_a_job(),
-        Ok(time) if !is_for_a_job && !time.is_zero() && time <= Lease::LONGEST => Lease::lasting(time),
+        Ok(time) if !is_for_a_job && !time.is_zero() && time <= Lease::LONGEST => {
+            Lease::lasting(time)
+        }
         _ => {
             return Err(Refusal::usage(
                 "lasts_s: a claim lasts more than 0 s and at most 30 days, and a job's 60 s",
             ));
         }
     };
-    let lease = fields.take::<String>("note")?.iter().fold(lease, |lease, note| lease.note(note));
+    let lease = fields
+        .take::<String>("note")?
+        .iter()
+        .fold(lease, |lease, note| lease.note(note));
     let order = read(&call, fields).await?;
     if order.format != Format::Json {
         return Err(Refusal::usage("format: a claim's id comes only as json"));
     }
     match order.client.claim(&order.request, lease).await {
-        Ok((placement, claim)) => {
-            Ok(order.grant(placement, Some(&claim.id))?.with_status(StatusCode::CREATED))
-        }
+        Ok((placement, claim)) => Ok(order
+            .grant(placement, Some(&claim.id))?
+            .with_status(StatusCode::CREATED)),
         Err(error) => order.refuse(error),
     }
 }

@@ -84,7 +84,11 @@ async fn page_file(call: Call) -> Answer {
 }
 
 fn no_route() -> Refusal {
-    Refusal::new(StatusCode::NOT_FOUND, "no_route", "there is no such path; /openapi.json lists them")
+    Refusal::new(
+        StatusCode::NOT_FOUND,
+        "no_route",
+        "there is no such path; /openapi.json lists them",
+    )
 }
 
 impl Route {
@@ -93,7 +97,9 @@ impl Route {
         let Some((before, rest)) = self.path.split_once('{') else {
             return (path == self.path).then_some("");
         };
-        let parameter = path.strip_prefix(before)?.strip_suffix(rest.split_once('}')?.1)?;
+        let parameter = path
+            .strip_prefix(before)?
+            .strip_suffix(rest.split_once('}')?.1)?;
         (!parameter.is_empty() && !parameter.contains('/')).then_some(parameter)
     }
 }
@@ -105,15 +111,24 @@ async fn answer(
     request: Request<Incoming>,
 ) -> Answer {
     let (head, body) = request.into_parts();
-    let is_personal = route.changes_state || route.path == "/v1/claims" || !peer.is_on_this_machine();
-    let identity = if is_personal { peer.identity(&head, shared).await } else { None };
+    let is_personal =
+        route.changes_state || route.path == "/v1/claims" || !peer.is_on_this_machine();
+    let identity = if is_personal {
+        peer.identity(&head, shared).await
+    } else {
+        None
+    };
     if route.changes_state && identity.is_none() {
         let message = if head.headers.contains_key("authorization") {
             "the service does not know this token"
         } else {
             "a change needs a token of the service's --token-file in ROLLCALL_TOKEN, or its --socket as --from unix:PATH"
         };
-        return Err(Refusal::new(StatusCode::UNAUTHORIZED, "unauthorized", message));
+        return Err(Refusal::new(
+            StatusCode::UNAUTHORIZED,
+            "unauthorized",
+            message,
+        ));
     }
     let place = Arc::clone(&shared.requests)
         .try_acquire_owned()
@@ -128,7 +143,9 @@ async fn answer(
         turn: None,
     });
     // It goes on if the client leaves, so that work on a thread never outlives its turn.
-    tokio::spawn(async move { (work.await, drop(place)).0 }).await.map_err(|error| Refusal::failed(&error))?
+    tokio::spawn(async move { (work.await, drop(place)).0 })
+        .await
+        .map_err(|error| Refusal::failed(&error))?
 }
 
 pub(crate) async fn respond(
@@ -138,15 +155,34 @@ pub(crate) async fn respond(
     request: Request<Incoming>,
 ) -> Response<Body> {
     let (head, body) = request.into_parts();
-    let method = if head.method == hyper::Method::HEAD { "GET" } else { head.method.as_str() };
-    let of_path = || ROUTES.iter().filter_map(|route| Some((route, route.parameter(head.uri.path())?)));
-    let methods = of_path().map(|(route, _)| route.method).collect::<Vec<_>>().join(", ");
+    let method = if head.method == hyper::Method::HEAD {
+        "GET"
+    } else {
+        head.method.as_str()
+    };
+    let of_path = || {
+        ROUTES
+            .iter()
+            .filter_map(|route| Some((route, route.parameter(head.uri.path())?)))
+    };
+    let methods = of_path()
+        .map(|(route, _)| route.method)
+        .collect::<Vec<_>>()
+        .join(", ");
     let found = of_path().find(|(route, _)| route.method == method);
     let found = found.map(|(route, parameter)| {
-        (route, percent_encoding::percent_decode_str(parameter).decode_utf8_lossy().into_owned())
+        (
+            route,
+            percent_encoding::percent_decode_str(parameter)
+                .decode_utf8_lossy()
+                .into_owned(),
+        )
     });
     let name = found.as_ref().map_or("other", |(route, _)| route.path);
-    let answer = match (refusal.map_or_else(|| peer.check_origin(&head, &shared.settings), Err), found) {
+    let answer = match (
+        refusal.map_or_else(|| peer.check_origin(&head, &shared.settings), Err),
+        found,
+    ) {
         (Err(refusal), _) => Err(refusal),
         (_, Some(found)) => answer(&shared, peer, found, Request::from_parts(head, body)).await,
         _ if methods.is_empty() => Err(no_route()),
@@ -158,11 +194,21 @@ pub(crate) async fn respond(
     };
     let reply = answer.unwrap_or_else(Reply::from);
     // A claim that has been made must be told.
-    let reply = if reply.status == StatusCode::CREATED { reply } else { reply.within(&shared.unread) };
-    *crate::lock(&shared.counts).entry((name, reply.status)).or_default() += 1;
+    let reply = if reply.status == StatusCode::CREATED {
+        reply
+    } else {
+        reply.within(&shared.unread)
+    };
+    *crate::lock(&shared.counts)
+        .entry((name, reply.status))
+        .or_default() += 1;
     let mut response = reply.into_response();
     if response.status() == StatusCode::METHOD_NOT_ALLOWED {
-        response.headers_mut().extend(HeaderValue::try_from(methods).ok().map(|methods| (ALLOW, methods)));
+        response.headers_mut().extend(
+            HeaderValue::try_from(methods)
+                .ok()
+                .map(|methods| (ALLOW, methods)),
+        );
     }
     response
 }
@@ -176,14 +222,22 @@ mod tests {
     #[test]
     fn the_openapi_file_has_just_our_routes_and_says_which_need_a_token() {
         let file: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
-        let operations = file["paths"].as_object().unwrap().iter().flat_map(|(path, methods)| {
-            methods
-                .as_object()
-                .unwrap()
-                .iter()
-                .map(move |(method, it)| (method.to_uppercase(), &**path, it.get("security").is_some()))
-        });
-        let ours = ROUTES.iter().map(|route| (route.method.to_owned(), route.path, route.changes_state));
+        let operations = file["paths"]
+            .as_object()
+            .unwrap()
+            .iter()
+            .flat_map(|(path, methods)| {
+                methods
+                    .as_object()
+                    .unwrap()
+                    .iter()
+                    .map(move |(method, it)| {
+                        (method.to_uppercase(), &**path, it.get("security").is_some())
+                    })
+            });
+        let ours = ROUTES
+            .iter()
+            .map(|route| (route.method.to_owned(), route.path, route.changes_state));
         assert_eq!(operations.collect::<BTreeSet<_>>(), ours.collect());
     }
 }

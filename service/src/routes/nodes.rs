@@ -30,8 +30,11 @@ pub(super) async fn view(
 /// The client that the query asks for, and whether it asks for XML.
 async fn read_query(call: &Call, keys: &[&str]) -> Result<(Client, bool), Refusal> {
     let (mut query, mut client) = (call.query(keys)?, call.shared.client.clone());
-    for extra in
-        query.get("with").into_iter().flat_map(|list| list.split(',')).filter(|extra| !extra.is_empty())
+    for extra in query
+        .get("with")
+        .into_iter()
+        .flat_map(|list| list.split(','))
+        .filter(|extra| !extra.is_empty())
     {
         client = match extra {
             "mounts" => client.adjust(|options| options.mounts(true)),
@@ -47,7 +50,11 @@ async fn read_query(call: &Call, keys: &[&str]) -> Result<(Client, bool), Refusa
                     "from another machine, processes need a token",
                 ));
             }
-            _ => return Err(Refusal::usage("with: expected some of processes, mounts and clocks")),
+            _ => {
+                return Err(Refusal::usage(
+                    "with: expected some of processes, mounts and clocks",
+                ));
+            }
         };
     }
     if let Some(set) = query.remove("hosts") {
@@ -73,7 +80,14 @@ fn xml(cluster: &Cluster) -> Reply {
 
 pub(super) async fn all(call: Call) -> Answer {
     let (client, is_xml) = read_query(&call, &["format", "hosts", "with"]).await?;
-    view(&call, client, move |cluster| Ok(if is_xml { xml(&cluster) } else { Reply::json(&cluster) })).await
+    view(&call, client, move |cluster| {
+        Ok(if is_xml {
+            xml(&cluster)
+        } else {
+            Reply::json(&cluster)
+        })
+    })
+    .await
 }
 
 pub(super) fn no_node(name: &str) -> Refusal {
@@ -85,12 +99,21 @@ pub(super) fn no_node(name: &str) -> Refusal {
 }
 
 pub(super) async fn one(call: Call) -> Answer {
-    let ((client, is_xml), name) = (read_query(&call, &["format", "with"]).await?, call.parameter.clone());
-    let host = format!("tcp://{name}").parse().map_err(|_| no_node(&name))?;
+    let ((client, is_xml), name) = (
+        read_query(&call, &["format", "with"]).await?,
+        call.parameter.clone(),
+    );
+    let host = format!("tcp://{name}")
+        .parse()
+        .map_err(|_| no_node(&name))?;
     let render = move |mut cluster: Cluster| {
         cluster.nodes.truncate(1);
         let node = cluster.nodes.first().ok_or_else(|| no_node(&name))?;
-        Ok(if is_xml { xml(&cluster) } else { Reply::json(node) })
+        Ok(if is_xml {
+            xml(&cluster)
+        } else {
+            Reply::json(node)
+        })
     };
     view(&call, client.only([host].into_iter().collect()), render).await
 }
@@ -141,15 +164,24 @@ fn row(node: &Node) -> Row<'_> {
 
 pub(super) async fn summary(call: Call) -> Answer {
     let render = |cluster: Cluster| {
-        Ok(Reply::json(&BTreeMap::from([("nodes", cluster.nodes.iter().map(row).collect::<Vec<_>>())])))
+        Ok(Reply::json(&BTreeMap::from([(
+            "nodes",
+            cluster.nodes.iter().map(row).collect::<Vec<_>>(),
+        )])))
     };
     view(&call, read_query(&call, &["hosts"]).await?.0, render).await
 }
 
 pub(super) async fn findings(call: Call) -> Answer {
-    let client = read_query(&call, &["hosts"]).await?.0.adjust(|options| options.clocks(true));
+    let client = read_query(&call, &["hosts"])
+        .await?
+        .0
+        .adjust(|options| options.clocks(true));
     view(&call, client, |cluster| {
-        Ok(Reply::json(&BTreeMap::from([("findings", Doctor::default().examine(&cluster))])))
+        Ok(Reply::json(&BTreeMap::from([(
+            "findings",
+            Doctor::default().examine(&cluster),
+        )])))
     })
     .await
 }
@@ -158,21 +190,37 @@ pub(super) async fn findings(call: Call) -> Answer {
 pub(super) async fn targets(call: Call) -> Answer {
     let group = |node: &Node| {
         let (name, port) = (&node.name, node.port?);
-        let own = node.capability.iter().flat_map(|all| &all.labels).filter_map(|label| {
-            let key: String = label
-                .name
-                .as_ref()?
-                .chars()
-                .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
-                .collect();
-            Some((format!("__meta_rollcall_label_{key}"), label.value.clone()?))
-        });
-        let ours = [("node".into(), name.clone()), ("__meta_rollcall_state".into(), node.state.to_string())];
-        let ours = ours.into_iter().chain(node.tls.map(|_| ("__scheme__".into(), "https".into())));
-        let target = if name.contains(':') { format!("[{name}]:{port}") } else { format!("{name}:{port}") };
+        let own = node
+            .capability
+            .iter()
+            .flat_map(|all| &all.labels)
+            .filter_map(|label| {
+                let key: String = label
+                    .name
+                    .as_ref()?
+                    .chars()
+                    .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' })
+                    .collect();
+                Some((format!("__meta_rollcall_label_{key}"), label.value.clone()?))
+            });
+        let ours = [
+            ("node".into(), name.clone()),
+            ("__meta_rollcall_state".into(), node.state.to_string()),
+        ];
+        let ours = ours
+            .into_iter()
+            .chain(node.tls.map(|_| ("__scheme__".into(), "https".into())));
+        let target = if name.contains(':') {
+            format!("[{name}]:{port}")
+        } else {
+            format!("{name}:{port}")
+        };
         Some(json!({"targets": [target], "labels": own.chain(ours).collect::<BTreeMap<_, _>>()}))
     };
-    let render =
-        move |cluster: Cluster| Ok(Reply::json(&cluster.nodes.iter().filter_map(group).collect::<Vec<_>>()));
+    let render = move |cluster: Cluster| {
+        Ok(Reply::json(
+            &cluster.nodes.iter().filter_map(group).collect::<Vec<_>>(),
+        ))
+    };
     view(&call, read_query(&call, &["hosts"]).await?.0, render).await
 }

@@ -42,16 +42,28 @@ pub fn be_the_floor() -> ! {
         "pressure/memory",
         "pressure/io",
     ];
-    let (files, mut buffer): (Vec<_>, _) =
-        (names.iter().flat_map(|name| File::open(format!("/proc/{name}"))).collect(), vec![0; 1 << 20]);
+    let (files, mut buffer): (Vec<_>, _) = (
+        names
+            .iter()
+            .flat_map(|name| File::open(format!("/proc/{name}")))
+            .collect(),
+        vec![0; 1 << 20],
+    );
     loop {
         sleep(SECOND);
-        files.iter().for_each(|file| assert!(file.read_at(&mut buffer, 0).unwrap() > 0));
+        files
+            .iter()
+            .for_each(|file| assert!(file.read_at(&mut buffer, 0).unwrap() > 0));
     }
 }
 
 fn daemon(directory: &Path) -> Daemon {
-    Daemon::start(Command::new(ROLLCALLD).arg("--no-benchmarks").arg("--state-dir").arg(directory))
+    Daemon::start(
+        Command::new(ROLLCALLD)
+            .arg("--no-benchmarks")
+            .arg("--state-dir")
+            .arg(directory),
+    )
 }
 
 /// Over a connection that stays open. It is told `first` once, and `each` for every sample.
@@ -63,41 +75,78 @@ fn rollcalld(name: &'static str, directory: &Path, first: &str, each: String) ->
         let (_daemon, length) = (&daemon, peer.send(&each).reply().len());
         length + format!("Content-Length: {length}\n\n").len()
     };
-    Agent { name, id, ask: Box::new(ask) }
+    Agent {
+        name,
+        id,
+        ask: Box::new(ask),
+    }
 }
 
 /// With the text of a scrape.
 pub fn node_exporter() -> (Agent, String) {
     let (port, nine) = (
         free_port(),
-        ["cpu", "meminfo", "loadavg", "netdev", "diskstats", "filesystem", "pressure", "stat", "uname"],
+        [
+            "cpu",
+            "meminfo",
+            "loadavg",
+            "netdev",
+            "diskstats",
+            "filesystem",
+            "pressure",
+            "stat",
+            "uname",
+        ],
     );
     let mut command = Command::new("prometheus-node-exporter");
-    command.args([format!("--web.listen-address=127.0.0.1:{port}"), "--collector.disable-defaults".into()]);
+    command.args([
+        format!("--web.listen-address=127.0.0.1:{port}"),
+        "--collector.disable-defaults".into(),
+    ]);
     let process = Running::start(command.args(nine.map(|name| format!("--collector.{name}"))));
-    let mut stream = wait_for("node_exporter", || TcpStream::connect(("127.0.0.1", port)).ok());
-    let text =
-        rollcall_testbed::finish(Command::new("curl").args(["-sf", &format!("127.0.0.1:{port}/metrics")]))
-            .success();
+    let mut stream = wait_for("node_exporter", || {
+        TcpStream::connect(("127.0.0.1", port)).ok()
+    });
+    let text = rollcall_testbed::finish(
+        Command::new("curl").args(["-sf", &format!("127.0.0.1:{port}/metrics")]),
+    )
+    .success();
     let id = process.id();
     let ask = move || {
         let (_process, mut answer, mut chunk) = (&process, Vec::new(), [0; 1 << 16]);
-        stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+        stream
+            .write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            .unwrap();
         while !answer.ends_with(b"\r\n0\r\n\r\n") {
             let count = stream.read(&mut chunk).unwrap();
             answer.extend_from_slice(&chunk[..count]);
         }
         answer.len()
     };
-    (Agent { name: "node_exporter", id, ask: Box::new(ask) }, text)
+    (
+        Agent {
+            name: "node_exporter",
+            id,
+            ask: Box::new(ask),
+        },
+        text,
+    )
 }
 
 /// It is not asked: it sends by itself.
 fn collectd(directory: &Path) -> Agent {
     let sink = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let plugins = ["cpu", "memory", "load", "interface", "disk", "df", "network"]
-        .map(|name| format!("LoadPlugin {name}\n"))
-        .concat();
+    let plugins = [
+        "cpu",
+        "memory",
+        "load",
+        "interface",
+        "disk",
+        "df",
+        "network",
+    ]
+    .map(|name| format!("LoadPlugin {name}\n"))
+    .concat();
     let (here, port) = (directory.display(), sink.local_addr().unwrap().port());
     let config = format!(
         "Hostname \"node\"\nFQDNLookup false\nBaseDir \"{here}\"\nPIDFile \"{here}/pid\"\nInterval 1\n{plugins}\
@@ -105,7 +154,10 @@ fn collectd(directory: &Path) -> Agent {
     );
     fs::write(directory.join("collectd.conf"), config).unwrap();
     let process = Running::start(
-        Command::new("/usr/sbin/collectd").arg("-f").arg("-C").arg(directory.join("collectd.conf")),
+        Command::new("/usr/sbin/collectd")
+            .arg("-f")
+            .arg("-C")
+            .arg(directory.join("collectd.conf")),
     );
     sink.recv(&mut [0; 2048]).unwrap();
     sink.set_nonblocking(true).unwrap();
@@ -114,7 +166,11 @@ fn collectd(directory: &Path) -> Agent {
         let _process = &process;
         std::iter::from_fn(|| sink.recv(&mut [0; 2048]).ok()).sum()
     };
-    Agent { name: "collectd", id, ask: Box::new(ask) }
+    Agent {
+        name: "collectd",
+        id,
+        ask: Box::new(ask),
+    }
 }
 
 pub fn start(directory: &Path) -> [Agent; 8] {
@@ -124,18 +180,36 @@ pub fn start(directory: &Path) -> [Agent; 8] {
     );
     let scraped = daemon(directory);
     [
-        rollcalld("rollcalld, the raw sections", directory, "", format!("send {RAW}\n")),
+        rollcalld(
+            "rollcalld, the raw sections",
+            directory,
+            "",
+            format!("send {RAW}\n"),
+        ),
         rollcalld(
             "rollcalld, `status availability`, watched",
             directory,
             &format!("off all\non {STEADY}\nwatch 1\n"),
             String::new(),
         ),
-        Agent { name: "gmond", id: gmond.process.id(), ask: Box::new(move || gmond.report().len()) },
+        Agent {
+            name: "gmond",
+            id: gmond.process.id(),
+            ask: Box::new(move || gmond.report().len()),
+        },
         collectd(directory),
         node_exporter().0,
-        Agent { name: "the floor", id: floor.id(), ask: Box::new(move || usize::from(floor.id() == 0)) },
-        rollcalld("rollcalld, `status availability`, asked for", directory, "", format!("send {STEADY}\n")),
+        Agent {
+            name: "the floor",
+            id: floor.id(),
+            ask: Box::new(move || usize::from(floor.id() == 0)),
+        },
+        rollcalld(
+            "rollcalld, `status availability`, asked for",
+            directory,
+            "",
+            format!("send {STEADY}\n"),
+        ),
         Agent {
             name: "rollcalld, `/metrics`",
             id: scraped.process.id(),
@@ -146,7 +220,11 @@ pub fn start(directory: &Path) -> [Agent; 8] {
 
 /// Asks each once a second, and none at the same moment as another. Gives the mean bytes of each.
 pub fn ask_for(agents: &mut [Agent], seconds: usize) -> Vec<f64> {
-    let (start, step, mut bytes) = (Instant::now(), SECOND / agents.len() as u32, vec![0.0; agents.len()]);
+    let (start, step, mut bytes) = (
+        Instant::now(),
+        SECOND / agents.len() as u32,
+        vec![0.0; agents.len()],
+    );
     for turn in 0..seconds * agents.len() {
         let place = turn % agents.len();
         bytes[place] += (agents[place].ask)() as f64 / seconds as f64;
@@ -162,7 +240,14 @@ fn idle_and_crowded(directory: &Path) {
     let reads = || number(&format!("/proc/{id}/io"), "syscr:");
     let switches = || -> f64 {
         let threads = fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
-        threads.map(|it| number(&format!("{}/status", it.path().display()), "voluntary_ctxt_switches:")).sum()
+        threads
+            .map(|it| {
+                number(
+                    &format!("{}/status", it.path().display()),
+                    "voluntary_ctxt_switches:",
+                )
+            })
+            .sum()
     };
     let growth = |count: &dyn Fn() -> f64| {
         sleep(2 * SECOND);
@@ -201,31 +286,59 @@ pub fn compare() {
         let before = agents.each_ref().map(|agent| cpu_us(agent.id));
         bytes = ask_for(&mut agents, SAMPLES);
         for (place, agent) in agents.iter().enumerate() {
-            cpu[place].0.push((cpu_us(agent.id) - before[place]) / SAMPLES as f64);
+            cpu[place]
+                .0
+                .push((cpu_us(agent.id) - before[place]) / SAMPLES as f64);
             rss[place].0.push(rss_kib(agent.id));
         }
     }
     let (bytes, names) = (
-        bytes.into_iter().map(|bytes| Figure(vec![bytes])).collect::<Vec<_>>(),
+        bytes
+            .into_iter()
+            .map(|bytes| Figure(vec![bytes]))
+            .collect::<Vec<_>>(),
         agents.map(|agent| agent.name),
     );
     println!("{TITLES}");
     for (work, figures, ours, theirs, target) in [
-        ("CPU for the raw sections, µs", &cpu[..], 0, 2, Some(1.0 / 4.0)),
+        (
+            "CPU for the raw sections, µs",
+            &cpu[..],
+            0,
+            2,
+            Some(1.0 / 4.0),
+        ),
         ("", &cpu, 0, 3, None),
         ("", &cpu, 0, 4, Some(1.0 / 10.0)),
         ("", &cpu, 0, 5, Some(2.0)),
-        ("CPU for `status availability`, watched as the collector does, µs", &cpu, 1, 2, Some(1.0 / 6.0)),
+        (
+            "CPU for `status availability`, watched as the collector does, µs",
+            &cpu,
+            1,
+            2,
+            Some(1.0 / 6.0),
+        ),
         ("The same, asked for each time", &cpu, 6, 2, None),
         ("CPU for `/metrics`, µs", &cpu, 7, 4, None),
-        ("Bytes for `status availability`", &bytes, 1, 2, Some(1.0 / 10.0)),
+        (
+            "Bytes for `status availability`",
+            &bytes,
+            1,
+            2,
+            Some(1.0 / 10.0),
+        ),
         ("RSS with `status availability`, KiB", &rss, 1, 2, Some(1.0)),
         ("", &rss, 1, 3, Some(1.0)),
         ("RSS with the raw sections", &rss, 0, 2, Some(1.0)),
         ("RSS with `/metrics`", &rss, 7, 2, None),
         ("", &rss, 7, 4, None),
     ] {
-        row(work, &figures[ours], (names[theirs], &figures[theirs]), target);
+        row(
+            work,
+            &figures[ours],
+            (names[theirs], &figures[theirs]),
+            target,
+        );
     }
     idle_and_crowded(directory.path());
 }

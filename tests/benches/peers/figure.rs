@@ -16,7 +16,15 @@ pub fn cpu_us(id: u32) -> f64 {
 /// The number after `key` in a file of a process's.
 pub fn number(path: &str, key: &str) -> f64 {
     let text = std::fs::read_to_string(path).unwrap();
-    text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok()).unwrap()
+    text.lines()
+        .find_map(|line| {
+            line.strip_prefix(key)?
+                .split_whitespace()
+                .next()?
+                .parse()
+                .ok()
+        })
+        .unwrap()
 }
 
 pub fn rss_kib(id: u32) -> f64 {
@@ -29,11 +37,21 @@ pub const TITLES: &str =
 /// `target` is the most that ours may be of theirs.
 pub fn row(work: &str, ours: &Figure, (peer, theirs): (&str, &Figure), target: Option<f64>) {
     let spelt = |ratio: f64, digits| {
-        if ratio < 0.5 { format!("1/{:.digits$}", 1.0 / ratio) } else { format!("{ratio:.2}") }
+        if ratio < 0.5 {
+            format!("1/{:.digits$}", 1.0 / ratio)
+        } else {
+            format!("{ratio:.2}")
+        }
     };
     let ratio = ours.median() / theirs.median();
     let (target, verdict) = target.map_or((String::new(), ""), |most| {
-        (spelt(most, 0), if ratio <= most { "met" } else { "**missed**" })
+        (
+            spelt(most, 0),
+            if ratio <= most { "met" } else { "**missed**" },
+        )
     });
-    println!("| {work} | {ours} | {peer} | {theirs} | {} | {target} | {verdict} |", spelt(ratio, 1));
+    println!(
+        "| {work} | {ours} | {peer} | {theirs} | {} | {target} | {verdict} |",
+        spelt(ratio, 1)
+    );
 }

@@ -15,7 +15,12 @@ const ROUNDS: usize = 3;
 const SECONDS: usize = 10;
 
 fn pin(threads: &[&str], core: &str, id: u32) {
-    finish(Command::new("taskset").args(threads).args(["-p", "-c", core, &id.to_string()])).success();
+    finish(
+        Command::new("taskset")
+            .args(threads)
+            .args(["-p", "-c", core, &id.to_string()]),
+    )
+    .success();
 }
 
 /// Does pieces of fixed work on core 0. Gives the time that it waited for the core: in each second, and at worst in one
@@ -25,7 +30,14 @@ fn work() -> (f64, f64) {
     let (file, mut text) = (File::open("/proc/thread-self/schedstat").unwrap(), [0; 80]);
     let mut waited_us = || {
         let length = file.read_at(&mut text, 0).unwrap();
-        str::from_utf8(&text[..length]).unwrap().split(' ').nth(1).unwrap().parse::<f64>().unwrap() / 1000.0
+        str::from_utf8(&text[..length])
+            .unwrap()
+            .split(' ')
+            .nth(1)
+            .unwrap()
+            .parse::<f64>()
+            .unwrap()
+            / 1000.0
     };
     let (start, first) = (Instant::now(), waited_us());
     let (mut last, mut worst) = (first, 0.0_f64);
@@ -41,10 +53,15 @@ pub fn compare() {
     let directory = tempfile::tempdir().unwrap();
     let mut agents = agents::start(directory.path());
     let ids = agents.each_ref().map(|agent| (agent.name, Some(agent.id)));
-    ids.iter().flat_map(|(_, id)| *id).chain([std::process::id()]).for_each(|id| pin(&["-a"], "1", id));
+    ids.iter()
+        .flat_map(|(_, id)| *id)
+        .chain([std::process::id()])
+        .for_each(|id| pin(&["-a"], "1", id));
     agents::ask_for(&mut agents, 2);
     let turns = [("nothing", None)].into_iter().chain(ids);
-    let mut rows: Vec<_> = turns.map(|turn| (turn, Figure::default(), Figure::default())).collect();
+    let mut rows: Vec<_> = turns
+        .map(|turn| (turn, Figure::default(), Figure::default()))
+        .collect();
     for _ in 0..ROUNDS {
         for ((_, id), means, worsts) in &mut rows {
             id.iter().for_each(|id| pin(&["-a"], "0", *id));

@@ -15,10 +15,20 @@ fn main() {
         agents::be_the_floor();
     }
     let interfaces = std::fs::read_to_string("/proc/net/route").unwrap();
-    assert_eq!(interfaces.lines().skip(1).count(), 0, "start this through tests/benches/peers/run");
-    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 3] =
-        [("agents", agents::compare), ("job", job::compare), ("collectors", collectors::compare)];
+    assert_eq!(
+        interfaces.lines().skip(1).count(),
+        0,
+        "start this through tests/benches/peers/run"
+    );
+    let named: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    let parts: [(&str, fn()); 3] = [
+        ("agents", agents::compare),
+        ("job", job::compare),
+        ("collectors", collectors::compare),
+    ];
     parts
         .iter()
         .filter(|(name, _)| named.is_empty() || named.iter().any(|own| own == name))

@@ -11,7 +11,11 @@ use tracing::level_filters::LevelFilter;
 
 /// Tells whoever asks whether this machine is up, what it can do, and what is free. It only reads.
 #[derive(Parser, Clone)]
-#[command(name = "rollcalld", version, after_help = "Try it:  printf 'help\\nquit\\n' | nc 127.0.0.1 7887")]
+#[command(
+    name = "rollcalld",
+    version,
+    after_help = "Try it:  printf 'help\\nquit\\n' | nc 127.0.0.1 7887"
+)]
 #[command(group = ArgGroup::new("mode").conflicts_with_all(["listen", "port"]))]
 pub struct Args {
     /// Listen here; may be repeated [default: 127.0.0.1:7887]
@@ -86,7 +90,12 @@ impl Args {
 
     /// Whether others reach it, or it tries a plug-in for a daemon that they will.
     pub fn needs_no_root(&self) -> bool {
-        let socket = || io::stdin().as_fd().try_clone_to_owned().map(TcpStream::from);
+        let socket = || {
+            io::stdin()
+                .as_fd()
+                .try_clone_to_owned()
+                .map(TcpStream::from)
+        };
         let is_socket = || socket().and_then(|socket| socket.peer_addr()).is_ok();
         self.inetd.is_some() || self.try_plugin.is_some() || self.stdio && is_socket()
     }
@@ -106,7 +115,9 @@ impl Args {
     }
 
     pub fn config_path(&self) -> PathBuf {
-        self.config.clone().unwrap_or_else(|| self.root().join(Settings::DEFAULT_PATH))
+        self.config
+            .clone()
+            .unwrap_or_else(|| self.root().join(Settings::DEFAULT_PATH))
     }
 
     /// Reads the config anew.
@@ -122,15 +133,25 @@ impl Args {
         } else {
             Ipv6Addr::UNSPECIFIED.into()
         };
-        let listen: Vec<_> =
-            self.listen.iter().copied().chain(self.port.map(|port| (ip, port).into())).collect();
+        let listen: Vec<_> = self
+            .listen
+            .iter()
+            .copied()
+            .chain(self.port.map(|port| (ip, port).into()))
+            .collect();
         if !listen.is_empty() {
             settings.listen = listen;
         }
         settings.state_dir = self.state_dir.clone().or(settings.state_dir);
-        settings.benchmarks = if self.no_benchmarks { Some(false) } else { settings.benchmarks };
+        settings.benchmarks = if self.no_benchmarks {
+            Some(false)
+        } else {
+            settings.benchmarks
+        };
         settings.name = self.name.clone().or(settings.name);
-        settings.max_connections = self.connections.map_or(settings.max_connections, |count| count as usize);
+        settings.max_connections = self
+            .connections
+            .map_or(settings.max_connections, |count| count as usize);
         Ok(settings)
     }
 }

@@ -29,7 +29,9 @@ use crate::args::Args;
 
 /// Every plug-in has a deadline of its own.
 async fn once(settings: Settings) -> anyhow::Result<()> {
-    let mut document = Sampler::new(settings).sample_in_full(Sections::ALL, true, Duration::MAX).await;
+    let mut document = Sampler::new(settings)
+        .sample_in_full(Sections::ALL, true, Duration::MAX)
+        .await;
     document.init = Some(1);
     print(&document)
 }
@@ -41,7 +43,9 @@ fn print(document: &Document) -> anyhow::Result<()> {
 }
 
 async fn capture(settings: Settings, path: &Path) -> anyhow::Result<()> {
-    let gzip = path.extension().is_some_and(|extension| extension == "gz" || extension == "tgz");
+    let gzip = path
+        .extension()
+        .is_some_and(|extension| extension == "gz" || extension == "tgz");
     let archive = rollcall_daemon::capture(settings, gzip).await?;
     if path == Path::new("-") {
         return io::stdout().write_all(&archive).context("standard output");
@@ -65,7 +69,9 @@ async fn reload_at(mut hangups: Signal, args: Args, server: Arc<Server>) {
             check(&settings)?;
             Ok(settings)
         };
-        let read = tokio::task::spawn_blocking(read).await.unwrap_or_else(|error| Err(error.into()));
+        let read = tokio::task::spawn_blocking(read)
+            .await
+            .unwrap_or_else(|error| Err(error.into()));
         match read.and_then(|settings| Ok(server.reload(settings)?)) {
             Ok(()) => tracing::info!("the config is reloaded"),
             Err(error) => tracing::error!("{error}; the old settings stay"),
@@ -74,12 +80,24 @@ async fn reload_at(mut hangups: Signal, args: Args, server: Arc<Server>) {
 }
 
 async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let (hangups, mut passed) = (signal(SignalKind::hangup())?, listenfd::ListenFd::from_env());
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let (hangups, mut passed) = (
+        signal(SignalKind::hangup())?,
+        listenfd::ListenFd::from_env(),
+    );
     let sockets = (0..passed.len()).filter_map(|place| passed.take_tcp_listener(place).transpose());
-    let sockets: Vec<_> = sockets.collect::<Result<_, _>>().context("the sockets from systemd")?;
+    let sockets: Vec<_> = sockets
+        .collect::<Result<_, _>>()
+        .context("the sockets from systemd")?;
     let server = Server::new(settings.clone());
-    let listeners = if sockets.is_empty() { server.listen() } else { Listeners::adopt(sockets, &settings) }?;
+    let listeners = if sockets.is_empty() {
+        server.listen()
+    } else {
+        Listeners::adopt(sockets, &settings)
+    }?;
     privileges::give_up(&settings)?;
     // A key that only root can read would otherwise fail at the first reload.
     settings.check()?;
@@ -89,10 +107,15 @@ async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
         tracing::warn!("{flaw}");
     }
     if rustix::fs::access(args.config_path(), Access::READ_OK) == Err(Errno::ACCESS) {
-        tracing::warn!("this user cannot read {}, so a reload will fail", args.config_path().display());
+        tracing::warn!(
+            "this user cannot read {}, so a reload will fail",
+            args.config_path().display()
+        );
     }
     tokio::spawn(reload_at(hangups, args, Arc::clone(&server)));
-    listeners.addresses().for_each(|address| tracing::info!("listening on {address}"));
+    listeners
+        .addresses()
+        .for_each(|address| tracing::info!("listening on {address}"));
     systemd::report_ready();
     tokio::select! {
         never = Arc::clone(&server).serve(listeners) => match never {},
@@ -106,7 +129,10 @@ async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {
 
 /// Dropping the work kills its plug-ins, which a signal's default action would not.
 async fn unless_stopped(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
     tokio::select! {
         outcome = work => outcome,
         _ = terminate.recv() => Ok(()),
@@ -122,9 +148,15 @@ async fn run(args: Args) -> anyhow::Result<()> {
     }
     if args.check_config {
         let path = args.config_path();
-        let verdict = if path.exists() { "valid" } else { "there is no such file, so the defaults hold" };
+        let verdict = if path.exists() {
+            "valid"
+        } else {
+            "there is no such file, so the defaults hold"
+        };
         // The daemon reads its certificates as that user.
-        privileges::user(&settings)?.iter().try_for_each(privileges::act_as)?;
+        privileges::user(&settings)?
+            .iter()
+            .try_for_each(privileges::act_as)?;
         check(&settings)?;
         writeln!(io::stdout(), "{}: {verdict}", path.display()).context("standard output")
     } else if args.once {
@@ -132,7 +164,11 @@ async fn run(args: Args) -> anyhow::Result<()> {
     } else if let Some(path) = &args.capture {
         capture(settings, path).await
     } else if let Some(name) = &args.try_plugin {
-        print(&rollcall_daemon::try_plugin(&settings, name, args.kind.as_deref())?)
+        print(&rollcall_daemon::try_plugin(
+            &settings,
+            name,
+            args.kind.as_deref(),
+        )?)
     } else if args.is_stdio() {
         unless_stopped(async { Ok(Server::new(settings).serve_stdio().await?) }).await
     } else {
@@ -143,18 +179,27 @@ async fn run(args: Args) -> anyhow::Result<()> {
 fn main() -> ExitCode {
     static_libc::prepare();
     let args: Args = usage::parse(|_| 2);
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_max_level(args.log_level());
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_max_level(args.log_level());
     log.with_target(false).log_internal_errors(false).init();
     // `build` would link the scheduler for many threads too, and libm with it.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default());
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build_local(Default::default());
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(run(args));
         // A read of standard input cannot be cancelled, and must not be waited for.
         runtime.shutdown_background();
         outcome
     });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(io::stderr(), "rollcalld: {error:#}");

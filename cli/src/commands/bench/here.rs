@@ -38,28 +38,56 @@ pub async fn measure(
         .map_err(|error| Failure::Usage(error.to_string()))?;
     settings.state_dir = args.state_dir.clone().or(settings.state_dir);
     let benchmarker = Benchmarker::new(settings).await.polite(args.if_idle);
-    let (program, configured) =
-        (std::env::current_exe()?.to_string_lossy().into_owned(), benchmarker.configured());
-    if let Some(name) = args.plugins.iter().flatten().find(|name| !configured.contains(name)) {
+    let (program, configured) = (
+        std::env::current_exe()?.to_string_lossy().into_owned(),
+        benchmarker.configured(),
+    );
+    if let Some(name) = args
+        .plugins
+        .iter()
+        .flatten()
+        .find(|name| !configured.contains(name))
+    {
         return Err(Failure::Usage(format!(
             "the config has no benchmark '{name}'; it has: {}",
             configured.join(" ")
         )));
     }
-    let plugins = args.plugins.as_ref().unwrap_or(&configured).iter().map(|name| (&**name, false));
-    let suites: Vec<_> = args.suites.iter().map(|name| (&**name, true)).chain(plugins).collect();
-    let scratch = args.scratch.as_ref().map(|path| format!("--scratch={}", path.display()));
+    let plugins = args
+        .plugins
+        .as_ref()
+        .unwrap_or(&configured)
+        .iter()
+        .map(|name| (&**name, false));
+    let suites: Vec<_> = args
+        .suites
+        .iter()
+        .map(|name| (&**name, true))
+        .chain(plugins)
+        .collect();
+    let scratch = args
+        .scratch
+        .as_ref()
+        .map(|path| format!("--scratch={}", path.display()));
     let (mut stored_in, mut codes, mut is_confined) = (None, Vec::new(), false);
     let steps = suites.len() * args.runs as usize;
     for (done, &(suite, is_built_in)) in suites.iter().cycle().take(steps).enumerate() {
-        let arguments: Vec<_> = ["bench-plugin", suite].into_iter().chain(scratch.as_deref()).collect();
+        let arguments: Vec<_> = ["bench-plugin", suite]
+            .into_iter()
+            .chain(scratch.as_deref())
+            .collect();
         report(News::Step(suite.into(), done, steps))?;
         let outcome = if is_built_in {
             benchmarker.run(&program, &arguments).await
         } else {
             benchmarker.run_configured(suite).await
         };
-        let Measurement { results, complaint, disturbance, .. } = match outcome {
+        let Measurement {
+            results,
+            complaint,
+            disturbance,
+            ..
+        } = match outcome {
             Ok(measurement) => measurement,
             Err(BenchmarkError::Failed(reason)) => {
                 report(News::Line(format!("rollcall: {suite}: {reason}")))?;
@@ -77,7 +105,12 @@ pub async fn measure(
             }
         };
         is_confined |= is_built_in
-            && !results.iter().any(|result| result.name.as_ref().is_some_and(|name| name.ends_with(".node")));
+            && !results.iter().any(|result| {
+                result
+                    .name
+                    .as_ref()
+                    .is_some_and(|name| name.ends_with(".node"))
+            });
         match disturbance.filter(|_| !args.force) {
             Some(cpus) => {
                 report(News::Line(format!(
@@ -88,7 +121,9 @@ pub async fn measure(
             None => match benchmarker.store(suite, &results, complaint.as_deref()) {
                 Ok(path) => stored_in = Some(path),
                 Err(error) => {
-                    report(News::Line(format!("rollcall: {suite} is not stored: {error}")))?;
+                    report(News::Line(format!(
+                        "rollcall: {suite} is not stored: {error}"
+                    )))?;
                     codes.push(1);
                 }
             },
@@ -101,7 +136,8 @@ pub async fn measure(
     }
     if is_confined {
         report(News::Line(
-            "this process may use fewer cores than the node offers, so there are no .node values".into(),
+            "this process may use fewer cores than the node offers, so there are no .node values"
+                .into(),
         ))?;
     }
     if let Some(path) = stored_in {

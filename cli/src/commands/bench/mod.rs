@@ -45,7 +45,10 @@ pub struct Args {
     /// How to print the results
     #[arg(long, default_value = "table")]
     format: Format,
-    #[command(flatten, next_help_heading = "Which nodes, through ssh (default: this machine)")]
+    #[command(
+        flatten,
+        next_help_heading = "Which nodes, through ssh (default: this machine)"
+    )]
     nodes: NodeArgs,
 }
 
@@ -56,21 +59,30 @@ enum Format {
 }
 
 fn row(result: &Benchmark) -> String {
-    let spread = result.spread.map(|spread| format!("spread {:.1}%", spread * 100.0)).unwrap_or_default();
+    let spread = result
+        .spread
+        .map(|spread| format!("spread {:.1}%", spread * 100.0))
+        .unwrap_or_default();
     let [name, unit] = [&result.name, &result.unit].map(|text| text.as_deref().unwrap_or_default());
-    format!("{name:20} {:>9} {unit:8} {spread}\n", result.value.unwrap_or_default())
+    format!(
+        "{name:20} {:>9} {unit:8} {spread}\n",
+        result.value.unwrap_or_default()
+    )
 }
 
 /// On a terminal a bar, which goes when it is dropped; elsewhere a line.
 fn progress(step: String, done: usize, all: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{spinner} {msg:20} {bar:20} {pos}/{len}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let bar = ProgressBar::new(all as u64).with_style(style).with_position(done as u64);
+    let bar = ProgressBar::new(all as u64)
+        .with_style(style)
+        .with_position(done as u64);
     if bar.is_hidden() {
         tell(&[format!("[{}/{all}] {step}", done + 1)]);
     }
     bar.enable_steady_tick(Duration::from_millis(250));
-    bar.with_message(step).with_finish(indicatif::ProgressFinish::AndClear)
+    bar.with_message(step)
+        .with_finish(indicatif::ProgressFinish::AndClear)
 }
 
 async fn measure_here(order: &Order, format: Format) -> Result<u8, Failure> {
@@ -78,10 +90,14 @@ async fn measure_here(order: &Order, format: Format) -> Result<u8, Failure> {
     let report = |news| {
         bar.take().iter().for_each(ProgressBar::finish_and_clear);
         match news {
-            News::Step(suite, done, steps) => bar = Some(progress(format!("measuring {suite}"), done, steps)),
+            News::Step(suite, done, steps) => {
+                bar = Some(progress(format!("measuring {suite}"), done, steps))
+            }
             News::Line(line) => tell(&[line]),
             News::Results(results) if format == Format::Json => all.extend(results),
-            News::Results(results) => terminal::print(&results.iter().map(row).collect::<String>())?,
+            News::Results(results) => {
+                terminal::print(&results.iter().map(row).collect::<String>())?
+            }
         }
         Ok(())
     };
@@ -94,10 +110,16 @@ async fn measure_here(order: &Order, format: Format) -> Result<u8, Failure> {
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     if args.nodes.from.flag().is_some() {
-        return Err(Failure::Usage("a service starts no benchmark; name the nodes with -w".into()));
+        return Err(Failure::Usage(
+            "a service starts no benchmark; name the nodes with -w".into(),
+        ));
     }
     let is_all = args.suites.suites.is_empty() && args.plugin.is_empty();
-    let suites = args.suites.chosen().into_iter().filter(|_| is_all || !args.suites.suites.is_empty());
+    let suites = args
+        .suites
+        .chosen()
+        .into_iter()
+        .filter(|_| is_all || !args.suites.suites.is_empty());
     let order = Order {
         suites: suites.map(|suite| suite.name().into()).collect(),
         plugins: Some(args.plugin).filter(|_| !is_all),
@@ -112,5 +134,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         Some(hosts) => remote::measure(&hosts, &args.nodes.ssh(), &order, args.format).await?,
         None => measure_here(&order, args.format).await?,
     };
-    if code == 0 { Ok(()) } else { Err(Failure::Told(code)) }
+    if code == 0 {
+        Ok(())
+    } else {
+        Err(Failure::Told(code))
+    }
 }

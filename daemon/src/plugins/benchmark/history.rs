@@ -53,14 +53,24 @@ struct Series {
 }
 
 pub(crate) fn unix_s() -> f64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0.0, |since| since.as_millis() as f64 / 1000.0)
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0.0, |since| since.as_millis() as f64 / 1000.0)
 }
 
 impl Hardware {
     pub(crate) fn of(capability: &Capability) -> Self {
         let cpu = capability.cpu.clone().unwrap_or_default();
-        let memory_bytes = capability.memory.as_ref().and_then(|memory| memory.total_bytes);
-        Self { model: cpu.model, cores: cpu.cores, threads: cpu.threads, memory_bytes }
+        let memory_bytes = capability
+            .memory
+            .as_ref()
+            .and_then(|memory| memory.total_bytes);
+        Self {
+            model: cpu.model,
+            cores: cpu.cores,
+            threads: cpu.threads,
+            memory_bytes,
+        }
     }
 
     /// The kernel keeps a little more or less of the memory at each boot.
@@ -73,22 +83,34 @@ impl Hardware {
 
 impl Default for History {
     fn default() -> Self {
-        Self { version: VERSION, machines: Vec::new() }
+        Self {
+            version: VERSION,
+            machines: Vec::new(),
+        }
     }
 }
 
 impl History {
     fn machine(&self, hardware: &Hardware) -> Option<&Machine> {
-        self.machines.iter().find(|machine| machine.hardware.is_like(hardware))
+        self.machines
+            .iter()
+            .find(|machine| machine.hardware.is_like(hardware))
     }
 
-    pub(crate) fn faults(&self, hardware: &Hardware) -> impl Iterator<Item = (&String, &String)> + use<'_> {
-        self.machine(hardware).into_iter().flat_map(|machine| &machine.faults)
+    pub(crate) fn faults(
+        &self,
+        hardware: &Hardware,
+    ) -> impl Iterator<Item = (&String, &String)> + use<'_> {
+        self.machine(hardware)
+            .into_iter()
+            .flat_map(|machine| &machine.faults)
     }
 
     /// For the run that was just added.
     pub(super) fn set_fault(&mut self, plugin: &str, complaint: Option<&str>) {
-        let Some(machine) = self.machines.first_mut() else { return };
+        let Some(machine) = self.machines.first_mut() else {
+            return;
+        };
         match complaint {
             None => _ = machine.faults.remove(plugin),
             Some(fault) if fault.contains("wrong result") => {
@@ -110,7 +132,10 @@ impl History {
         results: &[Benchmark],
         now_s: f64,
     ) {
-        let place = self.machines.iter().position(|machine| machine.hardware.is_like(hardware));
+        let place = self
+            .machines
+            .iter()
+            .position(|machine| machine.hardware.is_like(hardware));
         let new = || Machine {
             hardware: hardware.clone(),
             plugins: BTreeMap::new(),
@@ -119,13 +144,21 @@ impl History {
         };
         let mut machine = place.map_or_else(new, |place| self.machines.remove(place));
         let runs = machine.plugins.entry(plugin.into()).or_default();
-        *runs = Runs { count: runs.count.saturating_add(1), last_unix_s: now_s };
-        for (name, value, result) in
-            results.iter().filter_map(|result| Some((result.name.clone()?, result.value?, result)))
+        *runs = Runs {
+            count: runs.count.saturating_add(1),
+            last_unix_s: now_s,
+        };
+        for (name, value, result) in results
+            .iter()
+            .filter_map(|result| Some((result.name.clone()?, result.value?, result)))
         {
             let series = machine.benchmarks.entry(name).or_default();
             // Values in another unit cannot be compared.
-            let earlier = series.values.iter().copied().filter(|_| series.unit == result.unit);
+            let earlier = series
+                .values
+                .iter()
+                .copied()
+                .filter(|_| series.unit == result.unit);
             let values = [value].into_iter().chain(earlier).take(KEPT_RUNS).collect();
             *series = Series {
                 unit: result.unit.clone(),
@@ -136,7 +169,9 @@ impl History {
             };
         }
         if machine.benchmarks.len() > KEPT_SERIES {
-            machine.benchmarks.retain(|_, series| series.last_unix_s == now_s);
+            machine
+                .benchmarks
+                .retain(|_, series| series.last_unix_s == now_s);
         }
         self.machines.insert(0, machine);
         self.machines.truncate(KEPT_MACHINES);
@@ -156,14 +191,28 @@ pub(crate) fn results<'a>(
     all.retain(|(_, series)| {
         now_s - series.last_unix_s <= series.lifetime_s as f64 && !series.values.is_empty()
     });
-    all.sort_by(|a, b| a.0.cmp(b.0).then(b.1.last_unix_s.total_cmp(&a.1.last_unix_s)));
+    all.sort_by(|a, b| {
+        a.0.cmp(b.0)
+            .then(b.1.last_unix_s.total_cmp(&a.1.last_unix_s))
+    });
     all.dedup_by_key(|(name, _)| *name);
     let benchmark = |(name, series): (&String, &Series)| {
         Benchmark::with(|b| {
-            (b.name, b.value, b.unit, b.spread) =
-                (Some(name.clone()), series.values.first().copied(), series.unit.clone(), series.spread);
+            (b.name, b.value, b.unit, b.spread) = (
+                Some(name.clone()),
+                series.values.first().copied(),
+                series.unit.clone(),
+                series.spread,
+            );
             b.age_s = Some((now_s - series.last_unix_s).max(0.0).floor());
-            b.recent = Some(series.values.iter().map(f64::to_string).collect::<Vec<_>>().join(" "));
+            b.recent = Some(
+                series
+                    .values
+                    .iter()
+                    .map(f64::to_string)
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            );
         })
     };
     all.into_iter().map(benchmark).collect()
@@ -193,19 +242,33 @@ mod tests {
     fn results_belong_to_the_hardware_and_expire() {
         let mut history: History = serde_json::from_str(VERSION_1).unwrap();
         let recent = |history: &History, memory, now_s| {
-            results([history].into_iter(), &hardware(memory), now_s).pop()?.recent
+            results([history].into_iter(), &hardware(memory), now_s)
+                .pop()?
+                .recent
         };
         assert_eq!(recent(&history, 999, 60.0).unwrap(), "2.5 1");
-        assert_eq!([recent(&history, 900, 60.0), recent(&history, 1000, 151.0)], [None, None]);
+        assert_eq!(
+            [recent(&history, 900, 60.0), recent(&history, 1000, 151.0)],
+            [None, None]
+        );
 
         let result = Benchmark::with(|b| {
             (b.name, b.value, b.unit) = (Some("x".into()), Some(3.0), Some("GB/s".into()))
         });
         for memory in [1001, 500] {
-            history.add(&hardware(memory), "p", Duration::from_secs(9), std::slice::from_ref(&result), 70.0);
+            history.add(
+                &hardware(memory),
+                "p",
+                Duration::from_secs(9),
+                std::slice::from_ref(&result),
+                70.0,
+            );
         }
         assert_eq!(
-            [recent(&history, 1000, 71.0).unwrap(), recent(&history, 500, 71.0).unwrap()],
+            [
+                recent(&history, 1000, 71.0).unwrap(),
+                recent(&history, 500, 71.0).unwrap()
+            ],
             ["3 2.5 1", "3"]
         );
     }

@@ -62,7 +62,8 @@ impl Load {
 
     /// Steal is left out: it is no work of this node's.
     fn busy_ticks(&mut self) -> Option<u64> {
-        let rows = lines(self.files.read("proc/stat").ok()?).take_while(|row| row.starts_with(b"cpu"));
+        let rows =
+            lines(self.files.read("proc/stat").ok()?).take_while(|row| row.starts_with(b"cpu"));
         let busy = |row| {
             words(row)
                 .zip(0..8)
@@ -71,7 +72,10 @@ impl Load {
                 .fold(0, u64::saturating_add)
         };
         let (totals, cpus): (Vec<_>, Vec<_>) = rows.partition(|row| row.starts_with(b"cpu "));
-        (if totals.is_empty() { cpus } else { totals }).into_iter().map(busy).reduce(u64::saturating_add)
+        (if totals.is_empty() { cpus } else { totals })
+            .into_iter()
+            .map(busy)
+            .reduce(u64::saturating_add)
     }
 
     /// What all but the session of `benchmark` have used in the last window.
@@ -79,11 +83,19 @@ impl Load {
         if self.family.is_none() {
             self.family = benchmark.map(Family::of);
         }
-        let (before, busy_ticks, at, after) =
-            (self.own_ticks(), self.busy_ticks(), Instant::now(), self.own_ticks());
-        let busy_ticks =
-            busy_ticks.ok_or_else(|| Failure::new("/proc/stat does not tell whether the node is idle"))?;
-        let look = Look { at, busy_ticks, own_ticks: [before, after] };
+        let (before, busy_ticks, at, after) = (
+            self.own_ticks(),
+            self.busy_ticks(),
+            Instant::now(),
+            self.own_ticks(),
+        );
+        let busy_ticks = busy_ticks
+            .ok_or_else(|| Failure::new("/proc/stat does not tell whether the node is idle"))?;
+        let look = Look {
+            at,
+            busy_ticks,
+            own_ticks: [before, after],
+        };
         self.first.get_or_insert(look);
         self.recent.push_back(look);
         while self.recent.len() > 2 && at - self.recent[0].at > WINDOW {
@@ -94,7 +106,10 @@ impl Load {
 
     /// What others have used from the first look to the last.
     pub(super) fn overall(&self) -> f64 {
-        self.first.as_ref().zip(self.recent.back()).map_or(0.0, |(first, last)| others(first, last))
+        self.first
+            .as_ref()
+            .zip(self.recent.back())
+            .map_or(0.0, |(first, last)| others(first, last))
     }
 }
 
@@ -105,12 +120,19 @@ mod tests {
     #[test]
     fn the_benchmarks_own_time_is_not_the_load_of_others() {
         let (start, second) = (Instant::now(), rustix::param::clock_ticks_per_second());
-        let before = Look { at: start, busy_ticks: 500, own_ticks: [10, 12] };
+        let before = Look {
+            at: start,
+            busy_ticks: 500,
+            own_ticks: [10, 12],
+        };
         let after = |busy_ticks| Look {
             at: start + Duration::from_secs(1),
             busy_ticks,
             own_ticks: [8 + 2 * second, 10 + 2 * second],
         };
-        assert_eq!([2, 3].map(|cpus| others(&before, &after(500 + cpus * second))), [0.0, 1.0]);
+        assert_eq!(
+            [2, 3].map(|cpus| others(&before, &after(500 + cpus * second))),
+            [0.0, 1.0]
+        );
     }
 }

@@ -104,7 +104,12 @@ impl Benchmarker {
     pub async fn new(settings: Settings) -> Self {
         let sampler = Sampler::new(settings);
         let capability = sampler.own_capability().await;
-        Self { settings: sampler.settings(), capability, activity: Arc::default(), is_polite: false }
+        Self {
+            settings: sampler.settings(),
+            capability,
+            activity: Arc::default(),
+            is_polite: false,
+        }
     }
 
     /// Makes it behave as the daemon does: start only on an idle node, run at the lowest priority, and stop when
@@ -114,9 +119,19 @@ impl Benchmarker {
     }
 
     /// Runs a program that prints what a benchmark plug-in does.
-    pub async fn run(&self, program: &str, arguments: &[&str]) -> Result<Measurement, BenchmarkError> {
-        let command = [&program].into_iter().chain(arguments).map(|word| (*word).to_owned()).collect();
-        self.run_plugin(Arc::new(Plugin::new(program, Kind::Benchmark, command))).await.0
+    pub async fn run(
+        &self,
+        program: &str,
+        arguments: &[&str],
+    ) -> Result<Measurement, BenchmarkError> {
+        let command = [&program]
+            .into_iter()
+            .chain(arguments)
+            .map(|word| (*word).to_owned())
+            .collect();
+        self.run_plugin(Arc::new(Plugin::new(program, Kind::Benchmark, command)))
+            .await
+            .0
     }
 
     /// The names of the benchmarks in the config.
@@ -130,7 +145,10 @@ impl Benchmarker {
     }
 
     fn named(&self, name: &str) -> Option<&Arc<Plugin>> {
-        self.settings.plugins.iter().find(|plugin| plugin.name == name && plugin.kind == Kind::Benchmark)
+        self.settings
+            .plugins
+            .iter()
+            .find(|plugin| plugin.name == name && plugin.kind == Kind::Benchmark)
     }
 
     /// Runs one of those.
@@ -149,15 +167,30 @@ impl Benchmarker {
         results: &[Benchmark],
         complaint: Option<&str>,
     ) -> Result<PathBuf, StoreError> {
-        let built_in = Plugin { name: name.into(), ..schedule::built_in(&self.settings) };
+        let built_in = Plugin {
+            name: name.into(),
+            ..schedule::built_in(&self.settings)
+        };
         let plugin = self.named(name).map_or(&built_in, |plugin| plugin);
         Store::of(&self.settings)
             .update(|history| self.add(history, plugin, results, complaint))
             .map(PathBuf::from)
     }
 
-    fn add(&self, history: &mut History, plugin: &Plugin, results: &[Benchmark], complaint: Option<&str>) {
-        history.add(&Hardware::of(&self.capability), &plugin.name, plugin.lifetime(), results, unix_s());
+    fn add(
+        &self,
+        history: &mut History,
+        plugin: &Plugin,
+        results: &[Benchmark],
+        complaint: Option<&str>,
+    ) {
+        history.add(
+            &Hardware::of(&self.capability),
+            &plugin.name,
+            plugin.lifetime(),
+            results,
+            unix_s(),
+        );
         history.set_fault(&plugin.name, complaint);
     }
 
@@ -166,7 +199,8 @@ impl Benchmarker {
         &self,
         plugin: Arc<Plugin>,
     ) -> (Result<Measurement, BenchmarkError>, oneshot::Receiver<()>) {
-        let ((send, outcome), (alive, gone), this) = (oneshot::channel(), oneshot::channel(), self.clone());
+        let ((send, outcome), (alive, gone), this) =
+            (oneshot::channel(), oneshot::channel(), self.clone());
         let leash = Arc::clone(&lock(&self.activity.state).leash);
         let _ = crate::helpers::spawn(
             "benchmark",
@@ -178,9 +212,9 @@ impl Benchmarker {
             }),
         );
         (
-            outcome
-                .await
-                .unwrap_or_else(|_| Err(BenchmarkError::Failed("no thread could be started".into()))),
+            outcome.await.unwrap_or_else(|_| {
+                Err(BenchmarkError::Failed("no thread could be started".into()))
+            }),
             gone,
         )
     }
@@ -202,23 +236,39 @@ impl Benchmarker {
             }
         }
         runner.is_humble = self.is_polite;
-        runner.environment.extend(cores.map(|cores| ("ROLLCALL_USABLE_CORES", cores.to_string())));
-        let (mut load, mut arrived, mut next_look) =
-            (Load::new(&self.settings.root), None, std::time::Instant::now());
-        self.activity.set_running(Some(Running { others_cpus: 0.0, own_bytes: 0 }));
+        runner
+            .environment
+            .extend(cores.map(|cores| ("ROLLCALL_USABLE_CORES", cores.to_string())));
+        let (mut load, mut arrived, mut next_look) = (
+            Load::new(&self.settings.root),
+            None,
+            std::time::Instant::now(),
+        );
+        self.activity.set_running(Some(Running {
+            others_cpus: 0.0,
+            own_bytes: 0,
+        }));
         let values = plugin.run(runner, &mut |pid| {
             if std::time::Instant::now() < next_look {
                 return Ok(());
             }
-            next_look = std::time::Instant::now() + if self.is_polite { TICK / 2 } else { TICK * 8 };
+            next_look =
+                std::time::Instant::now() + if self.is_polite { TICK / 2 } else { TICK * 8 };
             let others_cpus = load.look(Some(pid))?;
-            self.activity.set_running(Some(Running { others_cpus, own_bytes: load.own.rss_bytes }));
+            self.activity.set_running(Some(Running {
+                others_cpus,
+                own_bytes: load.own.rss_bytes,
+            }));
             arrived = Some(others_cpus).filter(|cpus| self.is_polite && *cpus > real_work);
             arrived.map_or(Ok(()), |_| Err(Failure::new("work arrived")))
         });
-        let values =
-            values.map_err(|failure| arrived.map_or_else(|| failed(failure), BenchmarkError::Busy))?;
+        let values = values
+            .map_err(|failure| arrived.map_or_else(|| failed(failure), BenchmarkError::Busy))?;
         let disturbance = Some(load.overall()).filter(|cpus| *cpus > disturbing);
-        Ok(Measurement { results: values.benchmarks, complaint: values.complaint, disturbance })
+        Ok(Measurement {
+            results: values.benchmarks,
+            complaint: values.complaint,
+            disturbance,
+        })
     }
 }

@@ -40,9 +40,16 @@ pub enum StoreError {
 pub(super) struct Store(Vec<PathBuf>);
 
 fn directories(settings: &Settings) -> Vec<PathBuf> {
-    let variable =
-        |name| std::env::var_os(name).map(PathBuf::from).filter(|path| !path.as_os_str().is_empty());
-    if let Some(named) = settings.state_dir.clone().or_else(|| variable("ROLLCALL_STATE_DIR")) {
+    let variable = |name| {
+        std::env::var_os(name)
+            .map(PathBuf::from)
+            .filter(|path| !path.as_os_str().is_empty())
+    };
+    if let Some(named) = settings
+        .state_dir
+        .clone()
+        .or_else(|| variable("ROLLCALL_STATE_DIR"))
+    {
         return vec![named];
     }
     // What was measured here says nothing of another machine's files.
@@ -54,7 +61,10 @@ fn directories(settings: &Settings) -> Vec<PathBuf> {
         .map(|base| base.join("rollcall"));
     let may_write = rustix::process::geteuid().is_root()
         || rustix::fs::access(SYSTEM_DIRECTORY, rustix::fs::Access::WRITE_OK).is_ok();
-    own.filter(|_| !may_write).into_iter().chain([SYSTEM_DIRECTORY.into()]).collect()
+    own.filter(|_| !may_write)
+        .into_iter()
+        .chain([SYSTEM_DIRECTORY.into()])
+        .collect()
 }
 
 impl Settings {
@@ -71,7 +81,13 @@ fn file_name(host: &[u8]) -> String {
     let name: String = host
         .iter()
         .take(70)
-        .map(|byte| if is_plain(byte) { char::from(*byte).into() } else { format!("%{byte:02x}") })
+        .map(|byte| {
+            if is_plain(byte) {
+                char::from(*byte).into()
+            } else {
+                format!("%{byte:02x}")
+            }
+        })
         .collect();
     format!("benchmarks-{name}.json")
 }
@@ -94,9 +110,15 @@ fn read(path: &Path) -> Result<History, StoreError> {
         outcome => outcome.map_err(|cause| StoreError::Io(path.into(), cause))?,
     };
     let damaged = |error: serde_json::Error| {
-        StoreError::Damaged(path.into(), format!("not a history from line {} on", error.line()))
+        StoreError::Damaged(
+            path.into(),
+            format!("not a history from line {} on", error.line()),
+        )
     };
-    match serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.version {
+    match serde_json::from_slice::<Versioned>(&bytes)
+        .map_err(damaged)?
+        .version
+    {
         ..=VERSION => serde_json::from_slice(&bytes).map_err(damaged),
         later => Err(StoreError::Later(path.into(), later)),
     }
@@ -112,7 +134,10 @@ fn lock(path: &Path) -> io::Result<File> {
             .custom_flags(O_NOFOLLOW | O_NONBLOCK)
             .open(path)
     };
-    let (file, start) = (open(true).or_else(|cause| open(false).map_err(|_| cause))?, Instant::now());
+    let (file, start) = (
+        open(true).or_else(|cause| open(false).map_err(|_| cause))?,
+        Instant::now(),
+    );
     while let Err(TryLockError::WouldBlock) = file.try_lock() {
         if start.elapsed() > LOCK_PATIENCE {
             return Err(io::Error::other("another process holds its lock"));
@@ -132,24 +157,34 @@ fn replace(path: &Path, history: &History) -> io::Result<()> {
         let _ = file.set_permissions(Permissions::from_mode(0o644));
         file.sync_all()
     });
-    written.and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+    written
+        .and_then(|()| fs::rename(&draft, path))
+        .inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
 impl Store {
     pub(super) fn of(settings: &Settings) -> Self {
         let name = file_name(rustix::system::uname().nodename().to_bytes());
-        Self(directories(settings).into_iter().map(|directory| directory.join(&name)).collect())
+        Self(
+            directories(settings)
+                .into_iter()
+                .map(|directory| directory.join(&name))
+                .collect(),
+        )
     }
 
     /// Changes the history, and says where it lies.
     pub(super) fn update(&self, change: impl FnOnce(&mut History)) -> Result<&Path, StoreError> {
         let path = self.0.first().ok_or(StoreError::NoDirectory)?;
         let failed = |cause| StoreError::Io(path.clone(), cause);
-        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
+        path.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .map_err(failed)?;
         let _lock = lock(&path.with_extension("lock")).map_err(failed)?;
         let mut history = match read(path) {
             Err(StoreError::Damaged(..)) => {
-                let aside = path.with_extension(format!("json.damaged-{}", (unix_s() * 1000.0) as u64));
+                let aside =
+                    path.with_extension(format!("json.damaged-{}", (unix_s() * 1000.0) as u64));
                 fs::rename(path, &aside).map_err(failed)?;
                 tracing::warn!("a damaged history is set aside as {}", aside.display());
                 History::default()
@@ -197,13 +232,26 @@ mod tests {
 
     #[test]
     fn a_damaged_file_is_set_aside_and_a_later_one_is_left_alone() {
-        let tree = Tree::new(&[("h.json", "{\"version\": 1, \"mach"), ("h.new", "left by a crash")]);
+        let tree = Tree::new(&[
+            ("h.json", "{\"version\": 1, \"mach"),
+            ("h.new", "left by a crash"),
+        ]);
         let store = Store(vec![tree.root().join("h.json")]);
-        assert_eq!(read(store.update(|_| {}).unwrap()).unwrap(), History::default());
+        assert_eq!(
+            read(store.update(|_| {}).unwrap()).unwrap(),
+            History::default()
+        );
         let contents = || {
-            fs::read_dir(tree.root()).unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
+            fs::read_dir(tree.root())
+                .unwrap()
+                .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
         };
-        assert_eq!(contents().filter(|text| text.ends_with("mach") || text.ends_with("crash")).count(), 1);
+        assert_eq!(
+            contents()
+                .filter(|text| text.ends_with("mach") || text.ends_with("crash"))
+                .count(),
+            1
+        );
 
         tree.write("h.json", "{\"version\": 2}");
         assert!(

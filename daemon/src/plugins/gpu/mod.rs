@@ -36,9 +36,15 @@ impl Vendor {
     pub(super) fn probe(self, plugin: &Plugin, runner: &mut Runner) -> Result<Values, Failure> {
         let started = Instant::now();
         let tool = &mut |arguments: &str| {
-            let command: Vec<_> =
-                plugin.command.iter().cloned().chain(arguments.split(' ').map(str::to_owned)).collect();
-            let left = plugin.timeout.saturating_sub(Duration::from_secs(started.elapsed().as_secs()));
+            let command: Vec<_> = plugin
+                .command
+                .iter()
+                .cloned()
+                .chain(arguments.split(' ').map(str::to_owned))
+                .collect();
+            let left = plugin
+                .timeout
+                .saturating_sub(Duration::from_secs(started.elapsed().as_secs()));
             runner.run(&command, left, MAX_OUTPUT_BYTES, &mut |_| Ok(()))
         };
         match self {
@@ -56,17 +62,26 @@ impl Tools {
     pub(super) fn on_path() -> Vec<Arc<Plugin>> {
         let path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin".into());
         let is_program = |path: &Path| {
-            path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+            path.metadata()
+                .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
         };
         let tool = |(name, vendor): (&str, Vendor)| {
             let directories = std::env::split_paths(&path)
                 .chain(["/opt/rocm/bin".into()])
                 .filter(|directory| directory.is_absolute());
-            let program =
-                directories.map(|directory| directory.join(name)).find(|program| is_program(program))?;
-            Some(Arc::new(Plugin::new(name, Kind::Gpu(vendor), vec![program.to_str()?.into()])))
+            let program = directories
+                .map(|directory| directory.join(name))
+                .find(|program| is_program(program))?;
+            Some(Arc::new(Plugin::new(
+                name,
+                Kind::Gpu(vendor),
+                vec![program.to_str()?.into()],
+            )))
         };
-        [("nvidia-smi", Vendor::Nvidia), ("rocm-smi", Vendor::Amd)].into_iter().filter_map(tool).collect()
+        [("nvidia-smi", Vendor::Nvidia), ("rocm-smi", Vendor::Amd)]
+            .into_iter()
+            .filter_map(tool)
+            .collect()
     }
 }
 

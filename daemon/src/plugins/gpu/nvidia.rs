@@ -12,8 +12,12 @@ use crate::plugins::values::{Gpu, Values};
 /// nvidia-smi's exit code when the driver has no card.
 const NO_DEVICES: i32 = 6;
 /// A card is slowed for these when something is amiss. Its power cap it meets in normal work.
-const SLOWDOWNS: [&str; 4] =
-    ["_hw_slowdown", "_hw_thermal_slowdown", "_hw_power_brake_slowdown", "_sw_thermal_slowdown"];
+const SLOWDOWNS: [&str; 4] = [
+    "_hw_slowdown",
+    "_hw_thermal_slowdown",
+    "_hw_power_brake_slowdown",
+    "_sw_thermal_slowdown",
+];
 
 /// The text of each element of a `<gpu>`, by its path from there.
 #[derive(Default)]
@@ -22,8 +26,10 @@ struct Card(Vec<(String, String)>);
 pub(super) fn probe(tool: Tool<'_>) -> Result<Values, Failure> {
     let exit = tool("-q -x")?;
     let said = format!("{}\n{}", exit.stdout, exit.stderr);
-    let loss =
-        said.lines().map(str::trim).find(|line| line.starts_with("Unable to determine the device handle"));
+    let loss = said
+        .lines()
+        .map(str::trim)
+        .find(|line| line.starts_with("Unable to determine the device handle"));
     let mut values = parse(&exit.stdout);
     if loss.is_some() && values.gpus.is_empty() {
         // One lost card makes the whole query fail, but the others can still be listed and asked by name.
@@ -38,11 +44,14 @@ pub(super) fn probe(tool: Tool<'_>) -> Result<Values, Failure> {
             values = parse(&tool(&format!("-q -x -i {}", uuids.join(",")))?.stdout);
         }
     }
-    values.complaint =
-        loss.map(|line| format!("a card is lost: {}", excerpt(line, 200))).or(values.complaint);
+    values.complaint = loss
+        .map(|line| format!("a card is lost: {}", excerpt(line, 200)))
+        .or(values.complaint);
     match values.complaint {
         _ if !values.gpus.is_empty() => Ok(values),
-        Some(_) if exit.code == NO_DEVICES && said.contains("No devices were found") => Ok(Values::default()),
+        Some(_) if exit.code == NO_DEVICES && said.contains("No devices were found") => {
+            Ok(Values::default())
+        }
         Some(_) if exit.code != 0 && loss.is_none() => Err(exit.failure()),
         Some(complaint) => Err(Failure::new(complaint)),
         None => Ok(values),
@@ -50,14 +59,16 @@ pub(super) fn probe(tool: Tool<'_>) -> Result<Values, Failure> {
 }
 
 fn is_uuid(text: &str) -> bool {
-    text.strip_prefix("GPU-")
-        .is_some_and(|id| id.len() < 64 && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-'))
+    text.strip_prefix("GPU-").is_some_and(|id| {
+        id.len() < 64 && id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    })
 }
 
 /// A document that breaks off still gives the cards before the break.
 fn parse(xml: &str) -> Values {
     // A user can name a process anything.
-    let after_name = |rest| str::split_once(rest, "</process_name>").map_or(rest, |(_, after)| after);
+    let after_name =
+        |rest| str::split_once(rest, "</process_name>").map_or(rest, |(_, after)| after);
     let xml: String = xml.split("<process_name>").map(after_name).collect();
     let mut reader = Reader::from_str(&xml[xml.find("<nvidia_smi_log").unwrap_or(xml.len())..]);
     reader.config_mut().expand_empty_elements = true;
@@ -95,14 +106,20 @@ fn parse(xml: &str) -> Values {
     }
     let (expected, found) = (attached.max(listed), values.gpus.len());
     if found < expected {
-        values.complain(format!("{} of {expected} cards did not answer", expected - found));
+        values.complain(format!(
+            "{} of {expected} cards did not answer",
+            expected - found
+        ));
     }
     values
 }
 
 impl Card {
     fn all(&self, is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &str> {
-        self.0.iter().filter(move |(path, _)| is_wanted(path)).map(|(_, text)| &**text)
+        self.0
+            .iter()
+            .filter(move |(path, _)| is_wanted(path))
+            .map(|(_, text)| &**text)
     }
 
     fn text(&self, path: &str) -> Option<&str> {
@@ -116,14 +133,21 @@ impl Card {
     /// `G` is a display server or another program that only draws. An untyped process may compute.
     fn processes(&self) -> Option<u32> {
         self.text("processes").filter(|text| text.is_empty())?;
-        let drawing =
-            self.all(|path| path == "processes/process_info/type").filter(|kind| *kind == "G").count();
-        Some(self.all(|path| path == "processes/process_info").count().saturating_sub(drawing) as u32)
+        let drawing = self
+            .all(|path| path == "processes/process_info/type")
+            .filter(|kind| *kind == "G")
+            .count();
+        Some(
+            self.all(|path| path == "processes/process_info")
+                .count()
+                .saturating_sub(drawing) as u32,
+        )
     }
 
     fn gpu(&self) -> Option<Gpu> {
-        let is_lost =
-            self.all(|_| true).any(|text| text.contains("GPU is lost") || text.contains("requires reset"));
+        let is_lost = self
+            .all(|_| true)
+            .any(|text| text.contains("GPU is lost") || text.contains("requires reset"));
         let uuid = self.text("uuid").filter(|uuid| is_uuid(uuid) && !is_lost)?;
         let capability = GpuCapability::with(|gpu| {
             (gpu.uuid, gpu.vendor) = (Some(uuid.into()), Some("nvidia".into()));
@@ -134,8 +158,9 @@ impl Card {
             gpu.memory_bytes = self.mebibytes("fb_memory_usage/total");
             gpu.mig = (self.text("mig_mode/current_mig") == Some("Enabled")).then_some(true);
         });
-        let is_slowdown =
-            |path: &str| path.contains("_reason_") && SLOWDOWNS.iter().any(|end| path.ends_with(end));
+        let is_slowdown = |path: &str| {
+            path.contains("_reason_") && SLOWDOWNS.iter().any(|end| path.ends_with(end))
+        };
         let is_uncorrected = |path: &str| {
             path.strip_prefix("ecc_errors/volatile/")
                 .is_some_and(|name| name == "double_bit/total" || name.contains("uncorrectable"))
@@ -187,10 +212,21 @@ mod tests {
                 "<process_info><type>{kind}</type><process_name>& <requires reset></process_name></process_info>"
             )
         };
-        let list = format!("<processes>\n{}\n</processes>", ["G", "C", "C+G", "M+C"].map(of).concat());
-        let gpus = parse(&document(&[&list, "<processes/>", "<processes>N/A</processes>", ""])).gpus;
+        let list = format!(
+            "<processes>\n{}\n</processes>",
+            ["G", "C", "C+G", "M+C"].map(of).concat()
+        );
+        let gpus = parse(&document(&[
+            &list,
+            "<processes/>",
+            "<processes>N/A</processes>",
+            "",
+        ]))
+        .gpus;
         assert_eq!(
-            gpus.iter().map(|(_, gpu)| gpu.processes).collect::<Vec<_>>(),
+            gpus.iter()
+                .map(|(_, gpu)| gpu.processes)
+                .collect::<Vec<_>>(),
             [Some(3), Some(0), None, None]
         );
     }
@@ -206,15 +242,25 @@ mod tests {
         ]))
         .gpus;
         assert_eq!(
-            gpus.iter().map(|(_, gpu)| (gpu.throttled, gpu.errors)).collect::<Vec<_>>(),
+            gpus.iter()
+                .map(|(_, gpu)| (gpu.throttled, gpu.errors))
+                .collect::<Vec<_>>(),
             [(Some(true), Some(2)), (Some(false), None)]
         );
     }
 
     #[test]
     fn a_lost_card_or_a_break_spares_the_other_cards() {
-        let values = parse(&document(&["", "<fan_speed>GPU is lost</fan_speed>", "", ""]));
-        assert_eq!((values.gpus.len(), values.complaint.unwrap()), (3, "1 of 4 cards did not answer".into()));
+        let values = parse(&document(&[
+            "",
+            "<fan_speed>GPU is lost</fan_speed>",
+            "",
+            "",
+        ]));
+        assert_eq!(
+            (values.gpus.len(), values.complaint.unwrap()),
+            (3, "1 of 4 cards did not answer".into())
+        );
         let whole = document(&["", ""]);
         let values = parse(&whole[..whole.len() - 25]);
         assert!(values.gpus.len() == 1 && values.complaint.is_some());

@@ -66,8 +66,10 @@ struct MemoryMeter {
 impl Source for Reader {
     type Value = Cgroup;
     const NAME: &'static str = "cgroup";
-    const NEEDED_BY: Needs =
-        &[(&[Section::Capability, Section::Availability], SHARED), (&[Section::Status], SLOW)];
+    const NEEDED_BY: Needs = &[
+        (&[Section::Capability, Section::Availability], SHARED),
+        (&[Section::Status], SLOW),
+    ];
     const HAS_RATES: bool = true;
 
     fn read(&mut self, files: &mut Files, ask: &Ask, cgroup: &mut Cgroup) -> Result<(), ReadError> {
@@ -79,11 +81,17 @@ impl Source for Reader {
             cgroup.limits = self.limits.clone();
         }
         cgroup.quotas.clear();
-        cgroup.quotas.extend(
-            self.quotas.iter().map(|meter| Quota { cpus: meter.cpus, used_us: meter.used_us(files) }),
-        );
+        cgroup.quotas.extend(self.quotas.iter().map(|meter| Quota {
+            cpus: meter.cpus,
+            used_us: meter.used_us(files),
+        }));
         // `None` sorts first, so one unknown usage makes the whole unknown.
-        cgroup.headroom_bytes = self.memory.iter().map(|meter| meter.headroom_bytes(files)).min().flatten();
+        cgroup.headroom_bytes = self
+            .memory
+            .iter()
+            .map(|meter| meter.headroom_bytes(files))
+            .min()
+            .flatten();
         Ok(())
     }
 
@@ -92,7 +100,11 @@ impl Source for Reader {
     }
 
     fn only_rereads(&self, ask: &Ask) -> bool {
-        let max_age = if ask.sections.contains(Section::Capability) { SECOND } else { SLOW };
+        let max_age = if ask.sections.contains(Section::Capability) {
+            SECOND
+        } else {
+            SLOW
+        };
         self.searched_at.is_some_and(|at| at.elapsed() < max_age)
     }
 }
@@ -102,8 +114,13 @@ impl Reader {
         let configured = ask.settings.cgroup.as_deref();
         let locator = Locator::new(files, configured)?;
         let chains = ["cpuset", "cpu", "memory"].map(|controller| locator.chain(controller));
-        let mut innermost = chains.iter().flatten().filter_map(|chain| chain.directories().next());
-        if let Some(name) = configured.filter(|_| !innermost.any(|directory| files.exists(&directory))) {
+        let mut innermost = chains
+            .iter()
+            .flatten()
+            .filter_map(|chain| chain.directories().next());
+        if let Some(name) =
+            configured.filter(|_| !innermost.any(|directory| files.exists(&directory)))
+        {
             return Err(ReadError::NoCgroup(name.into()));
         }
         let [cpusets, quotas, memories] = chains;
@@ -114,9 +131,14 @@ impl Reader {
         if let Some(chain) = quotas {
             let accounts = locator.chain("cpuacct").filter(|accounts| !accounts.is_v2);
             for level in &chain.levels {
-                self.quotas.extend(quota(files, &chain, level, accounts.as_ref())?);
+                self.quotas
+                    .extend(quota(files, &chain, level, accounts.as_ref())?);
             }
-            self.limits.quota_cpus = self.quotas.iter().map(|meter| meter.cpus).min_by(f64::total_cmp);
+            self.limits.quota_cpus = self
+                .quotas
+                .iter()
+                .map(|meter| meter.cpus)
+                .min_by(f64::total_cmp);
         }
         if let Some(chain) = memories {
             for directory in chain.directories() {
@@ -157,9 +179,12 @@ fn cpuset(files: &mut Files, chain: &Chain, kind: &str) -> Result<Option<IdSet>,
         format!("cpuset.{kind}"),
         kind.into(),
     ];
-    let mut paths =
-        chain.directories().flat_map(|directory| names.each_ref().map(|name| format!("{directory}/{name}")));
-    paths.find_map(|path| limit(files, path, IdSet::parse).transpose()).transpose()
+    let mut paths = chain
+        .directories()
+        .flat_map(|directory| names.each_ref().map(|name| format!("{directory}/{name}")));
+    paths
+        .find_map(|path| limit(files, path, IdSet::parse).transpose())
+        .transpose()
 }
 
 fn quota(
@@ -170,8 +195,10 @@ fn quota(
 ) -> Result<Option<QuotaMeter>, ReadError> {
     let path = |name| format!("{}{level}/{name}", chain.mount);
     let (times_us, usage_path) = if chain.is_v2 {
-        let pair =
-            |text: &str| text.split_once(' ').and_then(|(quota, period)| count(quota).zip(count(period)));
+        let pair = |text: &str| {
+            text.split_once(' ')
+                .and_then(|(quota, period)| count(quota).zip(count(period)))
+        };
         (limit(files, path("cpu.max"), pair)?, Some(path("cpu.stat")))
     } else {
         // Accounts in another hierarchy describe this cgroup only if they are arranged alike.
@@ -188,37 +215,71 @@ fn quota(
     let cpus = times_us
         .filter(|(quota, period)| *quota > 0 && *period > 0)
         .map(|(quota, period)| quota as f64 / period as f64);
-    Ok(cpus.map(|cpus| QuotaMeter { cpus, is_v2: chain.is_v2, usage_path }))
+    Ok(cpus.map(|cpus| QuotaMeter {
+        cpus,
+        is_v2: chain.is_v2,
+        usage_path,
+    }))
 }
 
-fn memory(files: &mut Files, chain: &Chain, directory: &str) -> Result<Option<MemoryMeter>, ReadError> {
+fn memory(
+    files: &mut Files,
+    chain: &Chain,
+    directory: &str,
+) -> Result<Option<MemoryMeter>, ReadError> {
     let (limit_name, usage_name, reclaimable_key) = match chain.is_v2 {
         true => ("memory.max", "memory.current", "inactive_file"),
-        false => ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+        false => (
+            "memory.limit_in_bytes",
+            "memory.usage_in_bytes",
+            "total_inactive_file",
+        ),
     };
-    let (usage_path, stat_path) = (format!("{directory}/{usage_name}"), format!("{directory}/memory.stat"));
+    let (usage_path, stat_path) = (
+        format!("{directory}/{usage_name}"),
+        format!("{directory}/memory.stat"),
+    );
     let own = limit(files, format!("{directory}/{limit_name}"), count)?;
     // In version 1, the top of what a container sees also tells the limits of what it does not.
     let is_top = !chain.is_v2 && directory == chain.mount;
-    let inherited =
-        is_top.then(|| keyed_number(files.read(&stat_path).ok()?, "hierarchical_memory_limit")).flatten();
-    let least = own.into_iter().chain(inherited).min().filter(|limit| *limit < UNLIMITED);
-    Ok(least.map(|limit_bytes| MemoryMeter { limit_bytes, usage_path, stat_path, reclaimable_key }))
+    let inherited = is_top
+        .then(|| keyed_number(files.read(&stat_path).ok()?, "hierarchical_memory_limit"))
+        .flatten();
+    let least = own
+        .into_iter()
+        .chain(inherited)
+        .min()
+        .filter(|limit| *limit < UNLIMITED);
+    Ok(least.map(|limit_bytes| MemoryMeter {
+        limit_bytes,
+        usage_path,
+        stat_path,
+        reclaimable_key,
+    }))
 }
 
 impl QuotaMeter {
     fn used_us(&self, files: &mut Files) -> Option<u64> {
         let text = files.reread(self.usage_path.as_ref()?).ok()?;
-        if self.is_v2 { keyed_number(text, "usage_usec") } else { Some(number(text.trim_ascii())? / 1000) }
+        if self.is_v2 {
+            keyed_number(text, "usage_usec")
+        } else {
+            Some(number(text.trim_ascii())? / 1000)
+        }
     }
 }
 
 impl MemoryMeter {
     fn headroom_bytes(&self, files: &mut Files) -> Option<u64> {
         let used = number(files.reread(&self.usage_path).ok()?.trim_ascii())?;
-        let cache =
-            files.reread(&self.stat_path).ok().and_then(|stat| keyed_number(stat, self.reclaimable_key));
-        Some(self.limit_bytes.saturating_sub(used.saturating_sub(cache.unwrap_or(0))))
+        let cache = files
+            .reread(&self.stat_path)
+            .ok()
+            .and_then(|stat| keyed_number(stat, self.reclaimable_key));
+        Some(
+            self.limit_bytes
+                .saturating_sub(used.saturating_sub(cache.unwrap_or(0))),
+        )
     }
 }
 
@@ -231,12 +292,18 @@ mod tests {
 
     fn tree(mounts: &str, own: &str, files: &[(&str, &str)]) -> Tree {
         let tree = Tree::new(&[("proc/self/mountinfo", mounts), ("proc/self/cgroup", own)]);
-        files.iter().for_each(|(path, content)| tree.write(&format!("sys/fs/cgroup/{path}"), content));
+        files
+            .iter()
+            .for_each(|(path, content)| tree.write(&format!("sys/fs/cgroup/{path}"), content));
         tree
     }
 
     fn memory_limit(own: &str, files: &[(&str, &str)]) -> Option<u64> {
-        tree(V2, own, files).read::<Reader>().unwrap().limits.memory_bytes
+        tree(V2, own, files)
+            .read::<Reader>()
+            .unwrap()
+            .limits
+            .memory_bytes
     }
 
     #[test]
@@ -253,29 +320,56 @@ mod tests {
         ];
         let cgroup = tree(V2, "0::/a/b\n", &files).read::<Reader>().unwrap();
         assert_eq!(cgroup.limits.cpus, IdSet::parse("2-5"));
-        assert_eq!((cgroup.limits.quota_cpus, cgroup.limits.memory_bytes), (Some(1.5), Some(1000)));
+        assert_eq!(
+            (cgroup.limits.quota_cpus, cgroup.limits.memory_bytes),
+            (Some(1.5), Some(1000))
+        );
         assert_eq!(
             cgroup.quotas,
-            [Quota { cpus: 4.0, used_us: Some(5) }, Quota { cpus: 1.5, used_us: None }]
+            [
+                Quota {
+                    cpus: 4.0,
+                    used_us: Some(5)
+                },
+                Quota {
+                    cpus: 1.5,
+                    used_us: None
+                }
+            ]
         );
         assert_eq!(cgroup.headroom_bytes, Some(400));
     }
 
     #[test]
     fn under_systemd_the_limits_are_those_of_user_slice() {
-        let files = [("system.slice/rollcalld.service/memory.max", "1"), ("user.slice/memory.max", "2")];
-        assert_eq!(memory_limit("0::/system.slice/rollcalld.service\n", &files), Some(2));
-        assert_eq!(memory_limit("0::/system.slice/rollcalld.service\n", &files[..1]), None);
+        let files = [
+            ("system.slice/rollcalld.service/memory.max", "1"),
+            ("user.slice/memory.max", "2"),
+        ];
+        assert_eq!(
+            memory_limit("0::/system.slice/rollcalld.service\n", &files),
+            Some(2)
+        );
+        assert_eq!(
+            memory_limit("0::/system.slice/rollcalld.service\n", &files[..1]),
+            None
+        );
     }
 
     #[test]
     fn the_config_can_name_the_cgroup() {
-        let tree =
-            tree(V2, "0::/system.slice/x\n", &[("slurm/memory.max", "5"), ("user.slice/memory.max", "2")]);
+        let tree = tree(
+            V2,
+            "0::/system.slice/x\n",
+            &[("slurm/memory.max", "5"), ("user.slice/memory.max", "2")],
+        );
         let read = |name: &str| {
             tree.read_with(
                 &mut Reader::default(),
-                crate::Settings { cgroup: Some(name.into()), ..tree.settings() },
+                crate::Settings {
+                    cgroup: Some(name.into()),
+                    ..tree.settings()
+                },
             )
         };
         assert_eq!(read("/slurm").unwrap().limits.memory_bytes, Some(5));
@@ -288,7 +382,9 @@ mod tests {
     #[test]
     fn a_limit_that_cannot_be_read_is_not_taken_for_none() {
         for file in ["memory.max", "cpu.max", "cpuset.cpus.effective"] {
-            let error = tree(V2, "0::/\n", &[(file, "junk")]).read::<Reader>().unwrap_err();
+            let error = tree(V2, "0::/\n", &[(file, "junk")])
+                .read::<Reader>()
+                .unwrap_err();
             assert_eq!(
                 error.to_string(),
                 format!("/sys/fs/cgroup/{file}: not a limit that can be understood")
@@ -298,10 +394,21 @@ mod tests {
 
     #[test]
     fn in_a_container_the_limits_are_its_roots() {
-        assert_eq!(memory_limit("0::/agent\n", &[("agent/memory.max", "1"), ("memory.max", "2")]), Some(2));
-        let shared_namespace =
-            [("system.slice/docker-ab.scope/memory.max", "3"), ("user.slice/memory.max", "2")];
-        assert_eq!(memory_limit("0::/system.slice/docker-ab.scope\n", &shared_namespace), Some(3));
+        assert_eq!(
+            memory_limit(
+                "0::/agent\n",
+                &[("agent/memory.max", "1"), ("memory.max", "2")]
+            ),
+            Some(2)
+        );
+        let shared_namespace = [
+            ("system.slice/docker-ab.scope/memory.max", "3"),
+            ("user.slice/memory.max", "2"),
+        ];
+        assert_eq!(
+            memory_limit("0::/system.slice/docker-ab.scope\n", &shared_namespace),
+            Some(3)
+        );
     }
 
     #[test]
@@ -314,13 +421,29 @@ mod tests {
             ("cpu,cpuacct/cpuacct.usage", "7000\n"),
             ("memory/memory.limit_in_bytes", "9223372036854771712\n"),
         ];
-        let tree = tree(mounts, "3:cpu,cpuacct:/docker/ab\n2:memory:/docker/ab\n", &files);
+        let tree = tree(
+            mounts,
+            "3:cpu,cpuacct:/docker/ab\n2:memory:/docker/ab\n",
+            &files,
+        );
         let cgroup = tree.read::<Reader>().unwrap();
-        assert_eq!(cgroup.quotas, [Quota { cpus: 0.5, used_us: Some(7) }]);
+        assert_eq!(
+            cgroup.quotas,
+            [Quota {
+                cpus: 0.5,
+                used_us: Some(7)
+            }]
+        );
         assert_eq!(cgroup.limits.memory_bytes, None);
 
-        tree.write("sys/fs/cgroup/memory/memory.stat", "hierarchical_memory_limit 4096\n");
+        tree.write(
+            "sys/fs/cgroup/memory/memory.stat",
+            "hierarchical_memory_limit 4096\n",
+        );
         let cgroup = tree.read::<Reader>().unwrap();
-        assert_eq!((cgroup.limits.memory_bytes, cgroup.headroom_bytes), (Some(4096), None));
+        assert_eq!(
+            (cgroup.limits.memory_bytes, cgroup.headroom_bytes),
+            (Some(4096), None)
+        );
     }
 }

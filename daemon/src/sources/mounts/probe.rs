@@ -48,7 +48,10 @@ pub(super) struct Prober {
 
 impl Default for Prober {
     fn default() -> Self {
-        Self { shared: Arc::default(), ask: space }
+        Self {
+            shared: Arc::default(),
+            ask: space,
+        }
     }
 }
 
@@ -56,17 +59,26 @@ fn space(path: &Path) -> Result<Space, Errno> {
     let (fs, device) = (rustix::fs::statvfs(path)?, rustix::fs::stat(path)?.st_dev);
     let bytes = |blocks: u64| blocks.saturating_mul(fs.f_frsize);
     let free_files = (fs.f_files > 0).then_some(fs.f_favail);
-    Ok(Space { device, total_bytes: bytes(fs.f_blocks), free_bytes: bytes(fs.f_bavail), free_files })
+    Ok(Space {
+        device,
+        total_bytes: bytes(fs.f_blocks),
+        free_bytes: bytes(fs.f_bavail),
+        free_files,
+    })
 }
 
 impl Work {
     /// When the question was put that `path` has to wait for.
     fn blocked_since(&self, path: &Path) -> Option<Instant> {
-        path.ancestors().find_map(|above| self.outstanding.get(above)).copied()
+        path.ancestors()
+            .find_map(|above| self.outstanding.get(above))
+            .copied()
     }
 
     fn next_place(&self) -> Option<usize> {
-        self.queue.iter().position(|path| self.blocked_since(path).is_none())
+        self.queue
+            .iter()
+            .position(|path| self.blocked_since(path).is_none())
     }
 }
 
@@ -77,8 +89,11 @@ impl Prober {
         let mut work = lock(work);
         // What came after the last round had ended is from a mount that is slow, and not hung.
         let late = std::mem::take(&mut work.answers);
-        let mut queue: Vec<_> =
-            paths.iter().filter(|path| !work.outstanding.contains_key(*path)).cloned().collect();
+        let mut queue: Vec<_> = paths
+            .iter()
+            .filter(|path| !work.outstanding.contains_key(*path))
+            .cloned()
+            .collect();
         // Parents first, so that what lies below a hung mount is not tried.
         queue.sort();
         queue.dedup();
@@ -90,12 +105,16 @@ impl Prober {
             if !has_more && work.outstanding.values().all(|since| *since < start) {
                 break;
             }
-            let is_stalled =
-                answered.replace(work.answers.len()).is_none_or(|before| before == work.answers.len());
+            let is_stalled = answered
+                .replace(work.answers.len())
+                .is_none_or(|before| before == work.answers.len());
             if has_more && is_stalled && work.outstanding.len() < MAX_THREADS {
                 self.start_thread();
             }
-            work = finished.wait_timeout(work, STALL).unwrap_or_else(PoisonError::into_inner).0;
+            work = finished
+                .wait_timeout(work, STALL)
+                .unwrap_or_else(PoisonError::into_inner)
+                .0;
         }
         work.queue.clear();
         let outcome = |path: &PathBuf| match (
@@ -119,7 +138,8 @@ impl Prober {
             "statfs",
             Box::new(move || {
                 let mut work = lock(&shared.0);
-                while let Some(path) = work.next_place().and_then(|place| work.queue.remove(place)) {
+                while let Some(path) = work.next_place().and_then(|place| work.queue.remove(place))
+                {
                     work.outstanding.insert(path.clone(), Instant::now());
                     drop(work);
                     let answer = ask(&path);
@@ -144,8 +164,16 @@ mod tests {
         let ask = |_: &Path| loop {
             std::thread::park();
         };
-        let (prober, paths) = (Prober { ask, ..Prober::default() }, [PathBuf::from("/slow")]);
-        lock(&prober.shared.0).answers.insert(paths[0].clone(), Err(Errno::ACCESS));
+        let (prober, paths) = (
+            Prober {
+                ask,
+                ..Prober::default()
+            },
+            [PathBuf::from("/slow")],
+        );
+        lock(&prober.shared.0)
+            .answers
+            .insert(paths[0].clone(), Err(Errno::ACCESS));
         assert!(!matches!(prober.round(&paths)[0], Outcome::Hung(_)));
         assert!(matches!(prober.round(&paths)[0], Outcome::Hung(_)));
     }
@@ -162,13 +190,24 @@ mod tests {
             }
             Err(Errno::ACCESS)
         };
-        let (prober, paths) =
-            (Prober { ask, ..Prober::default() }, ["/dead/below", "/dead", "/", "/home"].map(PathBuf::from));
-        let settled = || Some(prober.round(&paths)).filter(|outcomes| !outcomes.contains(&Outcome::NotAsked));
+        let (prober, paths) = (
+            Prober {
+                ask,
+                ..Prober::default()
+            },
+            ["/dead/below", "/dead", "/", "/home"].map(PathBuf::from),
+        );
+        let settled =
+            || Some(prober.round(&paths)).filter(|outcomes| !outcomes.contains(&Outcome::NotAsked));
         for outcomes in std::iter::repeat_with(settled).flatten().take(3) {
             assert!(matches!(
                 outcomes[..],
-                [Outcome::Hung(_), Outcome::Hung(_), Outcome::Answered(_), Outcome::Answered(_)]
+                [
+                    Outcome::Hung(_),
+                    Outcome::Hung(_),
+                    Outcome::Answered(_),
+                    Outcome::Answered(_)
+                ]
             ));
         }
         assert_eq!(STUCK.load(Ordering::SeqCst), 1);

@@ -26,16 +26,24 @@ impl Source for Reader {
         (ask.settings.command_lines && ask.sections.contains(Section::Pids)).then_some(SHARED)
     }
 
-    fn read(&mut self, files: &mut Files, _: &Ask, commands: &mut Self::Value) -> Result<(), ReadError> {
+    fn read(
+        &mut self,
+        files: &mut Files,
+        _: &Ask,
+        commands: &mut Self::Value,
+    ) -> Result<(), ReadError> {
         let pids = files.numbered("proc", "")?;
         let command = |pid| {
             // It is most often a process that waits for I/O whose memory is locked.
-            let (_, after_name) = super::split_at_name(files.read(&format!("proc/{pid}/stat")).ok()?)?;
+            let (_, after_name) =
+                super::split_at_name(files.read(&format!("proc/{pid}/stat")).ok()?)?;
             if after_name.starts_with(b" D") {
                 return None;
             }
-            let arguments =
-                files.read(&format!("proc/{pid}/cmdline")).ok().filter(|bytes| !bytes.is_empty())?;
+            let arguments = files
+                .read(&format!("proc/{pid}/cmdline"))
+                .ok()
+                .filter(|bytes| !bytes.is_empty())?;
             Some((
                 pid,
                 text(&arguments[..arguments.len().min(MAX_COMMAND_BYTES)])

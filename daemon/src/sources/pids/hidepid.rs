@@ -14,11 +14,21 @@ impl Source for Reader {
     const NEEDED_BY: Needs = &[(&[Section::Pids], SECOND)];
     const DECIDES_PLACEMENT: bool = false;
 
-    fn read(&mut self, files: &mut Files, _: &Ask, is_restricted: &mut bool) -> Result<(), ReadError> {
-        let hides =
-            |option: &str| option.strip_prefix("hidepid=").is_some_and(|mode| !["0", "off"].contains(&mode));
+    fn read(
+        &mut self,
+        files: &mut Files,
+        _: &Ask,
+        is_restricted: &mut bool,
+    ) -> Result<(), ReadError> {
+        let hides = |option: &str| {
+            option
+                .strip_prefix("hidepid=")
+                .is_some_and(|mode| !["0", "off"].contains(&mode))
+        };
         let table = mountinfo::read(files)?;
-        let proc = table.iter().rfind(|mount| mount.path.as_os_str() == "/proc");
+        let proc = table
+            .iter()
+            .rfind(|mount| mount.path.as_os_str() == "/proc");
         // The option does not bind root, nor a group that it names; they see a first process that is not theirs.
         let is_exempt = |files: &mut Files| {
             let me = rustix::process::geteuid();
@@ -26,7 +36,8 @@ impl Source for Reader {
                 && files.read("proc/1/stat").is_ok()
                 && (me.is_root() || super::owner(files, 1) != Some(me.as_raw()))
         };
-        *is_restricted = proc.is_some_and(|proc| proc.options.split(',').any(hides)) && !is_exempt(files);
+        *is_restricted =
+            proc.is_some_and(|proc| proc.options.split(',').any(hides)) && !is_exempt(files);
         Ok(())
     }
 }
@@ -37,8 +48,10 @@ mod tests {
 
     #[test]
     fn hidepid_is_said() {
-        let tree =
-            Tree::new(&[("proc/self/mountinfo", "1 0 0:1 / /proc rw - proc proc rw,hidepid=invisible\n")]);
+        let tree = Tree::new(&[(
+            "proc/self/mountinfo",
+            "1 0 0:1 / /proc rw - proc proc rw,hidepid=invisible\n",
+        )]);
         assert!(tree.read::<super::Reader>().unwrap());
     }
 }

@@ -60,49 +60,82 @@ impl Source for Reader {
     // A loaded machine with very many processes would otherwise never report them.
     const STALE_LIMIT: Duration = Duration::from_secs(30);
 
-    fn read(&mut self, files: &mut Files, ask: &Ask, listing: &mut Listing) -> Result<(), ReadError> {
-        self.baselines.retain(|baseline| baseline.at.elapsed() <= SLOW);
+    fn read(
+        &mut self,
+        files: &mut Files,
+        ask: &Ask,
+        listing: &mut Listing,
+    ) -> Result<(), ReadError> {
+        self.baselines
+            .retain(|baseline| baseline.at.elapsed() <= SLOW);
         let mut at = Instant::now();
         let mut found = scan(files)?;
         // A second look gives the use of CPU now, if there is time for one. A copy of /proc stands still.
         if self.baselines.is_empty() && files.is_live() && at.elapsed() < SHORTEST_WINDOW {
-            self.baselines
-                .push(Baseline { at, usage: found.drain(..).filter_map(|(_, usage)| usage).collect() });
+            self.baselines.push(Baseline {
+                at,
+                usage: found.drain(..).filter_map(|(_, usage)| usage).collect(),
+            });
             std::thread::sleep(SHORTEST_WINDOW.saturating_sub(at.elapsed()));
             at = Instant::now();
             found = scan(files)?;
         }
-        let baseline = self.baselines.iter().find(|baseline| at - baseline.at >= SHORTEST_WINDOW);
+        let baseline = self
+            .baselines
+            .iter()
+            .find(|baseline| at - baseline.at >= SHORTEST_WINDOW);
         let ticks_per_s = rustix::param::clock_ticks_per_second() as f64;
-        self.names.update(&ask.settings.root, found.iter().filter_map(|(process, _)| process.uid).collect());
+        self.names.update(
+            &ask.settings.root,
+            found
+                .iter()
+                .filter_map(|(process, _)| process.uid)
+                .collect(),
+        );
         for (process, usage) in &mut found {
             process.user = process.uid.and_then(|uid| self.names.of(uid));
             process.cpu = usage.as_ref().zip(baseline).and_then(|(usage, baseline)| {
-                let cpus =
-                    baseline.ticks_since(usage)? as f64 / ticks_per_s / (at - baseline.at).as_secs_f64();
+                let cpus = baseline.ticks_since(usage)? as f64
+                    / ticks_per_s
+                    / (at - baseline.at).as_secs_f64();
                 Some((cpus * 100.0).round() / 100.0)
             });
         }
         listing.window_ms = baseline.map(|baseline| (at - baseline.at).as_millis() as u64);
         listing.lacks_names = self.names.is_looking();
-        if self.baselines.first().is_none_or(|newest| at - newest.at >= SHORTEST_WINDOW) {
+        if self
+            .baselines
+            .first()
+            .is_none_or(|newest| at - newest.at >= SHORTEST_WINDOW)
+        {
             self.baselines.truncate(1);
-            self.baselines
-                .insert(0, Baseline { at, usage: found.iter().filter_map(|(_, usage)| *usage).collect() });
+            self.baselines.insert(
+                0,
+                Baseline {
+                    at,
+                    usage: found.iter().filter_map(|(_, usage)| *usage).collect(),
+                },
+            );
         }
         let life = |usage: Usage| Life {
             start_s: usage.start_ticks as f64 / ticks_per_s,
             cpu_s: usage.cpu_ticks as f64 / ticks_per_s,
         };
-        listing.processes = found.into_iter().map(|(process, usage)| (process, usage.map(life))).collect();
+        listing.processes = found
+            .into_iter()
+            .map(|(process, usage)| (process, usage.map(life)))
+            .collect();
         Ok(())
     }
 }
 
 impl Baseline {
     fn ticks_since(&self, now: &Usage) -> Option<u64> {
-        let before =
-            self.usage.binary_search_by_key(&now.pid, |usage| usage.pid).ok().map(|place| self.usage[place]);
+        let before = self
+            .usage
+            .binary_search_by_key(&now.pid, |usage| usage.pid)
+            .ok()
+            .map(|place| self.usage[place]);
         now.cpu_ticks.checked_sub(
             before
                 .filter(|before| before.start_ticks == now.start_ticks)
@@ -130,8 +163,8 @@ fn owner(files: &mut Files, pid: u32) -> Option<u32> {
         files.record(|| (format!("proc/{pid}/status"), format!("Uid:\t{uid}\n")));
         return Some(uid);
     }
-    let ids =
-        lines(files.read(&format!("proc/{pid}/status")).ok()?).find_map(|line| line.strip_prefix(b"Uid:"))?;
+    let ids = lines(files.read(&format!("proc/{pid}/status")).ok()?)
+        .find_map(|line| line.strip_prefix(b"Uid:"))?;
     number(words(ids).take(2).last()?)?.try_into().ok()
 }
 
@@ -153,9 +186,16 @@ fn parse_stat(pid: u32, stat: &[u8]) -> Option<(Process, Option<Usage>)> {
         process.state = fields[0].filter(|state| state.len() == 1).map(text);
         process.ppid = field(4).and_then(|ppid| ppid.try_into().ok());
         process.threads = field(20).and_then(|threads| threads.try_into().ok());
-        process.rss_bytes = field(24).and_then(|pages| pages.checked_mul(rustix::param::page_size() as u64));
+        process.rss_bytes =
+            field(24).and_then(|pages| pages.checked_mul(rustix::param::page_size() as u64));
     });
-    let usage = || Some(Usage { pid, start_ticks: field(22)?, cpu_ticks: field(14)? + field(15)? });
+    let usage = || {
+        Some(Usage {
+            pid,
+            start_ticks: field(22)?,
+            cpu_ticks: field(14)? + field(15)?,
+        })
+    };
     Some((process, usage()))
 }
 
@@ -165,12 +205,16 @@ mod tests {
     use crate::fixture::Tree;
 
     fn add(tree: &Tree, pid: u32, name: &[u8], cpu_ticks: u64, start_ticks: u64) {
-        let rest = format!(") R 1 0 0 0 0 0 0 0 0 0 {cpu_ticks} 0 0 0 20 0 3 0 {start_ticks} 0 2 0\n");
+        let rest =
+            format!(") R 1 0 0 0 0 0 0 0 0 0 {cpu_ticks} 0 0 0 20 0 3 0 {start_ticks} 0 2 0\n");
         tree.write(
             &format!("proc/{pid}/stat"),
             [format!("{pid} (").as_bytes(), name, rest.as_bytes()].concat(),
         );
-        tree.write(&format!("proc/{pid}/status"), "Name:\tx\nUid:\t0\t1234\t0\t0\n");
+        tree.write(
+            &format!("proc/{pid}/status"),
+            "Name:\tx\nUid:\t0\t1234\t0\t0\n",
+        );
     }
 
     #[test]
@@ -178,16 +222,26 @@ mod tests {
         let tree = Tree::new(&[("proc/8/status", ""), ("proc/9/stat", "")]);
         add(&tree, 7, b"a) S 9 (b\n\xff", 0, 4000);
         let pids = tree.read::<Reader>().unwrap();
-        let [(process, life)] = &pids.processes[..] else { panic!("{pids:?}") };
+        let [(process, life)] = &pids.processes[..] else {
+            panic!("{pids:?}")
+        };
         assert_eq!(
             (process.name.as_deref(), process.state.as_deref()),
             (Some("a) S 9 (b\n\u{fffd}"), Some("R"))
         );
         assert_eq!(
-            (process.ppid, process.uid, process.threads, life.map(|life| life.start_s)),
+            (
+                process.ppid,
+                process.uid,
+                process.threads,
+                life.map(|life| life.start_s)
+            ),
             (Some(1), Some(1234), Some(3), Some(40.0))
         );
-        assert_eq!(process.rss_bytes, Some(2 * rustix::param::page_size() as u64));
+        assert_eq!(
+            process.rss_bytes,
+            Some(2 * rustix::param::page_size() as u64)
+        );
     }
 
     #[test]
@@ -196,14 +250,36 @@ mod tests {
         add(&tree, 1, b"steady", 1_000_400, 5);
         add(&tree, 2, b"reborn", 200, 999);
         let usage = vec![
-            Usage { pid: 1, start_ticks: 5, cpu_ticks: 1_000_000 },
-            Usage { pid: 2, start_ticks: 6, cpu_ticks: 150 },
+            Usage {
+                pid: 1,
+                start_ticks: 5,
+                cpu_ticks: 1_000_000,
+            },
+            Usage {
+                pid: 2,
+                start_ticks: 6,
+                cpu_ticks: 150,
+            },
         ];
-        let baselines = vec![Baseline { at: Instant::now() - Duration::from_secs(2), usage }];
-        let pids = tree.read_with(&mut Reader { baselines, ..Reader::default() }, tree.settings()).unwrap();
+        let baselines = vec![Baseline {
+            at: Instant::now() - Duration::from_secs(2),
+            usage,
+        }];
+        let pids = tree
+            .read_with(
+                &mut Reader {
+                    baselines,
+                    ..Reader::default()
+                },
+                tree.settings(),
+            )
+            .unwrap();
         let seconds_used = |(process, _): &(Process, _)| {
             (process.cpu.unwrap() * pids.window_ms.unwrap() as f64 / 1000.0).round()
         };
-        assert_eq!(pids.processes.iter().map(seconds_used).collect::<Vec<_>>(), [4.0, 2.0]);
+        assert_eq!(
+            pids.processes.iter().map(seconds_used).collect::<Vec<_>>(),
+            [4.0, 2.0]
+        );
     }
 }

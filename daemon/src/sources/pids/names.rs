@@ -25,7 +25,11 @@ impl Names {
     pub(super) fn update(&mut self, root: &Path, uids: BTreeSet<u32>) {
         self.collect(Duration::ZERO);
         self.known.retain(|uid, _| uids.contains(uid));
-        let is_due = |uid: &u32| self.known.get(uid).is_none_or(|(_, at)| at.elapsed() > REFRESH_AFTER);
+        let is_due = |uid: &u32| {
+            self.known
+                .get(uid)
+                .is_none_or(|(_, at)| at.elapsed() > REFRESH_AFTER)
+        };
         let due: BTreeSet<u32> = uids.into_iter().filter(is_due).collect();
         if self.lookup.is_none() && !due.is_empty() {
             let ((send, answers), root) = (mpsc::channel(), root.to_owned());
@@ -50,7 +54,9 @@ impl Names {
             match answers.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 // A directory that fails for a moment does not take a name away.
                 Ok((uid, name)) => {
-                    _ = self.known.insert(uid, (name.or_else(|| self.of(uid)), Instant::now()))
+                    _ = self
+                        .known
+                        .insert(uid, (name.or_else(|| self.of(uid)), Instant::now()))
                 }
                 Err(RecvTimeoutError::Disconnected) => self.lookup = None,
                 Err(RecvTimeoutError::Timeout) => break,
@@ -78,7 +84,9 @@ fn look_up(root: PathBuf, mut uids: BTreeSet<u32>, send: Sender<Answer>) {
         let _ = send.send((uid, Some(name)));
     }
     for uid in uids {
-        let user = asks_system.then(|| nix::unistd::User::from_uid(uid.into()).ok().flatten()).flatten();
+        let user = asks_system
+            .then(|| nix::unistd::User::from_uid(uid.into()).ok().flatten())
+            .flatten();
         let _ = send.send((uid, user.map(|user| user.name)));
     }
 }
