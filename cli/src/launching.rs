@@ -9,8 +9,9 @@ use rollcall_client::run::{
     Verdict,
 };
 use rollcall_client::{Client, Event, Request};
-use rollcall_schemas::text::{counted, excerpt, parse_duration};
+use rollcall_schemas::text::parse_duration;
 use rollcall_schemas::{IdSet, nodeset};
+use rollcall_support::text::{counted, excerpt};
 
 use crate::choices::one_of;
 use crate::failure::Failure;

@@ -8,7 +8,8 @@ use rollcall_client::{
 };
 use rollcall_schemas::nodeset;
 use rollcall_schemas::nodeset::fold_by;
-use rollcall_schemas::text::{counted, excerpt, parse_duration};
+use rollcall_schemas::text::parse_duration;
+use rollcall_support::text::{counted, excerpt};
 
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, none_left};

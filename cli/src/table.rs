@@ -6,7 +6,7 @@ use std::fmt::Write;
 use rollcall_client::Bytes;
 use rollcall_client::model::{Cluster, NodeState};
 use rollcall_schemas::nodeset::fold_by;
-use rollcall_schemas::text::{counted, excerpt};
+use rollcall_support::text::{counted, excerpt};
 use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::{BOLD, clip, state_style, wrap};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anstyle::{AnsiColor, Style};
 use rollcall_client::model::NodeState;
-use rollcall_schemas::text::printable;
+use rollcall_support::text::printable;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub const BOLD: Style = Style::new().bold();

@@ -9,7 +9,7 @@ use rollcall_schemas::model::{
     Unavailable, UnavailableCode,
 };
 use rollcall_schemas::nodeset::MAX_NAMES;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 /// A batch job's nodes, and its CPUs, memory and GPUs on each.
 #[derive(Debug, Clone)]

@@ -8,7 +8,7 @@ use rollcall_collector::{HostList, LiveView, Options};
 use rollcall_mapper::{MapError, NoFit, Placement, Request, Scheduler};
 use rollcall_schemas::model::{Cluster, NodeState};
 use rollcall_schemas::nodeset::fold_by;
-use rollcall_schemas::text::printable;
+use rollcall_support::text::printable;
 
 use crate::allocation::Allocation;
 use crate::event::{Event, Observer};

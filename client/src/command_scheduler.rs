@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rollcall_mapper::{Offer, Scheduler};
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use serde_json::json;
 

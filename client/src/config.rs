@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use rollcall_schemas::text::{decode, excerpt, line_at};
+use rollcall_support::text::{decode, excerpt, line_at};
 use toml::Spanned;
 
 use crate::{Allocation, Groups, HostFile, HostFormat, HostList, read_limited};

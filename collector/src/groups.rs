@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollcall_schemas::nodeset::{self, MAX_NAMES, NodesetError};
-use rollcall_schemas::text::{decode, excerpt};
+use rollcall_support::text::{decode, excerpt};
 
 use crate::host::{Host, HostError};
 use crate::host_list::HostList;

@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use rollcall_schemas::DEFAULT_PORT;
 use rollcall_schemas::nodeset::{NodesetError, is_host_name};
-use rollcall_schemas::text::excerpt;
 use rollcall_ssh::Target;
+use rollcall_support::text::excerpt;
 
 /// In a bare `n1:N`, an N below this is a slot limit, as in MPI's files.
 const FIRST_PORT: u32 = 1024;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use rollcall_schemas::model::{Availability, Document, Label, Node, NodeState, Status};
-use rollcall_schemas::text::excerpt;
 use rollcall_schemas::{Section, Sections};
+use rollcall_support::text::excerpt;
 
 use crate::fault::Fault;
 use crate::host::Host;

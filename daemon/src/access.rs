@@ -6,7 +6,7 @@ use std::str::FromStr;
 use ipnet::{IpNet, Ipv4Net};
 use rollcall_schemas::Sections;
 use rollcall_schemas::model::ErrorReply;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use crate::sampler::Query;
 use crate::settings::Settings;
@@ -44,44 +44,6 @@ impl FromStr for Network {
         };
         Ok(Self(unmapped.or(Some(network))))
     }
-}
-
-/// The text is not an address to listen on.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("'{0}' is not an address and a port, such as 0.0.0.0:7887 or [::]:7887")]
-pub struct AddressError(String);
-
-/// Reads an address to listen on. Without a port it has `port`. The only name is `localhost`.
-pub fn parse_address(text: &str, port: u16) -> Result<SocketAddr, AddressError> {
-    let numeric = text.replacen("localhost", &Ipv4Addr::LOCALHOST.to_string(), 1);
-    let bare = || {
-        numeric
-            .trim_matches(['[', ']'])
-            .parse::<IpAddr>()
-            .map(|ip| (ip, port).into())
-    };
-    numeric
-        .parse()
-        .or_else(|_| bare())
-        .map_err(|_| AddressError(excerpt(text, 60)))
-}
-
-/// Whether a `Host` header is one that no other site can make a browser send, by pointing its own name at this machine:
-/// an address, `localhost`, this machine's host name, or one of `names`.
-pub fn is_own_host(header: &str, names: &[String]) -> bool {
-    let host = match header.strip_prefix('[') {
-        Some(rest) => rest.split(']').next(),
-        None => header.split(':').next(),
-    };
-    let host = host.unwrap_or_default().trim_end_matches('.');
-    let system = rustix::system::uname();
-    let own = system.nodename().to_str().unwrap_or_default();
-    let mut names = names
-        .iter()
-        .map(String::as_str)
-        .chain(["localhost", own])
-        .chain(own.split('.').next());
-    host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host))
 }
 
 /// The other end of a conversation. Over a pipe it has no address, and is the daemon's own user.

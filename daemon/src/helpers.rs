@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use crate::lock;
+use rollcall_support::lock;
 
 /// One for an [`Errand`], and one that it may ask for help.
 const MOST_IDLE: usize = 2;

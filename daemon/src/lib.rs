@@ -17,7 +17,6 @@ mod access;
 mod alarm;
 mod answers;
 mod capture;
-mod complaints;
 mod config;
 mod conversation;
 #[cfg(any(test, fuzzing))]
@@ -29,7 +28,6 @@ mod fixture;
 mod helpers;
 mod http;
 mod listen;
-mod lobby;
 mod outbox;
 mod parse;
 mod plugins;
@@ -43,17 +41,13 @@ mod sources;
 mod trust;
 
 #[doc(hidden)]
-pub use access::{AddressError, admits, is_own_host, parse_address};
+pub use access::admits;
 pub use access::{Network, NetworkError};
 #[doc(hidden)]
 pub use capture::capture;
-#[doc(hidden)]
-pub use complaints::Complaints;
 pub use config::ConfigError;
 #[doc(hidden)]
 pub use listen::{Listeners, StartError, check_authority};
-#[doc(hidden)]
-pub use lobby::{Lobby, Seat};
 #[doc(hidden)]
 pub use plugins::benchmark::store::StoreError;
 #[doc(hidden)]
@@ -65,10 +59,3 @@ pub use sampler::Sampler;
 #[doc(hidden)]
 pub use server::Server;
 pub use settings::Settings;
-
-/// A panic elsewhere must not take the whole daemon with it.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

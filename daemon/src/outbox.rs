@@ -9,9 +9,9 @@ use rollcall_schemas::Layout;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::SetOnce;
 
-use crate::lock;
 use crate::sampler::Query;
 use crate::sources::SHARED;
+use rollcall_support::lock;
 
 /// Several replies of the largest node, or a default one for each of a thousand clients.
 const BUDGET_BYTES: usize = 12 << 20;

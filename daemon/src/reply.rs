@@ -7,7 +7,7 @@ use rollcall_schemas::Section;
 use rollcall_schemas::model::{
     Document, Identity, Proc, Status, System, Time, Unavailable, UnavailableCode,
 };
-use rollcall_schemas::text::printable;
+use rollcall_support::text::printable;
 
 use crate::answers;
 use crate::sampler::{Query, State};

@@ -101,7 +101,7 @@ impl State {
 
     /// A window that reaches back into a benchmark would show its load.
     fn follow_benchmark(&mut self) {
-        let activity = crate::lock(&self.plugins.benchmarks.state);
+        let activity = rollcall_support::lock(&self.plugins.benchmarks.state);
         self.benchmark = activity.running;
         if std::mem::replace(&mut self.benchmark_changes, activity.changes) != activity.changes
             && activity.running.is_none()
@@ -285,7 +285,7 @@ impl Sampler {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        crate::lock(&self.state)
+        rollcall_support::lock(&self.state)
     }
 
     async fn refresh(&self, ask: &Ask, deadline: Instant) {

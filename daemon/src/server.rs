@@ -18,13 +18,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use crate::access::Client;
-use crate::complaints::Complaints;
 use crate::conversation::{Conversation, Stream};
 use crate::listen::{Listeners, StartError};
-use crate::lobby::{Lobby, Seat};
 use crate::outbox::Outbox;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
+use rollcall_support::server::ComplaintLog;
+use rollcall_support::server::{ConnectionPermit, UnadmittedConnections};
 
 /// How long a closing connection is read from, so that the kernel does not reset it and lose the last reply.
 const LINGER: Duration = Duration::from_secs(2);
@@ -38,8 +38,8 @@ pub struct Server {
     pub(crate) sampler: Sampler,
     pub(crate) outbox: Outbox,
     connections: AtomicUsize,
-    complaints: Complaints,
-    lobby: Lobby,
+    complaints: ComplaintLog,
+    lobby: UnadmittedConnections,
 }
 
 impl Server {
@@ -88,7 +88,7 @@ impl Server {
             tls,
             ..settings
         });
-        self.complaints.forget();
+        self.complaints.reset();
         Ok(())
     }
 
@@ -159,7 +159,7 @@ impl Server {
                 }
                 Err(error) => {
                     self.complaints
-                        .make(format!("cannot take a connection: {error}"));
+                        .warn(format!("cannot take a connection: {error}"));
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
             }
@@ -207,13 +207,13 @@ impl Server {
         let (mut seat, tls) = (self.lobby.enter(), self.sampler.settings().tls.clone());
         let complain = |cause: &dyn Display| {
             self.complaints
-                .make(format!("refused {peer}: TLS: {cause}"))
+                .warn(format!("refused {peer}: TLS: {cause}"))
         };
         let unaccepted = match &tls {
             None => Unaccepted::Plain,
             Some(tls) => match seat.during(tls.accept(stream, refusal.is_none())).await {
                 None => {
-                    complain(&Seat::LOST);
+                    complain(&ConnectionPermit::LOST);
                     return Ok(false);
                 }
                 Some(Err(unaccepted)) => unaccepted,
@@ -263,7 +263,7 @@ impl Server {
             Ok(_place) => conversation.run().await,
             Err(refusal) => {
                 self.complaints
-                    .make(format!("refused a client: {}", refusal.message));
+                    .warn(format!("refused a client: {}", refusal.message));
                 Box::pin(conversation.refuse(refusal)).await
             }
         }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rollcall_schemas::Sections;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
-use rollcall_schemas::text::printable;
+use rollcall_support::text::printable;
 
 use crate::files::{Files, ReadError};
 use crate::helpers::Errand;
@@ -148,7 +148,7 @@ impl<S: Source> AnySlot for Slot<S> {
             return None;
         };
         let (deadline, has_ended) = (*since + S::PATIENCE, Arc::strong_count(back) == 1);
-        let finished = crate::lock(back).take();
+        let finished = rollcall_support::lock(back).take();
         match finished {
             Some((job, reading)) => {
                 self.was_late = reading.at >= deadline;
@@ -248,7 +248,7 @@ impl<S: Source> Slot<S> {
             if !job.source.only_rereads(&ask) {
                 job.files.shrink();
             }
-            *crate::lock(&own) = Some((job, reading));
+            *rollcall_support::lock(&own) = Some((job, reading));
         };
         errand.add(S::NAME, Box::new(work));
         self.worker = Worker::Away {

@@ -114,7 +114,7 @@ impl Console {
     pub(crate) fn say(&self, line: &str) {
         self.write(
             Stream::Err,
-            format!("{}\n", rollcall_schemas::text::printable(line)).into(),
+            format!("{}\n", rollcall_support::text::printable(line)).into(),
             None,
         );
     }

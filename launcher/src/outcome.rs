@@ -6,8 +6,8 @@ use std::process::ExitStatus;
 use std::time::Instant;
 
 use nix::errno::Errno;
-use rollcall_schemas::text::excerpt;
 use rollcall_ssh::SshError;
+use rollcall_support::text::excerpt;
 use serde::{Deserialize, Serialize};
 
 use crate::signals::Signal;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use crate::outcome::{Cause, Ending, Outcome, RankReport, Refusal, Verdict};
 use crate::signals::Signal;

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use cel::{Context, Env, ExecutionError, Program, Value};
 use rollcall_schemas::model::Node;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use serde_json::{Value as Json, json};
 
 use crate::cost;

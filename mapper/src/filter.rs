@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rollcall_schemas::model::{Capability, Node};
 use rollcall_schemas::nodeset::is_host_name;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use crate::expression::Expression;
 use crate::rejection::Cause;

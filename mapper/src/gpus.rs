@@ -1,7 +1,8 @@
 //! Which of a node's GPUs a request can have.
 
 use rollcall_schemas::model::{GpuCapability, Node, Unavailable};
-use rollcall_schemas::text::{Bytes, counted};
+use rollcall_schemas::text::Bytes;
+use rollcall_support::text::counted;
 
 use crate::rejection::{Cause, more};
 use crate::request::Request;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use rollcall_schemas::model::Node;
-use rollcall_schemas::text::counted;
+use rollcall_support::text::counted;
 use serde::{Deserialize, Serialize};
 
 use crate::rejection::Rejection;

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use rollcall_schemas::model::NodeState;
-use rollcall_schemas::text::{Bytes, counted};
+use rollcall_schemas::text::Bytes;
+use rollcall_support::text::counted;
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 /// A node that got no rank, and why.

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use rollcall_schemas::text::{Bytes, excerpt};
+use rollcall_schemas::text::Bytes;
+use rollcall_support::text::excerpt;
 use serde_json::{Map, Value, json};
 
 use crate::{Bound, Policy, Request, Shape};

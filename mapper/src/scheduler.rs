@@ -1,7 +1,7 @@
 //! Hands the choice among the nodes that fit to the caller, and checks it.
 
 use rollcall_schemas::model::{Cluster, Node};
-use rollcall_schemas::text::{counted, excerpt};
+use rollcall_support::text::{counted, excerpt};
 use serde::Serialize;
 
 use crate::policy::Candidate;

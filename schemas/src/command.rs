@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::model::{ErrorReply, Help, HelpCommand, HelpSection};
 use crate::section::Sections;
-use crate::text::excerpt;
+use rollcall_support::text::excerpt;
 
 const WHITESPACE: &str = "whitespace";
 const WATCH_SECONDS: std::ops::RangeInclusive<f64> = 0.1..=86_400.0;

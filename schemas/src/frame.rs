@@ -2,7 +2,8 @@
 
 use crate::Layout;
 use crate::model::Document;
-use crate::text::{Bytes, excerpt};
+use crate::text::Bytes;
+use rollcall_support::text::excerpt;
 
 const PREFIX: &[u8] = b"Content-Length: ";
 /// Room for the prefix, any 64-bit length and the line ends.

@@ -16,8 +16,6 @@
 #[macro_use]
 mod element;
 mod command;
-#[doc(hidden)]
-pub mod exposition;
 pub mod frame;
 mod ids;
 mod json;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
-use crate::text::excerpt;
+use rollcall_support::text::excerpt;
 
 /// The most names that one list may expand to.
 pub const MAX_NAMES: usize = 1_000_000;

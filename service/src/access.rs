@@ -6,7 +6,7 @@ use std::time::Duration;
 use hyper::header::{AUTHORIZATION, HOST, ORIGIN};
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use crate::reply::Refusal;
 use crate::service::{Settings, Shared};
@@ -65,9 +65,9 @@ impl Peer {
         let is_safe = settings.tls.is_some()
             || matches!(self, Self::User(_))
             || head.headers.contains_key("sec-rollcall");
-        if let Some(host) = host
-            .filter(|host| !is_safe && !rollcall_daemon::is_own_host(host, &settings.server_names))
-        {
+        if let Some(host) = host.filter(|host| {
+            !is_safe && !rollcall_support::server::is_own_host(host, &settings.server_names)
+        }) {
             let message = format!(
                 "'{}' is not a name of this service; --server-name adds one",
                 excerpt(host, 100)
@@ -99,7 +99,7 @@ impl Peer {
     pub(crate) async fn identity(self, head: &Parts, shared: &Shared) -> Option<Identity> {
         let Self::User(uid) = self else {
             let (scheme, token) = header(head, AUTHORIZATION.as_str())?.split_once(' ')?;
-            return crate::lock(&shared.tokens)
+            return rollcall_support::lock(&shared.tokens)
                 .find(token.trim())
                 .filter(|_| scheme.eq_ignore_ascii_case("bearer"));
         };

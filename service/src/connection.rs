@@ -13,7 +13,7 @@ use hyper::StatusCode;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use rollcall_daemon::Seat;
+use rollcall_support::server::ConnectionPermit;
 use rollcall_tls::Unaccepted;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
@@ -130,12 +130,12 @@ async fn screen(shared: &Arc<Shared>, mut stream: TcpStream, address: IpAddr) {
     let complain = |cause: &dyn Display| {
         shared
             .complaints
-            .make(format!("refused {address}: TLS: {cause}"))
+            .warn(format!("refused {address}: TLS: {cause}"))
     };
     let unaccepted = match &shared.settings.tls {
         None => Unaccepted::Plain,
         Some(tls) => match seat.during(tls.accept(&mut stream, admitted.is_ok())).await {
-            None => return complain(&Seat::LOST),
+            None => return complain(&ConnectionPermit::LOST),
             Some(Err(unaccepted)) => unaccepted,
             Some(Ok((mut secure, certified))) => {
                 drop(seat);

@@ -19,9 +19,3 @@ mod upkeep;
 pub use listen::StartError;
 pub use service::{Service, Settings};
 pub use upkeep::HostSource;
-
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use rollcall_client::{Client, Tls};
-use rollcall_daemon::{Complaints, Lobby, Network};
+use rollcall_daemon::Network;
+use rollcall_support::server::{ComplaintLog, UnadmittedConnections};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 
@@ -77,8 +78,8 @@ pub(crate) struct Shared {
     pub(crate) client: Client,
     pub(crate) tokens: Mutex<Tokens>,
     pub(crate) events: Events,
-    pub(crate) complaints: Complaints,
-    pub(crate) lobby: Lobby,
+    pub(crate) complaints: ComplaintLog,
+    pub(crate) lobby: UnadmittedConnections,
     pub(crate) connections: Arc<Semaphore>,
     /// Requests at work, also those whose clients have left.
     pub(crate) requests: Arc<Semaphore>,
@@ -120,8 +121,8 @@ impl Service {
             client: client.for_caller(None),
             tokens: Mutex::new(tokens.unwrap_or_default()),
             events: Events::default(),
-            complaints: Complaints::default(),
-            lobby: Lobby::default(),
+            complaints: ComplaintLog::default(),
+            lobby: UnadmittedConnections::default(),
             connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             requests: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
             unread: Arc::new(Semaphore::new(crate::reply::UNREAD_KIB)),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rollcall_schemas::text::decode;
+use rollcall_support::text::decode;
 use sha2::{Digest, Sha256};
 
 use crate::access::Identity;

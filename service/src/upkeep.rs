@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use rollcall_client::HostList;
-use rollcall_schemas::text::{counted, printable};
+use rollcall_support::text::{counted, printable};
 use tokio::task::spawn_blocking;
 
 use crate::service::Shared;
@@ -114,7 +114,7 @@ pub(crate) async fn follow_tokens(shared: Arc<Shared>) -> Infallible {
         let Ok(tokens) = spawn_blocking(move || Tokens::read(&path)).await else {
             continue;
         };
-        *crate::lock(&shared.tokens) = tokens
+        *rollcall_support::lock(&shared.tokens) = tokens
             .inspect_err(|cause| tracing::error!("{cause}; no token holds until it is mended"))
             .unwrap_or_default();
     }
@@ -134,7 +134,7 @@ pub(crate) async fn publish(
         pace.tick().await;
         let outcome = publisher.publish(&shared.client).await;
         match (
-            crate::lock(&shared.is_publishing).replace(outcome.is_ok()),
+            rollcall_support::lock(&shared.is_publishing).replace(outcome.is_ok()),
             outcome,
         ) {
             (None | Some(false), Ok(())) => tracing::info!("publishing"),

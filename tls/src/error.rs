@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use tokio_rustls::rustls::pki_types::UnixTime;
 use tokio_rustls::rustls::{AlertDescription as Alert, CertificateError as Flaw, Error};
 

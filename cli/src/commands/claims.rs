@@ -2,8 +2,8 @@
 
 use rollcall_client::Bytes;
 use rollcall_client::store::{ListedClaim, ListedDrain, ListedNode, Listing, Store};
-use rollcall_schemas::text::{counted, excerpt, printable};
 use rollcall_schemas::{Layout, nodeset};
+use rollcall_support::text::{counted, excerpt, printable};
 
 use crate::failure::Failure;
 use crate::nodes::FromArg;

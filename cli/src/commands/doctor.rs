@@ -6,8 +6,8 @@ use std::io;
 use rollcall_client::doctor::{Doctor, Finding};
 use rollcall_client::model::Cluster;
 use rollcall_schemas::nodeset::fold_by;
-use rollcall_schemas::text::{counted, excerpt};
 use rollcall_schemas::{Layout, nodeset};
+use rollcall_support::text::{counted, excerpt};
 use serde_json::json;
 
 use crate::failure::Failure;

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use rollcall_client::run::Job;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use crate::failure::Failure;
 use crate::launching::{EXIT_CODES, Launch, LaunchingArgs};

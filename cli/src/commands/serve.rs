@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use rollcall_client::store::Store;
 use rollcall_client::{Client, Tls};
-use rollcall_daemon::{AddressError, Network, check_authority};
+use rollcall_daemon::{Network, check_authority};
 use rollcall_service::{Service, Settings, StartError};
+use rollcall_support::server::AddressError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -50,7 +51,7 @@ pub struct Args {
 }
 
 fn address(text: &str) -> Result<SocketAddr, AddressError> {
-    rollcall_daemon::parse_address(text, 7888)
+    rollcall_support::server::parse_address(text, 7888)
 }
 
 #[cfg(feature = "nats")]

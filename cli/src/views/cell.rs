@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use rollcall_client::Bytes;
-use rollcall_schemas::text::printable;
+use rollcall_support::text::printable;
 
 pub enum Cell {
     Text(String),

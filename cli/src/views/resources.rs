@@ -1,7 +1,7 @@
 //! The views with a row for each node.
 
 use rollcall_client::model::{Link, Scratch};
-use rollcall_schemas::text::counted;
+use rollcall_support::text::counted;
 
 use super::Cell::{Bytes, BytesPerSecond, Count, Real, Share, Text};
 use super::{Column, Subject, View, column};

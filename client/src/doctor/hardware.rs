@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use rollcall_schemas::model::{Capability, Link, UnavailableCode};
-use rollcall_schemas::text::{Bytes, counted};
+use rollcall_schemas::text::Bytes;
+use rollcall_support::text::counted;
 
 use super::peers::{Class, Shape};
 use super::{Finding, Kind};

@@ -3,7 +3,8 @@
 use rollcall_schemas::model::{
     Availability, CheckState, Cluster, Node, NodeState, Unavailable, UnavailableCode,
 };
-use rollcall_schemas::text::{Bytes, counted};
+use rollcall_schemas::text::Bytes;
+use rollcall_support::text::counted;
 
 use super::{Finding, Kind, median};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollcall_schemas::model::{Benchmark, Node};
-use rollcall_schemas::text::counted;
+use rollcall_support::text::counted;
 
 use super::peers::Class;
 use super::{Finding, Kind, median, quantile, sorted};

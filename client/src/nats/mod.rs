@@ -13,7 +13,7 @@ use async_nats::connection::State;
 use async_nats::{ConnectOptions, ServerAddr};
 use flate2::Compression;
 use percent_encoding::percent_decode_str;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;

@@ -10,8 +10,8 @@ use hyper::{Method, StatusCode};
 use rollcall_collector::{HostList, Options};
 use rollcall_mapper::{Placement, Request};
 use rollcall_schemas::model::{Cluster, Node};
-use rollcall_schemas::text::{decode, excerpt};
 use rollcall_schemas::{Section, nodeset};
+use rollcall_support::text::{decode, excerpt};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use rollcall_schemas::model::{Claimed, Cluster, Node, NodeState};
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use super::records::{Claim, ClaimedNode, Drain, usage};
 

@@ -120,7 +120,7 @@ impl Lease {
     /// Says what it is for, to whoever lists the claims.
     pub fn note(self, note: &str) -> Self {
         Self {
-            note: Some(rollcall_schemas::text::excerpt(note, 200)),
+            note: Some(rollcall_support::text::excerpt(note, 200)),
             ..self
         }
     }

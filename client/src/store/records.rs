@@ -2,7 +2,7 @@
 
 use rollcall_mapper::{Assignment, Placement};
 use rollcall_schemas::model::Node;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use serde::{Deserialize, Serialize};
 
 use super::Lease;

@@ -4,7 +4,7 @@ mod lines;
 mod wulfhosts;
 
 use rollcall_schemas::nodeset::{MAX_NAMES, NodesetError};
-use rollcall_schemas::text::{decode, excerpt};
+use rollcall_support::text::{decode, excerpt};
 
 use self::lines::Line;
 use crate::groups::{Groups, definition};

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use quick_xml::Reader;
 use quick_xml::events::Event;
 use rollcall_schemas::nodeset::{MAX_NAMES, NodesetError};
-use rollcall_schemas::text::line_at;
+use rollcall_support::text::line_at;
 
 use super::at_line;
 use crate::host::{Host, HostError};

@@ -7,7 +7,6 @@ use rollcall_schemas::model::{Capability, Unavailable, UnavailableCode};
 
 use super::capability::capability;
 use super::plugins::add_facts;
-use crate::lock;
 use crate::plugins::Report;
 use crate::plugins::benchmark::Activity;
 use crate::plugins::benchmark::history::{Hardware, results, unix_s};
@@ -15,6 +14,7 @@ use crate::settings::Settings;
 use crate::slot::AnySlot;
 use crate::sources::Readings;
 use crate::sources::cgroup::Limits;
+use rollcall_support::lock;
 
 /// The capability, which is worked out again only when something that it comes from has been read again.
 pub(crate) struct CapabilityCache {

@@ -20,7 +20,7 @@ pub(crate) struct Recorder(Mutex<BTreeMap<String, Option<Vec<u8>>>>);
 
 impl Recorder {
     fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Option<Vec<u8>>>> {
-        crate::lock(&self.0)
+        rollcall_support::lock(&self.0)
     }
 
     pub(crate) fn file(&self, path: &str, content: &[u8]) {

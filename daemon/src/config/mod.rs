@@ -12,8 +12,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::model::Admit;
-use rollcall_schemas::text::{decode, excerpt, line_at, printable};
 use rollcall_schemas::{Section, Sections};
+use rollcall_support::text::{decode, excerpt, line_at, printable};
 use rollcall_tls::Tls;
 use serde::de::DeserializeOwned;
 

@@ -5,11 +5,13 @@ use std::marker::PhantomData;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rollcall_schemas::text::{excerpt, parse_duration};
+use rollcall_schemas::text::parse_duration;
 use rollcall_schemas::{CommandError, Section, Sections};
+use rollcall_support::server::parse_address;
+use rollcall_support::text::excerpt;
 use serde::de::{self, Deserialize, Deserializer, IntoDeserializer, SeqAccess, Visitor};
 
-use crate::access::{Network, parse_address};
+use crate::access::Network;
 
 const MAX_TEXT_BYTES: usize = 1024;
 /// Keys that would be taken for a table's if they were added at the end of the file. No label is named so.

@@ -5,7 +5,7 @@ use rollcall_schemas::model::{
 };
 use rollcall_schemas::{Section, Sections};
 
-use rollcall_schemas::exposition::{Exposition, Figure};
+use rollcall_support::exposition::{Exposition, Figure};
 
 pub(super) const SECTIONS: Sections = Sections::DEFAULT.without(Sections::of(&[
     Section::Identity,

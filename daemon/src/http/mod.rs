@@ -16,12 +16,13 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use rollcall_schemas::model::{Document, ErrorReply};
-use rollcall_schemas::text::{excerpt, printable};
 use rollcall_schemas::{CommandError, Layout, Section, Sections, write_json};
+use rollcall_support::server::is_own_host;
+use rollcall_support::text::{excerpt, printable};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::SetOnce;
 
-use crate::access::{Client, is_own_host};
+use crate::access::Client;
 use crate::outbox::{Reply, WRITE_LIMIT};
 use crate::sampler::Query;
 use crate::server::Server;

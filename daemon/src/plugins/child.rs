@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::signal::SigSet;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
-use rollcall_schemas::text::{Bytes, decode, excerpt};
+use rollcall_schemas::text::Bytes;
+use rollcall_support::text::{decode, excerpt};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{
@@ -20,7 +21,7 @@ use rustix::process::{
 };
 
 use super::family::Family;
-use crate::lock;
+use rollcall_support::lock;
 
 /// How often the child is looked at.
 pub(super) const TICK: Duration = Duration::from_millis(25);

@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::UnavailableCode;
-use rollcall_schemas::text::printable;
+use rollcall_support::text::printable;
 use tokio::sync::Notify;
 
 use super::child::{Failure, Leash, Runner};
 use super::plugin::{Kind, Plugin};
 use super::values::Values;
-use crate::lock;
+use rollcall_support::lock;
 
 /// After its deadline, how long a run has to report that itself. It cannot if its program lies on a dead mount.
 const GRACE: Duration = Duration::from_secs(1);

@@ -3,7 +3,7 @@
 use rollcall_schemas::model::{
     Benchmark, CheckState, Document, GpuAvailability, GpuCapability, Label, Reading,
 };
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use super::child::Failure;
 use super::plugin::Kind;

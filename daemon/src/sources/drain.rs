@@ -1,7 +1,7 @@
 //! The files that close a node: the owner's drain file, and nologin.
 
 use rollcall_schemas::Section;
-use rollcall_schemas::text::{decode, excerpt};
+use rollcall_support::text::{decode, excerpt};
 
 use super::{Ask, Needs, SHARED, Source};
 use crate::files::{Files, ReadError};

@@ -2,7 +2,7 @@
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Os;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use super::{ANSWERS, Ask, Needs, RARE, SLOW, Source};
 use crate::files::{Files, ReadError};

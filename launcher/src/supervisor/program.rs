@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use crate::outcome::{Cause, Refusal};
 

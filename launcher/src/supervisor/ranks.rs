@@ -11,7 +11,7 @@ use nix::libc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use super::guard::Guard;
 use super::lines::Lines;

@@ -9,7 +9,7 @@ use quick_xml::escape::resolve_xml_entity;
 use quick_xml::events::{BytesStart, Event};
 
 use crate::element::Element;
-use crate::text::excerpt;
+use rollcall_support::text::excerpt;
 
 /// A whole cluster of 10,000 nodes takes about a tenth of this.
 const MAX_BYTES: usize = 256 << 20;

@@ -8,7 +8,7 @@ use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 use hyper::http::request::Parts;
 use rollcall_client::{Client, HostList};
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 

@@ -2,7 +2,7 @@
 
 use hyper::StatusCode;
 use rollcall_client::model::Node;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use serde_json::json;
 
 use super::Answer;

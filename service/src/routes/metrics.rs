@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use rollcall_client::model::{Cluster, Node, NodeState};
-use rollcall_schemas::exposition::Exposition;
+use rollcall_support::exposition::Exposition;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Answer;
@@ -90,7 +90,7 @@ fn of_cluster(cluster: &Cluster, text: &mut Exposition) {
 
 fn of_service(shared: &Shared, text: &mut Exposition) {
     let mut family = text.family("service_requests_total", "Requests, by route and status.");
-    for ((route, status), count) in crate::lock(&shared.counts).iter() {
+    for ((route, status), count) in rollcall_support::lock(&shared.counts).iter() {
         family.sample(
             &[("route", Some(route)), ("status", Some(status.as_str()))],
             Some(*count),
@@ -115,7 +115,7 @@ fn of_service(shared: &Shared, text: &mut Exposition) {
     text.single(
         "service_publishing",
         "Whether the last write to NATS worked.",
-        *crate::lock(&shared.is_publishing),
+        *rollcall_support::lock(&shared.is_publishing),
     );
     let cpu = clock_gettime(ClockId::ProcessCPUTime);
     text.single(

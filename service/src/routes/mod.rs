@@ -199,7 +199,7 @@ pub(crate) async fn respond(
     } else {
         reply.within(&shared.unread)
     };
-    *crate::lock(&shared.counts)
+    *rollcall_support::lock(&shared.counts)
         .entry((name, reply.status))
         .or_default() += 1;
     let mut response = reply.into_response();

@@ -7,7 +7,7 @@ use rollcall_client::Client;
 use rollcall_client::doctor::Doctor;
 use rollcall_client::model::{Cluster, Node, NodeState};
 use rollcall_schemas::Layout;
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use serde::Serialize;
 use serde_json::json;
 

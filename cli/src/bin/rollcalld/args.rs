@@ -6,7 +6,8 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::{ArgGroup, Parser};
-use rollcall_daemon::{ConfigError, Network, Settings, Tls, parse_address};
+use rollcall_daemon::{ConfigError, Network, Settings, Tls};
+use rollcall_support::server::parse_address;
 use tracing::level_filters::LevelFilter;
 
 /// Tells whoever asks whether this machine is up, what it can do, and what is free. It only reads.

@@ -18,9 +18,9 @@ use self::load::Load;
 use self::store::{Store, StoreError};
 use super::child::{Failure, Leash, Runner, TICK};
 use super::plugin::{Kind, Plugin};
-use crate::lock;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
+use rollcall_support::lock;
 
 /// How long a node must be idle before a benchmark starts.
 const QUIET: Duration = Duration::from_secs(1);

@@ -7,18 +7,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::Section;
-use rollcall_schemas::text::printable;
+use rollcall_support::text::printable;
 use tokio::time::Instant;
 
 use super::history::{Hardware, Runs, unix_s};
 use super::store::Store;
 use super::{BenchmarkError, Benchmarker, Measurement};
-use crate::lock;
 use crate::plugins::child::Failure;
 use crate::plugins::plugin::{Kind, Plugin};
 use crate::plugins::task::retry_delay;
 use crate::sampler::Sampler;
 use crate::settings::Settings;
+use rollcall_support::lock;
 
 pub(crate) const BUILT_IN: &str = "rollcall-bench";
 /// A node is judged by three runs, so the first three follow each other sooner.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollcall_schemas::model::{GpuAvailability, GpuCapability};
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 use serde_json::Value;
 
 use super::{Tool, figure};

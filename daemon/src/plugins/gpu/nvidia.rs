@@ -3,7 +3,7 @@
 use quick_xml::Reader;
 use quick_xml::events::Event;
 use rollcall_schemas::model::{GpuAvailability, GpuCapability};
-use rollcall_schemas::text::excerpt;
+use rollcall_support::text::excerpt;
 
 use super::{Tool, figure};
 use crate::plugins::child::Failure;

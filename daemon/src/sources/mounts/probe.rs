@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 
-use crate::lock;
+use rollcall_support::lock;
 
 /// How long a round may take. It is well within the time that a source is waited for.
 const ROUND: Duration = Duration::from_millis(400);

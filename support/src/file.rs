@@ -1,0 +1,64 @@
+//! Writes a file so that no reader ever sees a part of it.
+
+use std::fs::Permissions;
+use std::io::{self, Write};
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::Path;
+
+/// How the name of a file starts while it is being written. A writer that is killed leaves one.
+pub const DRAFT_PREFIX: &str = ".draft-";
+
+/// Replaces the file at `path`, or creates it. After a crash it has the old content or the new.
+///
+/// Everyone may read the file, whatever the umask, since the daemon and other users read what one
+/// user has stored. The file goes to the user `owner` if the caller may give files away.
+pub fn write_atomically(path: &Path, content: &[u8], owner: Option<u32>) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(Path::new("."));
+    let mut draft = tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .suffix(".json")
+        .rand_bytes(16)
+        .make_in(directory, |name| std::fs::File::create_new(name))?;
+
+    let file = draft.as_file_mut();
+    file.write_all(content)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    if owner.is_some() {
+        // Only root may do this. For anyone else the file stays the writer's.
+        let _ = fchown(&*file, owner, None);
+    }
+    file.sync_all()?;
+
+    draft.persist(path)?;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_replaced_whole_and_is_readable_by_all() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("record.json");
+        write_atomically(&path, b"a long first version", None).unwrap();
+        write_atomically(&path, b"second", None).unwrap();
+
+        assert_eq!(fs::read(&path).unwrap(), b"second");
+        let mode = fs::metadata(&path).unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o644);
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_failed_write_leaves_no_draft() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("taken");
+        fs::create_dir(&path).unwrap();
+
+        assert!(write_atomically(&path, b"content", None).is_err());
+        assert_eq!(fs::read_dir(directory.path()).unwrap().count(), 1);
+    }
+}
