@@ -20,7 +20,8 @@ COMMENT_OR_TEXT = re.compile(
 UNIT_TESTS = re.compile(r"^#\[cfg\(test\)\]\s*(pub\S* )?mod \w+ \{.*?^\}", re.DOTALL | re.MULTILINE)
 INLINE_MODULE = re.compile(r"^(pub\S* )?mod \w+ \{.*?^\}", re.DOTALL | re.MULTILINE)
 # A file that `#[path]` borrows from another crate is checked with that crate.
-MODULE_DECLARATION = re.compile(r"(?<!#\[path = \]\n)^(?:pub)? ?mod (\w+);", re.MULTILINE)
+BORROWED_MODULE = re.compile(r"#\[path\b[^;]+;")
+MODULE_DECLARATION = re.compile(r"\bmod (\w+);")
 USE_DECLARATION = re.compile(r"\buse ([^;]+);")
 VISIBILITY = re.compile(r"\bpub\([^)]*\)")
 QUALIFIED_PATH = re.compile(r"(?<![\w:])\w+(?:::\w+)+")
@@ -65,7 +66,8 @@ def expand_use(tree: str) -> Iterator[tuple[str, Names]]:
 def read_module(file: Path, parent: Module | None) -> Module:
     """Reads a file, and the files of the modules that it declares."""
     code = COMMENT_OR_TEXT.sub("", file.read_text())
-    code = VISIBILITY.sub("", UNIT_TESTS.sub("", code))
+    for ignored in (UNIT_TESTS, BORROWED_MODULE, VISIBILITY):
+        code = ignored.sub("", code)
     # Inside an inline module, `super` is the file itself.
     code = INLINE_MODULE.sub(lambda body: re.sub(r"use super::[^;]+;", "", body[0]), code)
     module = Module(file, parent)
