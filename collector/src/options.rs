@@ -1,4 +1,4 @@
-//! How long to wait, and how often to ask.
+//! How long to wait, how often to ask, and what to ask for.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,9 +7,14 @@ use rollcall_schemas::{Section, Sections};
 use rollcall_ssh::Ssh;
 use rollcall_tls::Tls;
 
+/// The limit of every duration here. It keeps sums of instants and durations from overflowing.
 const LONGEST: Duration = Duration::from_secs(86_400);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
-/// The three answers of a large node take some 20 KiB, and 20,000 processes with command lines 8 MiB.
+/// The size limit of a reply that holds `sections`.
+///
+/// The three answers of a large node take some 20 KiB, and 20,000 processes with their command
+/// lines take 8 MiB.
 pub(crate) fn max_reply_bytes(sections: Sections) -> usize {
     if sections.contains(Section::Pids) {
         32 << 20
@@ -24,7 +29,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) interval: Duration,
     ssh: Arc<Ssh>,
-    tls: Tls,
+    pub(crate) tls: Tls,
     patience: Duration,
     gpus: bool,
     processes: bool,
@@ -49,132 +54,154 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The deadline of a survey, and of a live view's first answer from a node. The default is 2 s, and the
-    /// most is a day.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self {
-            timeout: timeout.min(LONGEST),
-            ..self
-        }
+    /// Sets the deadline of a survey, and of a node's first answer to a live view. The default is
+    /// 2 s, and the most is a day.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(LONGEST);
+        self
     }
 
-    /// Sets that deadline, that of a login, and [`Options::patience`], as `--timeout` does.
+    /// Sets [`Options::timeout`], [`Options::patience`] and the timeout of a login by ssh
+    /// together, as `--timeout` does.
     pub fn all_timeouts(self, timeout: Duration) -> Self {
         let ssh = Ssh::clone(&self.ssh).timeout(timeout);
         self.ssh(ssh).timeout(timeout).patience(timeout)
     }
 
-    /// How hosts with `ssh://` are reached. A login has a timeout of its own, and comes before the deadline above.
-    pub fn ssh(self, ssh: Ssh) -> Self {
-        Self {
-            ssh: Arc::new(ssh),
-            ..self
-        }
+    /// Sets how hosts with `ssh://` are reached. A login has a timeout of its own, and does not
+    /// count against [`Options::timeout`].
+    pub fn ssh(mut self, ssh: Ssh) -> Self {
+        self.ssh = Arc::new(ssh);
+        self
     }
 
-    /// The certificates for hosts with `tls://`. The default is the user's own.
-    pub fn tls(self, tls: Tls) -> Self {
-        Self { tls, ..self }
+    /// Sets the certificates for hosts with `tls://`. The default is the user's own.
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = tls;
+        self
     }
 
-    /// What `tls` has set.
-    #[doc(hidden)]
-    pub fn certificates(&self) -> &Tls {
-        &self.tls
+    /// Sets how often nodes report to a live view. The default is 1 s, and the interval is kept
+    /// between 0.1 s and a day.
+    pub fn interval(mut self, interval: Duration) -> Self {
+        self.interval = interval.clamp(SHORTEST_INTERVAL, LONGEST);
+        self
     }
 
-    /// What `interval` has set.
-    #[doc(hidden)]
-    pub fn pace(&self) -> Duration {
-        self.interval
+    /// Sets whether to ask for each node's processes too. The default is not to.
+    pub fn processes(mut self, processes: bool) -> Self {
+        self.processes = processes;
+        self
     }
 
-    /// What `timeout` has set.
-    #[doc(hidden)]
-    pub fn deadline(&self) -> Duration {
+    /// Sets whether to ask for each node's mounts too. The default is not to.
+    pub fn mounts(mut self, mounts: bool) -> Self {
+        self.mounts = mounts;
+        self
+    }
+
+    /// Sets whether a survey reads each node's clock too. The default is not to.
+    pub fn clocks(mut self, clocks: bool) -> Self {
+        self.clocks = clocks;
+        self
+    }
+
+    /// Sets how long a survey keeps asking while a node says that a check, a probe, a slow read or
+    /// its GPUs are `pending`. The default is 15 s, and the most is a day.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = patience.min(LONGEST);
+        self
+    }
+
+    /// Sets whether a survey waits for GPUs that are `pending`. The default is that it does.
+    pub fn gpus(mut self, gpus: bool) -> Self {
+        self.gpus = gpus;
+        self
+    }
+
+    /// The value of [`Options::timeout`].
+    pub fn get_timeout(&self) -> Duration {
         self.timeout
     }
 
-    /// What `ssh` has set.
-    #[doc(hidden)]
-    pub fn logins(&self) -> &Ssh {
+    /// The value of [`Options::interval`].
+    pub fn get_interval(&self) -> Duration {
+        self.interval
+    }
+
+    /// The value of [`Options::patience`].
+    pub fn get_patience(&self) -> Duration {
+        self.patience
+    }
+
+    /// The value of [`Options::gpus`].
+    pub fn get_gpus(&self) -> bool {
+        self.gpus
+    }
+
+    /// The value of [`Options::ssh`].
+    pub fn get_ssh(&self) -> &Ssh {
         &self.ssh
     }
 
-    /// How long `host` has for an answer, once it is connected. An agent has to start first.
+    /// The sections of the protocol that a node is asked for. A live view leaves `identity` and
+    /// `capability` out of the reports that follow the first answer.
+    pub fn sections(&self) -> Sections {
+        let mut sections = Sections::ANSWERS.with(Section::Identity.into());
+        if self.processes {
+            sections = sections.with(Section::Pids.into());
+        }
+        if self.mounts {
+            sections = sections.with(Section::Mounts.into());
+        }
+        if self.clocks {
+            sections = sections.with(Section::Time.into());
+        }
+        sections
+    }
+
+    /// How long `host` has for an answer, once it is connected. Over ssh, an agent has to start
+    /// first.
     pub(crate) fn answer_time(&self, host: &crate::Host) -> Duration {
         if host.is_ssh() {
-            self.timeout.max(self.ssh.patience() / 4)
+            self.timeout.max(self.ssh.get_timeout() / 4)
         } else {
             self.timeout
         }
     }
 
-    /// How often nodes report to a live view. The default is 1 s, and it is kept between 0.1 s and a day.
-    pub fn interval(self, interval: Duration) -> Self {
-        Self {
-            interval: interval.clamp(Duration::from_millis(100), LONGEST),
-            ..self
-        }
-    }
-
-    /// Whether to ask for each node's processes too. The default is not to.
-    pub fn processes(self, processes: bool) -> Self {
-        Self { processes, ..self }
-    }
-
-    /// Whether to ask for each node's mounts too. The default is not to.
-    pub fn mounts(self, mounts: bool) -> Self {
-        Self { mounts, ..self }
-    }
-
-    /// Whether a survey reads each node's clock too. The default is not to.
-    pub fn clocks(self, clocks: bool) -> Self {
-        Self { clocks, ..self }
-    }
-
-    /// How long a survey asks again while a node says that a check, a probe, a slow read or its GPUs are
-    /// `pending`. The default is 15 s, and the most is a day.
-    pub fn patience(self, patience: Duration) -> Self {
-        Self {
-            patience: patience.min(LONGEST),
-            ..self
-        }
-    }
-
-    /// Whether GPUs are worth that wait. The default is that they are.
-    pub fn gpus(self, gpus: bool) -> Self {
-        Self { gpus, ..self }
-    }
-
-    /// What [`Options::gpus`] and [`Options::patience`] have set.
-    #[doc(hidden)]
-    pub fn waiting(&self) -> (bool, Duration) {
-        (self.gpus, self.patience)
-    }
-
-    /// What a node is asked for at first. After that, `identity` and `capability` are left out.
-    #[doc(hidden)]
-    pub fn sections(&self) -> Sections {
-        let wanted = [
-            (true, Section::Identity),
-            (self.processes, Section::Pids),
-            (self.mounts, Section::Mounts),
-            (self.clocks, Section::Time),
-        ];
-        wanted
-            .into_iter()
-            .filter(|(is_wanted, _)| *is_wanted)
-            .fold(Sections::ANSWERS, |all, (_, one)| all.with(one.into()))
-    }
-
-    /// One report may be lost or slow; at the second, the node is late.
+    /// The silence after which a node is late. One report may be lost or slow, but not two.
     pub(crate) fn late_after(&self) -> Duration {
         (self.interval * 5 / 2).max(Duration::from_millis(500))
     }
 
-    /// Long, because a node under full load answers late and is not down.
+    /// The silence after which a node is down. It is long, because a node under full load answers
+    /// late and is not down.
     pub(crate) fn down_after(&self) -> Duration {
         (self.interval * 10).max(self.timeout * 2)
+    }
+}
+
+/// The getters under their other names.
+#[doc(hidden)]
+impl Options {
+    pub fn certificates(&self) -> &Tls {
+        &self.tls
+    }
+
+    pub fn pace(&self) -> Duration {
+        self.interval
+    }
+
+    pub fn deadline(&self) -> Duration {
+        self.timeout
+    }
+
+    pub fn logins(&self) -> &Ssh {
+        &self.ssh
+    }
+
+    pub fn waiting(&self) -> (bool, Duration) {
+        (self.gpus, self.patience)
     }
 }

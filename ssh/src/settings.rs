@@ -115,6 +115,11 @@ impl Ssh {
         }
     }
 
+    /// The value of [`Ssh::timeout`].
+    pub fn get_timeout(&self) -> Duration {
+        self.timeout
+    }
+
     /// What [`Ssh::timeout`] has set.
     #[doc(hidden)]
     pub fn patience(&self) -> Duration {
