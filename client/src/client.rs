@@ -235,6 +235,18 @@ impl Client {
         }
     }
 
+    pub(crate) fn notify(&self, event: Event<'_>) {
+        (self.observer)(event);
+    }
+
+    pub(crate) fn allocation(&self) -> Option<&Allocation> {
+        self.allocation.as_ref()
+    }
+
+    pub(crate) fn current_options(&self) -> &Options {
+        &self.options
+    }
+
     async fn patiently<T, F: Future<Output = Result<T, Error>>>(
         &self,
         place: impl Fn() -> F,

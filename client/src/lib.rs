@@ -24,14 +24,16 @@ mod event;
 #[cfg(feature = "nats")]
 mod nats;
 mod opening;
+mod os;
 mod remote;
 pub mod run;
 mod source;
 pub mod store;
 mod this_machine;
-mod user;
 
 use std::io::{self, Read};
+
+use os::user;
 
 pub use allocation::{Allocation, AllocationError};
 pub use client::{Client, Error};
@@ -40,6 +42,8 @@ pub use event::Event;
 #[cfg(feature = "nats")]
 #[doc(hidden)]
 pub use nats::Publisher;
+#[doc(hidden)]
+pub use os::user::name as user_name;
 pub use rollcall_collector::{
     Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options,
 };
@@ -51,8 +55,6 @@ pub use rollcall_mapper::{
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};
 pub use rollcall_tls::{Tls, TlsError};
-#[doc(hidden)]
-pub use user::name as user_name;
 
 /// The content of a host file or a config, up to 64 MiB, which is room for the longest host list. `-` is standard
 /// input.

@@ -18,4 +18,4 @@ mod upkeep;
 
 pub use listen::StartError;
 pub use service::{Service, Settings};
-pub use upkeep::HostSource;
+pub use upkeep::{HostListSource, HostSource};

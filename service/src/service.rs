@@ -19,7 +19,7 @@ use crate::events::Events;
 use crate::listen::{Listener, StartError};
 use crate::reply::Refusal;
 use crate::tokens::Tokens;
-use crate::upkeep::{self, HostSource};
+use crate::upkeep::{self, HostListSource};
 
 pub(crate) const MAX_CONNECTIONS: usize = 1024;
 /// How long a request waits for its turn.
@@ -151,7 +151,7 @@ impl Service {
     }
 
     /// Takes its hosts from `source` again whenever one of that's files has changed.
-    pub fn follow(&mut self, source: impl HostSource) {
+    pub fn follow(&mut self, source: impl HostListSource) {
         self.upkeep.spawn(upkeep::follow_hosts(
             Arc::clone(&self.shared),
             Arc::new(source),

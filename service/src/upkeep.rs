@@ -24,6 +24,24 @@ pub trait HostSource: Send + Sync + 'static {
     fn hosts(&self) -> Result<HostList, String>;
 }
 
+/// Where a service's host list comes from. Its methods may block.
+pub trait HostListSource: Send + Sync + 'static {
+    /// The files that the list depends on.
+    fn files(&self) -> Vec<PathBuf>;
+    /// Reads the list again.
+    fn hosts(&self) -> Result<HostList, Box<dyn std::error::Error + Send + Sync>>;
+}
+
+impl<T: HostSource> HostListSource for T {
+    fn files(&self) -> Vec<PathBuf> {
+        HostSource::files(self)
+    }
+
+    fn hosts(&self) -> Result<HostList, Box<dyn std::error::Error + Send + Sync>> {
+        Ok(HostSource::hosts(self)?)
+    }
+}
+
 /// Files that are looked at, since inotify misses changes over NFS.
 struct Watch {
     files: Arc<[PathBuf]>,
@@ -61,7 +79,10 @@ impl Watch {
     }
 }
 
-pub(crate) async fn follow_hosts(shared: Arc<Shared>, source: Arc<dyn HostSource>) -> Infallible {
+pub(crate) async fn follow_hosts(
+    shared: Arc<Shared>,
+    source: Arc<dyn HostListSource>,
+) -> Infallible {
     // Without files, nothing ever changes.
     let (mut watch, mut last) = (Watch::new(source.files()), None);
     loop {
@@ -97,7 +118,7 @@ pub(crate) async fn follow_hosts(shared: Arc<Shared>, source: Arc<dyn HostSource
                     );
                 }
             }
-            Err(cause) => tracing::error!("{}; the old hosts stay", printable(&cause)),
+            Err(cause) => tracing::error!("{}; the old hosts stay", printable(&cause.to_string())),
         }
     }
 }
