@@ -1,12 +1,33 @@
-//! Writes a file so that no reader ever sees a part of it.
+//! Reads a user's file up to a limit, and writes a file so that no reader sees a part of it.
 
-use std::fs::Permissions;
-use std::io::{self, Write};
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::Path;
 
 /// How the name of a file starts while it is being written. A writer that is killed leaves one.
 pub const DRAFT_PREFIX: &str = ".draft-";
+
+/// The limit of [`read_limited`], which leaves room for the longest host list.
+const MAX_MIB: u64 = 64;
+
+/// Reads a file that a user names, such as a host file or a config. `-` is standard input.
+pub fn read_limited(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> = if path.as_os_str() == "-" {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+
+    let max_bytes = MAX_MIB << 20;
+    let mut content = Vec::new();
+    source.take(max_bytes + 1).read_to_end(&mut content)?;
+    if content.len() as u64 > max_bytes {
+        let message = format!("larger than the limit of {MAX_MIB} MiB");
+        return Err(io::Error::other(message));
+    }
+    Ok(content)
+}
 
 /// Replaces the file at `path`, or creates it. After a crash it has the old content or the new.
 ///
@@ -18,7 +39,7 @@ pub fn write_atomically(path: &Path, content: &[u8], owner: Option<u32>) -> io::
         .prefix(DRAFT_PREFIX)
         .suffix(".json")
         .rand_bytes(16)
-        .make_in(directory, |name| std::fs::File::create_new(name))?;
+        .make_in(directory, |name| File::create_new(name))?;
 
     let file = draft.as_file_mut();
     file.write_all(content)?;
