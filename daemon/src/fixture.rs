@@ -6,8 +6,8 @@ use std::path::Path;
 use rollcall_schemas::Sections;
 
 use crate::Settings;
-use crate::files::{Files, ReadError};
-use crate::sources::{Ask, Source};
+use crate::read::files::{Files, ReadError};
+use crate::read::source::{ReadRequest, Source};
 
 pub(crate) struct Tree(tempfile::TempDir);
 
@@ -53,7 +53,7 @@ impl Tree {
         settings: Settings,
     ) -> Result<S::Value, ReadError> {
         let mut value = S::Value::default();
-        let ask = Ask {
+        let ask = ReadRequest {
             sections: Sections::ALL,
             settings: settings.into(),
             recorder: None,

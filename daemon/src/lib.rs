@@ -12,50 +12,50 @@
 //! assert!(document.capability.and_then(|node| node.usable_cores()) >= Some(1));
 //! # });
 //! ```
+//!
+//! # How the code is laid out
+//!
+//! Each folder is a floor, and imports only from the floors below it.
+//!
+//! | Floor | Job |
+//! |---|---|
+//! | `serve` | Sockets, who may ask, the text protocol, HTTP |
+//! | `benchmark`, `capture`, `trial` | Work that the daemon does for itself or for its admin |
+//! | `answer` | Turns the latest readings into a document. [`Sampler`] is here |
+//! | `sample` | Decides which sources to read for a request, waits for them, and keeps their values |
+//! | `plugin_host` | Runs checks, probes and GPU tools as children, and stores benchmarks' results |
+//! | `read` | The sources, which parse /proc and /sys |
+//! | `config`, `helper_threads` | The settings and their file; threads for work that may block |
 
-mod access;
-mod alarm;
-mod answers;
+mod answer;
+mod benchmark;
 mod capture;
 mod config;
-mod conversation;
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod drill;
-mod files;
 #[cfg(test)]
 mod fixture;
-mod helpers;
-mod http;
-mod listen;
-mod outbox;
-mod parse;
-mod plugins;
-mod reply;
-mod sampler;
-mod server;
-mod session;
-mod settings;
-mod slot;
-mod sources;
-mod trust;
+mod helper_threads;
+mod plugin_host;
+mod read;
+mod sample;
+mod serve;
+mod trial;
+
+pub use answer::Sampler;
+pub use config::{ConfigError, Network, NetworkError, Settings};
+pub use rollcall_tls::{Tls, TlsError};
 
 #[doc(hidden)]
-pub use access::admits;
-pub use access::{Network, NetworkError};
+pub use benchmark::{BenchmarkError, Benchmarker, Measurement};
 #[doc(hidden)]
 pub use capture::capture;
-pub use config::ConfigError;
 #[doc(hidden)]
-pub use listen::{Listeners, StartError, check_authority};
+pub use config::admits;
 #[doc(hidden)]
-pub use plugins::benchmark::store::StoreError;
+pub use plugin_host::store::StoreError;
 #[doc(hidden)]
-pub use plugins::benchmark::{BenchmarkError, Benchmarker, Measurement};
+pub use serve::{Listeners, Server, StartError, check_authority};
 #[doc(hidden)]
-pub use plugins::trial::{TrialError, try_plugin};
-pub use rollcall_tls::{Tls, TlsError};
-pub use sampler::Sampler;
+pub use trial::{TrialError, try_plugin};
+#[cfg(any(test, fuzzing))]
 #[doc(hidden)]
-pub use server::Server;
-pub use settings::Settings;
+pub mod fuzzing;

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use rollcall_daemon::drill::{FILES, prepare, reply_to};
+use rollcall_daemon::fuzzing::{FILES, prepare, reply_to};
 
 static ROOT: LazyLock<tempfile::TempDir> = LazyLock::new(|| {
     let root = tempfile::tempdir().unwrap();

@@ -2,35 +2,17 @@
 
 mod scrub;
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use rollcall_schemas::Sections;
 
 use self::scrub::Scrubber;
-use crate::sampler::Sampler;
-use crate::settings::Settings;
-
-/// Each path that was read, with its content; or that was only seen to exist.
-#[derive(Default)]
-pub(crate) struct Recorder(Mutex<BTreeMap<String, Option<Vec<u8>>>>);
-
-impl Recorder {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<String, Option<Vec<u8>>>> {
-        rollcall_support::lock(&self.0)
-    }
-
-    pub(crate) fn file(&self, path: &str, content: &[u8]) {
-        self.lock().insert(path.into(), Some(content.into()));
-    }
-
-    pub(crate) fn entry(&self, path: &str) {
-        self.lock().entry(path.into()).or_default();
-    }
-}
+use crate::answer::Sampler;
+use crate::config::Settings;
+use crate::read::recorder::Recorder;
 
 /// Samples every section, and gives a tar archive of the files that this read, without the names of users
 /// or processes.
@@ -44,7 +26,7 @@ pub async fn capture(settings: Settings, gzip: bool) -> io::Result<Vec<u8>> {
         Some(Arc::clone(&recorder)),
     );
     sampler.own_sample(Sections::ALL).await;
-    let recorded = std::mem::take(&mut *recorder.lock());
+    let recorded = recorder.take();
     let mut scrubber = Scrubber::new(&recorded);
 
     let mut archive = tar::Builder::new(Vec::new());

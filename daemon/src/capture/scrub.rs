@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::parse::{lines, text};
-use crate::sources::pids::split_at_name;
-use crate::sources::{drain, users};
+use crate::read::parse::{lines, text};
+use crate::read::sources::pids::split_at_name;
+use crate::read::sources::{drain, users};
 
 const MOUNTINFO: &str = "proc/self/mountinfo";
 const MOUNTS: &str = "proc/mounts";
@@ -226,7 +226,7 @@ fn utmp(content: &[u8]) -> Vec<u8> {
 #[cfg(test)]
 mod tests {
     use crate::fixture::Tree;
-    use crate::sources::users::tests::record;
+    use crate::read::sources::users::tests::record;
 
     #[tokio::test]
     async fn no_name_of_a_user_or_a_process_is_in_a_capture() {
@@ -282,7 +282,7 @@ mod tests {
         );
         assert_eq!(
             replay
-                .read::<crate::sources::cgroup::Reader>()
+                .read::<crate::read::sources::cgroup::Reader>()
                 .unwrap()
                 .limits
                 .memory_bytes,
