@@ -47,10 +47,14 @@ impl Backoff {
         // The product may be infinite, which the limit then replaces.
         let exponent = i32::try_from(retries).unwrap_or(i32::MAX);
         let grown_s = self.first.as_secs_f64() * self.growth.powi(exponent);
-        let limited_s = grown_s.min(self.longest.as_secs_f64());
+        self.limit_and_jitter(grown_s)
+    }
 
-        let jitter = self.least_jitter + fastrand::f64() * (self.most_jitter - self.least_jitter);
-        Duration::try_from_secs_f64(limited_s * jitter).unwrap_or(self.longest)
+    /// The delay for a caller that has already waited this long. The whole wait then grows by the
+    /// factor with each try, however long the tries themselves take.
+    pub fn delay_after(&self, waited: Duration) -> Duration {
+        let grown_s = waited.as_secs_f64() * (self.growth - 1.0);
+        self.limit_and_jitter(grown_s.max(self.first.as_secs_f64()))
     }
 
     /// The next delay of the series.
@@ -63,6 +67,12 @@ impl Backoff {
     /// Starts the series again, as after a success.
     pub fn reset(&mut self) {
         self.retries = 0;
+    }
+
+    fn limit_and_jitter(&self, delay_s: f64) -> Duration {
+        let limited_s = delay_s.min(self.longest.as_secs_f64());
+        let jitter = self.least_jitter + fastrand::f64() * (self.most_jitter - self.least_jitter);
+        Duration::try_from_secs_f64(limited_s * jitter).unwrap_or(self.longest)
     }
 }
 
@@ -82,6 +92,15 @@ mod tests {
         assert_eq!(backoff.next_delay(), SECOND);
         assert_eq!(backoff.growth(3.0).delay(2), SECOND * 9);
         assert_eq!(backoff.delay(u32::MAX), SECOND * 10);
+    }
+
+    #[test]
+    fn a_delay_can_follow_the_time_already_waited() {
+        let backoff = Backoff::new(SECOND, SECOND * 10)
+            .growth(1.25)
+            .jitter(1.0, 1.0);
+        let seconds = [0, 20, 400].map(|waited| backoff.delay_after(SECOND * waited).as_secs());
+        assert_eq!(seconds, [1, 5, 10]);
     }
 
     #[test]
