@@ -1,8 +1,13 @@
 //! A daemon's reply, and the parts of it that are not measurements.
 
+use std::fmt;
 use std::sync::Arc;
 
-use super::{Availability, Capability, Proc, Status, System};
+use super::availability::Availability;
+use super::capability::Capability;
+use super::proc::Proc;
+use super::status::Status;
+use super::system::System;
 use crate::xml::{Layout, XmlError, read_document, write_document};
 
 elements! {
@@ -30,6 +35,9 @@ elements! {
             source: Option<String>,
             /// The kind of failure.
             code: Option<UnavailableCode>,
+            /// What the failure shows to be wrong with the node, where that is known. Older
+            /// daemons do not send it.
+            fault: Option<Fault>,
             /// The cause, for a person.
             reason: Option<String>,
         }
@@ -38,8 +46,8 @@ elements! {
     /// The refusal of a command or of a connection.
     ErrorReply {
         attributes {
-            /// The kind of error: `unknown_command`, `unknown_section`, `bad_argument`, `line_too_long`,
-            /// `denied`, `busy` or `idle`.
+            /// The kind of error: `unknown_command`, `unknown_section`, `bad_argument`,
+            /// `line_too_long`, `denied`, `busy` or `idle`.
             code: Option<String>,
             /// The line that was refused.
             command: Option<String>,
@@ -95,31 +103,41 @@ keywords! {
     }
 }
 
+keywords! {
+    /// A fault of the node that the failure of a source has revealed.
+    Fault {
+        /// A benchmark's check of its own result failed, so the hardware is suspect.
+        WrongResult = "wrong_result",
+    }
+}
+
 impl Document {
     pub(crate) const TAG: &str = "xmlsysd";
 
-    /// Whether one of the three answers lacks what will soon be there. GPUs count only `with_gpus`.
+    /// Whether one of the three answers lacks something that will soon be there. GPUs count only
+    /// if `with_gpus` is set.
     pub fn is_pending(&self, with_gpus: bool) -> bool {
         let status = self.status.iter().flat_map(|section| &section.unavailable);
         let capability = self
             .capability
             .iter()
             .flat_map(|section| &section.unavailable);
+        // Free scratch space is read only now and then, so it is not worth waiting for.
         let availability = self
             .availability
             .iter()
-            .flat_map(|section| &section.unavailable);
-        // Free space is looked at only now and then.
-        let availability = availability.filter(|gap| gap.source.as_deref() != Some("scratch"));
-        let mut pending = status
+            .flat_map(|section| &section.unavailable)
+            .filter(|gap| gap.source.as_deref() != Some("scratch"));
+
+        status
             .chain(capability)
             .chain(availability)
-            .filter(|gap| gap.code == Some(UnavailableCode::Pending));
-        pending.any(|gap| with_gpus || !gap.is_of_gpus())
+            .filter(|gap| with_gpus || !gap.is_of_gpus())
+            .any(|gap| gap.code == Some(UnavailableCode::Pending))
     }
 
-    /// Reads a whole document. Unknown elements and attributes are skipped, and a value that does not parse
-    /// is absent.
+    /// Reads a whole document. Unknown elements and attributes are skipped, and a value that does
+    /// not parse is absent.
     pub fn from_xml(xml: &[u8]) -> Result<Self, XmlError> {
         read_document(Self::TAG, xml)
     }
@@ -134,7 +152,7 @@ impl Unavailable {
     /// The `source` that stands for a node's GPUs.
     pub const GPUS: &str = "gpu";
 
-    /// Whether it is GPUs that could not be read.
+    /// Whether the source that could not be read is the GPUs.
     pub fn is_of_gpus(&self) -> bool {
         self.source.as_deref() == Some(Self::GPUS)
     }
@@ -144,24 +162,19 @@ impl Unavailable {
         Self {
             source: Some(source.into()),
             code: Some(code),
+            fault: None,
             reason: Some(reason.into()),
         }
     }
 }
 
-impl std::fmt::Display for Unavailable {
-    /// `source: reason`.
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let reason = self
-            .reason
-            .as_deref()
-            .or(self.code.map(UnavailableCode::as_str))
-            .unwrap_or("unavailable");
-        write!(
-            f,
-            "{}: {reason}",
-            self.source.as_deref().unwrap_or("a source")
-        )
+impl fmt::Display for Unavailable {
+    /// Writes `SOURCE: REASON`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let source = self.source.as_deref().unwrap_or("a source");
+        let code = self.code.map_or("unavailable", UnavailableCode::as_str);
+        let reason = self.reason.as_deref().unwrap_or(code);
+        write!(f, "{source}: {reason}")
     }
 }
 

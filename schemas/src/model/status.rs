@@ -1,5 +1,7 @@
 //! The first answer: is the node healthy, and will it let a user start a process?
 
+use std::fmt;
+
 sections! {
     /// Whether the node is healthy and will let a user start a process.
     Status {
@@ -73,51 +75,53 @@ impl Status {
     /// The value of `schema` that this release writes.
     pub const SCHEMA: u32 = 1;
 
-    /// What keeps jobs away, for a person; `None` if the node is ready.
+    /// What keeps jobs away from the node, for a person. It is `None` if the node is ready.
     pub fn obstacle(&self) -> Option<String> {
         if let Some(drain) = &self.drain {
-            return Some(
-                drain
-                    .reason
-                    .clone()
-                    .unwrap_or_else(|| "drained on the node".into()),
-            );
+            let reason = drain.reason.as_deref().unwrap_or("drained on the node");
+            return Some(reason.to_owned());
         }
         if let Some(check) = self.checks.iter().find(|check| check.blocks()) {
-            let (name, verdict) = (
-                check.name.as_deref().unwrap_or("(unnamed)"),
-                check.state.unwrap_or(CheckState::Unknown),
-            );
-            let said = check
-                .reason
-                .as_ref()
-                .map(|reason| format!(": {reason}"))
-                .unwrap_or_default();
-            return Some(format!("check {name} {verdict}{said}"));
+            return Some(check.to_string());
         }
-        let unexplained = || "it does not say that it is ready".into();
-        (self.ready != Some(true)).then(|| {
-            self.unavailable
-                .first()
-                .map_or_else(unexplained, ToString::to_string)
-        })
+        if self.ready == Some(true) {
+            return None;
+        }
+        match self.unavailable.first() {
+            Some(gap) => Some(gap.to_string()),
+            None => Some("it does not say that it is ready".into()),
+        }
     }
 }
 
 impl Admit {
     /// Whether this user, who is in these groups, may run jobs here.
     pub fn admits(&self, user: &str, groups: &[String]) -> bool {
-        let lists = |list: &Option<String>, name: &str| {
-            list.iter()
-                .any(|list| list.split_whitespace().any(|own| own == name))
-        };
-        lists(&self.users, user) || groups.iter().any(|group| lists(&self.groups, group))
+        is_listed(user, &self.users) || groups.iter().any(|group| is_listed(group, &self.groups))
     }
 }
 
+fn is_listed(name: &str, list: &Option<String>) -> bool {
+    let list = list.as_deref().unwrap_or_default();
+    list.split_whitespace().any(|listed| listed == name)
+}
+
 impl Check {
-    /// Whether it keeps its node from being ready.
+    /// Whether the check keeps its node from being ready.
     pub fn blocks(&self) -> bool {
         !matches!(self.state, Some(CheckState::Ok | CheckState::Warning))
+    }
+}
+
+impl fmt::Display for Check {
+    /// Writes the check for a person, as in `check scratch failed: the disk is full`.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = self.name.as_deref().unwrap_or("(unnamed)");
+        let state = self.state.unwrap_or(CheckState::Unknown);
+        write!(f, "check {name} {state}")?;
+        if let Some(reason) = &self.reason {
+            write!(f, ": {reason}")?;
+        }
+        Ok(())
     }
 }
