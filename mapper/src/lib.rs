@@ -1,6 +1,7 @@
 //! Turns a view of a cluster and a request into a placement, or into a reason for each node.
 //!
-//! [`map`] is pure: it asks nobody and changes nothing, and one request gives one answer.
+//! [`map`] is pure: it contacts no node and changes nothing, and the same request on the same
+//! cluster gives the same answer.
 //!
 //! ```
 //! use rollcall_mapper::{Format, Request, map};
@@ -16,30 +17,29 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod cores;
-mod cost;
+// The modules stand on floors. Each imports only from those that are named before it:
+//
+// - `expression`: the language of `--where` and `--rank`.
+// - `policy`: the ways to share ranks among nodes that have room.
+// - `request`: what a job needs, how it is read from flags and JSON, and how it is checked.
+// - `placement`: the answer, which is a placement or a refusal.
+// - `fit`: whether one node suits a request, and how many ranks it can take.
+// - `format`: the files in which other tools take a placement.
+// - `scheduler`: a caller's own replacement for a policy.
+// - `mapping`: the steps from a cluster and a request to the answer.
 mod expression;
-mod filter;
+mod fit;
 mod format;
-mod gpus;
 mod mapping;
-mod offer;
 mod placement;
 mod policy;
-mod rejection;
 mod request;
-mod request_json;
 mod scheduler;
-mod shape;
-mod transfer;
 
 pub use expression::{Expression, ExpressionError};
 pub use format::{Format, FormatError};
 pub use mapping::{map, map_with};
-pub use placement::{Assignment, MapError, NoFit, Placement};
+pub use placement::{Assignment, MapError, NoFit, Placement, Rejection, WireError, WirePlacement};
 pub use policy::{Bound, Policy};
-pub use rejection::Rejection;
-pub use request::Request;
-pub use request_json::RequestError;
+pub use request::{Request, RequestError, RequestErrorKind, Shape, ShapeError};
 pub use scheduler::{Offer, Scheduler};
-pub use shape::{Shape, ShapeError};

@@ -1,4 +1,4 @@
-//! Hands the choice among the nodes that fit to the caller, and checks it.
+//! Hands the choice among the nodes that fit to the caller, and checks the caller's answer.
 
 use rollcall_schemas::model::{Cluster, Node};
 use rollcall_support::text::{counted, excerpt};
@@ -10,12 +10,12 @@ use crate::policy::Candidate;
 #[derive(Debug, Clone, Copy, Serialize)]
 #[non_exhaustive]
 pub struct Offer<'a> {
-    /// All that is known of it.
+    /// All that is known of the node.
     #[serde(flatten)]
     pub node: &'a Node,
-    /// The most ranks that it can take.
+    /// The most ranks that the node can take.
     pub room: u32,
-    /// The measured speed of one rank that is alone on it.
+    /// The measured speed of a rank that has the node to itself.
     pub speed: Option<f64>,
 }
 
@@ -28,56 +28,86 @@ pub struct Offer<'a> {
 ///
 /// impl Scheduler for InOrder {
 ///     fn choose(&self, offers: &[Offer<'_>], mut ranks: u32) -> Result<Vec<u32>, String> {
-///         let take = |offer: &Offer<'_>| {
+///         let mut answer = Vec::new();
+///         for offer in offers {
 ///             let taken = offer.room.min(ranks);
+///             answer.push(taken);
 ///             ranks -= taken;
-///             taken
-///         };
-///         Ok(offers.iter().map(take).collect())
+///         }
+///         Ok(answer)
 ///     }
 /// }
 /// # assert_eq!(InOrder.choose(&[], 0), Ok(vec![]));
 /// ```
 pub trait Scheduler: Send + Sync {
-    /// The ranks for each of `offers`, which are in the cluster's order and have room for all `ranks`.
+    /// Returns how many ranks each of `offers` gets, or a message that says why it cannot.
+    ///
+    /// The offers are in the cluster's order, and together have room for all `ranks`.
     fn choose(&self, offers: &[Offer<'_>], ranks: u32) -> Result<Vec<u32>, String>;
 }
 
+/// Why a scheduler's choice cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SchedulerError {
+    /// The scheduler's own message.
+    #[error("{0}")]
+    Failed(String),
+    #[error("it answered for {answered} of {offered} nodes")]
+    WrongLength { answered: usize, offered: usize },
+    #[error("it gave {node} {}, where there is room for {room}", counted(*given, "rank"))]
+    NoRoom { node: String, given: u64, room: u32 },
+    #[error("it placed {} of {asked}", counted(*placed, "rank"))]
+    WrongSum { placed: u64, asked: u32 },
+}
+
+/// Shares `ranks` among the candidates as `scheduler` says.
 pub(crate) fn place(
     scheduler: &dyn Scheduler,
     candidates: &mut [Candidate],
     ranks: u32,
     cluster: &Cluster,
-) -> Result<(), String> {
-    candidates.sort_unstable_by_key(|candidate| candidate.node);
-    let offer = |one: &Candidate| Offer {
-        node: &cluster.nodes[one.node],
-        room: one.room,
-        speed: one.speed.map(|speed| speed.alone),
-    };
-    let answer = scheduler.choose(&candidates.iter().map(offer).collect::<Vec<_>>(), ranks)?;
-    if answer.len() != candidates.len() {
-        return Err(format!(
-            "it answered for {} of {} nodes",
-            answer.len(),
-            candidates.len()
-        ));
+) -> Result<(), SchedulerError> {
+    candidates.sort_unstable_by_key(|candidate| candidate.node_index);
+    let offers: Vec<Offer<'_>> = candidates
+        .iter()
+        .map(|candidate| Offer {
+            node: &cluster.nodes[candidate.node_index],
+            room: candidate.room,
+            speed: candidate.speed.map(|speed| speed.alone),
+        })
+        .collect();
+    let answer = scheduler
+        .choose(&offers, ranks)
+        .map_err(SchedulerError::Failed)?;
+    check_answer(&answer, &offers, ranks)?;
+    for (candidate, given) in candidates.iter_mut().zip(answer) {
+        candidate.ranks = given;
+        // Whatever the policy thought of the node, the scheduler gives no reasons.
+        candidate.is_too_slow = false;
     }
-    for (candidate, given) in candidates.iter_mut().zip(&answer) {
-        if *given > candidate.room {
-            let name = excerpt(&cluster.nodes[candidate.node].name, 100);
-            return Err(format!(
-                "it gave {name} {}, where there is room for {}",
-                counted((*given).into(), "rank"),
-                candidate.room
-            ));
+    Ok(())
+}
+
+fn check_answer(answer: &[u32], offers: &[Offer<'_>], asked: u32) -> Result<(), SchedulerError> {
+    if answer.len() != offers.len() {
+        return Err(SchedulerError::WrongLength {
+            answered: answer.len(),
+            offered: offers.len(),
+        });
+    }
+    let mut placed = 0;
+    for (offer, &given) in offers.iter().zip(answer) {
+        if given > offer.room {
+            return Err(SchedulerError::NoRoom {
+                node: excerpt(&offer.node.name, 100),
+                given: given.into(),
+                room: offer.room,
+            });
         }
-        candidate.ranks = *given;
+        placed += u64::from(given);
     }
-    let given: u64 = answer.into_iter().map(u64::from).sum();
-    if given == u64::from(ranks) {
-        Ok(())
-    } else {
-        Err(format!("it placed {} of {ranks}", counted(given, "rank")))
+    if placed != u64::from(asked) {
+        return Err(SchedulerError::WrongSum { placed, asked });
     }
+    Ok(())
 }

@@ -5,19 +5,23 @@ use std::io::{self, Write};
 use crate::placement::{Assignment, Placement};
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
-    let number = |node: &Assignment| {
-        if node.is_local() {
-            -1
-        } else {
-            node.node.place.map_or(node.index as i64, i64::from)
+    let mut separator = "";
+    for node in &placement.nodes {
+        let number = node_number(node);
+        for _ in 0..node.slots {
+            write!(out, "{separator}{number}")?;
+            separator = ":";
         }
-    };
-    let ranks = placement
-        .nodes
-        .iter()
-        .flat_map(|node| std::iter::repeat_n(number(node), node.slots as usize));
-    ranks.enumerate().try_for_each(|(rank, number)| {
-        write!(out, "{}{number}", if rank > 0 { ":" } else { "" })
-    })?;
+    }
     writeln!(out)
+}
+
+fn node_number(assignment: &Assignment) -> i64 {
+    if assignment.is_local() {
+        return -1;
+    }
+    match assignment.node.place {
+        Some(place) => place.into(),
+        None => assignment.node_index as i64,
+    }
 }

@@ -5,8 +5,10 @@ use std::io::{self, Write};
 use crate::placement::Placement;
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
-    placement
-        .nodes
-        .iter()
-        .try_for_each(|node| (0..node.slots).try_for_each(|_| writeln!(out, "{}", node.name)))
+    for node in &placement.nodes {
+        for _ in 0..node.slots {
+            writeln!(out, "{}", node.name)?;
+        }
+    }
+    Ok(())
 }

@@ -1,6 +1,9 @@
-//! The forms in which other tools take a placement. One file a format.
+//! The forms in which other tools take a placement.
+//!
+//! A new format is a file with a function `write`, and a line in the list below.
 
 mod beomap;
+mod hosts;
 mod json;
 mod list;
 mod mpich;
@@ -11,11 +14,11 @@ mod pvm;
 mod rankfile;
 mod xml;
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 
-use crate::placement::{Assignment, NoFit, Placement};
+use crate::placement::{NoFit, Placement};
 
+/// Defines [`Format`] from a list of variants. Each names its module, which is also its name.
 macro_rules! formats {
     ($( $(#[$doc:meta])+ $variant:ident = $module:ident, )+) => {
         /// A way to write a placement.
@@ -29,7 +32,7 @@ macro_rules! formats {
             /// Every format.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// Its name, as `--format` takes it.
+            /// The format's name, as `--format` takes it.
             pub fn name(self) -> &'static str {
                 match self { $( Self::$variant => stringify!($module), )+ }
             }
@@ -61,15 +64,15 @@ formats! {
     Pvm = pvm,
     /// beomap's line: `0:0:1`.
     Beomap = beomap,
-    /// The whole placement, with the reasons.
+    /// The whole placement, with the reasons, in JSON.
     Json = json,
-    /// The same, in XML.
+    /// The whole placement, with the reasons, in XML.
     Xml = xml,
 }
 
 /// The text names no [`Format`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("format: expected one of {}", Format::ALL.iter().map(|format| format.name()).collect::<Vec<_>>().join(", "))]
+#[error("format: expected one of {}", format_names())]
 #[non_exhaustive]
 pub struct FormatError;
 
@@ -85,23 +88,14 @@ impl std::str::FromStr for Format {
     }
 }
 
-/// Each name once, with its slots. Daemons on two ports of one host share a name, and launchers want one line a host.
-fn hosts(placement: &Placement) -> Vec<(&Assignment, u32)> {
-    let mut slots: HashMap<&str, u32> = HashMap::new();
-    placement
-        .nodes
-        .iter()
-        .for_each(|node| *slots.entry(&node.name).or_default() += node.slots);
-    placement
-        .nodes
-        .iter()
-        .filter_map(|node| Some((node, slots.remove(&*node.name)?)))
-        .collect()
+fn format_names() -> String {
+    let names: Vec<&str> = Format::ALL.iter().map(|format| format.name()).collect();
+    names.join(", ")
 }
 
 impl NoFit {
-    /// Writes the reasons, in the formats that can hold them. The others get nothing, so that no launcher
-    /// takes a refusal for a placement.
+    /// Writes the reasons, in the formats that can hold them. The other formats write nothing, so
+    /// that no launcher takes a refusal for a placement.
     pub fn write(&self, format: Format, out: &mut dyn Write) -> io::Result<()> {
         match format {
             Format::Json => json::write_refusal(self, out),

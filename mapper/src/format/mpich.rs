@@ -2,10 +2,12 @@
 
 use std::io::{self, Write};
 
+use super::hosts::hosts;
 use crate::placement::Placement;
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
-    super::hosts(placement)
-        .into_iter()
-        .try_for_each(|(node, slots)| writeln!(out, "{}:{slots}", node.name))
+    for host in hosts(placement) {
+        writeln!(out, "{}:{}", host.first.name, host.slots)?;
+    }
+    Ok(())
 }

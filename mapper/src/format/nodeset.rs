@@ -7,9 +7,6 @@ use rollcall_schemas::nodeset::fold_for_slurm;
 use crate::placement::Placement;
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(
-        out,
-        "{}",
-        fold_for_slurm(placement.nodes.iter().map(|node| &*node.name))
-    )
+    let names = placement.nodes.iter().map(|node| &*node.name);
+    writeln!(out, "{}", fold_for_slurm(names))
 }

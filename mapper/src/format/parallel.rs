@@ -2,16 +2,17 @@
 
 use std::io::{self, Write};
 
+use super::hosts::hosts;
 use crate::placement::Placement;
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
-    super::hosts(placement)
-        .into_iter()
-        .try_for_each(|(node, slots)| {
-            writeln!(
-                out,
-                "{slots}/{}",
-                if node.is_local() { ":" } else { &node.name }
-            )
-        })
+    for host in hosts(placement) {
+        let login = if host.first.is_local() {
+            ":"
+        } else {
+            &host.first.name
+        };
+        writeln!(out, "{}/{login}", host.slots)?;
+    }
+    Ok(())
 }

@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
+use super::hosts::hosts;
 use crate::placement::Placement;
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
-    let speed = |share: f64| {
-        (share * placement.nodes.len() as f64 * 1000.0)
-            .round()
-            .clamp(1.0, 1e6)
-    };
-    super::hosts(placement)
-        .into_iter()
-        .try_for_each(|(node, _)| writeln!(out, "{} sp={}", node.name, speed(node.share)))
+    let node_count = placement.nodes.len() as f64;
+    for host in hosts(placement) {
+        let speed = (host.first.share * node_count * 1000.0).round();
+        // PVM takes speeds from 1 to 1,000,000.
+        writeln!(out, "{} sp={}", host.first.name, speed.clamp(1.0, 1e6))?;
+    }
+    Ok(())
 }

@@ -9,17 +9,15 @@ use crate::placement::Placement;
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
     let mut rank = 0;
     for node in &placement.nodes {
-        let mut cores = node.core_places.iter().copied().cycle();
+        let cores_per_rank = node
+            .core_indices
+            .len()
+            .min(placement.cores_per_rank as usize);
+        // The ranks of an oversubscribed node go round its cores more than once.
+        let mut cores = node.core_indices.iter().copied().cycle();
         for _ in 0..node.slots {
-            let own: IdSet = cores
-                .by_ref()
-                .take(
-                    node.core_places
-                        .len()
-                        .min(placement.cores_per_rank as usize),
-                )
-                .collect();
-            writeln!(out, "rank {rank}={} slot={own}", node.name)?;
+            let own_cores: IdSet = cores.by_ref().take(cores_per_rank).collect();
+            writeln!(out, "rank {rank}={} slot={own_cores}", node.name)?;
             rank += 1;
         }
     }

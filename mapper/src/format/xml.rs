@@ -5,50 +5,46 @@ use std::io::{self, Write};
 use rollcall_schemas::Layout;
 use rollcall_schemas::model::{ErrorReply, PlacedNode, PlacementReport, UnplacedNode};
 
-use crate::placement::{Assignment, NoFit, Placement};
-use crate::rejection::Rejection;
-
-fn unplaced(rejections: &[Rejection]) -> Vec<UnplacedNode> {
-    let node = |one: &Rejection| {
-        UnplacedNode::with(|n| {
-            (n.name, n.code, n.reason) = (
-                one.name.clone(),
-                Some(one.code().into()),
-                Some(one.reason()),
-            )
-        })
-    };
-    rejections.iter().map(node).collect()
-}
-
-fn print(report: &PlacementReport, out: &mut dyn Write) -> io::Result<()> {
-    let mut text = Vec::new();
-    report.write_xml(Layout::Indented, &mut text);
-    out.write_all(&text)
-}
+use crate::placement::{Assignment, NoFit, Placement, Rejection};
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
-    let placed = |one: &Assignment| {
-        PlacedNode::with(|node| {
-            (node.name, node.slots, node.share) =
-                (one.name.clone(), Some(one.slots), Some(one.share));
-            node.gpus = (!one.gpus.is_empty()).then(|| one.gpus.iter().collect());
-        })
-    };
     let report = PlacementReport::with(|report| {
-        report.nodes = placement.nodes.iter().map(placed).collect();
-        (report.rejected, report.spare) =
-            (unplaced(&placement.rejected), unplaced(&placement.spare));
+        report.nodes = placement.nodes.iter().map(placed_node).collect();
+        report.rejected = placement.rejected.iter().map(unplaced_node).collect();
+        report.spare = placement.spare.iter().map(unplaced_node).collect();
     });
-    print(&report, out)
+    write_report(&report, out)
 }
 
 pub(super) fn write_refusal(no_fit: &NoFit, out: &mut dyn Write) -> io::Result<()> {
-    let error = Some(ErrorReply::new(no_fit.code(), no_fit.to_string()));
-    print(
-        &PlacementReport::with(|report| {
-            (report.rejected, report.error) = (unplaced(&no_fit.rejected), error)
-        }),
-        out,
-    )
+    let report = PlacementReport::with(|report| {
+        report.rejected = no_fit.rejected.iter().map(unplaced_node).collect();
+        report.error = Some(ErrorReply::new(no_fit.code(), no_fit.to_string()));
+    });
+    write_report(&report, out)
+}
+
+fn placed_node(assignment: &Assignment) -> PlacedNode {
+    PlacedNode::with(|node| {
+        node.name = assignment.name.clone();
+        node.slots = Some(assignment.slots);
+        node.share = Some(assignment.share);
+        if !assignment.gpus.is_empty() {
+            node.gpus = Some(assignment.gpus.iter().collect());
+        }
+    })
+}
+
+fn unplaced_node(rejection: &Rejection) -> UnplacedNode {
+    UnplacedNode::with(|node| {
+        node.name = rejection.name.clone();
+        node.code = Some(rejection.code().into());
+        node.reason = Some(rejection.reason());
+    })
+}
+
+fn write_report(report: &PlacementReport, out: &mut dyn Write) -> io::Result<()> {
+    let mut text = Vec::new();
+    report.write_xml(Layout::Indented, &mut text);
+    out.write_all(&text)
 }

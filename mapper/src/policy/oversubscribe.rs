@@ -1,44 +1,55 @@
-//! Places more ranks than there are free cores: each further rank goes where cores are then shared least.
+//! Places more ranks than there are free cores. Each further rank goes to the node whose cores are
+//! then shared least.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rollcall_schemas::model::Cluster;
 
-use super::Candidate;
+use super::candidate::Candidate;
 
-pub(crate) fn place(candidates: &mut [Candidate], ranks: u32, cluster: &Cluster, cores: u32) {
-    candidates
-        .iter_mut()
-        .for_each(|candidate| candidate.ranks = candidate.room);
-    let crowding = |candidate: &Candidate| {
-        let node = &cluster.nodes[candidate.node];
-        let usable = f64::from(
-            node.capability
-                .as_ref()
-                .and_then(|all| all.usable_cores())
-                .unwrap_or(1)
-                .max(1),
-        );
-        let beyond = f64::from(candidate.ranks + 1 - candidate.room) * f64::from(cores);
-        // The bits of positive numbers are in their order.
-        Reverse((beyond / usable).to_bits())
-    };
-    let has_more = |candidate: &Candidate| candidate.ranks < candidate.crowded_room;
-    let mut next: BinaryHeap<_> = candidates
-        .iter()
-        .zip(0..)
-        .filter(|(one, _)| has_more(one))
-        .map(|(one, place)| (crowding(one), place))
-        .collect();
-    for _ in candidates
-        .iter()
-        .map(|candidate| candidate.room)
-        .sum::<u32>()..ranks
-    {
-        let Some((_, place)) = next.pop() else { return };
-        let candidate: &mut Candidate = &mut candidates[place];
-        candidate.ranks += 1;
-        next.extend(has_more(candidate).then(|| (crowding(candidate), place)));
+pub(crate) fn place(
+    candidates: &mut [Candidate],
+    ranks: u32,
+    cluster: &Cluster,
+    cores_per_rank: u32,
+) {
+    let mut placed = 0;
+    let mut least_crowded = BinaryHeap::with_capacity(candidates.len());
+    for (index, candidate) in candidates.iter_mut().enumerate() {
+        candidate.ranks = candidate.room;
+        placed += candidate.room;
+        if let Some(crowding) = crowding_with_one_more(candidate, cluster, cores_per_rank) {
+            least_crowded.push((Reverse(crowding), index));
+        }
     }
+    for _ in placed..ranks {
+        let Some((_, index)) = least_crowded.pop() else {
+            return;
+        };
+        let candidate = &mut candidates[index];
+        candidate.ranks += 1;
+        if let Some(crowding) = crowding_with_one_more(candidate, cluster, cores_per_rank) {
+            least_crowded.push((Reverse(crowding), index));
+        }
+    }
+}
+
+/// A sort key for how crowded the node would be with one more rank: the cores that it would then
+/// lack, as a part of its usable cores. It is `None` if the node can take no more.
+fn crowding_with_one_more(
+    candidate: &Candidate,
+    cluster: &Cluster,
+    cores_per_rank: u32,
+) -> Option<u64> {
+    if candidate.ranks >= candidate.oversubscribed_room {
+        return None;
+    }
+    let capability = cluster.nodes[candidate.node_index].capability.as_ref();
+    let usable_cores = capability.and_then(|capability| capability.usable_cores());
+    let excess_ranks = candidate.ranks + 1 - candidate.room;
+    let excess_cores = f64::from(excess_ranks) * f64::from(cores_per_rank);
+    let crowding = excess_cores / f64::from(usable_cores.unwrap_or(1).max(1));
+    // The bits of positive floats sort as the numbers do, and unlike floats they are `Ord`.
+    Some(crowding.to_bits())
 }

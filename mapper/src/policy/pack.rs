@@ -1,12 +1,12 @@
 //! Uses the fewest nodes, and ends on the one that has the least room to spare.
 
-use super::{Candidate, fewest};
+use super::candidate::{Candidate, fill_fewest_nodes};
 
 pub(super) fn place(candidates: &mut [Candidate], ranks: u32, _: &mut fastrand::Rng) {
-    fewest(
+    fill_fewest_nodes(
         candidates,
-        |candidate| candidate.room,
         ranks,
-        |enough| enough - 1,
+        |candidate| candidate.room,
+        |large_enough| large_enough - 1,
     );
 }

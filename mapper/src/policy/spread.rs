@@ -1,12 +1,15 @@
-//! Gives every node as many ranks as the others, as far as its room goes. What is left goes to the roomiest.
+//! Gives every node as many ranks as the others, as far as its room goes. What is left over goes
+//! to the roomiest nodes.
 
-use super::Candidate;
+use super::candidate::Candidate;
 
 pub(super) fn place(candidates: &mut [Candidate], ranks: u32, _: &mut fastrand::Rng) {
     candidates.sort_by_key(|candidate| candidate.room);
-    let mut left = ranks;
-    for (nodes_left, candidate) in (1..=candidates.len() as u32).rev().zip(candidates) {
-        candidate.ranks = candidate.room.min(left / nodes_left);
-        left -= candidate.ranks;
+    let mut ranks_left = ranks;
+    let mut nodes_left = candidates.len() as u32;
+    for candidate in candidates {
+        candidate.ranks = candidate.room.min(ranks_left / nodes_left);
+        ranks_left -= candidate.ranks;
+        nodes_left -= 1;
     }
 }

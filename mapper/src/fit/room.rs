@@ -1,0 +1,200 @@
+//! How many ranks one node can take: now, and if it were idle.
+
+use rollcall_schemas::model::{Node, NodeState, Unavailable};
+use rollcall_schemas::text::Bytes;
+
+use super::{filter, gpus};
+use crate::placement::{Cause, Figure};
+use crate::request::Request;
+
+/// How many ranks a node can take.
+pub(crate) struct Room {
+    /// The ranks that get cores of their own. This can be 0 if the request allows oversubscribing.
+    pub(crate) on_own_cores: u32,
+    /// All the ranks that it can take, which is at least 1. Unless the request allows
+    /// oversubscribing, this is the same as `on_own_cores`.
+    pub(crate) oversubscribed: u32,
+}
+
+impl Room {
+    /// The room on a node whose cores hold `by_cores` ranks, and whose memory, GPUs and limits hold
+    /// `by_the_rest`.
+    fn new(by_cores: u32, by_the_rest: u32, request: &Request) -> Self {
+        let on_own_cores = by_cores.min(by_the_rest);
+        let oversubscribed = if request.oversubscribes {
+            by_the_rest
+        } else {
+            on_own_cores
+        };
+        Self {
+            on_own_cores,
+            oversubscribed,
+        }
+    }
+}
+
+/// The room that the node would have if it were up and idle.
+pub(crate) fn at_best(node: &Node, request: &Request) -> Result<Room, Cause> {
+    filter::check_allowed(node, request)?;
+    let Some(capability) = node.capability.as_deref() else {
+        return Err(unreported(Figure::Cores, &[]));
+    };
+    filter::check_lasting(node, capability, request)?;
+
+    let Some(usable_cores) = capability.usable_cores() else {
+        return Err(unreported(Figure::Cores, &capability.unavailable));
+    };
+    if usable_cores < request.cores {
+        return Err(Cause::TooFewCores {
+            usable: usable_cores,
+            asked: request.cores,
+        });
+    }
+
+    let slot_limit = node.slot_limit.unwrap_or(u32::MAX);
+    let mut ranks = slot_limit.min(request.per_node.unwrap_or(u32::MAX));
+    if let Some(asked) = request.memory {
+        let Some(usable) = capability.usable_bytes().map(Bytes) else {
+            return Err(unreported(Figure::Memory, &capability.unavailable));
+        };
+        if usable < asked {
+            return Err(Cause::TooLittleMemory { usable, asked });
+        }
+        ranks = ranks.min(ranks_in_memory(usable, asked));
+    }
+    if request.gpus > 0 {
+        ranks = ranks.min(gpus::ranks_at_best(node, request)?);
+    }
+    Ok(Room::new(usable_cores / request.cores, ranks, request))
+}
+
+/// The room that the node has now.
+pub(crate) fn now(node: &Node, request: &Request) -> Result<Room, Cause> {
+    if node.state != NodeState::Up {
+        return Err(Cause::NotUp {
+            state: node.state,
+            reason: node.reason.clone(),
+        });
+    }
+    let mut ranks = at_best(node, request)?.oversubscribed;
+    filter::check_changing(node, request)?;
+
+    let gaps = match &node.availability {
+        Some(availability) => availability.unavailable.as_slice(),
+        None => &[],
+    };
+    let usable_cores = node
+        .capability
+        .as_ref()
+        .and_then(|capability| capability.usable_cores())
+        .unwrap_or(0);
+    let Some(free_cores) = free_cores(node, usable_cores) else {
+        return Err(unreported(Figure::FreeCores, gaps));
+    };
+    if free_cores < request.cores && !request.oversubscribes {
+        return Err(Cause::CoresBusy {
+            free: free_cores,
+            usable: usable_cores,
+            claimed: claimed_cores(node),
+            asked: request.cores,
+        });
+    }
+
+    if let Some(asked) = request.memory {
+        let Some(free) = free_memory(node) else {
+            return Err(unreported(Figure::FreeMemory, gaps));
+        };
+        if free < asked {
+            return Err(Cause::MemoryBusy { free, asked });
+        }
+        ranks = ranks.min(ranks_in_memory(free, asked));
+    }
+    if request.gpus > 0 {
+        ranks = ranks.min(gpus::ranks_now(node, request)?);
+    }
+    Ok(Room::new(free_cores / request.cores, ranks, request))
+}
+
+fn ranks_in_memory(memory: Bytes, per_rank: Bytes) -> u32 {
+    u32::try_from(memory.0 / per_rank.0).unwrap_or(u32::MAX)
+}
+
+fn claimed_cores(node: &Node) -> u32 {
+    let cores = node.claimed.as_ref().and_then(|claimed| claimed.cores);
+    cores.unwrap_or(0)
+}
+
+/// The whole cores that are neither busy nor claimed.
+fn free_cores(node: &Node, usable: u32) -> Option<u32> {
+    let mut free = node.availability.as_ref()?.free_cores()?;
+
+    // Under a quota of less than a core, that quota counts as the node's one core.
+    if let Some(capability) = &node.capability
+        && let Some(cpu) = &capability.cpu
+        && let Some(quota) = cpu.quota_cpus
+        && (0.01..1.0).contains(&quota)
+    {
+        free /= quota;
+    }
+    if usable > 1
+        && let Some(claimed) = &node.claimed
+        && let Some(free_after_claims) = claimed.free_cores
+    {
+        free = free.min(free_after_claims);
+    }
+
+    // The allowance for noise must not give a claimed core away.
+    let unclaimed = usable.saturating_sub(claimed_cores(node));
+    Some(offered_cores(usable, free).min(unclaimed))
+}
+
+/// Rounds `free` to whole cores, with an allowance that keeps background noise from costing one.
+fn offered_cores(usable: u32, free: f64) -> u32 {
+    let allowance = (f64::from(usable) / 100.0).max(0.5);
+    // The last term keeps a sum such as 126.72 + 1.28 from falling short by a rounding error.
+    usable.min((free.max(0.0) + allowance + 1e-9) as u32)
+}
+
+/// The memory that is neither used nor claimed.
+fn free_memory(node: &Node) -> Option<Bytes> {
+    let available = node.availability.as_ref()?.available_bytes()?;
+    let after_claims = node.claimed.as_ref().and_then(|claimed| claimed.free_bytes);
+    Some(Bytes(available.min(after_claims.unwrap_or(u64::MAX))))
+}
+
+/// The cause for a node that lacks a figure of its cores or memory. It quotes the first gap in a
+/// source that the figure comes from, or else the first gap of all.
+fn unreported(figure: Figure, gaps: &[Unavailable]) -> Cause {
+    let sources = match figure {
+        Figure::Cores | Figure::FreeCores => ["topology", "cgroup", "stat"],
+        _ => ["meminfo", "cgroup", "topology"],
+    };
+    let related_gap = gaps.iter().find(|gap| {
+        let source = gap.source.as_deref();
+        source.is_some_and(|source| sources.contains(&source))
+    });
+    Cause::Unreported {
+        figure,
+        reason: related_gap.or(gaps.first()).map(ToString::to_string),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn background_noise_costs_no_core() {
+        let cases = [
+            (2, 1.5, 2),
+            (2, 1.49, 1),
+            (48, 45.9, 46),
+            (128, 126.72, 128),
+            (4, 99.0, 4),
+            (4, -7.0, 0),
+        ];
+        for (usable, free, offered) in cases {
+            assert_eq!(offered_cores(usable, free), offered, "{free} of {usable}");
+        }
+    }
+}

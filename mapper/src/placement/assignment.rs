@@ -1,0 +1,122 @@
+//! Where a job's ranks go.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use rollcall_schemas::model::Node;
+use serde::{Deserialize, Serialize};
+
+use super::rejection::Rejection;
+
+/// Where a job's ranks go.
+///
+/// Every node of the cluster is in one of the three lists, and each list is in the cluster's order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Placement {
+    /// The nodes that get ranks.
+    pub nodes: Vec<Assignment>,
+    /// The nodes that cannot take a rank.
+    pub rejected: Vec<Rejection>,
+    /// The nodes that could take a rank, but were not chosen.
+    pub spare: Vec<Rejection>,
+    /// Whether a chosen node has no measured speed, so that the shares go by ranks.
+    pub unmeasured: bool,
+    /// The physical cores that each rank asked for.
+    pub cores_per_rank: u32,
+    /// The memory that each rank asked for.
+    pub bytes_per_rank: Option<u64>,
+}
+
+/// One node's part of a job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Assignment {
+    /// The node's name.
+    pub name: String,
+    /// How many ranks the node gets.
+    pub slots: u32,
+    /// The UUIDs of the GPUs that its ranks get, in the order of the ranks.
+    pub gpus: Vec<String>,
+    /// The node's part of the job's total speed, from 0 to 1. If any chosen node is unmeasured,
+    /// this is its part of the ranks instead.
+    pub share: f64,
+    /// How many ranks the node had room for.
+    pub room: u32,
+    /// The cores that its ranks should run on, each named by its lowest CPU.
+    pub core_ids: Vec<u32>,
+    /// The same cores by their logical indices, which is how MPI numbers them.
+    #[serde(skip)]
+    pub(crate) core_indices: Vec<u32>,
+    /// The node's index in the cluster.
+    #[serde(skip)]
+    pub(crate) node_index: usize,
+    /// The node as it was when it was chosen.
+    #[serde(skip)]
+    pub node: Node,
+}
+
+impl Assignment {
+    /// The environment variable that tells the driver of these GPUs which ones a process may use.
+    pub fn gpu_variable(&self) -> &'static str {
+        let is_amd = self
+            .node
+            .capability
+            .iter()
+            .flat_map(|capability| &capability.gpus)
+            .filter(|gpu| gpu.uuid.as_ref() == self.gpus.first())
+            .any(|gpu| gpu.vendor.as_deref() == Some("amd"));
+        if is_amd {
+            "ROCR_VISIBLE_DEVICES"
+        } else {
+            "CUDA_VISIBLE_DEVICES"
+        }
+    }
+
+    /// The UUIDs of each rank's GPUs. The iterator is empty if the ranks get none.
+    pub fn gpus_by_rank(&self) -> std::slice::Chunks<'_, String> {
+        let gpus_per_rank = self.gpus.len() / self.slots.max(1) as usize;
+        self.gpus.chunks(gpus_per_rank.max(1))
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        self.node.local == Some(true)
+    }
+}
+
+impl Placement {
+    /// How many ranks are placed.
+    pub fn ranks(&self) -> u32 {
+        self.nodes.iter().map(|node| node.slots).sum()
+    }
+
+    /// Two chosen nodes whose names are alike up to the first dot. Open MPI takes such nodes for
+    /// one host.
+    pub fn short_name_clash(&self) -> Option<(&str, &str)> {
+        let mut by_short_name = HashMap::new();
+        for node in &self.nodes {
+            let name = node.name.as_str();
+            if name.parse::<IpAddr>().is_ok() {
+                continue;
+            }
+            if let Some(earlier) = by_short_name.insert(name.split('.').next(), name)
+                && earlier != name
+            {
+                return Some((earlier, name));
+            }
+        }
+        None
+    }
+
+    /// Names each chosen node by its address, where that is known.
+    pub fn by_address(mut self) -> Self {
+        for assignment in &mut self.nodes {
+            if let Some(address) = &assignment.node.address
+                && let Ok(address) = address.parse::<IpAddr>()
+            {
+                assignment.name = address.to_string();
+            }
+        }
+        self
+    }
+}

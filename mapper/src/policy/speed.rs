@@ -1,0 +1,76 @@
+//! How fast a node runs ranks, by its benchmarks.
+
+use rollcall_schemas::model::{Benchmark, Node};
+
+/// A node could report any figure. Ignoring those from here on keeps sums of speeds finite.
+const IMPLAUSIBLE_SPEED: f64 = 1e100;
+
+/// What limits a job's speed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Bound {
+    /// Arithmetic, of which each core has its own.
+    Compute,
+    /// Memory bandwidth, which the ranks on a node share.
+    Memory,
+}
+
+impl Bound {
+    /// Every bound.
+    pub const ALL: &[Self] = &[Self::Compute, Self::Memory];
+
+    /// The bound's name, as `--bound` takes it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compute => "compute",
+            Self::Memory => "memory",
+        }
+    }
+}
+
+/// How fast a node runs ranks, in the unit of the benchmark that the job's [`Bound`] names.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Speed {
+    /// The speed of a rank that has the node to itself.
+    pub(crate) alone: f64,
+    /// The most that the speeds of all ranks on the node can add up to.
+    pub(crate) total: f64,
+}
+
+impl Speed {
+    /// The speed of ranks of `cores` cores each, or `None` if the node is not measured.
+    pub(crate) fn of(node: &Node, bound: Bound, cores: u32) -> Option<Self> {
+        let benchmarks = &node.capability.as_ref()?.benchmarks;
+        let per_core;
+        let total;
+        match bound {
+            Bound::Compute => {
+                per_core = result(benchmarks.iter(), "flops.core")?;
+                total = f64::INFINITY;
+            }
+            Bound::Memory => {
+                // A daemon lists these two last, so the search starts at the end.
+                let one_core = result(benchmarks.iter().rev(), "triad.core");
+                let all_cores = result(benchmarks.iter().rev(), "triad.node");
+                per_core = one_core.or(all_cores)?;
+                total = all_cores.or(one_core)?;
+            }
+        }
+        Some(Self {
+            alone: (per_core * f64::from(cores)).min(total),
+            total,
+        })
+    }
+
+    /// The speed of each rank when the node runs `ranks` of them.
+    pub(crate) fn per_rank(self, ranks: u32) -> f64 {
+        self.alone.min(self.total / f64::from(ranks))
+    }
+}
+
+fn result<'a>(mut benchmarks: impl Iterator<Item = &'a Benchmark>, name: &str) -> Option<f64> {
+    let benchmark = benchmarks.find(|benchmark| benchmark.name.as_deref() == Some(name))?;
+    benchmark
+        .value
+        .filter(|speed| *speed > 0.0 && *speed < IMPLAUSIBLE_SPEED)
+}
