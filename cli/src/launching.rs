@@ -14,6 +14,7 @@ use rollcall_schemas::{IdSet, nodeset};
 use rollcall_support::text::{counted, excerpt};
 
 use crate::choices::one_of;
+use crate::durations;
 use crate::failure::Failure;
 use crate::placing::{Narrator, PlacingArgs};
 use crate::report_file::ReportFile;
@@ -34,10 +35,10 @@ pub struct LaunchingArgs {
     #[arg(long, value_name = "SIGNAL")]
     checkpoint_signal: Option<Signal>,
     /// How long ranks have after the first signal of a stop
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = grace)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = durations::grace)]
     grace: Duration,
     /// How long ranks outlive a silent link
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = link_grace)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = durations::link_grace)]
     link_grace: Duration,
     /// End the job, or start it again smaller or at full size [default: abort; with --retries, replace]
     #[arg(long, value_name = "POLICY", value_parser = one_of(vec![("abort", NodeFailure::Abort), ("shrink", NodeFailure::Shrink), ("replace", NodeFailure::Replace)]))]
@@ -55,21 +56,11 @@ pub struct LaunchingArgs {
     pub placing: PlacingArgs,
 }
 
-fn grace(text: &str) -> Result<Duration, String> {
-    if ["0", "0s"].contains(&text) {
-        Ok(Duration::ZERO)
-    } else {
-        parse_duration(text).map_err(|error| error.to_string())
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("expected exit codes from 1 to 255, such as 75,137-143, or 'any'")]
+struct ExitCodesError;
 
-fn link_grace(text: &str) -> Result<Duration, String> {
-    Some(grace(text)?)
-        .filter(|time| time.as_secs() > 0)
-        .ok_or_else(|| "it must be at least 1s".into())
-}
-
-fn codes(text: &str) -> Result<IdSet, &'static str> {
+fn codes(text: &str) -> Result<IdSet, ExitCodesError> {
     let codes = IdSet::parse(if text.eq_ignore_ascii_case("any") {
         "1-255"
     } else {
@@ -77,7 +68,7 @@ fn codes(text: &str) -> Result<IdSet, &'static str> {
     });
     let codes = codes
         .filter(|codes| !codes.is_empty() && codes.iter().all(|code| (1..=255).contains(&code)));
-    codes.ok_or("expected exit codes from 1 to 255, such as 75,137-143, or 'any'")
+    codes.ok_or(ExitCodesError)
 }
 
 /// A job that is ready to start.
@@ -218,7 +209,7 @@ impl LaunchingArgs {
         let launcher = Launcher::new(job, Signals::of_process()?)?;
         let narrator = self.placing.narrator(launcher.voice());
         let observer = Arc::clone(&narrator);
-        let client = client.reasons(self.placing.explain).observe(move |event| {
+        let client = client.observe(move |event| {
             observer.on_event(&event);
             observer.tell(&news(&event, has_ranks));
         });

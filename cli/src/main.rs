@@ -1,9 +1,14 @@
-//! The command.
+//! The `rollcall` command. It parses flags and prints results, and leaves the work to the library.
+//!
+//! - `commands/` has a file or a folder for each command.
+//! - `nodes`, `request`, `placing` and `launching` hold the flags that several commands share.
+//! - `views/` turns nodes into tables and text.
+//! - `terminal` and `failure`, at the bottom, print and give exit codes.
 
 mod bench_plugin;
 mod choices;
 mod commands;
-mod details;
+mod durations;
 mod failure;
 mod launching;
 mod nodes;
@@ -12,22 +17,25 @@ mod report_file;
 mod request;
 mod static_libc;
 mod systemd;
-mod table;
 mod terminal;
-mod top;
 mod usage;
 mod views;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::commands::{
     agent, alloc, bench, claims, describe, doctor, drain, gpu_exec, map, run, serve, show, status,
+    top,
 };
-use crate::failure::{Failure, NOT_THE_JOBS};
+use crate::failure::{BAD_USAGE, Failure, NOT_THE_JOBS};
 
-/// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on them.
+/// The commands that exit with a job's exit code.
+const JOB_COMMANDS: [&str; 3] = ["run", "alloc", "gpu-exec"];
+
+/// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on
+/// them.
 #[derive(Parser)]
 #[command(name = "rollcall", version)]
 enum Command {
@@ -54,51 +62,58 @@ enum Command {
     Agent(agent::Role),
 }
 
-fn dispatch(command: Command) -> Result<(), Failure> {
+fn main() -> ExitCode {
+    static_libc::prepare();
+
+    // Bad usage has another exit code under a job's command, so this must be known before parsing.
+    let first_word = std::env::args_os().nth(1).unwrap_or_default();
+    let runs_a_job = JOB_COMMANDS.iter().any(|name| first_word == *name);
+    let command = usage::parse(|error| {
+        if runs_a_job {
+            report_file::report_bad_usage(error);
+            NOT_THE_JOBS
+        } else {
+            BAD_USAGE
+        }
+    });
+
+    match run_to_the_end(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(runs_a_job),
+    }
+}
+
+fn run_to_the_end(command: Command) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(async {
-        match command {
-            Command::Status(args) => status::run(args).await,
-            Command::Show(args) => show::run(args).await,
-            Command::Top(args) => top::run(args).await,
-            Command::Serve(args) => serve::run(args).await,
-            Command::Map(args) => map::run(args).await,
-            Command::Run(args) => run::run(args).await,
-            Command::Agent(role) => agent::run(role).await,
-            Command::Alloc(args) => alloc::run(args).await,
-            Command::GpuExec(args) => gpu_exec::run(args),
-            Command::Drain(args) => drain::drain(args).await,
-            Command::Resume(named) => drain::resume(named).await,
-            Command::Claims(args) => claims::run(args).await,
-            Command::Completions(args) => describe::completions(args),
-            Command::Manual(args) => describe::manual(args),
-            Command::Doctor(args) => doctor::run(args).await,
-            Command::Bench(args) => bench::run(args).await,
-            Command::BenchPlugin(suites) => bench_plugin::run(suites)
-                .await
-                .then_some(())
-                .ok_or(Failure::Told(1)),
-        }
-    });
+    let outcome = runtime.block_on(dispatch(command));
     // A read of standard input cannot be cancelled, and must not be waited for.
     runtime.shutdown_background();
     outcome
 }
 
-fn main() -> ExitCode {
-    static_libc::prepare();
-    let word = std::env::args_os().nth(1).unwrap_or_default();
-    let runs_a_job = ["run", "alloc", "gpu-exec"]
-        .iter()
-        .any(|name| word == *name);
-    let refuse = |error: &clap::Error| {
-        if runs_a_job {
-            report_file::of_bad_usage(error);
+async fn dispatch(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Status(args) => status::run(args).await,
+        Command::Show(args) => show::run(args).await,
+        Command::Top(args) => top::run(args).await,
+        Command::Map(args) => map::run(args).await,
+        Command::Run(args) => run::run(args).await,
+        Command::Alloc(args) => alloc::run(args).await,
+        Command::GpuExec(args) => gpu_exec::run(args),
+        Command::Doctor(args) => doctor::run(args).await,
+        Command::Bench(args) => bench::run(args).await,
+        Command::Drain(args) => drain::drain(args).await,
+        Command::Resume(named) => drain::resume(named).await,
+        Command::Claims(args) => claims::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Completions(args) => describe::completions(args, Command::command()),
+        Command::Manual(args) => describe::manual(args, Command::command()),
+        Command::BenchPlugin(suites) => {
+            let has_succeeded = bench_plugin::run(suites).await;
+            has_succeeded.then_some(()).ok_or(Failure::Told(1))
         }
-        if runs_a_job { NOT_THE_JOBS } else { 2 }
-    };
-    dispatch(usage::parse(refuse))
-        .map_or_else(|failure| failure.report(runs_a_job), |()| ExitCode::SUCCESS)
+        Command::Agent(role) => agent::run(role).await,
+    }
 }

@@ -1,25 +1,30 @@
-//! The flags of a command that places a job, and what it says of the placement.
+//! The flags of a command that places a job, and what such a command says of the placement.
 
-use std::sync::{Arc, Mutex, Once, PoisonError};
+use std::sync::{Arc, Mutex, Once};
 use std::time::{Duration, Instant};
 
+use clap::builder::TypedValueParser;
 use rollcall_client::{
-    Client, CommandScheduler, Error, Event, NoFit, Placement, Rejection, Request,
+    Client, CommandScheduler, Error, Event, Format, NoFit, Placement, Rejection, Request,
 };
-use rollcall_schemas::nodeset;
-use rollcall_schemas::nodeset::fold_by;
+use rollcall_schemas::nodeset::{fold, fold_by};
 use rollcall_schemas::text::parse_duration;
+use rollcall_support::lock;
 use rollcall_support::text::{counted, excerpt};
 
+use crate::choices::one_of;
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, none_left};
 use crate::request::RequestArgs;
-use crate::terminal::rounded;
+pub use crate::terminal::ignored_files as ignored;
+use crate::terminal::{ignored_files, rounded};
 
-/// How many kinds of reason a refusal shows unasked.
+/// How many kinds of reason a refusal shows without `--explain`.
 const SHOWN_REASONS: usize = 10;
-/// How often a wait says that it goes on.
-const REMINDER: Duration = Duration::from_secs(30);
+/// How often a wait says that it goes on, while its reason stays the same.
+const REMIND_EVERY: Duration = Duration::from_secs(30);
+/// How soon a wait speaks again when its reason has changed.
+const TELL_NEW_REASON_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct PlacingArgs {
@@ -38,45 +43,35 @@ pub struct PlacingArgs {
     nodes: NodeArgs,
 }
 
-/// Tells a person how the placing goes.
-pub struct Narrator {
-    explains: bool,
-    wants_speed: bool,
-    say: Box<dyn Fn(&str) + Send + Sync>,
-    /// Why the request waited, when that was last said.
-    waited: Mutex<Option<(String, Instant)>>,
-    unreadable: Once,
+/// The parser of a flag that names a format of placements.
+pub fn format_parser() -> impl TypedValueParser<Value = Format> {
+    let choices = Format::ALL.iter().map(|format| (format.name(), *format));
+    one_of(choices.collect())
 }
 
 impl PlacingArgs {
+    /// The client that places the job, and the request to give it.
     pub fn open(&self) -> Result<(Client, Request), Failure> {
-        let (request, client) = (self.request.request()?, self.nodes.open(|options| options)?);
-        let scheduler = self
-            .request
-            .scheduler
-            .as_deref()
-            .map(|command| Arc::new(CommandScheduler::new(command)) as _);
-        Ok((
-            scheduler
-                .into_iter()
-                .fold(client, Client::scheduler)
-                .wait(self.wait.unwrap_or_default()),
-            request,
-        ))
+        let request = self.request.request()?;
+        let mut client = self.nodes.open(|options| options.reasons(self.explain))?;
+        if let Some(command) = self.request.scheduler.as_deref() {
+            client = client.scheduler(Arc::new(CommandScheduler::new(command)));
+        }
+        Ok((client.wait(self.wait.unwrap_or_default()), request))
     }
 
-    pub fn narrator(&self, say: impl Fn(&str) + Send + Sync + 'static) -> Arc<Narrator> {
-        let (explains, wants_speed, say) =
-            (self.explain, self.request.wants_speed(), Box::new(say));
+    /// A narrator that gives each of its lines to `print_line`.
+    pub fn narrator(&self, print_line: impl Fn(&str) + Send + Sync + 'static) -> Arc<Narrator> {
         Arc::new(Narrator {
-            explains,
-            wants_speed,
-            say,
-            waited: Mutex::default(),
-            unreadable: Once::new(),
+            explains: self.explain,
+            wants_speed: self.request.wants_speed(),
+            print_line: Box::new(print_line),
+            last_reminder: Mutex::default(),
+            unreadable_files_told: Once::new(),
         })
     }
 
+    /// The placement with its nodes named as a hostfile should name them.
     pub fn for_hostfile(&self, placement: Placement) -> Placement {
         if self.addresses {
             placement.by_address()
@@ -86,35 +81,58 @@ impl PlacingArgs {
     }
 }
 
+/// Tells a person how the placing goes.
+pub struct Narrator {
+    explains: bool,
+    wants_speed: bool,
+    print_line: Box<dyn Fn(&str) + Send + Sync>,
+    last_reminder: Mutex<Option<Reminder>>,
+    unreadable_files_told: Once,
+}
+
+/// A line that said why the request is still waiting.
+struct Reminder {
+    reason: String,
+    told_at: Instant,
+}
+
 impl Narrator {
     pub fn tell(&self, lines: &[String]) {
-        lines.iter().for_each(|line| (self.say)(line));
+        for line in lines {
+            (self.print_line)(line);
+        }
     }
 
     pub fn on_event(&self, event: &Event<'_>) {
         match event {
-            Event::Unreadable(files) => self.unreadable.call_once(|| self.tell(&ignored(files))),
-            Event::Waiting(no_fit, left) => self.remind(no_fit, *left),
+            Event::Unreadable(files) => {
+                let once = &self.unreadable_files_told;
+                once.call_once(|| self.tell(&ignored_files(files)));
+            }
+            Event::Waiting(no_fit, time_left) => self.remind(no_fit, *time_left),
             Event::Placed(_, placement) => self.explain(placement),
             _ => {}
         }
     }
 
-    fn remind(&self, no_fit: &NoFit, left: Duration) {
-        let (news, mut waited) = (
-            no_fit.to_string(),
-            self.waited.lock().unwrap_or_else(PoisonError::into_inner),
-        );
-        let is_due = |(old, at): &(String, Instant)| {
-            at.elapsed() > if *old == news { REMINDER } else { REMINDER / 6 }
+    /// Says why the request waits, unless that was said a moment ago.
+    fn remind(&self, no_fit: &NoFit, time_left: Duration) {
+        let reason = no_fit.to_string();
+        let mut last_reminder = lock(&self.last_reminder);
+        let is_due = match &*last_reminder {
+            Some(last) if last.reason == reason => last.told_at.elapsed() > REMIND_EVERY,
+            Some(last) => last.told_at.elapsed() > TELL_NEW_REASON_AFTER,
+            None => true,
         };
-        if waited.as_ref().is_none_or(is_due) {
-            self.tell(&[format!("rollcall: {news}; waiting up to {}", rounded(left))]);
-            *waited = Some((news, Instant::now()));
+        if is_due {
+            let time_left = rounded(time_left);
+            self.tell(&[format!("rollcall: {reason}; waiting up to {time_left}")]);
+            let told_at = Instant::now();
+            *last_reminder = Some(Reminder { reason, told_at });
         }
     }
 
-    /// Gives each node's reason, and leaves the sum of them to the caller.
+    /// Tells why each node was rejected. The failure that it returns holds the summary.
     pub fn refuse(&self, error: Error) -> Failure {
         let no_fit = match error {
             Error::NoFit(no_fit) if no_fit.rejected.is_empty() => return none_left(),
@@ -123,77 +141,57 @@ impl Narrator {
         };
         let mut lines = reasons(&no_fit.rejected);
         if !self.explains && lines.len() > SHOWN_REASONS {
-            let more = lines.drain(SHOWN_REASONS..).count();
-            lines.push(format!(
-                "and {}; --explain shows all",
-                counted(more as u64, "more reason")
-            ));
+            let more = counted((lines.len() - SHOWN_REASONS) as u64, "more reason");
+            lines.truncate(SHOWN_REASONS);
+            lines.push(format!("and {more}; --explain shows all"));
         }
         self.tell(&lines);
         Failure::NoFit(Box::new(no_fit))
     }
 
+    /// Explains a placement if that was asked for, and warns if it was chosen without speeds.
     pub fn explain(&self, placement: &Placement) {
         if self.explains {
-            let taken = placement.nodes.iter().map(|node| {
-                (
-                    &*node.name,
-                    format!(
-                        "takes {}, with room for {}",
-                        counted(node.slots.into(), "rank"),
-                        node.room
-                    ),
-                )
-            });
-            let summary = format!(
-                "{} on {}",
-                counted(placement.ranks().into(), "rank"),
-                counted(placement.nodes.len() as u64, "node")
-            );
-            self.tell(
-                &[
-                    folded(taken),
-                    reasons(&placement.spare),
-                    reasons(&placement.rejected),
-                    vec![summary],
-                ]
-                .concat(),
-            );
+            self.tell(&explanation(placement));
         }
         // With one node to choose from, speed makes no difference.
         let had_choice = placement.nodes.len() + placement.spare.len() > 1;
         if placement.unmeasured && self.wants_speed && (had_choice || self.explains) {
-            let names = excerpt(
-                &nodeset::fold(placement.nodes.iter().map(|node| &*node.name)),
-                60,
-            );
+            let names = fold(placement.nodes.iter().map(|node| &*node.name));
             self.tell(&[format!(
-                "rollcall: speeds are unmeasured on some or all of {names}; `rollcall bench -w` measures them"
+                "rollcall: speeds are unmeasured on some or all of {}; `rollcall bench -w` \
+                 measures them",
+                excerpt(&names, 60)
             )]);
         }
     }
 }
 
-/// The lines about a store's files that count for nothing.
-pub fn ignored(files: &[String]) -> Vec<String> {
-    files
-        .iter()
-        .take(20)
-        .map(|why| format!("rollcall: ignored: {why}"))
-        .collect()
-}
+/// The lines of `--explain`: the nodes that were taken, the others, and a summary.
+fn explanation(placement: &Placement) -> Vec<String> {
+    let taken = placement.nodes.iter().map(|node| {
+        let ranks = counted(node.slots.into(), "rank");
+        let text = format!("takes {ranks}, with room for {}", node.room);
+        (&*node.name, text)
+    });
+    let ranks = counted(placement.ranks().into(), "rank");
+    let nodes = counted(placement.nodes.len() as u64, "node");
 
-fn folded<'a>(named: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
-    fold_by(named)
-        .into_iter()
-        .map(|(names, text)| format!("{names}: {text}"))
-        .collect()
+    let mut lines = folded_lines(taken);
+    lines.extend(reasons(&placement.spare));
+    lines.extend(reasons(&placement.rejected));
+    lines.push(format!("{ranks} on {nodes}"));
+    lines
 }
 
 fn reasons(rejections: &[Rejection]) -> Vec<String> {
-    folded(
-        rejections
-            .iter()
-            .map(|rejection| (&*rejection.name, rejection.reason())),
-    )
+    folded_lines(rejections.iter().map(|node| (&*node.name, node.reason())))
+}
+
+/// A line for each distinct text, which starts with the nodes that have that text.
+fn folded_lines<'a>(texts_by_node: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
+    fold_by(texts_by_node)
+        .into_iter()
+        .map(|(names, text)| format!("{names}: {text}"))
+        .collect()
 }

@@ -1,5 +1,7 @@
-//! Keeps a static build from loading the node's name service modules. They are built for another glibc, and crash it.
+//! Keeps a static build from loading the node's name service (NSS) modules. They are built for
+//! another glibc, and would crash the program.
 
+/// Limits look-ups to the services that are built into glibc. It must run before any thread starts.
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 #[allow(unsafe_code)]
 pub fn prepare() {
@@ -7,7 +9,6 @@ pub fn prepare() {
     unsafe extern "C" {
         fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
     }
-    // These two services are built in.
     for (database, services) in [
         (c"passwd", c"files"),
         (c"group", c"files"),
@@ -18,5 +19,6 @@ pub fn prepare() {
     }
 }
 
+/// A dynamic build uses the node's own glibc, whose modules fit.
 #[cfg(not(all(target_env = "gnu", target_feature = "crt-static")))]
 pub fn prepare() {}

@@ -17,7 +17,6 @@ mod aside;
 pub mod blocking;
 mod client;
 mod command_scheduler;
-#[doc(hidden)]
 pub mod config;
 pub mod doctor;
 mod event;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::Config;
+use crate::config;
 use crate::source::Source;
 use crate::{Allocation, Client, Error, HostList, Options};
 
@@ -41,10 +41,8 @@ impl Client {
         let client = match usual_service()? {
             Some(service) => service,
             None => {
-                let read = |path: &_, groups: &mut _| crate::config::host_file(path, None, groups);
-                let hosts = Config::load()
-                    .and_then(|mut config| config.usual_hosts(allocation.as_ref(), read));
-                let hosts = hosts.map_err(Error::Usage)?;
+                let hosts = config::usual_hosts(allocation.as_ref())
+                    .map_err(|error| Error::Usage(error.to_string()))?;
                 hosts.map_or_else(Self::this_machine, |hosts| {
                     Self::new(hosts, Options::default())
                 })
@@ -55,11 +53,7 @@ impl Client {
 
     /// Reads a node set, with the groups of the user's config. It blocks.
     pub fn hosts_named(set: &str) -> Result<HostList, Error> {
-        Config::load()
-            .map_err(Error::Usage)?
-            .groups
-            .hosts(set)
-            .map_err(|error| Error::Usage(error.to_string()))
+        config::hosts_named(set).map_err(|error| Error::Usage(error.to_string()))
     }
 
     /// Asks these too, if it was opened with hosts. If it is live, so do its clones.
@@ -101,9 +95,7 @@ impl Client {
 }
 
 fn usual_service() -> Result<Option<Client>, Error> {
-    let url = std::env::var("ROLLCALL_FROM")
-        .ok()
-        .filter(|url| !url.is_empty());
+    let url = config::service_url();
     let service = url.map(|url| Client::from_url(&url)).transpose();
     service.map_err(|error| Error::Usage(format!("ROLLCALL_FROM: {error}")))
 }

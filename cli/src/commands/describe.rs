@@ -25,31 +25,30 @@ pub struct Manual {
     directory: PathBuf,
 }
 
-/// The generator would offer the hidden commands too.
-fn for_users() -> clap::Command {
-    let all = crate::Command::command();
-    let shown = all
+/// Prints the completions of `rollcall`, whose definition is given.
+pub fn completions(args: Completions, rollcall: clap::Command) -> Result<(), Failure> {
+    // The generator would offer the hidden commands too, so it gets a program without them.
+    let shown = rollcall
         .get_subcommands()
         .filter(|command| !command.is_hide_set())
         .cloned();
-    clap::Command::new("rollcall")
+    let mut for_users = clap::Command::new("rollcall")
         .version(env!("CARGO_PKG_VERSION"))
-        .subcommands(shown)
-}
+        .subcommands(shown);
 
-pub fn completions(args: Completions) -> Result<(), Failure> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut for_users(), "rollcall", &mut script);
+    clap_complete::generate(args.shell, &mut for_users, "rollcall", &mut script);
     Ok(print_plain(&script)?)
 }
 
-pub fn manual(args: Manual) -> Result<(), Failure> {
-    // In section 1, that name is the page of `rollcall bench`.
+/// Writes the man pages of `rollcall`, whose definition is given, and of the other programs.
+pub fn manual(args: Manual, rollcall: clap::Command) -> Result<(), Failure> {
+    // The page of `rollcall-bench` goes to section 8. In section 1, that name is taken by the page
+    // of `rollcall bench`.
     clap_mangen::Man::new(crate::bench_plugin::Program::command())
         .section("8")
         .generate_to(&args.directory)?;
-    let programs = [crate::Command::command(), daemon::Args::command()];
-    Ok(programs
-        .into_iter()
-        .try_for_each(|program| clap_mangen::generate_to(program, &args.directory))?)
+    clap_mangen::generate_to(rollcall, &args.directory)?;
+    clap_mangen::generate_to(daemon::Args::command(), &args.directory)?;
+    Ok(())
 }

@@ -2,11 +2,12 @@
 
 use rollcall_client::model::Node;
 use rollcall_schemas::Layout;
+use rollcall_support::text::printable;
 
-use crate::details;
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, survey};
-use crate::terminal::{self, BOLD, clip, state_style};
+use crate::terminal::{self, BOLD, state_style};
+use crate::views::details;
 
 /// Show all that is known of some nodes
 #[derive(clap::Args)]
@@ -30,26 +31,25 @@ enum Format {
 
 pub async fn run(mut args: Args) -> Result<(), Failure> {
     args.nodes.hosts.append(&mut args.named);
-    let cluster = survey(&args.nodes.open(|options| options)?).await?;
-    Ok(match args.format {
+    let client = args.nodes.open(|options| options)?;
+    let cluster = survey(&client).await?;
+    match args.format {
         Format::Text => {
-            let pages: Vec<_> = cluster
-                .nodes
-                .iter()
-                .map(|node| describe(node, terminal::width()))
-                .collect();
-            terminal::print(&pages.join("\n"))
+            let width = terminal::width();
+            let pages: Vec<_> = cluster.nodes.iter().map(|node| page(node, width)).collect();
+            terminal::print(&pages.join("\n"))?;
         }
-        Format::Json => super::print_json(&cluster, Layout::Indented),
-        Format::Xml => super::print_xml(&cluster),
-    }?)
+        Format::Json => terminal::print_json(&cluster, Layout::Indented)?,
+        Format::Xml => terminal::print_xml(&cluster)?,
+    }
+    Ok(())
 }
 
-fn describe(node: &Node, width: usize) -> String {
-    let (name, style) = (clip(&node.name, usize::MAX), state_style(node.state));
-    format!(
-        "{BOLD}{name}{BOLD:#}: {style}{}{style:#}\n{}",
-        node.state,
-        details::of(node, width)
-    )
+/// A heading with the node's name and state, and its details below.
+fn page(node: &Node, width: usize) -> String {
+    let name = printable(&node.name);
+    let state = node.state;
+    let style = state_style(state);
+    let details = details::render(node, width);
+    format!("{BOLD}{name}{BOLD:#}: {style}{state}{style:#}\n{details}")
 }

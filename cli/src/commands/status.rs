@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::io;
 use std::time::{Duration, SystemTime};
 
+use clap::builder::TypedValueParser;
+use clap::value_parser;
 use rollcall_client::model::Cluster;
 use rollcall_schemas::Layout;
 use rollcall_schemas::text::parse_duration;
@@ -13,8 +15,8 @@ use tokio::time::MissedTickBehavior;
 use crate::choices::one_of;
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, survey};
-use crate::views::{self, Cell, Column, LEADING, Subject, VIEWS, View};
-use crate::{table, terminal};
+use crate::terminal;
+use crate::views::{self, Cell, Row, STATUS_VIEWS, View, table};
 
 /// List the nodes: their state, and what is free
 #[derive(clap::Args)]
@@ -23,7 +25,7 @@ pub struct Args {
     #[arg(long, default_value = "table")]
     format: Format,
     /// Which figures the table or CSV has
-    #[arg(long, default_value = "summary", value_parser = one_of(VIEWS.iter().map(|view| (view.name, view)).collect()))]
+    #[arg(long, default_value = "summary", value_parser = view_parser())]
     view: &'static View,
     /// Order by this column: numbers from the largest, text from A
     #[arg(long, value_name = "COLUMN")]
@@ -35,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     every: Option<Duration>,
     /// Stop after this many times
-    #[arg(long, value_name = "N", requires = "every", value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", requires = "every", value_parser = value_parser!(u64).range(1..))]
     count: Option<u64>,
     #[command(flatten)]
     nodes: NodeArgs,
@@ -50,94 +52,130 @@ enum Format {
     Csv,
 }
 
-fn print_csv(
-    view: &View,
-    rows: &[Subject<'_>],
-    time: Option<&str>,
-    with_titles: bool,
-) -> io::Result<()> {
-    let (mut csv, columns) = (csv::Writer::from_writer(Vec::new()), || {
-        LEADING.iter().chain(view.columns)
-    });
-    if with_titles {
-        csv.write_record(
-            time.map(|_| "time")
-                .into_iter()
-                .chain(columns().map(|column| column.key)),
-        )?;
-    }
-    for row in rows {
-        let remark = |column: &Column| {
-            (column.key == "reason")
-                .then(|| (view.remark)(*row).map(Cell::Text))
-                .flatten()
-        };
-        let cells = columns().map(|column| {
-            (column.cell)(*row)
-                .or_else(|| remark(column))
-                .map(|cell| cell.for_csv())
-                .unwrap_or_default()
-        });
-        csv.write_record(time.map(str::to_owned).into_iter().chain(cells))?;
-    }
-    terminal::print_plain(&csv.into_inner().map_err(|error| error.into_error())?)
+/// One of the surveys of `--every`.
+struct Round {
+    /// When it began, in RFC 3339.
+    time: String,
+    is_first: bool,
 }
 
-/// The nodes in the order of their first rows.
-fn reordered(rows: &[Subject<'_>]) -> Cluster {
-    let mut seen = HashSet::new();
-    let nodes = rows
-        .iter()
-        .filter(|row| seen.insert(std::ptr::from_ref(row.node)));
-    Cluster::with(|cluster| cluster.nodes = nodes.map(|row| row.node.clone()).collect())
+fn view_parser() -> impl TypedValueParser<Value = &'static View> {
+    one_of(STATUS_VIEWS.iter().map(|view| (view.name, view)).collect())
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
     let view = args.view;
-    let sort_column = args
-        .sort
-        .map(|name| view.column(&name))
+    let sort_column = args.sort.as_deref().map(|name| view.column(name));
+    let sort_column = sort_column
         .transpose()
-        .map_err(Failure::Usage)?;
+        .map_err(|error| Failure::Usage(error.to_string()))?;
     if args.every.is_some() && args.format == Format::Xml {
         return Err(Failure::Usage(
             "--every needs --format table, csv or json; XML holds one document".into(),
         ));
     }
-    let nodes = args
+    let client = args
         .nodes
         .open(|options| options.processes(view.needs_processes))?;
-    let mut pace = tokio::time::interval(args.every.unwrap_or(Duration::from_secs(1)));
-    pace.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    for round in 0..args
-        .count
-        .unwrap_or(if args.every.is_some() { u64::MAX } else { 1 })
-    {
-        pace.tick().await;
-        let time = args
-            .every
-            .map(|_| humantime::format_rfc3339_millis(SystemTime::now()).to_string());
-        let cluster = survey(&nodes).await?;
+
+    let survey_and_print = async |round: Option<Round>| -> Result<(), Failure> {
+        let cluster = survey(&client).await?;
         let mut rows = view.rows(&cluster);
-        sort_column
-            .into_iter()
-            .for_each(|column| views::sort(&mut rows, |row| (column.cell)(*row), args.reverse));
-        match (args.format, time) {
-            (Format::Table, time) => {
-                let heading =
-                    time.map(|time| format!("{}{time}\n", if round > 0 { "\n" } else { "" }));
-                let table = table::render(&cluster, view, &rows, terminal::width())
-                    .map_err(io::Error::other)?;
-                terminal::print(&(heading.unwrap_or_default() + &table))
-            }
-            (Format::Json, None) => super::print_json(&reordered(&rows), Layout::Indented),
-            (Format::Json, Some(time)) => super::print_json(
-                &json!({"time": time, "nodes": reordered(&rows).nodes}),
-                Layout::Compact,
-            ),
-            (Format::Xml, _) => super::print_xml(&reordered(&rows)),
-            (Format::Csv, time) => print_csv(view, &rows, time.as_deref(), round == 0),
-        }?;
+        if let Some(column) = sort_column {
+            views::sort(&mut rows, |row| (column.cell)(*row), args.reverse);
+        }
+        match args.format {
+            Format::Table => print_table(&cluster, view, &rows, round)?,
+            Format::Json => print_json(&rows, round)?,
+            Format::Xml => terminal::print_xml(&nodes_of(&rows))?,
+            Format::Csv => print_csv(view, &rows, round)?,
+        }
+        Ok(())
+    };
+
+    let Some(period) = args.every else {
+        return survey_and_print(None).await;
+    };
+    let mut ticks = tokio::time::interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    for number in 0..args.count.unwrap_or(u64::MAX) {
+        ticks.tick().await;
+        let round = Round {
+            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            is_first: number == 0,
+        };
+        survey_and_print(Some(round)).await?;
     }
     Ok(())
+}
+
+fn print_table(
+    cluster: &Cluster,
+    view: &View,
+    rows: &[Row<'_>],
+    round: Option<Round>,
+) -> io::Result<()> {
+    let heading = match round {
+        Some(round) if round.is_first => format!("{}\n", round.time),
+        Some(round) => format!("\n{}\n", round.time),
+        None => String::new(),
+    };
+    let table = table::render(cluster, view, rows, terminal::width());
+    terminal::print(&(heading + &table))
+}
+
+fn print_json(rows: &[Row<'_>], round: Option<Round>) -> io::Result<()> {
+    let cluster = nodes_of(rows);
+    match round {
+        Some(round) => {
+            let line = json!({"time": round.time, "nodes": cluster.nodes});
+            terminal::print_json(&line, Layout::Compact)
+        }
+        None => terminal::print_json(&cluster, Layout::Indented),
+    }
+}
+
+/// With `--every`, each record starts with the time, and only the first round has the header.
+fn print_csv(view: &View, rows: &[Row<'_>], round: Option<Round>) -> io::Result<()> {
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    if round.as_ref().is_none_or(|round| round.is_first) {
+        if round.is_some() {
+            csv.write_field("time")?;
+        }
+        csv.write_record(view.all_columns().map(|column| column.key))?;
+    }
+    for row in rows {
+        if let Some(round) = &round {
+            csv.write_field(&round.time)?;
+        }
+        csv.write_record(csv_fields(view, *row))?;
+    }
+    let text = csv.into_inner().map_err(|error| error.into_error())?;
+    terminal::print_plain(&text)
+}
+
+fn csv_fields(view: &View, row: Row<'_>) -> Vec<String> {
+    let mut fields = Vec::new();
+    for column in view.all_columns() {
+        let mut cell = (column.cell)(row);
+        // As in the table, the view's remark stands in for a reason.
+        if cell.is_none() && column.key == "reason" {
+            cell = (view.remark)(row).map(Cell::Text);
+        }
+        fields.push(cell.map(|cell| cell.for_csv()).unwrap_or_default());
+    }
+    fields
+}
+
+/// The nodes of `rows`, each once, in the order of their first rows.
+fn nodes_of(rows: &[Row<'_>]) -> Cluster {
+    // Two nodes may have one name, so they are told apart by their addresses in memory.
+    let mut seen = HashSet::new();
+    let mut cluster = Cluster::default();
+    for row in rows {
+        if seen.insert(std::ptr::from_ref(row.node)) {
+            cluster.nodes.push(row.node.clone());
+        }
+    }
+    cluster
 }

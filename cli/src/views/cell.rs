@@ -1,55 +1,60 @@
-//! One value of a view: for people, for programs, and in order.
+//! One value of a view: how it reads for people and in CSV, and how it sorts.
 
 use std::cmp::Ordering;
 
 use rollcall_client::Bytes;
 use rollcall_support::text::printable;
 
+const MINUTE_S: u64 = 60;
+const HOUR_S: u64 = 60 * MINUTE_S;
+const DAY_S: u64 = 24 * HOUR_S;
+
 pub enum Cell {
     Text(String),
     Count(u64),
-    /// With the decimals to show.
+    /// A number, and how many decimals people see of it.
     Real(f64, usize),
-    /// From 0 to 1.
+    /// A fraction from 0 to 1, which people see in percent.
     Share(f64),
     Bytes(u64),
     BytesPerSecond(u64),
     Seconds(u64),
-    /// What is free, of how much, and the two for people.
-    Bar(f64, f64, String),
+    /// An amount that is free out of a total. `label` gives both for people, as in `3/8`.
+    Bar {
+        free: f64,
+        total: f64,
+        label: String,
+    },
 }
 
 impl Cell {
+    /// The value with a unit that suits its size.
     pub fn for_people(&self) -> String {
         match self {
             Self::Text(text) => printable(text).into_owned(),
-            Self::Bar(.., text) => text.clone(),
+            Self::Bar { label, .. } => label.clone(),
             Self::Count(count) => count.to_string(),
             Self::Real(number, decimals) => format!("{number:.decimals$}"),
             Self::Share(share) => format!("{:.0}%", share * 100.0),
             Self::Bytes(bytes) => Bytes(*bytes).to_string(),
             Self::BytesPerSecond(bytes) => format!("{}/s", Bytes(*bytes)),
-            Self::Seconds(seconds @ ..60) => format!("{seconds}s"),
-            Self::Seconds(seconds @ ..3600) => format!("{}m{:02}s", seconds / 60, seconds % 60),
-            Self::Seconds(seconds @ ..86_400) => {
-                format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60)
-            }
-            Self::Seconds(seconds) => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
+            Self::Seconds(seconds) => in_two_units(*seconds),
         }
     }
 
-    /// In plain units; and text that neither a terminal nor a spreadsheet acts on.
+    /// A number in its plain unit, or text that neither a terminal nor a spreadsheet acts on.
     pub fn for_csv(&self) -> String {
         match self {
             Self::Text(text) => {
                 let text = printable(text);
-                if text.trim_start().starts_with(['=', '+', '-', '@']) {
+                let looks_like_formula = text.trim_start().starts_with(['=', '+', '-', '@']);
+                if looks_like_formula {
                     format!("'{text}")
                 } else {
                     text.into_owned()
                 }
             }
-            Self::Real(number, _) | Self::Share(number) | Self::Bar(number, ..) => {
+            Self::Real(number, _) | Self::Share(number) | Self::Bar { free: number, .. } => {
                 number.to_string()
             }
             Self::Count(whole)
@@ -62,7 +67,7 @@ impl Cell {
     fn number(&self) -> f64 {
         match self {
             Self::Text(_) => 0.0,
-            Self::Real(number, _) | Self::Share(number) | Self::Bar(number, ..) => *number,
+            Self::Real(number, _) | Self::Share(number) | Self::Bar { free: number, .. } => *number,
             Self::Count(whole)
             | Self::Bytes(whole)
             | Self::BytesPerSecond(whole)
@@ -70,29 +75,50 @@ impl Cell {
         }
     }
 
-    pub(super) fn order(&self, other: &Self) -> Ordering {
+    /// Numbers go from the largest, and text from A.
+    fn order(&self, other: &Self) -> Ordering {
         match (self, other) {
-            (Self::Text(a), Self::Text(b)) => runs(a).cmp(runs(b)),
+            (Self::Text(a), Self::Text(b)) => natural_sort_key(a).cmp(natural_sort_key(b)),
             _ => other.number().total_cmp(&self.number()),
         }
     }
 }
 
-/// Runs of digits compare by length first, which puts `n2` before `n10`.
-fn runs(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
+/// Sorts rows by their cells: numbers from the largest, and text from A. Rows whose cell is unknown
+/// come last, also in `reverse`.
+pub fn sort<T>(rows: &mut Vec<T>, cell_of: impl Fn(&T) -> Option<Cell>, reverse: bool) {
+    // Each cell is made once, and not for each comparison.
+    let mut keyed: Vec<_> = rows.drain(..).map(|row| (cell_of(&row), row)).collect();
+    keyed.sort_by(|(a, _), (b, _)| match (a, b) {
+        (Some(a), Some(b)) if reverse => b.order(a),
+        (Some(a), Some(b)) => a.order(b),
+        (Some(_), None) => Ordering::Less,
+        (None, Some(_)) => Ordering::Greater,
+        (None, None) => Ordering::Equal,
+    });
+    rows.extend(keyed.into_iter().map(|(_, row)| row));
+}
+
+/// Splits text into runs of digits and runs of other bytes. Digits compare by their length first,
+/// which puts `n2` before `n10`.
+fn natural_sort_key(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
     let runs = text
         .as_bytes()
         .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
     runs.map(|run| {
-        (
-            if run[0].is_ascii_digit() {
-                run.len()
-            } else {
-                usize::MAX
-            },
-            run,
-        )
+        let is_number = run[0].is_ascii_digit();
+        (if is_number { run.len() } else { usize::MAX }, run)
     })
+}
+
+/// A time in its two largest units, as in `1h05m`.
+fn in_two_units(seconds: u64) -> String {
+    match seconds {
+        ..MINUTE_S => format!("{seconds}s"),
+        MINUTE_S..HOUR_S => format!("{}m{:02}s", seconds / MINUTE_S, seconds % MINUTE_S),
+        HOUR_S..DAY_S => format!("{}h{:02}m", seconds / HOUR_S, seconds % HOUR_S / MINUTE_S),
+        DAY_S.. => format!("{}d{:02}h", seconds / DAY_S, seconds % DAY_S / HOUR_S),
+    }
 }
 
 #[cfg(test)]
@@ -112,7 +138,7 @@ mod tests {
     #[test]
     fn times_have_two_units() {
         assert_eq!(
-            [59, 61, 3_660, 90_000].map(|s| Cell::Seconds(s).for_people()),
+            [59, 61, 3_660, 90_000].map(|seconds| Cell::Seconds(seconds).for_people()),
             ["59s", "1m01s", "1h01m", "1d01h"]
         );
     }

@@ -1,66 +1,74 @@
 //! The view with a row for each GPU.
 
-use rollcall_client::model::{GpuAvailability, GpuCapability};
+use rollcall_client::model::{GpuAvailability, GpuCapability, Node};
 
-use super::Cell::{Bytes, Count, Real, Share, Text};
-use super::{Subject, View, column};
+use super::cell::Cell::{Bytes, Count, Real, Share, Text};
+use super::view::{Row, View, column};
 
 pub(super) const GPU: View = View {
-    items: |node| {
-        (0..node
-            .capability
-            .as_ref()
-            .map_or(0, |capability| capability.gpus.len()))
-            .collect()
-    },
-    remark,
-    ..View::of_nodes(
-        "gpu",
-        &[
-            column("", "uuid", |row| card(row)?.uuid.clone().map(Text)),
-            column("MEMORY", "memory_bytes", |row| {
-                card(row)?.memory_bytes.map(Bytes)
-            }),
-            column("FREE", "free_bytes", |row| {
-                state(row)?.free_bytes.map(Bytes)
-            }),
-            column("BUSY", "busy", |row| state(row)?.busy.map(Share)),
-            column("JOBS", "processes", |row| {
-                Some(Count(state(row)?.processes?.into()))
-            }),
-            column("TEMP", "celsius", |row| Some(Real(state(row)?.celsius?, 0))),
-            column("GPU", "model", |row| card(row)?.model.clone().map(Text)),
-        ],
-    )
+    name: "gpu",
+    columns: &[
+        column("", "uuid", |row| card(row)?.uuid.clone().map(Text)),
+        column("MEMORY", "memory_bytes", |row| {
+            card(row)?.memory_bytes.map(Bytes)
+        }),
+        column("FREE", "free_bytes", |row| {
+            usage(row)?.free_bytes.map(Bytes)
+        }),
+        column("BUSY", "busy", |row| usage(row)?.busy.map(Share)),
+        column("JOBS", "processes", |row| {
+            Some(Count(usage(row)?.processes?.into()))
+        }),
+        column("TEMP", "celsius", |row| Some(Real(usage(row)?.celsius?, 0))),
+        column("GPU", "model", |row| card(row)?.model.clone().map(Text)),
+    ],
+    items: card_indices,
+    remark: troubles,
+    ends_in_text: true,
+    needs_processes: false,
 };
 
-fn card(row: Subject<'_>) -> Option<&GpuCapability> {
-    row.all()?.gpus.get(row.item?)
+fn card_indices(node: &Node) -> Vec<usize> {
+    match &node.capability {
+        Some(capability) => (0..capability.gpus.len()).collect(),
+        None => Vec::new(),
+    }
 }
 
-fn state(row: Subject<'_>) -> Option<&GpuAvailability> {
+fn card(row: Row<'_>) -> Option<&GpuCapability> {
+    row.capability()?.gpus.get(row.item?)
+}
+
+/// How the row's card is used now.
+fn usage(row: Row<'_>) -> Option<&GpuAvailability> {
     let uuid = &card(row)?.uuid;
-    row.free()?.gpus.iter().find(|gpu| gpu.uuid == *uuid)
+    let cards = &row.availability()?.gpus;
+    cards.iter().find(|gpu| gpu.uuid == *uuid)
 }
 
-fn remark(row: Subject<'_>) -> Option<String> {
-    let gaps = row
-        .free()?
-        .unavailable
-        .iter()
-        .chain(&row.all()?.unavailable);
-    let gap = gaps
-        .filter(|_| row.item.is_none_or(|item| item == 0))
-        .find(|gap| gap.is_of_gpus());
-    let throttled = state(row)
-        .filter(|gpu| gpu.throttled == Some(true))
-        .map(|_| "throttled".into());
-    let errors = state(row)
-        .and_then(|gpu| gpu.errors)
-        .filter(|count| *count > 0)
-        .map(|count| format!("uncorrected memory errors: {count}"));
-    [gap.map(ToString::to_string), throttled, errors]
-        .into_iter()
-        .flatten()
-        .reduce(|all, one| format!("{all}; {one}"))
+/// What is wrong with the row's card, or with the reading of the node's cards.
+fn troubles(row: Row<'_>) -> Option<String> {
+    let availability = row.availability()?;
+    let capability = row.capability()?;
+    let mut troubles = Vec::new();
+
+    // What concerns all cards of a node is said once, in its first row.
+    if let None | Some(0) = row.item {
+        let mut gaps = availability
+            .unavailable
+            .iter()
+            .chain(&capability.unavailable);
+        if let Some(gap) = gaps.find(|gap| gap.is_of_gpus()) {
+            troubles.push(gap.to_string());
+        }
+    }
+    if let Some(gpu) = usage(row) {
+        if gpu.throttled == Some(true) {
+            troubles.push("throttled".into());
+        }
+        if let Some(count @ 1..) = gpu.errors {
+            troubles.push(format!("uncorrected memory errors: {count}"));
+        }
+    }
+    (!troubles.is_empty()).then(|| troubles.join("; "))
 }

@@ -3,115 +3,105 @@
 use rollcall_client::model::{Link, Scratch};
 use rollcall_support::text::counted;
 
-use super::Cell::{Bytes, BytesPerSecond, Count, Real, Share, Text};
-use super::{Column, Subject, View, column};
+use super::cell::Cell::{self, Bytes, BytesPerSecond, Count, Real, Share, Text};
+use super::view::{Column, Row, View, column};
 
 const CORES: Column = column("CORES", "usable_cores", |row| {
-    Some(Count(row.all()?.usable_cores()?.into()))
+    Some(Count(row.capability()?.usable_cores()?.into()))
 });
 const FREE_CORES: Column = column("FREE", "free_cores", |row| {
-    Some(Real(row.free()?.free_cores()?, 1))
+    Some(Real(row.availability()?.free_cores()?, 1))
 });
-const LOAD1: Column = column("LOAD", "load1", |row| {
-    Some(Real(row.free()?.cpu.as_ref()?.load1?, 2))
+const LOAD_AVERAGE: Column = column("LOAD", "load1", |row| {
+    let cpu = row.availability()?.cpu.as_ref()?;
+    Some(Real(cpu.load1?, 2))
 });
-const USABLE: Column = column("MEMORY", "usable_bytes", |row| {
-    row.all()?.usable_bytes().map(Bytes)
+const USABLE_MEMORY: Column = column("MEMORY", "usable_bytes", |row| {
+    row.capability()?.usable_bytes().map(Bytes)
 });
-const AVAILABLE: Column = column("FREE", "available_bytes", |row| {
-    row.free()?.available_bytes().map(Bytes)
+const FREE_MEMORY: Column = column("FREE", "available_bytes", |row| {
+    row.availability()?.available_bytes().map(Bytes)
 });
-pub(super) const MODEL: Column = column("CPU", "model", |row| {
-    row.all()?.cpu.as_ref()?.model.clone().map(Text)
+pub(super) const CPU_MODEL: Column = column("CPU", "model", |row| {
+    let cpu = row.capability()?.cpu.as_ref()?;
+    cpu.model.clone().map(Text)
 });
 
-pub(super) const SUMMARY: View = View::of_nodes(
+pub(super) const SUMMARY: View = of_nodes(
     "summary",
-    &[CORES, FREE_CORES, LOAD1, USABLE, AVAILABLE, MODEL],
+    &[
+        CORES,
+        FREE_CORES,
+        LOAD_AVERAGE,
+        USABLE_MEMORY,
+        FREE_MEMORY,
+        CPU_MODEL,
+    ],
 );
 
-pub(super) const LOAD: View = View::of_nodes(
+pub(super) const LOAD: View = of_nodes(
     "load",
     &[
         CORES,
         FREE_CORES,
-        LOAD1,
+        LOAD_AVERAGE,
         column("WAIT", "pressure", |row| {
-            row.free()?.cpu.as_ref()?.pressure.map(Share)
+            let cpu = row.availability()?.cpu.as_ref()?;
+            cpu.pressure.map(Share)
         }),
         column("STEAL", "stolen", |row| {
-            row.free()?.cpu.as_ref()?.stolen.map(Share)
+            let cpu = row.availability()?.cpu.as_ref()?;
+            cpu.stolen.map(Share)
         }),
         column("TEMP", "celsius", |row| {
-            Some(Real(row.free()?.thermal.as_ref()?.celsius?, 0))
+            let thermal = row.availability()?.thermal.as_ref()?;
+            Some(Real(thermal.celsius?, 0))
         }),
         column("FREE CORES", "free_core_ids", |row| {
-            Some(Text(
-                row.free()?
-                    .cpu
-                    .as_ref()?
-                    .free_core_ids
-                    .as_ref()?
-                    .to_string(),
-            ))
+            let cpu = row.availability()?.cpu.as_ref()?;
+            Some(Text(cpu.free_core_ids.as_ref()?.to_string()))
         }),
     ],
 );
 
 pub(super) const MEMORY: View = View {
     ends_in_text: false,
-    ..View::of_nodes(
+    ..of_nodes(
         "memory",
         &[
-            USABLE,
-            AVAILABLE,
-            column("SWAPPED", "swap_used_bytes", |row| {
-                let (all, free) = (
-                    row.all()?.memory.as_ref()?.swap_bytes?,
-                    row.free()?.memory.as_ref()?.swap_free_bytes?,
-                );
-                Some(Bytes(all.saturating_sub(free)))
-            }),
+            USABLE_MEMORY,
+            FREE_MEMORY,
+            column("SWAPPED", "swap_used_bytes", used_swap),
             column("SWAP IN", "swap_in_bytes_per_s", |row| {
-                row.free()?
-                    .memory
-                    .as_ref()?
-                    .swap_in_bytes_per_s
-                    .map(BytesPerSecond)
+                let memory = row.availability()?.memory.as_ref()?;
+                memory.swap_in_bytes_per_s.map(BytesPerSecond)
             }),
             column("SWAP OUT", "swap_out_bytes_per_s", |row| {
-                row.free()?
-                    .memory
-                    .as_ref()?
-                    .swap_out_bytes_per_s
-                    .map(BytesPerSecond)
+                let memory = row.availability()?.memory.as_ref()?;
+                memory.swap_out_bytes_per_s.map(BytesPerSecond)
             }),
             column("WAIT", "pressure", |row| {
-                row.free()?.memory.as_ref()?.pressure.map(Share)
+                let memory = row.availability()?.memory.as_ref()?;
+                memory.pressure.map(Share)
             }),
         ],
     )
 };
 
-pub(super) const NET: View = View::of_nodes(
+pub(super) const NET: View = of_nodes(
     "net",
     &[
         column("IN", "rx_bytes_per_s", |row| {
-            row.free()?
-                .network
-                .as_ref()?
-                .rx_bytes_per_s
-                .map(BytesPerSecond)
+            let network = row.availability()?.network.as_ref()?;
+            network.rx_bytes_per_s.map(BytesPerSecond)
         }),
         column("OUT", "tx_bytes_per_s", |row| {
-            row.free()?
-                .network
-                .as_ref()?
-                .tx_bytes_per_s
-                .map(BytesPerSecond)
+            let network = row.availability()?.network.as_ref()?;
+            network.tx_bytes_per_s.map(BytesPerSecond)
         }),
         column("ERRORS/S", "errors_per_s", |row| {
-            Some(Real(row.free()?.network.as_ref()?.errors_per_s?, 1))
+            let network = row.availability()?.network.as_ref()?;
+            Some(Real(network.errors_per_s?, 1))
         }),
         column("MBIT/S", "speed_mbit", |row| {
             fastest_link(row)?.speed_mbit.map(Count)
@@ -124,28 +114,24 @@ pub(super) const NET: View = View::of_nodes(
 
 pub(super) const DISK: View = View {
     remark: hung_mounts,
-    ..View::of_nodes(
+    ..of_nodes(
         "disk",
         &[
             column("READ", "read_bytes_per_s", |row| {
-                row.free()?
-                    .storage
-                    .as_ref()?
-                    .read_bytes_per_s
-                    .map(BytesPerSecond)
+                let storage = row.availability()?.storage.as_ref()?;
+                storage.read_bytes_per_s.map(BytesPerSecond)
             }),
             column("WRITE", "write_bytes_per_s", |row| {
-                row.free()?
-                    .storage
-                    .as_ref()?
-                    .write_bytes_per_s
-                    .map(BytesPerSecond)
+                let storage = row.availability()?.storage.as_ref()?;
+                storage.write_bytes_per_s.map(BytesPerSecond)
             }),
             column("BUSY", "busy", |row| {
-                row.free()?.storage.as_ref()?.busy.map(Share)
+                let storage = row.availability()?.storage.as_ref()?;
+                storage.busy.map(Share)
             }),
             column("WAIT", "pressure", |row| {
-                row.free()?.storage.as_ref()?.pressure.map(Share)
+                let storage = row.availability()?.storage.as_ref()?;
+                storage.pressure.map(Share)
             }),
             column("FREE", "scratch_free_bytes", |row| {
                 roomiest_scratch(row)?.free_bytes.map(Bytes)
@@ -157,50 +143,62 @@ pub(super) const DISK: View = View {
     )
 };
 
-fn fastest_link(row: Subject<'_>) -> Option<&Link> {
-    let working = row
-        .all()?
+/// A view with one row for each node, whose last column is text.
+pub(super) const fn of_nodes(name: &'static str, columns: &'static [Column]) -> View {
+    View {
+        name,
+        columns,
+        items: |_| Vec::new(),
+        remark: hidden_obstacle,
+        ends_in_text: true,
+        needs_processes: false,
+    }
+}
+
+fn used_swap(row: Row<'_>) -> Option<Cell> {
+    let total = row.capability()?.memory.as_ref()?.swap_bytes?;
+    let free = row.availability()?.memory.as_ref()?.swap_free_bytes?;
+    Some(Bytes(total.saturating_sub(free)))
+}
+
+/// The fastest link that works. Some drivers call a working link `unknown`.
+fn fastest_link(row: Row<'_>) -> Option<&Link> {
+    row.capability()?
         .links
         .iter()
-        .filter(|link| matches!(link.state.as_deref(), Some("up" | "active" | "unknown")));
-    working.max_by_key(|link| link.speed_mbit)
+        .filter(|link| matches!(link.state.as_deref(), Some("up" | "active" | "unknown")))
+        .max_by_key(|link| link.speed_mbit)
 }
 
-fn roomiest_scratch(row: Subject<'_>) -> Option<&Scratch> {
-    row.free()?
-        .scratch
-        .iter()
-        .max_by_key(|scratch| scratch.free_bytes)
+fn roomiest_scratch(row: Row<'_>) -> Option<&Scratch> {
+    let directories = &row.availability()?.scratch;
+    directories.iter().max_by_key(|scratch| scratch.free_bytes)
 }
 
-fn hung_mounts(row: Subject<'_>) -> Option<String> {
-    let paths: Vec<_> = row
-        .free()?
-        .hung_mounts
-        .iter()
-        .filter_map(|mount| mount.path.as_deref())
-        .collect();
+fn hung_mounts(row: Row<'_>) -> Option<String> {
+    let mounts = row.availability()?.hung_mounts.iter();
+    let paths: Vec<_> = mounts.filter_map(|mount| mount.path.as_deref()).collect();
     (!paths.is_empty()).then(|| format!("not responding: {}", paths.join(", ")))
 }
 
-/// A node that looks free and yet is not mapped needs a word.
-pub(super) fn missing_figure(row: Subject<'_>) -> Option<String> {
+/// Why a node that looks free may not be mapped: a claim, or a figure that could not be read.
+fn hidden_obstacle(row: Row<'_>) -> Option<String> {
     if let Some(claimed) = &row.node.claimed {
-        let gpus = claimed
-            .gpus
-            .as_ref()
-            .map(|gpus| format!(", {}", counted(gpus.iter().count() as u64, "GPU")));
-        return Some(format!(
-            "claimed: {}{}",
-            counted(claimed.cores?.into(), "core"),
-            gpus.unwrap_or_default()
-        ));
+        let cores = counted(claimed.cores?.into(), "core");
+        let Some(gpus) = &claimed.gpus else {
+            return Some(format!("claimed: {cores}"));
+        };
+        let gpus = counted(gpus.iter().count() as u64, "GPU");
+        return Some(format!("claimed: {cores}, {gpus}"));
     }
-    if let Some(gap) = row.free()?.unavailable.iter().find(|gap| gap.is_of_gpus()) {
+
+    let availability = row.availability()?;
+    let gaps = &availability.unavailable;
+    if let Some(gap) = gaps.iter().find(|gap| gap.is_of_gpus()) {
         return Some(gap.to_string());
     }
-    let free = row
-        .free()
-        .filter(|free| free.free_cores().is_none() || free.available_bytes().is_none())?;
-    free.unavailable.first().map(ToString::to_string)
+    if availability.free_cores().is_none() || availability.available_bytes().is_none() {
+        return gaps.first().map(ToString::to_string);
+    }
+    None
 }

@@ -13,7 +13,9 @@
 //! # }
 //! ```
 
+mod mpi;
 mod parts;
+mod rank_gpus;
 mod recovery;
 mod report;
 
@@ -22,6 +24,8 @@ use std::io;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+pub use mpi::MpiCommand;
+pub use rank_gpus::{RankGpus, RankGpusError};
 pub use recovery::{NodeFailure, Recovery};
 pub use report::{Report, ReportError};
 pub use rollcall_launcher::{
@@ -69,8 +73,8 @@ impl Client {
 
     async fn holding<T>(&self, claim: &Claim, work: impl Future<Output = T>) -> T {
         let hold = async {
-            self.store.hold(claim).await;
-            (self.observer)(Event::ClaimLost);
+            self.claims().hold(claim).await;
+            self.notify(Event::ClaimLost);
             std::future::pending::<Infallible>().await
         };
         tokio::select! {
@@ -86,21 +90,21 @@ impl Client {
         recovery: &Recovery,
         command: &mut Option<Prepare<'_>>,
     ) -> io::Result<Attempt> {
-        let route = |node: &Assignment| parts::route(&node.node, self.allocation.as_ref());
-        (self.observer)(Event::Placed(number, placement));
+        let route = |node: &Assignment| parts::route(&node.node, self.allocation());
+        self.notify(Event::Placed(number, placement));
         let Some(command) = command else {
             if placement
                 .nodes
                 .iter()
                 .any(|node| matches!(route(node), Route::Srun(_)))
             {
-                (self.observer)(Event::LeftToSrun);
+                self.notify(Event::LeftToSrun);
             }
             let parts = parts::of(
                 placement,
                 number,
                 launcher.job().has_node_gpus(),
-                self.allocation.as_ref(),
+                self.allocation(),
             );
             return Ok(launcher.launch(&parts).await);
         };
@@ -147,8 +151,8 @@ impl Client {
             .clone()
             .exclude(names.filter_map(|name| name.parse().ok()).collect());
         self.wait = self.wait.max(WAIT_AGAIN);
-        let pause = recovery::pause(report.attempts, fastrand::f64());
-        (self.observer)(Event::Retrying {
+        let pause = recovery::PAUSES.delay(report.attempts.saturating_sub(1));
+        self.notify(Event::Retrying {
             number,
             most,
             pause: pause.max(fence),
@@ -170,7 +174,7 @@ impl Client {
         recovery: &Recovery,
         mut command: Option<Prepare<'_>>,
     ) -> Report {
-        launcher.use_ssh(self.options.logins().clone());
+        launcher.use_ssh(self.current_options().get_ssh().clone());
         if recovery.most_attempts() > 1 {
             launcher.keep_input();
         }
@@ -206,7 +210,7 @@ impl Client {
                     .await
                 {
                     Ok(attempt) => {
-                        (self.observer)(Event::Ended(&attempt));
+                        self.notify(Event::Ended(&attempt));
                         next = self
                             .recover(
                                 (&request, &placement, attempt),
@@ -220,8 +224,8 @@ impl Client {
                 }
             };
             holder.holding(&claim, work).await;
-            if let Err(error) = self.store.release(&claim.id).await {
-                (self.observer)(Event::ClaimLeft(&error));
+            if let Err(error) = self.claims().release(&claim.id).await {
+                self.notify(Event::ClaimLeft(&error));
             }
         }
         report

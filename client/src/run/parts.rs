@@ -15,8 +15,9 @@ pub(super) fn route(node: &Node, allocation: Option<&Allocation>) -> Route {
         .as_deref()
         .and_then(|entry| entry.parse::<Host>().ok());
     let user = entry.as_ref().and_then(Host::user);
-    let is_us =
-        || user.is_none_or(|user| user == crate::user::name(rustix::process::geteuid().as_raw()));
+    let is_us = || {
+        user.is_none_or(|user| user == crate::os::user::name(rustix::process::geteuid().as_raw()))
+    };
     match allocation.and_then(|allocation| allocation.slurm_name(node)) {
         _ if node.local == Some(true) && is_us() => Route::Here,
         Some(name) => Route::Srun(name.into()),

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use rollcall_launcher::Verdict;
 use rollcall_mapper::Request;
+use rollcall_support::Backoff;
 
 /// Even with jitter it is longer than a daemon's window, in which the old ranks would still show as load.
 const FIRST_PAUSE: Duration = Duration::from_millis(2400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The pauses between attempts.
+pub(super) const PAUSES: Backoff = Backoff::new(FIRST_PAUSE, LONGEST_PAUSE).jitter(0.7, 1.0);
 
 /// What is done when a node is lost while the job runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -107,13 +110,6 @@ impl Recovery {
     }
 }
 
-/// Doubles with each attempt. `jitter`, from 0 to 1, keeps jobs that failed together from returning together.
-pub(super) fn pause(attempts: u32, jitter: f64) -> Duration {
-    (FIRST_PAUSE * (1 << attempts.saturating_sub(1).min(8)))
-        .min(LONGEST_PAUSE)
-        .mul_f64(0.7 + 0.3 * jitter)
-}
-
 #[cfg(test)]
 mod tests {
     use rollcall_mapper::Shape;
@@ -179,10 +175,13 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_a_minute() {
+        let longest = PAUSES.jitter(1.0, 1.0);
         assert_eq!(
-            [1, 2, 3, 99].map(|attempts| pause(attempts, 1.0).as_millis()),
+            [0, 1, 2, 98].map(|retries| longest.delay(retries).as_millis()),
             [2400, 4800, 9600, 60_000]
         );
-        assert!((1500..2400).contains(&pause(1, 0.0).as_millis()));
+        for _ in 0..1000 {
+            assert!((1500..=2400).contains(&PAUSES.delay(0).as_millis()));
+        }
     }
 }

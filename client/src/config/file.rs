@@ -1,0 +1,193 @@
+//! Reads the user's and the system's config, which hold default hosts and named groups.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use rollcall_collector::{Groups, HostList};
+use rollcall_support::file::read_limited;
+use rollcall_support::text::{decode, excerpt, line_at};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use toml::Spanned;
+
+use super::environment;
+use super::error::{ConfigError, VERSION};
+
+const SYSTEM_CONFIG: &str = "/etc/rollcall/config.toml";
+const SYSTEM_CLUSTERSHELL: &str = "/etc/clustershell";
+
+/// What all configs say together. Where two disagree, the one that was read first holds.
+#[derive(Default)]
+pub(super) struct Config {
+    pub(super) hosts: Option<ConfiguredHosts>,
+    pub(super) hostfile: Option<PathBuf>,
+    pub(super) groups: Groups,
+}
+
+/// The node set of the key `hosts`, and where it stands. It is evaluated only when it is needed,
+/// since it may use the groups of a file that is read later.
+pub(super) struct ConfiguredHosts {
+    set: String,
+    path: PathBuf,
+    line: usize,
+}
+
+/// The keys of one config.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    hosts: Option<Spanned<Nodeset>>,
+    hostfile: Option<PathBuf>,
+    #[serde(default)]
+    groups: BTreeMap<String, Nodeset>,
+}
+
+/// A config's version alone. It is read first, since another version may have other keys.
+#[derive(Deserialize)]
+struct Versioned {
+    version: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a node set in quotes, or a list of them"
+)]
+enum Nodeset {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Nodeset {
+    fn into_text(self) -> String {
+        match self {
+            Self::One(text) => text,
+            Self::Many(texts) => texts.join(","),
+        }
+    }
+}
+
+impl ConfiguredHosts {
+    pub(super) fn evaluate(&self, groups: &Groups) -> Result<HostList, ConfigError> {
+        groups
+            .hosts(&self.set)
+            .map_err(|cause| ConfigError::ConfiguredHosts {
+                path: self.path.clone(),
+                line: self.line,
+                cause,
+            })
+    }
+}
+
+impl Config {
+    /// Where configs are looked for. The user's comes before the system's.
+    pub(super) fn paths() -> Vec<PathBuf> {
+        if let Some(path) = environment::config_file() {
+            return vec![path];
+        }
+        let mut paths = Vec::new();
+        if let Some(home) = environment::config_home() {
+            paths.push(home.join("rollcall/config.toml"));
+        }
+        paths.push(SYSTEM_CONFIG.into());
+        paths
+    }
+
+    /// Reads the configs, and after them ClusterShell's groups.
+    pub(super) fn load() -> Result<Self, ConfigError> {
+        let mut config = Self::default();
+        let must_exist = environment::config_file().is_some();
+        for path in Self::paths() {
+            match read_limited(&path) {
+                Ok(content) => config.add(&path, &content)?,
+                Err(cause) if !must_exist && is_absent(&path, &cause) => {}
+                Err(cause) => return Err(ConfigError::Unreadable { path, cause }),
+            }
+        }
+        config.add_clustershell_groups();
+        Ok(config)
+    }
+
+    fn add(&mut self, path: &Path, content: &[u8]) -> Result<(), ConfigError> {
+        let text = normalise(content);
+        let Versioned { version } = parse(path, &text)?;
+        if let Some(version) = version.filter(|version| *version != VERSION) {
+            let path = path.into();
+            return Err(ConfigError::Version { path, version });
+        }
+
+        let file: File = parse(path, &text)?;
+        for key in file.groups.keys() {
+            if key == "hosts" || key == "hostfile" {
+                return Err(ConfigError::MisplacedKey {
+                    path: path.into(),
+                    key: key.clone(),
+                });
+            }
+        }
+
+        // The two keys go together, so a user's `hosts` is not joined with the system's `hostfile`.
+        if self.hosts.is_none() && self.hostfile.is_none() {
+            self.hosts = file.hosts.map(|hosts| ConfiguredHosts {
+                path: path.into(),
+                line: line_at(&text, hosts.span().start),
+                set: hosts.into_inner().into_text(),
+            });
+            self.hostfile = file.hostfile.map(|name| locate(&name, path));
+        }
+        for (name, set) in file.groups {
+            self.groups.define(&name, &set.into_text());
+        }
+        Ok(())
+    }
+
+    /// These files are another program's, so one that cannot be read is no error of ours.
+    fn add_clustershell_groups(&mut self) {
+        let users = environment::config_home().map(|home| home.join("clustershell"));
+        for directory in users.into_iter().chain([SYSTEM_CLUSTERSHELL.into()]) {
+            for name in ["groups.d/local.cfg", "groups"] {
+                if let Ok(content) = read_limited(&directory.join(name)) {
+                    self.groups.read(&content);
+                }
+            }
+        }
+    }
+}
+
+/// Whether a read failed because there is no such file, or none that this user can see.
+fn is_absent(path: &Path, cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) || !path.exists()
+}
+
+/// The text of a config, with plain spaces and its keys in lower case, so that `HOSTS =` and
+/// `[Groups]` mean what they say.
+fn normalise(content: &[u8]) -> String {
+    let mut text = String::new();
+    for line in decode(content).replace('\u{a0}', " ").split_inclusive('\n') {
+        let key_end = line.find(['=', '"', '\'', '#']).unwrap_or(line.len());
+        let (key, rest) = line.split_at(key_end);
+        text.push_str(&key.to_ascii_lowercase());
+        text.push_str(rest);
+    }
+    text
+}
+
+fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T, ConfigError> {
+    toml::from_str(text).map_err(|error| ConfigError::Syntax {
+        path: path.into(),
+        line: line_at(text, error.span().map_or(0, |span| span.start)),
+        message: excerpt(error.message(), 300),
+    })
+}
+
+/// The path of a file that `config` names. `~` is the user's home, and a relative name lies beside
+/// the config.
+fn locate(name: &Path, config: &Path) -> PathBuf {
+    match (name.strip_prefix("~"), environment::home()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => config.with_file_name(name),
+    }
+}

@@ -1,0 +1,24 @@
+//! Works out which hosts are meant, from a caller's arguments, the environment and the config.
+//!
+//! The rules are those of the `rollcall` command, so a program that passes its own flags to a
+//! [`HostSelection`] treats them as the command does.
+//!
+//! ```no_run
+//! use rollcall_client::Allocation;
+//! use rollcall_client::config::HostSelection;
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let selection = HostSelection::default().files(["cluster.hosts"]).exclude(["@rack3"]);
+//! let client = selection.open(None, Allocation::current()?)?;
+//! # Ok(()) }
+//! ```
+
+mod environment;
+mod error;
+mod file;
+mod selection;
+
+pub use environment::service_url;
+pub use error::ConfigError;
+pub use selection::{HostSelection, SelectedHosts};
+pub(crate) use selection::{hosts_named, usual_hosts};

@@ -1,0 +1,261 @@
+//! The hosts that a caller names, and those that stand in when it names none.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rollcall_collector::{Groups, HostError, HostFile, HostFormat, HostList, Options};
+use rollcall_schemas::nodeset::MAX_NAMES;
+use rollcall_support::file::read_limited;
+
+use super::environment;
+use super::error::ConfigError;
+use super::file::Config;
+use crate::{Allocation, Client};
+
+type FileObserver = Arc<dyn Fn(&Path) + Send + Sync>;
+
+/// Node sets and host files, as the flags `-w`, `-f` and `-x` give them.
+///
+/// If it names no hosts, the first of these holds: `ROLLCALL_HOSTS`, the batch job's allocation,
+/// the config, this machine. Node sets may use the groups of the config, of ClusterShell and of the
+/// host files. The methods that read those files block.
+#[derive(Clone, Default)]
+pub struct HostSelection {
+    sets: Vec<String>,
+    files: Vec<PathBuf>,
+    format: Option<HostFormat>,
+    excluded: Vec<String>,
+    on_repeats_counted: Option<FileObserver>,
+}
+
+/// What a [`HostSelection`] comes to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SelectedHosts {
+    /// The hosts, with the excluded ones still among them. `None` stands for this machine.
+    pub hosts: Option<HostList>,
+    /// The hosts to leave out. They are kept apart because a node may be excluded by the name that
+    /// it reports, which is known only once it has answered.
+    pub excluded: HostList,
+}
+
+impl HostSelection {
+    /// Adds node sets, such as `n[01-16]`, `ssh://gpu[1-4]` or `@rack1!n03`.
+    pub fn hosts(mut self, sets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.sets.extend(sets.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adds host files. `-` is standard input.
+    pub fn files(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.files.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets the format of all host files. The default is to tell it from each file.
+    pub fn format(mut self, format: HostFormat) -> Self {
+        self.format = Some(format);
+        self
+    }
+
+    /// Adds node sets to leave out.
+    pub fn exclude(mut self, sets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.excluded.extend(sets.into_iter().map(Into::into));
+        self
+    }
+
+    /// Calls `observer` for each host file that is taken to have a line for each slot, because it
+    /// repeats its hosts. That is a guess, which a user may want to hear of.
+    pub fn on_repeats_counted(mut self, observer: impl Fn(&Path) + Send + Sync + 'static) -> Self {
+        self.on_repeats_counted = Some(Arc::new(observer));
+        self
+    }
+
+    /// Whether it has a node set or a host file, so that no default applies.
+    pub fn names_hosts(&self) -> bool {
+        !self.sets.is_empty() || !self.files.is_empty()
+    }
+
+    /// Reads the config and the host files, and evaluates the node sets.
+    pub fn resolve(&self, allocation: Option<&Allocation>) -> Result<SelectedHosts, ConfigError> {
+        let mut config = Config::load()?;
+        let hosts = if self.names_hosts() {
+            Some(self.named_hosts(&mut config.groups)?)
+        } else {
+            self.default_hosts(&mut config, allocation)?
+        };
+        match &hosts {
+            Some(hosts) if hosts.is_empty() => return Err(ConfigError::NoHosts),
+            Some(hosts) if hosts.iter().len() > MAX_NAMES => return Err(ConfigError::TooManyHosts),
+            _ => {}
+        }
+        let excluded = self.excluded_hosts(&config.groups)?;
+        Ok(SelectedHosts { hosts, excluded })
+    }
+
+    /// A client of the selected hosts, which keeps its maps to `allocation`.
+    ///
+    /// With a `service`, as [`Client::from_url`] gives it, the nodes come from there. The hosts
+    /// that are named then select among them, and no default applies.
+    pub fn open(
+        &self,
+        service: Option<Client>,
+        allocation: Option<Allocation>,
+    ) -> Result<Client, ConfigError> {
+        let selected = if service.is_some() && !self.names_hosts() {
+            SelectedHosts {
+                hosts: None,
+                excluded: self.excluded_hosts(&Config::load()?.groups)?,
+            }
+        } else {
+            self.resolve(allocation.as_ref())?
+        };
+        let client = match (service, selected.hosts) {
+            (Some(service), Some(hosts)) => service.only(hosts),
+            (Some(service), None) => service,
+            (None, Some(hosts)) => Client::new(hosts, Options::default()),
+            (None, None) => Client::this_machine(),
+        };
+        Ok(client.exclude(selected.excluded).within(allocation))
+    }
+
+    /// The files to watch, for a program that resolves the selection again when they change.
+    ///
+    /// There are none if a host file is a pipe, since what a pipe has given cannot be read again.
+    pub fn files_to_watch(&self) -> Vec<PathBuf> {
+        if self.files.iter().any(|path| is_stream(path)) {
+            return Vec::new();
+        }
+        let mut files = self.files.clone();
+        files.extend(Config::paths());
+        if let Ok(config) = Config::load() {
+            files.extend(config.hostfile);
+        }
+        files
+    }
+
+    /// The hosts of the node sets, and then those of the files.
+    fn named_hosts(&self, groups: &mut Groups) -> Result<HostList, ConfigError> {
+        // The files are read first, since the sets may use groups that they define.
+        let uses_groups = self.sets.iter().any(|set| names_a_group(set));
+        let mut from_files = Vec::new();
+        for path in &self.files {
+            let file = self.read_host_file(path, groups)?;
+            // Beside a set that names a group, a file of groups only defines them.
+            if !(uses_groups && file.format == HostFormat::Groups) {
+                from_files.extend(file.hosts);
+            }
+        }
+        let from_sets = union(&self.sets, groups).map_err(ConfigError::Hosts)?;
+        Ok(from_sets.into_iter().chain(from_files).collect())
+    }
+
+    fn excluded_hosts(&self, groups: &Groups) -> Result<HostList, ConfigError> {
+        union(&self.excluded, groups).map_err(ConfigError::Excluded)
+    }
+
+    /// The hosts of a caller that names none. `None` stands for this machine.
+    fn default_hosts(
+        &self,
+        config: &mut Config,
+        allocation: Option<&Allocation>,
+    ) -> Result<Option<HostList>, ConfigError> {
+        if let Some(set) = environment::hosts() {
+            let hosts = config.groups.hosts(&set);
+            return hosts.map(Some).map_err(ConfigError::HostsVariable);
+        }
+        if let Some(allocation) = allocation {
+            return Ok(Some(allocation.hosts().clone()));
+        }
+
+        let file = match &config.hostfile {
+            Some(path) => Some(self.read_host_file(path, &mut config.groups)?),
+            None => None,
+        };
+        let Some(configured) = &config.hosts else {
+            return Ok(file.map(|file| file.hosts));
+        };
+        let hosts = configured.evaluate(&config.groups)?;
+        match file {
+            // Beside a set, a file of groups only defines them.
+            Some(file) if file.format != HostFormat::Groups => {
+                Ok(Some(hosts.into_iter().chain(file.hosts).collect()))
+            }
+            _ => Ok(Some(hosts)),
+        }
+    }
+
+    /// Reads a host file, and adds the groups that it defines to `groups`.
+    fn read_host_file(&self, path: &Path, groups: &mut Groups) -> Result<HostFile, ConfigError> {
+        let content = read_limited(path).map_err(|cause| ConfigError::Unreadable {
+            path: path.into(),
+            cause,
+        })?;
+        let format = self.format.or_else(|| format_by_name(path));
+        let file =
+            HostFile::read(&content, format, groups).map_err(|cause| ConfigError::HostFile {
+                path: path.into(),
+                cause,
+            })?;
+        if file.hosts.is_empty() {
+            return Err(ConfigError::EmptyHostFile(path.into()));
+        }
+        if file.format == HostFormat::Pbs
+            && self.format.is_none()
+            && let Some(observer) = &self.on_repeats_counted
+        {
+            observer(path);
+        }
+        Ok(file)
+    }
+}
+
+impl fmt::Debug for HostSelection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostSelection")
+            .field("sets", &self.sets)
+            .field("files", &self.files)
+            .field("format", &self.format)
+            .field("excluded", &self.excluded)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Evaluates a node set with the groups of the config. The result may be empty.
+pub(crate) fn hosts_named(set: &str) -> Result<HostList, ConfigError> {
+    let groups = Config::load()?.groups;
+    groups.hosts(set).map_err(ConfigError::Hosts)
+}
+
+/// The hosts of a caller that names none, which may be empty. `None` stands for this machine.
+pub(crate) fn usual_hosts(
+    allocation: Option<&Allocation>,
+) -> Result<Option<HostList>, ConfigError> {
+    HostSelection::default().default_hosts(&mut Config::load()?, allocation)
+}
+
+fn union(sets: &[String], groups: &Groups) -> Result<HostList, HostError> {
+    let mut hosts = Vec::new();
+    for set in sets {
+        hosts.extend(groups.hosts(set)?);
+    }
+    Ok(hosts.into_iter().collect())
+}
+
+/// Whether a term of `set` is a group. The `@` in `ssh://ana@n1` does not start one.
+fn names_a_group(set: &str) -> bool {
+    set.split([',', '!', '&', ' '])
+        .any(|term| term.starts_with('@'))
+}
+
+/// The format that a file's name gives away. By its content alone, a genders file can look plain.
+fn format_by_name(path: &Path) -> Option<HostFormat> {
+    let name = path.file_name()?.to_string_lossy();
+    name.contains("genders").then_some(HostFormat::Genders)
+}
+
+/// Whether `path` is standard input, a pipe or a device.
+fn is_stream(path: &Path) -> bool {
+    path.as_os_str() == "-" || path.metadata().is_ok_and(|metadata| !metadata.is_file())
+}

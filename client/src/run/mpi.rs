@@ -1,0 +1,143 @@
+//! Hands a placement to a command that starts its own ranks, such as mpirun.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rollcall_mapper::{Format, Placement};
+use rollcall_schemas::nodeset::fold_for_slurm;
+
+use super::rank_gpus;
+use crate::store::Claim;
+
+/// Where Open MPI 4 and 5 look for a hostfile.
+const OPEN_MPI_HOSTFILE: [&str; 2] = [
+    "OMPI_MCA_orte_default_hostfile",
+    "PRTE_MCA_prte_default_hostfile",
+];
+/// Where MPICH and Intel MPI look for a hostfile.
+const HYDRA_HOSTFILE: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
+/// MPI would bind ranks from core 0 on, where another job's ranks may be. The kernel keeps unbound
+/// ranks apart.
+const NO_BINDING: [(&str, &str); 3] = [
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+    ("PRTE_MCA_hwloc_default_binding_policy", "none"),
+    ("I_MPI_PIN", "0"),
+];
+/// Open MPI would cut the domains off, and take `n1.a` and `n1.b` for one host.
+const KEEP_DOMAINS: [(&str, &str); 2] = [
+    ("OMPI_MCA_orte_keep_fqdn_hostnames", "1"),
+    ("PRTE_MCA_prte_keep_fqdn_hostnames", "1"),
+];
+
+/// A command for [`Client::alloc`](crate::Client::alloc), set up as `rollcall alloc` does it.
+///
+/// In its words, `{hostfile}` and `{np}` are filled in. Its environment points Open MPI, MPICH and
+/// Intel MPI at the placement, and holds `ROLLCALL_HOSTFILE`, `ROLLCALL_PLACEMENT`, `ROLLCALL_NP`,
+/// `ROLLCALL_NODES`, `ROLLCALL_CLAIM` and `ROLLCALL_ATTEMPT`. Its ranks find their GPUs with
+/// [`RankGpus`](crate::run::RankGpus).
+#[derive(Debug, Clone)]
+pub struct MpiCommand {
+    words: Vec<OsString>,
+    format: Format,
+}
+
+impl MpiCommand {
+    /// The command with this program and these arguments.
+    pub fn new(words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self {
+            words: words.into_iter().map(Into::into).collect(),
+            format: Format::OpenMpi,
+        }
+    }
+
+    /// Sets the format of the file that `{hostfile}` stands for. The default is Open MPI's.
+    pub fn format(mut self, format: Format) -> Self {
+        self.format = format;
+        self
+    }
+
+    /// Makes the command for the attempt with this number. It writes the hostfiles to `directory`,
+    /// which must last until the command has ended.
+    pub fn prepare(
+        &self,
+        placement: &Placement,
+        claim: &Claim,
+        attempt: u32,
+        directory: &Path,
+    ) -> io::Result<Command> {
+        let hostfile = write_placement(placement, self.format, directory)?;
+        let open_mpi_file = write_placement(placement, Format::OpenMpi, directory)?;
+        let hydra_file = write_placement(placement, Format::Mpich, directory)?;
+        let json_file = write_placement(placement, Format::Json, directory)?;
+        let ranks = placement.ranks().to_string();
+        let nodes = fold_for_slurm(placement.nodes.iter().map(|node| &*node.name));
+
+        let placeholders = [
+            ("{hostfile}", hostfile.as_os_str()),
+            ("{np}", OsStr::new(&ranks)),
+        ];
+        let mut words = self.words.iter().map(|word| fill_in(word, &placeholders));
+        let mut command = Command::new(words.next().unwrap_or_default());
+        command
+            .args(words)
+            .env("ROLLCALL_HOSTFILE", &hostfile)
+            .env("ROLLCALL_PLACEMENT", json_file)
+            .env("ROLLCALL_NP", &ranks)
+            .env("ROLLCALL_NODES", nodes)
+            .env("ROLLCALL_CLAIM", &claim.id)
+            .env("ROLLCALL_ATTEMPT", attempt.to_string())
+            .envs(OPEN_MPI_HOSTFILE.map(|name| (name, &open_mpi_file)))
+            .envs(HYDRA_HOSTFILE.map(|name| (name, &hydra_file)))
+            .envs(rank_gpus::variables(placement));
+
+        set_defaults(&mut command, &NO_BINDING);
+        if placement.short_name_clash().is_some() {
+            set_defaults(&mut command, &KEEP_DOMAINS);
+        }
+        Ok(command)
+    }
+}
+
+/// Writes the placement to a file that is named after its format.
+fn write_placement(placement: &Placement, format: Format, directory: &Path) -> io::Result<PathBuf> {
+    let mut text = Vec::new();
+    placement.write(format, &mut text)?;
+    let path = directory.join(format.name());
+    std::fs::write(&path, text)?;
+    Ok(path)
+}
+
+/// Sets those of `variables` that the user has not set.
+fn set_defaults(command: &mut Command, variables: &[(&str, &str)]) {
+    for (name, value) in variables {
+        if std::env::var_os(name).is_none() {
+            command.env(name, value);
+        }
+    }
+}
+
+/// Replaces each placeholder in `word` with its value. It works on bytes, since an argument need
+/// not be UTF-8, and in one pass, since a value may look like a placeholder.
+fn fill_in(word: &OsStr, placeholders: &[(&str, &OsStr)]) -> OsString {
+    let mut filled = Vec::new();
+    let mut rest = word.as_bytes();
+    while !rest.is_empty() {
+        let found = placeholders
+            .iter()
+            .find(|(name, _)| rest.starts_with(name.as_bytes()));
+        match found {
+            Some((name, value)) => {
+                filled.extend_from_slice(value.as_bytes());
+                rest = &rest[name.len()..];
+            }
+            None => {
+                filled.push(rest[0]);
+                rest = &rest[1..];
+            }
+        }
+    }
+    OsString::from_vec(filled)
+}
