@@ -4,16 +4,23 @@
 use rollcall_schemas::model::Document;
 use rollcall_schemas::{Layout, frame, write_json};
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let body = frame::split(bytes, 1 << 20)
-        .ok()
-        .flatten()
-        .map_or(bytes, |(body, _)| body);
-    if let Ok(document) = Document::from_xml(body) {
-        let mut text = Vec::new();
-        document.write_xml(Layout::Compact, &mut text);
-        roxmltree::Document::parse(str::from_utf8(&text).unwrap()).unwrap();
-        Document::from_xml(&text).unwrap();
-        write_json(&document, Layout::Compact, &mut text).unwrap();
-    }
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    // Input that is not a whole frame is tried as a bare document.
+    let body = match frame::split(input, MAX_REPLY_BYTES) {
+        Ok(Some((body, _))) => body,
+        _ => input,
+    };
+    let Ok(document) = Document::from_xml(body) else {
+        return;
+    };
+
+    let mut xml = Vec::new();
+    document.write_xml(Layout::Compact, &mut xml);
+    roxmltree::Document::parse(str::from_utf8(&xml).unwrap()).unwrap();
+    Document::from_xml(&xml).unwrap();
+
+    let mut json = Vec::new();
+    write_json(&document, Layout::Compact, &mut json).unwrap();
 });

@@ -4,91 +4,98 @@ use rollcall_schemas::model::{CpuTimes, Stat};
 
 use crate::sample::Window;
 
-/// Shares of one CPU's time, from 0 to 1.
-#[derive(Debug, Clone, Copy, PartialEq)]
+/// Shares of one CPU's time, each from 0 to 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Shares {
-    /// All but idle and iowait.
+    /// All time but idle and iowait.
     pub(super) busy: f64,
+    /// The part of `busy` that the hypervisor gave to other guests.
     pub(super) steal: f64,
 }
 
-impl std::ops::Add for Shares {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            busy: self.busy + other.busy,
-            steal: self.steal + other.steal,
-        }
-    }
-}
-
-/// `None` if the counters do not tell: the CPU is new, they stood still, or they restarted or jumped.
+/// How `cpu` spent `window`. `None` if the counters do not tell: the CPU is new, or they stood
+/// still, restarted or jumped.
 pub(super) fn shares(window: &Window<'_, Stat>, cpu: u32) -> Option<Shares> {
-    let row = |stat: &'_ Stat| {
-        stat.cpus
-            .binary_search_by_key(&Some(cpu), |times| times.id)
-            .ok()
-    };
-    let (before, after) = (
-        &window.before.cpus[row(window.before)?],
-        &window.after.cpus[row(window.after)?],
-    );
-    between(
-        before,
-        after,
-        window.length.as_secs_f64() * window.after.ticks_per_s? as f64,
-    )
+    let before = times_of(window.before, cpu)?;
+    let after = times_of(window.after, cpu)?;
+    let elapsed_ticks = window.length.as_secs_f64() * window.after.ticks_per_s? as f64;
+    shares_between(before, after, elapsed_ticks)
 }
 
-fn between(before: &CpuTimes, after: &CpuTimes, elapsed_ticks: f64) -> Option<Shares> {
-    let change = |field: fn(&CpuTimes) -> Option<u64>| {
-        Some((field(after)? as i64 - field(before)? as i64) as f64)
-    };
-    // Older kernels lack the later columns. One that was there a moment ago has jumped to nonsense.
-    let optional = |field: fn(&CpuTimes) -> Option<u64>| {
-        change(field).or(field(before).or(field(after)).is_none().then_some(0.0))
-    };
-    let steal = optional(|t| t.steal)?;
-    let busy = [
-        change(|t| t.user)?,
-        change(|t| t.nice)?,
-        change(|t| t.system)?,
-        optional(|t| t.irq)?,
-        optional(|t| t.softirq)?,
+fn times_of(stat: &Stat, cpu: u32) -> Option<&CpuTimes> {
+    let index = stat.cpus.binary_search_by_key(&Some(cpu), |times| times.id);
+    stat.cpus.get(index.ok()?)
+}
+
+fn shares_between(before: &CpuTimes, after: &CpuTimes, elapsed_ticks: f64) -> Option<Shares> {
+    let steal = change_of_newer_column(before.steal, after.steal)?;
+    let busy_columns = [
+        change(before.user, after.user)?,
+        change(before.nice, after.nice)?,
+        change(before.system, after.system)?,
+        change_of_newer_column(before.irq, after.irq)?,
+        change_of_newer_column(before.softirq, after.softirq)?,
         steal,
     ];
-    // Time moves between these two after the fact, so either may fall a little.
-    let idle = [change(|t| t.idle)?, optional(|t| t.iowait)?];
-    let slack = 2.0 * elapsed_ticks + 100.0;
-    if busy.iter().any(|ticks| *ticks < 0.0)
-        || idle.iter().any(|ticks| *ticks < -slack)
-        || steal > slack
-    {
+    let idle = change(before.idle, after.idle)?;
+    let iowait = change_of_newer_column(before.iowait, after.iowait)?;
+
+    // The kernel moves time between idle and iowait after the fact, so either may fall a little.
+    let slack_ticks = 2.0 * elapsed_ticks + 100.0;
+    let has_restarted =
+        busy_columns.iter().any(|ticks| *ticks < 0.0) || idle.min(iowait) < -slack_ticks;
+    if has_restarted {
         return None;
     }
-    let busy: f64 = busy.iter().sum();
-    let total = busy + idle.iter().map(|ticks| ticks.max(0.0)).sum::<f64>();
-    // The kernel books the time of a CPU without a tick in arrears, so only a gross excess is a jump.
-    (total > 0.0 && total < 100.0 * slack).then(|| Shares {
+
+    let busy: f64 = busy_columns.iter().sum();
+    let total = busy + idle.max(0.0) + iowait.max(0.0);
+    // The kernel books the time of a tickless CPU in arrears, so only a gross excess is a jump.
+    let has_jumped = steal > slack_ticks || total >= 100.0 * slack_ticks;
+    if has_jumped || total == 0.0 {
+        return None;
+    }
+    Some(Shares {
         busy: busy / total,
         steal: steal / total,
     })
+}
+
+/// By how many ticks a counter has grown. It is negative if the counter has fallen.
+fn change(before: Option<u64>, after: Option<u64>) -> Option<f64> {
+    Some((after? as i64 - before? as i64) as f64)
+}
+
+/// As [`change`], for a column that older kernels lack. One that is missing from only one of the
+/// readings has jumped to nonsense there.
+fn change_of_newer_column(before: Option<u64>, after: Option<u64>) -> Option<f64> {
+    if before.is_none() && after.is_none() {
+        return Some(0.0);
+    }
+    change(before, after)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// The busy share over a second, for these changes of user, nice, system, idle, iowait and steal.
+    /// Counters that are these many ticks away from 50,000 each.
+    fn times([user, nice, system, idle, iowait, steal]: [i64; 6]) -> CpuTimes {
+        let counter = |change: i64| Some((50_000 + change) as u64);
+        CpuTimes::with(|times| {
+            times.user = counter(user);
+            times.nice = counter(nice);
+            times.system = counter(system);
+            times.idle = counter(idle);
+            times.iowait = counter(iowait);
+            times.steal = counter(steal);
+        })
+    }
+
+    /// The busy share of a second with these changes of user, nice, system, idle, iowait and steal.
     fn busy(changes: [i64; 6]) -> Option<f64> {
-        let times = |ticks: [i64; 6]| {
-            CpuTimes::with(|t| {
-                [t.user, t.nice, t.system, t.idle, t.iowait, t.steal] =
-                    ticks.map(|n| Some((50_000 + n) as u64));
-            })
-        };
-        between(&times([0; 6]), &times(changes), 100.0).map(|shares| shares.busy)
+        let shares = shares_between(&times([0; 6]), &times(changes), 100.0)?;
+        Some(shares.busy)
     }
 
     #[test]

@@ -5,14 +5,18 @@ mod benchmarks;
 mod capability;
 mod composer;
 mod cpu_time;
+mod free_cores;
+mod free_memory;
 pub(crate) mod plugins;
 mod processes;
+mod processor;
 mod query;
 mod rates;
 mod revision;
 mod rounding;
 mod sampler;
 mod status;
+mod usable;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use composer::Composer;

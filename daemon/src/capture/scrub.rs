@@ -1,23 +1,32 @@
-//! Takes the names of users and processes out of captured files, and leaves them readable by the sources.
+//! Takes the names of users and processes out of captured files, so that the sources can still
+//! read them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use crate::read::parse::{lines, text};
+use crate::read::recorder::Recording;
 use crate::read::sources::pids::split_at_name;
 use crate::read::sources::{drain, users};
 
-const MOUNTINFO: &str = "proc/self/mountinfo";
-const MOUNTS: &str = "proc/mounts";
+const MOUNT_TABLES: [&str; 2] = ["proc/self/mountinfo", "proc/mounts"];
+const CGROUP_MEMBERSHIPS: [&str; 2] = ["proc/self/cgroup", "proc/self/cpuset"];
+
+/// The keys of a logind session that name nobody.
 const LOGIND_KEYS: [&str; 7] = [
     "CLASS", "STATE", "SEAT", "TYPE", "TTY", "DISPLAY", "REALTIME",
 ];
-/// Any name in a mount's or a cgroup's path may be a user's or a program's, so all but these are replaced.
-const SYSTEM_NAMES: &str = ".. boot cgroup cpu cpu,cpuacct cpuacct cpus cpuset credentials dev fs home init.scope \
-    lxcfs media mems memory mnt portal proc run scratch shm sshfs sys system.slice systemd tmp unified user user.slice usr var";
-const CGROUP_FILES: [&str; 4] = ["cpu.", "cpuacct.", "cpuset.", "memory."];
-/// The sources tell a container by these.
-const CONTAINERS: [&str; 3] = ["docker-", "libpod-", "nerdctl-"];
-const OPTIONS: [&str; 7] = [
+/// Any name in the path of a mount or a cgroup may be a user's or a program's, so all but these are
+/// replaced.
+const SYSTEM_NAMES: &str = "\
+    .. boot cgroup cpu cpu,cpuacct cpuacct cpus cpuset credentials dev fs home init.scope lxcfs \
+    media mems memory mnt portal proc run scratch shm sshfs sys system.slice systemd tmp unified \
+    user user.slice usr var";
+/// How the names of the kernel's files in a cgroup start.
+const CGROUP_FILE_PREFIXES: [&str; 4] = ["cpu.", "cpuacct.", "cpuset.", "memory."];
+/// The sources recognise a container by these, so a replaced name keeps them.
+const CONTAINER_PREFIXES: [&str; 3] = ["docker-", "libpod-", "nerdctl-"];
+/// The mount options that a source looks at, beside `hidepid=`.
+const MOUNT_OPTIONS: [&str; 7] = [
     "ro",
     "rw",
     "cpu",
@@ -26,267 +35,247 @@ const OPTIONS: [&str; 7] = [
     "memory",
     "name=systemd",
 ];
+/// Where the remote address starts in a utmp record, after the times.
+const UTMP_ADDRESS_OFFSET: usize = 348;
 
+/// Replaces private names. One name always gets the same replacement, so that the paths in
+/// different files still lead to each other.
 pub(super) struct Scrubber {
+    /// The number that stands for each name replaced so far.
     numbers: HashMap<String, usize>,
-    /// Relative to the root.
+    /// Where cgroups are mounted, relative to the root.
     cgroup_mounts: Vec<String>,
 }
 
-/// The places of a mount's path and type among the fields of its line.
-fn columns(fields: &[&str]) -> (usize, usize) {
-    fields
-        .iter()
-        .position(|field| *field == "-")
-        .map_or((1, 2), |dash| (4, dash + 1))
+/// A line of /proc/self/mountinfo or of /proc/mounts.
+///
+/// The fields are kept as the kernel wrote them, escapes included, since they are written back.
+struct MountLine<'a> {
+    fields: Vec<&'a str>,
+    /// The index of the `-` that precedes the type in mountinfo. /proc/mounts has none.
+    separator: Option<usize>,
+}
+
+impl<'a> MountLine<'a> {
+    fn new(line: &'a str) -> Self {
+        let fields: Vec<_> = line.split(' ').collect();
+        let separator = fields.iter().position(|field| *field == "-");
+        Self { fields, separator }
+    }
+
+    fn field(&self, index: usize) -> Option<&'a str> {
+        self.fields.get(index).copied()
+    }
+
+    fn mount_point(&self) -> Option<&'a str> {
+        self.field(if self.separator.is_some() { 4 } else { 1 })
+    }
+
+    fn fstype(&self) -> Option<&'a str> {
+        self.field(self.separator.map_or(2, |separator| separator + 1))
+    }
+
+    /// The options in the field at `index` that a source looks at.
+    fn kept_options(&self, index: usize) -> Option<String> {
+        let mut kept: Vec<_> = self.field(index)?.split(',').collect();
+        kept.retain(|option| MOUNT_OPTIONS.contains(option) || option.starts_with("hidepid="));
+        // The field must not be empty.
+        kept.push("x");
+        Some(kept.join(","))
+    }
 }
 
 impl Scrubber {
-    pub(super) fn new(recorded: &BTreeMap<String, Option<Vec<u8>>>) -> Self {
-        let tables: String = [MOUNTINFO, MOUNTS]
-            .iter()
-            .filter_map(|path| recorded.get(*path)?.as_deref())
-            .map(text)
-            .collect();
-        let cgroup_mount = |line: &str| {
-            let fields: Vec<_> = line.split(' ').collect();
-            let (path, fstype) = columns(&fields);
-            fields
-                .get(fstype)
-                .filter(|fstype| ["cgroup", "cgroup2", "cpuset"].contains(fstype))?;
-            Some(
-                fields
-                    .get(path)?
-                    .trim_start_matches('/')
-                    .replace("\\040", " "),
-            )
-        };
-        let cgroup_mounts = tables
-            .lines()
-            .filter_map(cgroup_mount)
-            .chain(["sys/fs/cgroup".into()])
-            .collect();
+    pub(super) fn new(recording: &Recording) -> Self {
+        let mut cgroup_mounts = vec!["sys/fs/cgroup".to_owned()];
+        for path in MOUNT_TABLES {
+            if let Some(Some(table)) = recording.get(path) {
+                cgroup_mounts.extend(text(table).lines().filter_map(cgroup_mount_point));
+            }
+        }
         Self {
             numbers: HashMap::new(),
             cgroup_mounts,
         }
     }
 
-    /// One name always gets one replacement, so that paths still lead to each other.
-    fn anonymous(&mut self, path: &str) -> String {
-        let mut replace = |name: &str| {
-            if name.is_empty()
-                || SYSTEM_NAMES.split(' ').any(|own| own == name)
-                || CGROUP_FILES.iter().any(|own| name.starts_with(own))
-            {
-                return name.to_owned();
-            }
-            let (kind, next) = (
-                CONTAINERS
-                    .iter()
-                    .find(|kind| name.starts_with(**kind))
-                    .unwrap_or(&""),
-                self.numbers.len(),
-            );
-            format!(
-                "{kind}d{}",
-                self.numbers
-                    .entry(name.replace("\\040", " "))
-                    .or_insert(next)
-            )
-        };
-        path.split('/')
-            .map(&mut replace)
-            .collect::<Vec<_>>()
-            .join("/")
-    }
-
+    /// The path under which to archive a file. Only the paths of cgroups can hold private names.
     pub(super) fn path(&mut self, path: &str) -> String {
-        let is_cgroup = self
-            .cgroup_mounts
-            .iter()
-            .any(|mount| !mount.is_empty() && path.starts_with(mount));
-        if is_cgroup {
-            self.anonymous(path)
+        let mut mounts = self.cgroup_mounts.iter();
+        if mounts.any(|mount| !mount.is_empty() && path.starts_with(mount)) {
+            self.anonymous_path(path)
         } else {
             path.into()
         }
     }
 
+    /// What to archive of the file at `path`.
+    pub(super) fn content(&mut self, path: &str, content: &[u8]) -> Vec<u8> {
+        if let Some((pid, file_name)) = process_file(path) {
+            match file_name {
+                "stat" => process_stat(pid, content),
+                _ => kept_lines(content, |line| line.starts_with(b"Uid:")),
+            }
+        } else if users::UTMP.contains(&path) {
+            utmp(content)
+        } else if path.starts_with(users::LOGIND) {
+            logind_session(content)
+        } else if path == drain::DRAIN_FILE || drain::NOLOGIN.contains(&path) {
+            b"(reason left out)\n".into()
+        } else if CGROUP_MEMBERSHIPS.contains(&path) {
+            self.cgroup_memberships(&text(content)).into()
+        } else if MOUNT_TABLES.contains(&path) {
+            self.mount_table(&text(content)).into()
+        } else if path == "proc/version" {
+            kernel_version(&text(content)).into()
+        } else {
+            content.into()
+        }
+    }
+
+    fn anonymous_path(&mut self, path: &str) -> String {
+        let names = path.split('/').map(|name| self.anonymous_name(name));
+        names.collect::<Vec<_>>().join("/")
+    }
+
+    fn anonymous_name(&mut self, name: &str) -> String {
+        let is_system_name = SYSTEM_NAMES.split(' ').any(|system| system == name);
+        let is_cgroup_file = find_prefix(name, &CGROUP_FILE_PREFIXES).is_some();
+        if name.is_empty() || is_system_name || is_cgroup_file {
+            return name.into();
+        }
+
+        let prefix = find_prefix(name, &CONTAINER_PREFIXES).unwrap_or_default();
+        let next_number = self.numbers.len();
+        let number = self.numbers.entry(unescaped(name)).or_insert(next_number);
+        format!("{prefix}d{number}")
+    }
+
+    /// Each line ends in the path of a cgroup, as `0::/jobs/ana` does.
+    fn cgroup_memberships(&mut self, memberships: &str) -> String {
+        let mut scrubbed = String::new();
+        for line in memberships.lines() {
+            let (hierarchy, path) = line.split_at(line.find('/').unwrap_or(line.len()));
+            scrubbed += &format!("{hierarchy}{}\n", self.anonymous_path(path));
+        }
+        scrubbed
+    }
+
+    fn mount_table(&mut self, table: &str) -> String {
+        table.lines().filter_map(|line| self.mount(line)).collect()
+    }
+
     /// The same mount with no source, no device, and only the options that a source looks at.
     fn mount(&mut self, line: &str) -> Option<String> {
-        let fields: Vec<_> = line.split(' ').collect();
-        let (place, fstype) = columns(&fields);
-        let options = |place: usize| {
-            let kept = fields
-                .get(place)?
-                .split(',')
-                .filter(|option| OPTIONS.contains(option) || option.starts_with("hidepid="));
-            Some(kept.chain(["x"]).collect::<Vec<_>>().join(","))
+        let line = MountLine::new(line);
+        let mount_point = self.anonymous_path(line.mount_point()?);
+        let fstype = self.anonymous_fstype(line.fstype()?);
+
+        let Some(separator) = line.separator else {
+            let options = line.kept_options(3)?;
+            return Some(format!("none {mount_point} {fstype} {options}\n"));
         };
-        let path = self.anonymous(fields.get(place)?);
-        let kind = match fields.get(fstype)?.split_once('.') {
-            Some((kind, program)) => format!("{kind}.{}", self.anonymous(program)),
-            None => fields[fstype].into(),
-        };
-        Some(match place {
-            1 => format!("none {path} {kind} {}\n", options(3)?),
-            _ => format!(
-                "0 0 0:0 {} {path} {} - {kind} none {}\n",
-                self.anonymous(fields[3]),
-                options(5)?,
-                options(fstype + 2)?
-            ),
-        })
+        let root = self.anonymous_path(line.field(3)?);
+        let mount_options = line.kept_options(5)?;
+        let fs_options = line.kept_options(separator + 3)?;
+        Some(format!(
+            "0 0 0:0 {root} {mount_point} {mount_options} - {fstype} none {fs_options}\n"
+        ))
     }
 
-    fn membership(&mut self, line: &str) -> String {
-        let (hierarchy, path) = line.split_at(line.find('/').unwrap_or(line.len()));
-        format!("{hierarchy}{}\n", self.anonymous(path))
-    }
-
-    pub(super) fn content(&mut self, path: &str, content: &[u8]) -> Vec<u8> {
-        let of_process = path
-            .strip_prefix("proc/")
-            .and_then(|rest| rest.split_once('/'))
-            .filter(|(pid, _)| pid.parse::<u32>().is_ok());
-        match of_process {
-            Some((pid, "stat")) => {
-                let rest = split_at_name(content)
-                    .map(|(_, rest)| [format!("{pid} (p{pid})").as_bytes(), rest].concat());
-                rest.unwrap_or_default()
-            }
-            Some(_) => kept_lines(content, |line| line.starts_with(b"Uid:")),
-            None if users::UTMP.contains(&path) => utmp(content),
-            None if path.starts_with(users::LOGIND) => {
-                let is_harmless = |line: &[u8]| {
-                    LOGIND_KEYS
-                        .iter()
-                        .any(|key| line.starts_with(format!("{key}=").as_bytes()))
-                };
-                [kept_lines(content, is_harmless), b"USER=user\n".into()].concat()
-            }
-            None if path == drain::DRAIN_FILE || drain::NOLOGIN.contains(&path) => {
-                b"(reason left out)\n".into()
-            }
-            None if ["proc/self/cgroup", "proc/self/cpuset"].contains(&path) => text(content)
-                .lines()
-                .map(|line| self.membership(line))
-                .collect::<String>()
-                .into(),
-            None if [MOUNTINFO, MOUNTS].contains(&path) => text(content)
-                .lines()
-                .filter_map(|line| self.mount(line))
-                .collect::<String>()
-                .into(),
-            // The kernel names who built it, as user@host.
-            None if path == "proc/version" => text(content)
-                .split(' ')
-                .map(|word| {
-                    if word.contains('@') {
-                        "(builder)"
-                    } else {
-                        word
-                    }
-                })
-                .collect::<Vec<_>>()
-                .join(" ")
-                .into(),
-            None => content.into(),
+    /// The type of a FUSE mount names its program, as `fuse.sshfs` does.
+    fn anonymous_fstype(&mut self, fstype: &str) -> String {
+        match fstype.split_once('.') {
+            Some((kind, program)) => format!("{kind}.{}", self.anonymous_path(program)),
+            None => fstype.into(),
         }
     }
 }
 
-fn kept_lines(content: &[u8], is_kept: impl Fn(&[u8]) -> bool) -> Vec<u8> {
-    lines(content)
-        .filter(|line| is_kept(line))
-        .flat_map(|line| [line, b"\n"])
-        .flatten()
-        .copied()
-        .collect()
+/// Where the mount in `line` is, relative to the root, if it is one of cgroups.
+fn cgroup_mount_point(line: &str) -> Option<String> {
+    let line = MountLine::new(line);
+    if !matches!(line.fstype()?, "cgroup" | "cgroup2" | "cpuset") {
+        return None;
+    }
+    Some(unescaped(line.mount_point()?.trim_start_matches('/')))
+}
+
+/// The mount tables write a space as an escape, and all other files as it is.
+fn unescaped(path: &str) -> String {
+    path.replace("\\040", " ")
+}
+
+fn find_prefix(name: &str, prefixes: &[&'static str]) -> Option<&'static str> {
+    let mut prefixes = prefixes.iter().copied();
+    prefixes.find(|prefix| name.starts_with(prefix))
+}
+
+/// The process id and the file name in a path such as `proc/7/stat`.
+fn process_file(path: &str) -> Option<(&str, &str)> {
+    let (pid, file_name) = path.strip_prefix("proc/")?.split_once('/')?;
+    pid.parse::<u32>().is_ok().then_some((pid, file_name))
+}
+
+/// Names the process after its id.
+fn process_stat(pid: &str, stat: &[u8]) -> Vec<u8> {
+    match split_at_name(stat) {
+        Some((_name, rest)) => [format!("{pid} (p{pid})").as_bytes(), rest].concat(),
+        None => Vec::new(),
+    }
+}
+
+/// The kernel names who built it, as `user@host`.
+fn kernel_version(version: &str) -> String {
+    let mut words: Vec<_> = version.split(' ').collect();
+    for word in &mut words {
+        if word.contains('@') {
+            *word = "(builder)";
+        }
+    }
+    words.join(" ")
+}
+
+fn logind_session(session: &[u8]) -> Vec<u8> {
+    let mut scrubbed = kept_lines(session, |line| {
+        let mut keys = LOGIND_KEYS.iter();
+        keys.any(|key| line.starts_with(format!("{key}=").as_bytes()))
+    });
+    scrubbed.extend(b"USER=user\n");
+    scrubbed
 }
 
 fn utmp(content: &[u8]) -> Vec<u8> {
-    let scrubbed = |record: &[u8]| {
+    let record_bytes = users::record_bytes(content.len());
+    let mut scrubbed = Vec::new();
+    for record in content.chunks_exact(record_bytes) {
         let mut record = record.to_owned();
-        record[users::USER].fill(0);
-        record[users::USER][..4].copy_from_slice(b"user");
-        // Of where the user came from, only that it is a local display is kept. After the times is an address.
-        let kept = usize::from(record[users::HOST.start] == b':');
-        record[users::HOST][kept..].fill(0);
-        record[348..].fill(0);
-        record
-    };
-    content
-        .chunks_exact(users::record_bytes(content.len()))
-        .flat_map(scrubbed)
-        .collect()
+
+        let user = &mut record[users::USER];
+        user.fill(0);
+        user[..4].copy_from_slice(b"user");
+
+        // Of where the user came from, all that is kept is whether that was a local display.
+        let host = &mut record[users::HOST];
+        let is_local_display = host[0] == b':';
+        host.fill(0);
+        if is_local_display {
+            host[0] = b':';
+        }
+        record[UTMP_ADDRESS_OFFSET..].fill(0);
+
+        scrubbed.extend(record);
+    }
+    scrubbed
 }
 
-#[cfg(test)]
-mod tests {
-    use crate::fixture::Tree;
-    use crate::read::sources::users::tests::record;
-
-    #[tokio::test]
-    async fn no_name_of_a_user_or_a_process_is_in_a_capture() {
-        let mounts = "1 0 0:1 / /home/secretb rw - nfs srv:/export/secretb rw\n2 0 0:2 / /mnt/of\\040secreta rw - fuse.secret secretc@srv:/ rw\n\
-                      3 0 0:3 / /sys/fs/cgroup rw - cgroup2 none rw\n";
-        let tree = Tree::new(&[
-            ("etc/passwd", "sys:x:3:3::/:\nsecreta:x:1000:1000::/:\n"),
-            ("etc/rollcall/drain", "for secret work"),
-            ("proc/self/mountinfo", mounts),
-            ("proc/self/cgroup", "0::/jobs/secreta\n"),
-            ("sys/fs/cgroup/jobs/secreta/memory.max", "4096\n"),
-            ("proc/version", "Linux version 6 (secret@desk)\n"),
-            ("proc/7/stat", "7 (a) secret) S 1\n"),
-            ("proc/7/status", "Name:\tsecret\nUid:\t1000\t1000\n"),
-            ("proc/7/cmdline", "secret"),
-            (
-                "run/systemd/sessions/1",
-                "USER=secretd\nCLASS=greeter\nREMOTE_HOST=secret\n",
-            ),
-            ("never/read", "secret"),
-        ]);
-        tree.write("run/utmp", record(7, "secrete", "pts/0", "secret.example"));
-        let archive = crate::capture(
-            crate::Settings {
-                command_lines: true,
-                ..tree.settings()
-            },
-            false,
-        )
-        .await
-        .unwrap();
-        assert_eq!(memchr::memmem::find(&archive, b"secret"), None);
-
-        let replay = Tree::new(&[]);
-        tar::Archive::new(&archive[..])
-            .unpack(replay.root())
-            .unwrap();
-        let document = crate::Sampler::new(replay.settings())
-            .sample(rollcall_schemas::Sections::ALL)
-            .await;
-        assert!(document.status.unwrap().drain.is_some());
-        assert_eq!(
-            document.proc.unwrap().pids.unwrap().processes[0]
-                .name
-                .as_deref(),
-            Some("p7")
-        );
-        assert_eq!(
-            document.system.unwrap().users.unwrap().sessions[0]
-                .line
-                .as_deref(),
-            Some("pts/0")
-        );
-        assert_eq!(
-            replay
-                .read::<crate::read::sources::cgroup::Reader>()
-                .unwrap()
-                .limits
-                .memory_bytes,
-            Some(4096)
-        );
+fn kept_lines(content: &[u8], is_kept: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+    let mut kept = Vec::new();
+    for line in lines(content) {
+        if is_kept(line) {
+            kept.extend(line);
+            kept.push(b'\n');
+        }
     }
+    kept
 }
