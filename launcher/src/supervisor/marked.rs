@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use super::Charge;
+use super::charge::Charge;
 use super::link::Notices;
 use super::processes::{self, Process};
 use crate::signals::Signal;

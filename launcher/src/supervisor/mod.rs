@@ -1,5 +1,6 @@
 //! The process that looks after a job on one node, and ends it when its launcher is gone.
 
+mod charge;
 mod guard;
 mod lease;
 mod lines;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
+use self::charge::Charge;
 use self::lease::Lease;
 use self::link::{Link, Notices};
 use self::marked::Marked;
@@ -33,28 +35,6 @@ const SUSPENDED_BEAT: Duration = Duration::from_secs(30);
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How long processes that a kill does not end are waited for, when there is nobody to tell.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
-
-/// The processes that a supervisor answers for.
-trait Charge {
-    /// Takes the orders that are not the supervisor's own.
-    fn on_order(&mut self, _order: Order) {}
-    /// Starts one rank, if one is due. Says whether it did.
-    fn start_next(&mut self) -> bool {
-        false
-    }
-    /// Reports the ranks that have ended. Says whether all have.
-    fn reap(&mut self, _is_stopping: bool) -> bool {
-        false
-    }
-    fn on_beat(&mut self) {}
-    /// Nobody will hear of them again.
-    fn orphan(&mut self);
-    fn signal_ranks(&mut self, signal: Signal);
-    /// Also those that have left their rank's group.
-    fn signal_all(&mut self, signal: Signal);
-    /// Once no process is left, it sends [`Notice::Gone`], and [`Notice::Done`] after the last output.
-    fn finish_if_gone(&mut self) -> bool;
-}
 
 struct Supervisor {
     charge: Box<dyn Charge>,

@@ -13,12 +13,13 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::Pid;
 use rollcall_support::text::excerpt;
 
+use super::charge::Charge;
 use super::guard::Guard;
 use super::lines::Lines;
 use super::link::Notices;
 use super::pipes::Pipes;
+use super::processes;
 use super::program::{self, Program};
-use super::{Charge, processes};
 use crate::ladder::StopPlan;
 use crate::outcome::{Cause, Ending, Refusal};
 use crate::signals::Signal;
