@@ -132,8 +132,7 @@ impl Job {
         &self.command
     }
 
-    /// What [`Job::node_gpus`] has set.
-    #[doc(hidden)]
+    /// Whether each rank sees all of the job's GPUs on its node. [`Job::node_gpus`] sets this.
     pub fn has_node_gpus(&self) -> bool {
         self.shares_gpus
     }

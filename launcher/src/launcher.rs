@@ -46,32 +46,9 @@ impl Launcher {
         })
     }
 
-    /// Reaches other machines in this way from now on.
-    #[doc(hidden)]
-    pub fn use_ssh(&mut self, ssh: Ssh) {
-        self.ssh = ssh;
-    }
-
     /// Its job.
     pub fn job(&self) -> &Job {
         &self.job
-    }
-
-    /// Keeps what a pipe on standard input gives, up to 64 MiB, so that a later attempt can read it too.
-    #[doc(hidden)]
-    pub fn keep_input(&mut self) {
-        self.input.keep();
-    }
-
-    /// Whether another attempt may follow: not after a signal or the time limit, nor if it could not get its input or
-    /// write its output. It says so if the input is the cause.
-    #[doc(hidden)]
-    pub fn may_start_again(&self) -> bool {
-        let is_wanted = self.told_to_end.is_none() && !self.console.is_closed();
-        if is_wanted && self.input.is_spent() {
-            self.console.say("rollcall: the job cannot start again, since what it has read from a pipe is gone; give it a file");
-        }
-        is_wanted && !self.input.is_spent()
     }
 
     /// If Ctrl-C has ended the job, ends this process by SIGINT. Only then does a shell leave its loop.
@@ -94,27 +71,11 @@ impl Launcher {
         move |line| console.say(line)
     }
 
-    /// Does `work` while no rank runs, unless a signal or the time limit ends the job first.
-    #[doc(hidden)]
-    pub async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Verdict> {
-        let mut work = std::pin::pin!(work);
-        let verdict = loop {
-            tokio::select! {
-                biased;
-                signal = self.signals.next() => match signal {
-                    Signal::TSTP => self.signals.suspend_process(),
-                    _ if signal.asks_to_end() => break Verdict::Interrupted(signal.exit_code()),
-                    _ => {}
-                },
-                () = until(self.deadline) => break Verdict::TimedOut,
-                outcome = &mut work => return Ok(outcome),
-            }
-        };
-        Err(self.told_to_end.insert(verdict).clone())
-    }
-
-    /// Waits until all has been printed; after an interrupt or the time limit, only briefly. Says whether it was.
-    #[doc(hidden)]
+    /// Waits until the job's output, and each line given to [`Launcher::voice`], has been printed.
+    /// Call it before the process exits, or the last lines may be lost.
+    ///
+    /// After an interrupt or the time limit, it waits only briefly for a reader that takes nothing.
+    /// It returns whether everything was printed.
     pub async fn flush(&mut self) -> bool {
         let console = self.console.clone();
         if self.told_to_end.is_none() && self.meanwhile(console.flush()).await.is_ok() {
@@ -168,5 +129,48 @@ impl Launcher {
             crew.go();
         }
         all_can
+    }
+}
+
+// `rollcall-client` calls these methods between the attempts of a job. Its loop over the attempts
+// also maps and claims, which this crate knows nothing of, so the loop cannot move here.
+#[doc(hidden)]
+impl Launcher {
+    /// Reaches other machines in this way from now on.
+    pub fn use_ssh(&mut self, ssh: Ssh) {
+        self.ssh = ssh;
+    }
+
+    /// Keeps what a pipe on standard input gives, up to 64 MiB, so that a later attempt can read it too.
+    pub fn keep_input(&mut self) {
+        self.input.keep();
+    }
+
+    /// Whether another attempt may follow: not after a signal or the time limit, nor if it could not get its input or
+    /// write its output. It says so if the input is the cause.
+    pub fn may_start_again(&self) -> bool {
+        let is_wanted = self.told_to_end.is_none() && !self.console.is_closed();
+        if is_wanted && self.input.is_spent() {
+            self.console.say("rollcall: the job cannot start again, since what it has read from a pipe is gone; give it a file");
+        }
+        is_wanted && !self.input.is_spent()
+    }
+
+    /// Does `work` while no rank runs, unless a signal or the time limit ends the job first.
+    pub async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Verdict> {
+        let mut work = std::pin::pin!(work);
+        let verdict = loop {
+            tokio::select! {
+                biased;
+                signal = self.signals.next() => match signal {
+                    Signal::TSTP => self.signals.suspend_process(),
+                    _ if signal.asks_to_end() => break Verdict::Interrupted(signal.exit_code()),
+                    _ => {}
+                },
+                () = until(self.deadline) => break Verdict::TimedOut,
+                outcome = &mut work => return Ok(outcome),
+            }
+        };
+        Err(self.told_to_end.insert(verdict).clone())
     }
 }

@@ -19,10 +19,11 @@ mod tally;
 mod wire;
 
 pub use job::Job;
-#[doc(hidden)]
-pub use job::{Part, Route};
 pub use launcher::Launcher;
 pub use outcome::{Attempt, Cause, Outcome, RankReport, Verdict};
 pub use signals::{Signal, SignalError, Signals};
+
+// `rollcall-client` turns a placement into a `Part` and a `Route` for each node, and the `rollcall`
+// program calls `supervise` when it runs as a node's agent. Library users need neither.
 #[doc(hidden)]
-pub use supervisor::supervise;
+pub use {job::Part, job::Route, supervisor::supervise};
