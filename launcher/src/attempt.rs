@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::Path;
 
+use procfs::process::Process;
+
 use crate::crew::{Crew, Event, Stage};
 use crate::job::Part;
 use crate::ladder::{until, uptime};
@@ -17,10 +19,7 @@ const INPUT_WINDOW: u32 = 4;
 
 /// Asking the kernel would change it for a moment, under other threads.
 fn umask() -> Option<u32> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    status
-        .lines()
-        .find_map(|line| u32::from_str_radix(line.strip_prefix("Umask:")?.trim(), 8).ok())
+    Process::myself().ok()?.status().ok()?.umask
 }
 
 impl Launcher {

@@ -44,14 +44,14 @@ impl<'a> Family<'a> {
         let found = marked::find(self.mark, true);
         let ids: HashSet<_> = found
             .iter()
-            .map(|(process, _)| process.id)
+            .map(|(process, _)| process.pid)
             .chain(command)
             .collect();
         let topmost = found
             .iter()
-            .filter(|(process, _)| *signal == Signal::KILL || !ids.contains(&process.parent));
+            .filter(|(process, _)| *signal == Signal::KILL || !ids.contains(&process.ppid));
         topmost
-            .map(|(process, _)| process.id)
+            .map(|(process, _)| process.pid)
             .chain(command)
             .filter(|id| told.insert(*id))
             .for_each(|id| signal.send(id));

@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use nix::libc;
 use nix::sys::signal::Signal as Known;
+use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc;
@@ -112,14 +113,12 @@ impl Signals {
     /// Those that this process gets, for which it installs handlers that last as long as it does. What it ignores,
     /// as under nohup, stays ignored. It needs a tokio runtime.
     pub fn of_process() -> io::Result<Self> {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let mask = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+        let status = Process::myself().and_then(|process| process.status());
+        let ignored_mask = status.map_or(0, |status| status.sigign);
         Self::catching(
             PASSED_ON
                 .into_iter()
-                .filter(|signal| mask.unwrap_or(0) >> (signal.0 - 1) & 1 == 0),
+                .filter(|signal| ignored_mask >> (signal.0 - 1) & 1 == 0),
         )
     }
 

@@ -1,84 +1,64 @@
 //! The processes of this node, from /proc.
 
 use std::collections::HashMap;
-use std::fs;
 
-#[derive(Debug, PartialEq)]
-pub(crate) struct Process {
-    pub(crate) id: i32,
-    pub(crate) parent: i32,
-    pub(super) group: i32,
-    pub(super) name: Vec<u8>,
+use procfs::process::{Process, Stat, all_processes};
+
+/// Whether a process has anything left to stop. A zombie counts while its other threads run.
+fn is_alive(stat: &Stat) -> bool {
+    stat.state != 'Z' || stat.num_threads != 1
 }
 
-/// `None` for a zombie, unless it has threads that still run.
-fn parse(id: i32, stat: &[u8]) -> Option<Process> {
-    let (open, close) = (memchr::memchr(b'(', stat)?, memchr::memrchr(b')', stat)?);
-    let fields: Vec<_> = str::from_utf8(&stat[close + 1..])
-        .ok()?
-        .split_whitespace()
-        .take(18)
-        .collect();
-    let [state, parent, group, .., threads] = fields[..] else {
-        return None;
-    };
-    let (parent, group, name) = (
-        parent.parse().ok()?,
-        group.parse().ok()?,
-        stat.get(open + 1..close)?.into(),
-    );
-    (state != "Z" || threads != "1").then_some(Process {
-        id,
-        parent,
-        group,
-        name,
+/// The processes that are alive. A process that ends during the scan is skipped.
+///
+/// Each `Process` holds a descriptor, so a caller should not collect them.
+pub(super) fn all() -> impl Iterator<Item = (Process, Stat)> {
+    all_processes().into_iter().flatten().filter_map(|process| {
+        let process = process.ok()?;
+        let stat = process.stat().ok()?;
+        is_alive(&stat).then_some((process, stat))
     })
 }
 
-pub(super) fn all() -> impl Iterator<Item = Process> {
-    let ids = fs::read_dir("/proc")
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    ids.filter_map(|id| parse(id, &fs::read(format!("/proc/{id}/stat")).ok()?))
-}
+/// The descendants of this process, except for the `strangers` and their descendants.
+pub(super) fn descendants(strangers: &[i32]) -> Vec<Stat> {
+    let mut children_of = HashMap::<i32, Vec<Stat>>::new();
+    for (_, stat) in all() {
+        if !strangers.contains(&stat.pid) {
+            children_of.entry(stat.ppid).or_default().push(stat);
+        }
+    }
 
-/// Those of this process, but for the `strangers` and theirs.
-pub(super) fn descendants(strangers: &[i32]) -> Vec<Process> {
-    let mut by_parent = HashMap::<_, Vec<_>>::new();
-    all()
-        .filter(|process| !strangers.contains(&process.id))
-        .for_each(|it| by_parent.entry(it.parent).or_default().push(it));
-    let (mut found, mut place) = (
-        by_parent
-            .remove(&(std::process::id() as i32))
-            .unwrap_or_default(),
-        0,
-    );
-    while let Some(process) = found.get(place) {
-        found.extend(by_parent.remove(&process.id).unwrap_or_default());
-        place += 1;
+    let own_pid = std::process::id() as i32;
+    let mut found = children_of.remove(&own_pid).unwrap_or_default();
+    let mut visited = 0;
+    while let Some(parent) = found.get(visited) {
+        found.extend(children_of.remove(&parent.pid).unwrap_or_default());
+        visited += 1;
     }
     found
 }
 
 #[cfg(test)]
 mod tests {
+    use procfs::FromRead;
+
     use super::*;
+
+    fn stat(state: char, threads: u32) -> Stat {
+        let rest = " 0".repeat(32);
+        let line =
+            format!("7 (a) Z 1 (b) {state} 5 6 0 0 0 0 0 0 0 0 0 0 0 0 20 0 {threads}{rest}");
+        Stat::from_read(line.as_bytes()).unwrap()
+    }
 
     #[test]
     fn a_name_may_hold_anything_and_a_zombie_counts_while_it_has_threads() {
-        let stat = |state, threads| {
-            format!("7 (a) Z 1 (b) {state} 5 6 0 0 0 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 1")
-        };
-        let expected = Some(Process {
-            id: 7,
-            parent: 5,
-            group: 6,
-            name: b"a) Z 1 (b".into(),
-        });
-        assert_eq!(parse(7, stat("S", 1).as_bytes()), expected);
-        assert_eq!(parse(7, stat("Z", 2).as_bytes()), expected);
-        assert_eq!(parse(7, stat("Z", 1).as_bytes()), None);
+        let sleeping = stat('S', 1);
+        assert_eq!(sleeping.comm, "a) Z 1 (b");
+        assert_eq!([sleeping.pid, sleeping.ppid, sleeping.pgrp], [7, 5, 6]);
+        assert!(is_alive(&sleeping));
+        assert!(is_alive(&stat('Z', 2)));
+        assert!(!is_alive(&stat('Z', 1)));
     }
 }

@@ -96,7 +96,7 @@ impl Ranks {
         let _ = nix::sys::prctl::set_child_subreaper(true);
         let mut strangers: Vec<_> = processes::descendants(&[])
             .iter()
-            .map(|process| process.id)
+            .map(|process| process.pid)
             .collect();
         let guard =
             Guard::start(stop).map_err(|error| Refusal::of_exec("/bin/sh".as_ref(), &error))?;
@@ -231,8 +231,8 @@ impl Charge for Ranks {
         // Found first: what a rank starts in answer to the signal is not meant.
         let strays = processes::descendants(&self.strangers)
             .into_iter()
-            .filter(|it| !self.groups.contains(&it.group));
-        strays.for_each(|process| signal.send(process.id));
+            .filter(|it| !self.groups.contains(&it.pgrp));
+        strays.for_each(|process| signal.send(process.pid));
         self.signal_ranks(signal);
     }
 
