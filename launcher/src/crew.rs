@@ -192,7 +192,7 @@ impl Crew {
             console: console.clone(),
             link_grace: job.link_grace,
             stop_length: job.stop.length(),
-            check_patience: ssh.patience().max(STOP_PATIENCE),
+            check_patience: ssh.get_timeout().max(STOP_PATIENCE),
             looked_at: uptime(),
             suspension: None,
             stop_by: None,
