@@ -68,7 +68,8 @@ fn cores_memory_and_limits_each_cap_a_node() {
 fn every_node_that_gets_no_rank_has_a_reason() {
     let cluster = Cluster::new([
         changed(node("off", 8, 8.0, None), |node| {
-            (node.state, node.reason) = (NodeState::Late, Some("why".into()))
+            node.state = NodeState::Late;
+            node.reason = Some("why".into());
         }),
         changed(node("mute", 8, 8.0, None), |node| node.availability = None),
         node("-oEvil", 8, 8.0, None),
@@ -106,7 +107,10 @@ fn never_is_said_only_when_every_capability_is_known() {
     };
     let nodes = [
         node("a", 4, 0.0, None),
-        Node::with(|node| (node.name, node.state) = ("b".into(), NodeState::Down)),
+        Node::with(|node| {
+            node.name = "b".into();
+            node.state = NodeState::Down;
+        }),
     ];
     assert!(!is_never(&nodes[..1], Request::new(4)));
     assert!(is_never(&nodes[..1], Request::new(5)));
@@ -124,36 +128,35 @@ fn never_is_said_only_when_every_capability_is_known() {
 #[test]
 fn a_node_takes_only_the_users_that_it_admits() {
     let admit = Admit::with(|admit| {
-        (admit.users, admit.groups) = (Some("ana bo".into()), Some("lab".into()))
+        admit.users = Some("ana bo".into());
+        admit.groups = Some("lab".into());
     });
     let status = Status::with(|status| status.admit = Some(admit));
     let cluster = Cluster::new([changed(node("a", 1, 1.0, None), |node| {
         node.status = Some(status.into())
     })]);
     let request = |name, group: &str| Request::new(1).user(name, &[group.into()]);
-    assert!(
-        map(&cluster, &request("bo", "x")).is_ok() && map(&cluster, &request("cy", "lab")).is_ok()
-    );
+    assert!(map(&cluster, &request("bo", "x")).is_ok());
+    assert!(map(&cluster, &request("cy", "lab")).is_ok());
     let refused = map(&cluster, &request("an", "ana")).unwrap_err();
+    assert!(refused.is_never());
     assert_eq!(
-        (refused.is_never(), refused.rejected[0].reason()),
-        (true, "it does not admit the user an".into())
+        refused.rejected[0].reason(),
+        "it does not admit the user an"
     );
     assert!(!map(&cluster, &Request::new(1)).unwrap_err().is_never());
 }
 
 #[test]
 fn an_idle_node_with_a_small_quota_takes_a_rank() {
-    let with_quota = |free| {
+    let fits_with_free_cores = |free| {
         let mut small = node("a", 1, free, None);
-        std::sync::Arc::make_mut(small.capability.as_mut().unwrap())
-            .cpu
-            .as_mut()
-            .unwrap()
-            .quota_cpus = Some(0.25);
+        let capability = std::sync::Arc::make_mut(small.capability.as_mut().unwrap());
+        capability.cpu.as_mut().unwrap().quota_cpus = Some(0.25);
         map(&Cluster::new([small]), &Request::new(1)).is_ok()
     };
-    assert!(with_quota(0.24) && !with_quota(0.05));
+    assert!(fits_with_free_cores(0.24));
+    assert!(!fits_with_free_cores(0.05));
 }
 
 #[test]
@@ -192,10 +195,10 @@ fn ties_are_broken_at_random_and_a_seed_fixes_them() {
         .map(|seed| hostfile(&nodes, Request::new(2).seed(seed)))
         .collect();
     assert_eq!(answers.len(), 3);
-    assert!(
-        (0..50).all(|seed| hostfile(&nodes, Request::new(2).seed(seed))
-            == hostfile(&nodes, Request::new(2).seed(seed)))
-    );
+    for seed in 0..50 {
+        let first = hostfile(&nodes, Request::new(2).seed(seed));
+        assert_eq!(hostfile(&nodes, Request::new(2).seed(seed)), first);
+    }
 }
 
 #[test]
@@ -214,7 +217,9 @@ fn each_format_gives_the_same_placement() {
                 {"name": "a", "slots": 2, "gpus": [], "share": 0.8, "room": 2, "core_ids": [0, 1]},
                 {"name": "b", "slots": 1, "gpus": [], "share": 0.2, "room": 1, "core_ids": [0]},
             ],
-            "rejected": [{"name": "c", "code": "cores_busy", "reason": "0 of 1 core free, 1 asked"}],
+            "rejected": [
+                {"name": "c", "code": "cores_busy", "reason": "0 of 1 core free, 1 asked"},
+            ],
             "spare": [],
             "unmeasured": false, "cores_per_rank": 1, "bytes_per_rank": null,
         })
@@ -228,34 +233,89 @@ fn each_format_gives_the_same_placement() {
     );
 }
 
+/// A node of 8 cores, for the search below.
+#[derive(Debug, Clone, Copy)]
+struct NodeSpec {
+    free_cores: u32,
+    speed: u32,
+    is_up: bool,
+}
+
+impl NodeSpec {
+    fn node(self, name: &str) -> Node {
+        let mut node = node(name, 8, self.free_cores.into(), Some(self.speed.into()));
+        if !self.is_up {
+            node.state = NodeState::Drained;
+        }
+        node
+    }
+
+    fn room(self) -> u32 {
+        if self.is_up { self.free_cores } else { 0 }
+    }
+}
+
+prop_compose! {
+    fn any_node()(
+        free_cores in 0..9_u32,
+        speed in 5..15_u32,
+        is_up in prop::bool::weighted(0.8),
+    ) -> NodeSpec {
+        NodeSpec { free_cores, speed, is_up }
+    }
+}
+
+/// Every subset of `specs` that has room for `ranks`.
+fn sets_with_room(specs: &[NodeSpec], ranks: u32) -> Vec<Vec<NodeSpec>> {
+    let mut sets = vec![Vec::new()];
+    for &spec in specs {
+        for mut set in sets.clone() {
+            set.push(spec);
+            sets.push(set);
+        }
+    }
+    sets.retain(|set| set.iter().map(|spec| spec.room()).sum::<u32>() >= ranks);
+    sets
+}
+
+fn slowest(set: &[NodeSpec]) -> f64 {
+    set.iter().map(|spec| spec.speed).min().unwrap().into()
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn a_placement_is_found_if_one_exists_and_is_as_good_as_any(
-        specs in prop::collection::vec((0..9_u32, 5..15_u32, prop::bool::weighted(0.8)), 1..8),
+        specs in prop::collection::vec(any_node(), 1..8),
         ranks in 1..25_u32,
         seed: u64,
     ) {
-        let nodes = specs.iter().enumerate().map(|(index, &(free, speed, is_up))| {
-            let state = if is_up { NodeState::Up } else { NodeState::Drained };
-            changed(node(&index.to_string(), 8, free.into(), Some(speed.into())), |node| node.state = state)
-        });
-        let room = |index: usize| if specs[index].2 { specs[index].0 } else { 0 };
-        let slowest = |set: &[usize]| set.iter().map(|index| f64::from(specs[*index].1)).fold(f64::MAX, f64::min);
-        let subsets = (1..1_usize << specs.len()).map(|bits| (0..specs.len()).filter(|n| bits >> n & 1 == 1).collect::<Vec<_>>());
-        let sufficient: Vec<_> = subsets.filter(|set| set.iter().map(|index| room(*index)).sum::<u32>() >= ranks).collect();
-
+        let nodes = specs.iter().enumerate().map(|(index, spec)| spec.node(&index.to_string()));
+        let sufficient = sets_with_room(&specs, ranks);
         let Ok(placement) = map(&Cluster::new(nodes), &Request::new(ranks).seed(seed)) else {
             prop_assert!(sufficient.is_empty());
             return Ok(());
         };
-        let chosen: Vec<usize> = placement.nodes.iter().map(|node| node.name.parse().unwrap()).collect();
-        prop_assert_eq!(placement.nodes.iter().map(|node| node.slots).sum::<u32>(), ranks);
-        prop_assert!(placement.nodes.iter().zip(&chosen).all(|(node, index)| (1..=room(*index)).contains(&node.slots)));
-        prop_assert_eq!(chosen.len() + placement.rejected.len() + placement.spare.len(), specs.len());
-        let good_enough = 0.9 * sufficient.iter().map(|set| slowest(set)).fold(0.0, f64::max);
+
+        prop_assert_eq!(placement.ranks(), ranks);
+        let mut chosen = Vec::new();
+        for node in &placement.nodes {
+            let spec = specs[node.name.parse::<usize>().unwrap()];
+            prop_assert!((1..=spec.room()).contains(&node.slots));
+            chosen.push(spec);
+        }
+        let listed = chosen.len() + placement.rejected.len() + placement.spare.len();
+        prop_assert_eq!(listed, specs.len());
+
+        let best = sufficient.iter().map(|set| slowest(set)).fold(0.0, f64::max);
+        let good_enough = 0.9 * best;
         prop_assert!(slowest(&chosen) >= good_enough);
-        prop_assert_eq!(Some(chosen.len()), sufficient.iter().filter(|set| slowest(set) >= good_enough).map(Vec::len).min());
+        let fast_sets = sufficient.iter().filter(|set| slowest(set) >= good_enough);
+        prop_assert_eq!(Some(chosen.len()), fast_sets.map(Vec::len).min());
     }
 }

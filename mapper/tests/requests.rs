@@ -6,26 +6,25 @@ use rollcall_mapper::{
 use rollcall_schemas::model::Cluster;
 use rollcall_schemas::text::Bytes;
 
-/// Nodes `n0`, `n1`, ... of 16 cores, each with its free cores, and more of its capability and availability.
+/// Nodes `n0`, `n1`, ... of 16 cores. Each is given as its free cores, more XML for its capability,
+/// and more XML for its availability.
 fn cluster(nodes: &[(u32, &str, &str)]) -> Cluster {
-    let node = |(n, (free, all, now)): (usize, &(u32, &str, &str))| {
-        format!(
-            "<node name='n{n}' state='up'><capability><cpu cores='16' flags='avx2'/>{all}</capability>
-             <availability><cpu free_cores='{free}'/>{now}</availability></node>"
-        )
-    };
-    Cluster::from_xml(
-        format!(
-            "<cluster>{}</cluster>",
-            nodes.iter().enumerate().map(node).collect::<String>()
-        )
-        .as_bytes(),
-    )
-    .unwrap()
+    let mut xml = String::new();
+    for (index, (free_cores, capability, availability)) in nodes.iter().enumerate() {
+        xml += &format!(
+            "<node name='n{index}' state='up'>
+               <capability><cpu cores='16' flags='avx2'/>{capability}</capability>
+               <availability><cpu free_cores='{free_cores}'/>{availability}</availability>
+             </node>"
+        );
+    }
+    Cluster::from_xml(format!("<cluster>{xml}</cluster>").as_bytes()).unwrap()
 }
 
-fn plain(free: &[u32]) -> Cluster {
-    cluster(&free.iter().map(|free| (*free, "", "")).collect::<Vec<_>>())
+/// Nodes that differ only in their free cores.
+fn plain(free_cores: &[u32]) -> Cluster {
+    let nodes: Vec<_> = free_cores.iter().map(|free| (*free, "", "")).collect();
+    cluster(&nodes)
 }
 
 fn written(cluster: &Cluster, request: Request, format: Format) -> String {
@@ -96,7 +95,9 @@ fn pack_spread_and_rank_choose_differently() {
 fn a_job_that_is_bound_by_memory_shares_each_nodes_bandwidth() {
     let speeds = |flops, node| {
         format!(
-            "<benchmark name='flops.core' value='{flops}'/><benchmark name='triad.core' value='10'/><benchmark name='triad.node' value='{node}'/>"
+            "<benchmark name='flops.core' value='{flops}'/>
+             <benchmark name='triad.core' value='10'/>
+             <benchmark name='triad.node' value='{node}'/>"
         )
     };
     let nodes = cluster(&[(16, &speeds(50, 20), ""), (16, &speeds(10, 60), "")]);
@@ -120,10 +121,8 @@ fn a_job_can_be_kept_within_one_rack() {
     let nodes = cluster(&[(9, &a, ""), (6, &b, ""), (6, &b, ""), (16, "", "")]);
     assert_eq!(slots(&nodes, Request::new(12).within("rack")), "n1:6 n2:6");
     assert_eq!(slots(&nodes, Request::new(8).within("rack")), "n0:8");
-    assert!(
-        refusal(&nodes, Request::new(13).within("rack")).starts_with("not_now")
-            && refusal(&nodes, Request::new(33).within("rack")).starts_with("never")
-    );
+    assert!(refusal(&nodes, Request::new(13).within("rack")).starts_with("not_now"));
+    assert!(refusal(&nodes, Request::new(33).within("rack")).starts_with("never"));
 }
 
 #[test]
@@ -131,19 +130,16 @@ fn gpus_are_exclusive_and_go_by_uuid() {
     let all = ["a", "b", "c", "d"]
         .map(|id| format!("<gpu uuid='{id}' memory_bytes='4096'/>"))
         .concat();
-    let now = "<gpu uuid='a' processes='1' free_bytes='3072'/><gpu uuid='b' processes='0' free_bytes='1024'/>
-               <gpu uuid='c' processes='0' free_bytes='2048'/><gpu uuid='d'/>";
+    let now = "<gpu uuid='a' processes='1' free_bytes='3072'/>
+               <gpu uuid='b' processes='0' free_bytes='1024'/>
+               <gpu uuid='c' processes='0' free_bytes='2048'/>
+               <gpu uuid='d'/>";
     let nodes = cluster(&[(16, &all, now)]);
     let gpus = |request| map(&nodes, &request).unwrap().nodes[0].gpus.join("");
     let any = || Request::range(1..=9);
-    assert_eq!(
-        [
-            gpus(any().gpus(1)),
-            gpus(any().gpu_memory(Bytes(2000))),
-            gpus(any().gpus(3).share_gpus(true))
-        ],
-        ["cb", "c", "acb"]
-    );
+    assert_eq!(gpus(any().gpus(1)), "cb");
+    assert_eq!(gpus(any().gpu_memory(Bytes(2000))), "c");
+    assert_eq!(gpus(any().gpus(3).share_gpus(true)), "acb");
     assert_eq!(
         refusal(&nodes, any().gpus(3)),
         "not_now: 2 of 4 GPUs free, 3 asked"
@@ -178,7 +174,9 @@ fn each_filter_has_its_reason() {
         "<label name='os' value='rocky'/><benchmark name='hpl' value='9'/>",
         "",
     )]);
-    let mounts = "<cluster><node><mounts><mount path='/'/><mount path='/data'/><mount path='/data/old' responds='false'/></mounts></node></cluster>";
+    let mounts = "<cluster><node><mounts>
+        <mount path='/'/><mount path='/data'/><mount path='/data/old' responds='false'/>
+    </mounts></node></cluster>";
     nodes.nodes[0].mounts = Cluster::from_xml(mounts.as_bytes())
         .unwrap()
         .nodes
@@ -186,7 +184,8 @@ fn each_filter_has_its_reason() {
         .mounts;
     let one = || Request::new(1);
     let sound = cel(
-        "capability.cpu.cores * 2 > 30 && 'avx2' in capability.cpu.flags && availability.cpu.free_cores >= 4 && label.os == 'rocky' && benchmark.hpl > 1",
+        "capability.cpu.cores * 2 > 30 && 'avx2' in capability.cpu.flags \
+         && availability.cpu.free_cores >= 4 && label.os == 'rocky' && benchmark.hpl > 1",
     );
     assert_eq!(
         slots(
@@ -234,10 +233,8 @@ fn each_filter_has_its_reason() {
 #[test]
 fn an_error_in_an_expression_points_at_its_place() {
     let error = |text: &str| text.parse::<Expression>().unwrap_err().to_string();
-    assert!(
-        error("1 + * 2").starts_with("column 5: ")
-            && error("1 + * 2").ends_with("\n  1 + * 2\n      ^")
-    );
+    assert!(error("1 + * 2").starts_with("column 5: "));
+    assert!(error("1 + * 2").ends_with("\n  1 + * 2\n      ^"));
     assert!(error("1 < cores").starts_with("column 5: unknown name 'cores'; the names are: name"));
     assert!(error("label.rack == a1").starts_with("column 15: unknown name 'a1'"));
     cel("capability.gpus.exists( g , type(g.model) == string)");
@@ -282,10 +279,17 @@ fn a_schedulers_answer_is_checked() {
 
 #[test]
 fn each_format_has_its_form() {
-    let xml = "<cluster><node name='off'/>
-        <node name='n1' state='up' local='true'><capability><cpu cores='4' core_order='0,2,1,3'/></capability>
-            <availability><cpu free_cores='2' free_core_ids='2-3'/></availability></node>
-        <node name='n2' state='up'><capability><cpu cores='4'/></capability><availability><cpu free_cores='4'/></availability></node></cluster>";
+    let xml = "<cluster>
+        <node name='off'/>
+        <node name='n1' state='up' local='true'>
+          <capability><cpu cores='4' core_order='0,2,1,3'/></capability>
+          <availability><cpu free_cores='2' free_core_ids='2-3'/></availability>
+        </node>
+        <node name='n2' state='up'>
+          <capability><cpu cores='4'/></capability>
+          <availability><cpu free_cores='4'/></availability>
+        </node>
+    </cluster>";
     let nodes = Cluster::from_xml(xml.as_bytes()).unwrap();
     for (format, expected) in [
         (Format::Nodeset, "n[1-2]\n"),
@@ -309,7 +313,8 @@ fn each_format_has_its_form() {
 fn names_that_open_mpi_would_merge_are_noticed_and_addresses_are_offered() {
     let mut nodes = plain(&[1, 1]);
     for (node, n) in nodes.nodes.iter_mut().zip(1..) {
-        (node.name, node.address) = (format!("w.{n}.example"), Some(format!("192.0.2.{n}")));
+        node.name = format!("w.{n}.example");
+        node.address = Some(format!("192.0.2.{n}"));
     }
     let placement = map(&nodes, &Request::new(2)).unwrap();
     assert_eq!(
@@ -321,16 +326,9 @@ fn names_that_open_mpi_would_merge_are_noticed_and_addresses_are_offered() {
 
 #[test]
 fn no_expression_runs_past_its_deadline() {
-    let xml =
-        br#"<cluster><node name="n1" state="up"><capability><cpu usable_cores="1"/></capability>
-        <availability><cpu free_cores="1"/></availability></node></cluster>"#;
-    let cluster = rollcall_schemas::model::Cluster::from_xml(xml).unwrap();
-    let request = Request::new(1).condition("true".parse().unwrap());
-    assert!(rollcall_mapper::map(&cluster, &request).is_ok());
-    let late = rollcall_mapper::map(&cluster, &request.evaluate_until(std::time::Instant::now()));
-    assert!(
-        late.unwrap_err().rejected[0]
-            .reason()
-            .contains("no time left")
-    );
+    let cluster = plain(&[1]);
+    let request = Request::new(1).condition(cel("true"));
+    assert!(map(&cluster, &request).is_ok());
+    let too_late = request.evaluate_until(std::time::Instant::now());
+    assert!(refusal(&cluster, too_late).contains("no time left"));
 }
