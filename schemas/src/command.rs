@@ -1,69 +1,99 @@
 //! The commands that a client sends, one a line.
 
+use std::ops::RangeInclusive;
+use std::str::SplitWhitespace;
 use std::time::Duration;
+
+use rollcall_support::text::excerpt;
 
 use crate::model::{ErrorReply, Help, HelpCommand, HelpSection};
 use crate::section::Sections;
-use rollcall_support::text::excerpt;
 
+/// The one name that `on` and `off` take beside those of sections. It switches indentation.
 const WHITESPACE: &str = "whitespace";
-const WATCH_SECONDS: std::ops::RangeInclusive<f64> = 0.1..=86_400.0;
+const WATCH_SECONDS: RangeInclusive<f64> = 0.1..=86_400.0;
 
-/// Name, arguments and effect.
-const COMMANDS: [(&str, &str, &str); 10] = [
-    (
-        "init",
-        "",
-        "go back to the defaults: all on but pids and users, no filter, no watch",
-    ),
-    ("on", "NAME...", "switch sections, or whitespace, on"),
-    ("off", "NAME...", "switch sections, or whitespace, off"),
-    (
-        "send",
-        "[NAME...]",
-        "send the sections that are on, or just these",
-    ),
-    ("sendall", "", "send every section"),
-    (
-        "watch",
-        "SECONDS|off",
-        "send now and at each interval, or stop",
-    ),
-    (
-        "user",
-        "[NAME...]",
-        "keep only these users in pids; no name clears the filter",
-    ),
-    (
-        "task",
-        "[NAME...]",
-        "keep only these process names in pids; no name clears the filter",
-    ),
-    ("help", "", "list the commands and sections"),
-    ("quit", "", "close the connection"),
+/// What `help` says of a command.
+struct Usage {
+    name: &'static str,
+    arguments: &'static str,
+    effect: &'static str,
+}
+
+const COMMANDS: [Usage; 10] = [
+    Usage {
+        name: "init",
+        arguments: "",
+        effect: "go back to the defaults: all on but pids and users, no filter, no watch",
+    },
+    Usage {
+        name: "on",
+        arguments: "NAME...",
+        effect: "switch sections, or whitespace, on",
+    },
+    Usage {
+        name: "off",
+        arguments: "NAME...",
+        effect: "switch sections, or whitespace, off",
+    },
+    Usage {
+        name: "send",
+        arguments: "[NAME...]",
+        effect: "send the sections that are on, or just these",
+    },
+    Usage {
+        name: "sendall",
+        arguments: "",
+        effect: "send every section",
+    },
+    Usage {
+        name: "watch",
+        arguments: "SECONDS|off",
+        effect: "send now and at each interval, or stop",
+    },
+    Usage {
+        name: "user",
+        arguments: "[NAME...]",
+        effect: "keep only these users in pids; no name clears the filter",
+    },
+    Usage {
+        name: "task",
+        arguments: "[NAME...]",
+        effect: "keep only these process names in pids; no name clears the filter",
+    },
+    Usage {
+        name: "help",
+        arguments: "",
+        effect: "list the commands and sections",
+    },
+    Usage {
+        name: "quit",
+        arguments: "",
+        effect: "close the connection",
+    },
 ];
 
 /// One line from a client.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Command {
-    /// `init`
+    /// `init` restores the defaults.
     Init,
-    /// `on NAME...`
+    /// `on NAME...` switches sections on.
     On(Switches),
-    /// `off NAME...`
+    /// `off NAME...` switches sections off.
     Off(Switches),
-    /// `send`; with sections, `send NAME...` or `sendall`.
+    /// `send` asks for the sections that are on. `send NAME...` and `sendall` name their own.
     Send(Option<Sections>),
-    /// `watch SECONDS`, or `watch off`.
+    /// `watch SECONDS` asks for a reply at each interval. `watch off` has no interval.
     Watch(Option<Duration>),
-    /// `user NAME...`
+    /// `user NAME...` keeps only these users' processes in `pids`.
     User(Vec<String>),
-    /// `task NAME...`
+    /// `task NAME...` keeps only the processes with these names in `pids`.
     Task(Vec<String>),
-    /// `help`
+    /// `help` lists the commands and sections.
     Help,
-    /// `quit`
+    /// `quit` closes the connection.
     Quit,
 }
 
@@ -73,7 +103,7 @@ pub enum Command {
 pub struct Switches {
     /// The sections, with groups expanded.
     pub sections: Sections,
-    /// Whether indentation is among them.
+    /// Whether `whitespace`, which stands for indentation, is named too.
     pub whitespace: bool,
 }
 
@@ -82,14 +112,21 @@ pub struct Switches {
 #[non_exhaustive]
 pub enum CommandError {
     /// The first word is not a command.
-    #[error("unknown command '{0}'; the commands are: {list}", list = COMMANDS.map(|known| known.0).join(" "))]
+    #[error("unknown command '{0}'; the commands are: {names}", names = command_names())]
     UnknownCommand(String),
     /// An argument is not a section.
-    #[error("unknown section '{0}'; the sections are: {all}; the groups are: system proc all", all = Sections::ALL)]
+    #[error(
+        "unknown section '{0}'; the sections are: {all}; the groups are: system proc all",
+        all = Sections::ALL
+    )]
     UnknownSection(String),
     /// The arguments do not suit the command.
     #[error("{0}")]
     BadArgument(String),
+}
+
+fn command_names() -> String {
+    COMMANDS.map(|usage| usage.name).join(" ")
 }
 
 impl CommandError {
@@ -108,17 +145,17 @@ impl CommandError {
 }
 
 impl Command {
-    /// Reads one line. A blank line is no command and no error.
+    /// Reads one line. A blank line is neither a command nor an error.
     pub fn parse(line: &str) -> Result<Option<Self>, CommandError> {
         // A script saved by a Windows editor starts with a byte order mark.
         let mut words = line.trim_start_matches('\u{feff}').split_whitespace();
         let Some(word) = words.next() else {
             return Ok(None);
         };
-        let Some(&(name, ..)) = COMMANDS
+        let usage = COMMANDS
             .iter()
-            .find(|known| known.0.eq_ignore_ascii_case(word))
-        else {
+            .find(|usage| usage.name.eq_ignore_ascii_case(word));
+        let Some(&Usage { name, .. }) = usage else {
             return Err(CommandError::UnknownCommand(excerpt(word, 40)));
         };
         let has_arguments = words.clone().next().is_some();
@@ -130,26 +167,15 @@ impl Command {
             ("on", true) => Self::On(switches(words)?),
             ("off", true) => Self::Off(switches(words)?),
             ("send", false) => Self::Send(None),
-            ("send", true) => match switches(words)? {
-                Switches {
-                    sections,
-                    whitespace: false,
-                } => Self::Send(Some(sections)),
-                _ => {
-                    return Err(bad(
-                        "whitespace is not a section; use 'on whitespace' or 'off whitespace'",
-                    ));
-                }
-            },
+            ("send", true) => Self::Send(Some(sections(words)?)),
             ("watch", _) => Self::Watch(interval(words)?),
             ("user", _) => Self::User(words.map(str::to_owned).collect()),
             ("task", _) => Self::Task(words.map(str::to_owned).collect()),
-            (_, true) => return Err(bad(format!("'{name}' takes no arguments"))),
+            (_, true) => return Err(bad_argument(format!("'{name}' takes no arguments"))),
             (_, false) => {
                 let all = Sections::ALL;
-                return Err(bad(format!(
-                    "'{name}' needs some of: {all} system proc all {WHITESPACE}"
-                )));
+                let message = format!("'{name}' needs some of: {all} system proc all {WHITESPACE}");
+                return Err(bad_argument(message));
             }
         };
         Ok(Some(command))
@@ -157,27 +183,31 @@ impl Command {
 
     /// The reply to `help`.
     pub fn help() -> Help {
-        let command = |(name, arguments, effect): (&str, &str, &str)| HelpCommand {
-            name: Some(name.into()),
-            arguments: (!arguments.is_empty()).then(|| arguments.into()),
-            effect: Some(effect.into()),
-        };
-        let section = |(name, members): (&str, Sections)| HelpSection {
-            name: Some(name.into()),
-            members: (members.iter().count() > 1).then(|| members.to_string()),
-        };
-        Help {
-            commands: COMMANDS.map(command).into(),
-            sections: Sections::names().map(section).collect(),
+        let mut help = Help::default();
+        for usage in &COMMANDS {
+            help.commands.push(HelpCommand {
+                name: Some(usage.name.into()),
+                arguments: (!usage.arguments.is_empty()).then(|| usage.arguments.into()),
+                effect: Some(usage.effect.into()),
+            });
         }
+        for (name, members) in Sections::names() {
+            let is_group = members.iter().count() > 1;
+            help.sections.push(HelpSection {
+                name: Some(name.into()),
+                members: is_group.then(|| members.to_string()),
+            });
+        }
+        help
     }
 }
 
-fn bad(message: impl Into<String>) -> CommandError {
+fn bad_argument(message: impl Into<String>) -> CommandError {
     CommandError::BadArgument(message.into())
 }
 
-fn switches<'a>(names: impl Iterator<Item = &'a str>) -> Result<Switches, CommandError> {
+/// Reads the arguments of `on` or `off`.
+fn switches(names: SplitWhitespace<'_>) -> Result<Switches, CommandError> {
     let mut switches = Switches {
         sections: Sections::NONE,
         whitespace: false,
@@ -192,23 +222,33 @@ fn switches<'a>(names: impl Iterator<Item = &'a str>) -> Result<Switches, Comman
     Ok(switches)
 }
 
-fn interval<'a>(
-    mut words: impl Iterator<Item = &'a str>,
-) -> Result<Option<Duration>, CommandError> {
-    if let (Some(word), None) = (words.next(), words.next()) {
+/// Reads the arguments of `send`.
+fn sections(names: SplitWhitespace<'_>) -> Result<Sections, CommandError> {
+    let switches = switches(names)?;
+    if switches.whitespace {
+        return Err(bad_argument(
+            "whitespace is not a section; use 'on whitespace' or 'off whitespace'",
+        ));
+    }
+    Ok(switches.sections)
+}
+
+/// Reads the argument of `watch`, which is `None` for `off`.
+fn interval(mut words: SplitWhitespace<'_>) -> Result<Option<Duration>, CommandError> {
+    if let Some(word) = words.next()
+        && words.next().is_none()
+    {
         if word.eq_ignore_ascii_case("off") {
             return Ok(None);
         }
-        if let Some(seconds) = word
-            .parse()
-            .ok()
-            .filter(|seconds| WATCH_SECONDS.contains(seconds))
+        if let Ok(seconds) = word.parse()
+            && WATCH_SECONDS.contains(&seconds)
         {
             return Ok(Some(Duration::from_secs_f64(seconds)));
         }
     }
     let (least, most) = WATCH_SECONDS.into_inner();
-    Err(bad(format!(
+    Err(bad_argument(format!(
         "'watch' takes a number of seconds from {least} to {most}, or 'off'"
     )))
 }
@@ -276,13 +316,8 @@ mod tests {
             "watch 1e30",
             "watch 1 2",
         ] {
-            assert!(
-                Command::parse(line)
-                    .unwrap_err()
-                    .to_string()
-                    .contains("from 0.1 to 86400"),
-                "{line}"
-            );
+            let message = Command::parse(line).unwrap_err().to_string();
+            assert!(message.contains("from 0.1 to 86400"), "{line}");
         }
     }
 

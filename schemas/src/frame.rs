@@ -1,35 +1,43 @@
 //! xmlsysd's framing of a reply: `Content-Length: N`, two line feeds, and N bytes.
 
-use crate::Layout;
-use crate::model::Document;
-use crate::text::Bytes;
 use rollcall_support::text::excerpt;
 
+use crate::layout::Layout;
+use crate::model::Document;
+use crate::text::Bytes;
+
 const PREFIX: &[u8] = b"Content-Length: ";
-/// Room for the prefix, any 64-bit length and the line ends.
+/// Another daemon may end its header as HTTP does.
+const HEADER_ENDINGS: [&[u8]; 2] = [b"\n\n", b"\r\n\r\n"];
+/// This leaves room for the prefix, any 64-bit length and the line ends.
 const MAX_HEADER_BYTES: usize = 48;
 
 /// Appends `document` to `out` as one reply.
 pub fn write(document: &Document, layout: Layout, out: &mut Vec<u8>) {
+    // The header needs the body's length. So it is written after the body and then rotated to the
+    // front, which needs no second buffer.
     let start = out.len();
     document.write_xml(layout, out);
-    let length = out.len() - start;
+    let body_bytes = out.len() - start;
     out.extend_from_slice(PREFIX);
-    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+    out.extend_from_slice(itoa::Buffer::new().format(body_bytes).as_bytes());
     out.extend_from_slice(b"\n\n");
-    let header = out.len() - start - length;
-    out[start..].rotate_right(header);
+    let header_bytes = out.len() - start - body_bytes;
+    out[start..].rotate_right(header_bytes);
 }
 
 /// Why bytes are not a reply.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FrameError {
-    /// They do not start with the header; this is how they do start.
+    /// The bytes do not start with the header. The text is what they start with instead.
     #[error("speaks another protocol: it said \"{0}\"")]
     OtherProtocol(String),
     /// The header announces more than the reader takes.
-    #[error("announced a reply of {announced} bytes, which is too large; the limit is {}", Bytes(*.limit as u64))]
+    #[error(
+        "announced a reply of {announced} bytes, which is too large; the limit is {}",
+        Bytes(*.limit as u64)
+    )]
     TooLarge {
         /// The digits in the header.
         announced: String,
@@ -38,71 +46,93 @@ pub enum FrameError {
     },
 }
 
-/// Where the first header in `bytes` starts, or may turn out to; else their length.
+/// The offset of the first header in `bytes`, or of what may become one when more bytes arrive.
+/// If there is neither, this is the length of `bytes`.
 ///
 /// ```
 /// use rollcall_schemas::frame;
 ///
-/// assert_eq!([&b"Come in\nContent-Length: 3"[..], b"hi\nCont", b"hi\n"].map(frame::start), [8, 3, 3]);
+/// assert_eq!(frame::start(b"Come in\nContent-Length: 3"), 8);
+/// assert_eq!(frame::start(b"hi\nCont"), 3);
+/// assert_eq!(frame::start(b"hi\n"), 3);
 /// ```
 pub fn start(bytes: &[u8]) -> usize {
-    let may_start =
-        |place: &usize| bytes[*place..].starts_with(PREFIX) || PREFIX.starts_with(&bytes[*place..]);
-    (0..bytes.len()).find(may_start).unwrap_or(bytes.len())
+    for offset in 0..bytes.len() {
+        let rest = &bytes[offset..];
+        if rest.starts_with(PREFIX) || PREFIX.starts_with(rest) {
+            return offset;
+        }
+    }
+    bytes.len()
 }
 
 /// A reply's document, and the bytes that follow it.
 pub type BodyAndRest<'a> = (&'a [u8], &'a [u8]);
 
-/// Splits the first reply off `bytes`. `None` while it is incomplete.
+/// Splits the first reply off `bytes`, or returns `None` while that reply is incomplete.
 ///
-/// A wrong or oversized header is refused as soon as it shows, so no caller waits or buffers for it.
+/// A wrong or oversized header is refused as soon as it shows, so that no caller waits for its
+/// body or buffers it.
 ///
 /// ```
 /// use rollcall_schemas::frame;
 ///
 /// assert_eq!(frame::split(b"Content-Length: 3\n\nab", 100), Ok(None));
-/// assert_eq!(frame::split(b"Content-Length: 3\n\nab\nC", 100), Ok(Some((&b"ab\n"[..], &b"C"[..]))));
+///
+/// let reply = frame::split(b"Content-Length: 3\n\nab\nC", 100);
+/// assert_eq!(reply, Ok(Some((&b"ab\n"[..], &b"C"[..]))));
 /// ```
 pub fn split(bytes: &[u8], limit: usize) -> Result<Option<BodyAndRest<'_>>, FrameError> {
     let head = &bytes[..bytes.len().min(MAX_HEADER_BYTES)];
-    let foreign = || {
-        let text = String::from_utf8_lossy(head);
-        FrameError::OtherProtocol(excerpt(text.trim().lines().next().unwrap_or_default(), 40))
+    let Some(after_prefix) = head.strip_prefix(PREFIX) else {
+        if PREFIX.starts_with(head) {
+            return Ok(None);
+        }
+        return Err(other_protocol(head));
     };
-    let Some(rest) = head.strip_prefix(PREFIX) else {
-        return if PREFIX.starts_with(head) {
-            Ok(None)
-        } else {
-            Err(foreign())
-        };
-    };
-    let (digits, rest) =
-        rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
-    let length = digits.iter().fold(0_usize, |length, digit| {
-        length
-            .saturating_mul(10)
-            .saturating_add(usize::from(digit - b'0'))
-    });
-    if length > limit {
+
+    let digit_count = after_prefix
+        .iter()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    let (digits, after_digits) = after_prefix.split_at(digit_count);
+    let body_bytes = saturating_number(digits);
+    if body_bytes > limit {
         return Err(FrameError::TooLarge {
             announced: String::from_utf8_lossy(digits).into_owned(),
             limit,
         });
     }
-    // Another daemon may end its header as HTTP does.
-    let endings = [&b"\n\n"[..], b"\r\n\r\n"];
-    match endings.iter().find(|ending| rest.starts_with(ending)) {
-        Some(ending) if !digits.is_empty() => {
-            Ok(bytes[PREFIX.len() + digits.len() + ending.len()..].split_at_checked(length))
+
+    for ending in HEADER_ENDINGS {
+        if after_digits.starts_with(ending) {
+            if digits.is_empty() {
+                break;
+            }
+            let header_bytes = PREFIX.len() + digits.len() + ending.len();
+            return Ok(bytes[header_bytes..].split_at_checked(body_bytes));
         }
-        None if head.len() < MAX_HEADER_BYTES
-            && endings.iter().any(|ending| ending.starts_with(rest)) =>
-        {
-            Ok(None)
+        if ending.starts_with(after_digits) && head.len() < MAX_HEADER_BYTES {
+            return Ok(None);
         }
-        _ => Err(foreign()),
     }
+    Err(other_protocol(head))
+}
+
+/// The value of decimal `digits`, or the largest `usize` if that is less.
+fn saturating_number(digits: &[u8]) -> usize {
+    let mut number = 0_usize;
+    for digit in digits {
+        number = number.saturating_mul(10);
+        number = number.saturating_add(usize::from(digit - b'0'));
+    }
+    number
+}
+
+fn other_protocol(head: &[u8]) -> FrameError {
+    let text = String::from_utf8_lossy(head);
+    let first_line = text.trim().lines().next().unwrap_or_default();
+    FrameError::OtherProtocol(excerpt(first_line, 40))
 }
 
 #[cfg(test)]

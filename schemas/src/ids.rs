@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::value::Value;
+use crate::xml::Value;
+#[cfg(test)]
+use crate::xml::description::ValueType;
 
 /// A set of ids, written as `0-3,8,10-11`.
 ///
@@ -15,53 +17,71 @@ use crate::value::Value;
 /// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct IdSet {
-    /// Inclusive, ascending, and never touching.
-    runs: Vec<(u32, u32)>,
+    /// The runs are ascending, and no two of them overlap or touch.
+    runs: Vec<Run>,
+}
+
+/// The ids from `first` to `last`, both included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Run {
+    first: u32,
+    last: u32,
+}
+
+impl Run {
+    fn of_one(id: u32) -> Self {
+        Self {
+            first: id,
+            last: id,
+        }
+    }
+
+    /// Reads `8` or `0-3`.
+    fn parse(text: &str) -> Option<Self> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let first = first.parse().ok()?;
+        let last = last.parse().ok()?;
+        (first <= last && last <= IdSet::MAX_ID).then_some(Self { first, last })
+    }
 }
 
 impl IdSet {
-    /// The largest id that [`IdSet::parse`] takes; Linux numbers at most 8,192 CPUs.
+    /// The largest id that [`IdSet::parse`] takes. Linux numbers at most 8,192 CPUs.
     pub const MAX_ID: u32 = 65_535;
 
-    /// Reads the list format. `None` if the text is anything else.
+    /// Reads the kernel's list format, or returns `None` if the text is anything else.
     pub fn parse(text: &str) -> Option<Self> {
         let mut runs = Vec::new();
-        for part in text
-            .split(',')
-            .map(str::trim)
-            .filter(|part| !part.is_empty())
-        {
-            let (first, last) = part.split_once('-').unwrap_or((part, part));
-            let (first, last) = (first.parse().ok()?, last.parse().ok()?);
-            if first > last || last > Self::MAX_ID {
-                return None;
+        for part in text.split(',').map(str::trim) {
+            if !part.is_empty() {
+                runs.push(Run::parse(part)?);
             }
-            runs.push((first, last));
         }
         Some(Self::from_runs(runs))
     }
 
-    fn from_runs(mut runs: Vec<(u32, u32)>) -> Self {
+    /// Sorts the runs, and merges those that overlap or touch.
+    fn from_runs(mut runs: Vec<Run>) -> Self {
         runs.sort_unstable();
         runs.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1.saturating_add(1);
+            let touches = next.first <= kept.last.saturating_add(1);
             if touches {
-                kept.1 = kept.1.max(next.1);
+                kept.last = kept.last.max(next.last);
             }
             touches
         });
         Self { runs }
     }
 
-    /// Adds `id`; cheapest in ascending order.
+    /// Adds `id`. This is cheapest when ids come in ascending order.
     pub fn insert(&mut self, id: u32) {
         match self.runs.last_mut() {
-            Some((_, last)) if last.checked_add(1) == Some(id) => *last = id,
-            Some((_, last)) if id <= *last => {
-                self.runs.push((id, id));
+            Some(run) if run.last.checked_add(1) == Some(id) => run.last = id,
+            Some(run) if id <= run.last => {
+                self.runs.push(Run::of_one(id));
                 *self = Self::from_runs(std::mem::take(&mut self.runs));
             }
-            _ => self.runs.push((id, id)),
+            _ => self.runs.push(Run::of_one(id)),
         }
     }
 
@@ -72,25 +92,24 @@ impl IdSet {
 
     /// Whether `id` is in the set.
     pub fn contains(&self, id: u32) -> bool {
-        self.runs
-            .get(self.runs.partition_point(|run| run.1 < id))
-            .is_some_and(|run| run.0 <= id)
+        let runs_below = self.runs.partition_point(|run| run.last < id);
+        self.runs.get(runs_below).is_some_and(|run| run.first <= id)
     }
 
-    /// The ids, ascending.
+    /// The ids, in ascending order.
     pub fn iter(&self) -> impl Iterator<Item = u32> + '_ {
-        self.runs.iter().flat_map(|&(first, last)| first..=last)
+        self.runs.iter().flat_map(|run| run.first..=run.last)
     }
 
-    /// How many ids there are.
+    /// How many ids the set has.
     pub fn len(&self) -> usize {
         self.runs
             .iter()
-            .map(|&(first, last)| (last - first) as usize + 1)
+            .map(|run| (run.last - run.first) as usize + 1)
             .sum()
     }
 
-    /// Whether there are none.
+    /// Whether the set has no ids.
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }
@@ -98,7 +117,7 @@ impl IdSet {
 
 impl FromIterator<u32> for IdSet {
     fn from_iter<I: IntoIterator<Item = u32>>(ids: I) -> Self {
-        Self::from_runs(ids.into_iter().map(|id| (id, id)).collect())
+        Self::from_runs(ids.into_iter().map(Run::of_one).collect())
     }
 }
 
@@ -125,10 +144,10 @@ impl<'de> Deserialize<'de> for IdSet {
 
 impl Value for IdSet {
     #[cfg(test)]
-    const XSD: crate::xsd::Type = crate::xsd::Type::Ids;
+    const TYPE: ValueType = ValueType::Ids;
 
     fn write(&self, out: &mut Vec<u8>) {
-        for (index, (first, last)) in self.runs.iter().enumerate() {
+        for (index, Run { first, last }) in self.runs.iter().enumerate() {
             if index > 0 {
                 out.push(b',');
             }
@@ -163,9 +182,9 @@ mod tests {
     #[test]
     fn inserting_in_any_order_gives_one_set() {
         let mut set = IdSet::default();
-        [4, 5, 1, 9, 3, 5, 2]
-            .into_iter()
-            .for_each(|id| set.insert(id));
+        for id in [4, 5, 1, 9, 3, 5, 2] {
+            set.insert(id);
+        }
         assert_eq!(set.to_string(), "1-5,9");
     }
 

@@ -1,12 +1,15 @@
 //! Writes JSON that is also safe on a terminal.
 
+use std::io::Write;
+
 use serde::Serialize;
 
-use crate::Layout;
+use crate::layout::Layout;
 
 /// Appends `value` to `out`, with a line feed at its end.
 ///
-/// JSON lets DEL and the C1 controls stand in a string, and terminals act on them, so they are escaped too.
+/// JSON allows DEL and the C1 controls in a string, but terminals act on them. So they are escaped
+/// along with the other control characters.
 ///
 /// ```
 /// let mut out = Vec::new();
@@ -24,13 +27,12 @@ pub fn write_json(
         Layout::Compact => serde_json::to_string(value)?,
     };
     let mut written = 0;
-    for (place, control) in text
-        .char_indices()
-        .filter(|(_, c)| matches!(c, '\u{7f}'..='\u{9f}'))
-    {
-        out.extend_from_slice(&text.as_bytes()[written..place]);
-        out.extend_from_slice(format!("\\u{:04x}", u32::from(control)).as_bytes());
-        written = place + control.len_utf8();
+    for (offset, character) in text.char_indices() {
+        if matches!(character, '\u{7f}'..='\u{9f}') {
+            out.extend_from_slice(&text.as_bytes()[written..offset]);
+            write!(out, "\\u{:04x}", u32::from(character))?;
+            written = offset + character.len_utf8();
+        }
     }
     out.extend_from_slice(&text.as_bytes()[written..]);
     out.push(b'\n');

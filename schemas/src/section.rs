@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+/// Defines [`Section`] from a list of variants and their names, in the order of a reply.
 macro_rules! section_names {
     ($($variant:ident = $name:literal,)+) => {
         /// A part of a reply that can be switched on and off.
@@ -14,9 +15,11 @@ macro_rules! section_names {
         impl Section {
             const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// Its name in commands, and its element's.
+            /// The section's name in commands, which is also the tag of its element.
             pub const fn name(self) -> &'static str {
-                match self { $( Self::$variant => $name, )+ }
+                match self {
+                    $( Self::$variant => $name, )+
+                }
             }
         }
     };
@@ -54,7 +57,7 @@ impl Sections {
     pub const ALL: Self = Self::of(Section::ALL);
     /// The sections that say who is doing what: `pids` and `users`.
     pub const PERSONAL: Self = Self::of(&[Section::Pids, Section::Users]);
-    /// What is on after `init`.
+    /// The sections that are on after `init`.
     pub const DEFAULT: Self = Self::ALL.without(Self::PERSONAL);
     /// `status`, `capability` and `availability`.
     pub const ANSWERS: Self =
@@ -67,8 +70,9 @@ impl Sections {
         ("all", Self::ALL),
     ];
 
-    /// The set of these.
+    /// The set of the given sections.
     pub const fn of(mut sections: &[Section]) -> Self {
+        // A `const fn` cannot use `for`.
         let mut bits = 0;
         while let [first, rest @ ..] = sections {
             bits |= 1 << *first as u32;
@@ -84,7 +88,7 @@ impl Sections {
             .map(|(_, sections)| sections)
     }
 
-    /// Every name that [`Sections::named`] takes, with its meaning.
+    /// Every name that [`Sections::named`] takes, with the sections that it stands for.
     pub fn names() -> impl Iterator<Item = (&'static str, Self)> {
         Self::ALL
             .iter()
@@ -92,12 +96,12 @@ impl Sections {
             .chain(Self::GROUPS)
     }
 
-    /// Those in either set.
+    /// The sections that are in either set.
     pub const fn with(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
-    /// Those that are not in `other`.
+    /// The sections of this set that are not in `other`.
     pub const fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
     }
@@ -128,9 +132,10 @@ impl From<Section> for Sections {
 }
 
 impl fmt::Display for Sections {
-    /// The names with spaces between, as a command takes them.
+    /// Writes the names with spaces between them, as a command takes them.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.iter().map(Section::name).collect::<Vec<_>>().join(" "))
+        let names: Vec<&str> = self.iter().map(Section::name).collect();
+        f.pad(&names.join(" "))
     }
 }
 

@@ -1,8 +1,12 @@
-//! Text for people: sizes and times.
+//! Sizes and times as people write and read them.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
+
+const DURATIONS: RangeInclusive<Duration> =
+    Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
 
 /// The text is not a time that [`parse_duration`] takes.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -12,17 +16,15 @@ pub struct DurationError;
 
 /// Reads a time such as `500ms` or `1h 30m`. A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
-    let seconds = text
-        .trim()
-        .parse()
-        .ok()
-        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    // To humantime, `M` is a month.
-    let duration = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
-    let allowed = Duration::from_millis(1)..=Duration::from_secs(365 * 86_400);
-    duration
-        .filter(|duration| allowed.contains(duration))
-        .ok_or(DurationError)
+    let duration = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // The text is made lower case because humantime reads `M` as a month.
+        Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+    };
+    match duration {
+        Some(duration) if DURATIONS.contains(&duration) => Ok(duration),
+        _ => Err(DurationError),
+    }
 }
 
 /// An amount of memory or storage. Units are binary, as in Slurm.
@@ -45,7 +47,9 @@ impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let power = self.0.max(1).ilog2() / 10;
         let tenths = (u128::from(self.0) * 10) >> (10 * power);
-        let (whole, tenth, unit) = (tenths / 10, tenths % 10, UNITS[power as usize]);
+        let whole = tenths / 10;
+        let tenth = tenths % 10;
+        let unit = UNITS[power as usize];
         if tenth == 0 || whole >= 100 {
             f.pad(&format!("{whole} {unit}"))
         } else {
@@ -58,13 +62,13 @@ impl fmt::Display for Bytes {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SizeError {
-    /// A bare number, which some tools read as bytes and others as MiB.
+    /// The text is a bare number, which some tools read as bytes and others as MiB.
     #[error("a size needs a unit: write {0}M or {0}G")]
     NoUnit(String),
-    /// Anything else.
+    /// The text is not a number followed by a known unit.
     #[error("a size is a number and a unit (B, K, M, G, T or P), such as 512M or 1.5G")]
     Malformed,
-    /// It does not fit 64 bits.
+    /// The size does not fit 64 bits.
     #[error("a size must be under 16 EiB")]
     TooLarge,
 }
@@ -74,29 +78,31 @@ impl FromStr for Bytes {
 
     fn from_str(text: &str) -> Result<Self, SizeError> {
         let text = text.trim();
-        let (digits, unit) = text.split_at(
-            text.find(|c: char| !c.is_ascii_digit() && c != '.')
-                .unwrap_or(text.len()),
-        );
+        let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+        let digits = &text[..text.len() - unit.len()];
         let number: f64 = digits.parse().map_err(|_| SizeError::Malformed)?;
-        let power = match unit.trim().to_ascii_uppercase().as_bytes() {
-            [] => return Err(SizeError::NoUnit(digits.to_owned())),
-            [b'B'] => 0,
-            [prefix] | [prefix, b'B'] | [prefix, b'I'] | [prefix, b'I', b'B'] => {
-                1 + b"KMGTP"
-                    .iter()
-                    .position(|known| known == prefix)
-                    .ok_or(SizeError::Malformed)?
-            }
-            _ => return Err(SizeError::Malformed),
-        };
-        let bytes = (number * (1_u64 << (10 * power)) as f64).ceil();
+        if unit.is_empty() {
+            return Err(SizeError::NoUnit(digits.to_owned()));
+        }
+        let unit_bytes = bytes_per_unit(unit.trim()).ok_or(SizeError::Malformed)?;
+        let bytes = (number * unit_bytes as f64).ceil();
         if bytes < u64::MAX as f64 {
             Ok(Self(bytes as u64))
         } else {
             Err(SizeError::TooLarge)
         }
     }
+}
+
+/// Reads a unit such as `B`, `g`, `GB` or `GiB`.
+fn bytes_per_unit(unit: &str) -> Option<u64> {
+    let prefix = match unit.to_ascii_uppercase().as_bytes() {
+        b"B" => return Some(1),
+        [prefix] | [prefix, b'B' | b'I'] | [prefix, b'I', b'B'] => *prefix,
+        _ => return None,
+    };
+    let power = 1 + b"KMGTP".iter().position(|known| *known == prefix)?;
+    Some(1 << (10 * power))
 }
 
 #[cfg(test)]

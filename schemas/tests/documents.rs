@@ -50,7 +50,10 @@ fn unknown_parts_are_skipped_and_a_bad_value_costs_itself_alone() {
                 "cpu": {"cores": 48, "flags": ["sse4_2", "avx2"]},
                 "gpus": [{"uuid": "GPU-0f3e"}], "links": [], "benchmarks": [], "labels": [],
             },
-            "availability": {"age_ms": 3, "cpu": {"free_cores": 45.9, "free_core_ids": "2-47"}, "scratch": [], "gpus": []},
+            "availability": {
+                "age_ms": 3, "cpu": {"free_cores": 45.9, "free_core_ids": "2-47"},
+                "scratch": [], "gpus": [],
+            },
         })
     );
 }
@@ -153,19 +156,26 @@ fn white_space_survives_as_references_and_control_bytes_are_replaced() {
 
 #[test]
 fn a_number_that_is_not_one_is_absent_in_both_forms() {
-    let cpu =
-        CpuAvailability::with(|cpu| (cpu.free_cores, cpu.load1) = (Some(f64::NAN), Some(2.0)));
+    let cpu = CpuAvailability::with(|cpu| {
+        cpu.free_cores = Some(f64::NAN);
+        cpu.load1 = Some(2.0);
+    });
     assert_eq!(serde_json::to_value(&cpu).unwrap(), json!({"load1": 2.0}));
-    let document =
-        Document::with(|d| d.availability = Some(Availability::with(|a| a.cpu = Some(cpu)).into()));
+    let availability = Availability::with(|availability| availability.cpu = Some(cpu));
+    let document = Document::with(|document| document.availability = Some(availability.into()));
     assert_eq!(
         xml(&document, Layout::Indented),
-        "<?xml version=\"1.0\"?>\n<xmlsysd>\n  <availability>\n    <cpu load1=\"2\"/>\n  </availability>\n</xmlsysd>\n"
+        "<?xml version=\"1.0\"?>\n<xmlsysd>\n  <availability>\n    \
+         <cpu load1=\"2\"/>\n  </availability>\n</xmlsysd>\n"
     );
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
 
     #[test]
     fn any_text_is_written_well_formed(text in prop::collection::vec(any::<char>(), 0..40)) {
@@ -178,9 +188,13 @@ proptest! {
     }
 
     #[test]
-    fn a_damaged_document_is_refused_or_reads_back(edits in prop::collection::vec((0..ANSWERS.len(), any::<u8>()), 1..3)) {
+    fn a_damaged_document_is_refused_or_reads_back(
+        edits in prop::collection::vec((0..ANSWERS.len(), any::<u8>()), 1..3),
+    ) {
         let mut bytes = ANSWERS.as_bytes().to_vec();
-        edits.into_iter().for_each(|(place, byte)| bytes[place] = byte);
+        for (offset, byte) in edits {
+            bytes[offset] = byte;
+        }
         if let Ok(document) = Document::from_xml(&bytes) {
             let mut wire = Vec::new();
             frame::write(&document, Layout::Compact, &mut wire);
@@ -198,7 +212,10 @@ proptest! {
 
     #[test]
     fn folding_then_expanding_gives_the_same_names(
-        names in prop::collection::btree_set("(a|n[1-2]c)?(0{0,2}[019]{1,3}|[0-9]{25})(\\.ib)?|login", 1..60),
+        names in prop::collection::btree_set(
+            "(a|n[1-2]c)?(0{0,2}[019]{1,3}|[0-9]{25})(\\.ib)?|login",
+            1..60,
+        ),
     ) {
         let mut again = nodeset::expand(&nodeset::fold(names.iter().map(String::as_str))).unwrap();
         again.sort();

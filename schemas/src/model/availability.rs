@@ -1,4 +1,4 @@
-//! The third answer: how much of the node is free now?
+//! The `availability` section, which says how much of the node is free now.
 
 use crate::IdSet;
 
@@ -10,7 +10,8 @@ sections! {
             age_ms: Option<u64>,
             /// The time over which `free_cores` was measured, in milliseconds.
             window_ms: Option<u64>,
-            /// True while the daemon's benchmark runs. It yields to any job, so what it takes counts as free.
+            /// True while the daemon's benchmark runs. The benchmark yields to any job, so what it
+            /// uses counts as free.
             benchmarking: Option<bool>,
         }
         children {
@@ -33,7 +34,8 @@ elements! {
         attributes {
             /// The free shares of the usable physical cores, summed, and capped by unused quota.
             free_cores: Option<f64>,
-            /// The usable cores that are at least half free, each named by its lowest usable logical CPU.
+            /// The usable cores that are at least half free, each named by its lowest usable
+            /// logical CPU.
             free_core_ids: Option<IdSet>,
             /// The load average over 1 minute, in tasks.
             load1: Option<f64>,
@@ -49,7 +51,8 @@ elements! {
         attributes {
             /// What a new job can take without swapping or passing a cgroup's limit, in bytes.
             available_bytes: Option<u64>,
-            /// True if that is an estimate: the kernel gives no figure, or ZFS's cache was added to it.
+            /// True if `available_bytes` is an estimate, because the kernel gives no figure or
+            /// because ZFS's cache was added.
             estimated: Option<bool>,
             /// Free swap space, in bytes.
             swap_free_bytes: Option<u64>,
@@ -62,19 +65,21 @@ elements! {
         }
     }
 
-    /// The traffic of the network interfaces in `capability`, together. RDMA traffic is not in it.
+    /// The traffic of the network interfaces in `capability`, together. RDMA traffic is not
+    /// counted.
     NetworkTraffic {
         attributes {
             /// Bytes received each second.
             rx_bytes_per_s: Option<u64>,
             /// Bytes sent each second.
             tx_bytes_per_s: Option<u64>,
-            /// Packets that failed each second, either way.
+            /// Packets that failed each second, in either direction.
             errors_per_s: Option<f64>,
         }
     }
 
-    /// The traffic of the whole disks, together. Partitions, RAID and mapped devices would count it twice.
+    /// The traffic of the whole disks, together. Partitions, RAID and mapped devices are left out,
+    /// since their traffic would count twice.
     StorageTraffic {
         attributes {
             /// Bytes read each second.
@@ -97,7 +102,7 @@ elements! {
             total_bytes: Option<u64>,
             /// What an ordinary user can still write there, in bytes.
             free_bytes: Option<u64>,
-            /// Time since it was read, in milliseconds.
+            /// Time since these values were read, in milliseconds.
             age_ms: Option<u64>,
         }
     }
@@ -105,9 +110,9 @@ elements! {
     /// A file system that does not respond.
     HungMount [rare] {
         attributes {
-            /// Where it is mounted.
+            /// The mount point.
             path: Option<String>,
-            /// How long it had been waited for when it was last looked at, in seconds.
+            /// How long the daemon had been waiting for it at the last check, in seconds.
             waiting_s: Option<f64>,
         }
     }
@@ -119,9 +124,9 @@ elements! {
             celsius: Option<f64>,
             /// How often a CPU has been slowed for heat since boot, summed over the CPUs.
             throttle_events: Option<u64>,
-            /// Whether that has happened since the reading before.
+            /// Whether a CPU has been slowed for heat since the previous reading.
             throttled: Option<bool>,
-            /// Time since it was read, in milliseconds.
+            /// Time since these values were read, in milliseconds.
             age_ms: Option<u64>,
         }
     }
@@ -135,7 +140,7 @@ elements! {
             value: Option<f64>,
             /// The unit, such as `W`.
             unit: Option<String>,
-            /// Time since it was read, in seconds.
+            /// Time since these values were read, in seconds.
             age_s: Option<f64>,
         }
     }
@@ -143,21 +148,21 @@ elements! {
     /// How free a GPU is.
     GpuAvailability {
         attributes {
-            /// The id by which the vendor's runtime selects it.
+            /// The id by which the vendor's runtime selects the GPU.
             uuid: Option<String>,
-            /// Its free memory, in bytes.
+            /// The GPU's free memory, in bytes.
             free_bytes: Option<u64>,
-            /// The share of time that it is working, from 0 to 1.
+            /// The share of time that the GPU is working, from 0 to 1.
             busy: Option<f64>,
-            /// Compute processes on it. A display server is not one.
+            /// The number of compute processes on the GPU. A display server does not count.
             processes: Option<u32>,
-            /// Its temperature, in degrees Celsius.
+            /// The GPU's temperature, in degrees Celsius.
             celsius: Option<f64>,
-            /// Whether it is being slowed for heat or by a fault in its power.
+            /// Whether the GPU is being slowed for heat or by a fault in its power supply.
             throttled: Option<bool>,
             /// Memory errors that could not be corrected, since the driver was loaded.
             errors: Option<u64>,
-            /// Time since it was read, in milliseconds.
+            /// Time since these values were read, in milliseconds.
             age_ms: Option<u64>,
         }
     }

@@ -1,9 +1,9 @@
-//! The second answer: what can the node do?
+//! The `capability` section, which says what the node can do.
 
 use crate::{IdSet, Words};
 
 sections! {
-    /// What the node can do. It changes rarely, and `revision` in `status` says when.
+    /// What the node can do. This changes rarely, and `revision` in `status` changes with it.
     Capability {
         children {
             cpu: Option<CpuCapability> = "cpu",
@@ -33,7 +33,8 @@ elements! {
             threads: Option<u32>,
             /// Physical cores that cpusets and cgroup limits leave for jobs.
             usable_cores: Option<u32>,
-            /// The usable cores by their lowest usable CPUs, socket by socket, as in `0,2,1,3` or `0-47`.
+            /// The usable cores by their lowest usable CPUs, socket by socket, as in `0,2,1,3` or
+            /// `0-47`.
             core_order: Option<String>,
             /// The tightest cgroup quota, in CPUs' worth of time. Absent if there is none.
             quota_cpus: Option<f64>,
@@ -55,7 +56,8 @@ elements! {
         }
     }
 
-    /// One kind of core of a hybrid CPU, fastest first. The parent's clock and caches are the first kind's.
+    /// One kind of core of a hybrid CPU. The fastest kind is listed first, and gives the parent its
+    /// clock and caches.
     CoreClass [rare] {
         attributes {
             /// Physical cores of this kind.
@@ -72,25 +74,26 @@ elements! {
     /// The node's memory.
     MemoryCapability {
         attributes {
-            /// What the kernel manages, in bytes.
+            /// The memory that the kernel manages, in bytes.
             total_bytes: Option<u64>,
-            /// What cgroup limits leave for jobs, in bytes.
+            /// The memory that cgroup limits leave for jobs, in bytes.
             usable_bytes: Option<u64>,
-            /// NUMA nodes, also those without memory or without CPUs.
+            /// NUMA nodes, including those without memory or without CPUs.
             numa_nodes: Option<u32>,
             /// Swap space, in bytes.
             swap_bytes: Option<u64>,
         }
     }
 
-    /// What the node runs, and runs in.
+    /// The node's operating system, and any hypervisor or container around it.
     Os {
         attributes {
             /// The distribution and its version.
             name: Option<String>,
             /// The kernel's release, as `uname -r` gives it.
             kernel: Option<String>,
-            /// The hypervisor, such as `kvm`; `other` if it is not known which, and `none` on bare metal.
+            /// The hypervisor, such as `kvm`; `other` if it is not known which, and `none` on bare
+            /// metal.
             virtualisation: Option<String>,
             /// The kind of container, such as `docker`, if the daemon is in one.
             container: Option<String>,
@@ -104,9 +107,9 @@ elements! {
             name: Option<String>,
             /// `ethernet`, `wireless`, `infiniband` or `other`.
             kind: Option<String>,
-            /// The kernel's word for its state: `up` and `active` mean that it works.
+            /// The kernel's word for the link's state. `up` and `active` mean that the link works.
             state: Option<String>,
-            /// The speed that it has agreed on, in Mbit/s.
+            /// The negotiated speed, in Mbit/s.
             speed_mbit: Option<u64>,
             /// The largest packet, in bytes.
             mtu_bytes: Option<u64>,
@@ -116,15 +119,15 @@ elements! {
     /// A GPU that the node has.
     GpuCapability {
         attributes {
-            /// The id by which the vendor's runtime selects it.
+            /// The id by which the vendor's runtime selects the GPU.
             uuid: Option<String>,
             /// The model name.
             model: Option<String>,
-            /// Its memory, in bytes.
+            /// The GPU's memory, in bytes.
             memory_bytes: Option<u64>,
             /// `nvidia` or `amd`.
             vendor: Option<String>,
-            /// True if it is split into MIG instances.
+            /// True if the GPU is split into MIG instances.
             mig: Option<bool>,
         }
     }
@@ -140,7 +143,7 @@ elements! {
             unit: Option<String>,
             /// How far the repeats of the run lay apart, as a fraction of `value`.
             spread: Option<f64>,
-            /// Time since it was measured, in seconds.
+            /// Time since the measurement, in seconds.
             age_s: Option<f64>,
             /// The last few runs' results in `unit`, newest first, with spaces between.
             recent: Option<String>,
@@ -154,21 +157,21 @@ elements! {
             name: Option<String>,
             /// The value, such as `a3`.
             value: Option<String>,
-            /// If a probe gave it, the time since then, in seconds.
+            /// For a label that a probe gave, the time since the probe ran, in seconds.
             age_s: Option<f64>,
         }
     }
 }
 
 impl Capability {
-    /// The physical cores that jobs may use; all of them if the node states no limit.
+    /// The physical cores that jobs may use. If the node states no limit, these are all of them.
     pub fn usable_cores(&self) -> Option<u32> {
         self.cpu
             .as_ref()
             .and_then(|cpu| cpu.usable_cores.or(cpu.cores))
     }
 
-    /// The memory that jobs may use, in bytes; all of it if the node states no limit.
+    /// The memory that jobs may use, in bytes. If the node states no limit, this is all of it.
     pub fn usable_bytes(&self) -> Option<u64> {
         self.memory
             .as_ref()

@@ -1,12 +1,16 @@
 //! The view of many nodes, which the collector makes and the mapper reads.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use super::{Availability, Capability, Mounts, Pids, Status, Unavailable};
-use crate::xml::{Layout, XmlError, read_document, write_document};
-use crate::{IdSet, Words};
+use super::availability::Availability;
+use super::capability::Capability;
+use super::processes::Pids;
+use super::status::Status;
+use super::storage::Mounts;
+use super::unavailable::Unavailable;
+use crate::xml::{XmlError, read_document, write_document};
+use crate::{IdSet, Layout, Words};
 
 elements! {
     /// Many nodes at one moment.
@@ -21,42 +25,46 @@ elements! {
         attributes {
             /// The host as the user wrote it, without scheme, user or port.
             name: String,
-            /// Whether it can be used. Only a node that is `up` is mapped.
+            /// Whether the node can be used. Only a node that is `up` is mapped.
             state: NodeState,
-            /// Why it is not `up`, for a person.
+            /// Why the node is not `up`, for a person.
             reason: Option<String>,
             /// The host name that the node reports.
             hostname: Option<String>,
             /// Other names in the host list that turned out to be this node.
             aliases: Option<Words>,
-            /// The address at which it was reached; over loopback, its first other one.
+            /// The address at which the node was reached. If that is a loopback address, this is
+            /// the node's first other address.
             address: Option<String>,
-            /// The port of its daemon, if that is asked.
+            /// The port of the node's daemon, if the node is asked through one.
             port: Option<u32>,
-            /// True if its daemon is asked over TLS.
+            /// True if the node's daemon is asked over TLS.
             tls: Option<bool>,
-            /// Its entry in the host list, if it is asked through ssh, such as `ssh://ana@n1:2222`.
+            /// For a node that is asked through ssh, its entry in the host list, such as
+            /// `ssh://ana@n1:2222`.
             ssh: Option<String>,
-            /// True if it is the machine that asks.
+            /// True if the node is the machine that asks.
             local: Option<bool>,
-            /// Its place in the host list, from 0. Hosts that are excluded keep theirs.
+            /// The node's place in the host list, from 0. Excluding a host does not renumber the
+            /// others.
             place: Option<u32>,
-            /// True, in a map inside a batch job, if the job does not have it.
+            /// True, in a map inside a batch job, if the node is not one of the job's.
             outside_allocation: Option<bool>,
             /// The most ranks that the host list allows here.
             slot_limit: Option<u32>,
-            /// Time since its last report arrived, in milliseconds.
+            /// Time since the node's last report arrived, in milliseconds.
             age_ms: Option<u64>,
-            /// How far its clock is ahead of ours, in seconds. Only if clocks were asked for.
+            /// How far the node's clock is ahead of the collector's, in seconds. Present only if
+            /// clocks were asked for.
             clock_ahead_s: Option<f64>,
         }
         children {
             status: Option<Arc<Status>> = "status",
             capability: Option<Arc<Capability>> = "capability",
             availability: Option<Arc<Availability>> = "availability",
-            /// Only if processes were asked for.
+            /// Present only if processes were asked for.
             pids: Option<Arc<Pids>> = "pids",
-            /// Only if mounts were asked for.
+            /// Present only if mounts were asked for.
             mounts: Option<Arc<Mounts>> = "mounts",
             claimed: Option<Arc<Claimed>> = "claimed",
         }
@@ -65,15 +73,17 @@ elements! {
     /// What live claims hold of a node, and what they leave.
     Claimed {
         attributes {
-            /// Physical cores that they hold.
+            /// The physical cores that the claims hold.
             cores: Option<u32>,
-            /// The cores that they were given, each named by its lowest CPU. Nothing is pinned to them.
+            /// The cores that the claims were given, each named by its lowest CPU. Nothing is
+            /// pinned to them.
             core_ids: Option<IdSet>,
-            /// Memory that they hold, in bytes.
+            /// The memory that the claims hold, in bytes.
             bytes: Option<u64>,
-            /// The UUIDs of the GPUs that they hold.
+            /// The UUIDs of the GPUs that the claims hold.
             gpus: Option<Words>,
-            /// The cores that are free, with each job counted once, whether or not its load shows yet.
+            /// The cores that are free, with each job counted once, whether or not its load shows
+            /// yet.
             free_cores: Option<f64>,
             /// The memory that is free, counted in the same way, in bytes.
             free_bytes: Option<u64>,
@@ -85,17 +95,17 @@ keywords! {
     /// Whether a node can be used.
     #[derive(Default, PartialOrd, Ord)]
     NodeState {
-        /// Fresh and ready.
+        /// The node's report is fresh, and says that it is ready.
         Up = "up",
-        /// It answers, but is not ready.
+        /// The node answers, but is not ready.
         Unready = "unready",
-        /// A person took it out.
+        /// A person has taken the node out of use.
         Drained = "drained",
-        /// Its last report is too old to trust.
+        /// The node's last report is too old to trust.
         Late = "late",
-        /// It refused, was silent, or does not speak the protocol.
+        /// The node refused the connection, was silent, or does not speak the protocol.
         Down = "down",
-        /// We could not ask, through a fault on our side.
+        /// The node could not be asked, through a fault on the collector's side.
         #[default]
         Unknown = "unknown",
     }
@@ -104,29 +114,36 @@ keywords! {
 impl Cluster {
     pub(crate) const TAG: &str = "cluster";
 
-    /// The view of these nodes, in order. Entries that report one boot id and host name are one machine,
-    /// which stands once, where it first did, under the name that is in the best state.
+    /// The view of these nodes, in order.
+    ///
+    /// Entries that report the same boot id and host name are one machine. That machine is listed
+    /// once, in the place of its first entry, and under the name of the entry in the best state.
     pub fn new(entries: impl IntoIterator<Item = Node>) -> Self {
         let entries: Vec<Node> = entries.into_iter().collect();
-        let mut places = HashMap::with_capacity(entries.len());
-        let mut distinct = 0;
-        let mut place_of = |node| match Node::machine(node).map(|machine| places.entry(machine)) {
-            Some(Entry::Occupied(known)) => *known.get(),
-            new => {
-                new.map(|entry| entry.or_insert(distinct));
-                distinct += 1;
-                distinct - 1
+
+        let mut index_by_machine = HashMap::with_capacity(entries.len());
+        let mut indices = Vec::with_capacity(entries.len());
+        let mut machine_count = 0;
+        for entry in &entries {
+            let index = match entry.machine() {
+                Some(machine) => *index_by_machine.entry(machine).or_insert(machine_count),
+                None => machine_count,
+            };
+            if index == machine_count {
+                machine_count += 1;
             }
-        };
-        let destinations: Vec<usize> = entries.iter().map(&mut place_of).collect();
-        if distinct == entries.len() {
+            indices.push(index);
+        }
+        // Most clusters have no duplicates, and then no node needs to be moved.
+        if machine_count == entries.len() {
             return Self { nodes: entries };
         }
-        let mut nodes: Vec<Node> = Vec::with_capacity(distinct);
-        for (node, place) in entries.into_iter().zip(destinations) {
-            match nodes.get_mut(place) {
-                Some(first) => first.absorb(node),
-                None => nodes.push(node),
+
+        let mut nodes: Vec<Node> = Vec::with_capacity(machine_count);
+        for (entry, index) in entries.into_iter().zip(indices) {
+            match nodes.get_mut(index) {
+                Some(node) => node.merge(entry),
+                None => nodes.push(entry),
             }
         }
         Self { nodes }
@@ -146,83 +163,93 @@ impl Cluster {
 impl Node {
     /// The boot id and the reported host name, which together tell one machine from another.
     pub fn machine(&self) -> Option<(&str, &str)> {
-        Some((
-            self.status.as_ref()?.boot_id.as_deref()?,
-            self.hostname.as_deref()?,
-        ))
+        let boot_id = self.status.as_ref()?.boot_id.as_deref()?;
+        let hostname = self.hostname.as_deref()?;
+        Some((boot_id, hostname))
     }
 
     /// The physical cores that are free and not claimed.
     pub fn free_cores(&self) -> Option<f64> {
-        self.claimed
-            .as_ref()
-            .and_then(|claimed| claimed.free_cores)
-            .or_else(|| self.availability.as_ref()?.free_cores())
+        let after_claims = self.claimed.as_ref().and_then(|claimed| claimed.free_cores);
+        after_claims.or_else(|| self.availability.as_ref()?.free_cores())
     }
 
     /// The memory that is free and not claimed, in bytes.
     pub fn free_bytes(&self) -> Option<u64> {
-        self.claimed
-            .as_ref()
-            .and_then(|claimed| claimed.free_bytes)
-            .or_else(|| self.availability.as_ref()?.available_bytes())
+        let after_claims = self.claimed.as_ref().and_then(|claimed| claimed.free_bytes);
+        after_claims.or_else(|| self.availability.as_ref()?.available_bytes())
     }
 
-    /// How many GPUs it has, and how many of them are whole, idle and not claimed.
+    /// How many GPUs the node has, and how many of them are free. A free GPU is idle, is not
+    /// claimed, and is not split by MIG.
     pub fn gpu_counts(&self) -> (usize, usize) {
-        let cards = self.capability.as_ref().map_or(&[][..], |all| &all.gpus);
+        let Some(capability) = &self.capability else {
+            return (0, 0);
+        };
+        let free = capability
+            .gpus
+            .iter()
+            .filter(|gpu| gpu.mig != Some(true))
+            .filter_map(|gpu| gpu.uuid.as_deref())
+            .filter(|uuid| self.is_gpu_idle(uuid) && !self.is_gpu_claimed(uuid));
+        (capability.gpus.len(), free.count())
+    }
+
+    /// As [`Node::gpu_counts`], but a count is `None` if the node has not reported it.
+    pub fn known_gpus(&self) -> (Option<usize>, Option<usize>) {
+        let (all, free) = self.gpu_counts();
+        let Some(capability) = &self.capability else {
+            return (None, None);
+        };
+        if all == 0 && may_hide_gpus(&capability.unavailable) {
+            return (None, None);
+        }
+        match &self.availability {
+            Some(availability) if !may_hide_gpus(&availability.unavailable) => {
+                (Some(all), Some(free))
+            }
+            _ => (Some(all), None),
+        }
+    }
+
+    fn is_gpu_idle(&self, uuid: &str) -> bool {
+        self.availability
+            .iter()
+            .flat_map(|availability| &availability.gpus)
+            .any(|gpu| gpu.uuid.as_deref() == Some(uuid) && gpu.processes == Some(0))
+    }
+
+    fn is_gpu_claimed(&self, uuid: &str) -> bool {
         let claimed = self
             .claimed
             .as_ref()
             .and_then(|claimed| claimed.gpus.as_ref());
-        let is_free = |uuid: &&str| {
-            let mut states = self.availability.iter().flat_map(|free| &free.gpus);
-            states.any(|gpu| gpu.uuid.as_deref() == Some(uuid) && gpu.processes == Some(0))
-                && !claimed.is_some_and(|claimed| claimed.contains(uuid))
-        };
-        let whole = cards
-            .iter()
-            .filter(|card| card.mig != Some(true))
-            .filter_map(|card| card.uuid.as_deref());
-        (cards.len(), whole.filter(is_free).count())
+        claimed.is_some_and(|uuids| uuids.contains(uuid))
     }
 
-    /// As [`Node::gpu_counts`], but a count is absent if the node has not told it.
-    pub fn known_gpus(&self) -> (Option<usize>, Option<usize>) {
-        let is_told = |gaps: &[Unavailable]| {
-            let mut sources = gaps.iter().filter_map(|gap| gap.source.as_deref());
-            sources.all(|source| !["gpu", "capability", "availability"].contains(&source))
-        };
-        let (all, free) = self.gpu_counts();
-        let all = self
-            .capability
-            .as_ref()
-            .filter(|it| all > 0 || is_told(&it.unavailable))
-            .map(|_| all);
-        (
-            all,
-            all.and(self.availability.as_ref())
-                .filter(|it| is_told(&it.unavailable))
-                .map(|_| free),
-        )
-    }
-
-    fn absorb(&mut self, mut twin: Node) {
-        if twin.state < self.state {
-            std::mem::swap(self, &mut twin);
+    /// Merges another entry of the same machine into this one. The entry in the better state stays,
+    /// with the other's name as an alias and the lower of the two slot limits.
+    fn merge(&mut self, mut other: Node) {
+        if other.state < self.state {
+            std::mem::swap(self, &mut other);
         }
-        self.slot_limit = self.slot_limit.into_iter().chain(twin.slot_limit).min();
-        let known = self
+        self.slot_limit = self.slot_limit.into_iter().chain(other.slot_limit).min();
+        let aliases: Vec<&str> = self
             .aliases
             .iter()
-            .chain(&twin.aliases)
-            .flat_map(Words::iter);
-        let others: Vec<&str> = known
-            .chain([twin.name.as_str()])
+            .chain(&other.aliases)
+            .flat_map(Words::iter)
+            .chain([other.name.as_str()])
             .filter(|name| *name != self.name)
             .collect();
-        self.aliases = (!others.is_empty()).then(|| others.into_iter().collect());
+        self.aliases = (!aliases.is_empty()).then(|| aliases.into_iter().collect());
     }
+}
+
+/// Whether one of a section's gaps is its GPUs, or the whole section.
+fn may_hide_gpus(gaps: &[Unavailable]) -> bool {
+    let mut sources = gaps.iter().filter_map(|gap| gap.source.as_deref());
+    sources.any(|source| [Unavailable::GPUS, "capability", "availability"].contains(&source))
 }
 
 #[cfg(test)]

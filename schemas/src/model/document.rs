@@ -1,6 +1,5 @@
 //! A daemon's reply, and the parts of it that are not measurements.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::availability::Availability;
@@ -8,7 +7,9 @@ use super::capability::Capability;
 use super::proc::Proc;
 use super::status::Status;
 use super::system::System;
-use crate::xml::{Layout, XmlError, read_document, write_document};
+use super::unavailable::UnavailableCode;
+use crate::layout::Layout;
+use crate::xml::{XmlError, read_document, write_document};
 
 elements! {
     /// One reply of a daemon. It holds the sections that were asked for, or help, or an error.
@@ -25,21 +26,6 @@ elements! {
             availability: Option<Arc<Availability>> = "availability",
             help: Option<Help> = "help",
             error: Option<ErrorReply> = "error",
-        }
-    }
-
-    /// Something that a section could not read. What it would have given is absent.
-    Unavailable [rare] {
-        attributes {
-            /// The source that did not deliver, such as `stat` or `gpu`.
-            source: Option<String>,
-            /// The kind of failure.
-            code: Option<UnavailableCode>,
-            /// What the failure shows to be wrong with the node, where that is known. Older
-            /// daemons do not send it.
-            fault: Option<Fault>,
-            /// The cause, for a person.
-            reason: Option<String>,
         }
     }
 
@@ -69,11 +55,11 @@ elements! {
     /// A command that the daemon takes.
     HelpCommand {
         attributes {
-            /// Its first word.
+            /// The command's first word.
             name: Option<String>,
             /// What may follow.
             arguments: Option<String>,
-            /// What it does.
+            /// What the command does.
             effect: Option<String>,
         }
     }
@@ -86,28 +72,6 @@ elements! {
             /// For a group, its sections, with spaces between.
             members: Option<String>,
         }
-    }
-}
-
-keywords! {
-    /// Why a source did not deliver.
-    UnavailableCode {
-        /// It is being read; ask again.
-        Pending = "pending",
-        /// It did not answer in time.
-        Timeout = "timeout",
-        /// It could not be read or understood.
-        Failed = "failed",
-        /// The daemon does not tell this client.
-        Withheld = "withheld",
-    }
-}
-
-keywords! {
-    /// A fault of the node that the failure of a source has revealed.
-    Fault {
-        /// A benchmark's check of its own result failed, so the hardware is suspect.
-        WrongResult = "wrong_result",
     }
 }
 
@@ -145,36 +109,6 @@ impl Document {
     /// Appends the document to `out`, in UTF-8, with a line feed at its end.
     pub fn write_xml(&self, layout: Layout, out: &mut Vec<u8>) {
         write_document(Self::TAG, self, layout, out);
-    }
-}
-
-impl Unavailable {
-    /// The `source` that stands for a node's GPUs.
-    pub const GPUS: &str = "gpu";
-
-    /// Whether the source that could not be read is the GPUs.
-    pub fn is_of_gpus(&self) -> bool {
-        self.source.as_deref() == Some(Self::GPUS)
-    }
-
-    /// Says that `source` did not deliver, and why.
-    pub fn new(source: &str, code: UnavailableCode, reason: impl Into<String>) -> Self {
-        Self {
-            source: Some(source.into()),
-            code: Some(code),
-            fault: None,
-            reason: Some(reason.into()),
-        }
-    }
-}
-
-impl fmt::Display for Unavailable {
-    /// Writes `SOURCE: REASON`.
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let source = self.source.as_deref().unwrap_or("a source");
-        let code = self.code.map_or("unavailable", UnavailableCode::as_str);
-        let reason = self.reason.as_deref().unwrap_or(code);
-        write!(f, "{source}: {reason}")
     }
 }
 

@@ -1,4 +1,8 @@
-//! The typed model. Its names are those of the XML and the JSON, and its doc comments are the XSD's.
+//! The typed model. Its names are those of the XML and the JSON, and its doc comments become the
+//! XSD's documentation.
+
+#[macro_use]
+mod unavailable;
 
 mod availability;
 mod capability;
@@ -21,3 +25,4 @@ pub use processes::*;
 pub use status::*;
 pub use storage::*;
 pub use system::*;
+pub use unavailable::*;

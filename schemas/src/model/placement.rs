@@ -1,8 +1,8 @@
 //! The XML form of the mapper's answer.
 
-use super::ErrorReply;
-use crate::Words;
-use crate::xml::{Layout, write_document};
+use super::document::ErrorReply;
+use crate::xml::write_document;
+use crate::{Layout, Words};
 
 elements! {
     /// Where a job's ranks go, or why they do not fit.
@@ -11,7 +11,7 @@ elements! {
             nodes: Vec<PlacedNode> = "node",
             rejected: Vec<UnplacedNode> = "rejected",
             spare: Vec<UnplacedNode> = "spare",
-            /// Its code is `not_now` or `never`.
+            /// Here the code is `not_now` or `never`.
             error: Option<ErrorReply> = "error",
         }
     }
@@ -21,16 +21,16 @@ elements! {
         attributes {
             /// The host as the user wrote it, without scheme, user or port.
             name: String,
-            /// How many ranks it gets.
+            /// How many ranks the node gets.
             slots: Option<u32>,
             /// The UUIDs of the GPUs that its ranks get, in the order of the ranks.
             gpus: Option<Words>,
-            /// Its part of the job's total speed, from 0 to 1.
+            /// The node's part of the job's total speed, from 0 to 1.
             share: Option<f64>,
         }
     }
 
-    /// A node that gets no rank: it cannot take one, or was not needed.
+    /// A node that gets no rank, because it cannot take one or was not needed.
     UnplacedNode {
         attributes {
             /// The host as the user wrote it, without scheme, user or port.
@@ -46,7 +46,7 @@ elements! {
 impl PlacementReport {
     pub(crate) const TAG: &str = "placement";
 
-    /// Appends it to `out` as one document, in UTF-8.
+    /// Appends the report to `out` as one document, in UTF-8.
     pub fn write_xml(&self, layout: Layout, out: &mut Vec<u8>) {
         write_document(Self::TAG, self, layout, out);
     }

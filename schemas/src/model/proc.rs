@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Diskstats, Mounts, Pids};
+use super::processes::Pids;
+use super::storage::{Diskstats, Mounts};
 use crate::Words;
 
 sections! {
@@ -28,7 +29,7 @@ sections! {
     /// /proc/cpuinfo. What it gives differs from one architecture to the next.
     Cpuinfo {
         attributes {
-            /// Time since it was read, in milliseconds.
+            /// Time since the file was read, in milliseconds.
             age_ms: Option<u64>,
             /// The features that every processor has.
             flags: Option<Words>,
@@ -136,13 +137,13 @@ elements! {
     /// One logical CPU, as /proc/cpuinfo describes it.
     Processor {
         attributes {
-            /// The kernel's number for it.
+            /// The kernel's number for the CPU.
             id: Option<u32>,
-            /// Its maker.
+            /// The CPU's maker.
             vendor: Option<String>,
-            /// Its model name.
+            /// The CPU's model name.
             model: Option<String>,
-            /// Its clock when it was read, in MHz.
+            /// The CPU's clock at the time of reading, in MHz.
             mhz: Option<f64>,
         }
     }
@@ -154,13 +155,13 @@ elements! {
             resource: Option<String>,
             /// Who waited: `some` tasks, or the `full` set of those that could run.
             scope: Option<String>,
-            /// The part of the last 10 s, in per cent.
+            /// The time spent waiting, as a part of the last 10 s, in per cent.
             avg10: Option<f64>,
-            /// The part of the last 60 s, in per cent.
+            /// The time spent waiting, as a part of the last 60 s, in per cent.
             avg60: Option<f64>,
-            /// The part of the last 300 s, in per cent.
+            /// The time spent waiting, as a part of the last 300 s, in per cent.
             avg300: Option<f64>,
-            /// The time since boot, in microseconds.
+            /// The time spent waiting since boot, in microseconds.
             total_us: Option<u64>,
         }
     }
@@ -180,7 +181,7 @@ elements! {
     /// A network interface's counters since it was made.
     Interface {
         attributes {
-            /// Its name.
+            /// The interface's name.
             name: Option<String>,
             /// Bytes received.
             rx_bytes: Option<u64>,

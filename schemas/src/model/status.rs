@@ -1,4 +1,4 @@
-//! The first answer: is the node healthy, and will it let a user start a process?
+//! The `status` section, which says whether the node is healthy and lets users start processes.
 
 use std::fmt;
 

@@ -11,7 +11,7 @@ sections! {
     /// The mounted file systems that hold files, without the kernel's own.
     Mounts {
         attributes {
-            /// Time since they were looked at, in milliseconds.
+            /// Time since the file systems were checked, in milliseconds.
             age_ms: Option<u64>,
         }
         children {
@@ -24,7 +24,7 @@ elements! {
     /// A block device's counters since boot. A sector is 512 bytes.
     Disk {
         attributes {
-            /// The kernel's name for it.
+            /// The kernel's name for the device.
             name: Option<String>,
             /// Reads completed.
             reads: Option<u64>,
@@ -46,7 +46,7 @@ elements! {
             in_flight: Option<u64>,
             /// Time with any request in progress, in milliseconds.
             busy_ms: Option<u64>,
-            /// That time, weighted by the number of requests, in milliseconds.
+            /// `busy_ms`, weighted by the number of requests, in milliseconds.
             weighted_ms: Option<u64>,
         }
     }
@@ -54,21 +54,23 @@ elements! {
     /// A mounted file system.
     Mount {
         attributes {
-            /// Where it is mounted.
+            /// The mount point.
             path: Option<String>,
-            /// Its type, such as `ext4` or `nfs4`.
+            /// The file system's type, such as `ext4` or `nfs4`.
             fstype: Option<String>,
-            /// Whether it is mounted read-only.
+            /// Whether the file system is mounted read-only.
             read_only: Option<bool>,
-            /// Whether it answered when it was asked for its size. False means that it hangs or is broken.
+            /// Whether the file system answered when asked for its size. False means that it hangs
+            /// or is broken.
             responds: Option<bool>,
-            /// If it hangs, how long it has been waited for, in seconds.
+            /// For a file system that hangs, how long the daemon has been waiting for it, in
+            /// seconds.
             waiting_s: Option<f64>,
-            /// Its size, in bytes.
+            /// The file system's size, in bytes.
             total_bytes: Option<u64>,
             /// What an ordinary user can still write, in bytes.
             free_bytes: Option<u64>,
-            /// How many more files it can hold, if it has a limit.
+            /// How many more files the file system can hold, if it has a limit.
             free_files: Option<u64>,
             /// Why the sizes are absent, for a person.
             reason: Option<String>,

@@ -19,7 +19,8 @@ sections! {
         children {
             /// The host name.
             hostname: Option<String> = "hostname",
-            /// The address at which the node was reached; over loopback or a pipe, its first other one.
+            /// The address at which the node was reached. Over loopback or a pipe, this is the
+            /// node's first other address.
             hostip: Option<String> = "hostip",
         }
     }
@@ -29,7 +30,7 @@ sections! {
         attributes {
             /// Milliseconds since 1970-01-01 00:00 UTC.
             unix_ms: Option<u64>,
-            /// The same, in RFC 3339 form.
+            /// The same time, in RFC 3339 form.
             utc: Option<String>,
         }
     }
@@ -39,8 +40,8 @@ sections! {
         attributes {
             /// Whether someone is logged in at the machine's own keyboard.
             at_console: Option<bool>,
-            /// Time since the last key there, or since a desktop's screens went dark, in seconds. Absent if
-            /// nobody is there, or if a desktop is on screen.
+            /// Time since the last key press at the console, or since a desktop's screens went
+            /// dark, in seconds. Absent if nobody is there, or if a desktop is on screen.
             console_idle_s: Option<u64>,
         }
         children {
@@ -61,7 +62,7 @@ elements! {
             from: Option<String>,
             /// The time of the login, in seconds since 1970.
             login_unix_s: Option<u64>,
-            /// Time since the last key on its terminal, in seconds.
+            /// Time since the last key press on the login's terminal, in seconds.
             idle_s: Option<u64>,
         }
     }

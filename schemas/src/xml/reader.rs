@@ -1,40 +1,38 @@
-//! Reads XML into the model. It adds to quick-xml the guards that it lacks: limits, a refusal of control
-//! characters, and a refusal of a document that stops short.
+//! Reads XML a tag at a time. This adds the guards that quick-xml lacks: limits, a refusal of
+//! control characters, and a refusal of a document that stops short.
 
 use std::borrow::Cow;
 
 use quick_xml::XmlVersion;
 use quick_xml::errors::SyntaxError;
 use quick_xml::escape::resolve_xml_entity;
-use quick_xml::events::{BytesStart, Event};
-
-use crate::element::Element;
+use quick_xml::events::{BytesRef, BytesStart, Event};
 use rollcall_support::text::excerpt;
 
 /// A whole cluster of 10,000 nodes takes about a tenth of this.
 const MAX_BYTES: usize = 256 << 20;
-/// The model is five deep.
+/// The model itself nests five elements deep.
 const MAX_DEPTH: usize = 32;
-/// The model's widest element has some twenty.
+/// The model's widest element has some twenty attributes.
 const MAX_ATTRIBUTES: usize = 256;
 
 /// Why a document was refused.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum XmlError {
-    /// It is past the limit on size.
+    /// The document is past the limit on size.
     #[error("the document is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
-    /// It is past the limit on depth.
+    /// The document is past the limit on depth.
     #[error("elements are nested more than {MAX_DEPTH} deep")]
     TooDeep,
     /// An element is past the limit on attributes.
     #[error("an element has more than {MAX_ATTRIBUTES} attributes")]
     TooManyAttributes,
-    /// It ends before its root element does.
+    /// The document ends before its root element does.
     #[error("the document is cut off")]
     CutOff,
-    /// It is some other kind of document.
+    /// The document is of some other kind.
     #[error("the root element is <{found}>, not <{expected}>")]
     WrongRoot {
         /// The root that was asked for.
@@ -42,7 +40,7 @@ pub enum XmlError {
         /// The root that is there.
         found: String,
     },
-    /// It is not well-formed XML in UTF-8.
+    /// The document is not well-formed XML in UTF-8.
     #[error("malformed XML: {0}")]
     Malformed(String),
 }
@@ -54,6 +52,7 @@ fn malformed(cause: impl ToString) -> XmlError {
 /// An element whose start tag has been read.
 pub(crate) struct Tag<'a> {
     start: BytesStart<'a>,
+    /// Whether the tag also ends the element, as `<cpu/>` does.
     is_empty: bool,
 }
 
@@ -62,8 +61,9 @@ impl Tag<'_> {
         self.start.name().into_inner()
     }
 
+    /// Calls `visit` with the name and the unescaped value of each attribute.
     pub(crate) fn attributes(&self, mut visit: impl FnMut(&str, &str)) -> Result<(), XmlError> {
-        // Looking for repeated names costs an allocation an element; the last value wins instead.
+        // To refuse repeated names would cost an allocation for each element. The last one wins.
         for (index, attribute) in self.start.attributes().with_checks(false).enumerate() {
             if index == MAX_ATTRIBUTES {
                 return Err(XmlError::TooManyAttributes);
@@ -72,6 +72,8 @@ impl Tag<'_> {
             let value = attribute
                 .normalized_value(XmlVersion::Implicit1_0)
                 .map_err(malformed)?;
+            // The raw text has been checked, but a reference such as `&#27;` can still add a
+            // control character.
             if let Cow::Owned(resolved) = &value {
                 refuse_controls(resolved)?;
             }
@@ -82,50 +84,85 @@ impl Tag<'_> {
 }
 
 fn refuse_controls(text: &str) -> Result<(), XmlError> {
-    // A fold has no early exit, so it is vectorised.
-    let is_control = |byte: u8| byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
-    if text
-        .bytes()
-        .fold(false, |found, byte| found | is_control(byte))
-    {
+    // The loop has no early exit, so that the compiler can vectorise it.
+    let mut has_control = false;
+    for byte in text.bytes() {
+        has_control |= byte < b' ' && !matches!(byte, b'\t' | b'\n' | b'\r');
+    }
+    if has_control {
         return Err(malformed("it holds a control character"));
     }
     Ok(())
 }
 
+fn syntax_error(error: quick_xml::Error) -> XmlError {
+    match error {
+        // Every other kind of syntax error means that the input ended inside some markup.
+        quick_xml::Error::Syntax(kind) if kind != SyntaxError::InvalidBangMarkup => {
+            XmlError::CutOff
+        }
+        other => malformed(other),
+    }
+}
+
+/// The character for which a reference such as `&amp;` or `&#48;` stands.
+fn resolve<'b>(reference: &BytesRef<'_>, buffer: &'b mut [u8; 4]) -> Result<&'b str, XmlError> {
+    let text = match reference.resolve_char_ref().map_err(malformed)? {
+        Some(character) => character.encode_utf8(buffer),
+        None => resolve_xml_entity(reference).ok_or_else(|| malformed("an unknown entity"))?,
+    };
+    refuse_controls(text)?;
+    Ok(text)
+}
+
+fn append(text: &mut Option<&mut String>, piece: &str) {
+    if let Some(text) = text {
+        text.push_str(piece);
+    }
+}
+
 pub(crate) struct Reader<'a> {
     events: quick_xml::Reader<&'a [u8]>,
+    /// How many elements are open.
     depth: usize,
 }
 
-pub(crate) fn read_document<T: Element>(root: &'static str, xml: &[u8]) -> Result<T, XmlError> {
-    if xml.len() > MAX_BYTES {
-        return Err(XmlError::TooLarge);
-    }
-    let xml = str::from_utf8(xml).map_err(|error| match error.error_len() {
-        None => XmlError::CutOff,
-        Some(_) => malformed("it is not UTF-8"),
-    })?;
-    refuse_controls(xml)?;
-    let mut reader = Reader {
-        events: quick_xml::Reader::from_str(xml),
-        depth: 0,
-    };
-    let tag = reader.next_tag(None)?.ok_or(XmlError::CutOff)?;
-    if tag.name() != root {
-        return Err(XmlError::WrongRoot {
-            expected: root,
-            found: excerpt(tag.name(), 40),
-        });
-    }
-    let value = T::read(&mut reader, tag)?;
-    match reader.next_tag(None)? {
-        None => Ok(value),
-        Some(_) => Err(malformed("there is a second root element")),
-    }
-}
-
 impl<'a> Reader<'a> {
+    /// Checks a document's size and characters, and stands before its root.
+    pub(super) fn start(xml: &'a [u8]) -> Result<Self, XmlError> {
+        if xml.len() > MAX_BYTES {
+            return Err(XmlError::TooLarge);
+        }
+        let xml = str::from_utf8(xml).map_err(|error| match error.error_len() {
+            // The input ends in the middle of a character.
+            None => XmlError::CutOff,
+            Some(_) => malformed("it is not UTF-8"),
+        })?;
+        refuse_controls(xml)?;
+        Ok(Self {
+            events: quick_xml::Reader::from_str(xml),
+            depth: 0,
+        })
+    }
+
+    /// The start tag of the root element, which must be `expected`.
+    pub(super) fn root(&mut self, expected: &'static str) -> Result<Tag<'a>, XmlError> {
+        let tag = self.next_tag(None)?.ok_or(XmlError::CutOff)?;
+        if tag.name() != expected {
+            let found = excerpt(tag.name(), 40);
+            return Err(XmlError::WrongRoot { expected, found });
+        }
+        Ok(tag)
+    }
+
+    /// Checks that nothing follows the root element.
+    pub(super) fn finish(mut self) -> Result<(), XmlError> {
+        match self.next_tag(None)? {
+            None => Ok(()),
+            Some(_) => Err(malformed("there is a second root element")),
+        }
+    }
+
     /// The next child of `parent`, or `None` at its end. Text on the way is added to `text`.
     pub(crate) fn child(
         &mut self,
@@ -147,16 +184,10 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// The next start tag, or `None` at the end of the open element or of the document.
     fn next_tag(&mut self, mut text: Option<&mut String>) -> Result<Option<Tag<'a>>, XmlError> {
-        let mut keep = |piece: &str| text.iter_mut().for_each(|text| text.push_str(piece));
         loop {
-            let event = self.events.read_event().map_err(|error| match error {
-                // The other syntax errors are each some markup that the input ended in.
-                quick_xml::Error::Syntax(kind) if kind != SyntaxError::InvalidBangMarkup => {
-                    XmlError::CutOff
-                }
-                other => malformed(other),
-            })?;
+            let event = self.events.read_event().map_err(syntax_error)?;
             match event {
                 Event::Start(_) | Event::Empty(_) if self.depth == MAX_DEPTH => {
                     return Err(XmlError::TooDeep);
@@ -187,17 +218,11 @@ impl<'a> Reader<'a> {
                 _ if self.depth == 0 => {
                     return Err(malformed("there is text outside the root element"));
                 }
-                Event::Text(piece) => keep(&piece.xml10_content()),
-                Event::CData(piece) => keep(&piece.xml10_content()),
+                Event::Text(piece) => append(&mut text, &piece.xml10_content()),
+                Event::CData(piece) => append(&mut text, &piece.xml10_content()),
                 Event::GeneralRef(reference) => {
                     let mut buffer = [0; 4];
-                    let piece = match reference.resolve_char_ref().map_err(malformed)? {
-                        Some(character) => character.encode_utf8(&mut buffer),
-                        None => resolve_xml_entity(&reference)
-                            .ok_or_else(|| malformed("an unknown entity"))?,
-                    };
-                    refuse_controls(piece)?;
-                    keep(piece);
+                    append(&mut text, resolve(&reference, &mut buffer)?);
                 }
             }
         }

@@ -1,17 +1,9 @@
-//! Writes XML that is well-formed whatever the model holds: names are literals of the model, an element is
-//! closed by the call that opened it, and all text passes through [`escape`].
+//! Writes XML that is well-formed whatever the model holds. Tags and the names of attributes are
+//! literals of the model, and all other text passes through [`escape`].
 
-use crate::element::Element;
-use crate::value::Value;
-
-/// Whether XML or JSON is laid out for people or for programs.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Layout {
-    /// An element or a key a line.
-    Indented,
-    /// One line, after XML's declaration.
-    Compact,
-}
+use super::escape::escape;
+use super::value::Value;
+use crate::layout::Layout;
 
 /// What has been written of the innermost open element.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,36 +20,29 @@ pub(crate) struct Writer<'a> {
     progress: Progress,
 }
 
-/// Appends a whole document, which ends in a line feed.
-pub(crate) fn write_document(
-    tag: &'static str,
-    root: &impl Element,
-    layout: Layout,
-    out: &mut Vec<u8>,
-) {
-    // No `encoding`: UTF-8 is the default, and nmap knows an xmlsysd by this very line.
-    out.extend_from_slice(b"<?xml version=\"1.0\"?>");
-    if layout == Layout::Compact {
-        out.push(b'\n');
-    }
-    Writer {
-        out,
-        layout,
-        depth: 0,
-        progress: Progress::Children,
-    }
-    .element(tag, root);
-    out.push(b'\n');
-}
-
-impl Writer<'_> {
-    pub(crate) fn element(&mut self, tag: &'static str, element: &impl Element) {
-        self.open(tag);
-        element.write(self);
-        self.close(tag);
+impl<'a> Writer<'a> {
+    /// Starts a document at the end of `out`.
+    pub(super) fn start(layout: Layout, out: &'a mut Vec<u8>) -> Self {
+        // The line has no `encoding`: UTF-8 is the default, and nmap knows xmlsysd by these bytes.
+        out.extend_from_slice(b"<?xml version=\"1.0\"?>");
+        if layout == Layout::Compact {
+            out.push(b'\n');
+        }
+        Self {
+            out,
+            layout,
+            depth: 0,
+            progress: Progress::Children,
+        }
     }
 
-    /// `opening` is the literal ` name="`. The model writes attributes before any content.
+    /// Ends the document with a line feed.
+    pub(super) fn finish(self) {
+        self.out.push(b'\n');
+    }
+
+    /// Adds an attribute to the open element, which must have no content yet. `opening` is the
+    /// literal ` name="`, so that one copy writes all of it.
     pub(crate) fn attribute(&mut self, opening: &'static str, value: &impl Value) {
         debug_assert!(self.progress == Progress::StartTag);
         self.out.extend_from_slice(opening.as_bytes());
@@ -71,7 +56,7 @@ impl Writer<'_> {
         escape(text, self.out);
     }
 
-    fn open(&mut self, tag: &str) {
+    pub(super) fn open(&mut self, tag: &str) {
         self.end_start_tag();
         self.new_line();
         self.out.push(b'<');
@@ -80,7 +65,7 @@ impl Writer<'_> {
         self.progress = Progress::StartTag;
     }
 
-    fn close(&mut self, tag: &str) {
+    pub(super) fn close(&mut self, tag: &str) {
         self.depth -= 1;
         if self.progress == Progress::StartTag {
             self.out.extend_from_slice(b"/>");
@@ -106,32 +91,5 @@ impl Writer<'_> {
             self.out.push(b'\n');
             self.out.resize(self.out.len() + 2 * self.depth, b' ');
         }
-    }
-}
-
-/// Appends `text` so that it is safe in an attribute, in content, and on the terminal of someone using `nc`.
-pub(crate) fn escape(text: &str, out: &mut Vec<u8>) {
-    if text
-        .bytes()
-        .all(|byte| matches!(byte, b' '..=b'~') && !matches!(byte, b'<' | b'>' | b'&' | b'"'))
-    {
-        out.extend_from_slice(text.as_bytes());
-        return;
-    }
-    let mut buffer = [0; 4];
-    for character in text.chars() {
-        let escaped = match character {
-            '<' => "&lt;",
-            '>' => "&gt;",
-            '&' => "&amp;",
-            '"' => "&quot;",
-            '\t' => "&#9;",
-            '\n' => "&#10;",
-            '\r' => "&#13;",
-            // XML 1.0 cannot carry most of these, even as references.
-            '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => "\u{fffd}",
-            other => other.encode_utf8(&mut buffer),
-        };
-        out.extend_from_slice(escaped.as_bytes());
     }
 }
