@@ -1,21 +1,34 @@
-//! Text that a node or a user wrote: decoding it, and making it safe to print.
+//! What a node or a user has written: reading it, and making it safe to print.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
 
-/// `text` with all that could move a terminal's cursor, or reorder its line, replaced.
+/// Replaces each character that could move a terminal's cursor, or reorder its line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    if !text.contains(acts_on_terminal) {
         return Cow::Borrowed(text);
     }
-    let replace = |c: char| if c.is_whitespace() { ' ' } else { '\u{fffd}' };
-    text.chars()
-        .map(|c| if acts(c) { replace(c) } else { c })
-        .collect()
+    text.chars().map(harmless).collect()
 }
 
-/// The first `max_chars` characters of `text`, printable, to quote in a message.
+/// Whether `c` is a control character, a line or paragraph separator, or a mark that changes the
+/// direction of writing.
+fn acts_on_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn harmless(c: char) -> char {
+    if !acts_on_terminal(c) {
+        c
+    } else if c.is_whitespace() {
+        ' '
+    } else {
+        char::REPLACEMENT_CHARACTER
+    }
+}
+
+/// The first `max_chars` characters of `text`, made printable, to quote in a message.
 pub fn excerpt(text: &str, max_chars: usize) -> String {
     match text.char_indices().nth(max_chars) {
         Some((end, _)) => format!("{}...", printable(&text[..end])),
@@ -23,56 +36,73 @@ pub fn excerpt(text: &str, max_chars: usize) -> String {
     }
 }
 
-/// The text of a file, however an editor saved it: in UTF-8 or UTF-16, with or without a byte order mark,
-/// and with any line ends. Bytes of another encoding, as in a comment, become U+FFFD.
+/// The text of a file, however an editor saved it: in UTF-8 or UTF-16, with or without a byte order
+/// mark, and with any line ends. Bytes of another encoding, as in a comment, become U+FFFD.
 pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &bytes
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-    };
+    // Without a byte order mark, UTF-16 shows in the zero bytes of its first two characters.
     let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => utf16(u16::from_be_bytes),
-        // In Latin-1 and Windows-1252, this byte alone is a no-break space.
-        _ => bytes
-            .utf8_chunks()
-            .flat_map(|chunk| {
-                [
-                    chunk.valid(),
-                    match chunk.invalid() {
-                        [] => "",
-                        [0xa0] => " ",
-                        _ => "\u{fffd}",
-                    },
-                ]
-            })
-            .collect(),
+        [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => decode_utf16(bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => decode_utf16(bytes, u16::from_be_bytes),
+        _ => decode_utf8(bytes),
     };
-    // Files that were joined have a mark in the middle; DOS ends a file with Ctrl-Z.
+    // Files that were joined have a byte order mark in the middle, text from a web page may have
+    // zero-width spaces, and DOS ends a file with Ctrl-Z.
     text.replace(['\u{feff}', '\u{200b}', '\u{1a}'], "")
         .replace("\r\n", "\n")
         .replace('\r', "\n")
 }
 
-/// The number, from 1, of the line that holds the byte at `offset`.
-pub fn line_at(text: &str, offset: usize) -> usize {
-    1 + text
-        .bytes()
-        .take(offset)
-        .filter(|byte| *byte == b'\n')
-        .count()
+fn decode_utf16(bytes: &[u8], to_unit: fn([u8; 2]) -> u16) -> String {
+    let (pairs, _odd_byte) = bytes.as_chunks();
+    let units: Vec<u16> = pairs.iter().copied().map(to_unit).collect();
+    String::from_utf16_lossy(&units)
 }
 
-/// `1 core`, `2 cores`.
+fn decode_utf8(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        match chunk.invalid() {
+            [] => {}
+            // In Latin-1 and Windows-1252, this byte alone is a no-break space.
+            [0xa0] => text.push(' '),
+            _ => text.push(char::REPLACEMENT_CHARACTER),
+        }
+    }
+    text
+}
+
+/// The number, from 1, of the line that holds the byte at `offset`.
+pub fn line_at(text: &str, offset: usize) -> usize {
+    let before = text.bytes().take(offset);
+    1 + before.filter(|byte| *byte == b'\n').count()
+}
+
+/// A count with its noun, as in `1 core` or `2 cores`.
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{count} {noun}{plural}")
+}
+
+/// A number that is negative or NaN, where a time was expected.
+#[derive(Debug)]
+pub struct NotSeconds(f64);
+
+impl fmt::Display for NotSeconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is no number of seconds", self.0)
+    }
+}
+
+impl std::error::Error for NotSeconds {}
+
+/// A time as C and Python programs give it. Infinity stands for the longest time there is.
+pub fn duration_from_seconds(seconds: f64) -> Result<Duration, NotSeconds> {
+    match Duration::try_from_secs_f64(seconds) {
+        Ok(duration) => Ok(duration),
+        Err(_) if seconds > 0.0 => Ok(Duration::MAX),
+        Err(_) => Err(NotSeconds(seconds)),
+    }
 }
 
 #[cfg(test)]
