@@ -1,194 +1,300 @@
 //! The flags that say what a job needs.
+//!
+//! This file only names and describes them. Their texts go to [`Request::from_flags`], which has
+//! the rules that JSON and the libraries keep as well.
 
-use std::ops::RangeInclusive;
+use clap::builder::PossibleValuesParser;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use rollcall_client::{Bound, Policy, Request, RequestError, RequestErrorKind};
 
-use rollcall_client::{Bound, Bytes, Expression, Policy, Request, Shape};
-
-use crate::choices::one_of;
 use crate::failure::Failure;
 
+const NEEDS: &str = "What the job needs";
 const FILTERS: &str = "Filters";
 const CHOICE: &str = "The choice among the nodes that fit";
 
-#[derive(clap::Args)]
-#[command(next_help_heading = "What the job needs")]
-pub struct RequestArgs {
-    /// Ranks; with a range, as many as fit [default: 1]
-    #[arg(short = 'n', long, value_name = "N|MIN..MAX", value_parser = ranks, allow_negative_numbers = true)]
-    np: Option<Ranks>,
-    /// As many ranks as fit
-    #[arg(long, conflicts_with = "np")]
-    all_cpus: bool,
-    /// One rank on each node that fits
-    #[arg(long, conflicts_with_all = ["np", "all_cpus", "per_node"])]
-    all_nodes: bool,
-    /// The counts that the job can use; without -n, as many as fit
-    #[arg(long, value_name = "square|cube|pow2|multiple:K")]
-    shape: Option<Shape>,
-    /// Physical cores for each rank
-    #[arg(long, value_name = "C", default_value = "1", value_parser = count, allow_negative_numbers = true)]
-    cores: u32,
-    /// Memory for each rank, such as 512M or 8G
-    #[arg(long, value_name = "SIZE")]
-    mem: Option<Bytes>,
-    /// GPUs for each rank
-    #[arg(long, value_name = "G", value_parser = clap::value_parser!(u32).range(..=4096), allow_negative_numbers = true)]
-    gpus: Option<u32>,
-    /// Free memory on each GPU; it implies one
-    #[arg(long, value_name = "SIZE")]
-    gpu_mem: Option<Bytes>,
-    /// Also take GPUs that have compute processes
-    #[arg(long)]
-    share_gpus: bool,
-    /// At most K ranks on a node
-    #[arg(long, value_name = "K", value_parser = count, allow_negative_numbers = true)]
-    per_node: Option<u32>,
-    /// Let ranks share cores if too few are free
-    #[arg(long)]
-    oversubscribe: bool,
-    /// Only CPUs with this flag, such as avx512f; may be repeated
-    #[arg(long, value_name = "F", value_delimiter = ',', help_heading = FILTERS)]
-    cpu_flag: Vec<String>,
-    /// Only nodes with this label; may be repeated
-    #[arg(long, value_name = "K[=V]", help_heading = FILTERS)]
-    label: Vec<String>,
-    /// Only nodes where this path is mounted and responds; may be repeated
-    #[arg(long, value_name = "PATH", value_parser = absolute, help_heading = FILTERS)]
-    mount: Vec<String>,
-    /// Only nodes for which this holds, such as 'capability.cpu.cores >= 32'
-    #[arg(long = "where", value_name = "CEL", allow_hyphen_values = true, help_heading = FILTERS)]
-    conditions: Vec<Expression>,
-    /// Leave out this machine
-    #[arg(long, help_heading = FILTERS)]
-    no_local: bool,
-    /// [default: fastest]
-    #[arg(long, value_parser = one_of(Policy::ALL.iter().map(|policy| (policy.name(), *policy)).collect()), help_heading = CHOICE)]
-    policy: Option<Policy>,
-    /// What limits the job's speed
-    #[arg(long, default_value = "compute", value_parser = one_of(vec![("compute", Bound::Compute), ("memory", Bound::Memory)]), help_heading = CHOICE)]
-    bound: Bound,
-    /// Keep the job to one value of this label, such as rack
-    #[arg(long, value_name = "LABEL", help_heading = CHOICE)]
-    within: Option<String>,
-    /// Fill nodes by this number, highest first, such as '-availability.cpu.load1'
-    #[arg(long, value_name = "CEL", allow_hyphen_values = true, conflicts_with = "policy", help_heading = CHOICE)]
-    rank: Option<Expression>,
-    /// Let this shell command choose: JSON in and out
-    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["policy", "rank"], help_heading = CHOICE)]
-    pub scheduler: Option<String>,
-    /// Break ties the same way each time
-    #[arg(long, value_name = "N", help_heading = CHOICE)]
-    seed: Option<u64>,
+/// The one flag here that is no key of a request, because a scheduler belongs to the client.
+const SCHEDULER: &str = "scheduler";
+
+fn flags() -> Vec<Arg> {
+    let policies = Policy::ALL.iter().map(|policy| policy.name());
+    let bounds = Bound::ALL.iter().map(|bound| bound.name());
+    vec![
+        number("np", "N|MIN..MAX")
+            .short('n')
+            .help("Ranks; with a range, as many as fit [default: 1]"),
+        switch("all-cpus").help("As many ranks as fit"),
+        switch("all-nodes").help("One rank on each node that fits"),
+        value("shape", "square|cube|pow2|multiple:K")
+            .help("The counts that the job can use; without -n, as many as fit"),
+        number("cores", "C")
+            .default_value("1")
+            .help("Physical cores for each rank"),
+        value("mem", "SIZE").help("Memory for each rank, such as 512M or 8G"),
+        number("gpus", "G").help("GPUs for each rank"),
+        value("gpu-mem", "SIZE").help("Free memory on each GPU; it implies one"),
+        switch("share-gpus").help("Also take GPUs that have compute processes"),
+        number("per-node", "K").help("At most K ranks on a node"),
+        switch("oversubscribe").help("Let ranks share cores if too few are free"),
+        value("cpu-flag", "F")
+            .action(ArgAction::Append)
+            .help_heading(FILTERS)
+            .help("Only CPUs with this flag, such as avx512f; may be repeated"),
+        value("label", "K[=V]")
+            .action(ArgAction::Append)
+            .help_heading(FILTERS)
+            .help("Only nodes with this label; may be repeated"),
+        value("mount", "PATH")
+            .action(ArgAction::Append)
+            .help_heading(FILTERS)
+            .help("Only nodes where this path is mounted and responds; may be repeated"),
+        value("where", "CEL")
+            .action(ArgAction::Append)
+            .allow_hyphen_values(true)
+            .help_heading(FILTERS)
+            .help("Only nodes for which this holds, such as 'capability.cpu.cores >= 32'"),
+        switch("no-local")
+            .help_heading(FILTERS)
+            .help("Leave out this machine"),
+        value("policy", "POLICY")
+            .value_parser(PossibleValuesParser::new(policies))
+            .help_heading(CHOICE)
+            .help("[default: fastest]"),
+        value("bound", "BOUND")
+            .value_parser(PossibleValuesParser::new(bounds))
+            .default_value("compute")
+            .help_heading(CHOICE)
+            .help("What limits the job's speed"),
+        value("within", "LABEL")
+            .help_heading(CHOICE)
+            .help("Keep the job to one value of this label, such as rack"),
+        value("rank", "CEL")
+            .allow_hyphen_values(true)
+            .help_heading(CHOICE)
+            .help("Fill nodes by this number, highest first, such as '-availability.cpu.load1'"),
+        Arg::new(SCHEDULER)
+            .long(SCHEDULER)
+            .value_name("COMMAND")
+            .conflicts_with_all(["policy", "rank"])
+            .help_heading(CHOICE)
+            .help("Let this shell command choose: JSON in and out"),
+        value("seed", "N")
+            .help_heading(CHOICE)
+            .help("Break ties the same way each time"),
+    ]
 }
 
-fn count(text: &str) -> Result<u32, String> {
-    let count = text
-        .trim()
-        .parse()
-        .ok()
-        .filter(|count| (1..=Request::MAX_RANKS).contains(count));
-    count.ok_or_else(|| format!("expected a whole number from 1 to {}", Request::MAX_RANKS))
+fn switch(name: &'static str) -> Arg {
+    Arg::new(name).long(name).action(ArgAction::SetTrue)
 }
 
-#[derive(Clone)]
-struct Ranks {
-    range: RangeInclusive<u32>,
-    has_min: bool,
-}
-
-fn ranks(text: &str) -> Result<Ranks, String> {
-    let (min, max) = text.split_once("..").unwrap_or((text, text));
-    let count =
-        |text| count(text).map_err(|expected| format!("{expected}, or a range such as 4..16"));
-    let ranks = Ranks {
-        range: count(min)?..=count(max)?,
-        has_min: text.contains(".."),
+/// A flag that takes a value. The value is checked alone first, so that clap's message quotes it.
+fn value(name: &'static str, value_name: &'static str) -> Arg {
+    let check = move |text: &str| match Request::from_flags([(name, text)]) {
+        Ok(_) => Ok(text.to_owned()),
+        Err(error) => Err(BadValue {
+            takes_a_range: name == "np",
+            kind: error.kind().clone(),
+        }),
     };
-    if ranks.range.is_empty() {
-        Err("MIN is above MAX".into())
-    } else {
-        Ok(ranks)
+    Arg::new(name)
+        .long(name)
+        .value_name(value_name)
+        .value_parser(check)
+}
+
+/// A flag that takes a count. A negative count is a wrong value, and not an unknown flag.
+fn number(name: &'static str, value_name: &'static str) -> Arg {
+    value(name, value_name).allow_negative_numbers(true)
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{kind}{}", self.hint())]
+struct BadValue {
+    takes_a_range: bool,
+    kind: RequestErrorKind,
+}
+
+impl BadValue {
+    fn hint(&self) -> &'static str {
+        match self.kind {
+            RequestErrorKind::OutOfRange { .. } if self.takes_a_range => {
+                ", or a range such as 4..16"
+            }
+            _ => "",
+        }
     }
 }
 
-fn absolute(path: &str) -> Result<String, &'static str> {
-    if path.starts_with('/') {
-        Ok(path.into())
-    } else {
-        Err("it must start with '/'")
-    }
+/// The request's flags, as they were given.
+pub struct RequestArgs {
+    /// Each flag's name and text. A switch has the text `true` or `false`.
+    given: Vec<(String, String)>,
+    pub scheduler: Option<String>,
 }
 
 impl RequestArgs {
+    pub fn request(&self) -> Result<Request, Failure> {
+        let flags = self.given.iter().map(|(name, text)| (&**name, &**text));
+        Request::from_flags(flags).map_err(|error| Failure::Usage(in_terms_of_flags(&error)))
+    }
+
     /// Whether the choice goes by measured speed.
     pub fn wants_speed(&self) -> bool {
-        self.rank.is_none()
+        let policy = self.text_of("policy");
+        self.text_of("rank").is_none()
             && self.scheduler.is_none()
-            && self.policy.is_none_or(|policy| policy == Policy::Fastest)
+            && policy.is_none_or(|name| name == Policy::Fastest.name())
     }
 
     /// The MIN of `-n MIN..MAX`, or else 1.
     pub fn min(&self) -> u32 {
-        self.np
-            .as_ref()
-            .filter(|np| np.has_min)
-            .map_or(1, |np| *np.range.start())
+        let range = self.text_of("np").and_then(|text| text.split_once(".."));
+        let min = range.and_then(|(min, _)| min.trim().parse().ok());
+        min.unwrap_or(1)
     }
 
-    pub fn request(&self) -> Result<Request, Failure> {
-        let most = if self.all_cpus || self.all_nodes || self.shape.is_some() {
-            Request::MAX_RANKS
-        } else {
-            1
-        };
-        let mut request = Request::range(self.np.clone().map_or(1..=most, |np| np.range))
-            .cores(self.cores)
-            .bound(self.bound);
-        request = request
-            .share_gpus(self.share_gpus)
-            .oversubscribe(self.oversubscribe)
-            .no_local(self.no_local);
-        request = self.shape.into_iter().fold(request, Request::shape);
-        request = self.mem.into_iter().fold(request, Request::memory);
-        request = self.gpus.into_iter().fold(request, Request::gpus);
-        request = self.gpu_mem.into_iter().fold(request, Request::gpu_memory);
-        request = self
-            .per_node
-            .or(self.all_nodes.then_some(1))
-            .into_iter()
-            .fold(request, Request::per_node);
-        request = self
-            .cpu_flag
-            .iter()
-            .map(|flag| flag.trim())
-            .fold(request, Request::cpu_flag);
-        request = self
-            .mount
-            .iter()
-            .map(String::as_str)
-            .fold(request, Request::mount);
-        request = self
-            .conditions
-            .iter()
-            .cloned()
-            .fold(request, Request::condition);
-        request = self.policy.into_iter().fold(request, Request::policy);
-        request = self
-            .within
-            .as_deref()
-            .into_iter()
-            .fold(request, Request::within);
-        request = self.rank.clone().into_iter().fold(request, Request::rank);
-        request = self.seed.into_iter().fold(request, Request::seed);
-        for label in &self.label {
-            let (name, value) = label
-                .split_once('=')
-                .map_or((&**label, None), |(name, value)| (name, Some(value.trim())));
-            request = request.label(name.trim(), value);
+    fn text_of(&self, flag: &str) -> Option<&str> {
+        let (_, text) = self.given.iter().find(|(name, _)| name == flag)?;
+        Some(text)
+    }
+}
+
+/// The error's message with flags in place of JSON's keys.
+fn in_terms_of_flags(error: &RequestError) -> String {
+    let flag = flag_for(error.key());
+    match error.kind() {
+        RequestErrorKind::SeveralCounts => {
+            "only one of -n, --all-cpus and --all-nodes may be given".into()
         }
-        request
-            .fewest_ranks()
-            .ok_or_else(|| Failure::Usage("no count that -n allows has that --shape".into()))?;
-        Ok(request)
+        RequestErrorKind::Conflict { other } => {
+            format!("{flag} cannot be used with {}", flag_for(other))
+        }
+        RequestErrorKind::NoCountHasShape => "no count that -n allows has that --shape".into(),
+        kind => format!("{flag}: {kind}"),
+    }
+}
+
+fn flag_for(key: &str) -> String {
+    format!("--{}", key.replace('_', "-"))
+}
+
+impl clap::Args for RequestArgs {
+    fn augment_args(command: Command) -> Command {
+        command.next_help_heading(NEEDS).args(flags())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for RequestArgs {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Vec::new();
+        for flag in flags() {
+            let name = flag.get_id().as_str();
+            if name == SCHEDULER {
+                continue;
+            }
+            for text in matches.get_raw(name).into_iter().flatten() {
+                given.push((name.to_owned(), text.to_string_lossy().into_owned()));
+            }
+        }
+        let scheduler = matches.get_one(SCHEDULER).cloned();
+        Ok(Self { given, scheduler })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Map {
+        #[command(flatten)]
+        request: RequestArgs,
+    }
+
+    fn parse(line: &str) -> Result<RequestArgs, clap::Error> {
+        let words = std::iter::once("map").chain(line.split(' '));
+        Map::try_parse_from(words).map(|map| map.request)
+    }
+
+    fn request(line: &str) -> Request {
+        match parse(line).unwrap().request() {
+            Ok(request) => request,
+            Err(failure) => panic!("{line}: {:?}", failure.message()),
+        }
+    }
+
+    /// The message of a line that must be refused as bad usage.
+    fn refusal(line: &str) -> String {
+        match parse(line).map(|args| args.request()) {
+            Err(error) => error.to_string(),
+            Ok(Err(Failure::Usage(message))) => message,
+            Ok(_) => panic!("{line} was not refused as bad usage"),
+        }
+    }
+
+    #[test]
+    fn flags_give_the_request_that_the_builder_gives() {
+        assert_eq!(request("--seed 1"), Request::new(1).seed(1));
+        let line = "--all-nodes --cores 2 --cpu-flag avx2,fma --cpu-flag sse --label a=b \
+                    --no-local --rank -1 --bound memory --seed 1";
+        let built = Request::range(1..=Request::MAX_RANKS)
+            .per_node(1)
+            .cores(2)
+            .cpu_flag("avx2")
+            .cpu_flag("fma")
+            .cpu_flag("sse")
+            .label("a", Some("b"))
+            .no_local(true)
+            .rank("-1".parse().unwrap())
+            .bound(Bound::Memory)
+            .seed(1);
+        assert_eq!(request(line), built);
+    }
+
+    #[test]
+    fn every_key_of_a_request_but_its_user_has_a_flag() {
+        let flags = flags();
+        for key in Request::new(1).to_json().keys() {
+            let name = key.replace('_', "-");
+            let has_flag = flags.iter().any(|flag| flag.get_long() == Some(&name));
+            assert_eq!(has_flag, key != "user" && key != "groups", "{key}");
+        }
+    }
+
+    #[test]
+    fn a_wrong_request_is_refused_in_terms_of_its_flags() {
+        for (line, words) in [
+            ("--mount data", "'--mount <PATH>': it must start with '/'"),
+            ("-n 3 --shape square", "-n allows has that --shape"),
+            ("-n 10000001", "1 to 10000000, or a range such as 4..16"),
+            ("-n 9..2", "MIN is above MAX"),
+            ("--cores -1", "'--cores <C>': expected a whole number"),
+            ("--gpus 4097", "'--gpus <G>': expected a whole number"),
+            ("-n 2 --all-cpus", "only one of -n, --all-cpus and"),
+            ("--per-node 2 --all-nodes", "be used with --per-node"),
+            ("--rank 1 --policy fastest", "be used with --policy"),
+            ("--rank 1 --scheduler x", "cannot be used with"),
+        ] {
+            let message = refusal(line);
+            assert!(message.contains(words), "{line}: {message}");
+        }
+    }
+
+    #[test]
+    fn only_a_range_has_a_min() {
+        assert_eq!(parse("-n 4..16").unwrap().min(), 4);
+        assert_eq!(parse("-n 4").unwrap().min(), 1);
     }
 }

@@ -48,8 +48,8 @@ pub use rollcall_collector::{
 };
 pub use rollcall_mapper::{
     Assignment, Bound, Expression, ExpressionError, Format, FormatError, MapError, NoFit, Offer,
-    Placement, Policy, Rejection, Request, RequestError, Scheduler, Shape, ShapeError, map,
-    map_with,
+    Placement, Policy, Rejection, Request, RequestError, RequestErrorKind, Scheduler, Shape,
+    ShapeError, map, map_with,
 };
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};
