@@ -1,5 +1,6 @@
-// An MPI program that sizes its own job. It asks Rollcall what is free, and starts workers there with MPI_Comm_spawn, each
-// with a part of the work that fits its speed. If they would not be done sooner, it works alone.
+// An MPI program that sizes its own job. It asks Rollcall what is free, and starts workers there
+// with MPI_Comm_spawn, each with a part of the work that fits its speed. If they would not be done
+// sooner, it works alone.
 //
 //     mpicc spawn.c -o spawn $(pkg-config --cflags --libs rollcall)
 //     ROLLCALL_HOSTS='n[01-16]' mpirun -np 1 ./spawn 20000000000
@@ -13,7 +14,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-// About what it takes to start workers over ssh. A worker is not worth starting for less work than that.
+// About what it takes to start workers over ssh. A worker is not worth starting for less work than
+// that.
 static const double START_SECONDS = 1.0;
 static const long long TRIAL_STEPS = 2000000;
 
@@ -42,23 +44,26 @@ static void work_for(MPI_Comm parent) {
     MPI_Send(&sum, 1, MPI_DOUBLE, 0, 0, parent);
 }
 
-// Holds from 2 to `most` cores. If that is NULL, it has said why.
+// Claims from 2 to `most` cores. If that fails, it prints why and returns NULL.
 static rollcall_claim_t *claim_cores(int most) {
     rollcall_cluster_t *cluster = NULL;
     rollcall_request_t *request = NULL;
     rollcall_claim_t *claim = NULL;
     char ranks[32];
     snprintf(ranks, sizeof ranks, "2..%d", most);
-    if (rollcall_open(NULL, 0, &cluster) || rollcall_request_new(&request) || rollcall_request_set(request, "np", ranks) ||
-        rollcall_claim(cluster, request, "pi", &claim))
-        fprintf(stderr, "%s\n", rollcall_error());
+    rollcall_status_t status = rollcall_open(NULL, 0, &cluster);
+    if (status == ROLLCALL_OK) status = rollcall_request_new(&request);
+    if (status == ROLLCALL_OK) status = rollcall_request_set(request, "np", ranks);
+    if (status == ROLLCALL_OK) status = rollcall_claim(cluster, request, "pi", &claim);
+    if (status != ROLLCALL_OK) fprintf(stderr, "%s\n", rollcall_error());
     rollcall_request_free(request);
     rollcall_close(cluster);
     return claim;
 }
 
 static MPI_Comm spawn(const char *program, const rollcall_placement_t *placement) {
-    char hostfile[] = "/tmp/spawn-XXXXXX", *path = realpath(program, NULL);
+    char hostfile[] = "/tmp/spawn-XXXXXX";
+    char *path = realpath(program, NULL);
     FILE *file = fdopen(mkstemp(hostfile), "w");
     if (!path || !file || fputs(rollcall_placement_text(placement, "openmpi"), file) < 0 || fclose(file)) {
         perror("spawn");
@@ -69,7 +74,8 @@ static MPI_Comm spawn(const char *program, const rollcall_placement_t *placement
     MPI_Info_create(&info);
     MPI_Info_set(info, "add-hostfile", hostfile);
     MPI_Info_set(info, "hostfile", hostfile);
-    // The claim is for a number of cores, and not for the first ones. This process only waits, and needs no slot.
+    // The claim is for a number of cores, and not for the first ones. This process only waits, and
+    // needs no slot.
     MPI_Info_set(info, "bind_to", "none");
     MPI_Info_set(info, "map_by", "slot:OVERSUBSCRIBE");
     MPI_Comm_spawn(path, MPI_ARGV_NULL, (int)rollcall_placement_ranks(placement), info, 0, MPI_COMM_SELF, &workers,
@@ -80,20 +86,25 @@ static MPI_Comm spawn(const char *program, const rollcall_placement_t *placement
     return workers;
 }
 
-// The workers' ranks follow the order of the placement.
+// Sends each worker its part, and adds up their results. The workers' ranks follow the order of the
+// placement.
 static double share_out(long long steps, const rollcall_placement_t *placement, MPI_Comm workers) {
-    int rank = 0, ranks = (int)rollcall_placement_ranks(placement);
-    double given = 0, total = 0, sum;
+    int rank = 0;
+    int ranks = (int)rollcall_placement_ranks(placement);
+    double share_given = 0;
     part_t part = {0, 0, steps};
     const rollcall_assignment_t *node;
-    for (size_t index = 0; (node = rollcall_placement_assignment(placement, index)); index++)
+    for (size_t index = 0; (node = rollcall_placement_assignment(placement, index)); index++) {
         for (uint32_t slot = 0; slot < node->slots; slot++, rank++) {
-            given += node->share / node->slots;
+            share_given += node->share / node->slots;
             part.first = part.end;
-            part.end = rank + 1 == ranks ? steps : (long long)(given * (double)steps);
+            part.end = rank + 1 == ranks ? steps : (long long)(share_given * (double)steps);
             MPI_Send(&part, 3, MPI_LONG_LONG, rank, 0, workers);
         }
+    }
+    double total = 0;
     for (rank = 0; rank < ranks; rank++) {
+        double sum;
         MPI_Recv(&sum, 1, MPI_DOUBLE, rank, 0, workers, MPI_STATUS_IGNORE);
         total += sum;
     }
@@ -102,11 +113,13 @@ static double share_out(long long steps, const rollcall_placement_t *placement, 
 
 static void lead(const char *program, long long steps) {
     double start = MPI_Wtime();
+    // `volatile` keeps the compiler from dropping the trial, whose result is not used.
     volatile double trial = integrate((part_t){0, TRIAL_STEPS, TRIAL_STEPS});
     (void)trial;
     double seconds_alone = (MPI_Wtime() - start) * (double)steps / (double)TRIAL_STEPS;
-    double worth = seconds_alone / START_SECONDS;
-    rollcall_claim_t *claim = worth > 2 ? claim_cores(worth < 1e6 ? (int)worth : 1000000) : NULL;
+    double useful_workers = seconds_alone / START_SECONDS;
+    if (useful_workers > 1e6) useful_workers = 1e6;
+    rollcall_claim_t *claim = useful_workers > 2 ? claim_cores((int)useful_workers) : NULL;
     if (!claim) {
         printf("pi = %.6f, alone\n", integrate((part_t){0, steps, steps}));
         return;

@@ -1,7 +1,8 @@
-//! What crosses the boundary: outcomes, text, and new objects.
+//! How statuses, errors, strings and new objects cross between Rust and C.
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char};
+use std::fmt::Display;
 use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -12,7 +13,7 @@ use rollcall_client::Error;
 #[derive(Debug, PartialEq)]
 #[allow(clippy::enum_variant_names, reason = "C has no namespaces")]
 pub enum Status {
-    /// It is done.
+    /// The call succeeded.
     RollcallOk = 0,
     /// The store of claims, the service or this machine has failed.
     RollcallFailed = 1,
@@ -25,13 +26,15 @@ pub enum Status {
 }
 
 thread_local! {
-    static ERROR: RefCell<CString> = RefCell::default();
+    /// Each access uses `try_with`, because C may call in while the thread is being destroyed.
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
-/// Why this thread's last call has failed; empty after ROLLCALL_OK. It lasts until a call fails or returns a status.
+/// Why this thread's last call failed, or the empty string after ROLLCALL_OK. The text lasts until
+/// another call fails or returns a status.
 #[unsafe(no_mangle)]
 pub extern "C" fn rollcall_error() -> *const c_char {
-    ERROR
+    LAST_ERROR
         .try_with(|error| error.borrow().as_ptr())
         .unwrap_or(c"".as_ptr())
 }
@@ -42,84 +45,113 @@ pub extern "C" fn rollcall_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-pub fn c_text(text: &str) -> CString {
+/// Copies `text` for C, which would take a NUL in it for its end.
+pub fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }
 
-/// Runs `work`, and lets no panic through.
-pub fn guard(work: impl FnOnce() -> Result<(), Error>) -> Status {
-    let status = attempt(work);
+/// Runs the body of a function that returns a status. An error or a panic becomes the thread's last
+/// error, and a success clears that.
+pub fn status_of(work: impl FnOnce() -> Result<(), Error>) -> Status {
+    let status = record_failure(work);
     if status == Status::RollcallOk {
-        let _ = ERROR.try_with(RefCell::take);
+        let _ = LAST_ERROR.try_with(RefCell::take);
     }
     status
 }
 
-/// As [`guard`], but a success leaves the last error alone.
-pub fn attempt(work: impl FnOnce() -> Result<(), Error>) -> Status {
-    let explain = |error: Error| {
-        let status = match &error {
-            Error::NoFit(no_fit) if no_fit.is_never() => Status::RollcallNever,
-            Error::NoFit(_) => Status::RollcallNotNow,
-            Error::Usage(_) => Status::RollcallUsage,
-            _ => Status::RollcallFailed,
-        };
-        (status, error.with_reasons())
-    };
-    let outcome = catch_unwind(AssertUnwindSafe(|| work().map_err(explain)));
-    let crashed = |_| Err((Status::RollcallFailed, "it crashed, which is a bug".into()));
-    let Err((status, message)) = outcome.unwrap_or_else(crashed) else {
-        return Status::RollcallOk;
-    };
-    let _ = ERROR.try_with(|error| error.replace(c_text(&message)));
-    status
+/// As [`status_of`], but a success leaves the last error alone.
+pub fn record_failure(work: impl FnOnce() -> Result<(), Error>) -> Status {
+    // The error is also printed inside `catch_unwind`, since no panic may unwind into C.
+    let outcome = catch_unwind(AssertUnwindSafe(|| match work() {
+        Ok(()) => Status::RollcallOk,
+        Err(error) => {
+            set_last_error(&error.with_reasons());
+            status_for(&error)
+        }
+    }));
+    outcome.unwrap_or_else(|_| {
+        set_last_error("it crashed, which is a bug");
+        Status::RollcallFailed
+    })
 }
 
-/// As [`guard`], for work that makes an object.
-pub fn give<T>(
+fn set_last_error(message: &str) {
+    let _ = LAST_ERROR.try_with(|error| error.replace(c_string(message)));
+}
+
+fn status_for(error: &Error) -> Status {
+    match error {
+        Error::NoFit(no_fit) if no_fit.is_never() => Status::RollcallNever,
+        Error::NoFit(_) => Status::RollcallNotNow,
+        Error::Usage(_) => Status::RollcallUsage,
+        _ => Status::RollcallFailed,
+    }
+}
+
+/// As [`status_of`], for a function that makes an object. `out` is NULL after a failure.
+pub fn create<T>(
     out: Option<&mut MaybeUninit<Option<Box<T>>>>,
     make: impl FnOnce() -> Result<T, Error>,
 ) -> Status {
-    guard(|| {
-        let place = needed(out, "the place for the result")?.write(None);
-        *place = Some(Box::new(make()?));
+    status_of(|| {
+        let out = non_null(out, "the place for the result")?.write(None);
+        *out = Some(Box::new(make()?));
         Ok(())
     })
 }
 
-/// It leaves the last error alone, so that a caller can tidy up before it reads that.
+/// Drops an object. This leaves the last error alone, so that a caller can tidy up before it reads
+/// the error.
 pub fn free<T>(object: Option<Box<T>>) {
     let _ = catch_unwind(AssertUnwindSafe(|| drop(object)));
 }
 
-pub fn needed<T>(argument: Option<T>, name: &str) -> Result<T, Error> {
-    argument.ok_or_else(|| Error::Usage(format!("{name} is NULL")))
+pub fn usage_error(message: impl Display) -> Error {
+    Error::Usage(message.to_string())
 }
 
-/// `text` must be NULL or a C string, which outlasts the result.
-pub unsafe fn optional_text<'a>(text: *const c_char, name: &str) -> Result<Option<&'a str>, Error> {
-    // SAFETY: the caller's promise.
-    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
-    text.map(|text| {
-        text.to_str()
-            .map_err(|_| Error::Usage(format!("{name} is not UTF-8")))
-    })
-    .transpose()
+/// An argument that must not be NULL. `name` is what the error calls it.
+pub fn non_null<T>(argument: Option<T>, name: &str) -> Result<T, Error> {
+    argument.ok_or_else(|| usage_error(format!("{name} is NULL")))
 }
 
-/// As [`optional_text`], but NULL is an error.
-pub unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str, Error> {
-    // SAFETY: the caller's promise.
-    needed(unsafe { optional_text(text, name) }?, name)
+/// A string argument that may be NULL.
+///
+/// # Safety
+///
+/// `text` must be NULL, or a C string that outlasts the result.
+pub unsafe fn optional_str<'a>(text: *const c_char, name: &str) -> Result<Option<&'a str>, Error> {
+    if text.is_null() {
+        return Ok(None);
+    }
+    // SAFETY: the caller promises a C string.
+    let text = unsafe { CStr::from_ptr(text) };
+    match text.to_str() {
+        Ok(text) => Ok(Some(text)),
+        Err(_) => Err(usage_error(format!("{name} is not UTF-8"))),
+    }
 }
 
-/// Owns the strings that structs point to.
+/// A string argument for which NULL is an error.
+///
+/// # Safety
+///
+/// As for [`optional_str`].
+pub unsafe fn required_str<'a>(text: *const c_char, name: &str) -> Result<&'a str, Error> {
+    // SAFETY: the caller makes the same promise.
+    let text = unsafe { optional_str(text, name) }?;
+    non_null(text, name)
+}
+
+/// Owns the strings that the structs of a survey or a placement point to.
 #[derive(Default)]
-pub struct Texts(Vec<CString>);
+pub struct StringArena(Vec<CString>);
 
-impl Texts {
+impl StringArena {
+    /// Copies `text`, and returns a pointer that is valid for as long as the arena is.
     pub fn keep(&mut self, text: &str) -> *const c_char {
-        self.0.push_mut(c_text(text)).as_ptr()
+        self.0.push_mut(c_string(text)).as_ptr()
     }
 }
 
@@ -129,14 +161,14 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_a_failure_with_a_text_and_no_object() {
-        let mut place = MaybeUninit::new(Some(Box::new(())));
-        assert_eq!(
-            give(Some(&mut place), || panic!("on purpose")),
-            Status::RollcallFailed
-        );
-        // SAFETY: both have just been written.
-        let (object, message) =
-            unsafe { (place.assume_init(), text(rollcall_error(), "").unwrap()) };
-        assert_eq!((object, message), (None, "it crashed, which is a bug"));
+        let mut out = MaybeUninit::new(Some(Box::new(())));
+        let status = create(Some(&mut out), || panic!("on purpose"));
+        assert_eq!(status, Status::RollcallFailed);
+
+        // SAFETY: `out` has held a value from the start.
+        assert_eq!(unsafe { out.assume_init() }, None);
+        // SAFETY: the error is a C string, and no call changes it before it is compared.
+        let message = unsafe { required_str(rollcall_error(), "") }.unwrap();
+        assert_eq!(message, "it crashed, which is a bug");
     }
 }

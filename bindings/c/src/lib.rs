@@ -15,22 +15,25 @@ mod survey;
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     #[test]
     fn the_header_is_what_the_source_makes() {
-        let (here, mut made) = (std::path::Path::new(env!("CARGO_MANIFEST_DIR")), Vec::new());
-        let builder =
-            cbindgen::Builder::new().with_config(cbindgen::Config::from_root_or_default(here));
-        builder
-            .with_src(here.join("src/lib.rs"))
+        let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+        let bindings = cbindgen::Builder::new()
+            .with_config(cbindgen::Config::from_root_or_default(package))
+            .with_src(package.join("src/lib.rs"))
             .generate()
-            .unwrap()
-            .write(&mut made);
+            .unwrap();
+        let mut generated = Vec::new();
+        bindings.write(&mut generated);
+
+        let header = package.join("rollcall.h");
         if std::env::var_os("ROLLCALL_BLESS").is_some() {
-            std::fs::write(here.join("rollcall.h"), &made).unwrap();
+            std::fs::write(&header, &generated).unwrap();
         }
-        let header = std::fs::read(here.join("rollcall.h")).unwrap();
         assert!(
-            header == made,
+            std::fs::read(header).unwrap() == generated,
             "run ROLLCALL_BLESS=1 cargo test -p rollcall-c"
         );
     }

@@ -1,80 +1,117 @@
-//! What a job needs, as keys and texts.
+//! What a job needs, given as the flags of `rollcall map`.
 
 use std::ffi::c_char;
 use std::mem::MaybeUninit;
 
 use rollcall_client::Error;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::boundary::{Status, free, give, guard, needed, text};
-
-const SWITCHES: [&str; 5] = [
-    "all_cpus",
-    "all_nodes",
-    "no_local",
-    "oversubscribe",
-    "share_gpus",
-];
-const LISTS: [&str; 5] = ["cpu_flag", "groups", "label", "mount", "where"];
+use crate::boundary::{Status, create, free, non_null, required_str, status_of, usage_error};
 
 /// What a job needs. Give it back with rollcall_request_free.
 #[derive(Default)]
-pub struct Request(Map<String, Value>);
-
-fn read(fields: &Map<String, Value>) -> Result<rollcall_client::Request, Error> {
-    rollcall_client::Request::from_json(fields).map_err(|error| Error::Usage(error.to_string()))
+pub struct Request {
+    flags: Vec<Flag>,
 }
 
-pub fn of(request: Option<&Request>) -> Result<rollcall_client::Request, Error> {
-    read(&needed(request, "the request")?.0)
+#[derive(Clone)]
+struct Flag {
+    /// The name as JSON spells it, with `_` for `-`.
+    key: String,
+    text: String,
 }
 
-/// A request for one rank with one core.
+/// Builds the request anew for each use, so that each map breaks ties with a new seed.
+pub fn build(request: Option<&Request>) -> Result<rollcall_client::Request, Error> {
+    read(&non_null(request, "the request")?.flags)
+}
+
+fn read(flags: &[Flag]) -> Result<rollcall_client::Request, Error> {
+    let flags = flags.iter().map(|flag| (&*flag.key, &*flag.text));
+    rollcall_client::Request::from_flags(flags).map_err(usage_error)
+}
+
+impl Request {
+    /// Adds a flag, unless the request would then be wrong.
+    fn set(&mut self, flag: Flag) -> Result<(), Error> {
+        let mut with_flag = self.flags.clone();
+        with_flag.push(flag.clone());
+        let request = read(&with_flag)?;
+
+        // Only lists add up. Forgetting other keys' earlier texts keeps a reused request small.
+        let is_list = request
+            .to_json()
+            .get(&flag.key)
+            .is_some_and(Value::is_array);
+        if !is_list {
+            self.flags.retain(|earlier| earlier.key != flag.key);
+        }
+        self.flags.push(flag);
+        Ok(())
+    }
+}
+
+/// Makes a request for one rank with one core.
 #[unsafe(no_mangle)]
 pub extern "C" fn rollcall_request_new(
     request: Option<&mut MaybeUninit<Option<Box<Request>>>>,
 ) -> Status {
-    give(request, || Ok(Request::default()))
+    create(request, || Ok(Request::default()))
 }
 
-/// Sets what a flag of `rollcall map` would: ("np", "4..16"), ("mem", "8G"), ("no-local", "true"). The keys cpu-flag,
-/// label, mount and where add up. After a failure the request is as it was.
+/// Sets what a flag of `rollcall map` would, by the same rules: ("np", "4..16"), ("mem", "8G"),
+/// ("no-local", "true"). The keys cpu-flag, label, mount and where add up. After a failure the
+/// request is as it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rollcall_request_set(
     request: Option<&mut Request>,
     key: *const c_char,
     value: *const c_char,
 ) -> Status {
-    guard(|| {
-        // SAFETY: the header asks for strings.
-        let (key, value) = unsafe {
-            (
-                text(key, "the key")?.replace('-', "_"),
-                text(value, "the value")?,
-            )
-        };
-        let request = needed(request, "the request")?;
-        let mut fields = request.0.clone();
-        let value = match (value.parse::<bool>(), value.parse::<u64>()) {
-            (Ok(truth), _) if SWITCHES.contains(&&*key) => truth.into(),
-            (_, Ok(seed)) if key == "seed" => seed.into(),
-            _ if LISTS.contains(&&*key) => fields
-                .get(&key)
-                .and_then(Value::as_array)
-                .into_iter()
-                .flatten()
-                .cloned()
-                .chain([value.into()])
-                .collect(),
-            _ => value.into(),
-        };
-        fields.insert(key, value);
-        read(&fields).map(|_| request.0 = fields)
+    status_of(|| {
+        // SAFETY: the header asks for a string.
+        let key = unsafe { required_str(key, "the key") }?;
+        // SAFETY: the header asks for a string.
+        let text = unsafe { required_str(value, "the value") }?;
+        non_null(request, "the request")?.set(Flag {
+            key: key.replace('-', "_"),
+            text: text.into(),
+        })
     })
 }
 
-/// Frees it.
+/// Frees the request.
 #[unsafe(no_mangle)]
 pub extern "C" fn rollcall_request_free(request: Option<Box<Request>>) {
     free(request);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn lists_add_up_other_keys_are_replaced_and_a_refused_flag_changes_nothing() {
+        let mut request = Request::default();
+        let mut set = |key: &str, text: &str| {
+            let flag = Flag {
+                key: key.into(),
+                text: text.into(),
+            };
+            request.set(flag).is_ok()
+        };
+        assert!(set("np", "2"));
+        assert!(set("np", "3"));
+        assert!(set("label", "a"));
+        assert!(set("label", "b"));
+        assert!(!set("all_cpus", "true"));
+        assert!(!set("mount", "data"));
+
+        assert_eq!(request.flags.len(), 3);
+        let json = build(Some(&request)).unwrap().to_json();
+        assert_eq!(json["np"], "3..3");
+        assert_eq!(json["label"], json!(["a", "b"]));
+    }
 }

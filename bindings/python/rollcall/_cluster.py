@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._errors import UsageError
-from ._values import Node, Placement, Request, node
+from ._values import Node, Placement, Request, parse_node
 
 if sys.version_info >= (3, 11):
     from typing import Self, Unpack
@@ -17,7 +17,8 @@ elif TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
 
-def _text(request: Request) -> str:
+def _request_json(request: Request) -> str:
+    # Each value is tried alone first, so that the error can name its key.
     for key, value in request.items():
         try:
             json.dumps(value, allow_nan=False)
@@ -29,8 +30,8 @@ def _text(request: Request) -> str:
 class Claim:
     """A placement that no other caller gets.
 
-    It is renewed until it is released, its `with` block ends, or nothing refers to it. It ends at most a minute after
-    this process does.
+    The claim is renewed until it is released, its `with` block ends, or nothing refers to it. It ends at most a minute
+    after this process does.
     """
 
     def __init__(self, native: _native.Claim, id: str, placement: _native.Placement) -> None:
@@ -41,11 +42,14 @@ class Claim:
 
     @property
     def is_held(self) -> bool:
-        """False once it is released, or a renewal has found it gone; and while none has succeeded for a minute."""
+        """Whether the claim still holds.
+
+        It does not once it is released or a renewal has found it gone, nor while no renewal has succeeded for a minute.
+        """
         return self._native.is_held()
 
     def release(self) -> None:
-        """Ends it. To call this again does nothing."""
+        """Ends the claim. Calling this again does nothing."""
         self._release()
 
     def __enter__(self) -> Self:
@@ -85,19 +89,19 @@ class Cluster:
         self._open().remove_hosts(nodes)
 
     def survey(self) -> list[Node]:
-        """Every node, in the order of the host list. One that is down is no error."""
-        return [node(text) for text in self._open().survey()]
+        """Every node, in the order of the host list. A node that is down is listed as such."""
+        return [parse_node(text) for text in self._open().survey()]
 
     def map(self, **request: Unpack[Request]) -> Placement:
-        """Places a request, or raises NotNow or Never. It respects claims, and makes none."""
-        return Placement(self._open().map(_text(request)))
+        """Places a request, or raises NotNow or Never. This respects others' claims, and makes none."""
+        return Placement(self._open().map(_request_json(request)))
 
     def claim(self, *, note: str | None = None, **request: Unpack[Request]) -> Claim:
-        """Maps and claims in one step. `note` says in `rollcall claims` what it is for."""
-        return Claim(*self._open().claim(_text(request), note))
+        """Maps and claims in one step. `note` says in `rollcall claims` what the claim is for."""
+        return Claim(*self._open().claim(_request_json(request), note))
 
     def close(self) -> None:
-        """Closes its connections. Its claims go on until they are released."""
+        """Closes the cluster's connections. Its claims go on until they are released."""
         self._native = None
 
     def __enter__(self) -> Self:

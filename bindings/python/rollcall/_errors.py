@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from ._values import Rejection, rejections
+from ._values import Rejection, parse_rejections
 
 
 class Error(Exception):
@@ -18,18 +18,19 @@ class UsageError(Error, ValueError):
 class NoFit(Error):
     """The request does not fit."""
 
+    # The arguments are the message, and the reasons as JSON. Pickling keeps exactly these.
     def __str__(self) -> str:
         return str(self.args[0]) if self.args else ""
 
     @property
     def rejected(self) -> tuple[Rejection, ...]:
-        """Why, for each node."""
-        return rejections(json.loads(self.args[1])) if len(self.args) > 1 else ()
+        """The reason for each node."""
+        return parse_rejections(json.loads(self.args[1])) if len(self.args) > 1 else ()
 
 
 class NotNow(NoFit):
-    """It could fit later."""
+    """The request could fit later."""
 
 
 class Never(NoFit):
-    """It would not fit even if every node were idle."""
+    """The request would not fit even if every node were idle."""

@@ -44,10 +44,10 @@ class Request(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Node:
-    """A node at one moment. What is not known is None, and what is free is not claimed either.
+    """A node at one moment. What is not known is None, and what is claimed does not count as free.
 
-    `reason` is why it is not up. `speeds` goes by benchmark, such as "flops.core" in GFLOP/s. `status`, `capability`
-    and `availability` are as in `rollcall status --format json`.
+    `reason` says why the node is not up. `speeds` has each benchmark's result, such as "flops.core" in GFLOP/s.
+    `status`, `capability` and `availability` are as in `rollcall status --format json`.
     """
 
     name: str
@@ -66,16 +66,26 @@ class Node:
     availability: Mapping[str, Any] | None = field(repr=False, hash=False)
 
 
-def node(text: str) -> Node:
+def parse_node(text: str) -> Node:
+    """Reads what the native module's `node_json` writes."""
     figures = json.loads(text)
-    whole = figures.pop("node")
+    report = figures.pop("node")
+    capability = report["capability"] or {}
+    return Node(
+        name=report["name"],
+        state=report["state"],
+        reason=report["reason"],
+        speeds=_values_by_name(capability.get("benchmarks", [])),
+        labels=_values_by_name(capability.get("labels", [])),
+        status=report["status"],
+        capability=report["capability"],
+        availability=report["availability"],
+        **figures,
+    )
 
-    def by_name(key: str) -> dict[str, Any]:
-        items = (whole["capability"] or {}).get(key, [])
-        return {item["name"]: item["value"] for item in items if "name" in item and "value" in item}
 
-    told = {key: whole[key] for key in ("name", "state", "reason", "status", "capability", "availability")}
-    return Node(**figures, **told, speeds=by_name("benchmarks"), labels=by_name("labels"))
+def _values_by_name(items: list[dict[str, Any]]) -> dict[str, Any]:
+    return {item["name"]: item["value"] for item in items if "name" in item and "value" in item}
 
 
 @dataclass(frozen=True)
@@ -87,7 +97,7 @@ class Rejection:
     reason: str
 
 
-def rejections(items: list[dict[str, str]]) -> tuple[Rejection, ...]:
+def parse_rejections(items: list[dict[str, str]]) -> tuple[Rejection, ...]:
     return tuple(Rejection(item["name"], item["code"], item["reason"]) for item in items)
 
 
@@ -95,8 +105,8 @@ def rejections(items: list[dict[str, str]]) -> tuple[Rejection, ...]:
 class Assignment:
     """One node's part of a job: `slots` ranks, whose GPUs have the UUIDs `gpus`.
 
-    `share` is its part of the job's total speed, from 0 to 1. Unless every chosen node is measured, it is its part of
-    the ranks.
+    `share` is the node's part of the job's total speed, from 0 to 1. If any chosen node is unmeasured, it is the
+    node's part of the ranks instead.
     """
 
     name: str
@@ -113,14 +123,14 @@ class Placement:
         self._native = native
         whole = json.loads(native.text("json"))
         self.nodes: tuple[Assignment, ...] = tuple(
-            Assignment(part["name"], part["slots"], part["share"], tuple(part["gpus"]), node(text))
+            Assignment(part["name"], part["slots"], part["share"], tuple(part["gpus"]), parse_node(text))
             for part, text in zip(whole["nodes"], native.nodes())
         )
-        self.rejected: tuple[Rejection, ...] = rejections(whole["rejected"])
+        self.rejected: tuple[Rejection, ...] = parse_rejections(whole["rejected"])
         self.ranks: int = sum(part.slots for part in self.nodes)
 
     def text(self, format: Format = "openmpi") -> str:
-        """As `rollcall map --format` prints it."""
+        """The placement as `rollcall map --format` prints it."""
         return self._native.text(format)
 
     def __repr__(self) -> str:

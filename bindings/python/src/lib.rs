@@ -1,13 +1,17 @@
-//! Python's way to the blocking client. Values cross as JSON, to which `rollcall/` gives types.
+//! The native part of the Python module, over the blocking client. Values cross as JSON, and the
+//! Python files in `rollcall/` give them their types.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::fmt::Display;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use rollcall_client::model::Node;
+use rollcall_client::model::{Capability, Node};
 use rollcall_client::store::Lease;
 use rollcall_client::{Client, Error, Format, Request, blocking};
-use serde_json::{Value, json};
+use rollcall_support::lock;
+use rollcall_support::text::duration_from_seconds;
+use serde_json::json;
 
 mod errors {
     pyo3::import_exception!(rollcall._errors, Error);
@@ -16,57 +20,71 @@ mod errors {
     pyo3::import_exception!(rollcall._errors, Never);
 }
 
-/// Runs `work` without the GIL.
-fn wait<T: Send>(py: Python<'_>, work: impl FnOnce() -> Result<T, Error> + Send) -> PyResult<T> {
-    py.detach(work).map_err(|error| {
-        let message = error.with_reasons();
-        match error {
-            Error::NoFit(no_fit) => {
-                let rejected = json!(no_fit.rejected).to_string();
-                let raise = if no_fit.is_never() {
-                    errors::Never::new_err
-                } else {
-                    errors::NotNow::new_err
-                };
-                raise((message, rejected))
+/// Runs `work` while other Python threads go on, and raises its error.
+fn without_gil<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> Result<T, Error> + Send,
+) -> PyResult<T> {
+    py.detach(work).map_err(|error| exception(py, error))
+}
+
+fn exception(py: Python<'_>, error: Error) -> PyErr {
+    let message = error.with_reasons();
+    match error {
+        Error::NoFit(no_fit) => {
+            let arguments = (message, json!(no_fit.rejected).to_string());
+            if no_fit.is_never() {
+                errors::Never::new_err(arguments)
+            } else {
+                errors::NotNow::new_err(arguments)
             }
-            Error::Usage(_) => errors::UsageError::new_err(message),
-            Error::Interrupted => PyErr::fetch(py),
-            _ => errors::Error::new_err(message),
         }
-    })
+        Error::Usage(_) => errors::UsageError::new_err(message),
+        Error::Interrupted => PyErr::fetch(py),
+        _ => errors::Error::new_err(message),
+    }
 }
 
-/// It leaves the handler's exception for [`wait`] to fetch.
-fn has_signal() -> bool {
-    Python::try_attach(|py| {
-        py.check_signals()
-            .map_err(|error| error.restore(py))
-            .is_err()
-    })
-    .unwrap_or(false)
+/// Runs Python's signal handlers, and tells whether one has raised an exception, as that for Ctrl-C
+/// does. The exception is left pending, for [`exception`] to fetch.
+fn is_interrupted() -> bool {
+    let has_raised = Python::try_attach(|py| match py.check_signals() {
+        Ok(()) => false,
+        Err(raised) => {
+            raised.restore(py);
+            true
+        }
+    });
+    has_raised.unwrap_or(false)
 }
 
-fn request(text: &str) -> Result<Request, Error> {
-    let fields = serde_json::from_str(text).map_err(|error| Error::Usage(error.to_string()))?;
-    Request::from_json(&fields).map_err(|error| Error::Usage(error.to_string()))
+fn usage_error(message: impl Display) -> Error {
+    Error::Usage(message.to_string())
 }
 
-fn duration(name: &str, seconds: f64) -> Result<Duration, Error> {
-    blocking::seconds(seconds).map_err(|error| Error::Usage(format!("{name}: {error}")))
+fn parse_request(json: &str) -> Result<Request, Error> {
+    let fields = serde_json::from_str(json).map_err(usage_error)?;
+    Request::from_json(&fields).map_err(usage_error)
 }
 
-fn described(node: &Node) -> Value {
-    let (capability, (gpus, free_gpus)) = (node.capability.as_deref(), node.known_gpus());
-    json!({
-        "usable_cores": capability.and_then(|it| it.usable_cores()),
+fn duration(argument: &str, seconds: f64) -> Result<Duration, Error> {
+    duration_from_seconds(seconds).map_err(|error| usage_error(format!("{argument}: {error}")))
+}
+
+/// A node with the figures that are derived from it, as `parse_node` in `_values.py` reads it.
+fn node_json(node: &Node) -> String {
+    let capability = node.capability.as_deref();
+    let (gpus, free_gpus) = node.known_gpus();
+    let figures = json!({
+        "usable_cores": capability.and_then(Capability::usable_cores),
         "free_cores": node.free_cores(),
-        "usable_bytes": capability.and_then(|it| it.usable_bytes()),
+        "usable_bytes": capability.and_then(Capability::usable_bytes),
         "free_bytes": node.free_bytes(),
         "gpus": gpus,
         "free_gpus": free_gpus,
         "node": node,
-    })
+    });
+    figures.to_string()
 }
 
 #[pyclass(frozen)]
@@ -82,54 +100,59 @@ impl Cluster {
         timeout: Option<f64>,
         wait_s: f64,
     ) -> PyResult<Self> {
-        wait(py, || {
-            let timeout = timeout
-                .map(|seconds| duration("timeout", seconds))
-                .transpose()?;
-            let client = nodes
-                .map_or_else(Client::usual, Client::open)?
-                .wait(duration("wait", wait_s)?);
-            let client = timeout.into_iter().fold(client, |client, time| {
-                client.adjust(|it| it.all_timeouts(time))
-            });
-            let client = blocking::Client::new(client)?.interruptible(has_signal);
-            if live { client.live() } else { Ok(client) }.map(Self)
+        without_gil(py, || {
+            let timeout = match timeout {
+                Some(seconds) => Some(duration("timeout", seconds)?),
+                None => None,
+            };
+            let mut client = match nodes {
+                Some(nodes) => Client::open(nodes)?,
+                None => Client::usual()?,
+            };
+            client = client.wait(duration("wait", wait_s)?);
+            if let Some(timeout) = timeout {
+                client = client.adjust(|options| options.all_timeouts(timeout));
+            }
+            let mut client = blocking::Client::new(client)?.interruptible(is_interrupted);
+            if live {
+                client = client.live()?;
+            }
+            Ok(Self(client))
         })
     }
 
     fn add_hosts(&self, py: Python<'_>, nodes: &str) -> PyResult<()> {
-        wait(py, || self.0.add_hosts(&Client::hosts_named(nodes)?))
+        without_gil(py, || self.0.add_hosts(&Client::hosts_named(nodes)?))
     }
 
     fn remove_hosts(&self, py: Python<'_>, nodes: &str) -> PyResult<()> {
-        wait(py, || self.0.remove_hosts(&Client::hosts_named(nodes)?))
+        without_gil(py, || self.0.remove_hosts(&Client::hosts_named(nodes)?))
     }
 
     fn survey(&self, py: Python<'_>) -> PyResult<Vec<String>> {
-        wait(py, || {
-            Ok(self
-                .0
-                .survey()?
-                .nodes
-                .iter()
-                .map(|node| described(node).to_string())
-                .collect())
+        without_gil(py, || {
+            let cluster = self.0.survey()?;
+            Ok(cluster.nodes.iter().map(node_json).collect())
         })
     }
 
-    fn map(&self, py: Python<'_>, needs: &str) -> PyResult<Placement> {
-        wait(py, || self.0.map(&request(needs)?).map(Placement))
+    fn map(&self, py: Python<'_>, request: &str) -> PyResult<Placement> {
+        without_gil(py, || self.0.map(&parse_request(request)?).map(Placement))
     }
 
     fn claim(
         &self,
         py: Python<'_>,
-        needs: &str,
+        request: &str,
         note: Option<&str>,
     ) -> PyResult<(Claim, String, Placement)> {
-        let lease = note.into_iter().fold(Lease::for_a_job(), Lease::note);
-        let held = wait(py, || self.0.claim(&request(needs)?, lease))?;
-        let (id, placement) = (held.id().into(), Placement(held.placement().clone()));
+        let lease = match note {
+            Some(note) => Lease::for_a_job().note(note),
+            None => Lease::for_a_job(),
+        };
+        let held = without_gil(py, || self.0.claim(&parse_request(request)?, lease))?;
+        let id = held.id().into();
+        let placement = Placement(held.placement().clone());
         Ok((Claim(Mutex::new(Some(held))), id, placement))
     }
 }
@@ -143,42 +166,36 @@ impl Placement {
         self.0
             .nodes
             .iter()
-            .map(|part| described(&part.node).to_string())
+            .map(|assignment| node_json(&assignment.node))
             .collect()
     }
 
     fn text(&self, py: Python<'_>, format: &str) -> PyResult<String> {
-        wait(py, || {
-            let format = format
-                .parse::<Format>()
-                .map_err(|error| Error::Usage(error.to_string()))?;
+        without_gil(py, || {
+            let format: Format = format.parse().map_err(usage_error)?;
             let mut bytes = Vec::new();
-            self.0
-                .write(format, &mut bytes)
-                .map_err(|error| Error::Usage(error.to_string()))?;
+            self.0.write(format, &mut bytes).map_err(usage_error)?;
             Ok(String::from_utf8_lossy(&bytes).into())
         })
     }
 }
 
+/// A claim, or `None` once it has been released.
 #[pyclass(frozen)]
 struct Claim(Mutex<Option<blocking::Claim>>);
-
-impl Claim {
-    fn held(&self) -> MutexGuard<'_, Option<blocking::Claim>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 #[pymethods]
 impl Claim {
     fn is_held(&self) -> bool {
-        self.held().as_ref().is_some_and(blocking::Claim::is_held)
+        lock(&self.0).as_ref().is_some_and(blocking::Claim::is_held)
     }
 
     fn release(&self, py: Python<'_>) -> PyResult<()> {
-        let held = self.held().take();
-        wait(py, || held.map_or(Ok(()), blocking::Claim::release))
+        let held = lock(&self.0).take();
+        without_gil(py, || match held {
+            Some(held) => held.release(),
+            None => Ok(()),
+        })
     }
 }
 

@@ -77,7 +77,7 @@ class Rollcall(unittest.TestCase):
 
     def test_bad_input_names_its_key(self):
         cluster = rollcall.Cluster(BOTH)
-        for request in ({"mem": "8"}, {"np": range(3)}, {"cpus": 1}, {"where": "1 +"}):
+        for request in ({"mem": "8"}, {"np": range(3)}, {"cpus": 1}, {"where": "1 +"}, {"mount": "data"}):
             self.assertRaisesRegex(rollcall.UsageError, f"^{next(iter(request))}: ", cluster.map, **request)
         self.assertRaisesRegex(rollcall.UsageError, "openmpi", cluster.map().text, "lam")
         self.assertRaises(ValueError, rollcall.Cluster, "n[3-")
