@@ -69,7 +69,7 @@ fn memory(
     }
     if let Some(topology) = topology {
         // A kernel without NUMA lists no nodes.
-        memory.numa_nodes = Some(topology.nodes.len().max(1) as u32);
+        memory.numa_nodes = Some(topology.numa_nodes.len().max(1) as u32);
         if memory.total_bytes.is_none() {
             memory.total_bytes = numa_bytes(topology, |_| true);
         }

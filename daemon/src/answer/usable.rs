@@ -41,9 +41,9 @@ pub(super) fn usable_bytes(total_bytes: u64, limits: &Limits, topology: Option<&
 /// The memory of the NUMA nodes that `is_counted` picks. `None` if they have none.
 pub(super) fn numa_bytes(topology: &Topology, is_counted: impl Fn(u32) -> bool) -> Option<u64> {
     let mut sum = 0_u64;
-    for (node, bytes) in &topology.nodes {
-        if is_counted(*node) {
-            sum = sum.saturating_add(bytes.unwrap_or(0));
+    for node in &topology.numa_nodes {
+        if is_counted(node.id) {
+            sum = sum.saturating_add(node.memory_bytes.unwrap_or(0));
         }
     }
     (sum > 0).then_some(sum)
@@ -54,6 +54,7 @@ mod tests {
     use rollcall_schemas::IdSet;
 
     use super::*;
+    use crate::read::sources::topology::NumaNode;
 
     /// The usable cores of a machine with four, whose threads are 0 and 4, 1 and 5, and so on.
     fn cores_of_four(cpuset: &str, quota_cpus: Option<f64>) -> u32 {
@@ -72,10 +73,17 @@ mod tests {
         usable_cores(&topology, &limits)
     }
 
+    fn numa_node(id: u32, bytes: u64) -> NumaNode {
+        NumaNode {
+            id,
+            memory_bytes: Some(bytes),
+        }
+    }
+
     /// The usable bytes of a machine with 100, whose NUMA nodes have 40, 55 and none.
     fn bytes_of_hundred(numa_nodes: &str, memory_bytes: Option<u64>) -> u64 {
         let topology = Topology {
-            nodes: vec![(0, Some(40)), (1, Some(55)), (2, Some(0))],
+            numa_nodes: vec![numa_node(0, 40), numa_node(1, 55), numa_node(2, 0)],
             ..Topology::default()
         };
         let limits = Limits {

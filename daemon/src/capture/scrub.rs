@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use crate::read::parse::{lines, text};
 use crate::read::recorder::Recording;
+use crate::read::sources::cgroup::CONTAINER_UNIT_PREFIXES;
 use crate::read::sources::pids::split_at_name;
 use crate::read::sources::{drain, users};
 
@@ -23,8 +24,6 @@ const SYSTEM_NAMES: &str = "\
     user user.slice usr var";
 /// How the names of the kernel's files in a cgroup start.
 const CGROUP_FILE_PREFIXES: [&str; 4] = ["cpu.", "cpuacct.", "cpuset.", "memory."];
-/// The sources recognise a container by these, so a replaced name keeps them.
-const CONTAINER_PREFIXES: [&str; 3] = ["docker-", "libpod-", "nerdctl-"];
 /// The mount options that a source looks at, beside `hidepid=`.
 const MOUNT_OPTIONS: [&str; 7] = [
     "ro",
@@ -145,7 +144,8 @@ impl Scrubber {
             return name.into();
         }
 
-        let prefix = find_prefix(name, &CONTAINER_PREFIXES).unwrap_or_default();
+        // The sources recognise a container by its prefix, so a replaced name keeps that.
+        let prefix = find_prefix(name, &CONTAINER_UNIT_PREFIXES).unwrap_or_default();
         let next_number = self.numbers.len();
         let number = self.numbers.entry(unescaped(name)).or_insert(next_number);
         format!("{prefix}d{number}")

@@ -1,4 +1,4 @@
-//! /proc/diskstats.
+//! The counters of each disk and partition, from /proc/diskstats.
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Diskstats;
@@ -29,57 +29,23 @@ impl Source for Reader {
     ) -> Result<(), ReadError> {
         let mut disks = Refill::new(&mut diskstats.disks);
         for mut words in lines(files.reread("proc/diskstats")?).map(words) {
+            // The major and minor numbers come before the name.
             let Some(name) = words.nth(2) else { continue };
-            let mut counters: [_; 11] = std::array::from_fn(|_| words.next().and_then(number));
-            // Before Linux 2.6.25, a partition has four columns.
-            if let [
-                reads,
-                read_sectors,
-                writes,
-                write_sectors,
-                None,
-                None,
-                None,
-                None,
-                None,
-                None,
-                None,
-            ] = counters
-            {
-                counters = [
-                    reads,
-                    None,
-                    read_sectors,
-                    None,
-                    writes,
-                    None,
-                    write_sectors,
-                    None,
-                    None,
-                    None,
-                    None,
-                ];
-            }
-            let disk = disks.item();
+            let counters = counters(words);
+
+            let disk = disks.next_item();
             set_text(&mut disk.name, name);
-            [
-                disk.reads,
-                disk.reads_merged,
-                disk.read_sectors,
-                disk.read_ms,
-                ..,
-            ] = counters;
-            [
-                ..,
-                disk.writes,
-                disk.writes_merged,
-                disk.write_sectors,
-                disk.write_ms,
-                _,
-                _,
-                _,
-            ] = counters;
-            [.., disk.in_flight, disk.busy_ms, disk.weighted_ms] = counters;
+            disk.reads = counters[0];
+            disk.reads_merged = counters[1];
+            disk.read_sectors = counters[2];
+            disk.read_ms = counters[3];
+            disk.writes = counters[4];
+            disk.writes_merged = counters[5];
+            disk.write_sectors = counters[6];
+            disk.write_ms = counters[7];
+            disk.in_flight = counters[8];
+            disk.busy_ms = counters[9];
+            disk.weighted_ms = counters[10];
         }
         Ok(())
     }
@@ -87,6 +53,23 @@ impl Source for Reader {
     fn only_rereads(&self, _: &ReadRequest) -> bool {
         true
     }
+}
+
+/// The first eleven counters of a row, in the order of current kernels.
+fn counters<'a>(mut words: impl Iterator<Item = &'a [u8]>) -> [Option<u64>; 11] {
+    let columns: [_; 11] = std::array::from_fn(|_| words.next().and_then(number));
+    if columns[4..].iter().any(Option::is_some) {
+        return columns;
+    }
+
+    // Before Linux 2.6.25, a partition has only these four columns.
+    let [reads, read_sectors, writes, write_sectors, ..] = columns;
+    let mut counters = [None; 11];
+    counters[0] = reads;
+    counters[2] = read_sectors;
+    counters[4] = writes;
+    counters[6] = write_sectors;
+    counters
 }
 
 #[cfg(test)]
@@ -97,26 +80,18 @@ mod tests {
     #[test]
     fn rows_of_old_and_new_kernels_are_read() {
         let text = " 8 0 sda 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17\n 8 1 sda1 21 22 23 24\n";
-        let disks = Tree::new(&[("proc/diskstats", text)])
-            .read::<Reader>()
-            .unwrap()
-            .disks;
-        assert_eq!(
-            [
-                disks[0].read_sectors,
-                disks[0].writes,
-                disks[0].write_ms,
-                disks[0].weighted_ms
-            ],
-            [3, 5, 8, 11].map(Some)
-        );
-        assert_eq!(
-            [
-                disks[1].read_sectors,
-                disks[1].write_sectors,
-                disks[1].busy_ms
-            ],
-            [Some(22), Some(24), None]
-        );
+        let tree = Tree::new(&[("proc/diskstats", text)]);
+        let disks = tree.read::<Reader>().unwrap().disks;
+
+        let new = &disks[0];
+        assert_eq!(new.read_sectors, Some(3));
+        assert_eq!(new.writes, Some(5));
+        assert_eq!(new.write_ms, Some(8));
+        assert_eq!(new.weighted_ms, Some(11));
+
+        let old = &disks[1];
+        assert_eq!(old.read_sectors, Some(22));
+        assert_eq!(old.write_sectors, Some(24));
+        assert_eq!(old.busy_ms, None);
     }
 }

@@ -1,4 +1,4 @@
-//! /proc/loadavg.
+//! The load averages and the counts of threads, from /proc/loadavg.
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Loadavg;
@@ -25,19 +25,22 @@ impl Source for Reader {
         _: &ReadRequest,
         load: &mut Loadavg,
     ) -> Result<(), ReadError> {
+        // The file reads like `0.20 0.18 0.12 1/80 11206`.
         let mut words = words(files.reread(PATH)?);
-        [load.load1, load.load5, load.load15] = [(); 3].map(|()| words.next().and_then(decimal));
-        let (runnable, tasks) = words
-            .next()
-            .and_then(|word| split_once(word, b'/'))
-            .unwrap_or_default();
-        (load.runnable, load.tasks) = (thread_count(runnable), thread_count(tasks));
+        load.load1 = words.next().and_then(decimal);
+        load.load5 = words.next().and_then(decimal);
+        load.load15 = words.next().and_then(decimal);
+
+        let threads = words.next().unwrap_or_default();
+        let (runnable, tasks) = split_once(threads, b'/').unwrap_or_default();
+        load.runnable = thread_count(runnable);
+        load.tasks = thread_count(tasks);
         load.last_pid = words.next().and_then(number);
+
         if *load == Loadavg::default() {
-            Err(ReadError::Format(PATH))
-        } else {
-            Ok(())
+            return Err(ReadError::Format(PATH));
         }
+        Ok(())
     }
 
     fn only_rereads(&self, _: &ReadRequest) -> bool {
@@ -52,16 +55,13 @@ mod tests {
 
     #[test]
     fn an_unreadable_field_is_lost_alone() {
-        let load = Tree::new(&[(PATH, "800.25 nan 0.39 3/719 19737\n")])
-            .read::<Reader>()
-            .unwrap();
-        assert_eq!(
-            (load.load1, load.load5, load.load15),
-            (Some(800.25), None, Some(0.39))
-        );
-        assert_eq!(
-            (load.runnable, load.tasks, load.last_pid),
-            (Some(3), Some(719), Some(19737))
-        );
+        let tree = Tree::new(&[(PATH, "800.25 nan 0.39 3/719 19737\n")]);
+        let load = tree.read::<Reader>().unwrap();
+        assert_eq!(load.load1, Some(800.25));
+        assert_eq!(load.load5, None);
+        assert_eq!(load.load15, Some(0.39));
+        assert_eq!(load.runnable, Some(3));
+        assert_eq!(load.tasks, Some(719));
+        assert_eq!(load.last_pid, Some(19737));
     }
 }

@@ -1,11 +1,11 @@
-//! /proc/meminfo.
+//! Every size and count in /proc/meminfo, under the kernel's own names.
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Meminfo;
 
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
-use crate::read::parse::{Refill, lines, number, set_text, split_once};
+use crate::read::parse::{Refill, kib_as_bytes, lines, number, set_text, split_once};
 use crate::read::source::{Needs, ReadRequest, Source};
 
 const PATH: &str = "proc/meminfo";
@@ -31,25 +31,31 @@ impl Source for Reader {
         meminfo: &mut Meminfo,
     ) -> Result<(), ReadError> {
         let mut fields = Refill::new(&mut meminfo.fields);
-        for (name, value) in lines(files.reread(PATH)?).filter_map(|line| split_once(line, b':')) {
-            let (bytes, count) = match value.strip_suffix(b"kB") {
-                Some(kib) => (
-                    number(kib.trim_ascii()).and_then(|kib| kib.checked_mul(1024)),
-                    None,
-                ),
-                None => (None, number(value)),
+        for line in lines(files.reread(PATH)?) {
+            let Some((name, value)) = split_once(line, b':') else {
+                continue;
             };
-            if bytes.or(count).is_some() {
-                let field = fields.item();
-                set_text(&mut field.name, name);
-                (field.bytes, field.count) = (bytes, count);
+            // A size ends in `kB`. A count, such as that of huge pages, has no unit.
+            let mut bytes = None;
+            let mut count = None;
+            match value.strip_suffix(b"kB") {
+                Some(kib) => bytes = kib_as_bytes(kib.trim_ascii()),
+                None => count = number(value),
             }
+            if bytes.is_none() && count.is_none() {
+                continue;
+            }
+
+            let field = fields.next_item();
+            set_text(&mut field.name, name);
+            field.bytes = bytes;
+            field.count = count;
         }
+
         if fields.is_empty() {
-            Err(ReadError::Format(PATH))
-        } else {
-            Ok(())
+            return Err(ReadError::Format(PATH));
         }
+        Ok(())
     }
 
     fn only_rereads(&self, _: &ReadRequest) -> bool {
@@ -64,16 +70,18 @@ mod tests {
 
     #[test]
     fn sizes_become_bytes_and_counts_stay_counts() {
-        let text = "MemTotal:  16 kB\nMemFree: lots kB\nHuge: 18446744073709551615 kB\nHugePages_Total:  3";
+        let text = "\
+MemTotal:  16 kB
+MemFree: lots kB
+Huge: 18446744073709551615 kB
+HugePages_Total:  3";
         let meminfo = Tree::new(&[(PATH, text)]).read::<Reader>().unwrap();
         assert_eq!(meminfo.bytes("MemTotal"), Some(16_384));
-        assert_eq!(
-            (meminfo.bytes("MemFree"), meminfo.bytes("Huge")),
-            (None, None)
-        );
-        assert_eq!(
-            (meminfo.fields[1].bytes, meminfo.fields[1].count),
-            (None, Some(3))
-        );
+        assert_eq!(meminfo.bytes("MemFree"), None);
+        assert_eq!(meminfo.bytes("Huge"), None);
+
+        let huge_pages = &meminfo.fields[1];
+        assert_eq!(huge_pages.bytes, None);
+        assert_eq!(huge_pages.count, Some(3));
     }
 }

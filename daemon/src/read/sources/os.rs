@@ -1,4 +1,4 @@
-//! The distribution, the kernel, and what they run in.
+//! The distribution, the kernel's release, and the hypervisor or container that they run in.
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Os;
@@ -8,15 +8,17 @@ use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
 use crate::read::source::{ANSWERS, Needs, ReadRequest, Source};
 
-/// Where a hypervisor leaves its name.
-const FIRMWARE: [&str; 5] = [
+const MAX_NAME_CHARS: usize = 200;
+
+/// The files in which a hypervisor leaves its name.
+const HYPERVISOR_FILES: [&str; 5] = [
     "sys/hypervisor/type",
     "sys/class/dmi/id/product_name",
     "sys/class/dmi/id/sys_vendor",
     "proc/device-tree/hypervisor/compatible",
     "proc/sysinfo",
 ];
-/// What stands there, in lower case, and the name to report.
+/// What those files hold under each hypervisor, in lower case, and the name to report for it.
 const HYPERVISORS: [(&str, &str); 11] = [
     ("kvm", "kvm"),
     ("qemu", "qemu"),
@@ -30,6 +32,7 @@ const HYPERVISORS: [(&str, &str); 11] = [
     ("parallels", "parallels"),
     ("z/vm", "z/vm"),
 ];
+/// The file that each container runtime leaves in a container, and the name to report for it.
 const CONTAINERS: [(&str, &str); 3] = [
     (".dockerenv", "docker"),
     ("run/.containerenv", "podman"),
@@ -48,30 +51,45 @@ impl Source for Reader {
     ];
 
     fn read(&mut self, files: &mut Files, _: &ReadRequest, os: &mut Os) -> Result<(), ReadError> {
-        let short = |text: &str| excerpt(text, 200);
-        os.name = ["etc/os-release", "usr/lib/os-release"]
+        os.name = distribution(files, "etc/os-release")
+            .or_else(|| distribution(files, "usr/lib/os-release"));
+        os.kernel = files.text("proc/sys/kernel/osrelease").map(shortened);
+        os.virtualisation = HYPERVISOR_FILES
             .iter()
-            .find_map(|path| {
-                let name = files
-                    .text(path)?
-                    .lines()
-                    .find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
-                Some(short(name.trim().trim_matches(['"', '\''])))
-            });
-        os.kernel = files.text("proc/sys/kernel/osrelease").map(short);
-        os.virtualisation = FIRMWARE.iter().find_map(|path| {
-            let text = files.text(path)?.to_lowercase();
-            HYPERVISORS
-                .iter()
-                .find(|(sign, _)| text.contains(sign))
-                .map(|(_, name)| (*name).to_owned())
-        });
-        let marked = CONTAINERS
-            .iter()
-            .find(|(marker, _)| files.exists(marker))
-            .map(|(_, name)| (*name).to_owned());
-        os.container = files.text("run/systemd/container").map(short).or(marked);
+            .find_map(|path| hypervisor(files, path));
+        os.container = container(files);
         Ok(())
+    }
+}
+
+fn shortened(name: &str) -> String {
+    excerpt(name, MAX_NAME_CHARS)
+}
+
+/// The distribution that the os-release file at `path` names.
+fn distribution(files: &mut Files, path: &str) -> Option<String> {
+    let mut lines = files.text(path)?.lines();
+    let quoted = lines.find_map(|line| line.strip_prefix("PRETTY_NAME="))?;
+    Some(shortened(quoted.trim().trim_matches(['"', '\''])))
+}
+
+/// The hypervisor that the file at `path` names.
+fn hypervisor(files: &mut Files, path: &str) -> Option<String> {
+    let text = files.text(path)?.to_lowercase();
+    let (_, name) = HYPERVISORS
+        .into_iter()
+        .find(|(sign, _)| text.contains(sign))?;
+    Some(name.to_owned())
+}
+
+/// The container runtime that systemd names, or else the one that has left its file.
+fn container(files: &mut Files) -> Option<String> {
+    let marked = CONTAINERS
+        .into_iter()
+        .find(|(marker, _)| files.exists(marker));
+    match files.text("run/systemd/container") {
+        Some(name) => Some(shortened(name)),
+        None => marked.map(|(_, name)| name.to_owned()),
     }
 }
 
@@ -82,20 +100,19 @@ mod tests {
 
     #[test]
     fn each_fact_is_found_or_absent() {
-        let files = [
-            (
-                "usr/lib/os-release",
-                "NAME=x\nPRETTY_NAME=\"Rocky Linux 9.4\"\n",
-            ),
+        let os_release = "NAME=x\nPRETTY_NAME=\"Rocky Linux 9.4\"\n";
+        let tree = Tree::new(&[
+            ("usr/lib/os-release", os_release),
             ("proc/sys/kernel/osrelease", "5.14.0\n"),
             ("sys/class/dmi/id/sys_vendor", "VMware, Inc.\n"),
             (".dockerenv", ""),
-        ];
-        let os = Tree::new(&files).read::<Reader>().unwrap();
-        assert_eq!(
-            [os.name, os.kernel, os.virtualisation, os.container].map(Option::unwrap),
-            ["Rocky Linux 9.4", "5.14.0", "vmware", "docker"]
-        );
+        ]);
+        let os = tree.read::<Reader>().unwrap();
+        assert_eq!(os.name.unwrap(), "Rocky Linux 9.4");
+        assert_eq!(os.kernel.unwrap(), "5.14.0");
+        assert_eq!(os.virtualisation.unwrap(), "vmware");
+        assert_eq!(os.container.unwrap(), "docker");
+
         assert_eq!(Tree::new(&[]).read::<Reader>().unwrap(), Os::default());
     }
 }

@@ -1,11 +1,11 @@
-//! /proc/stat.
+//! The time that each CPU has spent, and the scheduler's counters, from /proc/stat.
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::{CpuTimes, Stat};
 
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
-use crate::read::parse::{lines, number, thread_count, words};
+use crate::read::parse::{id, lines, number, thread_count, words};
 use crate::read::source::{Needs, ReadRequest, Source};
 
 const PATH: &str = "proc/stat";
@@ -25,20 +25,19 @@ impl Source for Reader {
         _: &ReadRequest,
         stat: &mut Stat,
     ) -> Result<(), ReadError> {
+        // The list's allocation is used again.
         let mut cpus = std::mem::take(&mut stat.cpus);
         cpus.clear();
         *stat = Stat::default();
+
         for mut words in lines(files.reread(PATH)?).map(words) {
             let Some(key) = words.next() else { continue };
+            if let Some(cpu) = key.strip_prefix(b"cpu").and_then(id) {
+                cpus.push(cpu_times(Some(cpu), words));
+                continue;
+            }
             match key {
-                b"cpu" => stat.total = Some(times(None, words)),
-                [b'c', b'p', b'u', id @ ..] => {
-                    cpus.extend(
-                        number(id)
-                            .and_then(|id| id.try_into().ok())
-                            .map(|id| times(Some(id), words)),
-                    );
-                }
+                b"cpu" => stat.total = Some(cpu_times(None, words)),
                 b"intr" => stat.interrupts = words.next().and_then(number),
                 b"ctxt" => stat.context_switches = words.next().and_then(number),
                 b"btime" => stat.boot_unix_s = words.next().and_then(number),
@@ -48,9 +47,10 @@ impl Source for Reader {
                 _ => {}
             }
         }
-        // Rows are looked up by id, since there may be gaps.
+        // The ids may have gaps, so a CPU's row is searched for by its id.
         cpus.sort_unstable_by_key(|cpu| cpu.id);
         stat.cpus = cpus;
+
         if *stat == Stat::default() {
             return Err(ReadError::Format(PATH));
         }
@@ -63,21 +63,21 @@ impl Source for Reader {
     }
 }
 
-fn times<'a>(id: Option<u32>, mut words: impl Iterator<Item = &'a [u8]>) -> CpuTimes {
-    CpuTimes::with(|t| {
-        t.id = id;
-        [
-            t.user,
-            t.nice,
-            t.system,
-            t.idle,
-            t.iowait,
-            t.irq,
-            t.softirq,
-            t.steal,
-            t.guest,
-            t.guest_nice,
-        ] = std::array::from_fn(|_| words.next().and_then(number));
+/// The ticks in one CPU's row. Old kernels lack the later columns.
+fn cpu_times<'a>(id: Option<u32>, words: impl Iterator<Item = &'a [u8]>) -> CpuTimes {
+    let mut ticks = words.map(number);
+    CpuTimes::with(|times| {
+        times.id = id;
+        times.user = ticks.next().flatten();
+        times.nice = ticks.next().flatten();
+        times.system = ticks.next().flatten();
+        times.idle = ticks.next().flatten();
+        times.iowait = ticks.next().flatten();
+        times.irq = ticks.next().flatten();
+        times.softirq = ticks.next().flatten();
+        times.steal = ticks.next().flatten();
+        times.guest = ticks.next().flatten();
+        times.guest_nice = ticks.next().flatten();
     })
 }
 
@@ -88,27 +88,30 @@ mod tests {
 
     #[test]
     fn rows_keep_their_ids_and_an_absurd_field_is_lost_alone() {
-        let text = "cpu  9 9 9 9\ncpu0 1 2 3 4 5 6 7 8 9 10\ncpu8 1 x 3 4\nctxt 77\nprocs_running 2\n\
-                    procs_blocked 18446744073709551615\n";
+        let text = "\
+cpu  9 9 9 9
+cpu0 1 2 3 4 5 6 7 8 9 10
+cpu8 1 x 3 4
+ctxt 77
+procs_running 2
+procs_blocked 18446744073709551615
+";
         let stat = Tree::new(&[(PATH, text)]).read::<Reader>().unwrap();
         let [first, second] = &stat.cpus[..] else {
             panic!("{stat:?}")
         };
-        assert_eq!(
-            (first.id, first.steal, first.guest_nice),
-            (Some(0), Some(8), Some(10))
-        );
-        assert_eq!(
-            (second.id, second.nice, second.idle, second.iowait),
-            (Some(8), None, Some(4), None)
-        );
-        assert_eq!(
-            (
-                stat.context_switches,
-                stat.procs_running,
-                stat.procs_blocked
-            ),
-            (Some(77), Some(2), None)
-        );
+
+        assert_eq!(first.id, Some(0));
+        assert_eq!(first.steal, Some(8));
+        assert_eq!(first.guest_nice, Some(10));
+
+        assert_eq!(second.id, Some(8));
+        assert_eq!(second.nice, None);
+        assert_eq!(second.idle, Some(4));
+        assert_eq!(second.iowait, None);
+
+        assert_eq!(stat.context_switches, Some(77));
+        assert_eq!(stat.procs_running, Some(2));
+        assert_eq!(stat.procs_blocked, None);
     }
 }

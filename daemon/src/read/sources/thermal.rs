@@ -1,5 +1,6 @@
 //! The processors' temperature, and how often they have been slowed for heat.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::Section;
@@ -10,7 +11,11 @@ use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
 use crate::read::source::{Needs, ReadRequest, Source};
 
-/// Other sensors are left alone: asking a disk or a GPU for its temperature can wake it.
+const HWMON: &str = "sys/class/hwmon";
+const THERMAL: &str = "sys/class/thermal";
+
+/// The hwmon drivers of processors. Other sensors are left alone, since asking a disk or a GPU for
+/// its temperature can wake it.
 const CPU_SENSORS: [&str; 7] = [
     "coretemp",
     "k10temp",
@@ -20,12 +25,20 @@ const CPU_SENSORS: [&str; 7] = [
     "soc_thermal",
     "apm_xgene",
 ];
-/// An older count does not tell whether the CPUs are being slowed now.
-const LONGEST_COMPARISON: Duration = Duration::from_secs(120);
+/// A sensor that is not connected reads 0, or far more than silicon survives.
+const PLAUSIBLE_MILLIDEGREES: Range<u64> = 1..150_000;
+/// A count that is older than this does not tell whether the CPUs are being slowed at present.
+const MAX_COUNT_AGE: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 pub(crate) struct Reader {
-    last_count: Option<(Instant, u64)>,
+    previous: Option<ThrottleCount>,
+}
+
+#[derive(Clone, Copy)]
+struct ThrottleCount {
+    events: u64,
+    read_at: Instant,
 }
 
 impl Source for Reader {
@@ -40,86 +53,97 @@ impl Source for Reader {
         _: &ReadRequest,
         thermal: &mut Thermal,
     ) -> Result<(), ReadError> {
-        let is_cpu = |kind: &str| {
-            ["pkg", "cpu", "soc"]
-                .iter()
-                .any(|part| kind.to_lowercase().contains(part))
-        };
-        let millidegrees = from_hwmon(files)
-            .or_else(|| from_zones(files, is_cpu))
-            .or_else(|| from_zones(files, |kind| kind == "acpitz"));
-        thermal.celsius = millidegrees.map(|heat| (heat as f64 / 100.0).round() / 10.0);
+        // ACPI's zone may be anywhere on the board, so it comes last.
+        let millidegrees = hottest_cpu_sensor(files)
+            .or_else(|| hottest_zone(files, is_cpu_zone))
+            .or_else(|| hottest_zone(files, |kind| kind == "acpitz"));
+        thermal.celsius = millidegrees.map(rounded_celsius);
+
         thermal.throttle_events = throttle_events(files);
-        let before = self
-            .last_count
-            .filter(|(at, _)| at.elapsed() < LONGEST_COMPARISON);
-        thermal.throttled = thermal
-            .throttle_events
-            .zip(before)
-            .map(|(now, (_, before))| now > before);
-        self.last_count = thermal.throttle_events.map(|count| (Instant::now(), count));
+        thermal.throttled = None;
+        let previous = self.previous.take();
+        if let Some(events) = thermal.throttle_events {
+            let recent = previous.filter(|count| count.read_at.elapsed() < MAX_COUNT_AGE);
+            thermal.throttled = recent.map(|count| events > count.events);
+            self.previous = Some(ThrottleCount {
+                events,
+                read_at: Instant::now(),
+            });
+        }
         Ok(())
     }
 }
 
-/// A sensor that is not connected reads 0, or far more than silicon survives.
-fn plausible(files: &mut Files, path: &str) -> Option<u64> {
-    files
-        .number(path)
-        .filter(|millidegrees| (1..150_000).contains(millidegrees))
+/// Degrees Celsius, to one decimal.
+fn rounded_celsius(millidegrees: u64) -> f64 {
+    (millidegrees as f64 / 100.0).round() / 10.0
 }
 
-fn from_hwmon(files: &mut Files) -> Option<u64> {
+fn read_millidegrees(files: &mut Files, path: &str) -> Option<u64> {
+    let millidegrees = files.number(path)?;
+    PLAUSIBLE_MILLIDEGREES
+        .contains(&millidegrees)
+        .then_some(millidegrees)
+}
+
+/// The highest temperature among the processors' hwmon sensors, in millidegrees.
+fn hottest_cpu_sensor(files: &mut Files) -> Option<u64> {
     let mut hottest = None;
-    for chip in files
-        .numbered("sys/class/hwmon", "hwmon")
-        .unwrap_or_default()
-    {
-        let directory = format!("sys/class/hwmon/hwmon{chip}");
-        if files
-            .text(&format!("{directory}/name"))
-            .is_some_and(|name| CPU_SENSORS.contains(&name))
-        {
-            let inputs = files.list(&directory, |name| {
-                name.starts_with("temp") && name.ends_with("_input")
-            });
-            let readings = inputs
-                .unwrap_or_default()
-                .into_iter()
-                .filter_map(|input| plausible(files, &format!("{directory}/{input}")));
-            hottest = hottest.max(readings.max());
+    for chip in files.numbered(HWMON, "hwmon").unwrap_or_default() {
+        let directory = format!("{HWMON}/hwmon{chip}");
+        let driver = files.text(&format!("{directory}/name"));
+        if !driver.is_some_and(|driver| CPU_SENSORS.contains(&driver)) {
+            continue;
+        }
+        let inputs = files.list(&directory, is_temperature_input);
+        for input in inputs.unwrap_or_default() {
+            hottest = hottest.max(read_millidegrees(files, &format!("{directory}/{input}")));
         }
     }
     hottest
 }
 
-fn from_zones(files: &mut Files, counts: impl Fn(&str) -> bool) -> Option<u64> {
-    let zones = files
-        .numbered("sys/class/thermal", "thermal_zone")
-        .unwrap_or_default();
-    let reading = |zone| {
-        let directory = format!("sys/class/thermal/thermal_zone{zone}");
-        files
-            .text(&format!("{directory}/type"))
-            .filter(|kind| counts(kind))?;
-        plausible(files, &format!("{directory}/temp"))
-    };
-    zones.into_iter().filter_map(reading).max()
+fn is_temperature_input(name: &str) -> bool {
+    name.starts_with("temp") && name.ends_with("_input")
 }
 
+/// The highest temperature among the thermal zones of a wanted type, in millidegrees.
+fn hottest_zone(files: &mut Files, is_wanted: fn(&str) -> bool) -> Option<u64> {
+    let mut hottest = None;
+    for zone in files.numbered(THERMAL, "thermal_zone").unwrap_or_default() {
+        let directory = format!("{THERMAL}/thermal_zone{zone}");
+        let kind = files.text(&format!("{directory}/type"));
+        if kind.is_some_and(is_wanted) {
+            hottest = hottest.max(read_millidegrees(files, &format!("{directory}/temp")));
+        }
+    }
+    hottest
+}
+
+fn is_cpu_zone(kind: &str) -> bool {
+    let kind = kind.to_lowercase();
+    ["pkg", "cpu", "soc"].iter().any(|part| kind.contains(part))
+}
+
+/// The sum of all CPUs' counts of being slowed for heat.
 fn throttle_events(files: &mut Files) -> Option<u64> {
     let cpus = files.numbered(CPUS, "cpu").ok()?;
-    let directory = |cpu| format!("{CPUS}/cpu{cpu}/thermal_throttle");
-    // Most machines have no such counters, and should not pay for looking on every CPU.
-    cpus.iter()
-        .take(2)
-        .find(|cpu| files.exists(&directory(**cpu)))?;
-    let paths = cpus.into_iter().flat_map(|cpu| {
-        ["core", "package"].map(|part| format!("{}/{part}_throttle_count", directory(cpu)))
-    });
-    paths
-        .filter_map(|path| files.number(&path))
-        .reduce(u64::saturating_add)
+    // Most machines have no such counters, and should not pay for a look at every CPU.
+    let mut first_cpus = cpus.iter().take(2);
+    if !first_cpus.any(|cpu| files.exists(&format!("{CPUS}/cpu{cpu}/thermal_throttle"))) {
+        return None;
+    }
+
+    let mut total: Option<u64> = None;
+    for cpu in cpus {
+        for counter in ["core_throttle_count", "package_throttle_count"] {
+            let path = format!("{CPUS}/cpu{cpu}/thermal_throttle/{counter}");
+            if let Some(events) = files.number(&path) {
+                total = Some(total.unwrap_or(0).saturating_add(events));
+            }
+        }
+    }
+    total
 }
 
 #[cfg(test)]
@@ -134,31 +158,26 @@ mod tests {
             ("sys/class/thermal/thermal_zone0/temp", "27800\n"),
         ]);
         assert_eq!(tree.read::<Reader>().unwrap().celsius, Some(27.8));
-        for (file, content) in [
-            ("0/name", "nvme"),
-            ("0/temp1_input", "90000"),
-            ("1/name", "coretemp"),
-            ("1/temp1_input", "61250"),
-            ("1/temp2_input", "255000"),
-        ] {
-            tree.write(&format!("sys/class/hwmon/hwmon{file}"), content);
-        }
+
+        tree.write("sys/class/hwmon/hwmon0/name", "nvme");
+        tree.write("sys/class/hwmon/hwmon0/temp1_input", "90000");
+        tree.write("sys/class/hwmon/hwmon1/name", "coretemp");
+        tree.write("sys/class/hwmon/hwmon1/temp1_input", "61250");
+        tree.write("sys/class/hwmon/hwmon1/temp2_input", "255000");
         assert_eq!(tree.read::<Reader>().unwrap().celsius, Some(61.3));
+
         assert_eq!(Tree::new(&[]).read::<Reader>().unwrap(), Thermal::default());
     }
 
     #[test]
     fn throttled_means_that_the_count_has_grown() {
-        let (tree, mut reader) = (Tree::new(&[]), Reader::default());
-        let throttled = ["7", "7", "9"].map(|count| {
-            tree.write(
-                &format!("{CPUS}/cpu0/thermal_throttle/core_throttle_count"),
-                count,
-            );
-            tree.read_with(&mut reader, tree.settings())
-                .unwrap()
-                .throttled
-        });
-        assert_eq!(throttled, [None, Some(false), Some(true)]);
+        let tree = Tree::new(&[]);
+        let counter = format!("{CPUS}/cpu0/thermal_throttle/core_throttle_count");
+        let mut reader = Reader::default();
+        for (count, throttled) in [("7", None), ("7", Some(false)), ("9", Some(true))] {
+            tree.write(&counter, count);
+            let thermal = tree.read_with(&mut reader, tree.settings()).unwrap();
+            assert_eq!(thermal.throttled, throttled);
+        }
     }
 }

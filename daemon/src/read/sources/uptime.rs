@@ -1,4 +1,4 @@
-//! /proc/uptime.
+//! The time since boot, and the time that the CPUs have idled, from /proc/uptime.
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Uptime;
@@ -26,12 +26,13 @@ impl Source for Reader {
         uptime: &mut Uptime,
     ) -> Result<(), ReadError> {
         let mut words = words(files.reread(PATH)?);
-        [uptime.up_s, uptime.idle_s] = [(); 2].map(|()| words.next().and_then(decimal));
+        uptime.up_s = words.next().and_then(decimal);
+        uptime.idle_s = words.next().and_then(decimal);
+
         if *uptime == Uptime::default() {
-            Err(ReadError::Format(PATH))
-        } else {
-            Ok(())
+            return Err(ReadError::Format(PATH));
         }
+        Ok(())
     }
 
     fn only_rereads(&self, _: &ReadRequest) -> bool {
@@ -46,11 +47,13 @@ mod tests {
 
     #[test]
     fn both_times_are_read_and_an_empty_file_is_an_error() {
-        let uptime = Tree::new(&[(PATH, "350.5 690.25\n")])
-            .read::<Reader>()
-            .unwrap();
-        assert_eq!((uptime.up_s, uptime.idle_s), (Some(350.5), Some(690.25)));
-        let error = Tree::new(&[(PATH, "")]).read::<Reader>().unwrap_err();
+        let tree = Tree::new(&[(PATH, "350.5 690.25\n")]);
+        let uptime = tree.read::<Reader>().unwrap();
+        assert_eq!(uptime.up_s, Some(350.5));
+        assert_eq!(uptime.idle_s, Some(690.25));
+
+        tree.write(PATH, "");
+        let error = tree.read::<Reader>().unwrap_err();
         assert_eq!(
             error.to_string(),
             "/proc/uptime: not in the kernel's format"

@@ -1,4 +1,4 @@
-//! The paging counters of /proc/vmstat.
+//! The counters of paging, swapping and out-of-memory kills, from /proc/vmstat.
 
 use std::time::Duration;
 
@@ -20,10 +20,11 @@ impl Source for Reader {
     const DECIDES_PLACEMENT: bool = false;
     const HAS_RATES: bool = true;
 
-    /// It is among the costliest files to read, and `availability` needs it only for swapping.
+    /// This file is among the costliest to read, and `availability` needs it only on a node that
+    /// may swap.
     fn also_needed(request: &ReadRequest) -> Option<Duration> {
-        (request.may_swap && request.sections.contains(Section::Availability))
-            .then_some(max_age::SAMPLE)
+        let is_needed = request.may_swap && request.sections.contains(Section::Availability);
+        is_needed.then_some(max_age::SAMPLE)
     }
 
     fn read(
@@ -33,10 +34,15 @@ impl Source for Reader {
         vmstat: &mut Vmstat,
     ) -> Result<(), ReadError> {
         *vmstat = Vmstat::default();
-        let candidates = lines(files.reread("proc/vmstat")?)
-            .filter(|line| matches!(line.first(), Some(b'p' | b'o')));
-        for (key, value) in candidates.filter_map(|line| split_once(line, b' ')) {
-            *match key {
+        for line in lines(files.reread("proc/vmstat")?) {
+            // The first letter rules out most of the file's lines before they are split.
+            if !matches!(line.first(), Some(b'p' | b'o')) {
+                continue;
+            }
+            let Some((key, value)) = split_once(line, b' ') else {
+                continue;
+            };
+            let counter = match key {
                 b"pgpgin" => &mut vmstat.pgpgin,
                 b"pgpgout" => &mut vmstat.pgpgout,
                 b"pswpin" => &mut vmstat.pswpin,
@@ -45,7 +51,8 @@ impl Source for Reader {
                 b"pgmajfault" => &mut vmstat.pgmajfault,
                 b"oom_kill" => &mut vmstat.oom_kill,
                 _ => continue,
-            } = number(value);
+            };
+            *counter = number(value);
         }
         Ok(())
     }
@@ -62,15 +69,11 @@ mod tests {
 
     #[test]
     fn only_whole_names_match() {
-        let vmstat = Tree::new(&[(
-            "proc/vmstat",
-            "pswpin 3\npswpin_zero 9\npswpout x\noom_kill 1\n",
-        )])
-        .read::<Reader>()
-        .unwrap();
-        assert_eq!(
-            (vmstat.pswpin, vmstat.pswpout, vmstat.oom_kill),
-            (Some(3), None, Some(1))
-        );
+        let text = "pswpin 3\npswpin_zero 9\npswpout x\noom_kill 1\n";
+        let tree = Tree::new(&[("proc/vmstat", text)]);
+        let vmstat = tree.read::<Reader>().unwrap();
+        assert_eq!(vmstat.pswpin, Some(3));
+        assert_eq!(vmstat.pswpout, None);
+        assert_eq!(vmstat.oom_kill, Some(1));
     }
 }

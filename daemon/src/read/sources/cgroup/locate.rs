@@ -1,20 +1,29 @@
-//! Finds the cgroup that jobs run in, for each controller, in version 1 or 2.
+//! Finds the cgroup that jobs run in, for each controller, under version 1 or 2 of cgroups.
+
+use procfs::{FromBufRead, ProcessCGroup, ProcessCGroups};
 
 use crate::read::files::{Files, ReadError};
-use crate::read::parse::{lines, text};
+use crate::read::parse::{contains, lines, text};
 use crate::read::sources::mountinfo::{self, MountEntry};
 
-/// The jobs' cgroup in one hierarchy.
-#[derive(Debug, PartialEq)]
+/// How many levels below a hierarchy's top are searched for limits.
+const MAX_DEPTH: usize = 64;
+/// The cgroups at the top of a hierarchy that systemd manages.
+const SYSTEMD_TOP_LEVEL: [&str; 3] = ["system.slice", "user.slice", "init.scope"];
+/// How container runtimes start the names of their systemd units.
+pub(crate) const CONTAINER_UNIT_PREFIXES: [&str; 3] = ["docker-", "libpod-", "nerdctl-"];
+
+/// The jobs' cgroup and its ancestors, in one hierarchy. A limit on any of them binds the jobs.
 pub(super) struct Chain {
     pub(super) is_v2: bool,
     /// Where the hierarchy is mounted, relative to the root.
     pub(super) mount: String,
-    /// The cgroup and each of its ancestors, as `/a/b`, `/a` and the empty string.
+    /// The cgroups from the innermost outwards, such as `/a/b`, `/a` and the empty string.
     pub(super) levels: Vec<String>,
 }
 
 impl Chain {
+    /// The directory of each level, from the innermost outwards.
     pub(super) fn directories(&self) -> impl Iterator<Item = String> {
         self.levels
             .iter()
@@ -22,133 +31,199 @@ impl Chain {
     }
 }
 
+/// The daemon's own cgroup in one hierarchy.
+struct OwnCgroup<'a> {
+    is_v2: bool,
+    /// Where the hierarchy is mounted, relative to the root.
+    mount: String,
+    /// The cgroup's path below `mount`.
+    path: &'a str,
+}
+
 pub(super) struct Locator {
+    /// The mounts of cgroup hierarchies.
     mounts: Vec<MountEntry>,
-    /// Our own cgroups: controllers (none for version 2), and path.
-    own: Vec<(String, String)>,
-    /// The jobs' cgroup, where it is not our own.
-    jobs: Option<String>,
+    /// The daemon's own cgroups. That of version 2 lists no controllers.
+    memberships: Vec<ProcessCGroup>,
+    /// The path of the jobs' cgroup, where that is not the daemon's own.
+    jobs_path: Option<String>,
 }
 
 impl Locator {
+    /// `configured` is the jobs' cgroup, if the config names it.
     pub(super) fn new(files: &mut Files, configured: Option<&str>) -> Result<Self, ReadError> {
-        let mounts = match mountinfo::read(files) {
-            Err(error) if error.is_absent() => Vec::new(),
-            table => table?
-                .into_iter()
-                .filter(|m| matches!(&*m.fstype, "cgroup" | "cgroup2" | "cpuset"))
-                .collect(),
-        };
-        let membership = |line| {
-            let (controllers, path) = text(line)
-                .split_once(':')?
-                .1
-                .split_once(':')
-                .map(|(c, p)| (c.into(), p.into()))?;
-            Some((controllers, path))
-        };
-        let own = match files.read("proc/self/cgroup") {
-            Ok(table) => lines(table).filter_map(membership).collect(),
-            // Cpusets are older than cgroups.
-            Err(error) if error.is_absent() => {
-                let path = files.text("proc/self/cpuset");
-                path.iter()
-                    .flat_map(|path| ["cpuset", ""].map(|c| (c.to_owned(), path.to_string())))
-                    .collect()
-            }
-            Err(error) => return Err(error),
-        };
         let mut locator = Self {
-            mounts,
-            own,
-            jobs: configured.map(str::to_owned),
+            mounts: read_cgroup_mounts(files)?,
+            memberships: read_memberships(files)?,
+            jobs_path: None,
         };
-        if locator.jobs.is_none() {
-            locator.jobs = locator.jobs_cgroup(files).map(str::to_owned);
-        }
+        let jobs_path = configured.or_else(|| locator.guess_jobs_path(files));
+        locator.jobs_path = jobs_path.map(str::to_owned);
         Ok(locator)
     }
 
-    /// Under systemd jobs run in `user.slice`, whatever unit we are in. In a container they share its root.
-    fn jobs_cgroup(&self, files: &Files) -> Option<&'static str> {
-        let unit = self
-            .own_cgroup("name=systemd")
-            .map(|(_, _, path)| path)
-            .unwrap_or_default();
-        let mut parts = unit.split('/').skip(1);
-        let under_systemd = matches!(
-            parts.next(),
-            Some("system.slice" | "user.slice" | "init.scope")
-        );
-        // A container that shares the host's cgroup namespace sees itself as one of the host's units.
-        let is_container = |part: &str| {
-            ["docker-", "libpod-", "nerdctl-"]
-                .iter()
-                .any(|kind| part.starts_with(kind))
-        };
-        if under_systemd {
-            return (!parts.any(is_container)).then_some("/user.slice");
-        }
-        // The true root has no limits, so a root with a file for one is a container's.
-        let (is_v2, mount, _) = self.own_cgroup("memory")?;
-        let is_subtree = self
-            .mount("memory")
-            .is_some_and(|mount| mount.subtree != "/");
-        (is_subtree || is_v2 && files.exists(&format!("{mount}/memory.max"))).then_some("/")
-    }
-
-    fn mount(&self, controller: &str) -> Option<&MountEntry> {
-        let v1 = self
-            .mounts
-            .iter()
-            .rfind(|m| m.fstype == controller || m.fstype == "cgroup" && m.has_option(controller));
-        v1.or_else(|| self.mounts.iter().rfind(|mount| mount.fstype == "cgroup2"))
-    }
-
-    /// The version, the mount point, and our own path below it.
-    fn own_cgroup(&self, controller: &str) -> Option<(bool, String, &str)> {
-        let path_in = |wanted| {
-            self.own
-                .iter()
-                .find(|(list, _)| list.split(',').any(|c| c == wanted))
-                .map(|own| &*own.1)
-        };
-        let Some(mount) = self.mount(controller) else {
-            // With no table of mounts, look in the usual places.
-            let v1 = path_in(controller)
-                .map(|path| (false, format!("sys/fs/cgroup/{controller}"), path));
-            let usual = v1.or_else(|| Some((true, "sys/fs/cgroup".into(), path_in("")?)));
-            return usual.filter(|_| self.mounts.is_empty());
-        };
-        let is_v2 = mount.fstype == "cgroup2";
-        let path = path_in(if is_v2 { "" } else { controller }).unwrap_or_default();
-        let below = path
-            .strip_prefix(mount.subtree.trim_end_matches('/'))
-            .filter(|rest| rest.starts_with('/'));
-        Some((
-            is_v2,
-            mount.path.to_string_lossy().trim_start_matches('/').into(),
-            below.unwrap_or_default(),
-        ))
-    }
-
+    /// The jobs' cgroups in the hierarchy that has `controller`.
     pub(super) fn chain(&self, controller: &str) -> Option<Chain> {
-        let (is_v2, mount, own) = self.own_cgroup(controller)?;
-        let mut levels = vec![String::new()];
-        let parts = self
-            .jobs
-            .as_deref()
-            .unwrap_or(own)
+        let own = self.own_cgroup(controller)?;
+        let path = self.jobs_path.as_deref().unwrap_or(own.path);
+        // A `..` says that the cgroup is outside the part of the hierarchy that can be seen.
+        let names = path
             .split('/')
-            .filter(|part| !part.is_empty());
-        // `..` says that we are outside the part of the hierarchy that can be seen.
-        for part in parts.take_while(|part| *part != "..").take(64) {
-            levels.insert(0, format!("{}/{part}", levels[0]));
+            .filter(|name| !name.is_empty())
+            .take_while(|name| *name != "..")
+            .take(MAX_DEPTH);
+
+        let mut levels = vec![String::new()];
+        for name in names {
+            let parent = &levels[0];
+            levels.insert(0, format!("{parent}/{name}"));
         }
         Some(Chain {
-            is_v2,
-            mount,
+            is_v2: own.is_v2,
+            mount: own.mount,
             levels,
         })
     }
+
+    /// Where jobs run, if that is not the daemon's own cgroup. Under systemd they run in
+    /// `user.slice`, whatever unit the daemon is in. In a container they share its top cgroup.
+    fn guess_jobs_path(&self, files: &Files) -> Option<&'static str> {
+        let unit = self.own_cgroup("name=systemd").map_or("", |own| own.path);
+        let mut names = unit.split('/').skip(1);
+        let top_level = names.next().unwrap_or_default();
+        if SYSTEMD_TOP_LEVEL.contains(&top_level) {
+            // A container that shares the host's cgroup namespace sees itself as a unit of the
+            // host.
+            let is_container = names.any(is_container_unit);
+            return if is_container {
+                None
+            } else {
+                Some("/user.slice")
+            };
+        }
+
+        let own = self.own_cgroup("memory")?;
+        let mount = self.mount_of("memory");
+        if mount.is_some_and(|mount| mount.subtree != "/") {
+            return Some("/");
+        }
+        // The machine's top cgroup has no limits, so a top with a file for one is a container's.
+        if own.is_v2 && files.exists(&format!("{}/memory.max", own.mount)) {
+            return Some("/");
+        }
+        None
+    }
+
+    /// The mount of the version 1 hierarchy that has `controller`, or else that of version 2.
+    fn mount_of(&self, controller: &str) -> Option<&MountEntry> {
+        // Cpusets can also be mounted as a file system type of their own.
+        let v1 = self.mounts.iter().rfind(|mount| {
+            mount.fstype == controller || (mount.fstype == "cgroup" && mount.has_option(controller))
+        });
+        v1.or_else(|| self.mounts.iter().rfind(|mount| mount.fstype == "cgroup2"))
+    }
+
+    fn own_cgroup(&self, controller: &str) -> Option<OwnCgroup<'_>> {
+        if self.mounts.is_empty() {
+            return self.own_cgroup_in_usual_place(controller);
+        }
+        let mount = self.mount_of(controller)?;
+        let is_v2 = mount.fstype == "cgroup2";
+        let full_path = if is_v2 {
+            self.own_v2_path()
+        } else {
+            self.own_v1_path(controller)
+        };
+
+        // The mount may show only a subtree of the hierarchy, as it does in a container.
+        let subtree = mount.subtree.trim_end_matches('/');
+        let below_subtree = full_path
+            .and_then(|path| path.strip_prefix(subtree))
+            .filter(|path| path.starts_with('/'));
+        Some(OwnCgroup {
+            is_v2,
+            mount: mount.path.to_string_lossy().trim_start_matches('/').into(),
+            path: below_subtree.unwrap_or_default(),
+        })
+    }
+
+    /// The daemon's cgroup on a machine whose mount table is missing, or lists no hierarchy.
+    fn own_cgroup_in_usual_place(&self, controller: &str) -> Option<OwnCgroup<'_>> {
+        match self.own_v1_path(controller) {
+            Some(path) => Some(OwnCgroup {
+                is_v2: false,
+                mount: format!("sys/fs/cgroup/{controller}"),
+                path,
+            }),
+            None => Some(OwnCgroup {
+                is_v2: true,
+                mount: "sys/fs/cgroup".into(),
+                path: self.own_v2_path()?,
+            }),
+        }
+    }
+
+    fn own_v1_path(&self, controller: &str) -> Option<&str> {
+        let mut memberships = self.memberships.iter();
+        let own = memberships.find(|own| own.controllers.iter().any(|name| name == controller))?;
+        Some(&own.pathname)
+    }
+
+    fn own_v2_path(&self) -> Option<&str> {
+        let mut memberships = self.memberships.iter();
+        let own = memberships.find(|own| own.controllers.is_empty())?;
+        Some(&own.pathname)
+    }
+}
+
+fn is_container_unit(name: &str) -> bool {
+    CONTAINER_UNIT_PREFIXES
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
+}
+
+fn read_cgroup_mounts(files: &mut Files) -> Result<Vec<MountEntry>, ReadError> {
+    let candidates = mountinfo::read_matching(files, |line| {
+        contains(line, "cgroup") || contains(line, "cpuset")
+    });
+    let mut mounts = match candidates {
+        Ok(mounts) => mounts,
+        Err(error) if error.is_absent() => Vec::new(),
+        Err(error) => return Err(error),
+    };
+    mounts.retain(|mount| matches!(&*mount.fstype, "cgroup" | "cgroup2" | "cpuset"));
+    Ok(mounts)
+}
+
+fn read_memberships(files: &mut Files) -> Result<Vec<ProcessCGroup>, ReadError> {
+    match files.read("proc/self/cgroup") {
+        Ok(table) => Ok(lines(table).filter_map(parse_membership).collect()),
+        Err(error) if error.is_absent() => Ok(read_cpuset_memberships(files)),
+        Err(error) => Err(error),
+    }
+}
+
+/// Parses one line of /proc/self/cgroup. Given the whole file, procfs would refuse all of it for
+/// one line that is malformed or not UTF-8.
+fn parse_membership(line: &[u8]) -> Option<ProcessCGroup> {
+    let parsed = ProcessCGroups::from_buf_read(text(line).as_bytes()).ok()?;
+    parsed.into_iter().next()
+}
+
+/// The memberships that /proc/self/cpuset implies. Cpusets are older than cgroups, so a machine may
+/// have only that file. It does not tell the version, so the path stands for both.
+fn read_cpuset_memberships(files: &mut Files) -> Vec<ProcessCGroup> {
+    let Some(path) = files.text("proc/self/cpuset") else {
+        return Vec::new();
+    };
+    let v2 = ProcessCGroup {
+        hierarchy: 0,
+        controllers: Vec::new(),
+        pathname: path.to_owned(),
+    };
+    let v1 = ProcessCGroup {
+        controllers: vec!["cpuset".into()],
+        ..v2.clone()
+    };
+    vec![v1, v2]
 }

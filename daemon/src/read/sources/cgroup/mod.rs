@@ -1,29 +1,34 @@
-//! What cpusets and cgroups leave for jobs, and how much of it is used.
+//! What cpusets and cgroups leave for jobs, and how much of that is used.
 //!
-//! Limits are looked for every 10 s, or every second while `capability` is asked for. Between those, only the usage
-//! of the cgroups that have a limit is read, which on most nodes is nothing.
+//! Limits are searched for every 10 s, or every second while `capability` is asked for. Between
+//! searches, only the usage of the cgroups that have a limit is read, and most nodes have none.
 
+mod cpuset;
+mod limit;
 mod locate;
+mod memory;
+mod quota;
 
 use std::time::Instant;
 
 use rollcall_schemas::{IdSet, Section};
 
+pub(crate) use self::locate::CONTAINER_UNIT_PREFIXES;
 use self::locate::{Chain, Locator};
+use self::memory::MemoryMeter;
+pub(crate) use self::quota::Quota;
+use self::quota::QuotaMeter;
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
-use crate::read::parse::{keyed_number, number};
 use crate::read::source::{Needs, ReadRequest, Source};
 
-/// Version 1 says "no limit" with the largest whole number of pages.
-const UNLIMITED: u64 = 1 << 62;
-
+/// The limits on jobs, and their usage at one sample.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Cgroup {
     pub(crate) limits: Limits,
-    /// One for each cgroup up the chain that has a quota.
+    /// The quota of the jobs' cgroup and of each ancestor, for those that have one.
     pub(crate) quotas: Vec<Quota>,
-    /// The least that any memory limit up the chain leaves. `None` with a limit means that usage is unknown.
+    /// The least memory that any limit leaves. `None` beside a limit means that usage is unknown.
     pub(crate) headroom_bytes: Option<u64>,
 }
 
@@ -36,32 +41,13 @@ pub(crate) struct Limits {
     pub(crate) memory_bytes: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) struct Quota {
-    pub(crate) cpus: f64,
-    /// CPU time used by the cgroup so far.
-    pub(crate) used_us: Option<u64>,
-}
-
+/// Holds what the last search for limits found.
 #[derive(Default)]
 pub(crate) struct Reader {
     searched_at: Option<Instant>,
     limits: Limits,
-    quotas: Vec<QuotaMeter>,
-    memory: Vec<MemoryMeter>,
-}
-
-struct QuotaMeter {
-    cpus: f64,
-    is_v2: bool,
-    usage_path: Option<String>,
-}
-
-struct MemoryMeter {
-    limit_bytes: u64,
-    usage_path: String,
-    stat_path: String,
-    reclaimable_key: &'static str,
+    quota_meters: Vec<QuotaMeter>,
+    memory_meters: Vec<MemoryMeter>,
 }
 
 impl Source for Reader {
@@ -83,24 +69,23 @@ impl Source for Reader {
         cgroup: &mut Cgroup,
     ) -> Result<(), ReadError> {
         if files.may_block() && !self.only_rereads(request) {
-            *self = Self::default();
-            self.search(files, request)?;
+            self.search(files, request.settings.cgroup.as_deref())?;
         }
+
+        // Comparing first saves the sets' allocations at nearly every sample.
         if cgroup.limits != self.limits {
             cgroup.limits = self.limits.clone();
         }
         cgroup.quotas.clear();
-        cgroup.quotas.extend(self.quotas.iter().map(|meter| Quota {
-            cpus: meter.cpus,
-            used_us: meter.used_us(files),
-        }));
-        // `None` sorts first, so one unknown usage makes the whole unknown.
-        cgroup.headroom_bytes = self
-            .memory
+        for meter in &self.quota_meters {
+            cgroup.quotas.push(meter.sample(files));
+        }
+        // `None` is the least `Option`, so one unknown usage makes the headroom unknown.
+        let headrooms = self
+            .memory_meters
             .iter()
-            .map(|meter| meter.headroom_bytes(files))
-            .min()
-            .flatten();
+            .map(|meter| meter.headroom_bytes(files));
+        cgroup.headroom_bytes = headrooms.min().flatten();
         Ok(())
     }
 
@@ -109,210 +94,116 @@ impl Source for Reader {
     }
 
     fn only_rereads(&self, request: &ReadRequest) -> bool {
-        let max_age = if request.sections.contains(Section::Capability) {
+        let search_every = if request.sections.contains(Section::Capability) {
             max_age::SECOND
         } else {
             max_age::SLOW
         };
-        self.searched_at.is_some_and(|at| at.elapsed() < max_age)
+        self.searched_at
+            .is_some_and(|at| at.elapsed() < search_every)
     }
 }
 
 impl Reader {
-    fn search(&mut self, files: &mut Files, request: &ReadRequest) -> Result<(), ReadError> {
-        let configured = request.settings.cgroup.as_deref();
+    /// Finds the limits afresh. `configured` is the jobs' cgroup, if the config names it.
+    fn search(&mut self, files: &mut Files, configured: Option<&str>) -> Result<(), ReadError> {
+        *self = Self::default();
         let locator = Locator::new(files, configured)?;
-        let chains = ["cpuset", "cpu", "memory"].map(|controller| locator.chain(controller));
-        let mut innermost = chains
-            .iter()
-            .flatten()
-            .filter_map(|chain| chain.directories().next());
-        if let Some(name) =
-            configured.filter(|_| !innermost.any(|directory| files.exists(&directory)))
-        {
-            return Err(ReadError::NoCgroup(name.into()));
-        }
-        let [cpusets, quotas, memories] = chains;
-        if let Some(chain) = cpusets {
-            self.limits.cpus = cpuset(files, &chain, "cpus")?;
-            self.limits.numa_nodes = cpuset(files, &chain, "mems")?;
-        }
-        if let Some(chain) = quotas {
-            let accounts = locator.chain("cpuacct").filter(|accounts| !accounts.is_v2);
-            for level in &chain.levels {
-                self.quotas
-                    .extend(quota(files, &chain, level, accounts.as_ref())?);
+        let cpuset_chain = locator.chain("cpuset");
+        let cpu_chain = locator.chain("cpu");
+        let memory_chain = locator.chain("memory");
+
+        // A misspelt name must not pass for a cgroup without limits.
+        if let Some(name) = configured {
+            let mut chains = cpuset_chain.iter().chain(&cpu_chain).chain(&memory_chain);
+            if !chains.any(|chain| innermost_exists(files, chain)) {
+                return Err(ReadError::NoCgroup(name.into()));
             }
-            self.limits.quota_cpus = self
-                .quotas
-                .iter()
-                .map(|meter| meter.cpus)
-                .min_by(f64::total_cmp);
         }
-        if let Some(chain) = memories {
-            for directory in chain.directories() {
-                self.memory.extend(memory(files, &chain, &directory)?);
-            }
-            self.limits.memory_bytes = self.memory.iter().map(|meter| meter.limit_bytes).min();
+
+        if let Some(chain) = &cpuset_chain {
+            self.limits.cpus = cpuset::read_innermost(files, chain, "cpus")?;
+            self.limits.numa_nodes = cpuset::read_innermost(files, chain, "mems")?;
+        }
+        if let Some(chain) = &cpu_chain {
+            let accounting = locator.chain("cpuacct").filter(|chain| !chain.is_v2);
+            self.find_quotas(files, chain, accounting.as_ref())?;
+        }
+        if let Some(chain) = &memory_chain {
+            self.find_memory_limits(files, chain)?;
         }
         self.searched_at = Some(Instant::now());
         Ok(())
     }
-}
 
-/// The limit in a file. One that is there and cannot be understood is an error, never "no limit".
-fn limit<T>(
-    files: &mut Files,
-    path: String,
-    parse: impl Fn(&str) -> Option<T>,
-) -> Result<Option<T>, ReadError> {
-    let text = match files.read(&path) {
-        Err(error) if error.is_absent() => return Ok(None),
-        content => String::from_utf8_lossy(content?),
-    };
-    match text.split_whitespace().next() {
-        None | Some("max" | "-1") => Ok(None),
-        Some(_) => parse(text.trim()).map(Some).ok_or(ReadError::Limit(path)),
-    }
-}
-
-fn count(text: &str) -> Option<u64> {
-    text.parse().ok()
-}
-
-/// The innermost cpuset, which the kernel keeps within its ancestors'. `kind` is `cpus` or `mems`.
-fn cpuset(files: &mut Files, chain: &Chain, kind: &str) -> Result<Option<IdSet>, ReadError> {
-    let names = [
-        format!("cpuset.{kind}.effective"),
-        format!("cpuset.effective_{kind}"),
-        format!("cpuset.{kind}"),
-        kind.into(),
-    ];
-    let mut paths = chain
-        .directories()
-        .flat_map(|directory| names.each_ref().map(|name| format!("{directory}/{name}")));
-    paths
-        .find_map(|path| limit(files, path, IdSet::parse).transpose())
-        .transpose()
-}
-
-fn quota(
-    files: &mut Files,
-    chain: &Chain,
-    level: &str,
-    accounts: Option<&Chain>,
-) -> Result<Option<QuotaMeter>, ReadError> {
-    let path = |name| format!("{}{level}/{name}", chain.mount);
-    let (times_us, usage_path) = if chain.is_v2 {
-        let pair = |text: &str| {
-            text.split_once(' ')
-                .and_then(|(quota, period)| count(quota).zip(count(period)))
-        };
-        (limit(files, path("cpu.max"), pair)?, Some(path("cpu.stat")))
-    } else {
-        // Accounts in another hierarchy describe this cgroup only if they are arranged alike.
-        let accounts = accounts.filter(|accounts| accounts.levels.iter().any(|same| same == level));
-        (
-            limit(files, path("cpu.cfs_quota_us"), count)?.zip(limit(
-                files,
-                path("cpu.cfs_period_us"),
-                count,
-            )?),
-            accounts.map(|accounts| format!("{}{level}/cpuacct.usage", accounts.mount)),
-        )
-    };
-    let cpus = times_us
-        .filter(|(quota, period)| *quota > 0 && *period > 0)
-        .map(|(quota, period)| quota as f64 / period as f64);
-    Ok(cpus.map(|cpus| QuotaMeter {
-        cpus,
-        is_v2: chain.is_v2,
-        usage_path,
-    }))
-}
-
-fn memory(
-    files: &mut Files,
-    chain: &Chain,
-    directory: &str,
-) -> Result<Option<MemoryMeter>, ReadError> {
-    let (limit_name, usage_name, reclaimable_key) = match chain.is_v2 {
-        true => ("memory.max", "memory.current", "inactive_file"),
-        false => (
-            "memory.limit_in_bytes",
-            "memory.usage_in_bytes",
-            "total_inactive_file",
-        ),
-    };
-    let (usage_path, stat_path) = (
-        format!("{directory}/{usage_name}"),
-        format!("{directory}/memory.stat"),
-    );
-    let own = limit(files, format!("{directory}/{limit_name}"), count)?;
-    // In version 1, the top of what a container sees also tells the limits of what it does not.
-    let is_top = !chain.is_v2 && directory == chain.mount;
-    let inherited = is_top
-        .then(|| keyed_number(files.read(&stat_path).ok()?, "hierarchical_memory_limit"))
-        .flatten();
-    let least = own
-        .into_iter()
-        .chain(inherited)
-        .min()
-        .filter(|limit| *limit < UNLIMITED);
-    Ok(least.map(|limit_bytes| MemoryMeter {
-        limit_bytes,
-        usage_path,
-        stat_path,
-        reclaimable_key,
-    }))
-}
-
-impl QuotaMeter {
-    fn used_us(&self, files: &mut Files) -> Option<u64> {
-        let text = files.reread(self.usage_path.as_ref()?).ok()?;
-        if self.is_v2 {
-            keyed_number(text, "usage_usec")
-        } else {
-            Some(number(text.trim_ascii())? / 1000)
+    fn find_quotas(
+        &mut self,
+        files: &mut Files,
+        chain: &Chain,
+        accounting: Option<&Chain>,
+    ) -> Result<(), ReadError> {
+        for level in &chain.levels {
+            if let Some(meter) = QuotaMeter::find(files, chain, level, accounting)? {
+                self.quota_meters.push(meter);
+            }
         }
+        let quotas = self.quota_meters.iter().map(|meter| meter.cpus);
+        self.limits.quota_cpus = quotas.min_by(f64::total_cmp);
+        Ok(())
+    }
+
+    fn find_memory_limits(&mut self, files: &mut Files, chain: &Chain) -> Result<(), ReadError> {
+        for directory in chain.directories() {
+            if let Some(meter) = MemoryMeter::find(files, chain, &directory)? {
+                self.memory_meters.push(meter);
+            }
+        }
+        let limits = self.memory_meters.iter().map(|meter| meter.limit_bytes);
+        self.limits.memory_bytes = limits.min();
+        Ok(())
     }
 }
 
-impl MemoryMeter {
-    fn headroom_bytes(&self, files: &mut Files) -> Option<u64> {
-        let used = number(files.reread(&self.usage_path).ok()?.trim_ascii())?;
-        let cache = files
-            .reread(&self.stat_path)
-            .ok()
-            .and_then(|stat| keyed_number(stat, self.reclaimable_key));
-        Some(
-            self.limit_bytes
-                .saturating_sub(used.saturating_sub(cache.unwrap_or(0))),
-        )
-    }
+fn innermost_exists(files: &Files, chain: &Chain) -> bool {
+    let innermost = chain.directories().next();
+    innermost.is_some_and(|directory| files.exists(&directory))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Settings;
     use crate::fixture::Tree;
 
-    const V2: &str = "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
+    const V2_MOUNT: &str = "30 25 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n";
 
-    fn tree(mounts: &str, own: &str, files: &[(&str, &str)]) -> Tree {
-        let tree = Tree::new(&[("proc/self/mountinfo", mounts), ("proc/self/cgroup", own)]);
-        files
-            .iter()
-            .for_each(|(path, content)| tree.write(&format!("sys/fs/cgroup/{path}"), content));
+    /// A machine with this mount table, this /proc/self/cgroup, and these files in /sys/fs/cgroup.
+    fn machine(mounts: &str, memberships: &str, files: &[(&str, &str)]) -> Tree {
+        let tree = Tree::new(&[
+            ("proc/self/mountinfo", mounts),
+            ("proc/self/cgroup", memberships),
+        ]);
+        for (path, content) in files {
+            tree.write(&format!("sys/fs/cgroup/{path}"), content);
+        }
         tree
     }
 
-    fn memory_limit(own: &str, files: &[(&str, &str)]) -> Option<u64> {
-        tree(V2, own, files)
-            .read::<Reader>()
-            .unwrap()
-            .limits
-            .memory_bytes
+    fn memory_limit(memberships: &str, files: &[(&str, &str)]) -> Option<u64> {
+        let tree = machine(V2_MOUNT, memberships, files);
+        tree.read::<Reader>().unwrap().limits.memory_bytes
+    }
+
+    fn read_configured(tree: &Tree, name: &str) -> Result<Cgroup, ReadError> {
+        let settings = Settings {
+            cgroup: Some(name.into()),
+            ..tree.settings()
+        };
+        tree.read_with(&mut Reader::default(), settings)
+    }
+
+    fn quota(cpus: f64, used_us: Option<u64>) -> Quota {
+        Quota { cpus, used_us }
     }
 
     #[test]
@@ -327,63 +218,35 @@ mod tests {
             ("a/memory.current", "700\n"),
             ("a/memory.stat", "anon 500\ninactive_file 100\n"),
         ];
-        let cgroup = tree(V2, "0::/a/b\n", &files).read::<Reader>().unwrap();
+        let tree = machine(V2_MOUNT, "0::/a/b\n", &files);
+        let cgroup = tree.read::<Reader>().unwrap();
         assert_eq!(cgroup.limits.cpus, IdSet::parse("2-5"));
-        assert_eq!(
-            (cgroup.limits.quota_cpus, cgroup.limits.memory_bytes),
-            (Some(1.5), Some(1000))
-        );
-        assert_eq!(
-            cgroup.quotas,
-            [
-                Quota {
-                    cpus: 4.0,
-                    used_us: Some(5)
-                },
-                Quota {
-                    cpus: 1.5,
-                    used_us: None
-                }
-            ]
-        );
+        assert_eq!(cgroup.limits.quota_cpus, Some(1.5));
+        assert_eq!(cgroup.limits.memory_bytes, Some(1000));
+        assert_eq!(cgroup.quotas, [quota(4.0, Some(5)), quota(1.5, None)]);
         assert_eq!(cgroup.headroom_bytes, Some(400));
     }
 
     #[test]
     fn under_systemd_the_limits_are_those_of_user_slice() {
-        let files = [
-            ("system.slice/rollcalld.service/memory.max", "1"),
-            ("user.slice/memory.max", "2"),
-        ];
-        assert_eq!(
-            memory_limit("0::/system.slice/rollcalld.service\n", &files),
-            Some(2)
-        );
-        assert_eq!(
-            memory_limit("0::/system.slice/rollcalld.service\n", &files[..1]),
-            None
-        );
+        let membership = "0::/system.slice/rollcalld.service\n";
+        let own_limit = ("system.slice/rollcalld.service/memory.max", "1");
+        let users_limit = ("user.slice/memory.max", "2");
+        assert_eq!(memory_limit(membership, &[own_limit, users_limit]), Some(2));
+        assert_eq!(memory_limit(membership, &[own_limit]), None);
     }
 
     #[test]
     fn the_config_can_name_the_cgroup() {
-        let tree = tree(
-            V2,
-            "0::/system.slice/x\n",
-            &[("slurm/memory.max", "5"), ("user.slice/memory.max", "2")],
-        );
-        let read = |name: &str| {
-            tree.read_with(
-                &mut Reader::default(),
-                crate::Settings {
-                    cgroup: Some(name.into()),
-                    ..tree.settings()
-                },
-            )
-        };
-        assert_eq!(read("/slurm").unwrap().limits.memory_bytes, Some(5));
+        let files = [("slurm/memory.max", "5"), ("user.slice/memory.max", "2")];
+        let tree = machine(V2_MOUNT, "0::/system.slice/x\n", &files);
+
+        let cgroup = read_configured(&tree, "/slurm").unwrap();
+        assert_eq!(cgroup.limits.memory_bytes, Some(5));
+
+        let error = read_configured(&tree, "/slrum").unwrap_err();
         assert_eq!(
-            read("/slrum").unwrap_err().to_string(),
+            error.to_string(),
             "the cgroup /slrum, which the config names, does not exist"
         );
     }
@@ -391,9 +254,8 @@ mod tests {
     #[test]
     fn a_limit_that_cannot_be_read_is_not_taken_for_none() {
         for file in ["memory.max", "cpu.max", "cpuset.cpus.effective"] {
-            let error = tree(V2, "0::/\n", &[(file, "junk")])
-                .read::<Reader>()
-                .unwrap_err();
+            let tree = machine(V2_MOUNT, "0::/\n", &[(file, "junk")]);
+            let error = tree.read::<Reader>().unwrap_err();
             assert_eq!(
                 error.to_string(),
                 format!("/sys/fs/cgroup/{file}: not a limit that can be understood")
@@ -402,47 +264,41 @@ mod tests {
     }
 
     #[test]
+    fn a_membership_that_cannot_be_read_spares_the_others() {
+        let tree = machine(V2_MOUNT, "", &[("a/memory.max", "7")]);
+        tree.write("proc/self/cgroup", b"junk\n1:pids:/caf\xe9\n0::/a\n");
+        assert_eq!(tree.read::<Reader>().unwrap().limits.memory_bytes, Some(7));
+    }
+
+    #[test]
     fn in_a_container_the_limits_are_its_roots() {
-        assert_eq!(
-            memory_limit(
-                "0::/agent\n",
-                &[("agent/memory.max", "1"), ("memory.max", "2")]
-            ),
-            Some(2)
-        );
+        let own_namespace = [("agent/memory.max", "1"), ("memory.max", "2")];
+        assert_eq!(memory_limit("0::/agent\n", &own_namespace), Some(2));
+
         let shared_namespace = [
             ("system.slice/docker-ab.scope/memory.max", "3"),
             ("user.slice/memory.max", "2"),
         ];
-        assert_eq!(
-            memory_limit("0::/system.slice/docker-ab.scope\n", &shared_namespace),
-            Some(3)
-        );
+        let membership = "0::/system.slice/docker-ab.scope\n";
+        assert_eq!(memory_limit(membership, &shared_namespace), Some(3));
     }
 
     #[test]
     fn version_1_is_read_through_mounts_of_a_subtree() {
-        let mounts = "1 1 0:1 /docker/ab /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n\
-                      2 1 0:2 /docker/ab /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
+        let mounts = "\
+1 1 0:1 /docker/ab /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct
+2 1 0:2 /docker/ab /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory
+";
+        let memberships = "3:cpu,cpuacct:/docker/ab\n2:memory:/docker/ab\n";
         let files = [
             ("cpu,cpuacct/cpu.cfs_quota_us", "50000\n"),
             ("cpu,cpuacct/cpu.cfs_period_us", "100000\n"),
             ("cpu,cpuacct/cpuacct.usage", "7000\n"),
             ("memory/memory.limit_in_bytes", "9223372036854771712\n"),
         ];
-        let tree = tree(
-            mounts,
-            "3:cpu,cpuacct:/docker/ab\n2:memory:/docker/ab\n",
-            &files,
-        );
+        let tree = machine(mounts, memberships, &files);
         let cgroup = tree.read::<Reader>().unwrap();
-        assert_eq!(
-            cgroup.quotas,
-            [Quota {
-                cpus: 0.5,
-                used_us: Some(7)
-            }]
-        );
+        assert_eq!(cgroup.quotas, [quota(0.5, Some(7))]);
         assert_eq!(cgroup.limits.memory_bytes, None);
 
         tree.write(
@@ -450,9 +306,7 @@ mod tests {
             "hierarchical_memory_limit 4096\n",
         );
         let cgroup = tree.read::<Reader>().unwrap();
-        assert_eq!(
-            (cgroup.limits.memory_bytes, cgroup.headroom_bytes),
-            (Some(4096), None)
-        );
+        assert_eq!(cgroup.limits.memory_bytes, Some(4096));
+        assert_eq!(cgroup.headroom_bytes, None);
     }
 }

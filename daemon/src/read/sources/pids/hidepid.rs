@@ -2,8 +2,10 @@
 
 use rollcall_schemas::Section;
 
+use super::owner::effective_uid;
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
+use crate::read::parse::contains;
 use crate::read::source::{Needs, ReadRequest, Source};
 use crate::read::sources::mountinfo;
 
@@ -11,6 +13,7 @@ use crate::read::sources::mountinfo;
 pub(crate) struct Reader;
 
 impl Source for Reader {
+    /// Whether processes are hidden.
     type Value = bool;
     const NAME: &'static str = "hidepid";
     const NEEDED_BY: Needs = &[(&[Section::Pids], max_age::SECOND)];
@@ -22,38 +25,39 @@ impl Source for Reader {
         _: &ReadRequest,
         is_restricted: &mut bool,
     ) -> Result<(), ReadError> {
-        let hides = |option: &str| {
-            option
-                .strip_prefix("hidepid=")
-                .is_some_and(|mode| !["0", "off"].contains(&mode))
-        };
-        let table = mountinfo::read(files)?;
-        let proc = table
-            .iter()
-            .rfind(|mount| mount.path.as_os_str() == "/proc");
-        // The option does not bind root, nor a group that it names; they see a first process that is not theirs.
-        let is_exempt = |files: &mut Files| {
-            let me = rustix::process::geteuid();
-            files.is_live()
-                && files.read("proc/1/stat").is_ok()
-                && (me.is_root() || super::owner(files, 1) != Some(me.as_raw()))
-        };
-        *is_restricted =
-            proc.is_some_and(|proc| proc.options.split(',').any(hides)) && !is_exempt(files);
+        *is_restricted = has_hidepid_option(files)? && !is_exempt(files);
         Ok(())
     }
 }
 
+fn has_hidepid_option(files: &mut Files) -> Result<bool, ReadError> {
+    let mounts = mountinfo::read_matching(files, |line| contains(line, "/proc"))?;
+    let topmost = mounts
+        .iter()
+        .rfind(|mount| mount.path.as_os_str() == "/proc");
+    let mode = topmost.and_then(|mount| mount.option_value("hidepid"));
+    Ok(!matches!(mode, None | Some("0" | "off")))
+}
+
+/// Whether the daemon sees all processes in spite of the option, as root does, and the members of
+/// the group that the mount names. Such a member can read process 1 without owning it.
+fn is_exempt(files: &mut Files) -> bool {
+    if !files.is_live() || files.read("proc/1/stat").is_err() {
+        return false;
+    }
+    let own_uid = rustix::process::geteuid();
+    own_uid.is_root() || effective_uid(files, 1) != Some(own_uid.as_raw())
+}
+
 #[cfg(test)]
 mod tests {
+    use super::*;
     use crate::fixture::Tree;
 
     #[test]
-    fn hidepid_is_said() {
-        let tree = Tree::new(&[(
-            "proc/self/mountinfo",
-            "1 0 0:1 / /proc rw - proc proc rw,hidepid=invisible\n",
-        )]);
-        assert!(tree.read::<super::Reader>().unwrap());
+    fn the_hidepid_option_is_reported() {
+        let table = "1 0 0:1 / /proc rw - proc proc rw,hidepid=invisible\n";
+        let tree = Tree::new(&[("proc/self/mountinfo", table)]);
+        assert!(tree.read::<Reader>().unwrap());
     }
 }

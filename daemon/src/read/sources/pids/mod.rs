@@ -1,28 +1,35 @@
-//! The processes. Each file is closed before the next is opened, so descriptors do not grow with them.
+//! The processes, with their owners and their use of CPU and memory.
+//!
+//! Each file is closed before the next is opened, so the daemon's descriptors do not grow with the
+//! number of processes.
 
 pub(crate) mod commands;
 pub(crate) mod hidepid;
-mod names;
+mod owner;
+mod stat;
+mod user_names;
 
-use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::Process;
+use rustix::param::{clock_ticks_per_second, page_size};
 
-use self::names::Names;
+use self::owner::effective_uid;
+pub(crate) use self::stat::split_at_name;
+use self::user_names::UserNames;
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
-use crate::read::parse::{lines, number, text, words};
-use crate::read::source::SHORTEST_WINDOW;
-use crate::read::source::{Needs, ReadRequest, Source};
+use crate::read::source::{Needs, ReadRequest, SHORTEST_WINDOW, Source};
 
-/// The CPU time of one process. With its start, a pid that is used again is told from its former owner.
-#[derive(Clone, Copy)]
-struct Usage {
-    pid: u32,
-    start_ticks: u64,
-    cpu_ticks: u64,
+/// All processes at one sample.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Listing {
+    pub(crate) processes: Vec<(Process, Option<Life>)>,
+    /// The time over which each process's `cpu` was measured. Without it, no process has a `cpu`.
+    pub(crate) window_ms: Option<u64>,
+    /// Whether some users' names are still being looked up.
+    pub(crate) lacks_names: bool,
 }
 
 /// When a process started, counted from boot, and the CPU time that it has used since.
@@ -32,25 +39,34 @@ pub(crate) struct Life {
     pub(crate) cpu_s: f64,
 }
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Listing {
-    pub(crate) processes: Vec<(Process, Option<Life>)>,
-    /// Without it, no process has its `cpu` yet.
-    pub(crate) window_ms: Option<u64>,
-    pub(crate) lacks_names: bool,
-}
-
-/// Sorted by pid.
-struct Baseline {
-    at: Instant,
-    usage: Vec<Usage>,
-}
-
 #[derive(Default)]
 pub(crate) struct Reader {
-    names: Names,
-    /// The last two that are a window apart, newest first.
+    user_names: UserNames,
+    /// The last two baselines, newest first. They are at least a window apart, so one of them is
+    /// always old enough to measure against.
     baselines: Vec<Baseline>,
+}
+
+/// The CPU time of one process. Its start tells it from an earlier process with the same pid.
+#[derive(Clone, Copy)]
+struct CpuUsage {
+    pid: u32,
+    start_ticks: u64,
+    cpu_ticks: u64,
+}
+
+/// One walk through /proc.
+struct Scan {
+    started_at: Instant,
+    /// Sorted by pid.
+    processes: Vec<(Process, Option<CpuUsage>)>,
+}
+
+/// The CPU times of an earlier scan, against which later use is measured.
+struct Baseline {
+    taken_at: Instant,
+    /// Sorted by pid.
+    usages: Vec<CpuUsage>,
 }
 
 impl Source for Reader {
@@ -58,7 +74,7 @@ impl Source for Reader {
     const NAME: &'static str = "pids";
     const NEEDED_BY: Needs = &[(&[Section::Pids], max_age::SAMPLE)];
     const DECIDES_PLACEMENT: bool = false;
-    // A loaded machine with very many processes would otherwise never report them.
+    // Without this, a loaded machine with very many processes would never report them.
     const STALE_LIMIT: Duration = Duration::from_secs(30);
 
     fn read(
@@ -67,137 +83,155 @@ impl Source for Reader {
         request: &ReadRequest,
         listing: &mut Listing,
     ) -> Result<(), ReadError> {
-        self.baselines
-            .retain(|baseline| baseline.at.elapsed() <= max_age::SLOW);
-        let mut at = Instant::now();
-        let mut found = scan(files)?;
-        // A second look gives the use of CPU now, if there is time for one. A copy of /proc stands still.
-        if self.baselines.is_empty() && files.is_live() && at.elapsed() < SHORTEST_WINDOW {
-            self.baselines.push(Baseline {
-                at,
-                usage: found.drain(..).filter_map(|(_, usage)| usage).collect(),
-            });
-            std::thread::sleep(SHORTEST_WINDOW.saturating_sub(at.elapsed()));
-            at = Instant::now();
-            found = scan(files)?;
+        let mut scan = self.scan_after_baseline(files)?;
+        listing.window_ms = self.set_cpu_use(&mut scan);
+        self.keep_as_baseline(&scan);
+
+        let uids = scan.processes.iter().filter_map(|(process, _)| process.uid);
+        self.user_names
+            .update(&request.settings.root, uids.collect());
+        listing.lacks_names = self.user_names.is_looking_up();
+        for (process, _) in &mut scan.processes {
+            process.user = process.uid.and_then(|uid| self.user_names.name_of(uid));
         }
-        let baseline = self
-            .baselines
-            .iter()
-            .find(|baseline| at - baseline.at >= SHORTEST_WINDOW);
-        let ticks_per_s = rustix::param::clock_ticks_per_second() as f64;
-        self.names.update(
-            &request.settings.root,
-            found
-                .iter()
-                .filter_map(|(process, _)| process.uid)
-                .collect(),
-        );
-        for (process, usage) in &mut found {
-            process.user = process.uid.and_then(|uid| self.names.of(uid));
-            process.cpu = usage.as_ref().zip(baseline).and_then(|(usage, baseline)| {
-                let cpus = baseline.ticks_since(usage)? as f64
-                    / ticks_per_s
-                    / (at - baseline.at).as_secs_f64();
-                Some((cpus * 100.0).round() / 100.0)
-            });
-        }
-        listing.window_ms = baseline.map(|baseline| (at - baseline.at).as_millis() as u64);
-        listing.lacks_names = self.names.is_looking();
-        if self
-            .baselines
-            .first()
-            .is_none_or(|newest| at - newest.at >= SHORTEST_WINDOW)
-        {
-            self.baselines.truncate(1);
-            self.baselines.insert(
-                0,
-                Baseline {
-                    at,
-                    usage: found.iter().filter_map(|(_, usage)| *usage).collect(),
-                },
-            );
-        }
-        let life = |usage: Usage| Life {
-            start_s: usage.start_ticks as f64 / ticks_per_s,
-            cpu_s: usage.cpu_ticks as f64 / ticks_per_s,
-        };
-        listing.processes = found
+
+        listing.processes = scan
+            .processes
             .into_iter()
-            .map(|(process, usage)| (process, usage.map(life)))
+            .map(|(process, usage)| (process, usage.map(CpuUsage::life)))
             .collect();
         Ok(())
     }
 }
 
+impl Reader {
+    /// Scans the processes. Without a recent baseline it scans twice, a window apart, so that even
+    /// a first request learns the use of CPU.
+    fn scan_after_baseline(&mut self, files: &mut Files) -> Result<Scan, ReadError> {
+        self.baselines
+            .retain(|baseline| baseline.taken_at.elapsed() <= max_age::SLOW);
+        let first = Scan::take(files)?;
+        let started_at = first.started_at;
+
+        // A copy of /proc stands still, and a slow scan leaves no time for another.
+        let can_scan_again = files.is_live() && started_at.elapsed() < SHORTEST_WINDOW;
+        if !self.baselines.is_empty() || !can_scan_again {
+            return Ok(first);
+        }
+        self.baselines.push(Baseline::of(&first));
+        drop(first);
+        std::thread::sleep(SHORTEST_WINDOW.saturating_sub(started_at.elapsed()));
+        Scan::take(files)
+    }
+
+    /// Sets each process's `cpu` from the newest baseline that is at least a window old. It returns
+    /// the length of that window in milliseconds, or `None` if no baseline is old enough.
+    fn set_cpu_use(&self, scan: &mut Scan) -> Option<u64> {
+        let mut baselines = self.baselines.iter();
+        let baseline = baselines.find(|baseline| baseline.is_a_window_before(scan))?;
+        let window = scan.started_at - baseline.taken_at;
+
+        for (process, usage) in &mut scan.processes {
+            if let Some(ticks) = usage.and_then(|usage| baseline.ticks_used_since(usage)) {
+                let cpus = ticks_as_seconds(ticks) / window.as_secs_f64();
+                process.cpu = Some((cpus * 100.0).round() / 100.0);
+            }
+        }
+        Some(window.as_millis() as u64)
+    }
+
+    /// Makes `scan` the newest baseline, unless the newest is less than a window old.
+    fn keep_as_baseline(&mut self, scan: &Scan) {
+        let newest = self.baselines.first();
+        if newest.is_none_or(|newest| newest.is_a_window_before(scan)) {
+            self.baselines.truncate(1);
+            self.baselines.insert(0, Baseline::of(scan));
+        }
+    }
+}
+
+impl Scan {
+    fn take(files: &mut Files) -> Result<Self, ReadError> {
+        let started_at = Instant::now();
+        let pids = files.numbered("proc", "")?;
+        let mut processes = Vec::with_capacity(pids.len());
+        for pid in pids {
+            // A process that has ended since the listing is skipped.
+            if let Some(process) = read_process(files, pid) {
+                processes.push(process);
+            }
+        }
+        Ok(Self {
+            started_at,
+            processes,
+        })
+    }
+}
+
 impl Baseline {
-    fn ticks_since(&self, now: &Usage) -> Option<u64> {
-        let before = self
-            .usage
-            .binary_search_by_key(&now.pid, |usage| usage.pid)
-            .ok()
-            .map(|place| self.usage[place]);
-        now.cpu_ticks.checked_sub(
-            before
-                .filter(|before| before.start_ticks == now.start_ticks)
-                .map_or(0, |before| before.cpu_ticks),
-        )
+    fn of(scan: &Scan) -> Self {
+        let usages = scan.processes.iter().filter_map(|(_, usage)| *usage);
+        Self {
+            taken_at: scan.started_at,
+            usages: usages.collect(),
+        }
+    }
+
+    fn is_a_window_before(&self, scan: &Scan) -> bool {
+        scan.started_at - self.taken_at >= SHORTEST_WINDOW
+    }
+
+    /// The CPU time that a process has used since this baseline. For a process that has started
+    /// since, that is all of its time.
+    fn ticks_used_since(&self, current: CpuUsage) -> Option<u64> {
+        let found = self
+            .usages
+            .binary_search_by_key(&current.pid, |usage| usage.pid);
+        match found.map(|index| self.usages[index]) {
+            Ok(earlier) if earlier.start_ticks == current.start_ticks => {
+                current.cpu_ticks.checked_sub(earlier.cpu_ticks)
+            }
+            _ => Some(current.cpu_ticks),
+        }
     }
 }
 
-/// A process that ends between the listing and the read is skipped.
-fn scan(files: &mut Files) -> Result<Vec<(Process, Option<Usage>)>, ReadError> {
-    let pids = files.numbered("proc", "")?;
-    let mut found = Vec::with_capacity(pids.len());
-    found.extend(pids.into_iter().filter_map(|pid| {
-        let (mut process, usage) = parse_stat(pid, files.read(&format!("proc/{pid}/stat")).ok()?)?;
-        process.uid = owner(files, pid);
-        Some((process, usage))
-    }));
-    Ok(found)
-}
-
-/// The effective user. The kernel makes it the directory's owner, which is far cheaper to ask than `status`.
-fn owner(files: &mut Files, pid: u32) -> Option<u32> {
-    if files.is_live() {
-        let uid = files.metadata(&format!("proc/{pid}")).ok()?.uid();
-        files.record(|| (format!("proc/{pid}/status"), format!("Uid:\t{uid}\n")));
-        return Some(uid);
+impl CpuUsage {
+    fn life(self) -> Life {
+        Life {
+            start_s: ticks_as_seconds(self.start_ticks),
+            cpu_s: ticks_as_seconds(self.cpu_ticks),
+        }
     }
-    let ids = lines(files.read(&format!("proc/{pid}/status")).ok()?)
-        .find_map(|line| line.strip_prefix(b"Uid:"))?;
-    number(words(ids).take(2).last()?)?.try_into().ok()
 }
 
-/// The name in a process's `stat`, and what follows it. It may hold any bytes, brackets too.
-pub(crate) fn split_at_name(stat: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (open, close) = (memchr::memchr(b'(', stat)?, memchr::memrchr(b')', stat)?);
-    Some((stat.get(open + 1..close)?, &stat[close + 1..]))
+fn ticks_as_seconds(ticks: u64) -> f64 {
+    ticks as f64 / clock_ticks_per_second() as f64
 }
 
-fn parse_stat(pid: u32, stat: &[u8]) -> Option<(Process, Option<Usage>)> {
-    let (name, rest) = split_at_name(stat)?;
-    let mut words = words(rest);
-    let fields: [_; 22] = std::array::from_fn(|_| words.next());
-    // proc(5) counts from 1, with the pid and the name.
-    let field = |number_in_manual: usize| fields[number_in_manual - 3].and_then(number);
+fn read_process(files: &mut Files, pid: u32) -> Option<(Process, Option<CpuUsage>)> {
+    let stat = stat::read(files, pid)?;
+    let usage = match (stat.start_ticks, stat.cpu_ticks) {
+        (Some(start_ticks), Some(cpu_ticks)) => Some(CpuUsage {
+            pid,
+            start_ticks,
+            cpu_ticks,
+        }),
+        _ => None,
+    };
+    let page_bytes = page_size() as u64;
     let process = Process::with(|process| {
         process.pid = Some(pid);
-        process.name = Some(text(&name[..name.len().min(64)]));
-        process.state = fields[0].filter(|state| state.len() == 1).map(text);
-        process.ppid = field(4).and_then(|ppid| ppid.try_into().ok());
-        process.threads = field(20).and_then(|threads| threads.try_into().ok());
-        process.rss_bytes =
-            field(24).and_then(|pages| pages.checked_mul(rustix::param::page_size() as u64));
+        process.ppid = stat.ppid;
+        process.uid = effective_uid(files, pid);
+        process.name = Some(stat.name);
+        process.state = stat.state.map(String::from);
+        process.threads = stat.threads;
+        process.rss_bytes = stat
+            .rss_pages
+            .and_then(|pages| pages.checked_mul(page_bytes));
     });
-    let usage = || {
-        Some(Usage {
-            pid,
-            start_ticks: field(22)?,
-            cpu_ticks: field(14)? + field(15)?,
-        })
-    };
-    Some((process, usage()))
+    Some((process, usage))
 }
 
 #[cfg(test)]
@@ -205,13 +239,18 @@ mod tests {
     use super::*;
     use crate::fixture::Tree;
 
-    fn add(tree: &Tree, pid: u32, name: &[u8], cpu_ticks: u64, start_ticks: u64) {
-        let rest =
+    /// Adds a running process of user 1234, with three threads and two resident pages.
+    fn add_process(tree: &Tree, name: &[u8], usage: CpuUsage) {
+        let CpuUsage {
+            pid,
+            start_ticks,
+            cpu_ticks,
+        } = usage;
+        let before_name = format!("{pid} (");
+        let after_name =
             format!(") R 1 0 0 0 0 0 0 0 0 0 {cpu_ticks} 0 0 0 20 0 3 0 {start_ticks} 0 2 0\n");
-        tree.write(
-            &format!("proc/{pid}/stat"),
-            [format!("{pid} (").as_bytes(), name, rest.as_bytes()].concat(),
-        );
+        let stat = [before_name.as_bytes(), name, after_name.as_bytes()].concat();
+        tree.write(&format!("proc/{pid}/stat"), stat);
         tree.write(
             &format!("proc/{pid}/status"),
             "Name:\tx\nUid:\t0\t1234\t0\t0\n",
@@ -221,66 +260,64 @@ mod tests {
     #[test]
     fn a_name_may_hold_anything_and_a_process_that_has_gone_is_skipped() {
         let tree = Tree::new(&[("proc/8/status", ""), ("proc/9/stat", "")]);
-        add(&tree, 7, b"a) S 9 (b\n\xff", 0, 4000);
-        let pids = tree.read::<Reader>().unwrap();
-        let [(process, life)] = &pids.processes[..] else {
-            panic!("{pids:?}")
+        let usage = CpuUsage {
+            pid: 7,
+            start_ticks: 4000,
+            cpu_ticks: 0,
         };
-        assert_eq!(
-            (process.name.as_deref(), process.state.as_deref()),
-            (Some("a) S 9 (b\n\u{fffd}"), Some("R"))
-        );
-        assert_eq!(
-            (
-                process.ppid,
-                process.uid,
-                process.threads,
-                life.map(|life| life.start_s)
-            ),
-            (Some(1), Some(1234), Some(3), Some(40.0))
-        );
-        assert_eq!(
-            process.rss_bytes,
-            Some(2 * rustix::param::page_size() as u64)
-        );
+        add_process(&tree, b"a) S 9 (b\n\xff", usage);
+
+        let listing = tree.read::<Reader>().unwrap();
+        let [(process, life)] = &listing.processes[..] else {
+            panic!("{listing:?}")
+        };
+        assert_eq!(process.name.as_deref(), Some("a) S 9 (b\n\u{fffd}"));
+        assert_eq!(process.state.as_deref(), Some("R"));
+        assert_eq!(process.ppid, Some(1));
+        assert_eq!(process.uid, Some(1234));
+        assert_eq!(process.threads, Some(3));
+        assert_eq!(process.rss_bytes, Some(2 * page_size() as u64));
+        assert_eq!(life.unwrap().start_s, 40.0);
     }
 
     #[test]
     fn cpu_is_the_use_since_the_last_look_even_if_a_pid_is_used_again() {
-        let tree = Tree::new(&[]);
-        add(&tree, 1, b"steady", 1_000_400, 5);
-        add(&tree, 2, b"reborn", 200, 999);
-        let usage = vec![
-            Usage {
-                pid: 1,
-                start_ticks: 5,
-                cpu_ticks: 1_000_000,
-            },
-            Usage {
-                pid: 2,
-                start_ticks: 6,
-                cpu_ticks: 150,
-            },
-        ];
-        let baselines = vec![Baseline {
-            at: Instant::now() - Duration::from_secs(2),
-            usage,
-        }];
-        let pids = tree
-            .read_with(
-                &mut Reader {
-                    baselines,
-                    ..Reader::default()
-                },
-                tree.settings(),
-            )
-            .unwrap();
-        let seconds_used = |(process, _): &(Process, _)| {
-            (process.cpu.unwrap() * pids.window_ms.unwrap() as f64 / 1000.0).round()
+        let steady = CpuUsage {
+            pid: 1,
+            start_ticks: 5,
+            cpu_ticks: 1_000_000,
         };
-        assert_eq!(
-            pids.processes.iter().map(seconds_used).collect::<Vec<_>>(),
-            [4.0, 2.0]
-        );
+        let ended = CpuUsage {
+            pid: 2,
+            start_ticks: 6,
+            cpu_ticks: 150,
+        };
+        let mut reader = Reader::default();
+        reader.baselines.push(Baseline {
+            taken_at: Instant::now() - Duration::from_secs(2),
+            usages: vec![steady, ended],
+        });
+
+        let steady_later = CpuUsage {
+            cpu_ticks: 1_000_400,
+            ..steady
+        };
+        let successor = CpuUsage {
+            pid: 2,
+            start_ticks: 999,
+            cpu_ticks: 200,
+        };
+        let tree = Tree::new(&[]);
+        add_process(&tree, b"steady", steady_later);
+        add_process(&tree, b"successor", successor);
+
+        let listing = tree.read_with(&mut reader, tree.settings()).unwrap();
+        let window_s = listing.window_ms.unwrap() as f64 / 1000.0;
+        let seconds_used: Vec<f64> = listing
+            .processes
+            .iter()
+            .map(|(process, _)| (process.cpu.unwrap() * window_s).round())
+            .collect();
+        assert_eq!(seconds_used, [4.0, 2.0]);
     }
 }
