@@ -28,7 +28,8 @@ pub const FILES: &[ParsedFile] = &[
     ParsedFile {
         path: "proc/stat",
         section: Section::Stat,
-        valid: "cpu  2 0 2 9\ncpu0 1 0 1 5 0 0 0 0\ncpu1 1 0 1 4 0 0 0 0\nctxt 5\nprocs_running 1\n",
+        valid: "cpu  2 0 2 9\ncpu0 1 0 1 5 0 0 0 0\n\
+                cpu1 1 0 1 4 0 0 0 0\nctxt 5\nprocs_running 1\n",
     },
     ParsedFile {
         path: "proc/meminfo",

@@ -1,4 +1,6 @@
-//! Reads a Linux node and answers questions about it. It needs no root, and no request changes the node.
+//! Reads a Linux node and answers questions about it.
+//!
+//! It needs no root, and no request changes the node.
 //!
 //! A [`Sampler`] turns /proc and /sys into documents.
 //!
@@ -22,8 +24,8 @@
 //! | `serve` | Sockets, who may ask, the text protocol, HTTP |
 //! | `benchmark`, `capture`, `trial` | Work that the daemon does for itself or for its admin |
 //! | `answer` | Turns the latest readings into a document. [`Sampler`] is here |
-//! | `sample` | Decides which sources to read for a request, waits for them, and keeps their values |
-//! | `plugin_host` | Runs checks, probes and GPU tools as children, and stores benchmarks' results |
+//! | `sample` | Starts the reads that a request needs, waits for them, and keeps their values |
+//! | `plugin_host` | Runs checks, probes and GPU tools as children; stores benchmark results |
 //! | `read` | The sources, which parse /proc and /sys |
 //! | `config`, `helper_threads` | The settings and their file; threads for work that may block |
 
@@ -41,21 +43,24 @@ mod serve;
 mod trial;
 
 pub use answer::Sampler;
-pub use config::{ConfigError, Network, NetworkError, Settings};
+pub use config::{ConfigError, Network, NetworkError, Settings, admits};
 pub use rollcall_tls::{Tls, TlsError};
 
 #[doc(hidden)]
 pub use benchmark::{BenchmarkError, Benchmarker, Measurement};
 #[doc(hidden)]
-pub use capture::capture;
-#[doc(hidden)]
-pub use config::admits;
-#[doc(hidden)]
 pub use plugin_host::store::StoreError;
+
+// What the programs in `cli` are made of. `rollcalld` needs all of it, `rollcall agent` the server,
+// and `rollcall serve` the check of the authority. It is not promised to others, since it acts on
+// the whole process and follows those programs' flags.
 #[doc(hidden)]
-pub use serve::{Listeners, Server, StartError, check_authority};
-#[doc(hidden)]
-pub use trial::{TrialError, try_plugin};
+pub use self::{
+    capture::capture,
+    serve::{Listeners, Server, StartError, check_authority, check_settings},
+    trial::{TrialError, try_plugin},
+};
+
+// Only the fuzzer's build has this.
 #[cfg(any(test, fuzzing))]
-#[doc(hidden)]
 pub mod fuzzing;

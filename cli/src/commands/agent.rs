@@ -1,4 +1,5 @@
-//! `rollcall agent`: what this program does on a node, for another copy of it on standard input and output.
+//! `rollcall agent`: what this program does on a node for another copy of it, which has started it
+//! over ssh and speaks to it on standard input and output.
 
 use std::path::Path;
 
@@ -21,16 +22,25 @@ pub enum Role {
 
 pub async fn run(role: Role) -> Result<(), Failure> {
     match role {
-        Role::Fits {
-            protocol: rollcall_ssh::PROTOCOL,
-        } => Ok(print_plain(b"fits\n")?),
-        Role::Fits { .. } => Err(Failure::Told(1)),
-        Role::Daemon => {
-            let settings = Settings::load(None, Path::new("/"))
-                .map_err(|error| Failure::Usage(error.to_string()))?;
-            Ok(Server::new(settings).serve_stdio().await?)
-        }
+        Role::Fits { protocol } => confirm_protocol(protocol),
+        Role::Daemon => serve_samples().await,
         Role::Ranks => Ok(rollcall_launcher::supervise().await?),
         Role::Bench => super::bench::serve().await,
     }
+}
+
+/// Tells the caller whether it can use this copy. If not, it brings its own.
+fn confirm_protocol(protocol: u32) -> Result<(), Failure> {
+    if protocol != rollcall_ssh::PROTOCOL {
+        return Err(Failure::Told(1));
+    }
+    print_plain(b"fits\n")?;
+    Ok(())
+}
+
+async fn serve_samples() -> Result<(), Failure> {
+    let settings =
+        Settings::load(None, Path::new("/")).map_err(|error| Failure::Usage(error.to_string()))?;
+    Server::new(settings).serve_stdio().await?;
+    Ok(())
 }

@@ -21,4 +21,5 @@ mod usable;
 #[cfg(any(test, fuzzing))]
 pub(crate) use composer::Composer;
 pub(crate) use query::{ProcessFilter, Query};
+pub(crate) use rates::SECTOR_BYTES;
 pub use sampler::Sampler;

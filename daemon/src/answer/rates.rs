@@ -11,7 +11,8 @@ use rollcall_schemas::model::{
 use super::rounding::rounded;
 use crate::sample::Window;
 
-const SECTOR_BYTES: f64 = 512.0;
+/// /proc/diskstats counts in sectors of this size, whatever the disk has.
+pub(crate) const SECTOR_BYTES: f64 = 512.0;
 /// How the names of block devices start that lie on top of disks, or on none.
 const VIRTUAL_DEVICES: [&str; 8] = ["dm-", "md", "loop", "ram", "zram", "bcache", "drbd", "zd"];
 

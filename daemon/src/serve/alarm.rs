@@ -1,10 +1,10 @@
-//! Wakes a watcher when its next document is due.
+//! Wakes a watching client's connection when its next document is due.
 //!
-//! A tokio timer that is a second away wakes the process twice, the first time only to move it to a finer wheel. A timer
-//! of the kernel's wakes it once.
+//! A tokio timer that is a second away wakes the process twice, the first time only to move the
+//! timer to a finer wheel. A timerfd wakes it once.
 
-use std::io;
-use std::time::{Duration, Instant};
+use std::io::{self, ErrorKind};
+use std::time::Instant;
 
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -13,65 +13,94 @@ use rustix::time::{
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Each takes a descriptor. With more watchers than these, a wake-up more is nothing.
-static TIMERS: Semaphore = Semaphore::const_new(8);
+/// Each timerfd takes a descriptor. With more watchers than this, another wake-up hardly matters.
+static TIMERFD_PERMITS: Semaphore = Semaphore::const_new(8);
 
-/// The timer is waited for as a pipe is, which needs no unsafe code.
+/// A timer that uses a timerfd if it can get one, and otherwise tokio's timer.
 #[derive(Default)]
-pub(crate) struct Alarm(Option<(Receiver, SemaphorePermit<'static>)>);
+pub(super) struct Alarm {
+    timerfd: Option<Timerfd>,
+}
+
+struct Timerfd {
+    /// Tokio waits for the descriptor as if it were a pipe, which needs no unsafe code.
+    descriptor: Receiver,
+    _permit: SemaphorePermit<'static>,
+}
 
 impl Alarm {
-    pub(crate) async fn ring_at(&mut self, due: Instant) {
-        if self.ring_in_kernel(due).await.is_err() {
-            tokio::time::sleep_until(due.into()).await;
+    /// Waits until `due`. The wait may be cancelled.
+    pub(super) async fn sleep_until(&mut self, due: Instant) {
+        if self.timerfd.is_none() {
+            self.timerfd = Timerfd::try_new();
+        }
+        if let Some(timerfd) = &self.timerfd
+            && timerfd.sleep_until(due).await.is_ok()
+        {
+            return;
+        }
+        tokio::time::sleep_until(due.into()).await;
+    }
+}
+
+impl Timerfd {
+    fn try_new() -> Option<Self> {
+        let permit = TIMERFD_PERMITS.try_acquire().ok()?;
+        let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
+        let descriptor = timerfd_create(TimerfdClockId::Monotonic, flags).ok()?;
+        Some(Self {
+            descriptor: Receiver::from_owned_fd_unchecked(descriptor).ok()?,
+            _permit: permit,
+        })
+    }
+
+    async fn sleep_until(&self, due: Instant) -> io::Result<()> {
+        // The timer may have expired for a wait that was cancelled, so the clock has the last word.
+        loop {
+            let time_left = due.saturating_duration_since(Instant::now());
+            if time_left.is_zero() {
+                return Ok(());
+            }
+            let once = Itimerspec {
+                it_interval: Timespec::default(),
+                it_value: time_left.try_into().map_err(io::Error::other)?,
+            };
+            timerfd_settime(&self.descriptor, TimerfdTimerFlags::empty(), &once)?;
+            self.descriptor.readable().await?;
+            self.clear_readiness();
         }
     }
 
-    async fn ring_in_kernel(&mut self, due: Instant) -> io::Result<()> {
-        let (timer, _) = match &mut self.0 {
-            Some(timer) => timer,
-            none => {
-                let permit = TIMERS
-                    .try_acquire()
-                    .map_err(|_| io::ErrorKind::WouldBlock)?;
-                let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
-                let timer = timerfd_create(TimerfdClockId::Monotonic, flags)?;
-                none.insert((Receiver::from_owned_fd_unchecked(timer)?, permit))
-            }
-        };
-        // It may have rung for a wait that was given up. To set it again also makes it unreadable.
-        while let Some(left) = due
-            .checked_duration_since(Instant::now())
-            .filter(|left| *left > Duration::ZERO)
-        {
-            let it_value = left.try_into().map_err(io::Error::other)?;
-            let once = Itimerspec {
-                it_interval: Timespec::default(),
-                it_value,
-            };
-            timerfd_settime(&*timer, TimerfdTimerFlags::empty(), &once)?;
-            timer.readable().await?;
-            let _cleared = timer.try_io(|| Err::<(), _>(io::ErrorKind::WouldBlock.into()));
-        }
-        Ok(())
+    /// Makes tokio forget that the descriptor was readable. It need not be read, since setting the
+    /// timer again makes it unreadable.
+    fn clear_readiness(&self) {
+        let would_block = || io::Result::<()>::Err(ErrorKind::WouldBlock.into());
+        let _ = self.descriptor.try_io(would_block);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
+    fn in_ms(count: u64) -> Instant {
+        Instant::now() + Duration::from_millis(count)
+    }
+
     #[tokio::test]
-    async fn none_rings_early_however_many_there_are_and_whatever_they_rang_for_before() {
-        let soon = |ms| Instant::now() + Duration::from_millis(ms);
+    async fn no_alarm_rings_early_after_a_cancelled_wait_with_a_timerfd_or_without() {
         let mut alarms: Vec<Alarm> = (0..12).map(|_| Alarm::default()).collect();
         for alarm in &mut alarms {
-            let _given_up = tokio::time::timeout(Duration::ZERO, alarm.ring_at(soon(3))).await;
-            tokio::time::sleep_until(soon(5).into()).await;
-            let due = soon(10);
-            alarm.ring_at(due).await;
+            let _ = tokio::time::timeout(Duration::ZERO, alarm.sleep_until(in_ms(3))).await;
+            tokio::time::sleep_until(in_ms(5).into()).await;
+
+            let due = in_ms(10);
+            alarm.sleep_until(due).await;
             assert!(Instant::now() >= due);
         }
-        assert!(alarms[0].0.is_some() && alarms[11].0.is_none());
+        assert!(alarms[0].timerfd.is_some());
+        assert!(alarms[11].timerfd.is_none());
     }
 }

@@ -1,31 +1,38 @@
-//! Carries a session over a byte stream.
+//! Carries a session of the text protocol over a byte stream.
 
 use std::io;
 use std::time::{Duration, Instant};
 
+use rollcall_schemas::frame;
 use rollcall_schemas::model::{Document, ErrorReply};
-use rollcall_schemas::{Layout, frame};
 use rollcall_tls::ServerStream;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, Join, Stdin, Stdout};
 use tokio::net::TcpStream;
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout};
 
+use super::access::{Peer, Refusal};
+use super::alarm::Alarm;
+use super::http;
+use super::outbox::Reply;
+use super::session::{Action, ReplyStyle, Session};
+use super::state::ServerState;
 use crate::answer::Query;
-use crate::serve::access::Client;
-use crate::serve::alarm::Alarm;
-use crate::serve::backend::Backend;
-use crate::serve::http;
-use crate::serve::outbox::Reply;
-use crate::serve::session::{Action, Session};
 
-/// Room for a filter of several hundred names.
+/// This leaves room for a filter of several hundred names.
 const MAX_LINE_BYTES: usize = 8192;
-const MAX_EXPECTED_BYTES: usize = 16 << 10;
-/// How often to look whether a watcher that has stopped sending has gone altogether.
-const CHECK_EVERY: Duration = Duration::from_secs(60);
+/// The most that is allocated ahead for a reply, however long the last one was.
+const MAX_EXPECTED_REPLY_BYTES: usize = 16 << 10;
+/// How often to check whether a watcher that has closed its sending side has gone altogether.
+const LIVENESS_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a refused client has to show that it speaks HTTP.
+const FIRST_LINE_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Not a type parameter, or each kind of stream would get its own copy of all this code.
-pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {
+/// The byte stream to a client.
+///
+/// This is used as a trait object. With a type parameter, the program would have a copy of the
+/// conversation and of the HTTP server for each kind of stream.
+pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {
+    /// The socket beneath the stream, if there is one.
     fn socket(&self) -> Option<&TcpStream>;
 }
 
@@ -47,88 +54,77 @@ impl Stream for Join<Stdin, Stdout> {
     }
 }
 
-pub(crate) struct Conversation<'a> {
-    backend: &'a Backend,
-    client: Client,
+/// Reads one client's lines and writes its replies.
+pub(super) struct Conversation<'a> {
+    server: &'a ServerState,
+    peer: Peer,
     session: Session,
     stream: &'a mut dyn Stream,
+    /// What the client has sent and the session has not seen yet.
     input: Vec<u8>,
-    /// False once the client has closed its sending side.
-    may_send_more: bool,
-    last_length: usize,
+    /// Whether the client has closed its sending side. It may still be watching.
+    input_has_ended: bool,
+    /// About how long the last sample's reply was.
+    expected_reply_bytes: usize,
     alarm: Alarm,
 }
 
-/// What waiting for the client ended in.
+/// What ends a wait for the client.
 enum Event {
     /// A line of this many bytes starts the input.
     Line(usize),
+    /// A watching client is due its next document.
     Tick,
+    /// The client has nothing more to ask.
     End,
-    Refusal(ErrorReply),
-}
-
-/// `expected` is about its length, so that it need not grow.
-fn render(mut document: Document, init: u32, layout: Layout, expected: usize) -> Vec<u8> {
-    document.init = Some(init);
-    let mut bytes = Vec::with_capacity(expected + expected / 8 + 256);
-    frame::write(&document, layout, &mut bytes);
-    bytes
+    LineTooLong,
+    /// The client has been silent for this long, which is the limit.
+    Idle(Duration),
 }
 
 impl<'a> Conversation<'a> {
-    pub(crate) fn new(backend: &'a Backend, stream: &'a mut dyn Stream, client: Client) -> Self {
+    pub(super) fn new(server: &'a ServerState, stream: &'a mut dyn Stream, peer: Peer) -> Self {
         Self {
-            backend,
-            client,
+            server,
+            peer,
             session: Session::new(),
             stream,
             input: Vec::new(),
-            may_send_more: true,
-            last_length: 0,
+            input_has_ended: false,
+            expected_reply_bytes: 0,
             alarm: Alarm::default(),
         }
     }
 
     /// Serves the client until it is done. Commands are taken one at a time, so no work queues up.
-    pub(crate) async fn run(mut self) -> io::Result<()> {
+    pub(super) async fn run(mut self) -> io::Result<()> {
         let mut event = self.next_event().await?;
         if http::is_request(&self.input) {
-            return Box::pin(http::serve(
-                self.backend,
-                self.client,
-                None,
-                &self.input,
-                self.stream,
-            ))
-            .await;
+            return self.serve_http(None).await;
         }
+
         loop {
             let action = match event {
-                Event::Line(length) => {
-                    let action = self.session.on_line(
-                        &String::from_utf8_lossy(&self.input[..length]),
-                        Instant::now(),
-                    );
-                    self.input.drain(..length);
-                    action
-                }
+                Event::Line(length) => self.take_line(length),
                 Event::Tick => self.session.on_tick(Instant::now()),
-                Event::End => Action::Close,
-                Event::Refusal(refusal) => return self.reply(refusal.into()).await,
+                Event::End => return Ok(()),
+                Event::LineTooLong => return self.send(line_too_long()).await,
+                Event::Idle(limit) => return self.send(idle_too_long(limit)).await,
             };
             match action {
                 Action::Nothing => {}
-                // The allow list may have changed since the client came.
                 Action::Sample(query) => {
-                    match self.client.refusal(&self.backend.sampler.settings()) {
-                        Some(refusal) => return self.reply(refusal.into()).await,
-                        None => self.answer(query).await?,
+                    // The allow list may have changed since the client came.
+                    let refusal = self.peer.refusal(&self.server.sampler.settings());
+                    if let Some(refusal) = refusal {
+                        return self.send(refusal.into()).await;
                     }
+                    self.send_sample(query).await?;
                 }
-                Action::Reply(document) => self.reply(*document).await?,
+                Action::Reply(document) => self.send(*document).await?,
                 Action::Close => return Ok(()),
             }
+
             // A client that sends commands in bulk takes its turn with the others.
             if !self.input.is_empty() {
                 tokio::task::yield_now().await;
@@ -137,90 +133,145 @@ impl<'a> Conversation<'a> {
         }
     }
 
-    /// Tells the client why it is not served: in HTTP, if it starts to speak that at once.
-    pub(crate) async fn refuse(mut self, refusal: ErrorReply) -> io::Result<()> {
-        let _ = tokio::time::timeout(Duration::from_millis(200), self.next_event()).await;
+    /// Tells the client why it is not served. That is done in HTTP if it starts to speak HTTP.
+    pub(super) async fn refuse(mut self, refusal: Refusal) -> io::Result<()> {
+        let _ = timeout(FIRST_LINE_TIMEOUT, self.next_event()).await;
         if http::is_request(&self.input) {
-            return Box::pin(http::serve(
-                self.backend,
-                self.client,
-                Some(refusal),
-                &self.input,
-                self.stream,
-            ))
-            .await;
+            self.serve_http(Some(refusal)).await
+        } else {
+            self.send(refusal.into()).await
         }
-        self.reply(refusal.into()).await
+    }
+
+    async fn serve_http(&mut self, refusal: Option<Refusal>) -> io::Result<()> {
+        // The box keeps hyper's large state out of the memory of every other connection.
+        let stream = &mut *self.stream;
+        Box::pin(http::serve(
+            self.server,
+            self.peer,
+            refusal,
+            &self.input,
+            stream,
+        ))
+        .await
+    }
+
+    fn take_line(&mut self, length: usize) -> Action {
+        let line = String::from_utf8_lossy(&self.input[..length]);
+        let action = self.session.on_line(&line, Instant::now());
+        self.input.drain(..length);
+        action
     }
 
     async fn next_event(&mut self) -> io::Result<Event> {
-        let since = Instant::now();
+        let waiting_since = Instant::now();
         loop {
-            let end = memchr::memchr(b'\n', &self.input).map(|newline| newline + 1);
-            if end.unwrap_or(self.input.len()) > MAX_LINE_BYTES {
-                let message = format!("a line may have at most {MAX_LINE_BYTES} bytes");
-                return Ok(Event::Refusal(ErrorReply::new("line_too_long", message)));
+            if let Some(event) = self.event_in_input() {
+                return Ok(event);
             }
-            let unfinished =
-                (!self.may_send_more && !self.input.is_empty()).then_some(self.input.len());
-            if let Some(length) = end.or(unfinished) {
-                return Ok(Event::Line(length));
-            }
+
             let now = Instant::now();
-            let until = match self.session.next_tick() {
-                Some(due) if due <= now => return Ok(Event::Tick),
-                Some(due) => due,
-                None if !self.may_send_more => return Ok(Event::End),
-                None => since + self.backend.sampler.settings().idle_timeout,
-            };
-            if until <= now {
-                let message = format!(
-                    "closed after {} s without a command",
-                    (until - since).as_secs_f64()
-                );
-                return Ok(Event::Refusal(ErrorReply::new("idle", message)));
-            }
-            if self.may_send_more {
-                self.input.reserve(256);
-                let is_watching = self.session.next_tick().is_some();
-                tokio::select! {
-                    biased;
-                    count = self.stream.read_buf(&mut self.input) => self.may_send_more = count? > 0,
-                    () = self.alarm.ring_at(until), if is_watching => {}
-                    () = sleep_until(until.into()), if !is_watching => {}
+            if let Some(due) = self.session.next_tick() {
+                if due <= now {
+                    return Ok(Event::Tick);
                 }
+                self.wait_for_tick(due, now).await?;
+            } else if self.input_has_ended {
+                return Ok(Event::End);
             } else {
-                sleep_until(until.min(now + CHECK_EVERY).into()).await;
-                // The socket has an error once a keep-alive probe has been refused.
-                if let Some(Ok(Some(error))) = self.stream.socket().map(TcpStream::take_error) {
-                    return Err(error);
+                let idle_timeout = self.server.sampler.settings().idle_timeout;
+                let deadline = waiting_since + idle_timeout;
+                if deadline <= now {
+                    return Ok(Event::Idle(idle_timeout));
                 }
+                self.wait_for_input(deadline).await?;
             }
         }
     }
 
-    async fn answer(&mut self, query: Query) -> io::Result<()> {
-        let Backend {
-            sampler, outbox, ..
-        } = self.backend;
-        let query = self.client.asks(query, &sampler.settings());
+    /// The event that the input holds already, if any.
+    fn event_in_input(&self) -> Option<Event> {
+        let newline = memchr::memchr(b'\n', &self.input);
+        let length = newline.map_or(self.input.len(), |index| index + 1);
+        if length > MAX_LINE_BYTES {
+            return Some(Event::LineTooLong);
+        }
+        // The client's last line needs no newline.
+        let is_whole = newline.is_some() || (self.input_has_ended && length > 0);
+        is_whole.then_some(Event::Line(length))
+    }
+
+    /// Waits until the client sends more, or until `deadline`.
+    async fn wait_for_input(&mut self, deadline: Instant) -> io::Result<()> {
+        tokio::select! {
+            biased;
+            at_end = read_more(self.stream, &mut self.input) => self.input_has_ended = at_end?,
+            () = sleep_until(deadline.into()) => {}
+        }
+        Ok(())
+    }
+
+    /// Waits until a watching client sends more, or until `due` at the latest.
+    async fn wait_for_tick(&mut self, due: Instant, now: Instant) -> io::Result<()> {
+        if self.input_has_ended {
+            sleep_until(due.min(now + LIVENESS_INTERVAL).into()).await;
+            // The socket has an error once a keep-alive probe has been refused.
+            if let Some(socket) = self.stream.socket()
+                && let Ok(Some(error)) = socket.take_error()
+            {
+                return Err(error);
+            }
+            return Ok(());
+        }
+        tokio::select! {
+            biased;
+            at_end = read_more(self.stream, &mut self.input) => self.input_has_ended = at_end?,
+            () = self.alarm.sleep_until(due) => {}
+        }
+        Ok(())
+    }
+
+    async fn send_sample(&mut self, mut query: Query) -> io::Result<()> {
+        let sampler = &self.server.sampler;
+        self.peer.restrict(&mut query, &sampler.settings());
         sampler.prepare(&query).await;
-        let (init, layout) = self.session.next_reply();
-        let reply = outbox.shared((query, init, layout), |(query, ..)| {
-            render(sampler.compose(query), init, layout, self.last_length)
+
+        let outbox = &self.server.outbox;
+        let style = self.session.start_reply();
+        let reply = outbox.shared_or_rendered(&query, style, || {
+            render(sampler.compose(&query), style, self.expected_reply_bytes)
         });
-        self.last_length = reply.bytes().len().min(MAX_EXPECTED_BYTES);
+        self.expected_reply_bytes = reply.bytes().len().min(MAX_EXPECTED_REPLY_BYTES);
         outbox.write(reply, &mut self.stream).await
     }
 
-    async fn reply(&mut self, document: Document) -> io::Result<()> {
-        let (init, layout) = self.session.next_reply();
-        self.backend
-            .outbox
-            .write(
-                Reply::new(render(document, init, layout, 0)),
-                &mut self.stream,
-            )
-            .await
+    async fn send(&mut self, document: Document) -> io::Result<()> {
+        let reply = Reply::new(render(document, self.session.start_reply(), 0));
+        self.server.outbox.write(reply, &mut self.stream).await
     }
+}
+
+/// Appends to `input` what the client sends next, and returns whether its input has ended instead.
+async fn read_more(mut stream: &mut dyn Stream, input: &mut Vec<u8>) -> io::Result<bool> {
+    input.reserve(256);
+    let count = AsyncReadExt::read_buf(&mut stream, input).await?;
+    Ok(count == 0)
+}
+
+/// The bytes of a reply. The buffer starts a little above `expected_bytes`, so it seldom grows.
+fn render(mut document: Document, style: ReplyStyle, expected_bytes: usize) -> Vec<u8> {
+    document.init = Some(u32::from(style.is_first));
+    let mut bytes = Vec::with_capacity(expected_bytes + expected_bytes / 8 + 256);
+    frame::write(&document, style.layout, &mut bytes);
+    bytes
+}
+
+fn line_too_long() -> Document {
+    let message = format!("a line may have at most {MAX_LINE_BYTES} bytes");
+    ErrorReply::new("line_too_long", message).into()
+}
+
+fn idle_too_long(limit: Duration) -> Document {
+    let message = format!("closed after {} s without a command", limit.as_secs_f64());
+    ErrorReply::new("idle", message).into()
 }

@@ -1,4 +1,6 @@
-//! One client's settings, and what each of its lines asks for. It does no I/O, and is told the time.
+//! One client's state in the text protocol, and what each of its lines asks for.
+//!
+//! A session does no I/O and reads no clock: it takes a line or a tick, and returns an action.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,25 +12,42 @@ use crate::answer::{ProcessFilter, Query};
 
 /// What the connection must do next.
 #[derive(Debug, PartialEq)]
-pub(crate) enum Action {
+pub(super) enum Action {
     Nothing,
+    /// Sample the node, and send the document.
     Sample(Query),
+    /// Send this document, which needs no sample.
     Reply(Box<Document>),
     Close,
 }
 
+/// How a reply is to be written.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct ReplyStyle {
+    /// Whether it is the first since the client connected or sent `init`.
+    pub(super) is_first: bool,
+    pub(super) layout: Layout,
+}
+
 #[derive(Debug, PartialEq)]
-pub(crate) struct Session {
+struct Watch {
+    interval: Duration,
+    /// When the next document is due.
+    due: Instant,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Session {
+    /// The sections that are switched on.
     sections: Sections,
     filter: Arc<ProcessFilter>,
     layout: Layout,
     has_replied: bool,
-    /// The interval, and when the next document is due.
-    watch: Option<(Duration, Instant)>,
+    watch: Option<Watch>,
 }
 
 impl Session {
-    pub(crate) fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self {
             sections: Sections::DEFAULT,
             filter: Arc::default(),
@@ -38,45 +57,44 @@ impl Session {
         }
     }
 
-    pub(crate) fn on_line(&mut self, line: &str, now: Instant) -> Action {
-        let command = match Command::parse(line) {
-            Ok(Some(command)) => command,
-            Ok(None) => return Action::Nothing,
-            Err(error) => return Action::Reply(Box::new(error.reply(line).into())),
-        };
+    pub(super) fn on_line(&mut self, line: &str, now: Instant) -> Action {
+        match Command::parse(line) {
+            Ok(Some(command)) => self.on_command(command, now),
+            Ok(None) => Action::Nothing,
+            Err(error) => Action::Reply(Box::new(error.reply(line).into())),
+        }
+    }
+
+    fn on_command(&mut self, command: Command, now: Instant) -> Action {
         match command {
             Command::Init => *self = Self::new(),
             Command::On(named) => {
                 self.sections = self.sections.with(named.sections);
-                self.layout = if named.whitespace {
-                    Layout::Indented
-                } else {
-                    self.layout
-                };
+                if named.whitespace {
+                    self.layout = Layout::Indented;
+                }
             }
             Command::Off(named) => {
                 self.sections = self.sections.without(named.sections);
-                self.layout = if named.whitespace {
-                    Layout::Compact
-                } else {
-                    self.layout
-                };
-            }
-            Command::Send(sections) => {
-                return self.sample(sections.unwrap_or(self.sections), false);
-            }
-            Command::Watch(None) => self.watch = None,
-            Command::Watch(Some(interval)) => {
-                self.watch = Some((interval, now + interval));
-                return self.sample(self.sections, false);
-            }
-            Command::Help => {
-                return Action::Reply(Box::new(Document::with(|reply| {
-                    reply.help = Some(Command::help())
-                })));
+                if named.whitespace {
+                    self.layout = Layout::Compact;
+                }
             }
             Command::User(names) => Arc::make_mut(&mut self.filter).users = names,
             Command::Task(names) => Arc::make_mut(&mut self.filter).tasks = names,
+            Command::Watch(None) => self.watch = None,
+            Command::Watch(Some(interval)) => {
+                let due = now + interval;
+                self.watch = Some(Watch { interval, due });
+                return Action::Sample(self.query(self.sections));
+            }
+            Command::Send(named) => {
+                return Action::Sample(self.query(named.unwrap_or(self.sections)));
+            }
+            Command::Help => {
+                let help = Document::with(|document| document.help = Some(Command::help()));
+                return Action::Reply(Box::new(help));
+            }
             Command::Quit => return Action::Close,
             _ => {}
         }
@@ -84,37 +102,46 @@ impl Session {
     }
 
     /// When a watching client is due its next document.
-    pub(crate) fn next_tick(&self) -> Option<Instant> {
-        self.watch.map(|(_, due)| due)
+    pub(super) fn next_tick(&self) -> Option<Instant> {
+        self.watch.as_ref().map(|watch| watch.due)
     }
 
     /// Ticks that were missed are dropped: a slow reader gets fewer documents, not a backlog.
-    pub(crate) fn on_tick(&mut self, now: Instant) -> Action {
-        let Some((interval, due)) = self.watch.as_mut().filter(|(_, due)| *due <= now) else {
+    pub(super) fn on_tick(&mut self, now: Instant) -> Action {
+        let Some(watch) = &mut self.watch else {
             return Action::Nothing;
         };
-        *due += interval.mul_f64((now - *due).div_duration_f64(*interval).floor() + 1.0);
-        self.sample(self.sections, true)
+        if now < watch.due {
+            return Action::Nothing;
+        }
+        let missed_ticks = (now - watch.due).div_duration_f64(watch.interval).floor();
+        watch.due += watch.interval.mul_f64(missed_ticks + 1.0);
+
+        let mut query = self.query(self.sections);
+        query.is_periodic = true;
+        Action::Sample(query)
     }
 
-    fn sample(&self, sections: Sections, is_periodic: bool) -> Action {
-        let filter = Arc::clone(&self.filter);
-        Action::Sample(Query {
+    /// Notes that a reply is being sent, and returns how to write it.
+    pub(super) fn start_reply(&mut self) -> ReplyStyle {
+        let is_first = !self.has_replied;
+        self.has_replied = true;
+        ReplyStyle {
+            is_first,
+            layout: self.layout,
+        }
+    }
+
+    /// Every field is named here, since `Query::default` would allocate a filter at each sample.
+    fn query(&self, sections: Sections) -> Query {
+        Query {
             sections,
-            filter,
-            is_periodic,
             withheld: Sections::NONE,
-            reached_at: None,
+            filter: Arc::clone(&self.filter),
+            is_periodic: false,
             is_own: false,
-        })
-    }
-
-    /// The next reply's `init`, and how to lay it out.
-    pub(crate) fn next_reply(&mut self) -> (u32, Layout) {
-        (
-            (!std::mem::replace(&mut self.has_replied, true)).into(),
-            self.layout,
-        )
+            reached_at: None,
+        }
     }
 }
 
@@ -122,19 +149,25 @@ impl Session {
 mod tests {
     use super::*;
 
+    /// Gives the session each of `lines`, and returns the action for the last.
     fn run(session: &mut Session, lines: &str) -> Action {
-        lines
-            .lines()
-            .map(|line| session.on_line(line, Instant::now()))
-            .reduce(|_, last| last)
-            .unwrap()
+        let mut action = Action::Nothing;
+        for line in lines.lines() {
+            action = session.on_line(line, Instant::now());
+        }
+        action
     }
 
+    /// The sections that a new session sends for the last of `lines`.
     fn sent(lines: &str) -> String {
-        let Action::Sample(Query { sections, .. }) = run(&mut Session::new(), lines) else {
-            panic!("{lines}")
-        };
-        sections.to_string()
+        match run(&mut Session::new(), lines) {
+            Action::Sample(query) => query.sections.to_string(),
+            other => panic!("{lines:?} gave {other:?}"),
+        }
+    }
+
+    fn style(is_first: bool, layout: Layout) -> ReplyStyle {
+        ReplyStyle { is_first, layout }
     }
 
     #[test]
@@ -150,38 +183,36 @@ mod tests {
     #[test]
     fn a_bad_command_changes_nothing() {
         let mut session = Session::new();
-        assert!(matches!(
-            run(&mut session, "off stat whitespace nonsense"),
-            Action::Reply(_)
-        ));
+        let action = run(&mut session, "off stat whitespace nonsense");
+        assert!(matches!(action, Action::Reply(_)));
         assert_eq!(session, Session::new());
     }
 
     #[test]
     fn only_the_first_reply_after_connecting_or_init_is_marked() {
         let mut session = Session::new();
-        let mut stamp = |lines| {
-            run(&mut session, lines);
-            session.next_reply()
-        };
-        assert_eq!(stamp("off all"), (1, Layout::Indented));
-        assert_eq!(stamp("off whitespace\non all"), (0, Layout::Compact));
-        assert_eq!(stamp("init"), (1, Layout::Indented));
+        run(&mut session, "off all");
+        assert_eq!(session.start_reply(), style(true, Layout::Indented));
+        run(&mut session, "off whitespace\non all");
+        assert_eq!(session.start_reply(), style(false, Layout::Compact));
+        run(&mut session, "init");
+        assert_eq!(session.start_reply(), style(true, Layout::Indented));
     }
 
     #[test]
     fn a_watch_keeps_its_pace_and_drops_missed_ticks() {
-        let (start, mut session) = (Instant::now(), Session::new());
-        let at = |ms| start + Duration::from_millis(ms);
-        assert!(matches!(
-            session.on_line("watch 1", start),
-            Action::Sample(_)
-        ));
-        assert_eq!(session.on_tick(at(999)), Action::Nothing);
-        assert!(matches!(session.on_tick(at(1030)), Action::Sample(_)));
-        assert_eq!(session.next_tick(), Some(at(2000)));
-        assert!(matches!(session.on_tick(at(7500)), Action::Sample(_)));
-        assert_eq!(session.next_tick(), Some(at(8000)));
+        let start = Instant::now();
+        let at_ms = |ms| start + Duration::from_millis(ms);
+        let mut session = Session::new();
+        let action = session.on_line("watch 1", start);
+        assert!(matches!(action, Action::Sample(_)));
+
+        assert_eq!(session.on_tick(at_ms(999)), Action::Nothing);
+        assert!(matches!(session.on_tick(at_ms(1030)), Action::Sample(_)));
+        assert_eq!(session.next_tick(), Some(at_ms(2000)));
+        assert!(matches!(session.on_tick(at_ms(7500)), Action::Sample(_)));
+        assert_eq!(session.next_tick(), Some(at_ms(8000)));
+
         session.on_line("watch off", start);
         assert_eq!(session.next_tick(), None);
     }

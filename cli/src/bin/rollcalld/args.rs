@@ -5,10 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use clap::{ArgGroup, Parser};
+use clap::builder::NonEmptyStringValueParser;
+use clap::{ArgGroup, Parser, value_parser};
 use rollcall_daemon::{ConfigError, Network, Settings, Tls};
-use rollcall_support::server::parse_address;
+use rollcall_schemas::DEFAULT_PORT;
+use rollcall_support::server::{AddressError, parse_address};
 use tracing::level_filters::LevelFilter;
+
+const XMLSYSD: &str = "xmlsysd's options";
 
 /// Tells whoever asks whether this machine is up, what it can do, and what is free. It only reads.
 #[derive(Parser, Clone)]
@@ -20,7 +24,7 @@ use tracing::level_filters::LevelFilter;
 #[command(group = ArgGroup::new("mode").conflicts_with_all(["listen", "port"]))]
 pub struct Args {
     /// Listen here; may be repeated [default: 127.0.0.1:7887]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = |text: &str| parse_address(text, rollcall_schemas::DEFAULT_PORT))]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = listen_address)]
     listen: Vec<SocketAddr>,
     /// Only these may ask; may be repeated. Listening beyond loopback needs it, or --tls
     #[arg(long, value_name = "CIDR|any", value_delimiter = ',')]
@@ -41,10 +45,10 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "mode")]
     pub capture: Option<PathBuf>,
     /// Read DIR/proc and DIR/sys
-    #[arg(long, value_name = "DIR", value_parser = directory)]
+    #[arg(long, value_name = "DIR", value_parser = readable_directory)]
     root: Option<PathBuf>,
     /// The host name to report
-    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// The config [default: /etc/rollcall/rollcalld.toml, if it exists]
     #[arg(long, value_name = "FILE")]
@@ -52,7 +56,8 @@ pub struct Args {
     /// Check the config and the flags, and exit
     #[arg(long)]
     pub check_config: bool,
-    /// Where the results of benchmarks are kept [default: /var/lib/rollcall, or ~/.local/state/rollcall]
+    /// Where the results of benchmarks are kept [default: /var/lib/rollcall, or
+    /// ~/.local/state/rollcall]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     /// Run no benchmark; what is stored is still reported
@@ -68,46 +73,53 @@ pub struct Args {
     #[arg(short = 'd', value_name = "PORT", help_heading = XMLSYSD)]
     port: Option<u16>,
     /// As --stdio, for inetd; the allow list holds
+    // The port is optional and unused, since inetd has the socket.
     #[arg(short = 'i', value_name = "PORT", group = "mode", help_heading = XMLSYSD)]
-    inetd: Option<Option<u16>>,
+    #[arg(num_args = 0..=1, default_missing_value = "0")]
+    inetd: Option<u16>,
     /// The most clients at once
-    #[arg(short = 'n', value_name = "CONNECTIONS", value_parser = clap::value_parser!(u32).range(1..), help_heading = XMLSYSD)]
+    #[arg(short = 'n', value_name = "CONNECTIONS", help_heading = XMLSYSD)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     connections: Option<u32>,
     /// Log each client too; level 0 does not
-    #[arg(short = 'v', value_name = "LEVEL", num_args = 0..=1, default_missing_value = "1", help_heading = XMLSYSD)]
+    #[arg(short = 'v', value_name = "LEVEL", help_heading = XMLSYSD)]
+    #[arg(num_args = 0..=1, default_missing_value = "1")]
     verbosity: Option<u32>,
 }
 
-const XMLSYSD: &str = "xmlsysd's options";
+fn listen_address(text: &str) -> Result<SocketAddr, AddressError> {
+    parse_address(text, DEFAULT_PORT)
+}
 
-fn directory(text: &str) -> io::Result<PathBuf> {
-    std::fs::read_dir(text).map(|_| text.into())
+fn readable_directory(text: &str) -> io::Result<PathBuf> {
+    std::fs::read_dir(text)?;
+    Ok(text.into())
 }
 
 impl Args {
+    /// Whether the one client is on standard input and output.
     pub fn is_stdio(&self) -> bool {
         self.stdio || self.inetd.is_some()
     }
 
-    /// Whether others reach it, or it tries a plug-in for a daemon that they will.
-    pub fn needs_no_root(&self) -> bool {
-        let socket = || {
-            io::stdin()
-                .as_fd()
-                .try_clone_to_owned()
-                .map(TcpStream::from)
-        };
-        let is_socket = || socket().and_then(|socket| socket.peer_addr()).is_ok();
-        self.inetd.is_some() || self.try_plugin.is_some() || self.stdio && is_socket()
+    /// Whether root must be given up before anything else is done. That is so if the client comes
+    /// from the network, and for the trial of a plug-in, which must run as the daemon would run it.
+    pub fn gives_up_root_at_once(&self) -> bool {
+        self.inetd.is_some() || self.try_plugin.is_some() || (self.stdio && stdin_is_tcp_socket())
     }
 
-    /// Under inetd standard error is the client's socket, and elsewhere a single reply says it all.
     pub fn log_level(&self) -> LevelFilter {
-        match self.verbosity {
-            Some(1..) if self.inetd.is_none() => LevelFilter::DEBUG,
-            _ if self.capture.is_some() => LevelFilter::WARN,
-            _ if self.is_stdio() || self.once => LevelFilter::OFF,
-            _ => LevelFilter::INFO,
+        // Under inetd, standard error is the client's socket.
+        let may_be_verbose = self.inetd.is_none();
+        if may_be_verbose && self.verbosity.is_some_and(|level| level > 0) {
+            LevelFilter::DEBUG
+        } else if self.capture.is_some() {
+            LevelFilter::WARN
+        } else if self.is_stdio() || self.once {
+            // The reply itself says what is unavailable.
+            LevelFilter::OFF
+        } else {
+            LevelFilter::INFO
         }
     }
 
@@ -116,43 +128,60 @@ impl Args {
     }
 
     pub fn config_path(&self) -> PathBuf {
-        self.config
-            .clone()
-            .unwrap_or_else(|| self.root().join(Settings::DEFAULT_PATH))
+        match &self.config {
+            Some(path) => path.clone(),
+            None => self.root().join(Settings::DEFAULT_PATH),
+        }
     }
 
-    /// Reads the config anew.
-    pub fn settings(&self) -> Result<Settings, ConfigError> {
+    /// Reads the config, and applies the flags to it.
+    pub fn load_settings(&self) -> Result<Settings, ConfigError> {
         let mut settings = Settings::load(self.config.as_deref(), self.root())?;
         if !self.allow.is_empty() {
             settings.allow = self.allow.clone();
         }
-        settings.tls = self.tls.as_ref().map(Tls::at).or(settings.tls);
-        settings.user = self.user.clone().or(settings.user);
-        let ip: IpAddr = if settings.allow.is_empty() && settings.tls.is_none() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::UNSPECIFIED.into()
-        };
-        let listen: Vec<_> = self
-            .listen
-            .iter()
-            .copied()
-            .chain(self.port.map(|port| (ip, port).into()))
-            .collect();
+        if let Some(directory) = &self.tls {
+            settings.tls = Some(Tls::at(directory));
+        }
+        if let Some(user) = &self.user {
+            settings.user = Some(user.clone());
+        }
+        if let Some(name) = &self.name {
+            settings.name = Some(name.clone());
+        }
+        if let Some(directory) = &self.state_dir {
+            settings.state_dir = Some(directory.clone());
+        }
+        if self.no_benchmarks {
+            settings.benchmarks = Some(false);
+        }
+        if let Some(count) = self.connections {
+            settings.max_connections = count as usize;
+        }
+
+        let mut listen = self.listen.clone();
+        if let Some(port) = self.port {
+            listen.push(SocketAddr::new(widest_safe_address(&settings), port));
+        }
         if !listen.is_empty() {
             settings.listen = listen;
         }
-        settings.state_dir = self.state_dir.clone().or(settings.state_dir);
-        settings.benchmarks = if self.no_benchmarks {
-            Some(false)
-        } else {
-            settings.benchmarks
-        };
-        settings.name = self.name.clone().or(settings.name);
-        settings.max_connections = self
-            .connections
-            .map_or(settings.max_connections, |count| count as usize);
         Ok(settings)
+    }
+}
+
+/// Every address if the settings say who may ask, and otherwise loopback.
+fn widest_safe_address(settings: &Settings) -> IpAddr {
+    if settings.allow.is_empty() && settings.tls.is_none() {
+        Ipv4Addr::LOCALHOST.into()
+    } else {
+        Ipv6Addr::UNSPECIFIED.into()
+    }
+}
+
+fn stdin_is_tcp_socket() -> bool {
+    match io::stdin().as_fd().try_clone_to_owned() {
+        Ok(descriptor) => TcpStream::from(descriptor).peer_addr().is_ok(),
+        Err(_) => false,
     }
 }
