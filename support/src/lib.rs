@@ -7,6 +7,7 @@
 mod backoff;
 pub mod exposition;
 pub mod file;
+pub mod os;
 #[cfg(feature = "server")]
 pub mod server;
 mod sync;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rollcall_collector::{Groups, HostList};
 use rollcall_support::file::read_limited;
+use rollcall_support::os::config_home;
 use rollcall_support::text::{decode, excerpt, line_at};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -89,7 +90,7 @@ impl Config {
             return vec![path];
         }
         let mut paths = Vec::new();
-        if let Some(home) = environment::config_home() {
+        if let Some(home) = config_home() {
             paths.push(home.join("rollcall/config.toml"));
         }
         paths.push(SYSTEM_CONFIG.into());
@@ -146,7 +147,7 @@ impl Config {
 
     /// These files are another program's, so one that cannot be read is no error of ours.
     fn add_clustershell_groups(&mut self) {
-        let users = environment::config_home().map(|home| home.join("clustershell"));
+        let users = config_home().map(|home| home.join("clustershell"));
         for directory in users.into_iter().chain([SYSTEM_CLUSTERSHELL.into()]) {
             for name in ["groups.d/local.cfg", "groups"] {
                 if let Ok(content) = read_limited(&directory.join(name)) {
