@@ -1,172 +1,152 @@
-//! Reads a directory's three files.
+//! Turns a directory's three files into rustls's configurations for both ends.
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
 
-use rollcall_support::text::decode;
 use tokio_rustls::rustls::client::danger::ServerCertVerifier;
 use tokio_rustls::rustls::client::{Resumption, WebPkiServerVerifier};
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use tokio_rustls::rustls::server::danger::ClientCertVerifier;
-use tokio_rustls::rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use tokio_rustls::rustls::version::TLS13;
-use tokio_rustls::rustls::{
-    CertificateError as Flaw, ClientConfig, Error, RootCertStore, ServerConfig,
+use tokio_rustls::rustls::server::{
+    NoServerSessionStorage, VerifierBuilderError, WebPkiClientVerifier,
 };
+use tokio_rustls::rustls::version::TLS13;
+use tokio_rustls::rustls::{CertificateError, ClientConfig, Error, RootCertStore, ServerConfig};
 
-use crate::TlsError;
-use crate::error::of_certificate;
+use crate::error::{FileFlaw, TlsError};
+use crate::pem;
 
-const MAX_BYTES: u64 = 1 << 20;
-
+/// What was read from a directory at one time.
 pub(crate) struct Credentials {
     pub(crate) server: Arc<ServerConfig>,
     pub(crate) client: Arc<ClientConfig>,
-    pub(crate) verifier: Arc<dyn ClientCertVerifier>,
-    server_verifier: Arc<WebPkiServerVerifier>,
-    /// Why no client would take them from a server.
-    pub(crate) flaw: Option<TlsError>,
+    pub(crate) authorities: Authorities,
+    /// Why no client would accept our certificate from a server.
+    pub(crate) flaw_as_server: Option<TlsError>,
 }
 
-fn wrong(path: &Path, cause: impl Display) -> TlsError {
-    TlsError::ours(format!("{}: {cause}", path.display()))
+/// Checks certificates against those in `ca.pem`.
+pub(crate) struct Authorities {
+    of_clients: Arc<dyn ClientCertVerifier>,
+    of_servers: Arc<WebPkiServerVerifier>,
 }
 
-/// Without what an editor or a mail may have put around its lines.
-fn pem(path: &Path, is_secret: bool) -> io::Result<Vec<u8>> {
-    // Before it is opened, since a pipe would wait.
-    let about = path.metadata()?;
-    let refuse = |cause| Err(io::Error::other(cause));
-    match about.permissions().mode() {
-        _ if !about.is_file() => return refuse("it is not a file"),
-        _ if about.len() > MAX_BYTES => return refuse("it is larger than the limit of 1 MiB"),
-        mode if is_secret && mode & 0o006 != 0 => {
-            return refuse("it is open to all users; chmod o-rw it");
-        }
-        mode if mode & 0o002 != 0 => return refuse("all users can write it; chmod o-w it"),
-        _ => {}
-    }
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
-    // The second mends files that were joined, where the first had no last newline.
-    let text = decode(&bytes)
-        .replace('\u{a0}', " ")
-        .replace("----------BEGIN", "-----\n-----BEGIN");
-    Ok(text
-        .split(['\r', '\n'])
-        .map(str::trim)
-        .collect::<Vec<_>>()
-        .join("\n")
-        .into())
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
-    let text = pem(path, false).map_err(|cause| wrong(path, cause))?;
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&text).collect();
-    let found = found.map_err(|_| wrong(path, "a certificate in it is cut off or damaged"))?;
-    if found.is_empty() {
-        Err(wrong(path, "it holds no certificate in PEM form"))
-    } else {
-        Ok(found)
-    }
+/// The content of `cert.pem` and `key.pem`.
+struct Identity {
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
 }
 
 impl Credentials {
     pub(crate) fn read(directory: &Path) -> Result<Self, TlsError> {
-        let [ca, cert, key_path] =
-            ["ca.pem", "cert.pem", "key.pem"].map(|name| directory.join(name));
-        let mut roots = RootCertStore::empty();
-        for authority in certificates(&ca)? {
-            roots
-                .add(authority)
-                .map_err(|_| wrong(&ca, "a certificate in it is damaged"))?;
-        }
-        let chain = certificates(&cert)?;
-        let key = pem(&key_path, true).map_err(|cause| wrong(&key_path, cause))?;
-        let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| {
-            wrong(
-                &key_path,
-                "it holds no private key in PEM form, without a password",
-            )
-        })?;
-        let unfit = |error| match error {
-            Error::InconsistentKeys(_) => wrong(
-                &key_path,
-                "it is not the key of cert.pem, whose own certificate must come first",
-            ),
-            Error::InvalidCertificate(_) => {
-                wrong(&cert, "it is not a certificate of X.509 version 3")
-            }
-            _ => wrong(
-                &key_path,
-                "its kind is not supported; use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits",
-            ),
+        let ca_path = directory.join("ca.pem");
+        let cert_path = directory.join("cert.pem");
+        let key_path = directory.join("key.pem");
+        let authorities = Authorities::read(&ca_path).map_err(|flaw| flaw.at(&ca_path))?;
+        let identity = Identity {
+            chain: pem::read_certificates(&cert_path).map_err(|flaw| flaw.at(&cert_path))?,
+            key: pem::read_key(&key_path).map_err(|flaw| flaw.at(&key_path))?,
         };
 
-        #[allow(
-            deprecated,
-            reason = "it lacks post-quantum key exchange, but the other provider is a large C library"
-        )]
-        let (provider, roots) = (Arc::new(ring::default_provider()), Arc::new(roots));
-        let verifier =
-            WebPkiClientVerifier::builder_with_provider(Arc::clone(&roots), Arc::clone(&provider));
-        let verifier = verifier.build().map_err(|cause| wrong(&ca, cause))?;
-        let server_verifier =
-            WebPkiServerVerifier::builder_with_provider(roots, Arc::clone(&provider));
-        let server_verifier = server_verifier.build().map_err(|cause| wrong(&ca, cause))?;
-        let server = ServerConfig::builder_with_provider(Arc::clone(&provider))
-            .with_protocol_versions(&[&TLS13]);
-        let mut server = (server
-            .map_err(unfit)?
-            .with_client_cert_verifier(Arc::clone(&verifier)))
-        .with_single_cert(chain.clone(), key.clone_key())
-        .map_err(unfit)?;
-        let client =
-            ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&TLS13]);
-        let mut client = client
-            .map_err(unfit)?
-            .with_webpki_verifier(Arc::clone(&server_verifier))
-            .with_client_auth_cert(chain.clone(), key)
-            .map_err(unfit)?;
-        // A session that is resumed shows no certificate, and so would outlive it.
-        (server.session_storage, server.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
-        client.resumption = Resumption::disabled();
-        let (server, client) = (Arc::new(server), Arc::new(client));
-        let mut own = Self {
-            server,
-            client,
-            verifier,
-            server_verifier,
-            flaw: None,
+        let blame_a_file = |error| match error {
+            Error::InvalidCertificate(_) => FileFlaw::NotVersion3.at(&cert_path),
+            Error::InconsistentKeys(_) => FileFlaw::WrongKey.at(&key_path),
+            _ => FileFlaw::UnsupportedKey.at(&key_path),
         };
-        // Its CA and its names are for each client to judge.
-        if let Err(Error::InvalidCertificate(
-            flaw @ (Flaw::ExpiredContext { .. } | Flaw::InvalidPurposeContext { .. }),
-        )) = own.verify_server(&chain, &std::net::Ipv4Addr::LOCALHOST.into())
-        {
-            own.flaw = Some(wrong(
-                &cert,
-                format!("the certificate {}", of_certificate(&flaw)),
-            ));
+        let server = server_config(&authorities, &identity).map_err(blame_a_file)?;
+        let client = client_config(&authorities, &identity).map_err(blame_a_file)?;
+        let flaw_as_server = flaw_as_server(&authorities, &identity);
+        Ok(Self {
+            server: Arc::new(server),
+            client: Arc::new(client),
+            authorities,
+            flaw_as_server: flaw_as_server.map(|flaw| flaw.at(&cert_path)),
+        })
+    }
+}
+
+impl Authorities {
+    fn read(path: &Path) -> Result<Self, FileFlaw> {
+        let mut roots = RootCertStore::empty();
+        for authority in pem::read_certificates(path)? {
+            roots.add(authority).map_err(|_| FileFlaw::BadAuthority)?;
         }
-        Ok(own)
+        Self::new(Arc::new(roots)).map_err(|cause| FileFlaw::UnusableAuthorities(cause.to_string()))
     }
 
+    fn new(roots: Arc<RootCertStore>) -> Result<Self, VerifierBuilderError> {
+        let clients = WebPkiClientVerifier::builder_with_provider(Arc::clone(&roots), provider());
+        let servers = WebPkiServerVerifier::builder_with_provider(roots, provider());
+        Ok(Self {
+            of_clients: clients.build()?,
+            of_servers: servers.build()?,
+        })
+    }
+
+    /// Checks that `chain` is valid now for the server `name`.
     pub(crate) fn verify_server(
         &self,
         chain: &[CertificateDer],
         name: &ServerName,
     ) -> Result<(), Error> {
         let (own, issuers) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
-        self.server_verifier
-            .verify_server_cert(own, issuers, name, &[], UnixTime::now())
-            .map(drop)
+        let now = UnixTime::now();
+        self.of_servers
+            .verify_server_cert(own, issuers, name, &[], now)?;
+        Ok(())
+    }
+
+    /// Checks that `chain` is valid now for a client.
+    pub(crate) fn verify_client(&self, chain: &[CertificateDer]) -> Result<(), Error> {
+        let (own, issuers) = chain.split_first().ok_or(Error::NoCertificatesPresented)?;
+        let now = UnixTime::now();
+        self.of_clients.verify_client_cert(own, issuers, now)?;
+        Ok(())
+    }
+}
+
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but the other provider is a large C library"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+fn server_config(authorities: &Authorities, identity: &Identity) -> Result<ServerConfig, Error> {
+    let mut config = ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_client_cert_verifier(Arc::clone(&authorities.of_clients))
+        .with_single_cert(identity.chain.clone(), identity.key.clone_key())?;
+    // A session that is resumed shows no certificate, and so would outlive it.
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
+    Ok(config)
+}
+
+fn client_config(authorities: &Authorities, identity: &Identity) -> Result<ClientConfig, Error> {
+    let mut config = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_webpki_verifier(Arc::clone(&authorities.of_servers))
+        .with_client_auth_cert(identity.chain.clone(), identity.key.clone_key())?;
+    config.resumption = Resumption::disabled();
+    Ok(config)
+}
+
+/// A flaw for which every client would refuse our certificate. Its issuer and its names are for
+/// each client to judge, so any name will do for the check.
+fn flaw_as_server(authorities: &Authorities, identity: &Identity) -> Option<FileFlaw> {
+    let verdict = authorities.verify_server(&identity.chain, &Ipv4Addr::LOCALHOST.into());
+    let Err(Error::InvalidCertificate(flaw)) = &verdict else {
+        return None;
+    };
+    match flaw {
+        CertificateError::ExpiredContext { .. }
+        | CertificateError::InvalidPurposeContext { .. } => {
+            Some(FileFlaw::Certificate(flaw.into()))
+        }
+        _ => None,
     }
 }
