@@ -1,202 +1,240 @@
-//! Our side of the talk with `bootstrap.sh`.
+//! The caller's side of the dialogue with `bootstrap.sh`.
+//!
+//! A node that has a Rollcall which fits says `ready`, and the agent takes over the channel. Any
+//! other node says `bare`, is told the program's size, says `send`, gets the program, and then says
+//! `ready`. While another node copies to a home that both share, it says `waiting`.
 
 use std::time::Duration;
 
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::agent::{PROTOCOL, Role};
 use crate::binary::Binary;
 use crate::channel::Channel;
-use crate::error::{SshError, quote};
-use crate::{Copying, PROTOCOL, Role, Ssh};
+use crate::diagnosis::{cause_in, quote};
+use crate::error::{ConnectionError, LocalError, SoftwareError, SshError};
+use crate::settings::{Copying, Ssh};
 
+/// The script's own lines start with this, which sets them off from what login scripts print.
 const MARK: &str = "@rollcall@ ";
 const MAX_LINE_BYTES: u64 = 4096;
-/// How long a copy may stand still.
-const COPY_PATIENCE: Duration = Duration::from_secs(60);
-const ELSEWHERE: &str = "set ROLLCALL_REMOTE_CACHE to another directory there";
-
-/// The script on one line.
-pub(crate) fn script() -> String {
-    let lines = include_str!("bootstrap.sh").lines().map(str::trim);
-    let code = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-    code.flat_map(|line| [line, if line.ends_with(" do") { " " } else { "; " }])
-        .collect()
-}
-
-/// Its `$0` and its arguments, none of which needs quotes.
-pub(crate) async fn arguments(ssh: &Ssh, role: Role) -> Result<Vec<String>, SshError> {
-    let is_plain = |path: &str| {
-        path.chars()
-            .all(|c| c.is_ascii_alphanumeric() || "/._-+@".contains(c))
-    };
-    if ssh
-        .cache
-        .as_deref()
-        .is_some_and(|path| !path.starts_with('/') || !is_plain(path))
-    {
-        let cause =
-            "ROLLCALL_REMOTE_CACHE must start with '/', and have only letters, digits and /._-+@";
-        return Err(SshError::Local(cause.into()));
-    }
-    // A node that has Rollcall does not need ours.
-    let hash = ssh.binary().await.map_or("none", |binary| &binary.sha256);
-    let fixed = ["rollcall", &PROTOCOL.to_string(), role.word(), hash].map(str::to_owned);
-    Ok(fixed.into_iter().chain(ssh.cache.clone()).collect())
-}
+/// How long a copy, or the script after it, may stand still.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the script has to say why it has stopped taking the copy.
+const EXCUSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A line of the script's.
-pub(crate) struct Said {
-    word: String,
-    rest: String,
+#[derive(Debug, PartialEq)]
+pub(crate) enum Message {
+    /// The agent starts.
+    Ready,
+    /// Another node is copying the program to a home that this one shares.
+    Waiting,
+    /// The node has no Rollcall that fits. `system` is the output of `uname -sm`.
+    Bare { system: String },
+    /// The script reads the program into this directory.
+    Send { directory: String },
+    /// The script has given up.
+    Failed(SoftwareError),
 }
 
-impl Said {
-    pub(crate) fn is_ready(&self) -> bool {
-        self.word == "ready"
-    }
-}
-
-/// Skips what login scripts print, and keeps its last line in `chatter`. `None` at the end.
-async fn next(from: &mut (impl AsyncBufRead + Unpin), chatter: &mut String) -> Option<Said> {
-    loop {
-        let mut line = Vec::new();
-        from.take(MAX_LINE_BYTES)
-            .read_until(b'\n', &mut line)
-            .await
-            .ok()
-            .filter(|count| *count > 0)?;
-        let line = String::from_utf8_lossy(&line);
-        match line
-            .trim_end()
-            .strip_prefix(MARK)
-            .map(|said| said.split_once(' ').unwrap_or((said, "")))
-        {
-            Some((word, rest)) => {
-                return Some(Said {
-                    word: word.into(),
-                    rest: rest.into(),
-                });
-            }
-            None if line.trim().is_empty() => {}
-            None => *chatter = line.into_owned(),
+impl Message {
+    /// Reads what follows the mark.
+    fn parse(line: &str) -> Self {
+        let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
+        match word {
+            "ready" => Self::Ready,
+            "waiting" => Self::Waiting,
+            "bare" => Self::Bare {
+                system: rest.into(),
+            },
+            "send" => Self::Send {
+                directory: quote(rest),
+            },
+            "unwritable" => Self::Failed(SoftwareError::CacheUnwritable(cause_in(rest))),
+            "unchecked" => Self::Failed(SoftwareError::NoSha256sum),
+            "damaged" => Self::Failed(SoftwareError::WrongHash),
+            "unfit" => Self::Failed(why_unfit(rest)),
+            _ => Self::Failed(SoftwareError::DoesNotRun(cause_in(rest))),
         }
     }
 }
 
-/// The script's first line, which shows that the login has worked.
-pub(crate) async fn greeting(channel: &mut Channel, deadline: Instant) -> Result<Said, SshError> {
-    let (mut chatter, allowed) = (String::new(), deadline - Instant::now());
-    match timeout_at(deadline, next(&mut channel.reader, &mut chatter)).await {
-        Ok(Some(said)) => Ok(said),
-        Ok(None) => Err(channel.failure(&chatter).await),
+/// Why the copy does not run, from what the node's shell or loader printed when it was tried.
+fn why_unfit(output: &str) -> SoftwareError {
+    let cause = cause_in(output);
+    if output.contains("GLIBC_") {
+        SoftwareError::OldGlibc
+    } else if cause == "permission denied" {
+        SoftwareError::CacheNoexec
+    } else if cause.contains("not found") || cause.contains("no such file") {
+        SoftwareError::MissingLibraries
+    } else {
+        SoftwareError::DoesNotRun(cause)
+    }
+}
+
+/// The script on one line and without its comments, since tcsh takes no newline between quotes.
+pub(crate) fn script() -> String {
+    let mut script = String::new();
+    for line in include_str!("bootstrap.sh").lines().map(str::trim) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        script.push_str(line);
+        script.push_str(if line.ends_with(" do") { " " } else { "; " });
+    }
+    script
+}
+
+/// The script's `$0` and its arguments, none of which needs quotes.
+pub(crate) async fn arguments(ssh: &Ssh, role: Role) -> Result<Vec<String>, LocalError> {
+    if let Some(cache) = &ssh.remote_cache
+        && !is_plain_absolute_path(cache)
+    {
+        return Err(LocalError::BadRemoteCache);
+    }
+    // Failing to read our program is no error yet, since a node that has its own does not need it.
+    let hash = ssh.binary().await.map_or("none", |binary| &binary.sha256);
+    let mut arguments = vec![
+        "rollcall".to_owned(),
+        PROTOCOL.to_string(),
+        role.subcommand().to_owned(),
+        hash.to_owned(),
+    ];
+    arguments.extend(ssh.remote_cache.clone());
+    Ok(arguments)
+}
+
+fn is_plain_absolute_path(path: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+@".contains(c);
+    path.starts_with('/') && path.chars().all(is_plain)
+}
+
+/// Waits for the script's first message, which shows that the login has worked.
+pub(crate) async fn greeting(
+    channel: &mut Channel,
+    deadline: Instant,
+) -> Result<Message, SshError> {
+    let allowed = deadline - Instant::now();
+    let mut last_output = String::new();
+    match timeout_at(deadline, receive(&mut channel.reader, &mut last_output)).await {
+        Ok(Some(message)) => Ok(message),
+        Ok(None) => Err(channel.failure(&last_output).await),
         Err(_) => Err(SshError::Silent(allowed)),
     }
 }
 
-async fn offer<'a>(ssh: &'a Ssh, system: &str) -> Result<&'a Binary, SshError> {
-    let (kernel, machine) = system.split_once(' ').unwrap_or((system, ""));
-    if kernel != "Linux" {
-        return Err(SshError::Software(format!(
-            "it runs {}, and Rollcall needs Linux",
-            quote(kernel)
-        )));
-    }
-    if !ssh.may_copy {
-        let cause = "it has no Rollcall that fits, and copying is forbidden; install it there, or allow the copy";
-        return Err(SshError::Software(cause.into()));
-    }
-    let binary = ssh.binary().await?;
-    match binary.machine.filter(|own| !machine.starts_with(own)) {
-        Some(own) => Err(SshError::Software(format!(
-            "it is {}, and this program is for {own}; put a build for it in PATH or ~/.local/bin there",
-            quote(machine)
-        ))),
-        None => Ok(binary),
-    }
-}
-
-fn refusal(Said { word, rest }: &Said) -> SshError {
-    let cause = quote(rest.rsplit(": ").next().unwrap_or_default()).to_lowercase();
-    let use_static = "use the static build, or name it in ROLLCALL_BINARY";
-    SshError::Software(match &**word {
-        "unwritable" => {
-            format!("Rollcall cannot be copied to its cache: {cause}; make room, or {ELSEWHERE}")
-        }
-        "unchecked" => {
-            "a copy of Rollcall cannot be checked without sha256sum; install either there".into()
-        }
-        "damaged" => {
-            "the copy of Rollcall arrived with the wrong hash; does a login script read its input?"
-                .into()
-        }
-        "unfit" if rest.contains("GLIBC_") => {
-            format!("its glibc is older than this program's; {use_static}")
-        }
-        "unfit" if cause == "permission denied" => {
-            format!("programs may not run from its cache (noexec); {ELSEWHERE}")
-        }
-        "unfit" if cause.contains("not found") || cause.contains("no such file") => {
-            format!("it lacks the libraries that this program needs; {use_static}")
-        }
-        _ => format!("the copy of Rollcall does not run there: {cause}"),
-    })
-}
-
-/// Goes on from the greeting until the agent runs.
+/// Answers the script, from its `greeting` on, until the agent runs.
 pub(crate) async fn finish(
     ssh: &Ssh,
     host: &str,
     channel: &mut Channel,
-    mut said: Said,
+    greeting: Message,
 ) -> Result<(), SshError> {
-    let mut chatter = String::new();
+    let mut message = greeting;
+    let mut last_output = String::new();
     loop {
-        let mut to_send = None;
-        match &*said.word {
-            "ready" => return Ok(()),
-            "waiting" => {}
-            "bare" => {
-                let bytes = offer(ssh, &said.rest).await?.bytes;
-                let _ = channel
-                    .writer
-                    .write_all(format!("{bytes}\n").as_bytes())
-                    .await;
+        let to_copy = match message {
+            Message::Ready => return Ok(()),
+            Message::Failed(error) => return Err(error.into()),
+            Message::Waiting => None,
+            Message::Bare { system } => {
+                let size = format!("{}\n", binary_for(ssh, &system).await?.bytes);
+                // A failed write shows at the next read, along with its cause.
+                let _ = channel.writer.write_all(size.as_bytes()).await;
+                None
             }
-            "send" if ssh.may_copy => {
-                let (binary, directory) = (ssh.binary().await?, quote(&said.rest));
-                ssh.announce.iter().for_each(|tell| {
-                    tell(&Copying {
-                        host,
-                        directory: &directory,
-                        bytes: binary.bytes,
-                    })
-                });
-                to_send = Some(binary);
+            Message::Send { directory } => Some(announce_copy(ssh, host, &directory).await?),
+        };
+        // The script may give up in mid-copy and read no more, so we listen while we send.
+        let next = tokio::select! {
+            next = receive(&mut channel.reader, &mut last_output) => next,
+            () = copy_and_time_out(to_copy, &mut channel.writer) => {
+                return Err(SshError::Unreachable(ConnectionError::CopyStalled));
             }
-            _ => return Err(refusal(&said)),
+        };
+        message = match next {
+            Some(message) => message,
+            None => return Err(channel.failure(&last_output).await),
+        };
+    }
+}
+
+/// The program to offer a node whose `uname -sm` says `system`, if it may have it and can run it.
+async fn binary_for<'a>(ssh: &'a Ssh, system: &str) -> Result<&'a Binary, SshError> {
+    let (kernel, architecture) = system.split_once(' ').unwrap_or((system, ""));
+    if kernel != "Linux" {
+        return Err(SoftwareError::NotLinux(quote(kernel)).into());
+    }
+    if !ssh.may_copy {
+        return Err(SoftwareError::CopyForbidden.into());
+    }
+    let binary = ssh.binary().await?;
+    if let Some(ours) = binary.architecture
+        && !architecture.starts_with(ours)
+    {
+        let theirs = quote(architecture);
+        return Err(SoftwareError::OtherArchitecture { theirs, ours }.into());
+    }
+    Ok(binary)
+}
+
+/// Tells the caller of the copy that a node has asked for, and gives the program to send.
+async fn announce_copy<'a>(
+    ssh: &'a Ssh,
+    host: &str,
+    directory: &str,
+) -> Result<&'a Binary, SshError> {
+    // A node could ask without having been offered a copy.
+    if !ssh.may_copy {
+        return Err(SoftwareError::CopyForbidden.into());
+    }
+    let binary = ssh.binary().await?;
+    if let Some(announce) = &ssh.on_copy {
+        announce(&Copying {
+            host,
+            directory,
+            bytes: binary.bytes,
+        });
+    }
+    Ok(binary)
+}
+
+/// Sends the program, if there is one to send, and returns when the script's answer is overdue.
+async fn copy_and_time_out(binary: Option<&Binary>, node: impl AsyncWrite + Unpin) {
+    let sent = match binary {
+        Some(binary) => binary.send(node, STALL_TIMEOUT).await,
+        None => Ok(()),
+    };
+    match sent {
+        Ok(()) => sleep(STALL_TIMEOUT).await,
+        Err(_) => sleep(EXCUSE_TIMEOUT).await,
+    }
+}
+
+/// The script's next message, or `None` when the channel has ended.
+///
+/// It skips what login scripts print, and keeps the last such line in `last_output`, since that may
+/// say why the login ends.
+async fn receive(
+    node: &mut (impl AsyncBufRead + Unpin),
+    last_output: &mut String,
+) -> Option<Message> {
+    loop {
+        let mut line = Vec::new();
+        let read = node.take(MAX_LINE_BYTES).read_until(b'\n', &mut line).await;
+        if let Ok(0) | Err(_) = read {
+            return None;
         }
-        // The script may give up in mid-copy, and then reads no more.
-        let send = async {
-            let sent = match to_send {
-                Some(binary) => binary.send(&mut channel.writer, COPY_PATIENCE).await,
-                None => Ok(()),
-            };
-            let patience = if sent.is_ok() {
-                COPY_PATIENCE
-            } else {
-                Duration::from_secs(2)
-            };
-            sleep(patience).await;
-        };
-        let heard = tokio::select! {
-            heard = next(&mut channel.reader, &mut chatter) => heard,
-            () = send => return Err(SshError::Unreachable("the copy of Rollcall stood still".into())),
-        };
-        said = match heard {
-            Some(said) => said,
-            None => return Err(channel.failure(&chatter).await),
-        };
+        let line = String::from_utf8_lossy(&line);
+        if let Some(message) = line.trim_end().strip_prefix(MARK) {
+            return Some(Message::parse(message));
+        }
+        if !line.trim().is_empty() {
+            *last_output = line.into_owned();
+        }
     }
 }
 
@@ -210,18 +248,15 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn chatter_of_any_kind_is_skipped_and_nothing_after_the_mark_is_taken() {
-        let text = [
-            &b"Welcome\n\xff\x00"[..],
-            &[b'x'; 10_000],
-            b"no newline\n@rollcall@ bare Linux x86_64\nrest",
-        ];
-        let (bytes, mut chatter) = (text.concat(), String::new());
+    async fn output_of_any_kind_is_skipped_and_nothing_after_the_message_is_taken() {
+        let mut bytes = b"Welcome\n\xff\x00".to_vec();
+        bytes.extend([b'x'; 10_000]);
+        bytes.extend(b"no newline\n@rollcall@ bare Linux x86_64\nrest");
+
         let mut input = &bytes[..];
-        let said = next(&mut input, &mut chatter).await.unwrap();
-        assert_eq!(
-            (&*said.word, &*said.rest, input),
-            ("bare", "Linux x86_64", &b"rest"[..])
-        );
+        let message = receive(&mut input, &mut String::new()).await;
+        let system = "Linux x86_64".into();
+        assert_eq!(message, Some(Message::Bare { system }));
+        assert_eq!(input, b"rest");
     }
 }

@@ -4,10 +4,13 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use nix::sys::signal::SigSet;
+use rollcall_support::lock;
+use rollcall_support::os::error_text;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -15,112 +18,127 @@ use tokio::process::{Child, ChildStderr, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::error::{SshError, last_line};
-use crate::sharing::Seat;
+use crate::diagnosis::{diagnose, last_line};
+use crate::error::{LocalError, SshError};
+use crate::sharing::SessionPermit;
 
 /// How much of the end of standard error is kept.
-const TAIL_BYTES: usize = 4096;
+const STDERR_TAIL_BYTES: usize = 4096;
+/// How long a child has to exit after it has closed its output.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long to wait for the end of standard error, which a jump host's ssh may keep open.
+const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// The standard input and output of an agent. When this is dropped, the agent's input ends.
 #[derive(Debug)]
 pub struct Channel {
     pub(crate) reader: BufReader<OwnedReadHalf>,
     pub(crate) writer: OwnedWriteHalf,
+    /// ssh, a batch system's launcher, or the agent itself.
     child: Child,
-    tail: Arc<Mutex<Vec<u8>>>,
-    tailing: JoinHandle<()>,
-    /// False for a child that must outlive us, to end a job's ranks.
-    pub(crate) kills_child: bool,
-    pub(crate) seat: Option<Seat>,
+    stderr_tail: Arc<Mutex<Vec<u8>>>,
+    stderr_reader: JoinHandle<()>,
+    /// It is false for a child that must outlive the channel, in order to end a job's ranks.
+    pub(crate) kills_child_on_drop: bool,
+    /// The channel's place on a shared connection, which it holds for as long as it lives.
+    pub(crate) permit: Option<SessionPermit>,
 }
 
+impl Channel {
+    /// Starts `command` with its standard input and output on the channel.
+    pub(crate) fn spawn(mut command: Command) -> Result<Self, LocalError> {
+        Self::spawn_on_socket(&mut command).map_err(|cause| LocalError::CannotRun {
+            program: command.as_std().get_program().into(),
+            cause: error_text(&cause),
+        })
+    }
+
+    /// One socket carries both directions, which costs fewer descriptors than two pipes.
+    fn spawn_on_socket(command: &mut Command) -> io::Result<Self> {
+        let (our_end, childs_end) = std::os::unix::net::UnixStream::pair()?;
+        our_end.set_nonblocking(true)?;
+        let (reader, writer) = UnixStream::from_std(our_end)?.into_split();
+        let mut child = detach(command)
+            .stdin(OwnedFd::from(childs_end.try_clone()?))
+            .stdout(OwnedFd::from(childs_end))
+            .stderr(Stdio::piped())
+            .spawn()?;
+
+        let stderr_tail = Arc::default();
+        let stderr_reader = tokio::spawn(keep_tail(child.stderr.take(), Arc::clone(&stderr_tail)));
+        Ok(Self {
+            reader: BufReader::with_capacity(512, reader),
+            writer,
+            child,
+            stderr_tail,
+            stderr_reader,
+            kills_child_on_drop: true,
+            permit: None,
+        })
+    }
+
+    /// The last line on standard error of a channel that has ended, which may say why it did.
+    pub async fn last_words(&mut self) -> Option<String> {
+        self.await_exit().await;
+        last_line(&self.stderr().await)
+    }
+
+    /// Why the channel has ended before an agent ran. `last_output` is the last line that the
+    /// node's login scripts printed.
+    pub(crate) async fn failure(&mut self, last_output: &str) -> SshError {
+        let exit_code = self.await_exit().await;
+        diagnose(exit_code, &self.stderr().await, last_output)
+    }
+
+    /// The child's exit code, if it exits soon and not by a signal.
+    async fn await_exit(&mut self) -> Option<i32> {
+        match timeout(EXIT_TIMEOUT, self.child.wait()).await {
+            Ok(Ok(status)) => status.code(),
+            _ => None,
+        }
+    }
+
+    /// The end of what the child has printed on standard error.
+    async fn stderr(&mut self) -> String {
+        if !self.stderr_reader.is_finished() {
+            let _ = timeout(STDERR_TIMEOUT, &mut self.stderr_reader).await;
+        }
+        String::from_utf8_lossy(&lock(&self.stderr_tail)).into_owned()
+    }
+}
+
+/// Reads `stderr` to its end, and keeps the last of it in `tail`.
 async fn keep_tail(stderr: Option<ChildStderr>, tail: Arc<Mutex<Vec<u8>>>) {
-    let (Some(mut stderr), mut chunk) = (stderr, [0; 512]) else {
+    let Some(mut stderr) = stderr else {
         return;
     };
+    let mut chunk = [0; 512];
     while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
-        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tail = lock(&tail);
         tail.extend_from_slice(&chunk[..count]);
-        let excess = tail.len().saturating_sub(TAIL_BYTES);
+        let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
         tail.drain(..excess);
     }
 }
 
-/// In a session of its own, a child has no terminal to ask on, and does not get the signals of its keys.
+/// Makes `command` run in a session of its own. There it has no terminal on which to ask for a
+/// password, and it does not get the signals of Ctrl-C and Ctrl-Z.
 #[allow(unsafe_code)]
 pub(crate) fn detach(command: &mut Command) -> &mut Command {
-    // The thread that starts it may block every signal.
-    let set_up = || {
-        Ok(nix::sys::signal::SigSet::empty()
-            .thread_set_mask()
-            .and(nix::unistd::setsid())
-            .map(drop)?)
+    let in_child = || {
+        // The child inherits the mask of the thread that starts it, which may block every signal.
+        SigSet::empty().thread_set_mask()?;
+        nix::unistd::setsid()?;
+        Ok(())
     };
     // SAFETY: both calls are async-signal-safe, and allocate nothing.
-    unsafe { command.pre_exec(set_up) }
-}
-
-impl Channel {
-    pub(crate) fn spawn(mut command: Command) -> Result<Self, SshError> {
-        let program = command.as_std().get_program().display().to_string();
-        let mut start = || {
-            let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-            ours.set_nonblocking(true)?;
-            let (reader, writer) = UnixStream::from_std(ours)?.into_split();
-            command
-                .stdin(OwnedFd::from(theirs.try_clone()?))
-                .stdout(OwnedFd::from(theirs));
-            let mut child = detach(&mut command).stderr(Stdio::piped()).spawn()?;
-            let tail = Arc::default();
-            let tailing = tokio::spawn(keep_tail(child.stderr.take(), Arc::clone(&tail)));
-            let reader = BufReader::with_capacity(512, reader);
-            Ok(Self {
-                reader,
-                writer,
-                child,
-                tail,
-                tailing,
-                kills_child: true,
-                seat: None,
-            })
-        };
-        start().map_err(|cause: io::Error| {
-            SshError::local(format_args!("cannot run {program}"), &cause)
-        })
-    }
-
-    async fn ending(&mut self) -> (Option<i32>, String) {
-        let status = timeout(Duration::from_secs(1), self.child.wait())
-            .await
-            .ok()
-            .and_then(Result::ok);
-        if !self.tailing.is_finished() {
-            // A jump host's ssh may keep the pipe.
-            let _ = timeout(Duration::from_millis(200), &mut self.tailing).await;
-        }
-        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
-        (
-            status.and_then(|status| status.code()),
-            String::from_utf8_lossy(&tail).into_owned(),
-        )
-    }
-
-    /// Why the channel ended before an agent ran.
-    pub(crate) async fn failure(&mut self, chatter: &str) -> SshError {
-        let (code, stderr) = self.ending().await;
-        SshError::of_ending(code, &stderr, chatter)
-    }
-
-    /// The last line of standard error of a channel that has ended. It may say why.
-    pub async fn last_words(&mut self) -> Option<String> {
-        last_line(&self.ending().await.1)
-    }
+    unsafe { command.pre_exec(in_child) }
 }
 
 impl Drop for Channel {
     fn drop(&mut self) {
-        self.tailing.abort();
-        if self.kills_child {
+        self.stderr_reader.abort();
+        if self.kills_child_on_drop {
             let _ = self.child.start_kill();
         }
     }

@@ -1,46 +1,28 @@
-//! Starts Rollcall on a node through the user's own OpenSSH client, and brings it along where it is missing.
+//! Starts Rollcall on a node through the user's own OpenSSH client, and copies the program there if
+//! the node has none.
 //!
-//! What is started is `rollcall agent ROLE`. [`Ssh::open`] gives its standard input and output as a [`Channel`].
+//! What is started is the agent, `rollcall agent ROLE`. [`Ssh::open`] logs in, runs `bootstrap.sh`
+//! to find or fetch the program, and gives the agent's standard input and output.
 
+mod agent;
 mod binary;
 mod bootstrap;
 mod channel;
+mod diagnosis;
 mod error;
 mod login;
+mod runtime_directory;
 mod settings;
 mod sharing;
+mod target;
 
+pub use self::settings::{Copying, Ssh};
+pub use self::target::Target;
+// The collector, the launcher and the `agent` and `bench` commands talk to agents with these. What
+// an agent says is no public protocol, so a library user could do nothing with them.
 #[doc(hidden)]
-pub use channel::Channel;
-#[doc(hidden)]
-pub use error::SshError;
-#[doc(hidden)]
-pub use login::Target;
-pub use settings::{Copying, Ssh};
-
-/// The version of all that an agent and its caller say to each other. A program fits if it speaks this one.
-#[doc(hidden)]
-pub const PROTOCOL: u32 = 1;
-
-/// What an agent is started for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-#[doc(hidden)]
-pub enum Role {
-    /// The daemon's protocol.
-    Daemon,
-    /// Supervising a job's ranks.
-    Ranks,
-    /// Running benchmarks.
-    Bench,
-}
-
-impl Role {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Daemon => "daemon",
-            Self::Ranks => "ranks",
-            Self::Bench => "bench",
-        }
-    }
-}
+pub use self::{
+    agent::{PROTOCOL, Role},
+    channel::Channel,
+    error::SshError,
+};

@@ -3,22 +3,30 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use rollcall_support::Backoff;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::bootstrap::{self, Said};
+use crate::agent::Role;
+use crate::bootstrap::{self, Message};
 use crate::channel::{Channel, detach};
-use crate::error::SshError;
-use crate::sharing::{self, Seat};
-use crate::{Role, Ssh};
+use crate::error::{LocalError, SshError};
+use crate::runtime_directory;
+use crate::settings::Ssh;
+use crate::sharing::SessionPermit;
+use crate::target::Target;
 
-/// How many logins this process has under way.
+/// Limits the logins that this process has under way.
 static LOGINS: Semaphore = Semaphore::const_new(64);
-/// How many copies it has.
+/// Limits the copies of the program that this process has under way.
 static COPIES: Semaphore = Semaphore::const_new(32);
 
-/// None of them touches host keys. The last three undo what a config may hold for work at a terminal.
+/// The pauses before another login, after sshd has dropped one.
+const RETRY_DELAYS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+
+/// The options of every login. None of them touches host keys. The last three undo what a config
+/// may hold for work at a terminal.
 const OPTIONS: [&str; 5] = [
     "BatchMode=yes",
     "ForwardX11=no",
@@ -28,186 +36,23 @@ const OPTIONS: [&str; 5] = [
 ];
 const KEEP_CONNECTION: &str = "ControlPersist=5m";
 
-/// Whom ssh logs in as, and where. What is left open is up to the user's ssh config.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Target {
-    host: String,
-    user: Option<String>,
-    port: Option<u16>,
-}
-
-impl Target {
-    /// `host` may be an alias in the user's ssh config.
-    pub fn new(host: &str, user: Option<&str>, port: Option<u16>) -> Self {
-        Self {
-            host: host.into(),
-            user: user.map(str::to_owned),
-            port,
-        }
-    }
-}
-
-fn our_sharing(seat: &Seat) -> Vec<String> {
-    vec![
-        "ControlMaster=auto".into(),
-        format!("ControlPath={}", seat.control_path()),
-        KEEP_CONNECTION.into(),
-    ]
-}
-
-fn no_turn() -> SshError {
-    SshError::Local(
-        "not asked in time, since too many logins were under way; raise --timeout".into(),
-    )
-}
-
 impl Ssh {
-    fn ssh(&self, target: &Target, options: &[String]) -> Result<Command, SshError> {
-        let words = shlex::split(&self.command).unwrap_or_default();
-        let [program, own @ ..] = &words[..] else {
-            return Err(SshError::Local(
-                "ROLLCALL_SSH has a quote that does not end".into(),
-            ));
-        };
-        if target.host.starts_with('-') {
-            return Err(SshError::Lookup);
-        }
-        // The first value of an option holds, so the user's own come first.
-        let mut command = Command::new(program);
-        command
-            .args(own)
-            .arg("-T")
-            .args(OPTIONS.iter().flat_map(|option| ["-o", option]))
-            .args(options);
-        command.args(target.user.iter().flat_map(|user| ["-l", user]));
-        command.args(
-            target
-                .port
-                .iter()
-                .flat_map(|port| ["-p".into(), port.to_string()]),
-        );
-        // BatchMode does not reach a jump host's ssh, which could open a window to ask.
-        command
-            .arg(&target.host)
-            .env("SSH_ASKPASS_REQUIRE", "never")
-            .env_remove("DISPLAY");
-        Ok(command)
-    }
-
-    /// A connection of the user's own may be the only way in, as where a login needs a second factor.
-    async fn sharing(
-        &self,
-        target: &Target,
-        seat: &Seat,
-        deadline: Instant,
-    ) -> Result<Vec<String>, SshError> {
-        let mut command = self.ssh(target, &["-G".into()])?;
-        let output = detach(&mut command)
-            .stdin(Stdio::null())
-            .kill_on_drop(true)
-            .output();
-        let config = timeout_at(deadline, output)
-            .await
-            .ok()
-            .and_then(Result::ok)
-            .map(|output| output.stdout);
-        let config = String::from_utf8_lossy(&config.unwrap_or_default()).into_owned();
-        Ok(
-            match (
-                config.contains("\ncontrolpath "),
-                config.contains("\ncontrolpersist no"),
-            ) {
-                (false, _) => our_sharing(seat),
-                // Or our ssh would carry the sessions of others, and end them with its own.
-                (true, true) => vec![KEEP_CONNECTION.into()],
-                (true, false) => Vec::new(),
-            },
-        )
-    }
-
-    async fn try_login(
-        &self,
-        target: &Target,
-        line: &str,
-        deadline: Instant,
-    ) -> Result<(Channel, Said), SshError> {
-        let _turn = timeout_at(deadline, LOGINS.acquire())
-            .await
-            .map_err(|_| no_turn())?;
-        let route = format!("{} {target:?}", self.command);
-        let seat = sharing::directory().and_then(|directory| Seat::take(directory, &route));
-        // A machine that is off should not hold up every command for the whole timeout.
-        let connect = (self.timeout / 4)
-            .max(self.timeout.min(Duration::from_secs(5)))
-            .as_secs()
-            .max(1);
-        let (mut options, mut reused) = (vec![format!("ConnectTimeout={connect}")], None);
-        if let Some(seat) = &seat {
-            timeout_at(deadline, seat.await_turn())
-                .await
-                .map_err(|_| no_turn())?;
-            reused = seat.is_connected().then_some(seat);
-            options.extend(if reused.is_some() {
-                our_sharing(seat)
-            } else {
-                self.sharing(target, seat, deadline).await?
-            });
-        }
-        let options: Vec<_> = options
-            .into_iter()
-            .flat_map(|option| ["-o".into(), option])
-            .collect();
-        let mut command = self.ssh(target, &options)?;
-        command.arg(line);
-        let (mut channel, start) = (Channel::spawn(command)?, Instant::now());
-        let until = if reused.is_some() {
-            deadline.min(start + self.timeout / 2)
-        } else {
-            deadline
-        };
-        let said = match (bootstrap::greeting(&mut channel, until).await, reused) {
-            // The connection may have died without a word, as when a laptop changes its network.
-            (Err(SshError::Silent(_)), Some(seat)) if until < deadline => {
-                seat.retire();
-                Err(SshError::Dropped)
-            }
-            (Err(SshError::Silent(waited)), _) if waited < self.timeout / 4 => Err(no_turn()),
-            (Err(SshError::Silent(_)), _) => Err(SshError::Silent(self.timeout)),
-            (said, _) => said,
-        }?;
-        seat.iter().for_each(Seat::end_turn);
-        channel.seat = seat;
-        Ok((channel, said))
-    }
-
-    /// Starts an agent on `target`. It never asks for anything, and leaves host keys to the user's config.
+    /// Starts an agent on `target`. It never prompts for anything, and leaves host keys to the
+    /// user's config.
     pub async fn open(&self, target: &Target, role: Role) -> Result<Channel, SshError> {
-        let line = format!(
-            "exec sh -c '{}' {}",
-            bootstrap::script(),
-            bootstrap::arguments(self, role).await?.join(" ")
-        );
-        let (deadline, mut pause) = (Instant::now() + self.timeout, Duration::from_millis(100));
-        let (mut channel, said) = loop {
-            match self.try_login(target, &line, deadline).await {
-                Err(SshError::Dropped) if Instant::now() + pause + self.timeout / 3 < deadline => {
-                    sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                    pause = (pause * 2).min(Duration::from_secs(2));
-                }
-                outcome => break outcome?,
-            }
+        let arguments = bootstrap::arguments(self, role).await?.join(" ");
+        let remote_command = format!("exec sh -c '{}' {arguments}", bootstrap::script());
+        let (mut channel, greeting) = self.log_in(target, &remote_command).await?;
+        let _copy_permit = match greeting {
+            Message::Ready => None,
+            _ => Some(COPIES.acquire().await),
         };
-        let _turn = if said.is_ready() {
-            None
-        } else {
-            Some(COPIES.acquire().await)
-        };
-        bootstrap::finish(self, &target.host, &mut channel, said)
-            .await
-            .map(|()| channel)
+        bootstrap::finish(self, &target.host, &mut channel, greeting).await?;
+        Ok(channel)
     }
 
-    /// As [`Ssh::open`], through a program such as `srun`, which runs its arguments on `host` without a shell.
+    /// As [`Ssh::open`], through a program such as `srun`, which runs its arguments on `host`
+    /// without a shell.
     pub async fn open_through(
         &self,
         starter: std::process::Command,
@@ -215,22 +60,203 @@ impl Ssh {
         role: Role,
     ) -> Result<Channel, SshError> {
         let mut command = Command::from(starter);
-        command
-            .args(["sh", "-c", &bootstrap::script()])
-            .args(bootstrap::arguments(self, role).await?);
+        command.args(["sh", "-c", &bootstrap::script()]);
+        command.args(bootstrap::arguments(self, role).await?);
         let mut channel = Channel::spawn(command)?;
-        let said = bootstrap::greeting(&mut channel, Instant::now() + self.timeout).await?;
-        bootstrap::finish(self, host, &mut channel, said).await?;
-        channel.kills_child = false;
+        let greeting = bootstrap::greeting(&mut channel, Instant::now() + self.timeout).await?;
+        bootstrap::finish(self, host, &mut channel, greeting).await?;
+        channel.kills_child_on_drop = false;
         Ok(channel)
     }
 
     /// Starts an agent on this machine, without ssh.
     pub fn open_here(&self, role: Role) -> Result<Channel, SshError> {
-        let mut command = Command::new(self.own_program()?);
-        command.arg0("rollcall").args(["agent", role.word()]);
+        let mut command = Command::new(self.local_program()?);
+        command.arg0("rollcall").args(["agent", role.subcommand()]);
         let mut channel = Channel::spawn(command)?;
-        channel.kills_child = false;
+        channel.kills_child_on_drop = false;
         Ok(channel)
     }
+
+    /// Logs in, and gives the script's first message. A login that sshd drops is tried again, as
+    /// long as a third of the timeout is left for it.
+    async fn log_in(
+        &self,
+        target: &Target,
+        remote_command: &str,
+    ) -> Result<(Channel, Message), SshError> {
+        let deadline = Instant::now() + self.timeout;
+        let mut delays = RETRY_DELAYS;
+        loop {
+            match self.log_in_once(target, remote_command, deadline).await {
+                Err(SshError::Dropped) => {}
+                outcome => return outcome,
+            }
+            let delay = delays.next_delay();
+            if Instant::now() + delay + self.timeout / 3 >= deadline {
+                return Err(SshError::Dropped);
+            }
+            sleep(delay).await;
+        }
+    }
+
+    async fn log_in_once(
+        &self,
+        target: &Target,
+        remote_command: &str,
+        deadline: Instant,
+    ) -> Result<(Channel, Message), SshError> {
+        let _login_permit = wait_in_line(LOGINS.acquire(), deadline).await?;
+        let route = format!("{} {target:?}", self.command);
+        let permit = runtime_directory::find()
+            .and_then(|directory| SessionPermit::acquire(directory, &route));
+
+        let mut options = vec![format!("ConnectTimeout={}", self.connect_timeout_s())];
+        let mut reused = None;
+        if let Some(permit) = &permit {
+            wait_in_line(permit.await_turn(), deadline).await?;
+            if permit.is_connected() {
+                reused = Some(permit);
+                options.extend(sharing_through(permit));
+            } else {
+                options.extend(self.sharing_options(target, permit, deadline).await?);
+            }
+        }
+        let mut command = self.ssh_command(target, options.iter().flat_map(|it| ["-o", it]))?;
+        command.arg(remote_command);
+        let mut channel = Channel::spawn(command)?;
+
+        let greeting = self.await_greeting(&mut channel, reused, deadline).await?;
+        if let Some(permit) = &permit {
+            permit.end_turn();
+        }
+        channel.permit = permit;
+        Ok((channel, greeting))
+    }
+
+    /// ssh's timeout for the TCP connection: a quarter of ours, or 5 s if that is more and ours
+    /// allows it. A machine that is off should not hold up every command for the whole timeout.
+    fn connect_timeout_s(&self) -> u64 {
+        let least = self.timeout.min(Duration::from_secs(5));
+        (self.timeout / 4).max(least).as_secs().max(1)
+    }
+
+    /// Waits for the script's first message, and works out what a silence means.
+    async fn await_greeting(
+        &self,
+        channel: &mut Channel,
+        reused: Option<&SessionPermit>,
+        deadline: Instant,
+    ) -> Result<Message, SshError> {
+        // A shared connection may have died without a word, as when a laptop changes its network.
+        // It gets half of the timeout, which leaves time for a new one.
+        let halfway = Instant::now() + self.timeout / 2;
+        if let Some(permit) = reused
+            && halfway < deadline
+        {
+            return match bootstrap::greeting(channel, halfway).await {
+                Err(SshError::Silent(_)) => {
+                    permit.retire_connection();
+                    Err(SshError::Dropped)
+                }
+                outcome => outcome,
+            };
+        }
+        match bootstrap::greeting(channel, deadline).await {
+            // The node is not to blame if most of the time went on waiting for our turn.
+            Err(SshError::Silent(waited)) if waited < self.timeout / 4 => {
+                Err(LocalError::TooManyLogins.into())
+            }
+            Err(SshError::Silent(_)) => Err(SshError::Silent(self.timeout)),
+            outcome => outcome,
+        }
+    }
+
+    /// The options that make a new connection a shared one.
+    ///
+    /// If the user's config shares connections already, that is kept. A connection of the user's
+    /// own may be the only way in, as where a login needs a second factor.
+    async fn sharing_options(
+        &self,
+        target: &Target,
+        permit: &SessionPermit,
+        deadline: Instant,
+    ) -> Result<Vec<String>, SshError> {
+        let config = self.effective_config(target, deadline).await?;
+        if !config.contains("\ncontrolpath ") {
+            Ok(sharing_through(permit))
+        } else if config.contains("\ncontrolpersist no") {
+            // Otherwise our ssh would carry the sessions of others, and end them with its own.
+            Ok(vec![KEEP_CONNECTION.into()])
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    /// What `ssh -G` prints for `target`. It is empty if that fails, since the login that follows
+    /// gives the better error.
+    async fn effective_config(
+        &self,
+        target: &Target,
+        deadline: Instant,
+    ) -> Result<String, SshError> {
+        let mut command = self.ssh_command(target, ["-G"])?;
+        detach(&mut command).stdin(Stdio::null()).kill_on_drop(true);
+        match timeout_at(deadline, command.output()).await {
+            Ok(Ok(output)) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+            _ => Ok(String::new()),
+        }
+    }
+
+    /// The ssh command up to its destination, with `flags` after our usual options.
+    fn ssh_command<'a>(
+        &self,
+        target: &Target,
+        flags: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Command, SshError> {
+        let words = shlex::split(&self.command).unwrap_or_default();
+        let (program, users_flags) = words.split_first().ok_or(LocalError::UnclosedQuote)?;
+        // ssh would take such a name for a flag.
+        if target.host.starts_with('-') {
+            return Err(SshError::Lookup);
+        }
+
+        let mut command = Command::new(program);
+        // The first value of an option holds, so the user's own come first.
+        command.args(users_flags).arg("-T");
+        for option in OPTIONS {
+            command.args(["-o", option]);
+        }
+        command.args(flags);
+        if let Some(user) = &target.user {
+            command.args(["-l", user]);
+        }
+        if let Some(port) = target.port {
+            command.args(["-p", &port.to_string()]);
+        }
+        command.arg(&target.host);
+        // BatchMode does not reach a jump host's ssh, which could open a window to ask.
+        command.env("SSH_ASKPASS_REQUIRE", "never");
+        command.env_remove("DISPLAY");
+        Ok(command)
+    }
+}
+
+/// The options that make ssh use the connection of `permit`, or become it.
+fn sharing_through(permit: &SessionPermit) -> Vec<String> {
+    vec![
+        "ControlMaster=auto".into(),
+        format!("ControlPath={}", permit.control_path()),
+        KEEP_CONNECTION.into(),
+    ]
+}
+
+/// Waits for `turn`, which comes when other logins have made room.
+async fn wait_in_line<T>(
+    turn: impl Future<Output = T>,
+    deadline: Instant,
+) -> Result<T, LocalError> {
+    timeout_at(deadline, turn)
+        .await
+        .map_err(|_| LocalError::TooManyLogins)
 }

@@ -1,28 +1,32 @@
-//! Which ssh is run, and which program it brings.
+//! Which ssh is run, and which program it copies to nodes.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
+use rollcall_support::os::error_text;
 use tokio::sync::OnceCell;
 
 use crate::binary::Binary;
-use crate::error::SshError;
+use crate::error::LocalError;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 /// A copy of the program that is about to be made.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Copying<'a> {
-    /// The host that gets it.
+    /// The host that gets the copy.
     pub host: &'a str,
     /// The directory there.
     pub directory: &'a str,
-    /// Its size.
+    /// The program's size.
     pub bytes: u64,
 }
 
-type Announcer = Arc<dyn Fn(&Copying<'_>) + Send + Sync>;
+type CopyObserver = Arc<dyn Fn(&Copying<'_>) + Send + Sync>;
 
 /// The way to start Rollcall on other machines. The default is as the environment says:
 ///
@@ -37,11 +41,14 @@ pub struct Ssh {
     pub(crate) command: String,
     pub(crate) timeout: Duration,
     pub(crate) may_copy: bool,
-    pub(crate) announce: Option<Announcer>,
-    pub(crate) cache: Option<String>,
+    pub(crate) on_copy: Option<CopyObserver>,
+    pub(crate) remote_cache: Option<String>,
+    /// The `rollcall` of this machine.
     program: Option<PathBuf>,
-    to_bring: Option<PathBuf>,
-    binary: Arc<OnceCell<Result<Binary, SshError>>>,
+    /// The program to copy, if that is another one.
+    program_for_nodes: Option<PathBuf>,
+    /// The program to copy, once it has been opened. Clones share it.
+    binary: Arc<OnceCell<Result<Binary, LocalError>>>,
 }
 
 impl fmt::Debug for Ssh {
@@ -54,65 +61,51 @@ impl fmt::Debug for Ssh {
 
 impl Default for Ssh {
     fn default() -> Self {
-        let variable = |name| {
-            std::env::var(name)
-                .ok()
-                .filter(|value| !value.trim().is_empty())
-        };
         Self {
             command: variable("ROLLCALL_SSH").unwrap_or_else(|| "ssh".into()),
-            timeout: Duration::from_secs(20),
+            timeout: DEFAULT_TIMEOUT,
             may_copy: variable("ROLLCALL_NO_COPY").is_none_or(|value| value == "0"),
-            announce: None,
-            cache: variable("ROLLCALL_REMOTE_CACHE"),
+            on_copy: None,
+            remote_cache: variable("ROLLCALL_REMOTE_CACHE"),
             program: None,
-            to_bring: variable("ROLLCALL_BINARY").map(PathBuf::from),
+            program_for_nodes: variable("ROLLCALL_BINARY").map(PathBuf::from),
             binary: Arc::default(),
         }
     }
 }
 
 impl Ssh {
-    /// Runs this in place of `ssh`. It is split as a shell would, and gets OpenSSH's arguments.
-    pub fn command(self, command: &str) -> Self {
-        Self {
-            command: command.into(),
-            ..self
-        }
+    /// Runs `command` in place of `ssh`. It is split as a shell would, and gets OpenSSH's
+    /// arguments.
+    pub fn command(mut self, command: &str) -> Self {
+        self.command = command.into();
+        self
     }
 
-    /// How long a login may take. The default is 20 s, and the most is a day. A copy may take longer, while it
-    /// gets on.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self {
-            timeout: timeout.min(Duration::from_secs(86_400)),
-            ..self
-        }
+    /// Sets how long a login may take. The default is 20 s, and the most is a day. A copy may take
+    /// longer, as long as it makes progress.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(LONGEST_TIMEOUT);
+        self
     }
 
-    /// Where `rollcall` is on this machine. The default is to look in `PATH`.
-    pub fn program(self, path: impl Into<PathBuf>) -> Self {
-        Self {
-            program: Some(path.into()),
-            binary: Arc::default(),
-            ..self
-        }
+    /// Sets where `rollcall` is on this machine. The default is to look in `PATH`.
+    pub fn program(mut self, path: impl Into<PathBuf>) -> Self {
+        self.program = Some(path.into());
+        self.binary = Arc::default();
+        self
     }
 
-    /// Copies nothing: a node then needs a Rollcall of its own, or an earlier copy.
-    pub fn no_copy(self) -> Self {
-        Self {
-            may_copy: false,
-            ..self
-        }
+    /// Forbids copies. A node then needs a Rollcall of its own, or an earlier copy.
+    pub fn no_copy(mut self) -> Self {
+        self.may_copy = false;
+        self
     }
 
-    /// Calls this before each copy.
-    pub fn on_copy(self, announce: impl Fn(&Copying<'_>) + Send + Sync + 'static) -> Self {
-        Self {
-            announce: Some(Arc::new(announce)),
-            ..self
-        }
+    /// Calls `announce` before each copy.
+    pub fn on_copy(mut self, announce: impl Fn(&Copying<'_>) + Send + Sync + 'static) -> Self {
+        self.on_copy = Some(Arc::new(announce));
+        self
     }
 
     /// The value of [`Ssh::timeout`].
@@ -120,42 +113,46 @@ impl Ssh {
         self.timeout
     }
 
-    /// What [`Ssh::timeout`] has set.
-    #[doc(hidden)]
-    pub fn patience(&self) -> Duration {
-        self.timeout
+    /// The path of `rollcall` on this machine.
+    pub(crate) fn local_program(&self) -> Result<PathBuf, LocalError> {
+        match &self.program {
+            Some(path) => Ok(path.clone()),
+            None => find_in_path("rollcall").ok_or(LocalError::NotInPath),
+        }
     }
 
-    pub(crate) fn own_program(&self) -> Result<PathBuf, SshError> {
-        let in_path = || {
-            let path = std::env::var_os("PATH")?;
-            std::env::split_paths(&path)
-                .map(|directory| directory.join("rollcall"))
-                .find(|file| file.is_file())
-        };
-        let missing =
-            || SshError::Local("the program rollcall is not in PATH on this machine".into());
-        self.program.clone().or_else(in_path).ok_or_else(missing)
+    /// The program to copy to nodes. The first call opens it.
+    pub(crate) async fn binary(&self) -> Result<&Binary, LocalError> {
+        let opened = self.binary.get_or_init(|| self.open_binary()).await;
+        opened.as_ref().map_err(Clone::clone)
     }
 
-    pub(crate) async fn binary(&self) -> Result<&Binary, SshError> {
-        let read = async || {
-            let path = self
-                .to_bring
-                .clone()
-                .map_or_else(|| self.own_program(), Ok)?;
-            let failure = |path: &Path, cause| {
-                SshError::local(format_args!("cannot read {}", path.display()), &cause)
-            };
-            let work = move || Binary::open(&path).map_err(|cause| failure(&path, cause));
-            tokio::task::spawn_blocking(work)
-                .await
-                .map_err(|error| SshError::Local(error.to_string()))?
+    async fn open_binary(&self) -> Result<Binary, LocalError> {
+        let program = match &self.program_for_nodes {
+            Some(path) => path.clone(),
+            None => self.local_program()?,
         };
-        self.binary
-            .get_or_init(read)
-            .await
-            .as_ref()
-            .map_err(Clone::clone)
+        let path = program.clone();
+        let opened = match tokio::task::spawn_blocking(move || Binary::open(&path)).await {
+            Ok(opened) => opened,
+            Err(cancelled) => Err(io::Error::other(cancelled)),
+        };
+        opened.map_err(|cause| LocalError::CannotRead {
+            program,
+            cause: error_text(&cause),
+        })
     }
+}
+
+/// The value of an environment variable. A blank one counts as unset.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var(name).ok()?;
+    (!value.trim().is_empty()).then_some(value)
+}
+
+fn find_in_path(program: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path)
+        .map(|directory| directory.join(program))
+        .find(|file| file.is_file())
 }

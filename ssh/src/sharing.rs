@@ -1,171 +1,160 @@
-//! Shares a user's connections to a host among all of their Rollcall processes, within sshd's default limits.
+//! Shares a user's ssh connections to a host among all of their Rollcall processes, within sshd's
+//! default limits.
 //!
-//! They agree through locks on single bytes of one file a host, which the kernel ends with their holder.
+//! The processes agree through one empty file for each host. Each of its bytes stands for a right,
+//! and a process that has locked the byte has that right. The kernel ends the locks of a process
+//! that dies, so nothing is left to clean up. There are three ranges of bytes:
+//!
+//! - A session on one of the connections.
+//! - The right to make one of the connections. The other sessions on it wait for the holder.
+//! - A place among the few logins that may be under way at once.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::ops::Range;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use sha2::{Digest, Sha256};
 
-use crate::binary::hex;
+/// sshd's `MaxSessions` is 10, and a session that has ended here may not have ended there.
+const SESSIONS_PER_CONNECTION: i64 = 8;
+/// sshd's `MaxStartups` drops connections from 10 on, and other users log in too.
+const LOGINS_AT_ONCE: i64 = 4;
 
-/// `MaxSessions` is 10, and a session that has ended here may not have ended there.
-const SEATS_PER_CONNECTION: i64 = 8;
-const SEATS: Range<i64> = 0..4096;
-/// One for each connection: its holder logs in, and the others wait for that.
-const FIRST_DOOR: i64 = SEATS.end;
-/// `MaxStartups` drops connections from 10 on, and other users log in too.
-const LOGINS: Range<i64> = 2 * SEATS.end..2 * SEATS.end + 4;
-/// A socket's path has 107 bytes, of which ssh and we add up to 75.
-const MAX_DIRECTORY_BYTES: usize = 32;
+const SESSION_BYTES: Range<i64> = 0..4096;
+const CONNECT_BYTES: Range<i64> = SESSION_BYTES.end..2 * SESSION_BYTES.end;
+const LOGIN_BYTES: Range<i64> = CONNECT_BYTES.end..CONNECT_BYTES.end + LOGINS_AT_ONCE;
 
-/// A directory that only this user can enter.
-pub(crate) fn directory() -> Option<PathBuf> {
-    let uid = nix::unistd::geteuid().as_raw();
-    let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(|base| Path::new(&base).join("rollcall"));
-    runtime
-        .into_iter()
-        .chain([format!("/tmp/rollcall-{uid}").into()])
-        .find(|path: &PathBuf| {
-            // ssh would read a space, a quote or a percent sign in it.
-            let is_plain = |text: &str| {
-                text.chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c))
-            };
-            path.is_absolute()
-                && path
-                    .to_str()
-                    .is_some_and(|text| text.len() <= MAX_DIRECTORY_BYTES && is_plain(text))
-                && {
-                    let _ = DirBuilder::new().mode(0o700).create(path);
-                    let about = path.symlink_metadata();
-                    about.is_ok_and(|about| {
-                        about.is_dir() && about.uid() == uid && about.mode() & 0o077 == 0
-                    })
-                }
-        })
-}
-
-/// The right to one session on one of the connections to a host.
+/// The right to one session on one of the connections to a host. It ends when this is dropped.
 #[derive(Debug)]
-pub(crate) struct Seat {
-    locks: File,
+pub(crate) struct SessionPermit {
+    lock_file: File,
+    /// The number of the connection.
     connection: i64,
     directory: PathBuf,
     /// How the name of the connection's socket starts. ssh adds a hash of where its config leads.
-    stem: String,
+    socket_prefix: String,
 }
 
-fn set_lock(file: &File, kind: i32, bytes: Range<i64>) -> bool {
-    let (l_start, l_len) = (bytes.start as _, (bytes.end - bytes.start) as _);
-    let lock = libc::flock {
-        l_type: kind as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start,
-        l_len,
-        l_pid: 0,
-    };
-    fcntl(file, FcntlArg::F_OFD_SETLK(&lock)).is_ok()
-}
-
-fn take_one(file: &File, mut bytes: Range<i64>) -> Option<i64> {
-    bytes.find(|byte| set_lock(file, libc::F_WRLCK, *byte..byte + 1))
-}
-
-impl Seat {
-    /// `route` is all that tells one way to a host from another. Without a seat, a connection is not shared.
-    pub(crate) fn take(directory: PathBuf, route: &str) -> Option<Self> {
-        let host = hex(&Sha256::digest(route)[..6]);
-        let locks = OpenOptions::new()
+impl SessionPermit {
+    /// Takes the first free session. `route` holds all that tells one way to a host from another.
+    /// A caller that gets no permit makes a connection of its own.
+    pub(crate) fn acquire(directory: PathBuf, route: &str) -> Option<Self> {
+        let mut route_id = format!("{:x}", Sha256::digest(route));
+        route_id.truncate(12);
+        let lock_file = OpenOptions::new()
             .create(true)
             .append(true)
-            .open(directory.join(format!("{host}.lock")))
+            .open(directory.join(format!("{route_id}.lock")))
             .ok()?;
-        let connection = take_one(&locks, SEATS)? / SEATS_PER_CONNECTION;
+        let session = lock_any_byte(&lock_file, SESSION_BYTES)?;
+        let connection = session / SESSIONS_PER_CONNECTION;
         Some(Self {
-            locks,
+            lock_file,
             connection,
             directory,
-            stem: format!("{host}{connection}-"),
+            socket_prefix: format!("{route_id}{connection}-"),
         })
     }
 
+    /// The value of ssh's `ControlPath` for the connection.
     pub(crate) fn control_path(&self) -> String {
-        format!("{}/{}%C", self.directory.display(), self.stem)
-    }
-
-    fn sockets(&self) -> impl Iterator<Item = PathBuf> {
-        let entries = fs::read_dir(&self.directory)
-            .into_iter()
-            .flatten()
-            .flatten();
-        entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&self.stem))
-            .map(|entry| entry.path())
+        format!("{}/{}%C", self.directory.display(), self.socket_prefix)
     }
 
     pub(crate) fn is_connected(&self) -> bool {
         self.sockets().next().is_some()
     }
 
-    /// Keeps new sessions off a connection that may be dead. Those that it has go on.
-    pub(crate) fn retire(&self) {
-        self.sockets()
-            .for_each(|socket| _ = fs::remove_file(socket));
+    /// Keeps new sessions off a connection that may be dead. The sessions that it has go on.
+    pub(crate) fn retire_connection(&self) {
+        for socket in self.sockets() {
+            let _ = fs::remove_file(socket);
+        }
     }
 
-    /// Waits until someone has made the connection, or it is our turn to.
+    /// Waits until someone has made the connection, or it is this process's turn to make it.
     pub(crate) async fn await_turn(&self) {
-        let door = FIRST_DOOR + self.connection;
-        while !(self.is_connected()
-            || take_one(&self.locks, door..door + 1).is_some()
-                && take_one(&self.locks, LOGINS).is_some())
-        {
+        while !self.is_connected() && !self.try_to_take_turn() {
             tokio::time::sleep(Duration::from_millis(fastrand::u64(20..100))).await;
         }
     }
 
+    /// Lets others log in. The session stays taken.
     pub(crate) fn end_turn(&self) {
-        set_lock(&self.locks, libc::F_UNLCK, FIRST_DOOR..LOGINS.end);
+        let bytes = CONNECT_BYTES.start..LOGIN_BYTES.end;
+        set_lock(&self.lock_file, libc::F_UNLCK, bytes);
     }
+
+    fn try_to_take_turn(&self) -> bool {
+        lock_byte(&self.lock_file, CONNECT_BYTES.start + self.connection)
+            && lock_any_byte(&self.lock_file, LOGIN_BYTES).is_some()
+    }
+
+    fn sockets(&self) -> impl Iterator<Item = PathBuf> {
+        let prefix = self.socket_prefix.as_bytes();
+        let entries = fs::read_dir(&self.directory).into_iter().flatten();
+        entries
+            .filter_map(Result::ok)
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix))
+            .map(|entry| entry.path())
+    }
+}
+
+/// Locks the first of `bytes` that is free, and says which that is.
+fn lock_any_byte(file: &File, mut bytes: Range<i64>) -> Option<i64> {
+    bytes.find(|byte| lock_byte(file, *byte))
+}
+
+fn lock_byte(file: &File, byte: i64) -> bool {
+    set_lock(file, libc::F_WRLCK, byte..byte + 1)
+}
+
+/// Locks or unlocks bytes without waiting, and says whether that worked. The lock belongs to the
+/// open file and not to the process, so two permits of one process exclude each other too.
+fn set_lock(file: &File, kind: i32, bytes: Range<i64>) -> bool {
+    let lock = libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: bytes.start as _,
+        l_len: (bytes.end - bytes.start) as _,
+        l_pid: 0,
+    };
+    fcntl(file, FcntlArg::F_OFD_SETLK(&lock)).is_ok()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    async fn has_turn(permit: &SessionPermit) -> bool {
+        let at_once = tokio::time::timeout(Duration::ZERO, permit.await_turn());
+        at_once.await.is_ok()
+    }
+
     #[tokio::test]
     async fn a_connection_takes_eight_sessions_and_one_of_them_logs_in() {
         let directory = tempfile::tempdir().unwrap();
-        let take = |route| Seat::take(directory.path().into(), route).unwrap();
-        let seats: Vec<_> = (0..40).map(|_| take("n1")).collect();
-        assert_eq!([7, 8, 39].map(|place| seats[place].connection), [0, 1, 4]);
-        assert_eq!(take("n2").connection, 0);
+        let acquire = |route| SessionPermit::acquire(directory.path().into(), route).unwrap();
+        let permits: Vec<_> = (0..40).map(|_| acquire("n1")).collect();
+        assert_eq!([7, 8, 39].map(|index| permits[index].connection), [0, 1, 4]);
+        assert_eq!(acquire("n2").connection, 0);
 
-        let has_turn = async |seat: &Seat| {
-            tokio::time::timeout(Duration::ZERO, seat.await_turn())
-                .await
-                .is_ok()
-        };
-        for (place, expected) in [
-            (0, true),
-            (1, false),
-            (8, true),
-            (16, true),
-            (24, true),
-            (32, false),
-        ] {
-            assert_eq!(has_turn(&seats[place]).await, expected, "{place}");
-        }
-        fs::write(seats[0].control_path(), "").unwrap();
-        seats[0].end_turn();
-        assert!(has_turn(&seats[1]).await && has_turn(&seats[32]).await);
-        seats[1].retire();
-        assert!(!seats[2].is_connected());
+        assert!(has_turn(&permits[0]).await);
+        assert!(!has_turn(&permits[1]).await, "its connection is being made");
+        assert!(has_turn(&permits[8]).await);
+        assert!(has_turn(&permits[16]).await);
+        assert!(has_turn(&permits[24]).await);
+        assert!(!has_turn(&permits[32]).await, "four logins are under way");
+
+        fs::write(permits[0].control_path(), "").unwrap();
+        permits[0].end_turn();
+        assert!(has_turn(&permits[1]).await);
+        assert!(has_turn(&permits[32]).await);
+
+        permits[1].retire_connection();
+        assert!(!permits[2].is_connected());
     }
 }

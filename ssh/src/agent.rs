@@ -1,0 +1,28 @@
+//! What a caller and the agent that it starts must agree on.
+
+/// The version of all that an agent and its caller say to each other. A node's own Rollcall is used
+/// only if it speaks this one.
+pub const PROTOCOL: u32 = 1;
+
+/// What an agent is started for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It speaks the daemon's protocol.
+    Daemon,
+    /// It supervises a job's ranks.
+    Ranks,
+    /// It runs benchmarks.
+    Bench,
+}
+
+impl Role {
+    /// The word that follows `rollcall agent`.
+    pub(crate) fn subcommand(self) -> &'static str {
+        match self {
+            Self::Daemon => "daemon",
+            Self::Ranks => "ranks",
+            Self::Bench => "bench",
+        }
+    }
+}
