@@ -1,6 +1,7 @@
 //! Gathers the state of many nodes: once with [`survey`], or continuously with a [`LiveView`].
 //!
-//! Both need a tokio runtime, and both raise the process's soft limit on descriptors to the hard one.
+//! Both need a tokio runtime. Both raise the process's soft limit on open files to the hard one,
+//! since they hold a connection to each node.
 //!
 //! ```
 //! use rollcall_collector::{HostList, Options, survey};
@@ -17,25 +18,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod connection;
-mod descriptors;
-mod extras;
-mod fault;
-mod groups;
-mod host;
-mod host_file;
-mod host_list;
+// From the top down: `survey` and `live` ask the nodes, `tracker` turns a node's replies into its
+// state, `link` carries commands and replies, and `hosts` reads the lists of whom to ask.
+mod hosts;
+mod link;
 mod live;
 mod options;
 mod survey;
 mod tracker;
 
-pub use groups::Groups;
-pub use host::{Host, HostError};
-pub use host_file::{HostFile, HostFormat};
-pub use host_list::HostList;
+pub use hosts::{Groups, Host, HostError, HostFile, HostFormat, HostList};
 pub use live::LiveView;
 pub use options::Options;
 pub use survey::survey;
-#[doc(hidden)]
 pub use tracker::node_from_reply;

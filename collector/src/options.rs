@@ -7,6 +7,8 @@ use rollcall_schemas::{Section, Sections};
 use rollcall_ssh::Ssh;
 use rollcall_tls::Tls;
 
+use crate::hosts::Host;
+
 /// The limit of every duration here. It keeps sums of instants and durations from overflowing.
 const LONGEST: Duration = Duration::from_secs(86_400);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -176,7 +178,7 @@ impl Options {
 
     /// How long `host` has for an answer, once it is connected. Over ssh, an agent has to start
     /// first.
-    pub(crate) fn answer_time(&self, host: &crate::Host) -> Duration {
+    pub(crate) fn answer_time(&self, host: &Host) -> Duration {
         if host.is_ssh() {
             self.timeout.max(self.ssh.get_timeout() / 4)
         } else {
@@ -199,20 +201,12 @@ impl Options {
 /// The getters under their other names.
 #[doc(hidden)]
 impl Options {
-    pub fn certificates(&self) -> &Tls {
-        &self.tls
-    }
-
     pub fn pace(&self) -> Duration {
         self.interval
     }
 
     pub fn deadline(&self) -> Duration {
         self.timeout
-    }
-
-    pub fn logins(&self) -> &Ssh {
-        &self.ssh
     }
 
     pub fn waiting(&self) -> (bool, Duration) {

@@ -1,4 +1,6 @@
-//! What is known of one node, and the state that follows from it. It does no I/O, and is told the time.
+//! What is known of one node, and the state that follows from it.
+//!
+//! A tracker does no I/O and is told the time, so its tests need neither a node nor a wait.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
@@ -8,103 +10,117 @@ use rollcall_schemas::model::{Availability, Document, Label, Node, NodeState, St
 use rollcall_schemas::{Section, Sections};
 use rollcall_support::text::excerpt;
 
-use crate::fault::Fault;
-use crate::host::Host;
+use crate::hosts::Host;
+use crate::link::Fault;
 
 /// A sample that a daemon itself calls older than this is not trusted, however promptly it came.
 const MAX_SAMPLE_AGE_MS: u64 = 10_000;
-/// How often to fetch the capability of a daemon that gives no revision, or did not answer the last request.
+/// How often capability is asked of a daemon that gives no revision, or that has not answered the
+/// last request for it.
 const REFETCH_AFTER: Duration = Duration::from_secs(60);
+/// No machine has more cores than this.
+const MAX_CORES: f64 = 1e6;
+
+/// Makes a node of a daemon's `reply` that was got by other means than this crate's, such as from a
+/// sampler in this process.
+///
+/// The reply should hold [`Options::sections`](crate::Options::sections), and counts as having come
+/// just now. The node takes its name, slot limit and labels from `host`, and has no port.
+pub fn node_from_reply(host: &Host, reply: Document) -> Node {
+    let now = Instant::now();
+    let mut tracker = Tracker::new(host);
+    tracker.on_document(reply, now);
+    let mut node = tracker.node(now, Duration::MAX);
+    node.port = None;
+    node
+}
 
 #[derive(Debug)]
 pub(crate) struct Tracker {
-    /// Its state, reason and age are filled in on the way out.
+    /// The node without its state, reason and age, which depend on when it is looked at.
     node: Node,
     /// A hash of [`Node::machine`], taken while that is in the CPU's cache.
-    machine: Option<u64>,
+    machine_hash: Option<u64>,
+    /// When the last report came. A fault clears it.
     heard_at: Option<Instant>,
+    /// The fault that has come since the last report.
     fault: Option<Fault>,
-    /// The revision for which capability was last asked, and when.
-    fetched: Option<(Option<u64>, Instant)>,
+    capability_fetch: Option<CapabilityFetch>,
+    /// Whether capability has been asked for and has not come yet.
     awaits_capability: bool,
-    /// From the host list. They replace the node's own of the same name.
+    /// The labels from the host list. They replace the node's own of the same names.
     labels: Vec<(String, String)>,
 }
 
-/// The node that has just given `reply`, which was got by some other means than this crate's.
-pub fn node_from_reply(host: &Host, reply: Document) -> Node {
-    let (mut tracker, now) = (Tracker::new(host), Instant::now());
-    tracker.on_document(reply, now);
-    tracker.node.port = None;
-    tracker.node(now, Duration::MAX)
+/// The last time that capability was asked for, or came with a report.
+#[derive(Debug, Clone, Copy)]
+struct CapabilityFetch {
+    /// The revision in the node's status then. A daemon raises it when its capability changes.
+    revision: Option<u64>,
+    at: Instant,
 }
 
 impl Tracker {
     pub(crate) fn new(host: &Host) -> Self {
-        let mut node = Node::with(|node| {
-            (node.name, node.slot_limit, node.ssh) =
-                (host.name().into(), host.slot_limit, host.ssh_entry())
+        let node = Node::with(|node| {
+            node.name = host.name().into();
+            node.slot_limit = host.slot_limit();
+            node.ssh = host.ssh_entry();
+            node.port = (!host.is_ssh()).then(|| host.port().into());
+            node.tls = host.is_tls().then_some(true);
         });
-        node.port = (!host.is_ssh()).then(|| host.port().into());
-        node.tls = host.is_tls().then_some(true);
         Self {
             node,
-            machine: None,
+            machine_hash: None,
             heard_at: None,
             fault: None,
-            fetched: None,
+            capability_fetch: None,
             awaits_capability: false,
             labels: host.labels.clone(),
         }
     }
 
-    /// The same for two entries that lead to one machine, and for others only by chance.
-    pub(crate) fn machine(&self) -> Option<u64> {
-        self.machine.filter(|_| self.is_heard())
+    /// A number that is the same for two entries that lead to one machine, and for others only by
+    /// chance. A node that is not answering has none.
+    pub(crate) fn machine_hash(&self) -> Option<u64> {
+        self.machine_hash.filter(|_| self.is_answering())
     }
 
-    pub(crate) fn is_new(&self) -> bool {
-        !self.is_heard() && self.fault.is_none()
+    /// Whether the node has neither answered nor failed yet.
+    pub(crate) fn awaits_first_outcome(&self) -> bool {
+        !self.is_answering() && self.fault.is_none()
     }
 
-    pub(crate) fn is_heard(&self) -> bool {
+    /// Whether the node has answered, and has not failed since.
+    pub(crate) fn is_answering(&self) -> bool {
         self.heard_at.is_some()
     }
 
-    /// Whether it is not waited for to report these of [`EXTRAS`](crate::extras::EXTRAS).
-    pub(crate) fn has(&self, extras: Sections) -> bool {
+    /// Whether the node answers, but has yet to report the processes, mounts or time in `sections`.
+    pub(crate) fn awaits_extras(&self, sections: Sections) -> bool {
         let node = &self.node;
-        let held = [
-            (Section::Pids, node.pids.is_some()),
-            (Section::Mounts, node.mounts.is_some()),
-            (Section::Time, node.clock_ahead_s.is_some()),
-        ];
-        !self.is_heard()
-            || held
-                .iter()
-                .all(|(section, is_held)| *is_held || !extras.contains(*section))
+        let lacks_pids = sections.contains(Section::Pids) && node.pids.is_none();
+        let lacks_mounts = sections.contains(Section::Mounts) && node.mounts.is_none();
+        let lacks_time = sections.contains(Section::Time) && node.clock_ahead_s.is_none();
+        self.is_answering() && (lacks_pids || lacks_mounts || lacks_time)
     }
 
-    /// Compares the node's clock with ours, if a document that has just come tells it.
+    /// Compares the node's clock with ours, by a document that has just come. `now` is called only
+    /// if the document tells the time.
     pub(crate) fn on_clock(&mut self, document: &Document, now: impl FnOnce() -> SystemTime) {
-        let theirs_ms = document
-            .system
-            .as_ref()
-            .and_then(|system| system.time.as_ref()?.unix_ms);
-        let ours = theirs_ms.and_then(|_| now().duration_since(SystemTime::UNIX_EPOCH).ok());
-        self.node.clock_ahead_s = theirs_ms
-            .zip(ours)
-            .map(|(theirs_ms, ours)| (theirs_ms as f64 - ours.as_millis() as f64) / 1000.0);
+        self.node.clock_ahead_s = clock_ahead_s(document, now);
     }
 
-    /// Takes in a document. Returns whether to ask for `capability`.
+    /// Takes in a document. Returns whether to ask the node for its capability.
     pub(crate) fn on_document(&mut self, document: Document, now: Instant) -> bool {
-        let is_first = self.heard_at.is_none();
         if let Some(identity) = document.system.and_then(|system| system.identity) {
             self.node.hostname = identity.hostname.map(|name| name.trim().to_owned());
             self.node.address = identity.hostip.map(|address| address.trim().to_owned());
         }
+
+        let is_first = !self.is_answering();
         let has_capability = document.capability.is_some();
+        // After a fault the machine may be another, so what it could do before is forgotten.
         if has_capability || is_first {
             self.node.capability = document.capability;
             self.add_labels();
@@ -114,28 +130,96 @@ impl Tracker {
         if has_capability && !is_first && document.status.is_none() {
             return false;
         }
-        (self.node.status, self.node.availability) = (document.status, document.availability);
-        self.node.availability.iter_mut().for_each(drop_impossible);
-        (self.node.pids, self.node.mounts) = document
-            .proc
-            .map(|proc| (proc.pids, proc.mounts))
-            .unwrap_or_default();
-        (self.heard_at, self.fault) = (Some(now), None);
-        self.machine = self
-            .node
-            .machine()
-            .map(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(it));
 
-        let revision = self.node.status.as_ref().and_then(|status| status.revision);
-        let is_current = self.fetched.is_some_and(|(fetched, at)| {
-            fetched == revision
-                && (revision.is_some() && !self.awaits_capability || now - at < REFETCH_AFTER)
-        });
-        if has_capability || !is_current {
-            self.fetched = Some((revision, now));
+        self.node.status = document.status;
+        self.node.availability = document.availability;
+        if let Some(availability) = &mut self.node.availability {
+            drop_impossible_figures(availability);
         }
-        self.awaits_capability |= !has_capability && !is_current;
-        !has_capability && !is_current
+        self.node.pids = None;
+        self.node.mounts = None;
+        if let Some(proc) = document.proc {
+            self.node.pids = proc.pids;
+            self.node.mounts = proc.mounts;
+        }
+        self.heard_at = Some(now);
+        self.fault = None;
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        self.machine_hash = self.node.machine().map(|machine| hasher.hash_one(machine));
+
+        self.plan_capability_fetch(has_capability, now)
+    }
+
+    /// Takes in a fault. What the node can do is remembered, so that a request which can never fit
+    /// is still told from one that does not fit now.
+    pub(crate) fn on_fault(&mut self, fault: Fault) {
+        self.node.status = None;
+        self.node.availability = None;
+        self.node.pids = None;
+        self.node.mounts = None;
+        self.heard_at = None;
+        self.capability_fetch = None;
+        self.fault = Some(fault);
+    }
+
+    /// The node as it stands at `now`. It is late if its last report is older than `late_after`.
+    pub(crate) fn node(&self, now: Instant, late_after: Duration) -> Node {
+        let age = self.heard_at.map(|at| now - at);
+        let (state, reason) = self.state_and_reason(age, late_after);
+        let mut node = self.node.clone();
+        node.state = state;
+        node.reason = reason;
+        node.age_ms = age.map(|age| age.as_millis() as u64);
+        node
+    }
+
+    fn state_and_reason(
+        &self,
+        age: Option<Duration>,
+        late_after: Duration,
+    ) -> (NodeState, Option<String>) {
+        if let Some(fault) = &self.fault {
+            return (fault.state(), Some(fault.to_string()));
+        }
+        let Some(age) = age else {
+            let reason = "waiting for its first answer".into();
+            return (NodeState::Unknown, Some(reason));
+        };
+        if age > late_after {
+            let reason = format!("no report for over {:.1} s", late_after.as_secs_f64());
+            return (NodeState::Late, Some(reason));
+        }
+        if let Some(availability) = &self.node.availability
+            && let Some(sample_age_ms) = availability.age_ms
+            && sample_age_ms > MAX_SAMPLE_AGE_MS
+        {
+            let reason = format!("its sample is {} s old", sample_age_ms / 1000);
+            return (NodeState::Late, Some(reason));
+        }
+        readiness(self.node.status.as_deref())
+    }
+
+    /// Decides after a report whether to ask for capability, and notes the decision.
+    fn plan_capability_fetch(&mut self, has_just_come: bool, now: Instant) -> bool {
+        let revision = self.node.status.as_ref().and_then(|status| status.revision);
+        let must_ask = !has_just_come && !self.is_capability_current(revision, now);
+        if has_just_come || must_ask {
+            self.capability_fetch = Some(CapabilityFetch { revision, at: now });
+        }
+        if must_ask {
+            self.awaits_capability = true;
+        }
+        must_ask
+    }
+
+    /// Whether the last fetch of capability still holds for a node that is at `revision`.
+    fn is_capability_current(&self, revision: Option<u64>, now: Instant) -> bool {
+        let Some(fetch) = self.capability_fetch else {
+            return false;
+        };
+        // With a revision and an answer, a change cannot go unnoticed.
+        let is_certain = revision.is_some() && !self.awaits_capability;
+        fetch.revision == revision && (is_certain || now - fetch.at < REFETCH_AFTER)
     }
 
     fn add_labels(&mut self) {
@@ -146,84 +230,43 @@ impl Tracker {
             let labels = &mut Arc::make_mut(capability).labels;
             labels.retain(|label| label.name.as_ref() != Some(name));
             labels.push(Label::with(|label| {
-                (label.name, label.value) = (Some(name.clone()), Some(value.clone()))
+                label.name = Some(name.clone());
+                label.value = Some(value.clone());
             }));
         }
     }
-
-    /// What the node can do is remembered, so that "never" can still be told from "not now".
-    pub(crate) fn on_fault(&mut self, fault: Fault) {
-        (
-            self.node.status,
-            self.node.availability,
-            self.node.pids,
-            self.node.mounts,
-        ) = Default::default();
-        (self.heard_at, self.fetched, self.fault) = (None, None, Some(fault));
-    }
-
-    pub(crate) fn node(&self, now: Instant, late_after: Duration) -> Node {
-        let age = self.heard_at.map(|at| now - at);
-        let sample_age_ms = self
-            .node
-            .availability
-            .as_ref()
-            .and_then(|free| free.age_ms)
-            .unwrap_or(0);
-        let (state, reason) = match (&self.fault, age) {
-            (Some(fault), _) => (fault.state(), Some(fault.to_string())),
-            (None, None) => (
-                NodeState::Unknown,
-                Some("waiting for its first answer".into()),
-            ),
-            (None, Some(age)) if age > late_after => (
-                NodeState::Late,
-                Some(format!(
-                    "no report for over {:.1} s",
-                    late_after.as_secs_f64()
-                )),
-            ),
-            _ if sample_age_ms > MAX_SAMPLE_AGE_MS => (
-                NodeState::Late,
-                Some(format!("its sample is {} s old", sample_age_ms / 1000)),
-            ),
-            _ => readiness(self.node.status.as_deref()),
-        };
-        let mut node = self.node.clone();
-        (node.state, node.reason, node.age_ms) =
-            (state, reason, age.map(|age| age.as_millis() as u64));
-        node
-    }
 }
 
+/// By how many seconds the clock in `document` is ahead of ours.
+fn clock_ahead_s(document: &Document, now: impl FnOnce() -> SystemTime) -> Option<f64> {
+    let theirs_ms = document.system.as_ref()?.time.as_ref()?.unix_ms?;
+    let ours = now().duration_since(SystemTime::UNIX_EPOCH).ok()?;
+    Some((theirs_ms as f64 - ours.as_millis() as f64) / 1000.0)
+}
+
+/// The state and the reason of a node whose reports are fresh, by what it says of itself.
 fn readiness(status: Option<&Status>) -> (NodeState, Option<String>) {
     let Some(status) = status else {
-        return (
-            NodeState::Unready,
-            Some("it answers, but reports no status; is it rollcalld?".into()),
-        );
+        let reason = "it answers, but reports no status; is it rollcalld?".into();
+        return (NodeState::Unready, Some(reason));
     };
-    let state = if status.drain.is_some() {
-        NodeState::Drained
-    } else {
-        NodeState::Unready
+    let Some(obstacle) = status.obstacle() else {
+        return (NodeState::Up, None);
     };
-    status.obstacle().map_or((NodeState::Up, None), |reason| {
-        (state, Some(excerpt(&reason, 300)))
-    })
+    let state = match status.drain {
+        Some(_) => NodeState::Drained,
+        None => NodeState::Unready,
+    };
+    (state, Some(excerpt(&obstacle, 300)))
 }
 
-/// An impossible figure is no figure.
-fn drop_impossible(availability: &mut Arc<Availability>) {
-    let is_possible = |cores: &f64| (0.0..=1e6).contains(cores);
-    if availability
-        .free_cores()
-        .is_some_and(|cores| !is_possible(&cores))
+/// Makes a number of free cores that cannot be true unknown.
+fn drop_impossible_figures(availability: &mut Arc<Availability>) {
+    if let Some(cores) = availability.free_cores()
+        && !(0.0..=MAX_CORES).contains(&cores)
+        && let Some(cpu) = &mut Arc::make_mut(availability).cpu
     {
-        Arc::make_mut(availability)
-            .cpu
-            .iter_mut()
-            .for_each(|cpu| cpu.free_cores = None);
+        cpu.free_cores = None;
     }
 }
 
@@ -235,34 +278,44 @@ mod tests {
     const READY: &str = "<status ready='true' revision='1'/>";
     const CAPABILITY: &str = "<capability><cpu cores='4'/></capability>";
 
-    struct Script(Tracker, Instant);
+    /// A tracker whose time is given in seconds since its start.
+    struct Timeline {
+        tracker: Tracker,
+        start: Instant,
+    }
 
-    impl Script {
+    impl Timeline {
         fn new() -> Self {
-            Self(Tracker::new(&"n1".parse().unwrap()), Instant::now())
+            Self {
+                tracker: Tracker::new(&"n1".parse().unwrap()),
+                start: Instant::now(),
+            }
         }
 
+        /// Takes in a reply with these sections. Returns whether the tracker asks for capability.
         fn hear(&mut self, second: u64, sections: &str) -> bool {
-            let document =
-                Document::from_xml(format!("<xmlsysd>{sections}</xmlsysd>").as_bytes()).unwrap();
-            self.0
-                .on_document(document, self.1 + Duration::from_secs(second))
+            let xml = format!("<xmlsysd>{sections}</xmlsysd>");
+            let document = Document::from_xml(xml.as_bytes()).unwrap();
+            let now = self.start + Duration::from_secs(second);
+            self.tracker.on_document(document, now)
         }
 
         fn node(&self, second: u64) -> Node {
-            self.0
-                .node(self.1 + Duration::from_secs(second), LATE_AFTER)
+            let now = self.start + Duration::from_secs(second);
+            self.tracker.node(now, LATE_AFTER)
         }
     }
 
+    /// The node whose only reply, which has just come, has these sections.
+    fn node_after(sections: &str) -> Node {
+        let mut timeline = Timeline::new();
+        timeline.hear(0, sections);
+        timeline.node(0)
+    }
+
     fn verdict(sections: &str) -> String {
-        let mut script = Script::new();
-        script.hear(0, sections);
-        format!(
-            "{}: {}",
-            script.node(0).state,
-            script.node(0).reason.unwrap_or_default()
-        )
+        let node = node_after(sections);
+        format!("{}: {}", node.state, node.reason.unwrap_or_default())
     }
 
     #[test]
@@ -279,12 +332,10 @@ mod tests {
             verdict(""),
             "unready: it answers, but reports no status; is it rollcalld?"
         );
-        assert_eq!(
-            verdict(
-                "<status><check name='a' state='ok'/><check name='scratch' state='failed' reason='full'/></status>"
-            ),
-            "unready: check scratch failed: full"
-        );
+        let failed_check = "<status>
+            <check name='a' state='ok'/><check name='scratch' state='failed' reason='full'/>
+        </status>";
+        assert_eq!(verdict(failed_check), "unready: check scratch failed: full");
         assert_eq!(
             verdict("<status ready='false'><drain reason='new disk'/></status>"),
             "drained: new disk"
@@ -298,68 +349,61 @@ mod tests {
     #[test]
     fn an_impossible_figure_is_dropped_and_a_fractional_age_still_counts() {
         for free in ["-3", "1e300"] {
-            let mut script = Script::new();
-            script.hear(
-                0,
-                &format!("{READY}<availability age_ms='60000.5'><cpu free_cores='{free}'/></availability>"),
-            );
-            assert_eq!(
-                (
-                    script.node(0).state,
-                    script.node(0).availability.unwrap().free_cores()
-                ),
-                (NodeState::Late, None)
-            );
+            let node = node_after(&format!(
+                "{READY}<availability age_ms='60000.5'><cpu free_cores='{free}'/></availability>"
+            ));
+            assert_eq!(node.state, NodeState::Late);
+            assert_eq!(node.availability.unwrap().free_cores(), None);
         }
     }
 
     #[test]
     fn a_node_is_unknown_then_up_then_late_then_down_and_comes_back() {
-        let mut script = Script::new();
-        assert_eq!(script.node(0).state, NodeState::Unknown);
-        script.hear(0, &[READY, CAPABILITY, "<availability/>"].concat());
-        assert_eq!(
-            [2, 3].map(|second| script.node(second).state),
-            [NodeState::Up, NodeState::Late]
-        );
-        script.0.on_fault(Fault::Closed);
-        let down = script.node(4);
-        assert_eq!(
-            (down.state, down.availability, down.capability.is_some()),
-            (NodeState::Down, None, true)
-        );
-        script.hear(5, READY);
-        assert_eq!(
-            (script.node(5).state, script.node(5).capability),
-            (NodeState::Up, None)
-        );
+        let mut timeline = Timeline::new();
+        assert_eq!(timeline.node(0).state, NodeState::Unknown);
+
+        timeline.hear(0, &[READY, CAPABILITY, "<availability/>"].concat());
+        assert_eq!(timeline.node(2).state, NodeState::Up);
+        assert_eq!(timeline.node(3).state, NodeState::Late);
+
+        timeline.tracker.on_fault(Fault::Closed);
+        let down = timeline.node(4);
+        assert_eq!(down.state, NodeState::Down);
+        assert_eq!(down.availability, None);
+        assert!(down.capability.is_some());
+
+        timeline.hear(5, READY);
+        assert_eq!(timeline.node(5).state, NodeState::Up);
+        assert_eq!(timeline.node(5).capability, None);
     }
 
     #[test]
     fn capability_is_asked_for_once_for_each_revision() {
-        let (mut script, revised) = (Script::new(), "<status ready='true' revision='2'/>");
-        assert!(!script.hear(0, &[READY, CAPABILITY].concat()));
-        assert!(!script.hear(100, READY));
-        assert!(script.hear(101, revised));
-        assert!(!script.hear(102, revised));
-        assert!(!script.hear(104, "<capability><cpu cores='2'/></capability>"));
-        assert_eq!(script.node(105).capability.unwrap().usable_cores(), Some(2));
+        let revised = "<status ready='true' revision='2'/>";
+        let mut timeline = Timeline::new();
+        assert!(!timeline.hear(0, &[READY, CAPABILITY].concat()));
+        assert!(!timeline.hear(100, READY));
+        assert!(timeline.hear(101, revised));
+        assert!(!timeline.hear(102, revised));
+        assert!(!timeline.hear(104, "<capability><cpu cores='2'/></capability>"));
+
+        let node = timeline.node(105);
+        assert_eq!(node.capability.unwrap().usable_cores(), Some(2));
         assert_eq!(
-            script.node(105).state,
+            node.state,
             NodeState::Late,
             "capability is no sign of health"
         );
-        assert!(!script.hear(500, revised));
+        assert!(!timeline.hear(500, revised));
     }
 
     #[test]
     fn without_a_revision_or_an_answer_capability_is_asked_for_every_minute() {
         for status in ["<status/>", READY] {
-            let mut script = Script::new();
-            assert_eq!(
-                [0, 59, 60].map(|second| script.hear(second, status)),
-                [true, false, true]
-            );
+            let mut timeline = Timeline::new();
+            assert!(timeline.hear(0, status));
+            assert!(!timeline.hear(59, status));
+            assert!(timeline.hear(60, status));
         }
     }
 }

@@ -1,0 +1,14 @@
+//! Hosts, lists of them, and the node sets and files from which lists are read. It does no I/O.
+
+mod error;
+mod file;
+mod groups;
+mod host;
+mod list;
+
+pub use self::error::HostError;
+pub use self::file::{HostFile, HostFormat};
+pub use self::groups::Groups;
+pub use self::host::Host;
+pub(crate) use self::host::HostKey;
+pub use self::list::HostList;

@@ -1,0 +1,184 @@
+//! A connection to one daemon, by TCP, TLS or ssh: commands go out, and documents come in.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rollcall_schemas::frame;
+use rollcall_schemas::model::Document;
+use rollcall_ssh::{Channel, Role, Ssh};
+use rollcall_support::text::excerpt;
+use rollcall_tls::{ClientStream, TlsError, Trust};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, timeout_at};
+
+use super::dial::dial;
+use super::fault::Fault;
+use crate::hosts::Host;
+use crate::options::Options;
+
+/// The size to which the buffer returns between replies. It holds a routine report.
+const BUFFER_BYTES: usize = 2048;
+
+/// A live view keeps a connection and a task for each node. So the large variants here are boxed,
+/// and so are the futures below that are large and short-lived: a plain TCP node pays for neither.
+enum Stream {
+    Tcp(TcpStream),
+    Tls(Box<TlsSession>),
+    Ssh(Box<Channel>),
+}
+
+struct TlsSession {
+    stream: ClientStream,
+    trust: Trust,
+}
+
+pub(crate) struct Connection {
+    stream: Stream,
+    /// What has been read and not yet parsed.
+    buffer: Vec<u8>,
+    /// The message of the last reply, if that was an error. It explains a close or a silence that
+    /// follows it.
+    last_error: Option<String>,
+}
+
+impl Connection {
+    fn new(stream: Stream) -> Self {
+        Self {
+            stream,
+            buffer: Vec::new(),
+            last_error: None,
+        }
+    }
+
+    /// Starts a daemon on `host` through ssh. It lasts as long as the connection.
+    pub(crate) async fn log_in(host: &Host, ssh: &Ssh) -> Result<Self, Fault> {
+        let channel = ssh.open(&host.target(), Role::Daemon).await?;
+        Ok(Self::new(Stream::Ssh(Box::new(channel))))
+    }
+
+    /// Connects to the daemon of `host`, which has these addresses.
+    pub(crate) async fn open(
+        host: &Host,
+        addresses: &[SocketAddr],
+        options: &Options,
+        deadline: Instant,
+    ) -> Result<Self, Fault> {
+        let Ok(dialled) = timeout_at(deadline, dial(addresses)).await else {
+            return Err(Fault::NoConnection {
+                port: host.port(),
+                waited: options.timeout,
+            });
+        };
+        let tcp = dialled?;
+        if !host.is_tls() {
+            return Ok(Self::new(Stream::Tcp(tcp)));
+        }
+
+        let handshake = Box::pin(options.tls.connect(host.name(), tcp));
+        let (stream, trust) = timeout_at(deadline, handshake)
+            .await
+            .map_err(|_| Fault::Silent(options.timeout))??;
+        let session = Box::new(TlsSession { stream, trust });
+        Ok(Self::new(Stream::Tls(session)))
+    }
+
+    /// Sends lines of the protocol. A failure shows at the next read, after whatever the node said
+    /// before it closed the connection.
+    pub(crate) async fn send(&mut self, commands: &str) {
+        let bytes = commands.as_bytes();
+        let _ = match &mut self.stream {
+            Stream::Tcp(stream) => stream.write_all(bytes).await,
+            Stream::Tls(session) => {
+                let _ = session.stream.write_all(bytes).await;
+                session.stream.flush().await
+            }
+            Stream::Ssh(channel) => channel.write_all(bytes).await,
+        };
+    }
+
+    /// The next document that is not an error. It is safe to cancel this and call it again.
+    pub(crate) async fn receive(&mut self, max_bytes: usize) -> Result<Document, Fault> {
+        loop {
+            if let Some(document) = self.take_document(max_bytes)? {
+                return Ok(document);
+            }
+            self.read_more().await?;
+        }
+    }
+
+    /// The fault of a node that has said nothing more for `waited`.
+    pub(crate) fn silence(&self, waited: Duration) -> Fault {
+        if self.buffer.is_empty() {
+            self.daemons_error().unwrap_or(Fault::Silent(waited))
+        } else {
+            Fault::Stalled
+        }
+    }
+
+    /// Parses the whole replies in the buffer, up to the first that is not an error.
+    fn take_document(&mut self, max_bytes: usize) -> Result<Option<Document>, Fault> {
+        loop {
+            if let Stream::Ssh(_) = self.stream {
+                // A login script may have left a process behind that prints between replies.
+                self.buffer.drain(..frame::start(&self.buffer));
+            }
+            let Some((body, rest)) = frame::split(&self.buffer, max_bytes)? else {
+                return Ok(None);
+            };
+            let document = Document::from_xml(body)?;
+            self.buffer.drain(..self.buffer.len() - rest.len());
+            if self.buffer.is_empty() {
+                self.buffer.shrink_to(BUFFER_BYTES);
+            }
+            let Some(error) = &document.error else {
+                self.last_error = None;
+                return Ok(Some(document));
+            };
+            self.last_error = Some(excerpt(error.message.trim(), 200));
+        }
+    }
+
+    /// Adds at least one byte to the buffer, or says why none will come.
+    async fn read_more(&mut self) -> Result<(), Fault> {
+        self.buffer.reserve(BUFFER_BYTES);
+        let read = match &mut self.stream {
+            Stream::Tcp(stream) => stream.read_buf(&mut self.buffer).await,
+            Stream::Tls(session) => {
+                let read = session.stream.read_buf(&mut self.buffer).await;
+                session.trust.renew(&session.stream)?;
+                read
+            }
+            Stream::Ssh(channel) => channel.read_buf(&mut self.buffer).await,
+        };
+        if let Ok(1..) = read {
+            return Ok(());
+        }
+        if let Err(error) = read
+            && let Some(refusal) = TlsError::of(&error)
+        {
+            return Err(refusal.into());
+        }
+        Err(Box::pin(self.closure()).await)
+    }
+
+    /// The fault of a node that has closed the connection.
+    async fn closure(&mut self) -> Fault {
+        if !self.buffer.is_empty() {
+            return Fault::CutOff;
+        }
+        if let Some(fault) = self.daemons_error() {
+            return fault;
+        }
+        if let Stream::Ssh(channel) = &mut self.stream
+            && let Some(words) = channel.last_words().await
+        {
+            return Fault::AgentEnded(words);
+        }
+        Fault::Closed
+    }
+
+    fn daemons_error(&self) -> Option<Fault> {
+        self.last_error.clone().map(Fault::DaemonError)
+    }
+}
