@@ -81,7 +81,8 @@ async fn connect(address: SocketAddr) -> Result<TcpStream, Fault> {
 /// The fault to report for a host all of whose addresses have failed.
 ///
 /// An address that we could not try leaves the question open, so that comes first. Next is a
-/// refusal, which shows that the host is there. A fault of ours, such as having no IPv6, says least.
+/// refusal, which shows that the host is there. A fault of ours, such as having no IPv6, says
+/// least.
 fn most_telling(faults: Vec<Fault>) -> Fault {
     let rank = |fault: &Fault| match fault {
         _ if fault.is_out_of_descriptors() => 0,

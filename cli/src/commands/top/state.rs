@@ -167,7 +167,7 @@ impl State {
         rows
     }
 
-    /// Whether the view lists `node`. That of GPUs leaves out the nodes that are known to have none.
+    /// Whether the view lists `node`. That of GPUs leaves out nodes that are known to have none.
     fn is_listed(&self, node: &Node) -> bool {
         let view = self.view();
         match &node.capability {
