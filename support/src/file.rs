@@ -43,7 +43,8 @@ pub fn write_atomically(path: &Path, content: &[u8], owner: Option<u32>) -> io::
 
     let file = draft.as_file_mut();
     file.write_all(content)?;
-    file.set_permissions(Permissions::from_mode(0o644))?;
+    // vfat, and some CIFS and FUSE mounts, refuse this. There the mount's options set every mode.
+    let _ = file.set_permissions(Permissions::from_mode(0o644));
     if owner.is_some() {
         // Only root may do this. For anyone else the file stays the writer's.
         let _ = fchown(&*file, owner, None);
