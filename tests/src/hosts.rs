@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
 
+use crate::idle_cpus::IdleCpus;
 use crate::{Finished, Running, finish, finish_with_input, wait_until};
 
 /// The documentation network of RFC 5737.
@@ -20,6 +21,7 @@ pub struct TestNetwork {
     pub head: TestHost,
     /// `n1`, `n2`, ...
     pub hosts: Vec<TestHost>,
+    idle_cpus: Option<IdleCpus>,
     directory: tempfile::TempDir,
 }
 
@@ -98,8 +100,19 @@ impl TestNetwork {
         Self {
             head,
             hosts,
+            idle_cpus: None,
             directory,
         }
+    }
+
+    /// Makes a head and `count` hosts whose CPUs look idle, whatever this machine's do.
+    pub fn idle(count: usize) -> Self {
+        let mut network = Self::new(count);
+        network.idle_cpus = Some(IdleCpus::start(&network.directory().join("idle-stat")));
+        for host in network.hosts.iter().chain([&network.head]) {
+            host.shell("mount --bind idle-stat /proc/stat").success();
+        }
+        network
     }
 
     /// A directory that every host sees, and in which their commands start.

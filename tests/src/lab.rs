@@ -19,7 +19,11 @@ pub struct Lab {
 impl Lab {
     /// `program` is `rollcall`.
     pub fn new(hosts: usize, program: &str) -> Self {
-        let network = TestNetwork::new(hosts);
+        Self::on(TestNetwork::new(hosts), program)
+    }
+
+    /// The same on a network that the caller has made.
+    pub fn on(network: TestNetwork, program: &str) -> Self {
         let passwd = fs::read_to_string("/etc/passwd").unwrap();
         for host in network.hosts.iter().chain([&network.head]) {
             let (name, account) = (

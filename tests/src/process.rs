@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 pub use rustix::process::Signal;
-use rustix::process::{Pid, kill_process};
+use rustix::process::{Pid, Resource, getrlimit, kill_process, setrlimit};
 
-use crate::wait_for;
+use crate::waiting::{PATIENCE, wait_within};
 
 /// For [`Running::signal`].
 pub const SIGHUP: Signal = Signal::HUP;
@@ -112,7 +113,13 @@ impl Running {
 
     /// Waits for it to end by itself.
     pub fn finish(&mut self) -> Finished {
-        let status = wait_for("a child to end", || self.child.try_wait().unwrap());
+        self.finish_within(PATIENCE)
+    }
+
+    fn finish_within(&mut self, patience: Duration) -> Finished {
+        let status = wait_within(patience, "a child to end", || {
+            self.child.try_wait().unwrap()
+        });
         Finished {
             code: status.code(),
             stdout: self.stdout(),
@@ -149,6 +156,11 @@ pub fn finish(command: &mut Command) -> Finished {
     finish_with_input(command, "")
 }
 
+/// Runs `command` to its end, with time for long computing on cores that other tests share.
+pub fn finish_long_work(command: &mut Command) -> Finished {
+    Running::start_with_input(command, Stdio::null()).finish_within(5 * PATIENCE)
+}
+
 /// Runs `command` to its end, with `input` on its standard input.
 pub fn finish_with_input(command: &mut Command, input: impl AsRef<[u8]>) -> Finished {
     let mut file = tempfile::tempfile().unwrap();
@@ -160,4 +172,11 @@ pub fn finish_with_input(command: &mut Command, input: impl AsRef<[u8]>) -> Fini
 /// Whether the process with this id exists, and is no zombie.
 pub fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// Raises the soft limit on descriptors to the hard one.
+pub fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).unwrap();
 }

@@ -3,23 +3,18 @@
 use std::fs;
 
 use rollcall_schemas::nodeset;
-use rollcall_testbed::{Finished, TestNetwork, nvidia_document, wait_for, wait_until};
+use rollcall_testbed::{Finished, TestNetwork, nvidia_document, wait_until};
 
 use crate::{ROLLCALL, ROLLCALLD, cluster};
 
-/// Runs a script on the head, where `rollcall` and `rsh` work. The hosts share this machine's cores, so it is run
-/// again while they are not free.
+/// Runs a script on the head, where `rollcall` and `rsh` work.
 fn on_head(network: &TestNetwork, script: &str) -> Finished {
     let setup = format!(
         "ln -sf '{ROLLCALL}' rollcall; printf '#!/bin/sh\\nexec ssh -F %s/ssh_config \"$@\"\\n' $PWD > rsh; chmod +x rsh
          export PATH=$PWD:$PATH ROLLCALL_STATE_DIR=$PWD/state SLURM_CONF=$PWD/slurm.conf HYDRA_LAUNCHER=ssh HYDRA_LAUNCHER_EXEC=$PWD/rsh
          export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=tcp,self OMPI_MCA_plm_rsh_agent=$PWD/rsh"
     );
-    let attempt = || {
-        Some(network.head.shell(&format!("{setup}\n{script}")))
-            .filter(|run| !run.stderr.contains("cannot be placed now"))
-    };
-    wait_for("free cores", attempt)
+    network.head.shell(&format!("{setup}\n{script}"))
 }
 
 fn sorted(finished: Finished) -> String {
@@ -51,7 +46,7 @@ fn a_plain_mpirun_under_alloc_uses_the_nodes_and_binds_no_rank() {
 
 #[test]
 fn each_rank_gets_its_own_gpu() {
-    let network = TestNetwork::new(2);
+    let network = TestNetwork::idle(2);
     network.start_sshd();
     for host in &network.hosts {
         let cards = nvidia_document(&[0, 1, 0]).replace("GPU-", &format!("GPU-{}-", host.name));

@@ -1,6 +1,6 @@
 //! `rollcall run` through a real sshd.
 
-use rollcall_testbed::{Lab, nvidia_document, wait_for, wait_until};
+use rollcall_testbed::{Lab, nvidia_document, wait_until};
 
 use crate::{ROLLCALL, start_daemon};
 
@@ -192,26 +192,6 @@ fn no_process_is_left_after_ctrl_c_or_kill_9_or_a_partition() {
             "n2 node_lost 125",
             "n2 node_lost 125"
         ]
-    );
-}
-
-#[test]
-fn three_hundred_launches_at_once_all_run_within_sshds_default_limits() {
-    let lab = Lab::new(1, ROLLCALL);
-    lab.shell("rollcall status -w ssh://n1").success();
-    let one = "rollcall run -w ssh://n1 --oversubscribe --timeout 5m -- sh -c 'echo ran >>ran'; echo $? >>codes";
-    let mut all = lab.start(&format!("for i in $(seq 300); do ({one}) & done; wait"));
-    for count in (10..=300).step_by(10) {
-        wait_for("ten more answers", || {
-            lab.read("codes")
-                .filter(|codes| codes.lines().count() >= count)
-        });
-    }
-    let said = all.finish().stderr;
-    assert_eq!(
-        (lab.read("codes"), lab.read("ran")),
-        (Some("0\n".repeat(300)), Some("ran\n".repeat(300))),
-        "{said}"
     );
 }
 

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use rollcall_testbed::{
-    Behaviour, Finished, Fleet, Served, SimulatedNode, TestNetwork, finish, wait_for,
+    Behaviour, Finished, Fleet, Served, SimulatedNode, TestNetwork, finish_long_work,
 };
 
 use crate::{cluster, in_project, packages};
@@ -42,7 +42,7 @@ fn shell(script: &str, fleet: &Fleet) -> Finished {
         .args(["-ec", script])
         .current_dir(&directory)
         .env("ROLLCALL_STATE_DIR", directory.path().join("state"));
-    finish(
+    finish_long_work(
         command
             .env("NODES", format!("{} {}", fleet.host(0), fleet.host(1)))
             .env("DOWN", fleet.host(2)),
@@ -84,10 +84,7 @@ fn the_mpi_example_spawns_workers_where_that_helps_and_else_works_alone() {
             .success()
     };
     assert_eq!(pi("n1,n2", 1000), "pi = 3.141593, alone\n");
-    // The hosts share this machine's cores, which must be quiet.
-    let output = wait_for("free cores", || {
-        Some(pi("n1:1,n2:1", 3_000_000_000)).filter(|it| !it.contains("alone"))
-    });
+    let output = pi("n1:1,n2:1", 3_000_000_000);
     assert!(
         ["n1 did", "n2 did", "pi = 3.141593, with 2 workers"]
             .iter()

@@ -1,6 +1,6 @@
 //! Rollcall beside the real tools, on hosts in network namespaces. `tests/system/run` runs these.
 
-mod calls;
+mod alone;
 mod consumers;
 mod launch;
 mod library;
@@ -54,8 +54,9 @@ fn start_daemon(network: &TestNetwork, host: &TestHost) {
         .success();
 }
 
+/// Idle hosts, each with a daemon.
 fn cluster(count: usize) -> TestNetwork {
-    let network = TestNetwork::new(count);
+    let network = TestNetwork::idle(count);
     network
         .hosts
         .iter()

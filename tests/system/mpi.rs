@@ -1,19 +1,15 @@
 //! The main job: from /proc on each node to an MPI job on the free cores.
 
-use rollcall_testbed::{Finished, Running, TestNetwork, finish, wait_for, wait_until};
+use rollcall_testbed::{Finished, TestNetwork, finish};
 
 use crate::{ROLLCALL, cluster};
 
-fn rollcall(network: &TestNetwork, args: &str) -> Finished {
+pub fn rollcall(network: &TestNetwork, args: &str) -> Finished {
     finish(network.head.command(ROLLCALL).args(args.split(' ')))
 }
 
-/// The hosts share this machine's cores, so a map must wait until those are quiet.
 fn map(network: &TestNetwork, args: &str) -> String {
-    wait_for("free cores", || {
-        Some(rollcall(network, &format!("map {args}"))).filter(|map| map.code != Some(3))
-    })
-    .success()
+    rollcall(network, &format!("map {args}")).success()
 }
 
 #[test]
@@ -71,26 +67,6 @@ fn a_host_whose_link_is_cut_leaves_the_next_map_and_returns() {
     );
     network.hosts[1].heal_link();
     assert_eq!(map(&network, &format!("{everywhere} 3")), "n1\nn2\nn3\n");
-}
-
-#[test]
-fn real_load_takes_cores_out_of_the_map_of_this_machine() {
-    let network = TestNetwork::new(0);
-    assert_eq!(map(&network, "-n 1"), "head slots=1\n");
-    let cpus = std::thread::available_parallelism().unwrap().get();
-    let _load: Vec<_> = (0..2 * cpus)
-        .map(|_| {
-            Running::start(
-                network
-                    .head
-                    .command("sh")
-                    .args(["-c", "while :; do :; done"]),
-            )
-        })
-        .collect();
-    wait_until("the load to show", || {
-        rollcall(&network, "map").code == Some(3)
-    });
 }
 
 #[test]

@@ -10,7 +10,7 @@ use rollcall_testbed::{
 
 use crate::{ROLLCALL, ROLLCALLD, cluster};
 
-fn document(xml: &str) -> Document {
+pub fn document(xml: &str) -> Document {
     Document::from_xml(xml.as_bytes()).unwrap()
 }
 
@@ -21,91 +21,6 @@ pub fn ask(from: &TestHost, host: &str, sections: &str) -> Document {
     )
     .success();
     document(reply.split_once("\n\n").unwrap().1)
-}
-
-fn number(script: &str) -> u64 {
-    finish(Command::new("sh").env("LC_ALL", "C").args(["-ec", script]))
-        .success()
-        .trim()
-        .parse()
-        .unwrap()
-}
-
-#[test]
-fn the_figures_agree_with_lscpu_free_df_and_sysinfo() {
-    let ours = document(&finish(Command::new(ROLLCALLD).arg("--once")).success());
-    let capability = ours.capability.unwrap();
-    let (cpu, memory) = (
-        capability.cpu.clone().unwrap(),
-        capability.memory.clone().unwrap(),
-    );
-    let distinct = |column: &str| {
-        Some(number(&format!(
-            "lscpu -p={column} | grep -v '#' | sort -u | wc -l"
-        )) as u32)
-    };
-    assert_eq!(
-        [cpu.threads, cpu.cores, cpu.sockets, memory.numa_nodes],
-        ["CPU", "CORE", "SOCKET", "NODE"].map(distinct)
-    );
-    assert_eq!(
-        cpu.l2_bytes,
-        Some(number(
-            "lscpu -B -C=NAME,ONE-SIZE | awk '$1 == \"L2\" {print $2}'"
-        ))
-    );
-    assert_eq!(
-        memory.total_bytes,
-        Some(number("free -b | awk '/^Mem/ {print $2}'"))
-    );
-    assert_eq!(
-        memory.swap_bytes,
-        Some(number("free -b | awk '/^Swap/ {print $2}'"))
-    );
-
-    let proc = ours.proc.unwrap();
-    let is_near =
-        |ours: Option<u64>, script: &str| ours.unwrap().abs_diff(number(script)) < 512 << 20;
-    assert!(is_near(
-        proc.meminfo.unwrap().bytes("MemAvailable"),
-        "free -b | awk '/^Mem/ {print $7}'"
-    ));
-    let root = proc
-        .mounts
-        .unwrap()
-        .mounts
-        .iter()
-        .find(|mount| mount.path.as_deref() == Some("/"))
-        .cloned()
-        .unwrap();
-    assert_eq!(
-        root.total_bytes,
-        Some(number("df -B1 --output=size / | tail -1"))
-    );
-    assert!(is_near(
-        root.free_bytes,
-        "df -B1 --output=avail / | tail -1"
-    ));
-
-    let (system, os) = (
-        sysinfo::System::new_all().unwrap(),
-        capability.os.clone().unwrap(),
-    );
-    assert_eq!(memory.total_bytes, Some(system.total_memory()));
-    assert_eq!(
-        (cpu.threads, cpu.model.as_deref()),
-        (
-            Some(system.cpus().len() as u32),
-            Some(system.cpus()[0].brand())
-        )
-    );
-    assert_eq!(
-        (cpu.arch, os.kernel),
-        (
-            Some(sysinfo::System::cpu_arch()),
-            sysinfo::System::kernel_version().ok()
-        )
-    );
 }
 
 #[test]
@@ -176,7 +91,7 @@ fn processes_and_users_are_withheld_from_other_machines_and_hidepid_is_reported(
 
 #[test]
 fn dash_d_listens_everywhere_once_there_is_an_allow_list_and_the_config_opens_and_admits() {
-    let network = TestNetwork::new(1);
+    let network = TestNetwork::idle(1);
     let host = &network.hosts[0];
     let config = format!(
         "allow = '{}'\nopen = 'pids'\n[admit]\ngroups = 'nogroup'",

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use rollcall_schemas::model::Document;
-use rollcall_testbed::{BootedHost, TestNetwork, finish};
+use rollcall_testbed::{BootedHost, TestNetwork, finish, finish_long_work};
 
 use crate::{in_project, packages};
 
@@ -25,7 +25,7 @@ fn document(xml: &str) -> Document {
 
 fn shell(script: &str) -> String {
     let directory = tempfile::tempdir().unwrap();
-    finish(
+    finish_long_work(
         Command::new("bash")
             .args(["-ec", script])
             .env("PACKAGES", packages())
@@ -48,7 +48,7 @@ fn the_debs_are_installed_upgraded_and_purged() {
         "rollcall\n"
     );
     host.shell(&format!(
-        "{EDIT}; systemctl reload rollcalld; rollcall bench flops"
+        "{EDIT}; systemctl reload rollcalld; rollcall bench flops --force"
     ))
     .success();
     host.await_success(&format!("{ASK} | grep '>edited<'"));

@@ -1,6 +1,6 @@
 //! A host is cut off in mid-job.
 
-use rollcall_testbed::{Finished, Lab, wait_until};
+use rollcall_testbed::{Finished, Lab, TestNetwork, wait_until};
 
 use crate::ROLLCALL;
 use crate::launch::{RUN, outcomes};
@@ -11,7 +11,8 @@ const JOB: &str = "./checkpoint.sh 90";
 const RESULT: &str = "the sum is 247065\n";
 
 fn lab() -> Lab {
-    let lab = Lab::new(4, ROLLCALL);
+    // How far a job shrinks depends on the cores that are free.
+    let lab = Lab::on(TestNetwork::idle(4), ROLLCALL);
     std::fs::write(
         lab.work.join("checkpoint.sh"),
         include_str!("../../examples/checkpoint.sh"),

@@ -1,10 +1,10 @@
 //! The service among real hosts, users and Prometheus.
 
-use rollcall_testbed::{Lab, Running, TestNetwork, wait_until};
+use rollcall_testbed::{Lab, TestNetwork, wait_until};
 
 use crate::{ROLLCALL, cluster, start_daemon};
 
-fn serve(network: &TestNetwork, flags: &str) {
+pub fn serve(network: &TestNetwork, flags: &str) {
     let script = format!("exec '{ROLLCALL}' serve --state-dir /run/claims {flags}");
     network.head.start(
         network.head.command("sh").args(["-c", &script]),
@@ -101,37 +101,4 @@ fn on_the_socket_each_user_is_known_without_a_token_and_runs_jobs_through_ssh() 
             .contains("n2: drained by ana: mine")
     );
     root("resume 'n[1-2]'").success();
-}
-
-#[test]
-fn a_node_under_full_load_is_not_called_down() {
-    let network = cluster(1);
-    serve(&network, "-w n1");
-    wait_until("the view", || {
-        network
-            .head
-            .shell("curl -s localhost:7888/v1/summary")
-            .stdout
-            .contains("\"up\"")
-    });
-    let count = 16 * std::thread::available_parallelism().unwrap().get();
-    let _load: Vec<_> = (0..count)
-        .map(|_| {
-            Running::start(
-                network.hosts[0]
-                    .command("sh")
-                    .args(["-c", "while :; do :; done"]),
-            )
-        })
-        .collect();
-    let events = network
-        .head
-        .shell("curl -sN -m 12 localhost:7888/v1/events || curl -s localhost:7888/v1/summary")
-        .stdout;
-    assert!(
-        events.contains("event: all")
-            && !events.contains("down")
-            && events.contains("\"free_cores\":0"),
-        "{events}"
-    );
 }

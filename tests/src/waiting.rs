@@ -1,0 +1,35 @@
+//! Waits for a condition, never for a time.
+
+use std::time::{Duration, Instant};
+
+/// How long a test waits for anything. It is there to end a hang, and says nothing of speed.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    wait_within(PATIENCE, what, probe)
+}
+
+/// Polls until `probe` gives a value, for at most `patience`.
+#[track_caller]
+pub(crate) fn wait_within<T>(
+    patience: Duration,
+    what: &str,
+    mut probe: impl FnMut() -> Option<T>,
+) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < patience, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Polls until `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
+}

@@ -1,0 +1,8 @@
+//! Tests that measure this machine's real cores or memory, or that take all of them.
+//!
+//! `tests/system/run` runs these one at a time, after the others.
+
+mod benchmarks;
+mod calls;
+mod figures;
+mod load;
