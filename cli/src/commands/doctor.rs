@@ -1,18 +1,19 @@
 //! `rollcall doctor`.
 
-use std::collections::BTreeMap;
 use std::io;
 
-use rollcall_client::doctor::{Doctor, Finding};
-use rollcall_client::model::Cluster;
-use rollcall_schemas::nodeset::fold_by;
-use rollcall_schemas::{Layout, nodeset};
+use rollcall_client::doctor::{Doctor, Finding, scontrol_commands};
+use rollcall_client::model::{Capability, Cluster};
+use rollcall_schemas::Layout;
+use rollcall_schemas::nodeset::{fold_by, fold_for_slurm};
 use rollcall_support::text::{counted, excerpt};
 use serde_json::json;
 
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, survey};
-use crate::terminal::{self, BOLD, wrap};
+use crate::terminal::{self, BOLD, print_json, wrap};
+
+const EXIT_FOUND_SOMETHING: u8 = 1;
 
 /// Name the nodes that are slow, broken or unlike their peers
 #[derive(clap::Args)]
@@ -22,8 +23,8 @@ pub struct Args {
     #[arg(long, default_value = "text")]
     format: Format,
     /// The worst that a benchmark may give on any node, such as triad.node=180; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = floor)]
-    floor: Vec<(String, f64)>,
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_floor)]
+    floor: Vec<Floor>,
     #[command(flatten)]
     nodes: NodeArgs,
 }
@@ -41,110 +42,127 @@ enum Format {
     Scontrol,
 }
 
-fn floor(text: &str) -> Result<(String, f64), &'static str> {
-    let pair = text.split_once('=').and_then(|(name, value)| {
-        Some((name.trim().to_owned(), value.trim().parse::<f64>().ok()?))
-    });
-    pair.filter(|(_, value)| value.is_finite() && *value > 0.0)
-        .ok_or("expected a benchmark and a number above 0, such as triad.node=180")
+#[derive(Clone)]
+struct Floor {
+    benchmark: String,
+    worst: f64,
 }
 
-fn text(cluster: &Cluster, findings: &[Finding], width: usize) -> String {
-    let indented = |text: &str, first: &str, later: &str| -> String {
-        let lines = wrap(text, width - later.len()).into_iter().enumerate();
-        lines
-            .map(|(number, line)| format!("{}{line}\n", if number == 0 { first } else { later }))
-            .collect()
-    };
-    let folded = fold_by(
-        findings
-            .iter()
-            .map(|finding| (&*finding.node, (&finding.message, finding.next_step))),
-    );
-    let entry = |(names, (message, next_step)): &(String, (&String, &str))| {
-        indented(&format!("{names}: {}", excerpt(message, 600)), "", "  ")
-            + &indented(next_step, "  next: ", "        ")
-    };
-    let unmeasured = cluster
-        .nodes
-        .iter()
-        .filter(|node| {
-            node.capability
-                .as_ref()
-                .is_some_and(|capability| capability.benchmarks.is_empty())
-        })
-        .count();
-    let unmeasured = if unmeasured > 0 {
-        format!("; no speeds are measured on {unmeasured} (see `rollcall bench`)")
-    } else {
-        String::new()
-    };
-    let found = if findings.is_empty() {
-        "nothing found".into()
-    } else {
-        counted(findings.len() as u64, "finding")
-    };
-    format!(
-        "{}{BOLD}{}: {found}{unmeasured}{BOLD:#}\n",
-        folded.iter().map(entry).collect::<String>(),
-        counted(cluster.nodes.len() as u64, "node")
-    )
-}
+#[derive(Debug, thiserror::Error)]
+#[error("expected a benchmark and a number above 0, such as triad.node=180")]
+struct FloorError;
 
-/// The reasons hold only our own words, so that nothing that a node says reaches the admin's shell.
-fn scontrol(suspects: &[&Finding]) -> String {
-    let mut kinds = BTreeMap::<&str, Vec<&str>>::new();
-    for finding in suspects {
-        let kinds = kinds.entry(&finding.node).or_default();
-        kinds.extend(Some(finding.kind).filter(|kind| !kinds.contains(kind)));
+fn parse_floor(text: &str) -> Result<Floor, FloorError> {
+    let (benchmark, worst) = text.split_once('=').ok_or(FloorError)?;
+    let worst: f64 = worst.trim().parse().map_err(|_| FloorError)?;
+    if !worst.is_finite() || worst <= 0.0 {
+        return Err(FloorError);
     }
-    let mut by_kinds = BTreeMap::<_, Vec<_>>::new();
-    kinds
-        .into_iter()
-        .for_each(|(name, kinds)| by_kinds.entry(kinds.join(", ")).or_default().push(name));
-    let command = |(kinds, names)| {
-        format!(
-            "scontrol update NodeName='{}' State=DRAIN Reason='rollcall doctor: {kinds}'\n",
-            nodeset::fold_for_slurm(names)
-        )
-    };
-    by_kinds.into_iter().map(command).collect()
+    Ok(Floor {
+        benchmark: benchmark.trim().to_owned(),
+        worst,
+    })
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let cluster = survey(&args.nodes.open(|options| options.clocks(true))?).await?;
-    for (name, _) in &args.floor {
-        if !cluster.nodes.iter().any(|node| {
-            node.capability
-                .as_ref()
-                .is_some_and(|capability| capability.benchmark(name).is_some())
-        }) {
-            terminal::tell(&[format!(
-                "rollcall: no node reports the benchmark '{}'",
-                excerpt(name, 60)
-            )]);
-        }
+    let client = args.nodes.open(|options| options.clocks(true))?;
+    let cluster = survey(&client).await?;
+
+    let mut doctor = Doctor::default();
+    for floor in &args.floor {
+        warn_if_unreported(&cluster, &floor.benchmark);
+        doctor = doctor.floor(&floor.benchmark, floor.worst);
     }
-    let findings = args
-        .floor
-        .iter()
-        .fold(Doctor::default(), |doctor, (name, worst)| {
-            doctor.floor(name, *worst)
-        })
-        .examine(&cluster);
-    let suspects: Vec<_> = findings.iter().filter(|finding| finding.suspect).collect();
+    let findings = doctor.examine(&cluster);
+
     let printed = match args.format {
-        Format::Text => terminal::print(&text(&cluster, &findings, terminal::width())),
-        Format::Json => super::print_json(&json!({"findings": findings}), Layout::Indented),
-        Format::Nodeset if suspects.is_empty() => Ok(()),
-        Format::Nodeset => terminal::print(
-            &(nodeset::fold_for_slurm(suspects.iter().map(|finding| &*finding.node)) + "\n"),
-        ),
-        Format::Scontrol => terminal::print(&scontrol(&suspects)),
+        Format::Text => terminal::print(&report(&cluster, &findings, terminal::width())),
+        Format::Json => print_json(&json!({"findings": findings}), Layout::Indented),
+        Format::Nodeset => print_suspects(&findings),
+        Format::Scontrol => print_lines(&scontrol_commands(&findings)),
     };
-    match printed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ if findings.is_empty() => Ok(()),
-        _ => Err(Failure::Told(1)),
+    // The exit code tells of findings even if the reader, such as `head`, has left early.
+    if let Err(error) = printed
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(error.into());
     }
+    if findings.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::Told(EXIT_FOUND_SOMETHING))
+    }
+}
+
+fn capabilities(cluster: &Cluster) -> impl Iterator<Item = &Capability> {
+    let nodes = cluster.nodes.iter();
+    nodes.filter_map(|node| node.capability.as_deref())
+}
+
+/// A floor with a misspelt name would otherwise pass every node in silence.
+fn warn_if_unreported(cluster: &Cluster, benchmark: &str) {
+    if !capabilities(cluster).any(|capability| capability.benchmark(benchmark).is_some()) {
+        let name = excerpt(benchmark, 60);
+        terminal::tell(&[format!("rollcall: no node reports the benchmark '{name}'")]);
+    }
+}
+
+fn print_suspects(findings: &[Finding]) -> io::Result<()> {
+    let suspects: Vec<&str> = findings
+        .iter()
+        .filter(|finding| finding.suspect)
+        .map(|finding| finding.node.as_str())
+        .collect();
+    if suspects.is_empty() {
+        return Ok(());
+    }
+    print_lines(&[fold_for_slurm(suspects)])
+}
+
+fn print_lines(lines: &[String]) -> io::Result<()> {
+    for line in lines {
+        terminal::print(&format!("{line}\n"))?;
+    }
+    Ok(())
+}
+
+/// Each finding with its next step, and then a summary. Nodes with the same finding share an entry.
+fn report(cluster: &Cluster, findings: &[Finding], width: usize) -> String {
+    let entries = findings
+        .iter()
+        .map(|finding| (&*finding.node, (&finding.message, finding.next_step)));
+
+    let mut text = String::new();
+    for (nodes, (message, next_step)) in fold_by(entries) {
+        let headline = format!("{nodes}: {}", excerpt(message, 600));
+        text += &paragraph(&headline, "", "  ", width);
+        text += &paragraph(next_step, "  next: ", "        ", width);
+    }
+    text + &format!("{BOLD}{}{BOLD:#}\n", summary(cluster, findings))
+}
+
+/// Wraps `text`, and starts its first line with `lead` and the others with `indent`.
+fn paragraph(text: &str, lead: &str, indent: &str, width: usize) -> String {
+    let mut paragraph = String::new();
+    let mut prefix = lead;
+    for line in wrap(text, width - indent.len()) {
+        paragraph += &format!("{prefix}{line}\n");
+        prefix = indent;
+    }
+    paragraph
+}
+
+fn summary(cluster: &Cluster, findings: &[Finding]) -> String {
+    let nodes = counted(cluster.nodes.len() as u64, "node");
+    let mut summary = match findings.len() {
+        0 => format!("{nodes}: nothing found"),
+        count => format!("{nodes}: {}", counted(count as u64, "finding")),
+    };
+    let unmeasured = capabilities(cluster)
+        .filter(|capability| capability.benchmarks.is_empty())
+        .count();
+    if unmeasured > 0 {
+        summary += &format!("; no speeds are measured on {unmeasured} (see `rollcall bench`)");
+    }
+    summary
 }

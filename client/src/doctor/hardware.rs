@@ -1,185 +1,194 @@
-//! What a node lacks that its like nodes have.
+//! Finds what a node lacks that its like nodes have.
 
-use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use rollcall_schemas::model::{Capability, Link, UnavailableCode};
 use rollcall_schemas::text::Bytes;
 use rollcall_support::text::counted;
 
-use super::peers::{Class, Shape};
-use super::{Finding, Kind};
+use super::finding::{Finding, Kind};
+use super::peers::{Class, Design, Member};
+use super::statistics::majority;
 
-const CORES: Kind = Kind::grave(
+const MISSING_CORES: Kind = Kind::suspect(
     "missing_cores",
     "see `lscpu` for offline CPUs, and the firmware's settings",
 );
-const MEMORY: Kind = Kind::grave(
+const MISSING_MEMORY: Kind = Kind::suspect(
     "missing_memory",
     "look for a failed DIMM with `dmidecode -t memory` and in the BMC's log",
 );
-const GPUS: Kind = Kind::grave(
+const MISSING_GPUS: Kind = Kind::suspect(
     "missing_gpus",
     "see `lspci` and `dmesg` for a card that has left the bus",
 );
-const LINK: Kind = Kind::grave(
+const SLOW_LINK: Kind = Kind::suspect(
     "slow_link",
     "check the cable and the switch's port, with `ethtool` or `ibstat`",
 );
-const RESTRICTED: Kind = Kind::grave(
+const RESTRICTED: Kind = Kind::suspect(
     "restricted",
     "look for a CPU quota or a cpuset on the cgroup of its jobs",
 );
-const KERNEL: Kind = Kind::mild("kernel", "it may have missed an update or a reboot");
+const KERNEL: Kind = Kind::advisory("kernel", "it may have missed an update or a reboot");
 
-/// The value that most nodes have, and how many.
-fn majority<T: Ord>(values: impl Iterator<Item = T>) -> Option<(T, usize)> {
-    let mut counts = BTreeMap::<T, usize>::new();
-    values.for_each(|value| *counts.entry(value).or_default() += 1);
-    let all: usize = counts.values().sum();
-    counts
-        .into_iter()
-        .find(|(_, count)| *count >= 2 && 2 * count > all)
-}
+/// The states of an Ethernet or InfiniBand link in which it carries nothing.
+const DOWN_STATES: [&str; 4] = ["down", "init", "armed", "lowerlayerdown"];
 
-fn peers_have(count: usize) -> String {
-    format!("where {} have", counted(count as u64, "like node"))
-}
-
-/// Links are compared by kind, since their names differ with the slot. One that is down has no speed.
-fn link_speed(capability: &Capability, kind: &str) -> Option<u64> {
-    let speed = |link: &Link| {
-        if matches!(
-            link.state.as_deref(),
-            Some("down" | "init" | "armed" | "lowerlayerdown")
-        ) {
-            Some(0)
-        } else {
-            link.speed_mbit
+pub(super) fn findings(class: &Class<'_>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Some(design) = &class.design {
+        for member in &class.members {
+            findings.extend(missing_cores(member, design));
+            findings.extend(missing_gpus(member, design));
+            findings.extend(missing_memory(member, design));
+            findings.extend(silent_gpus(member, design));
         }
+    }
+    findings.extend(restricted_nodes(class));
+    findings.extend(slow_links(class, "ethernet"));
+    findings.extend(slow_links(class, "infiniband"));
+    findings.extend(odd_kernels(class));
+    findings
+}
+
+/// Such as `47 cores, where 21 like nodes have 48`.
+fn contrast(own: &str, peers: usize, usual: impl Display) -> String {
+    let peers = counted(peers as u64, "like node");
+    format!("{own}, where {peers} have {usual}")
+}
+
+fn missing_cores(member: &Member<'_>, design: &Design) -> Option<Finding> {
+    let own = member.shape.cores?;
+    let usual = design.shape.cores?;
+    if own >= usual {
+        return None;
+    }
+    let message = contrast(&counted(own, "core"), design.count, usual);
+    Some(MISSING_CORES.on(member.name, message))
+}
+
+fn missing_gpus(member: &Member<'_>, design: &Design) -> Option<Finding> {
+    let own = member.shape.gpus?;
+    let usual = design.shape.gpus?;
+    if own >= usual {
+        return None;
+    }
+    let message = contrast(&counted(own, "GPU"), design.count, usual);
+    Some(MISSING_GPUS.on(member.name, message))
+}
+
+fn missing_memory(member: &Member<'_>, design: &Design) -> Option<Finding> {
+    if !member.shape.has_less_memory_than(&design.shape) {
+        return None;
+    }
+    let own = Bytes(member.shape.memory_bytes?);
+    let usual = Bytes(design.shape.memory_bytes?);
+    let message = contrast(&format!("{own} of memory"), design.count, usual);
+    Some(MISSING_MEMORY.on(member.name, message))
+}
+
+/// A node whose GPU tool fails has an unknown number of cards. If its like nodes have cards, its
+/// own count as missing.
+fn silent_gpus(member: &Member<'_>, design: &Design) -> Option<Finding> {
+    let usual = design.shape.gpus?;
+    let mut gaps = member.capability.unavailable.iter();
+    let has_failed = gaps.any(|gap| gap.is_of_gpus() && gap.code == Some(UnavailableCode::Failed));
+    if usual == 0 || member.shape.gpus.is_some() || !has_failed {
+        return None;
+    }
+    let message = contrast("no GPU answers", design.count, usual);
+    Some(MISSING_GPUS.on(member.name, message))
+}
+
+/// The nodes that have all their cores, but offer fewer to jobs than most do.
+fn restricted_nodes(class: &Class<'_>) -> Vec<Finding> {
+    let design_cores = class.design.and_then(|design| design.shape.cores);
+    let offers: Vec<(&str, u32)> = class
+        .members
+        .iter()
+        .filter(|member| member.shape.cores >= design_cores)
+        .filter_map(|member| Some((member.name, member.capability.usable_cores()?)))
+        .collect();
+    let Some(usual) = majority(offers.iter().map(|(_, cores)| *cores)) else {
+        return Vec::new();
     };
-    let own: Vec<_> = capability
+
+    let mut findings = Vec::new();
+    for (node, cores) in offers {
+        if cores < usual.value {
+            let own = format!("it offers {} to jobs", counted(cores.into(), "core"));
+            findings.push(RESTRICTED.on(node, contrast(&own, usual.count, usual.value)));
+        }
+    }
+    findings
+}
+
+/// Links are compared by kind, because their names depend on the slot.
+fn slow_links(class: &Class<'_>, kind: &str) -> Vec<Finding> {
+    let speeds: Vec<(&str, u64)> = class
+        .members
+        .iter()
+        .filter_map(|member| Some((member.name, fastest_link_mbit(member.capability, kind)?)))
+        .collect();
+    let Some(usual) = majority(speeds.iter().map(|(_, mbit)| *mbit)) else {
+        return Vec::new();
+    };
+
+    let mut findings = Vec::new();
+    for (node, mbit) in speeds {
+        if mbit < usual.value {
+            let own = match mbit {
+                0 => format!("its fastest {kind} link is down or gone"),
+                _ => format!("its fastest {kind} link has {mbit} Mbit/s"),
+            };
+            let message = contrast(&own, usual.count, format!("{} Mbit/s", usual.value));
+            findings.push(SLOW_LINK.on(node, message));
+        }
+    }
+    findings
+}
+
+fn fastest_link_mbit(capability: &Capability, kind: &str) -> Option<u64> {
+    let links: Vec<&Link> = capability
         .links
         .iter()
         .filter(|link| link.kind.as_deref().unwrap_or("ethernet") == kind)
         .collect();
     // An adapter that has left the bus lists no link at all.
-    if own.is_empty() && !capability.links.is_empty() {
-        Some(0)
-    } else {
-        own.into_iter().filter_map(speed).max()
+    if links.is_empty() && !capability.links.is_empty() {
+        return Some(0);
+    }
+    links.into_iter().filter_map(speed_mbit).max()
+}
+
+fn speed_mbit(link: &Link) -> Option<u64> {
+    match link.state.as_deref() {
+        Some(state) if DOWN_STATES.contains(&state) => Some(0),
+        _ => link.speed_mbit,
     }
 }
 
-pub(super) fn findings(class: &Class<'_>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for ((node, capability), (design, count)) in class.nodes.iter().zip(class.design.iter().cycle())
-    {
-        let (shape, have) = (Shape::of(capability), peers_have(*count));
-        for (kind, noun, own, usual) in [
-            (CORES, "core", shape.cores, design.cores),
-            (GPUS, "GPU", shape.gpus, design.gpus),
-        ] {
-            let lack = own.zip(usual).filter(|(own, usual)| own < usual);
-            findings.extend(lack.map(|(own, usual)| {
-                kind.at(node, format!("{}, {have} {usual}", counted(own, noun)))
-            }));
-        }
-        let lack = shape
-            .memory_bytes
-            .zip(design.memory_bytes)
-            .filter(|_| shape.has_less_memory_than(design));
-        findings.extend(lack.map(|(own, usual)| {
-            MEMORY.at(
-                node,
-                format!("{} of memory, {have} {}", Bytes(own), Bytes(usual)),
-            )
-        }));
-    }
-    for (node, capability) in class
-        .nodes
+fn odd_kernels(class: &Class<'_>) -> Vec<Finding> {
+    let kernels: Vec<(&str, &str)> = class
+        .members
         .iter()
-        .filter(|(_, capability)| Shape::of(capability).gpus.is_none())
-    {
-        let has_failed = capability
-            .unavailable
-            .iter()
-            .any(|gap| gap.is_of_gpus() && gap.code == Some(UnavailableCode::Failed));
-        let usual = class.design.and_then(|(design, count)| {
-            Some((design.gpus.filter(|gpus| *gpus > 0 && has_failed)?, count))
-        });
-        findings.extend(usual.map(|(gpus, count)| {
-            GPUS.at(
-                node,
-                format!("no GPU answers, {} {gpus}", peers_have(count)),
-            )
-        }));
-    }
-    let whole = class.nodes.iter().filter(|(_, capability)| {
-        class
-            .design
-            .is_none_or(|(design, _)| Shape::of(capability).cores >= design.cores)
-    });
-    let offers: Vec<_> = whole
-        .filter_map(|(node, capability)| Some((node, capability.usable_cores()?)))
+        .filter_map(|member| Some((member.name, kernel_release(member.capability)?)))
         .collect();
-    if let Some((usual, count)) = majority(offers.iter().map(|(_, cores)| *cores)) {
-        let message = |cores: u32| {
-            format!(
-                "it offers {} to jobs, {} {usual}",
-                counted(cores.into(), "core"),
-                peers_have(count)
-            )
-        };
-        findings.extend(
-            offers
-                .iter()
-                .filter(|(_, cores)| *cores < usual)
-                .map(|(node, cores)| RESTRICTED.at(node, message(*cores))),
-        );
-    }
-    for kind in ["ethernet", "infiniband"] {
-        let speeds = || {
-            class
-                .nodes
-                .iter()
-                .filter_map(|(node, capability)| Some((node, link_speed(capability, kind)?)))
-        };
-        let Some((usual, count)) = majority(speeds().map(|(_, speed)| speed)) else {
-            continue;
-        };
-        findings.extend(
-            speeds()
-                .filter(|(_, speed)| *speed < usual)
-                .map(|(node, speed)| {
-                    let state = if speed == 0 {
-                        "is down or gone".into()
-                    } else {
-                        format!("has {speed} Mbit/s")
-                    };
-                    LINK.at(
-                        node,
-                        format!(
-                            "its fastest {kind} link {state}, {} {usual} Mbit/s",
-                            peers_have(count)
-                        ),
-                    )
-                }),
-        );
-    }
-    let kernels = || {
-        class
-            .nodes
-            .iter()
-            .filter_map(|(node, capability)| Some((node, capability.os.as_ref()?.kernel.as_ref()?)))
+    let Some(usual) = majority(kernels.iter().map(|(_, kernel)| *kernel)) else {
+        return Vec::new();
     };
-    if let Some((usual, count)) = majority(kernels().map(|(_, kernel)| kernel)) {
-        let others = kernels().filter(|(_, kernel)| *kernel != usual);
-        findings.extend(others.map(|(node, kernel)| {
-            KERNEL.at(
-                node,
-                format!("kernel {kernel}, {} {usual}", peers_have(count)),
-            )
-        }));
+
+    let mut findings = Vec::new();
+    for (node, kernel) in kernels {
+        if kernel != usual.value {
+            let message = contrast(&format!("kernel {kernel}"), usual.count, usual.value);
+            findings.push(KERNEL.on(node, message));
+        }
     }
     findings
+}
+
+fn kernel_release(capability: &Capability) -> Option<&str> {
+    capability.os.as_ref()?.kernel.as_deref()
 }

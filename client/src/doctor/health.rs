@@ -1,236 +1,210 @@
-//! What a node's own report shows to be wrong.
+//! Finds what a node's own report shows to be wrong.
 
 use rollcall_schemas::model::{
-    Availability, CheckState, Cluster, Node, NodeState, Unavailable, UnavailableCode,
+    Availability, Capability, Check, CheckState, Fault, Node, NodeState, Status, Unavailable,
+    UnavailableCode,
 };
 use rollcall_schemas::text::Bytes;
 use rollcall_support::text::counted;
 
-use super::{Finding, Kind, median};
+use super::finding::{Finding, Kind};
 
-const DOWN: Kind = Kind::grave(
+const DOWN: Kind = Kind::suspect(
     "down",
     "see whether it has power and network, and whether rollcalld runs",
 );
-const LATE: Kind = Kind::grave(
+const LATE: Kind = Kind::suspect(
     "late",
     "see whether it is overloaded, or its network drops packets",
 );
-const UNKNOWN: Kind = Kind::mild(
+const UNKNOWN: Kind = Kind::advisory(
     "unknown",
     "the fault is on this machine; mend it and ask again",
 );
-const UNREADY: Kind = Kind::grave("unready", "`rollcall show` has all that it reports");
-const CHECK: Kind = Kind::grave(
-    "failed_check",
-    "run the check on the node with `rollcalld --try-plugin NAME`",
-);
-const WARNING: Kind = Kind::mild("check_warning", CHECK.next_step);
-const PLUGIN: Kind = Kind::mild(
+const UNREADY: Kind = Kind::suspect("unready", "`rollcall show` has all that it reports");
+const TRY_THE_CHECK: &str = "run the check on the node with `rollcalld --try-plugin NAME`";
+const FAILED_CHECK: Kind = Kind::suspect("failed_check", TRY_THE_CHECK);
+const CHECK_WARNING: Kind = Kind::advisory("check_warning", TRY_THE_CHECK);
+const UNAVAILABLE: Kind = Kind::advisory(
     "unavailable",
     "see the daemon's log; for a plug-in, run `rollcalld --try-plugin NAME` on the node",
 );
-const PENDING: Kind = Kind::mild(
+const PENDING: Kind = Kind::advisory(
     "pending",
     "it may be slow, or hang: ask again with a longer --timeout",
 );
-const WRONG: Kind = Kind::grave(
+const WRONG_RESULT: Kind = Kind::suspect(
     "wrong_result",
     "take it out, and test its memory and its processors",
 );
-const HUNG: Kind = Kind::grave(
+const HUNG_MOUNT: Kind = Kind::suspect(
     "hung_mount",
     "check the file server, and the node's way to it",
 );
-const SWAPPING: Kind = Kind::mild(
+const SWAPPING: Kind = Kind::advisory(
     "swapping",
     "find the job with `rollcall status --view jobs --sort memory`",
 );
-const THROTTLED: Kind = Kind::mild("throttled", "check its fans, its airflow and its power");
-const GPU: Kind = Kind::grave(
+const THROTTLED: Kind = Kind::advisory("throttled", "check its fans, its airflow and its power");
+const GPU_FAULT: Kind = Kind::suspect(
     "gpu_fault",
     "see `dmesg` on the node, and the vendor's tool",
 );
-const CLOCK: Kind = Kind::mild(
-    "clock_skew",
-    "check its time service, with `timedatectl` or `chronyc tracking`",
-);
 
-/// Less than this is old pages that drift out, which slows nobody.
-const SWAPPING_BYTES_PER_S: u64 = 1 << 20;
-/// A reply may be seconds on its way from a loaded node.
-const SKEW_S: f64 = 5.0;
+/// Below this rate only old pages drift out, which slows nobody.
+const SWAPPING_FROM: Bytes = Bytes(1 << 20);
+/// The daemon's own check that fails while someone uses a desktop. That is no fault.
+const CONSOLE_CHECK: &str = "console";
 
-pub(super) fn findings(cluster: &Cluster) -> Vec<Finding> {
-    let mut findings = clocks(cluster);
-    for node in &cluster.nodes {
-        state(node, &mut findings);
-        node.availability
-            .iter()
-            .for_each(|availability| strain(node, availability, &mut findings));
-        let Some(capability) = &node.capability else {
-            continue;
-        };
-        for gap in capability
-            .unavailable
-            .iter()
-            .filter(|gap| gap.code != Some(UnavailableCode::Withheld))
-        {
-            let says = |words: &str| {
-                gap.reason
-                    .as_ref()
-                    .is_some_and(|reason| reason.contains(words))
-            };
-            let kind = match gap.source.as_deref() {
-                _ if gap.code == Some(UnavailableCode::Pending) => PENDING,
-                // A node without a card may have the tool all the same, which then fails.
-                Some(Unavailable::GPUS)
-                    if !capability.gpus.is_empty()
-                        || gap.code == Some(UnavailableCode::Timeout)
-                        || says("lost") =>
-                {
-                    GPU
-                }
-                _ if says("wrong result") => WRONG,
-                _ => PLUGIN,
-            };
-            findings.push(kind.at(node, gap.to_string()));
+pub(super) fn findings(node: &Node) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Some(status) = &node.status {
+        findings.extend(troubled_checks(&node.name, status));
+    }
+    findings.extend(bad_state(node));
+    if let Some(availability) = &node.availability {
+        findings.extend(hung_mounts(&node.name, availability));
+        findings.extend(swapping(&node.name, availability));
+        findings.extend(throttled_cpus(&node.name, availability));
+        findings.extend(troubled_gpus(&node.name, availability));
+    }
+    if let Some(capability) = &node.capability {
+        for gap in &capability.unavailable {
+            if gap.code != Some(UnavailableCode::Withheld) {
+                findings.push(kind_of_gap(gap, capability).on(&node.name, gap.to_string()));
+            }
         }
     }
     findings
 }
 
-/// A drained node is as someone wants it.
-fn state(node: &Node, findings: &mut Vec<Finding>) {
-    let checks = || node.status.iter().flat_map(|status| &status.checks);
-    for check in checks().filter(|check| {
-        check.state != Some(CheckState::Ok) && check.name.as_deref() != Some("console")
-    }) {
-        let (name, state) = (
-            check.name.as_deref().unwrap_or("(unnamed)"),
-            check.state.unwrap_or(CheckState::Unknown),
-        );
-        let said = check
-            .reason
-            .as_ref()
-            .map(|reason| format!(": {reason}"))
-            .unwrap_or_default();
-        let is_awaited = |gap: &Unavailable| {
-            gap.source == check.name && gap.code == Some(UnavailableCode::Pending)
-        };
-        let is_pending = node
-            .status
+fn troubled_checks(node: &str, status: &Status) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for check in &status.checks {
+        if check.state == Some(CheckState::Ok) || check.name.as_deref() == Some(CONSOLE_CHECK) {
+            continue;
+        }
+        let is_pending = status
+            .unavailable
             .iter()
-            .flat_map(|status| &status.unavailable)
-            .any(is_awaited);
+            .any(|gap| gap.source == check.name && gap.code == Some(UnavailableCode::Pending));
         let kind = if is_pending {
             PENDING
         } else if check.blocks() {
-            CHECK
+            FAILED_CHECK
         } else {
-            WARNING
+            CHECK_WARNING
         };
-        findings.push(kind.at(node, format!("check {name} {state}{said}")));
+        findings.push(kind.on(node, check.to_string()));
     }
+    findings
+}
+
+/// A drained node is no finding, because someone wants it so. A node that a check keeps unready is
+/// reported through that check.
+fn bad_state(node: &Node) -> Option<Finding> {
+    let is_blocked_by_check = node
+        .status
+        .as_ref()
+        .is_some_and(|status| status.checks.iter().any(Check::blocks));
     let kind = match node.state {
         NodeState::Down => DOWN,
         NodeState::Late => LATE,
         NodeState::Unknown => UNKNOWN,
-        NodeState::Unready if !checks().any(|check| check.blocks()) => UNREADY,
-        _ => return,
+        NodeState::Unready if !is_blocked_by_check => UNREADY,
+        _ => return None,
     };
-    findings.push(kind.at(
-        node,
-        format!(
-            "{}: {}",
-            node.state,
-            node.reason.as_deref().unwrap_or("no reason is known")
-        ),
-    ));
+    let reason = node.reason.as_deref().unwrap_or("no reason is known");
+    Some(kind.on(&node.name, format!("{}: {reason}", node.state)))
 }
 
-fn strain(node: &Node, availability: &Availability, findings: &mut Vec<Finding>) {
+fn hung_mounts(node: &str, availability: &Availability) -> Vec<Finding> {
+    let mut findings = Vec::new();
     for mount in &availability.hung_mounts {
-        let waited = mount
-            .waiting_s
-            .map(|seconds| format!(" (waited {seconds:.1} s)"))
-            .unwrap_or_default();
-        findings.push(HUNG.at(
-            node,
-            format!(
-                "the mount {} does not respond{waited}",
-                mount.path.as_deref().unwrap_or("(unnamed)")
-            ),
-        ));
+        let path = mount.path.as_deref().unwrap_or("(unnamed)");
+        let mut message = format!("the mount {path} does not respond");
+        if let Some(seconds) = mount.waiting_s {
+            message += &format!(" (waited {seconds:.1} s)");
+        }
+        findings.push(HUNG_MOUNT.on(node, message));
     }
-    if let Some(memory) = &availability.memory {
-        let [read, written] = [memory.swap_in_bytes_per_s, memory.swap_out_bytes_per_s]
-            .map(|rate| Bytes(rate.unwrap_or(0)));
-        findings.extend(
-            (read.max(written).0 >= SWAPPING_BYTES_PER_S)
-                .then(|| SWAPPING.at(node, format!("swapping {read}/s in and {written}/s out"))),
-        );
+    findings
+}
+
+fn swapping(node: &str, availability: &Availability) -> Option<Finding> {
+    let memory = availability.memory.as_ref()?;
+    let read = Bytes(memory.swap_in_bytes_per_s.unwrap_or(0));
+    let written = Bytes(memory.swap_out_bytes_per_s.unwrap_or(0));
+    if read.max(written) < SWAPPING_FROM {
+        return None;
     }
-    let at = |celsius: Option<f64>| {
-        celsius
-            .map(|celsius| format!(", at {celsius:.0} °C"))
-            .unwrap_or_default()
-    };
-    let hot = availability
-        .thermal
-        .as_ref()
-        .filter(|thermal| thermal.throttled == Some(true));
-    findings.extend(hot.map(|thermal| {
-        THROTTLED.at(
-            node,
-            format!("its CPUs are being slowed for heat{}", at(thermal.celsius)),
-        )
-    }));
+    Some(SWAPPING.on(node, format!("swapping {read}/s in and {written}/s out")))
+}
+
+fn throttled_cpus(node: &str, availability: &Availability) -> Option<Finding> {
+    let thermal = availability.thermal.as_ref()?;
+    if thermal.throttled != Some(true) {
+        return None;
+    }
+    let message = with_temperature("its CPUs are being slowed for heat", thermal.celsius);
+    Some(THROTTLED.on(node, message))
+}
+
+fn troubled_gpus(node: &str, availability: &Availability) -> Vec<Finding> {
+    let mut findings = Vec::new();
     for gpu in &availability.gpus {
         let name = gpu.uuid.as_deref().unwrap_or("a GPU");
-        findings.extend(
-            gpu.throttled
-                .filter(|is| *is)
-                .map(|_| THROTTLED.at(node, format!("{name} is being slowed{}", at(gpu.celsius)))),
-        );
-        findings.extend(gpu.errors.filter(|count| *count > 0).map(|count| {
-            GPU.at(
-                node,
-                format!("{name} has {}", counted(count, "uncorrected memory error")),
-            )
-        }));
+        if gpu.throttled == Some(true) {
+            let message = with_temperature(&format!("{name} is being slowed"), gpu.celsius);
+            findings.push(THROTTLED.on(node, message));
+        }
+        if let Some(count @ 1..) = gpu.errors {
+            let errors = counted(count, "uncorrected memory error");
+            findings.push(GPU_FAULT.on(node, format!("{name} has {errors}")));
+        }
+    }
+    findings
+}
+
+fn with_temperature(message: &str, celsius: Option<f64>) -> String {
+    match celsius {
+        Some(celsius) => format!("{message}, at {celsius:.0} °C"),
+        None => message.to_owned(),
     }
 }
 
-/// If most clocks are off alike, it is ours that is wrong.
-fn clocks(cluster: &Cluster) -> Vec<Finding> {
-    let known = || {
-        cluster
-            .nodes
-            .iter()
-            .filter_map(|node| Some((node, node.clock_ahead_s?)))
-    };
-    let usual = median(known().map(|(_, ahead)| ahead)).filter(|usual| {
-        let agreeing = known()
-            .filter(|(_, ahead)| (ahead - usual).abs() <= SKEW_S)
-            .count();
-        usual.abs() > SKEW_S && agreeing >= 3 && 2 * agreeing > known().count()
-    });
-    let here = Node::with(|node| node.name = "localhost".into());
-    let (base, others) = usual.map_or((0.0, "this machine's"), |usual| (usual, "most nodes'"));
-    let skews = known()
-        .chain([(&here, 0.0)])
-        .map(|(node, ahead)| (node, ahead - base))
-        .filter(|(_, skew)| skew.abs() > SKEW_S);
-    let finding = |(node, skew): (&Node, f64)| {
-        CLOCK.at(
-            node,
-            format!(
-                "its clock is {:.0} s {} {others}",
-                skew.abs(),
-                if skew > 0.0 { "ahead of" } else { "behind" }
-            ),
-        )
-    };
-    skews.map(finding).collect()
+fn kind_of_gap(gap: &Unavailable, capability: &Capability) -> Kind {
+    if gap.code == Some(UnavailableCode::Pending) {
+        PENDING
+    } else if is_gpu_fault(gap, capability) {
+        GPU_FAULT
+    } else if is_wrong_result(gap) {
+        WRONG_RESULT
+    } else {
+        UNAVAILABLE
+    }
+}
+
+/// A node without a card may have a vendor's tool all the same, and there the tool fails. So a
+/// failure is a fault only with a sign of a card: another card, a hang, or a card that is lost.
+fn is_gpu_fault(gap: &Unavailable, capability: &Capability) -> bool {
+    let has_sign_of_card = !capability.gpus.is_empty()
+        || gap.code == Some(UnavailableCode::Timeout)
+        || reason_contains(gap, "lost");
+    gap.is_of_gpus() && has_sign_of_card
+}
+
+fn is_wrong_result(gap: &Unavailable) -> bool {
+    match gap.fault {
+        Some(fault) => fault == Fault::WrongResult,
+        // The first release's daemon sends no `fault`, and its service does not pass one on. From
+        // them, only the words of the reason tell.
+        None => reason_contains(gap, "wrong result"),
+    }
+}
+
+fn reason_contains(gap: &Unavailable, words: &str) -> bool {
+    gap.reason
+        .as_ref()
+        .is_some_and(|reason| reason.contains(words))
 }

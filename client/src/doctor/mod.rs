@@ -4,123 +4,62 @@
 //! use rollcall_client::doctor::Doctor;
 //! use rollcall_client::model::Cluster;
 //!
-//! let cluster = Cluster::from_xml(br#"<cluster><node name="n1" state="down" reason="silent"/></cluster>"#)?;
-//! let findings = Doctor::default().examine(&cluster);
-//! assert_eq!((&*findings[0].node, findings[0].kind), ("n1", "down"));
+//! let xml = br#"<cluster><node name="n1" state="down" reason="silent"/></cluster>"#;
+//! let findings = Doctor::default().examine(&Cluster::from_xml(xml)?);
+//! assert_eq!(findings[0].node, "n1");
+//! assert_eq!(findings[0].kind, "down");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod clocks;
+mod finding;
 mod hardware;
 mod health;
 mod peers;
+mod scontrol;
 mod speed;
+mod statistics;
 
 use std::collections::{BTreeMap, HashMap};
 
-use rollcall_schemas::model::{Cluster, Node};
-use serde::Serialize;
+use rollcall_schemas::model::Cluster;
 
-/// Something that is wrong with a node.
-#[derive(Debug, Clone, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Finding {
-    /// The node's name.
-    pub node: String,
-    /// The kind of fault, for programs, such as `slow`. Later releases add more.
-    pub kind: &'static str,
-    /// The fault and its evidence, for a person. It may quote the node.
-    pub message: String,
-    /// What to do about it.
-    pub next_step: &'static str,
-    /// Whether jobs should keep off the node until someone has looked.
-    pub suspect: bool,
-}
+pub use self::finding::Finding;
+pub use self::scontrol::scontrol_commands;
 
-/// What all findings of one kind share.
-#[derive(Clone, Copy)]
-struct Kind {
-    name: &'static str,
-    next_step: &'static str,
-    suspect: bool,
-}
-
-impl Kind {
-    /// A fault that spoils jobs.
-    const fn grave(name: &'static str, next_step: &'static str) -> Self {
-        Self {
-            name,
-            next_step,
-            suspect: true,
-        }
-    }
-
-    const fn mild(name: &'static str, next_step: &'static str) -> Self {
-        Self {
-            name,
-            next_step,
-            suspect: false,
-        }
-    }
-
-    fn at(self, node: &Node, message: impl Into<String>) -> Finding {
-        Finding {
-            node: node.name.clone(),
-            kind: self.name,
-            message: message.into(),
-            next_step: self.next_step,
-            suspect: self.suspect,
-        }
-    }
-}
-
-/// Examines clusters. It asks nobody and changes nothing.
+/// Examines clusters. It asks no node and changes nothing.
 #[derive(Debug, Clone, Default)]
 pub struct Doctor {
     floors: BTreeMap<String, f64>,
 }
 
 impl Doctor {
-    /// The worst that a benchmark may give on any node, whatever its peers do. For a time, that is the most.
+    /// Sets the worst value that a benchmark may give on any node, whatever its peers give. For a
+    /// benchmark that measures a time, the worst value is the largest.
     pub fn floor(mut self, benchmark: &str, worst: f64) -> Self {
         self.floors.insert(benchmark.into(), worst);
         self
     }
 
-    /// The findings, in the order of the nodes. Those on clocks need [`Options::clocks`](crate::Options::clocks).
+    /// Returns the findings, in the order of the nodes. Clocks are judged only in a cluster that
+    /// was surveyed with [`Options::clocks`](crate::Options::clocks).
     pub fn examine(&self, cluster: &Cluster) -> Vec<Finding> {
-        let mut findings = health::findings(cluster);
-        for of_one_model in peers::classes(cluster) {
-            findings.extend(of_one_model.iter().flat_map(hardware::findings));
-            findings.extend(speed::findings(&of_one_model, &self.floors));
+        let mut findings = clocks::findings(cluster);
+        for node in &cluster.nodes {
+            findings.extend(health::findings(node));
         }
-        let places: HashMap<_, _> = cluster
-            .nodes
-            .iter()
-            .enumerate()
-            .rev()
-            .map(|(place, node)| (&node.name, place))
-            .collect();
-        findings.sort_by_cached_key(|finding| places.get(&finding.node).copied());
+        for classes in peers::classes_by_processor(cluster) {
+            for class in &classes {
+                findings.extend(hardware::findings(class));
+            }
+            findings.extend(speed::findings(&classes, &self.floors));
+        }
+
+        let mut positions = HashMap::new();
+        for (position, node) in cluster.nodes.iter().enumerate() {
+            positions.entry(&node.name).or_insert(position);
+        }
+        findings.sort_by_cached_key(|finding| positions.get(&finding.node).copied());
         findings
     }
-}
-
-/// Of sorted values, the one that this share of them lies below.
-fn quantile(sorted: &[f64], share: f64) -> Option<f64> {
-    let place = share * sorted.len().checked_sub(1)? as f64;
-    let (below, above) = (
-        sorted[place.floor() as usize],
-        sorted[place.ceil() as usize],
-    );
-    Some(below + (above - below) * place.fract())
-}
-
-fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values
-}
-
-fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    quantile(&sorted(values), 0.5)
 }
