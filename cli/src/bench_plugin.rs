@@ -1,12 +1,16 @@
-//! The benchmarks as a plug-in: `rollcall-bench`, which `rollcall` can also act as.
+//! The built-in benchmarks as a plug-in. This is the program `rollcall-bench`, which `rollcall`
+//! can also act as.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::TypedValueParser;
 use rollcall_daemon::{Sampler, Settings};
-use rollcall_plugins::{Bench, Suite};
+use rollcall_plugins::benchmark::{BenchError, Resources, Suite};
+use rollcall_schemas::Sections;
 use rollcall_schemas::text::Bytes;
+
+use crate::choices::one_of;
 
 /// Measures this machine and prints NAME=VALUE UNIT lines. To store them too, use `rollcall bench`.
 #[derive(clap::Parser)]
@@ -19,82 +23,96 @@ pub struct Program {
 #[derive(clap::Args)]
 pub struct Suites {
     /// What to measure [default: all but disk]
-    #[arg(value_name = "SUITE", value_parser = suite())]
-    pub suites: Vec<&'static Suite>,
+    #[arg(value_name = "SUITE", value_parser = suite_parser())]
+    suites: Vec<&'static Suite>,
     /// Where the suite disk writes its 256 MiB [default: $TMPDIR]
     #[arg(long, value_name = "DIR")]
     pub scratch: Option<PathBuf>,
 }
 
-fn suite() -> impl TypedValueParser<Value = &'static Suite> {
-    PossibleValuesParser::new(Suite::ALL.iter().map(Suite::name))
-        .try_map(|name| Suite::named(&name).ok_or("no such suite"))
+fn suite_parser() -> impl TypedValueParser<Value = &'static Suite> {
+    let choices = Suite::ALL.iter().map(|suite| (suite.name(), suite));
+    one_of(choices.collect())
 }
 
 impl Suites {
-    pub fn chosen(&self) -> Vec<&'static Suite> {
-        let is_chosen = |suite: &&Suite| match &self.suites[..] {
-            [] => suite.is_default(),
-            named => named.iter().any(|other| other.name() == suite.name()),
-        };
-        Suite::ALL.iter().filter(is_chosen).collect()
+    /// The suites that were named, each once and in the usual order.
+    pub fn named(&self) -> Vec<&'static Suite> {
+        let names: Vec<_> = self.suites.iter().map(|suite| suite.name()).collect();
+        Suite::ALL
+            .iter()
+            .filter(|suite| names.contains(&suite.name()))
+            .collect()
     }
 }
 
-/// A daemon tells its plug-ins how many cores the node offers, since its config may say.
-async fn bench(suites: &Suites) -> anyhow::Result<Bench> {
-    let mut settings = Settings::default();
-    settings.gpus = false;
-    let node = Sampler::new(settings)
-        .sample(rollcall_schemas::Sections::ANSWERS)
-        .await;
-    let told = std::env::var("ROLLCALL_USABLE_CORES")
-        .ok()
-        .and_then(|cores| cores.parse().ok());
-    let mut bench = Bench::here()?;
-    if let Some(cores) = told.or_else(|| node.capability?.usable_cores()) {
-        bench = bench.offered_cores(cores);
-    }
-    if let Some(bytes) = node.availability.and_then(|free| free.available_bytes()) {
-        bench = bench.free_memory(Bytes(bytes));
-    }
-    Ok(suites
-        .scratch
-        .clone()
-        .into_iter()
-        .fold(bench, Bench::scratch))
-}
-
-/// Says whether every suite gave its figures. One that fails costs only its own.
+/// Returns whether every suite gave its figures. A suite that fails does not stop the others.
 pub async fn run(suites: Suites) -> bool {
-    let complain = |message: String| {
-        let _ = writeln!(io::stderr(), "{message}");
-        false
+    let resources = match resources(&suites).await {
+        Ok(resources) => resources,
+        Err(error) => {
+            print_remark(&error.to_string());
+            return false;
+        }
     };
-    let bench = match bench(&suites).await {
-        Ok(bench) => bench,
-        Err(error) => return complain(error.to_string()),
-    };
-    let mut is_whole = true;
-    for suite in suites.chosen() {
-        match suite.run(&bench) {
-            Ok(figures)
-                if figures
-                    .iter()
-                    .all(|figure| writeln!(io::stdout(), "{figure}").is_ok()) => {}
-            Ok(_) => return false,
-            Err(error) => is_whole = complain(format!("{}: {error}", suite.name())),
+
+    let mut chosen = suites.named();
+    if chosen.is_empty() {
+        chosen = Suite::defaults().collect();
+    }
+
+    let mut is_complete = true;
+    for suite in chosen {
+        match suite.run(&resources) {
+            Ok(figures) => {
+                for figure in figures {
+                    if writeln!(io::stdout(), "{figure}").is_err() {
+                        return false;
+                    }
+                }
+            }
+            Err(error) => {
+                print_remark(&format!("{}: {error}", suite.name()));
+                is_complete = false;
+            }
         }
     }
-    let confined = if bench.is_confined() {
-        "; confined to fewer cores than the node offers, so no .node values"
-    } else {
-        ""
-    };
-    let _ = writeln!(
-        io::stderr(),
-        "measured with {} kernels{confined}",
-        bench.vectors()
-    );
-    is_whole
+
+    let mut remark = format!("measured with {} kernels", resources.instruction_set());
+    if resources.is_confined() {
+        remark += "; confined to fewer cores than the node offers, so no .node values";
+    }
+    print_remark(&remark);
+    is_complete
+}
+
+/// Limits the run to what the node offers and has free.
+async fn resources(suites: &Suites) -> Result<Resources, BenchError> {
+    let mut settings = Settings::default();
+    settings.gpus = false;
+    let node = Sampler::new(settings).sample(Sections::ANSWERS).await;
+
+    // A daemon tells its plug-ins how many cores the node offers, because its config may set that.
+    let offered_cores = std::env::var("ROLLCALL_USABLE_CORES")
+        .ok()
+        .and_then(|cores| cores.parse().ok())
+        .or_else(|| node.capability?.usable_cores());
+    let free_bytes = node.availability.and_then(|free| free.available_bytes());
+
+    let mut resources = Resources::of_this_process()?;
+    if let Some(cores) = offered_cores {
+        resources = resources.offered_cores(cores);
+    }
+    if let Some(bytes) = free_bytes {
+        resources = resources.free_memory(Bytes(bytes));
+    }
+    if let Some(directory) = &suites.scratch {
+        resources = resources.scratch(directory.clone());
+    }
+    Ok(resources)
+}
+
+/// Unlike `eprintln!`, this does not panic if standard error is closed.
+fn print_remark(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
 }

@@ -14,6 +14,7 @@
 
 mod allocation;
 mod aside;
+pub mod benchmark;
 pub mod blocking;
 mod client;
 mod command_scheduler;

@@ -30,7 +30,7 @@
 //! | `config`, `helper_threads` | The settings and their file; threads for work that may block |
 
 mod answer;
-mod benchmark;
+pub mod benchmark;
 mod capture;
 mod config;
 #[cfg(test)]
@@ -45,11 +45,6 @@ mod trial;
 pub use answer::Sampler;
 pub use config::{ConfigError, Network, NetworkError, Settings, admits};
 pub use rollcall_tls::{Tls, TlsError};
-
-#[doc(hidden)]
-pub use benchmark::{BenchmarkError, Benchmarker, Measurement};
-#[doc(hidden)]
-pub use plugin_host::store::StoreError;
 
 // What the programs in `cli` are made of. `rollcalld` needs all of it, `rollcall agent` the server,
 // and `rollcall serve` the check of the authority. It is not promised to others, since it acts on

@@ -1,82 +1,119 @@
-//! Runs one plug-in for its author to see.
+//! Runs one plug-in, for its author to see what the daemon makes of it.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use rollcall_schemas::model::{Availability, Capability, Document, Status};
+use rollcall_schemas::model::{Availability, Capability, Document, Status, Unavailable};
 
-use crate::answer::plugins as answers;
-use crate::config::Settings;
-use crate::config::dropped_in;
+use crate::answer::plugins::{add_checks, add_facts, add_readings};
 use crate::config::plugin::{Kind, Plugin};
-use crate::plugin_host::child::Runner;
-use crate::plugin_host::gpu::Tools;
+use crate::config::{NoKindInName, Settings, dropped_in};
+use crate::helper_threads;
+use crate::plugin_host::child::{Runner, let_run};
 use crate::plugin_host::run::run;
-use crate::plugin_host::task::Report;
+use crate::plugin_host::values::Values;
+use crate::plugin_host::{Report, gpu};
 
 /// Why a trial showed nothing.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum TrialError {
-    /// There is no such plug-in, or its kind is not known.
+    /// No plug-in and no file has this name.
+    #[error(
+        "'{name}' is neither a file nor one of the plug-ins: {}",
+        listed(known)
+    )]
+    NotFound {
+        /// The name that was given.
+        name: String,
+        /// The names of the plug-ins.
+        known: Vec<String>,
+    },
+    /// The kind that was given does not exist.
+    #[error("the kind is {}", Kind::WORDS)]
+    UnknownKind,
+    /// No kind was given, and the file's name does not say one.
+    #[error("{file}: {cause}; or give --kind")]
+    NoKind {
+        /// The file that was given.
+        file: String,
+        /// How the file should be named.
+        cause: NoKindInName,
+    },
+    /// The plug-in was started, and gave no answer.
     #[error("{0}")]
-    Unknown(String),
-    /// It ran, or was tried, and gave no answer.
-    #[error("{0}")]
-    Failed(String),
+    Failed(Unavailable),
 }
 
-fn find(settings: &Settings, name: &str, kind: Option<&str>) -> Result<Plugin, String> {
-    let known: Vec<_> = settings
-        .plugins
-        .iter()
-        .cloned()
-        .chain(Tools::on_path())
-        .collect();
-    if let Some(plugin) = known.iter().find(|plugin| plugin.name == name) {
-        return Ok(Plugin::clone(plugin));
-    }
-    if !Path::new(name).is_file() {
-        let names: Vec<_> = known.iter().map(|plugin| &*plugin.name).collect();
-        let names = if names.is_empty() {
-            "there are none".into()
-        } else {
-            names.join(" ")
-        };
-        return Err(format!(
-            "'{name}' is neither a file nor one of the plug-ins: {names}"
-        ));
-    }
-    let path = Path::new(".").join(name);
-    match kind
-        .map(|word| Kind::named(word).ok_or_else(|| format!("the kind is {}", Kind::WORDS)))
-        .transpose()?
-    {
-        Some(kind) => Ok(Plugin::new(
-            "trial",
-            kind,
-            vec![path.to_string_lossy().into()],
-        )),
-        None => dropped_in(&path).map_err(|cause| format!("{name}: {cause}; or give --kind")),
+impl TrialError {
+    /// Whether the fault lies with the request, and not with the plug-in.
+    pub fn is_usage(&self) -> bool {
+        !matches!(self, Self::Failed(_))
     }
 }
 
-/// Runs the plug-in with this name, or in this file, and gives the sections as they would have its answer.
-/// It blocks, and stores nothing.
+fn listed(names: &[String]) -> String {
+    if names.is_empty() {
+        "there are none".into()
+    } else {
+        names.join(" ")
+    }
+}
+
+/// Runs the plug-in with this name, or in this file, and returns the sections as they would show
+/// its answer. `kind` is for a file whose name does not say it. This blocks, and stores nothing.
 pub fn try_plugin(
     settings: &Settings,
     name: &str,
     kind: Option<&str>,
 ) -> Result<Document, TrialError> {
-    let plugin = Arc::new(find(settings, name, kind).map_err(TrialError::Unknown)?);
+    let plugin = find(settings, name, kind)?;
     let mut runner = Runner::default();
-    let result = run(&plugin, &mut runner, &mut |_| Ok(()));
-    // A child that cannot be killed is not waited for.
-    let _ = crate::helper_threads::spawn("plugin", Box::new(move || drop(runner)));
-    let values = result
-        .map_err(|failure| TrialError::Failed(format!("{}: {}", plugin.name, failure.reason)))?;
-    let mut capability =
-        Capability::with(|capability| capability.benchmarks = values.benchmarks.clone());
+    let result = run(&plugin, &mut runner, &mut let_run);
+    // Dropping the runner waits for the child, which may be one that cannot be killed.
+    let _ = helper_threads::spawn("plugin", Box::new(move || drop(runner)));
+
+    match result {
+        Ok(values) => Ok(document(plugin, values)),
+        Err(error) => Err(TrialError::Failed(error.to_gap(&plugin.name))),
+    }
+}
+
+fn find(settings: &Settings, name: &str, kind: Option<&str>) -> Result<Arc<Plugin>, TrialError> {
+    let mut known = settings.plugins.clone();
+    known.extend(gpu::find_tools());
+    if let Some(plugin) = known.iter().find(|plugin| plugin.name == name) {
+        return Ok(Arc::clone(plugin));
+    }
+    if !Path::new(name).is_file() {
+        return Err(TrialError::NotFound {
+            name: name.into(),
+            known: known.iter().map(|plugin| plugin.name.clone()).collect(),
+        });
+    }
+
+    // A bare file name would be looked for on PATH.
+    let path = Path::new(".").join(name);
+    let plugin = match kind {
+        Some(word) => {
+            let kind = Kind::named(word).ok_or(TrialError::UnknownKind)?;
+            Plugin::new("trial", kind, vec![path.to_string_lossy().into()])
+        }
+        None => dropped_in(&path).map_err(|cause| TrialError::NoKind {
+            file: name.into(),
+            cause,
+        })?,
+    };
+    Ok(Arc::new(plugin))
+}
+
+/// The sections that these values add to. The others are left out.
+fn document(plugin: Arc<Plugin>, values: Values) -> Document {
+    let mut status = Status::default();
+    let mut capability = Capability::default();
+    let mut availability = Availability::default();
+
+    capability.benchmarks.clone_from(&values.benchmarks);
     let reports = [Report {
         plugin,
         result: Ok(Arc::new(values)),
@@ -84,14 +121,17 @@ pub fn try_plugin(
         is_stale: false,
         version: 0,
     }];
-    let (mut status, mut availability) = (Status::default(), Availability::default());
-    answers::add_checks(&mut status, &reports);
-    answers::add_facts(&mut capability, &reports);
-    answers::add_readings(&mut availability, &reports);
-    Ok(Document::with(|document| {
-        document.status = (status != Status::default()).then(|| status.into());
-        document.capability = (capability != Capability::default()).then(|| capability.into());
-        document.availability =
-            (availability != Availability::default()).then(|| availability.into());
-    }))
+    add_checks(&mut status, &reports);
+    add_facts(&mut capability, &reports);
+    add_readings(&mut availability, &reports);
+
+    Document::with(|document| {
+        document.status = unless_empty(status);
+        document.capability = unless_empty(capability);
+        document.availability = unless_empty(availability);
+    })
+}
+
+fn unless_empty<S: Default + PartialEq>(section: S) -> Option<Arc<S>> {
+    (section != S::default()).then(|| Arc::new(section))
 }

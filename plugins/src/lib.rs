@@ -1,24 +1,14 @@
-//! The benchmarks of `rollcall-bench`. Each is pinned, repeated, and checks its own result.
+//! What runs as a child of the daemon: the built-in benchmarks, and the probes of GPUs.
 //!
-//! ```no_run
-//! use rollcall_plugins::{Bench, Suite};
+//! Nothing here starts a process or knows when to run. That is the work of the daemon's plug-in
+//! host. The daemon uses only [`gpu`], so the linker leaves the benchmarks' kernels out of it.
 //!
-//! let bench = Bench::here()?;
-//! for figure in Suite::named("flops").unwrap().run(&bench)? {
-//!     println!("{figure}");
-//! }
-//! # Ok::<(), rollcall_plugins::BenchError>(())
-//! ```
-//!
-//! It is a part of the programs, and no library for others.
+//! The crate is a part of the programs, and no library for others. It is fully optimised in every
+//! profile, for the kernels' sake, so it keeps to few dependencies.
 #![doc(hidden)]
 
-mod bench;
-mod harness;
-mod memory;
-mod suites;
-mod vector;
+pub mod benchmark;
+mod exit;
+pub mod gpu;
 
-pub use bench::Bench;
-pub use harness::{BenchError, Figure};
-pub use suites::Suite;
+pub use exit::{Exit, ExitError};

@@ -1,9 +1,9 @@
 //! What benchmarks add to the capability.
 
-use rollcall_schemas::model::{Capability, Unavailable, UnavailableCode};
+use rollcall_schemas::model::Capability;
 use rollcall_support::lock;
 
-use crate::plugin_host::history::{Hardware, results, unix_s};
+use crate::plugin_host::history::{Hardware, current_results, unix_s};
 use crate::sample::NodeState;
 
 /// Adds the results of the benchmarks, and the reasons why any are missing.
@@ -14,25 +14,18 @@ pub(super) fn add_benchmarks(capability: &mut Capability, node: &NodeState) {
     let hardware = Hardware::of(capability);
 
     let histories = stored_histories.iter().chain([&activity.unsaved]);
-    capability.benchmarks = results(histories, &hardware, unix_s());
+    capability.benchmarks = current_results(histories, &hardware, unix_s());
 
     let gaps = &mut capability.unavailable;
     for history in stored_histories {
-        for (name, fault) in history.faults(&hardware) {
+        for gap in history.wrong_results(&hardware) {
             // A failure that this daemon has seen itself is newer, and is added below.
+            let name = gap.source.as_deref().unwrap_or_default();
             if !activity.troubles.contains_key(name) {
-                gaps.push(Unavailable::new(name, UnavailableCode::Failed, fault));
+                gaps.push(gap);
             }
         }
     }
-    if let Some(reason) = stored.and_then(|stored| stored.trouble.as_ref()) {
-        gaps.push(Unavailable::new(
-            "benchmarks",
-            UnavailableCode::Failed,
-            reason,
-        ));
-    }
-    for (name, failure) in &activity.troubles {
-        gaps.push(failure.gap(name));
-    }
+    gaps.extend(stored.and_then(|stored| stored.trouble.clone()));
+    gaps.extend(activity.troubles.values().cloned());
 }

@@ -1,246 +1,332 @@
-//! Runs one benchmark, watches the node's other load meanwhile, and stores the results.
+//! Carries out a user's plan on this machine.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use rollcall_schemas::model::{Benchmark, Capability};
-use rollcall_support::lock;
-use tokio::sync::oneshot;
+use rollcall_schemas::model::{Benchmark, Unavailable};
 
-use super::load::Load;
+use super::executor::{
+    Executor, MeasureError, Measurement, NotMeasured, built_in_plugin, configured_plugins,
+};
+use super::plan::{Plan, PlanError};
 use crate::answer::Sampler;
 use crate::config::Settings;
-use crate::config::plugin::{BUILT_IN_BENCHMARK, Kind, Plugin};
-use crate::plugin_host::activity::{Activity, Running};
-use crate::plugin_host::child::{Failure, Runner, TICK};
-use crate::plugin_host::history::{Hardware, History, unix_s};
-use crate::plugin_host::run::run;
-use crate::plugin_host::store::{Store, StoreError};
+use crate::config::plugin::Plugin;
+use crate::plugin_host::store::HistoryError;
 
-/// How long a node must be idle before a benchmark starts.
-const QUIET: Duration = Duration::from_secs(1);
+/// Runs the benchmarks of a [`Plan`] on this machine, and stores their results.
+pub struct Benchmarker {
+    plan: Plan,
+    executor: Executor,
+    /// The program that runs a built-in suite, without the suite's name.
+    suite_runner: Plugin,
+    /// The benchmarks of the config that the plan asks for.
+    plugins: Vec<Arc<Plugin>>,
+}
 
-/// `rollcall-bench` beside this program, or on PATH.
-pub(super) fn built_in(settings: &Settings) -> Plugin {
-    let beside = std::env::current_exe()
-        .map(|own| own.with_file_name(BUILT_IN_BENCHMARK))
-        .ok()
-        .filter(|path| path.exists());
-    let program = beside
-        .as_deref()
-        .and_then(Path::to_str)
-        .unwrap_or(BUILT_IN_BENCHMARK);
-    Plugin {
-        every: settings.benchmark_every,
-        is_ours: beside.is_some(),
-        ..Plugin::new(BUILT_IN_BENCHMARK, Kind::Benchmark, vec![program.into()])
+/// One run of one benchmark, from [`Benchmarker::steps`].
+#[derive(Debug, Clone)]
+pub struct Step {
+    plugin: Arc<Plugin>,
+    is_built_in: bool,
+}
+
+impl Step {
+    /// The name of the suite, or of the config's benchmark.
+    pub fn name(&self) -> &str {
+        &self.plugin.name
     }
 }
 
-/// Why a benchmark gave nothing.
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+/// What came of a [`Step`].
+#[derive(Debug, Default)]
 #[non_exhaustive]
-pub enum BenchmarkError {
-    /// The node had other work, of about so many CPUs.
-    #[error("the node is not idle: other work used {0:.1} CPUs")]
-    Busy(f64),
-    /// The program did not deliver.
-    #[error("{0}")]
-    Failed(String),
-}
-
-/// A benchmark that has run to its end.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Measurement {
-    /// What it measured.
+pub struct Outcome {
+    /// The figures that were measured, whether or not they were stored.
     pub results: Vec<Benchmark>,
-    /// What it could not.
-    pub complaint: Option<String>,
-    /// The CPUs' worth of other work beside it, if that was enough to spoil the results.
-    pub disturbance: Option<f64>,
+    /// The file in which they were stored.
+    pub stored_in: Option<PathBuf>,
+    /// What went wrong.
+    pub problems: Vec<Problem>,
+    /// Whether a built-in suite gave no figure for the whole node, because this process may use
+    /// fewer cores than the node offers.
+    pub was_confined: bool,
 }
 
-/// Runs benchmarks on this machine, and stores their results where its daemon finds them.
-#[derive(Clone)]
-pub struct Benchmarker {
-    pub(super) settings: Arc<Settings>,
-    pub(super) capability: Arc<Capability>,
-    pub(super) activity: Arc<Activity>,
-    pub(super) is_polite: bool,
+/// Something that went wrong in a [`Step`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Problem {
+    /// The benchmark gave no figures. A wrong result shows in [`Unavailable::fault`].
+    #[error("{0}")]
+    Failed(Unavailable),
+    /// The benchmark gave figures, but not all. A wrong result shows in [`Unavailable::fault`].
+    #[error("{}", .0.reason.as_deref().unwrap_or_default())]
+    Incomplete(Unavailable),
+    /// Under [`Plan::if_idle`], the benchmark did not start or was stopped, since the node has other
+    /// work. Further steps are likely to end the same way.
+    #[error("the node is not idle: other work used {other_cpus:.1} CPUs")]
+    #[non_exhaustive]
+    Busy {
+        /// The CPUs' worth of that work.
+        other_cpus: f64,
+    },
+    /// Other work spoilt the figures, so they were not stored. [`Plan::force`] stores them.
+    #[error(
+        "{benchmark} is not stored, since other work used {other_cpus:.1} CPUs beside it; \
+         --force stores it"
+    )]
+    #[non_exhaustive]
+    Disturbed {
+        /// The benchmark's name.
+        benchmark: String,
+        /// The CPUs' worth of that work.
+        other_cpus: f64,
+    },
+    /// The figures could not be stored.
+    #[error("{benchmark} is not stored: {cause}")]
+    #[non_exhaustive]
+    NotStored {
+        /// The benchmark's name.
+        benchmark: String,
+        /// What kept them from being stored.
+        cause: HistoryError,
+    },
 }
 
 impl Benchmarker {
-    /// One that runs at once, at the caller's priority.
-    pub async fn new(settings: Settings) -> Self {
+    /// Reads the daemon's config, and finds out which hardware the results will belong to.
+    ///
+    /// The built-in suites are run by the program `rollcall-bench`, which must lie beside this
+    /// program or on PATH, unless [`Benchmarker::suite_command`] names another.
+    pub async fn new(plan: Plan) -> Result<Self, PlanError> {
+        let mut settings = Settings::load(plan.config.as_deref(), Path::new("/"))?;
+        if plan.state_dir.is_some() {
+            settings.state_dir.clone_from(&plan.state_dir);
+        }
+        let plugins = chosen_plugins(&plan, &settings)?;
+        let suite_runner = built_in_plugin(&settings);
+
+        let sampler = Sampler::new(settings);
+        let executor = Executor {
+            capability: sampler.own_capability().await,
+            settings: sampler.settings(),
+            activity: Arc::default(),
+            yields: plan.if_idle,
+        };
+        Ok(Self {
+            plan,
+            executor,
+            suite_runner,
+            plugins,
+        })
+    }
+
+    /// Has the built-in suites run by another program that behaves as `rollcall-bench` does. The
+    /// suite's name follows `arguments`.
+    pub fn suite_command(mut self, program: &Path, arguments: &[&str]) -> Self {
+        let mut command = vec![program.to_string_lossy().into_owned()];
+        command.extend(arguments.iter().map(|&argument| argument.to_owned()));
+        self.suite_runner.command = command;
+        self.suite_runner.is_ours = false;
+        self
+    }
+
+    /// The steps of the plan, in order. Every benchmark has its first run before any has its second.
+    pub fn steps(&self) -> impl ExactSizeIterator<Item = Step> + use<> {
+        let mut round = Vec::new();
+        for suite in &self.plan.suites {
+            round.push(Step {
+                plugin: Arc::new(self.suite_plugin(suite)),
+                is_built_in: true,
+            });
+        }
+        for plugin in &self.plugins {
+            round.push(Step {
+                plugin: Arc::clone(plugin),
+                is_built_in: false,
+            });
+        }
+        let total = round.len() * self.plan.runs as usize;
+        (0..total).map(move |index| round[index % round.len()].clone())
+    }
+
+    fn suite_plugin(&self, suite: &str) -> Plugin {
+        let mut plugin = self.suite_runner.clone();
+        plugin.name = suite.to_owned();
+        plugin.command.push(suite.to_owned());
+        if let Some(directory) = &self.plan.scratch {
+            let flag = format!("--scratch={}", directory.display());
+            plugin.command.push(flag);
+        }
+        plugin
+    }
+
+    /// Runs one step, and stores its results.
+    pub async fn run(&self, step: &Step) -> Outcome {
+        let mut started = self.executor.start(Arc::clone(&step.plugin));
+        let problem = match started.outcome().await {
+            Ok(measurement) => return self.keep(step, measurement).await,
+            Err(NotMeasured::Busy { other_cpus }) => Problem::Busy { other_cpus },
+            Err(NotMeasured::Failed(error)) => {
+                self.store_if_wrong_result(step, &error).await;
+                Problem::Failed(error.to_gap(step.name()))
+            }
+        };
+        Outcome {
+            problems: vec![problem],
+            ..Outcome::default()
+        }
+    }
+
+    async fn keep(&self, step: &Step, measurement: Measurement) -> Outcome {
+        let Measurement {
+            results,
+            complaint,
+            disturbing_cpus,
+        } = measurement;
+        let benchmark = step.name().to_owned();
+        let mut outcome = Outcome::default();
+
+        if let Some(other_cpus) = disturbing_cpus
+            && !self.plan.force
+        {
+            outcome.problems.push(Problem::Disturbed {
+                benchmark,
+                other_cpus,
+            });
+        } else {
+            let executor = &self.executor;
+            let entry = executor.entry(&step.plugin, &results, complaint.as_ref());
+            match executor.store(entry).await {
+                Ok(path) => outcome.stored_in = Some(path),
+                Err(cause) => {
+                    let problem = Problem::NotStored { benchmark, cause };
+                    outcome.problems.push(problem);
+                }
+            }
+        }
+
+        if let Some(complaint) = complaint {
+            let gap = complaint.to_gap(step.name());
+            outcome.problems.push(Problem::Incomplete(gap));
+        }
+        outcome.was_confined = step.is_built_in && !results.iter().any(is_of_whole_node);
+        outcome.results = results;
+        outcome
+    }
+
+    /// The doctor must learn of a wrong result even if nobody reads the outcome, as in a batch
+    /// system's health check.
+    async fn store_if_wrong_result(&self, step: &Step, error: &MeasureError) {
+        if let MeasureError::Plugin(error) = error
+            && error.is_wrong_result()
+        {
+            let entry = self.executor.entry(&step.plugin, &[], Some(error));
+            let _ = self.executor.store(entry).await;
+        }
+    }
+}
+
+impl fmt::Debug for Benchmarker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Benchmarker")
+            .field("plan", &self.plan)
+            .finish_non_exhaustive()
+    }
+}
+
+fn chosen_plugins(plan: &Plan, settings: &Settings) -> Result<Vec<Arc<Plugin>>, PlanError> {
+    let configured = configured_plugins(settings);
+    let Some(names) = &plan.plugins else {
+        return Ok(configured);
+    };
+
+    let mut chosen = Vec::new();
+    for name in names {
+        let Some(plugin) = configured.iter().find(|plugin| plugin.name == *name) else {
+            let known = configured.iter().map(|plugin| plugin.name.clone());
+            return Err(PlanError::UnknownPlugin {
+                name: name.clone(),
+                known: known.collect(),
+            });
+        };
+        chosen.push(Arc::clone(plugin));
+    }
+    Ok(chosen)
+}
+
+fn is_of_whole_node(result: &Benchmark) -> bool {
+    let name = result.name.as_deref().unwrap_or_default();
+    name.ends_with(".node")
+}
+
+#[cfg(test)]
+mod tests {
+    use rollcall_schemas::model::Fault;
+
+    use super::*;
+    use crate::fixture::Tree;
+
+    /// A plan for the suites `a` and `b`, with an empty config and a state directory in `tree`.
+    fn plan(tree: &Tree) -> Plan {
+        tree.write("config", "");
+        Plan {
+            suites: vec!["a".into(), "b".into()],
+            force: true,
+            config: Some(tree.root().join("config")),
+            state_dir: Some(tree.root().join("state")),
+            ..Plan::default()
+        }
+    }
+
+    /// Runs the plan's first step, with a shell script in the place of `rollcall-bench`.
+    async fn run_first_step(plan: &Plan, script: &str) -> Outcome {
+        let benchmarker = Benchmarker::new(plan.clone()).await.unwrap();
+        let benchmarker = benchmarker.suite_command("sh".as_ref(), &["-c", script]);
+        let step = benchmarker.steps().next().unwrap();
+        benchmarker.run(&step).await
+    }
+
+    /// The faults that a daemon with the plan's state directory reports.
+    async fn reported_faults(plan: &Plan) -> Vec<Fault> {
+        let settings = Settings {
+            state_dir: plan.state_dir.clone(),
+            ..Settings::default()
+        };
         let sampler = Sampler::new(settings);
         let capability = sampler.own_capability().await;
-        Self {
-            settings: sampler.settings(),
-            capability,
-            activity: Arc::default(),
-            is_polite: false,
-        }
+        let gaps = capability.unavailable.iter();
+        gaps.filter_map(|gap| gap.fault).collect()
     }
 
-    /// Makes it behave as the daemon does: start only on an idle node, run at the lowest priority, and stop when
-    /// work arrives.
-    pub fn polite(self, is_polite: bool) -> Self {
-        Self { is_polite, ..self }
+    #[tokio::test]
+    async fn each_benchmark_runs_once_before_any_runs_again() {
+        let tree = Tree::new(&[]);
+        let mut plan = plan(&tree);
+        plan.runs = 2;
+        let steps = Benchmarker::new(plan).await.unwrap().steps();
+        let names: Vec<_> = steps.map(|step| step.name().to_owned()).collect();
+        assert_eq!(names, ["a", "b", "a", "b"]);
     }
 
-    /// Runs a program that prints what a benchmark plug-in does.
-    pub async fn run(
-        &self,
-        program: &str,
-        arguments: &[&str],
-    ) -> Result<Measurement, BenchmarkError> {
-        let command = [&program]
-            .into_iter()
-            .chain(arguments)
-            .map(|word| (*word).to_owned())
-            .collect();
-        self.run_plugin(Arc::new(Plugin::new(program, Kind::Benchmark, command)))
-            .await
-            .0
-    }
+    #[tokio::test]
+    async fn a_wrong_result_reaches_the_caller_and_the_daemon_as_a_fault_until_a_sound_run() {
+        let tree = Tree::new(&[]);
+        let plan = plan(&tree);
 
-    /// The names of the benchmarks in the config.
-    pub fn configured(&self) -> Vec<String> {
-        self.settings
-            .plugins
-            .iter()
-            .filter(|plugin| plugin.kind == Kind::Benchmark)
-            .map(|plugin| plugin.name.clone())
-            .collect()
-    }
-
-    fn named(&self, name: &str) -> Option<&Arc<Plugin>> {
-        self.settings
-            .plugins
-            .iter()
-            .find(|plugin| plugin.name == name && plugin.kind == Kind::Benchmark)
-    }
-
-    /// Runs one of those.
-    pub async fn run_configured(&self, name: &str) -> Result<Measurement, BenchmarkError> {
-        let plugin = self
-            .named(name)
-            .ok_or_else(|| BenchmarkError::Failed(format!("the config has no benchmark {name}")))?;
-        self.run_plugin(Arc::clone(plugin)).await.0
-    }
-
-    /// Adds a run of the benchmark `name` to this host's history, and says where that lies. A complaint of a
-    /// wrong result is kept until its next sound run. It blocks.
-    pub fn store(
-        &self,
-        name: &str,
-        results: &[Benchmark],
-        complaint: Option<&str>,
-    ) -> Result<PathBuf, StoreError> {
-        let built_in = Plugin {
-            name: name.into(),
-            ..built_in(&self.settings)
+        let outcome = run_first_step(&plan, "echo wrong result >&2; exit 1").await;
+        let [Problem::Failed(gap)] = &outcome.problems[..] else {
+            panic!("{outcome:?}");
         };
-        let plugin = self.named(name).map_or(&built_in, |plugin| plugin);
-        Store::of(&self.settings)
-            .update(|history| self.add(history, plugin, results, complaint))
-            .map(PathBuf::from)
-    }
+        assert_eq!(gap.fault, Some(Fault::WrongResult));
+        assert_eq!(reported_faults(&plan).await, [Fault::WrongResult]);
 
-    pub(super) fn add(
-        &self,
-        history: &mut History,
-        plugin: &Plugin,
-        results: &[Benchmark],
-        complaint: Option<&str>,
-    ) {
-        history.add(
-            &Hardware::of(&self.capability),
-            &plugin.name,
-            plugin.lifetime(),
-            results,
-            unix_s(),
-        );
-        history.set_fault(&plugin.name, complaint);
-    }
-
-    /// Also gives what ends when the child is gone.
-    pub(super) async fn run_plugin(
-        &self,
-        plugin: Arc<Plugin>,
-    ) -> (Result<Measurement, BenchmarkError>, oneshot::Receiver<()>) {
-        let ((send, outcome), (alive, gone), this) =
-            (oneshot::channel(), oneshot::channel(), self.clone());
-        let leash = Arc::clone(&lock(&self.activity.state).leash);
-        let _ = crate::helper_threads::spawn(
-            "benchmark",
-            Box::new(move || {
-                let mut runner = Runner::new(leash);
-                let _ = send.send(this.measure(&plugin, &mut runner));
-                this.activity.set_running(None);
-                drop((runner, alive));
-            }),
-        );
-        (
-            outcome.await.unwrap_or_else(|_| {
-                Err(BenchmarkError::Failed("no thread could be started".into()))
-            }),
-            gone,
-        )
-    }
-
-    fn measure(&self, plugin: &Plugin, runner: &mut Runner) -> Result<Measurement, BenchmarkError> {
-        let failed = |failure: Failure| BenchmarkError::Failed(failure.reason);
-        let cores = self.capability.usable_cores();
-        // The background noise of a node grows with its size.
-        let noise = f64::from(cores.unwrap_or(1)) / 400.0;
-        let (real_work, disturbing) = (0.35 + noise, 0.2 + noise);
-        if self.is_polite {
-            let mut load = Load::new(&self.settings.root);
-            load.look(None).map_err(failed)?;
-            std::thread::sleep(QUIET);
-            if let others = load.look(None).map_err(failed)?
-                && others > disturbing
-            {
-                return Err(BenchmarkError::Busy(others));
-            }
-        }
-        runner.is_humble = self.is_polite;
-        runner
-            .environment
-            .extend(cores.map(|cores| ("ROLLCALL_USABLE_CORES", cores.to_string())));
-        let (mut load, mut arrived, mut next_look) = (
-            Load::new(&self.settings.root),
-            None,
-            std::time::Instant::now(),
-        );
-        self.activity.set_running(Some(Running {
-            others_cpus: 0.0,
-            own_bytes: 0,
-        }));
-        let values = run(plugin, runner, &mut |pid| {
-            if std::time::Instant::now() < next_look {
-                return Ok(());
-            }
-            next_look =
-                std::time::Instant::now() + if self.is_polite { TICK / 2 } else { TICK * 8 };
-            let others_cpus = load.look(Some(pid))?;
-            self.activity.set_running(Some(Running {
-                others_cpus,
-                own_bytes: load.own.rss_bytes,
-            }));
-            arrived = Some(others_cpus).filter(|cpus| self.is_polite && *cpus > real_work);
-            arrived.map_or(Ok(()), |_| Err(Failure::new("work arrived")))
-        });
-        let values = values
-            .map_err(|failure| arrived.map_or_else(|| failed(failure), BenchmarkError::Busy))?;
-        let disturbance = Some(load.overall()).filter(|cpus| *cpus > disturbing);
-        Ok(Measurement {
-            results: values.benchmarks,
-            complaint: values.complaint,
-            disturbance,
-        })
+        let outcome = run_first_step(&plan, "echo a.core=1").await;
+        assert!(outcome.problems.is_empty(), "{outcome:?}");
+        assert!(outcome.stored_in.is_some());
+        assert!(outcome.was_confined);
+        assert_eq!(reported_faults(&plan).await, []);
     }
 }

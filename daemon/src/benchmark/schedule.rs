@@ -1,4 +1,5 @@
-//! When a daemon runs its benchmarks: at first start, after the hardware has changed, and on a long interval.
+//! Decides when a daemon runs its benchmarks: at its first start, after the hardware has changed,
+//! and then on a long interval.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -7,262 +8,305 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::Section;
+use rollcall_schemas::model::{Unavailable, UnavailableCode};
+use rollcall_support::lock;
 use rollcall_support::text::printable;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::benchmarker::{BenchmarkError, Benchmarker, Measurement, built_in};
+use super::executor::{Executor, Measurement, NotMeasured, built_in_plugin, configured_plugins};
 use crate::answer::Sampler;
 use crate::config::Settings;
-use crate::config::plugin::{BUILT_IN_BENCHMARK, Kind, Plugin};
-use crate::plugin_host::child::Failure;
-use crate::plugin_host::history::{Hardware, Runs, unix_s};
-use crate::plugin_host::store::Store;
+use crate::config::plugin::{BUILT_IN_BENCHMARK, Plugin};
+use crate::plugin_host::activity::Activity;
+use crate::plugin_host::history::{Hardware, History, Runs, unix_s};
 use crate::plugin_host::task::retry_delay;
-use rollcall_support::lock;
 
-/// A node is judged by three runs, so the first three follow each other sooner.
-const FIRST_RUNS: (u32, Duration) = (3, Duration::from_secs(600));
-/// The longest pause between looks at a busy node.
-const BUSY_RETRY: Duration = Duration::from_secs(600);
-/// A job of these would start on a node that they take for idle, and they have a hook for such things.
+/// The doctor judges a node by this many runs, so they follow each other sooner.
+const FIRST_RUNS: u32 = 3;
+const FIRST_RUNS_INTERVAL: Duration = Duration::from_secs(600);
+/// The longest pause between two looks at a busy node.
+const MAX_BUSY_PAUSE: Duration = Duration::from_secs(600);
+/// A batch system would start a job on a node that it takes for idle. It has a hook for work such
+/// as benchmarks, so beside one of these daemons they are off by default.
 const BATCH_DAEMONS: [&str; 2] = ["slurmd", "pbs_mom"];
+/// Where those daemons are installed, below the root.
+const BATCH_DAEMON_PATHS: [&str; 3] = [
+    "usr/sbin/slurmd",
+    "opt/pbs/sbin/pbs_mom",
+    "usr/sbin/pbs_mom",
+];
 
-fn plugins(settings: &Settings) -> Vec<Arc<Plugin>> {
-    let configured = settings
-        .plugins
-        .iter()
-        .filter(|plugin| plugin.kind == Kind::Benchmark)
-        .cloned();
+/// Runs each benchmark when it is due, one at a time.
+pub(crate) async fn keep(sampler: &Sampler) -> Infallible {
+    let mut schedule = Schedule {
+        sampler,
+        activity: sampler.benchmarks(),
+        jitter: fastrand::f64(),
+        holds: HashMap::new(),
+        has_logged_batch_system: false,
+    };
+    loop {
+        schedule.run_or_wait().await;
+    }
+}
+
+struct Schedule<'a> {
+    sampler: &'a Sampler,
+    activity: Arc<Activity>,
+    /// A number from 0 to 1 that keeps the nodes of a cluster from measuring in step.
+    jitter: f64,
+    /// By the plug-in's name.
+    holds: HashMap<String, Hold>,
+    has_logged_batch_system: bool,
+}
+
+/// Keeps a benchmark from being tried again too soon, whatever the history says.
+struct Hold {
+    /// How many attempts in a row gave nothing.
+    failures: u32,
+    until: Instant,
+}
+
+/// How an attempt to run a benchmark ended.
+enum Attempt {
+    Measured,
+    /// The settings or the hardware changed meanwhile.
+    Cancelled,
+    NodeBusy,
+    Failed,
+}
+
+impl Schedule<'_> {
+    /// Runs a benchmark that is due, or else waits until one is due or the plan has to change.
+    async fn run_or_wait(&mut self) {
+        let settings = self.sampler.settings();
+        let plugins = scheduled_plugins(&settings);
+        lock(&self.activity.state)
+            .troubles
+            .retain(|name, _| plugins.iter().any(|plugin| plugin.name == *name));
+        if plugins.is_empty() {
+            self.activity.replan.notified().await;
+            return;
+        }
+
+        let capability = self.sampler.own_capability().await;
+        let Some((plugin, pause)) = self.soonest(plugins, &Hardware::of(&capability)) else {
+            return;
+        };
+        if !pause.is_zero() {
+            let has_changed = timeout(pause, self.activity.replan.notified())
+                .await
+                .is_ok();
+            if has_changed {
+                self.holds.clear();
+            }
+            return;
+        }
+        if settings.benchmarks.is_none() && has_batch_daemon(self.sampler).await {
+            self.log_batch_system_once();
+            let _ = timeout(settings.benchmark_every, self.activity.replan.notified()).await;
+            return;
+        }
+
+        let executor = Executor {
+            settings,
+            capability,
+            activity: Arc::clone(&self.activity),
+            yields: true,
+        };
+        let attempt = attempt(&executor, &plugin).await;
+        self.sampler.reread_histories();
+        self.hold(&plugin, attempt);
+    }
+
+    /// The plug-in that is due first, and the time until then.
+    fn soonest(
+        &self,
+        plugins: Vec<Arc<Plugin>>,
+        hardware: &Hardware,
+    ) -> Option<(Arc<Plugin>, Duration)> {
+        let mut histories = self.sampler.histories();
+        histories.push(lock(&self.activity.state).unsaved.clone());
+
+        let mut pauses = Vec::new();
+        for plugin in plugins {
+            let runs = latest_runs(&histories, hardware, &plugin.name);
+            let mut pause = time_until_due(&plugin, runs, unix_s(), self.jitter);
+            if let Some(hold) = self.holds.get(&plugin.name) {
+                pause = pause.max(hold.until - Instant::now());
+            }
+            pauses.push((plugin, pause));
+        }
+        pauses.into_iter().min_by_key(|(_, pause)| *pause)
+    }
+
+    fn hold(&mut self, plugin: &Plugin, attempt: Attempt) {
+        let earlier_failures = self.holds.get(&plugin.name).map_or(0, |hold| hold.failures);
+        let failures = match attempt {
+            Attempt::Measured => 0,
+            _ => earlier_failures + 1,
+        };
+        let pause = match attempt {
+            // The history sets the next run. This only matters if it cannot be read back.
+            Attempt::Measured => plugin.every.min(FIRST_RUNS_INTERVAL) / 2,
+            Attempt::Cancelled => Duration::ZERO,
+            Attempt::NodeBusy => retry_delay(plugin.every, failures).min(MAX_BUSY_PAUSE),
+            Attempt::Failed => retry_delay(plugin.every, failures),
+        };
+        let until = Instant::now() + pause;
+        self.holds
+            .insert(plugin.name.clone(), Hold { failures, until });
+    }
+
+    fn log_batch_system_once(&mut self) {
+        if !self.has_logged_batch_system {
+            self.has_logged_batch_system = true;
+            tracing::info!(
+                "a batch system runs here, so benchmarks are off; \
+                 `rollcall bench` in its health check takes their place"
+            );
+        }
+    }
+}
+
+fn scheduled_plugins(settings: &Settings) -> Vec<Arc<Plugin>> {
+    if settings.benchmarks == Some(false) {
+        return Vec::new();
+    }
+    let mut plugins = configured_plugins(settings);
     let is_replaced = settings
         .plugins
         .iter()
         .any(|plugin| plugin.name == BUILT_IN_BENCHMARK);
-    // Under another root it would measure the wrong machine.
-    let built_in =
-        (settings.root == Path::new("/") && !is_replaced).then(|| Arc::new(built_in(settings)));
-    configured
-        .chain(built_in)
-        .filter(|_| settings.benchmarks != Some(false))
-        .collect()
+    // Under another root, the built-in benchmarks would measure the wrong machine.
+    if !is_replaced && settings.root == Path::new("/") {
+        plugins.push(Arc::new(built_in_plugin(settings)));
+    }
+    plugins
 }
 
-/// The time until a plug-in is due. `jitter`, from 0 to 1, keeps a cluster from measuring in step.
-fn wait(plugin: &Plugin, runs: Option<Runs>, now_s: f64, jitter: f64) -> Duration {
+/// The plug-in's runs, from the history that has its latest run.
+fn latest_runs(histories: &[History], hardware: &Hardware, plugin: &str) -> Option<Runs> {
+    histories
+        .iter()
+        .filter_map(|history| history.runs(hardware, plugin))
+        .max_by(|a, b| a.last_unix_s.total_cmp(&b.last_unix_s))
+}
+
+/// `jitter`, from 0 to 1, moves the interval from 10% shorter to 10% longer.
+fn time_until_due(plugin: &Plugin, runs: Option<Runs>, now_s: f64, jitter: f64) -> Duration {
     let Some(runs) = runs else {
         return Duration::ZERO;
     };
-    let every = if runs.count < FIRST_RUNS.0 {
-        plugin.every.min(FIRST_RUNS.1)
+    let interval = if runs.count < FIRST_RUNS {
+        plugin.every.min(FIRST_RUNS_INTERVAL)
     } else {
         plugin.every
     };
-    // A run that lies in the future was dated by a wrong clock.
-    let since =
-        Duration::try_from_secs_f64((now_s - runs.last_unix_s).abs()).unwrap_or(Duration::MAX);
-    every.mul_f64(0.9 + jitter / 5.0).saturating_sub(since)
+    // A run that lies in the future was dated by a wrong clock, and must not put off the next one.
+    let age_s = (now_s - runs.last_unix_s).abs();
+    let age = Duration::try_from_secs_f64(age_s).unwrap_or(Duration::MAX);
+    interval.mul_f64(0.9 + jitter / 5.0).saturating_sub(age)
 }
 
 async fn has_batch_daemon(sampler: &Sampler) -> bool {
-    let pids = sampler
-        .own_sample(Section::Pids.into())
-        .await
-        .proc
-        .and_then(|proc| proc.pids)
-        .unwrap_or_default();
-    let is_running = pids.processes.iter().any(|process| {
-        process
-            .name
-            .as_deref()
-            .is_some_and(|name| BATCH_DAEMONS.contains(&name))
-    });
-    // Where their processes cannot be seen, having the program counts.
-    let is_blind = pids.restricted == Some(true) || pids.processes.is_empty();
-    is_running
-        || is_blind
-            && [
-                "usr/sbin/slurmd",
-                "opt/pbs/sbin/pbs_mom",
-                "usr/sbin/pbs_mom",
-            ]
-            .iter()
-            .any(|path| sampler.settings().root.join(path).exists())
-}
-
-/// Runs each benchmark when it is due, one at a time.
-pub(crate) async fn keep(sampler: &Sampler) -> Infallible {
-    let (activity, jitter) = (sampler.benchmarks(), fastrand::f64());
-    // For each plug-in that gave nothing: how often in a row, and when to try again.
-    let mut setbacks = HashMap::<String, (u32, Instant)>::new();
-    let mut has_yielded = false;
-    loop {
-        let settings = sampler.settings();
-        let plugins = plugins(&settings);
-        lock(&activity.state)
-            .troubles
-            .retain(|name, _| plugins.iter().any(|plugin| plugin.name == *name));
-        if plugins.is_empty() {
-            activity.replan.notified().await;
-            continue;
-        }
-        let capability = sampler.own_capability().await;
-        let (hardware, mut histories) = (Hardware::of(&capability), sampler.histories());
-        histories.push(lock(&activity.state).unsaved.clone());
-        let due = |plugin: Arc<Plugin>| {
-            let runs = histories
-                .iter()
-                .filter_map(|history| history.runs(&hardware, &plugin.name))
-                .max_by(|a, b| a.last_unix_s.total_cmp(&b.last_unix_s));
-            let retry = setbacks
-                .get(&plugin.name)
-                .map_or(Duration::ZERO, |(_, at)| *at - Instant::now());
-            (wait(&plugin, runs, unix_s(), jitter).max(retry), plugin)
-        };
-        let Some((pause, plugin)) = plugins.into_iter().map(due).min_by_key(|(pause, _)| *pause)
-        else {
-            continue;
-        };
-        if !pause.is_zero() {
-            if tokio::time::timeout(pause, activity.replan.notified())
-                .await
-                .is_ok()
-            {
-                setbacks.clear();
-            }
-            continue;
-        }
-        if settings.benchmarks.is_none() && has_batch_daemon(sampler).await {
-            if !std::mem::replace(&mut has_yielded, true) {
-                tracing::info!(
-                    "a batch system runs here, so benchmarks are off; `rollcall bench` in its health check takes their place"
-                );
-            }
-            let _ =
-                tokio::time::timeout(settings.benchmark_every, activity.replan.notified()).await;
-            continue;
-        }
-        let benchmarker = Benchmarker {
-            settings,
-            capability,
-            activity: Arc::clone(&activity),
-            is_polite: true,
-        };
-        let longest = benchmarker.attempt(&plugin).await;
-        sampler.reread_histories();
-        let count = setbacks
-            .remove(&plugin.name)
-            .map_or(1, |(count, _)| count + 1);
-        let (count, pause) = match longest {
-            Some(longest) => (count, retry_delay(plugin.every, count).min(longest)),
-            // Even if what was stored cannot be read back.
-            None => (0, plugin.every.min(FIRST_RUNS.1) / 2),
-        };
-        setbacks.insert(plugin.name.clone(), (count, Instant::now() + pause));
-    }
-}
-
-impl Benchmarker {
-    /// Runs and stores. If that is to be tried again, gives the longest pause.
-    async fn attempt(&self, plugin: &Arc<Plugin>) -> Option<Duration> {
-        let leash = Arc::clone(&lock(&self.activity.state).leash);
-        let (outcome, gone) = self.run_plugin(Arc::clone(plugin)).await;
-        let retry = match outcome {
-            _ if leash.is_cut() => Some(Duration::ZERO),
-            Ok(Measurement {
-                disturbance: Some(_),
-                ..
-            })
-            | Err(BenchmarkError::Busy(_)) => {
-                tracing::debug!("the benchmark {} waits for an idle node", plugin.name);
-                Some(BUSY_RETRY)
-            }
-            Ok(Measurement {
-                results, complaint, ..
-            }) => {
-                let (this, plugin) = (self.clone(), Arc::clone(plugin));
-                let store = move || {
-                    let refusal = Store::of(&this.settings)
-                        .update(|history| {
-                            this.add(history, &plugin, &results, complaint.as_deref())
-                        })
-                        .err();
-                    refusal.iter().for_each(|_| {
-                        this.add(
-                            &mut lock(&this.activity.state).unsaved,
-                            &plugin,
-                            &results,
-                            None,
-                        )
-                    });
-                    tracing::info!("the benchmark {} has run", plugin.name);
-                    this.note(
-                        &plugin,
-                        refusal
-                            .map(|error| format!("its results are not stored: {error}"))
-                            .or(complaint),
-                    );
-                };
-                let _ = tokio::task::spawn_blocking(store).await;
-                None
-            }
-            Err(BenchmarkError::Failed(reason)) => {
-                self.note(plugin, Some(reason));
-                Some(Duration::MAX)
-            }
-        };
-        let _ = gone.await;
-        retry
+    let document = sampler.own_sample(Section::Pids.into()).await;
+    let pids = document.proc.and_then(|proc| proc.pids).unwrap_or_default();
+    let is_running = pids
+        .processes
+        .iter()
+        .filter_map(|process| process.name.as_deref())
+        .any(|name| BATCH_DAEMONS.contains(&name));
+    if is_running {
+        return true;
     }
 
-    fn note(&self, plugin: &Plugin, trouble: Option<String>) {
-        let mut state = lock(&self.activity.state);
-        state.changes += 1;
-        let had_none = state.troubles.remove(&plugin.name).is_none();
-        trouble.iter().filter(|_| had_none).for_each(|reason| {
-            tracing::warn!("the benchmark {}: {}", plugin.name, printable(reason))
-        });
-        state
-            .troubles
-            .extend(trouble.map(|reason| (plugin.name.clone(), Failure::new(reason))));
+    // Where other users' processes are hidden, it is enough that the program is installed.
+    let are_hidden = pids.restricted == Some(true) || pids.processes.is_empty();
+    let settings = sampler.settings();
+    let is_installed = |path: &&str| settings.root.join(path).exists();
+    are_hidden && BATCH_DAEMON_PATHS.iter().any(is_installed)
+}
+
+/// Runs a benchmark and stores its results. It returns only when the child is gone, so that no two
+/// benchmarks ever run at once.
+async fn attempt(executor: &Executor, plugin: &Arc<Plugin>) -> Attempt {
+    let canceller = executor.activity.canceller();
+    let mut started = executor.start(Arc::clone(plugin));
+    let attempt = match started.outcome().await {
+        _ if canceller.is_cancelled() => Attempt::Cancelled,
+        Ok(measurement) if measurement.disturbing_cpus.is_none() => {
+            keep_results(executor, plugin, measurement).await;
+            Attempt::Measured
+        }
+        Ok(_) | Err(NotMeasured::Busy { .. }) => {
+            tracing::debug!("the benchmark {} waits for an idle node", plugin.name);
+            Attempt::NodeBusy
+        }
+        Err(NotMeasured::Failed(error)) => {
+            set_trouble(&executor.activity, plugin, Some(error.to_gap(&plugin.name)));
+            Attempt::Failed
+        }
+    };
+    started.child_gone().await;
+    attempt
+}
+
+/// Stores the results, or else keeps them in memory.
+async fn keep_results(executor: &Executor, plugin: &Plugin, measurement: Measurement) {
+    let complaint = measurement.complaint.as_ref();
+    let entry = executor.entry(plugin, &measurement.results, complaint);
+    let mut trouble = complaint.map(|complaint| complaint.to_gap(&plugin.name));
+
+    if let Err(error) = executor.store(entry.clone()).await {
+        lock(&executor.activity.state).unsaved.add(&entry, unix_s());
+        let reason = format!("its results are not stored: {error}");
+        let code = UnavailableCode::Failed;
+        trouble = Some(Unavailable::new(&plugin.name, code, reason));
+    }
+    tracing::info!("the benchmark {} has run", plugin.name);
+    set_trouble(&executor.activity, plugin, trouble);
+}
+
+/// Sets or clears what replies say is wrong with a benchmark. Trouble is logged when it begins, and
+/// not at each further attempt.
+fn set_trouble(activity: &Activity, plugin: &Plugin, trouble: Option<Unavailable>) {
+    let mut state = lock(&activity.state);
+    state.changes += 1;
+    let earlier = state.troubles.remove(&plugin.name);
+    if let Some(trouble) = trouble {
+        if earlier.is_none() {
+            tracing::warn!("the benchmark {}", printable(&trouble.to_string()));
+        }
+        state.troubles.insert(plugin.name.clone(), trouble);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::plugin::Kind;
+
+    /// The minutes until a daily benchmark is due, at the time 0.
+    fn minutes_until_due(runs: Option<Runs>, jitter: f64) -> f64 {
+        let plugin = Plugin::new("x", Kind::Benchmark, Vec::new());
+        time_until_due(&plugin, runs, 0.0, jitter).as_secs_f64() / 60.0
+    }
+
+    fn runs(count: u32, last_unix_s: f64) -> Option<Runs> {
+        Some(Runs { count, last_unix_s })
+    }
 
     #[test]
     fn the_first_runs_come_soon_and_later_ones_daily_with_jitter() {
-        let plugin = Plugin::new("x", Kind::Benchmark, Vec::new());
-        let minutes = |count, jitter| {
-            (wait(
-                &plugin,
-                Some(Runs {
-                    count,
-                    last_unix_s: 0.0,
-                }),
-                0.0,
-                jitter,
-            )
-            .as_secs_f64()
-                / 60.0)
-                .round()
-        };
-        assert_eq!(
-            [minutes(2, 0.5), minutes(3, 0.0), minutes(3, 1.0)],
-            [10.0, 1296.0, 1584.0]
-        );
-        assert!(
-            wait(&plugin, None, 0.0, 0.5).is_zero()
-                && wait(
-                    &plugin,
-                    Some(Runs {
-                        count: 9,
-                        last_unix_s: 1e9
-                    }),
-                    0.0,
-                    0.5
-                )
-                .is_zero()
-        );
+        assert_eq!(minutes_until_due(None, 0.5), 0.0);
+        assert_eq!(minutes_until_due(runs(2, 0.0), 0.5).round(), 10.0);
+        assert_eq!(minutes_until_due(runs(3, 0.0), 0.0).round(), 1296.0);
+        assert_eq!(minutes_until_due(runs(3, 0.0), 1.0).round(), 1584.0);
+    }
+
+    #[test]
+    fn a_run_dated_far_in_the_future_does_not_put_off_the_next() {
+        assert_eq!(minutes_until_due(runs(9, 1e9), 0.5), 0.0);
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod trust;
 mod values;
 
 pub use error::ConfigError;
+pub(crate) use error::NoKindInName;
 pub use network::{Network, NetworkError, admits};
 pub(crate) use plugin_files::dropped_in;
 pub use settings::Settings;

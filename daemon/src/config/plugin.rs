@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rollcall_plugins::gpu::Vendor;
+
 /// The name of the benchmark program that comes with Rollcall.
 pub(crate) const BUILT_IN_BENCHMARK: &str = "rollcall-bench";
 
@@ -13,13 +15,6 @@ pub(crate) enum Kind {
     Benchmark,
     /// A vendor's tool. The daemon finds these itself, so no config names this kind.
     Gpu(Vendor),
-}
-
-/// The maker of a GPU.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Vendor {
-    Nvidia,
-    Amd,
 }
 
 /// A program that the daemon runs as a child.

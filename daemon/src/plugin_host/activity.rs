@@ -3,49 +3,62 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use rollcall_schemas::model::Unavailable;
 use rollcall_support::lock;
 use tokio::sync::Notify;
 
-use super::child::{Failure, Leash};
+use super::child::Canceller;
 use super::history::History;
 
-/// What the daemon's benchmarks are doing, for its replies.
+/// The benchmarks write this, and the answers read it.
 #[derive(Default)]
 pub(crate) struct Activity {
     pub(crate) state: Mutex<State>,
-    /// Told when the settings or the hardware have changed.
+    /// Is notified when the settings or the hardware have changed, so that the schedule of the
+    /// benchmarks is worked out anew.
     pub(crate) replan: Notify,
 }
 
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) running: Option<Running>,
-    pub(crate) leash: Arc<Leash>,
-    /// Grows with each start and end, and with each change below.
+    /// Grows when a benchmark starts or ends, and when `troubles` or `unsaved` change.
     pub(crate) changes: u64,
-    /// By plug-in.
-    pub(crate) troubles: BTreeMap<String, Failure>,
-    /// Results that could not be stored.
+    /// What went wrong in the last run of a benchmark, by the benchmark's name.
+    pub(crate) troubles: BTreeMap<String, Unavailable>,
+    /// Results that could not be stored. They are served until the daemon ends.
     pub(crate) unsaved: History,
+    canceller: Arc<Canceller>,
 }
 
-/// What a running benchmark would otherwise hide, or seem to take.
-#[derive(Debug, Clone, Copy)]
+/// What the answers need to leave a running benchmark out of the node's load.
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Running {
+    /// The CPUs' worth of work that is not the benchmark's.
     pub(crate) others_cpus: f64,
+    /// The memory that the benchmark holds.
     pub(crate) own_bytes: u64,
 }
 
 impl Activity {
-    /// Stops a benchmark that is running.
+    /// Stops the benchmark that is running, and has the schedule worked out anew.
     pub(crate) fn restart(&self) {
-        std::mem::take(&mut lock(&self.state).leash).cut();
+        // A canceller stays cancelled, so later runs get a new one.
+        let canceller = std::mem::take(&mut lock(&self.state).canceller);
+        canceller.cancel();
         self.replan.notify_one();
+    }
+
+    /// The canceller that the next [`Activity::restart`] uses.
+    pub(crate) fn canceller(&self) -> Arc<Canceller> {
+        Arc::clone(&lock(&self.state).canceller)
     }
 
     pub(crate) fn set_running(&self, running: Option<Running>) {
         let mut state = lock(&self.state);
-        state.changes += u64::from(state.running.is_some() != running.is_some());
+        if state.running.is_some() != running.is_some() {
+            state.changes += 1;
+        }
         state.running = running;
     }
 }

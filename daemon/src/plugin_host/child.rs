@@ -1,232 +1,229 @@
-//! Runs a program in a session and process group of its own, under one deadline and one limit on output.
+//! Runs a program in a session and a process group of its own, under a deadline and a limit on its
+//! output.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::sys::signal::SigSet;
-use rollcall_schemas::model::{Unavailable, UnavailableCode};
+use rollcall_plugins::Exit;
 use rollcall_schemas::text::Bytes;
-use rollcall_support::text::{decode, excerpt};
+use rollcall_support::text::decode;
+use rollcall_support::{Backoff, lock};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process_group, test_kill_process_group,
-    waitid, waitpgid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, WaitOptions, kill_process_group,
+    test_kill_process_group, waitid, waitpgid,
 };
 
-use super::family::Family;
-use rollcall_support::lock;
+use super::error::{PluginError, StartError};
+use super::process_session::ProcessSession;
 
-/// How often the child is looked at.
+/// The longest time between two looks at a child.
 pub(crate) const TICK: Duration = Duration::from_millis(25);
 /// How long the output may stay open after the child has ended.
 const LINGER: Duration = Duration::from_millis(300);
+/// The pauses between looks at a process group that has been killed, and is not yet gone.
+const AFTER_KILL: Backoff =
+    Backoff::new(Duration::from_millis(1), Duration::from_secs(10)).jitter(1.0, 1.0);
 
-/// Why a plug-in gave no answer.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) struct Failure {
-    pub(crate) code: UnavailableCode,
-    pub(crate) reason: String,
+/// Is called with the child's id at least once a tick while the child runs. `Break` kills the
+/// child.
+pub(crate) type OnTick<'a> = &'a mut dyn FnMut(Pid) -> ControlFlow<()>;
+
+/// The [`OnTick`] that never stops a child.
+pub(crate) fn let_run(_: Pid) -> ControlFlow<()> {
+    ControlFlow::Continue(())
 }
 
-impl Failure {
-    pub(crate) fn new(reason: impl Into<String>) -> Self {
-        Self {
-            code: UnavailableCode::Failed,
-            reason: reason.into(),
-        }
-    }
-
-    pub(crate) fn timeout(limit: Duration) -> Self {
-        Self {
-            code: UnavailableCode::Timeout,
-            reason: format!(
-                "it did not finish within {}",
-                humantime::format_duration(limit)
-            ),
-        }
-    }
-
-    pub(crate) fn gap(&self, source: &str) -> Unavailable {
-        Unavailable::new(source, self.code, &self.reason)
-    }
+#[derive(Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) timeout: Duration,
+    /// For standard output and standard error together.
+    pub(super) output_bytes: usize,
 }
 
 /// A child that ended by itself.
-#[derive(Debug)]
-pub(crate) struct Exit {
-    pub(crate) code: i32,
-    pub(crate) stdout: String,
-    pub(crate) stderr: String,
-    pub(crate) left_a_process: bool,
+pub(super) struct Finished {
+    pub(super) exit: Exit,
+    /// Whether a process that the child had started still held the output open.
+    pub(super) left_a_process: bool,
 }
 
-fn first_line(texts: [&str; 2]) -> &str {
-    texts
-        .into_iter()
-        .flat_map(str::lines)
-        .map(str::trim)
-        .find(|line| !line.is_empty())
-        .unwrap_or_default()
-}
-
-impl Exit {
-    pub(crate) fn first_line(&self) -> String {
-        excerpt(first_line([&self.stdout, &self.stderr]), 300)
-    }
-
-    pub(crate) fn failure(&self) -> Failure {
-        let said = excerpt(first_line([&self.stderr, &self.stdout]), 200);
-        Failure::new(format!(
-            "it exited with code {}{}{said}",
-            self.code,
-            if said.is_empty() { "" } else { ": " }
-        ))
-    }
-}
-
-/// Lets another thread end a run. The group is known only while its leader is not yet reaped, so that the
-/// number cannot have gone to another process.
+/// Lets another thread end a run.
 #[derive(Debug, Default)]
-pub(crate) struct Leash(Mutex<(bool, Option<Pid>)>);
+pub(crate) struct Canceller(Mutex<Cancellation>);
 
-impl Leash {
-    pub(crate) fn cut(&self) {
-        let (is_cut, group) = &mut *lock(&self.0);
-        *is_cut = true;
-        group
-            .iter()
-            .for_each(|group| _ = kill_process_group(*group, Signal::KILL));
-    }
-
-    pub(crate) fn is_cut(&self) -> bool {
-        lock(&self.0).0
-    }
+#[derive(Debug, Default)]
+struct Cancellation {
+    is_cancelled: bool,
+    /// The group is known only until its leader is reaped. After that, its number could go to
+    /// another process.
+    process_group: Option<Pid>,
 }
 
-/// Called at every tick with the child's id. An error ends the run.
-pub(crate) type Watch<'a> = &'a mut dyn FnMut(Pid) -> Result<(), Failure>;
-
-/// Dropping it waits until all that it started is gone, which for a process stuck in the kernel is never. So a
-/// result is passed on first.
-#[derive(Default)]
-pub(crate) struct Runner {
-    leash: Arc<Leash>,
-    pub(crate) environment: Vec<(&'static str, String)>,
-    /// Whether children give way to everything else.
-    pub(crate) is_humble: bool,
-    killed: Vec<Child>,
-}
-
-impl Runner {
-    pub(crate) fn new(leash: Arc<Leash>) -> Self {
-        Self {
-            leash,
-            environment: Vec::new(),
-            is_humble: false,
-            killed: Vec::new(),
+impl Canceller {
+    /// Kills the child that is running. Any later child is stopped as soon as it starts.
+    pub(super) fn cancel(&self) {
+        let mut state = lock(&self.0);
+        state.is_cancelled = true;
+        if let Some(group) = state.process_group {
+            let _ = kill_process_group(group, Signal::KILL);
         }
     }
 
-    pub(crate) fn run(
+    pub(crate) fn is_cancelled(&self) -> bool {
+        lock(&self.0).is_cancelled
+    }
+
+    fn aim_at(&self, process_group: Option<Pid>) {
+        lock(&self.0).process_group = process_group;
+    }
+}
+
+/// Runs children, one after another.
+///
+/// Dropping it waits until all that it started is gone. For a process that is stuck in the kernel
+/// that is never, so pass a result on before dropping the runner.
+#[derive(Default)]
+pub(crate) struct Runner {
+    canceller: Arc<Canceller>,
+    /// The variables that children get, beside the daemon's own.
+    pub(crate) environment: Vec<(&'static str, String)>,
+    /// Whether children give way to all other work, for CPUs, disks and memory.
+    pub(crate) lowest_priority: bool,
+    /// Children whose groups have been killed, and that are not yet reaped.
+    unreaped: Vec<Child>,
+}
+
+impl Runner {
+    pub(crate) fn new(canceller: Arc<Canceller>) -> Self {
+        Self {
+            canceller,
+            environment: Vec::new(),
+            lowest_priority: false,
+            unreaped: Vec::new(),
+        }
+    }
+
+    /// Runs `command`, a program and its arguments. However the run ends, the child's whole
+    /// process group is killed.
+    pub(super) fn run(
         &mut self,
         command: &[String],
-        timeout: Duration,
-        max_bytes: usize,
-        watch: Watch<'_>,
-    ) -> Result<Exit, Failure> {
+        limits: Limits,
+        on_tick: OnTick<'_>,
+    ) -> Result<Finished, PluginError> {
         let started = Instant::now();
         let mut child = self
             .spawn(command)
-            .map_err(|cause| cannot_start(&command[0], &cause))?;
+            .map_err(|cause| cannot_start(&command[0], cause))?;
         let pid = Pid::from_child(&child);
-        lock(&self.leash.0).1 = Some(pid);
         let mut output = Output::of(&mut child);
-        let mut ended = None;
-        let status = loop {
-            output.read(if output.is_open() {
-                TICK
-            } else {
-                (started.elapsed() / 16).min(TICK)
-            });
-            let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-            let waited = waitid(WaitId::Pid(pid), options);
-            let is_lost = matches!(waited, Err(Errno::CHILD));
-            ended = ended.or_else(|| Some((waited.ok()??, Instant::now())));
-            break match ended {
-                None if is_lost => Err(Failure::new(
-                    "its exit code is lost: this program reaps it, or ignores SIGCHLD",
-                )),
-                _ if self.leash.is_cut() => Err(Failure::new("it was stopped")),
-                _ if output.bytes.iter().map(Vec::len).sum::<usize>() > max_bytes => {
-                    Err(Failure::new(format!(
-                        "it printed more than the limit of {}",
-                        Bytes(max_bytes as u64)
-                    )))
-                }
-                Some((status, at)) if !output.is_open() || at.elapsed() > LINGER => Ok(status),
-                None if started.elapsed() > timeout => Err(Failure::timeout(timeout)),
-                _ => match watch(pid) {
-                    Ok(()) => continue,
-                    Err(failure) => Err(failure),
-                },
-            };
-        };
+
+        self.canceller.aim_at(Some(pid));
+        let status = self.supervise(pid, &mut output, started, limits, on_tick);
         let _ = kill_process_group(pid, Signal::KILL);
-        lock(&self.leash.0).1 = None;
-        self.killed.push(child);
+        self.canceller.aim_at(None);
+        self.unreaped.push(child);
+
         let status = status?;
-        let code = status
-            .exit_status()
-            .ok_or_else(|| crashed(status.terminating_signal().unwrap_or(0)))?;
-        let [stdout, stderr] = output.bytes.each_ref().map(|bytes| decode(bytes));
-        Ok(Exit {
-            code,
-            stdout,
-            stderr,
+        let Some(code) = status.exit_status() else {
+            let signal = status.terminating_signal().unwrap_or(0);
+            return Err(PluginError::Crashed { signal });
+        };
+        Ok(Finished {
+            exit: Exit {
+                code,
+                stdout: decode(&output.stdout.bytes),
+                stderr: decode(&output.stderr.bytes),
+            },
             left_a_process: output.is_open(),
         })
     }
 
+    /// Collects the child's output until the child ends, or has to be stopped.
+    fn supervise(
+        &self,
+        pid: Pid,
+        output: &mut Output,
+        started: Instant,
+        limits: Limits,
+        on_tick: OnTick<'_>,
+    ) -> Result<WaitIdStatus, PluginError> {
+        let mut end: Option<End> = None;
+        loop {
+            // Once the output is closed, nothing wakes this thread when the child ends. Pauses in
+            // proportion to the run so far keep a quick plug-in quick.
+            let patience = if output.is_open() {
+                TICK
+            } else {
+                (started.elapsed() / 16).min(TICK)
+            };
+            output.read(patience);
+
+            if end.is_none() {
+                end = End::of(pid)?;
+            }
+            if self.canceller.is_cancelled() {
+                return Err(PluginError::Stopped);
+            }
+            if output.len() > limits.output_bytes {
+                let limit = Bytes(limits.output_bytes as u64);
+                return Err(PluginError::TooMuchOutput(limit));
+            }
+            if let Some(end) = &end {
+                if !output.is_open() || end.seen_at.elapsed() > LINGER {
+                    return Ok(end.status);
+                }
+            } else if started.elapsed() > limits.timeout {
+                return Err(PluginError::Timeout(limits.timeout));
+            }
+            if on_tick(pid).is_break() {
+                return Err(PluginError::Stopped);
+            }
+        }
+    }
+
     #[allow(unsafe_code)]
     fn spawn(&self, words: &[String]) -> io::Result<Child> {
-        let (mut command, is_humble) = (Command::new(&words[0]), self.is_humble);
+        let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
-            .envs(self.environment.iter().cloned());
-        command
+            .envs(self.environment.iter().cloned())
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
+
+        let lowest_priority = self.lowest_priority;
         let set_up = move || {
             SigSet::empty().thread_set_mask()?;
             rustix::process::setsid()?;
             rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-            if is_humble {
-                const IDLE_IO_CLASS: libc::c_long = 3 << 13;
-                let _ = rustix::process::setpriority_process(None, 19);
-                // SAFETY: the calls change only this process, and a `sched_param` of zeroes is valid.
-                unsafe {
-                    libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
-                    libc::syscall(libc::SYS_ioprio_set, 1, 0, IDLE_IO_CLASS);
-                }
+            if lowest_priority {
+                lower_own_priority();
             }
             Ok(())
         };
-        // SAFETY: between fork and exec, `set_up` makes system calls, and neither allocates nor locks.
+        // SAFETY: between fork and exec, `set_up` only makes system calls. It neither allocates
+        // nor locks.
         let child = unsafe { command.pre_exec(set_up) }.spawn()?;
-        // The kernel shares time evenly between sessions, however nice their processes are.
-        for (file, value) in [("autogroup", "19"), ("oom_score_adj", "1000")]
-            .into_iter()
-            .filter(|_| is_humble)
-        {
-            let _ = std::fs::write(format!("/proc/{}/{file}", child.id()), value);
+
+        if lowest_priority {
+            let pid = child.id();
+            // The kernel shares time evenly between sessions, however nice their processes are,
+            // unless the session's autogroup is nice too.
+            let _ = fs::write(format!("/proc/{pid}/autogroup"), "19");
+            // When memory runs out, this child is the first to be killed.
+            let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
         }
         Ok(child)
     }
@@ -234,83 +231,138 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        for mut child in self.killed.drain(..) {
-            let (group, _) = (Pid::from_child(&child), child.wait());
-            let mut pause = Duration::from_millis(1);
-            while test_kill_process_group(group).is_ok() && Family::of(group).has_living_group() {
-                std::thread::sleep(pause);
-                pause = (pause * 2).min(Duration::from_secs(10));
+        for mut child in self.unreaped.drain(..) {
+            let group = Pid::from_child(&child);
+            let _ = child.wait();
+
+            let mut backoff = AFTER_KILL;
+            while test_kill_process_group(group).is_ok()
+                && ProcessSession::led_by(group).has_living_group()
+            {
+                std::thread::sleep(backoff.next_delay());
             }
-            // As a container's first process, we inherit the orphans.
+            // As the first process of a container, the daemon inherits the orphans.
             while let Ok(Some(_)) = waitpgid(group, WaitOptions::NOHANG) {}
         }
     }
 }
 
-fn cannot_start(program: &str, cause: &io::Error) -> Failure {
-    let cause = match cause.kind() {
-        ErrorKind::NotFound if program.contains('/') && std::path::Path::new(program).exists() => {
-            "its interpreter does not exist".into()
-        }
-        ErrorKind::NotFound => "there is no such program".into(),
-        _ => cause.to_string(),
+/// Gives the calling process the idle class of the CPU and I/O schedulers, as far as it may.
+#[allow(unsafe_code)]
+fn lower_own_priority() {
+    const IOPRIO_WHO_PROCESS: libc::c_int = 1;
+    const IOPRIO_IDLE: libc::c_long = 3 << 13;
+
+    let _ = rustix::process::setpriority_process(None, 19);
+    // SAFETY: the calls change only this process, and a `sched_param` of zeroes is valid.
+    unsafe {
+        libc::sched_setscheduler(0, libc::SCHED_IDLE, &std::mem::zeroed());
+        libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_IDLE);
+    }
+}
+
+fn cannot_start(program: &str, error: io::Error) -> PluginError {
+    let cause = if error.kind() != ErrorKind::NotFound {
+        StartError::Other(Arc::new(error))
+    } else if program.contains('/') && Path::new(program).exists() {
+        StartError::NoInterpreter
+    } else {
+        StartError::NoProgram
     };
-    Failure::new(format!("cannot start {}: {cause}", excerpt(program, 200)))
+    PluginError::CannotStart {
+        program: program.to_owned(),
+        cause,
+    }
 }
 
-fn crashed(signal: i32) -> Failure {
-    let name =
-        nix::sys::signal::Signal::try_from(signal).map_or("a signal", |signal| signal.as_str());
-    Failure::new(format!("it crashed: killed by {name} ({signal})"))
+/// The end of a child.
+struct End {
+    status: WaitIdStatus,
+    seen_at: Instant,
 }
 
-/// Standard output and standard error.
+impl End {
+    /// Returns `None` while the child runs. A child that has ended is not reaped, which keeps the
+    /// number of its process group from being used again.
+    fn of(pid: Pid) -> Result<Option<Self>, PluginError> {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        match waitid(WaitId::Pid(pid), options) {
+            Ok(Some(status)) => Ok(Some(Self {
+                status,
+                seen_at: Instant::now(),
+            })),
+            Err(Errno::CHILD) => Err(PluginError::ExitCodeLost),
+            Ok(None) | Err(_) => Ok(None),
+        }
+    }
+}
+
+/// What a child has printed so far.
 struct Output {
-    pipes: [Option<File>; 2],
-    bytes: [Vec<u8>; 2],
+    stdout: Stream,
+    stderr: Stream,
+}
+
+struct Stream {
+    /// `None` once every writer has closed it.
+    pipe: Option<File>,
+    bytes: Vec<u8>,
 }
 
 impl Output {
     fn of(child: &mut Child) -> Self {
-        let pipes = [
-            child.stdout.take().map(OwnedFd::from),
-            child.stderr.take().map(OwnedFd::from),
-        ];
         Self {
-            pipes: pipes.map(|pipe| pipe.map(File::from)),
-            bytes: Default::default(),
+            stdout: Stream::new(child.stdout.take()),
+            stderr: Stream::new(child.stderr.take()),
         }
     }
 
     fn is_open(&self) -> bool {
-        self.pipes.iter().any(Option::is_some)
+        self.stdout.pipe.is_some() || self.stderr.pipe.is_some()
     }
 
-    /// Takes what comes first within `patience`.
+    fn len(&self) -> usize {
+        self.stdout.bytes.len() + self.stderr.bytes.len()
+    }
+
+    /// Waits up to `patience` for output, and reads once from each pipe that has some.
     fn read(&mut self, patience: Duration) {
-        let mut polled: Vec<_> = self
-            .pipes
+        let mut open_streams = vec![&mut self.stdout, &mut self.stderr];
+        open_streams.retain(|stream| stream.pipe.is_some());
+
+        let mut polled: Vec<_> = open_streams
             .iter()
-            .flatten()
+            .filter_map(|stream| stream.pipe.as_ref())
             .map(|pipe| PollFd::new(pipe, PollFlags::IN))
             .collect();
         let _ = poll(&mut polled, Timespec::try_from(patience).ok().as_ref());
-        let ready: Vec<bool> = polled
-            .iter()
-            .map(|pipe| !pipe.revents().is_empty())
-            .collect();
-        let open = self
-            .pipes
-            .iter_mut()
-            .zip(&mut self.bytes)
-            .filter(|(pipe, _)| pipe.is_some());
-        for ((pipe, bytes), _) in open.zip(ready).filter(|(_, is_ready)| *is_ready) {
-            let mut buffer = [0; 16 << 10];
-            match pipe.as_mut().map(|pipe| pipe.read(&mut buffer)) {
-                Some(Ok(count @ 1..)) => bytes.extend_from_slice(&buffer[..count]),
-                Some(Err(error)) if error.kind() == ErrorKind::Interrupted => {}
-                _ => *pipe = None,
+        let events: Vec<_> = polled.iter().map(PollFd::revents).collect();
+
+        for (stream, events) in open_streams.into_iter().zip(events) {
+            if !events.is_empty() {
+                stream.read();
             }
+        }
+    }
+}
+
+impl Stream {
+    fn new(pipe: Option<impl Into<OwnedFd>>) -> Self {
+        Self {
+            pipe: pipe.map(|pipe| File::from(pipe.into())),
+            bytes: Vec::new(),
+        }
+    }
+
+    fn read(&mut self) {
+        let Some(pipe) = &mut self.pipe else {
+            return;
+        };
+        let mut buffer = [0; 16 << 10];
+        match pipe.read(&mut buffer) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Ok(0) | Err(_) => self.pipe = None,
+            Ok(count) => self.bytes.extend_from_slice(&buffer[..count]),
         }
     }
 }

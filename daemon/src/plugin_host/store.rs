@@ -1,13 +1,16 @@
-//! Keeps a host's history in the state directory, which many hosts may share.
+//! Keeps a host's history of benchmarks in the state directory, which many hosts may share.
 
-use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use rollcall_schemas::Section;
+use rollcall_schemas::model::{Unavailable, UnavailableCode};
+use rollcall_support::file::{DRAFT_PREFIX, write_atomically};
+use rustix::fs::Access;
 
 use super::history::{History, VERSION, unix_s};
 use crate::config::Settings;
@@ -16,195 +19,261 @@ use crate::read::max_age;
 use crate::read::source::{Needs, ReadRequest, Source};
 
 const SYSTEM_DIRECTORY: &str = "/var/lib/rollcall";
-const MAX_BYTES: u64 = 8 << 20;
-const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_FILE_BYTES: u64 = 8 << 20;
+/// So much of a host's name goes into its file's name, which then stays under 255 bytes.
+const MAX_HOST_NAME_BYTES: usize = 70;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A draft of this age was left by a writer that was killed. A younger one may be that of another
+/// host, which is still writing it.
+const DRAFT_MAX_AGE: Duration = Duration::from_secs(3600);
 
-/// Why a history could not be read or written.
+/// Why the history of a host's benchmarks could not be read or written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum StoreError {
-    /// No directory is named, and the user has no home.
+pub enum HistoryError {
+    /// No state directory is named, and the usual ones do not apply.
     #[error("there is no state directory; name one with --state-dir")]
     NoDirectory,
-    /// The system refused.
-    #[error("{}: {}", .0.display(), .1)]
-    Io(PathBuf, io::Error),
-    /// It is set aside when the next result is stored.
-    #[error("{}: damaged: {}", .0.display(), .1)]
-    Damaged(PathBuf, String),
-    /// It is left as it is.
-    #[error("{}: written by a later release, in version {} of the format", .0.display(), .1)]
-    Later(PathBuf, u32),
+    /// The system refused to read or write the file.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The history's file.
+        path: PathBuf,
+        /// The system's error.
+        cause: io::Error,
+    },
+    /// The file is not a history. It is set aside when the next result is stored.
+    #[error("{}: damaged: not a history from line {line} on", path.display())]
+    #[non_exhaustive]
+    Damaged {
+        /// The history's file.
+        path: PathBuf,
+        /// The first line that could not be understood.
+        line: usize,
+    },
+    /// The file has a later version of the format, and is left as it is.
+    #[error("{}: written by a later release, in version {version} of the format", path.display())]
+    #[non_exhaustive]
+    LaterVersion {
+        /// The history's file.
+        path: PathBuf,
+        /// The file's version.
+        version: u32,
+    },
+    /// The thread that was to write the file ended early, as when the runtime shuts down.
+    #[error("the writing was interrupted")]
+    Interrupted,
 }
 
-/// The files of one host: the one to write first, and then any other that is read too.
-pub(crate) struct Store(Vec<PathBuf>);
-
-fn directories(settings: &Settings) -> Vec<PathBuf> {
-    let variable = |name| {
-        std::env::var_os(name)
-            .map(PathBuf::from)
-            .filter(|path| !path.as_os_str().is_empty())
-    };
-    if let Some(named) = settings
-        .state_dir
-        .clone()
-        .or_else(|| variable("ROLLCALL_STATE_DIR"))
-    {
-        return vec![named];
+impl HistoryError {
+    fn io(path: &Path, cause: io::Error) -> Self {
+        Self::Io {
+            path: path.into(),
+            cause,
+        }
     }
-    // What was measured here says nothing of another machine's files.
-    if settings.root != Path::new("/") {
-        return Vec::new();
-    }
-    let own = variable("XDG_STATE_HOME")
-        .or_else(|| Some(variable("HOME")?.join(".local/state")))
-        .map(|base| base.join("rollcall"));
-    let may_write = rustix::process::geteuid().is_root()
-        || rustix::fs::access(SYSTEM_DIRECTORY, rustix::fs::Access::WRITE_OK).is_ok();
-    own.filter(|_| !may_write)
-        .into_iter()
-        .chain([SYSTEM_DIRECTORY.into()])
-        .collect()
 }
 
 impl Settings {
-    /// Where this user's results of benchmarks are written.
-    #[doc(hidden)]
+    /// The directory in which this user's results of benchmarks are stored: `state_dir`, or else
+    /// the usual place. There is no usual place under another `root`.
     pub fn state_directory(&self) -> Option<PathBuf> {
-        directories(self).into_iter().next()
+        state_directories(self).into_iter().next()
     }
 }
 
-/// A host's name is never a path.
-fn file_name(host: &[u8]) -> String {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_".contains(byte);
-    let name: String = host
-        .iter()
-        .take(70)
-        .map(|byte| {
-            if is_plain(byte) {
-                char::from(*byte).into()
-            } else {
-                format!("%{byte:02x}")
-            }
-        })
-        .collect();
-    format!("benchmarks-{name}.json")
+/// The directories that are read. The first is also written.
+fn state_directories(settings: &Settings) -> Vec<PathBuf> {
+    let named = settings.state_dir.clone();
+    if let Some(directory) = named.or_else(|| path_in_environment("ROLLCALL_STATE_DIR")) {
+        return vec![directory];
+    }
+    // What was measured here says nothing of the machine whose files lie under another root.
+    if settings.root != Path::new("/") {
+        return Vec::new();
+    }
+
+    let may_write_system_directory = rustix::process::geteuid().is_root()
+        || rustix::fs::access(SYSTEM_DIRECTORY, Access::WRITE_OK).is_ok();
+    if !may_write_system_directory && let Some(state_home) = users_state_home() {
+        return vec![state_home.join("rollcall"), SYSTEM_DIRECTORY.into()];
+    }
+    vec![SYSTEM_DIRECTORY.into()]
 }
 
-fn read(path: &Path) -> Result<History, StoreError> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-    let mut bytes = Vec::new();
-    match OpenOptions::new()
-        .read(true)
-        .custom_flags(O_NONBLOCK)
-        .open(path)
-        .and_then(|file| file.take(MAX_BYTES).read_to_end(&mut bytes))
-    {
-        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(History::default());
-        }
-        outcome => outcome.map_err(|cause| StoreError::Io(path.into(), cause))?,
-    };
-    let damaged = |error: serde_json::Error| {
-        StoreError::Damaged(
-            path.into(),
-            format!("not a history from line {} on", error.line()),
-        )
-    };
-    match serde_json::from_slice::<Versioned>(&bytes)
-        .map_err(damaged)?
-        .version
-    {
-        ..=VERSION => serde_json::from_slice(&bytes).map_err(damaged),
-        later => Err(StoreError::Later(path.into(), later)),
-    }
+fn users_state_home() -> Option<PathBuf> {
+    path_in_environment("XDG_STATE_HOME")
+        .or_else(|| Some(path_in_environment("HOME")?.join(".local/state")))
 }
 
-/// The kernel ends the lock with its holder. A file system without locks is used without.
-fn lock(path: &Path) -> io::Result<File> {
-    let open = |writes| {
-        OpenOptions::new()
-            .read(true)
-            .write(writes)
-            .create(writes)
-            .custom_flags(O_NOFOLLOW | O_NONBLOCK)
-            .open(path)
-    };
-    let (file, start) = (
-        open(true).or_else(|cause| open(false).map_err(|_| cause))?,
-        Instant::now(),
-    );
-    while let Err(TryLockError::WouldBlock) = file.try_lock() {
-        if start.elapsed() > LOCK_PATIENCE {
-            return Err(io::Error::other("another process holds its lock"));
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    Ok(file)
+fn path_in_environment(variable: &str) -> Option<PathBuf> {
+    let value = std::env::var_os(variable)?;
+    (!value.is_empty()).then(|| value.into())
 }
 
-/// Whatever happens on the way, `path` has the old content or the new.
-fn replace(path: &Path, history: &History) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let _ = fs::remove_file(&draft);
-    let written = File::create_new(&draft).and_then(|mut file| {
-        file.write_all(&serde_json::to_vec_pretty(history)?)?;
-        // The daemon must be able to read what root has stored.
-        let _ = file.set_permissions(Permissions::from_mode(0o644));
-        file.sync_all()
-    });
-    written
-        .and_then(|()| fs::rename(&draft, path))
-        .inspect_err(|_| _ = fs::remove_file(&draft))
+/// The files that hold this host's history.
+pub(crate) struct Store {
+    /// All are read. The first is also written.
+    paths: Vec<PathBuf>,
 }
 
 impl Store {
     pub(crate) fn of(settings: &Settings) -> Self {
         let name = file_name(rustix::system::uname().nodename().to_bytes());
-        Self(
-            directories(settings)
-                .into_iter()
-                .map(|directory| directory.join(&name))
-                .collect(),
-        )
+        let directories = state_directories(settings);
+        Self {
+            paths: directories.iter().map(|path| path.join(&name)).collect(),
+        }
     }
 
-    /// Changes the history, and says where it lies.
-    pub(crate) fn update(&self, change: impl FnOnce(&mut History)) -> Result<&Path, StoreError> {
-        let path = self.0.first().ok_or(StoreError::NoDirectory)?;
-        let failed = |cause| StoreError::Io(path.clone(), cause);
-        path.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .map_err(failed)?;
-        let _lock = lock(&path.with_extension("lock")).map_err(failed)?;
+    /// Changes the history under a lock, and returns its file. This blocks.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut History)) -> Result<&Path, HistoryError> {
+        let path = self.paths.first().ok_or(HistoryError::NoDirectory)?;
+        let io_error = |cause| HistoryError::io(path, cause);
+        if let Some(directory) = path.parent() {
+            fs::create_dir_all(directory).map_err(io_error)?;
+        }
+        let _lock = lock_file(&path.with_extension("lock")).map_err(io_error)?;
+
         let mut history = match read(path) {
-            Err(StoreError::Damaged(..)) => {
-                let aside =
-                    path.with_extension(format!("json.damaged-{}", (unix_s() * 1000.0) as u64));
-                fs::rename(path, &aside).map_err(failed)?;
-                tracing::warn!("a damaged history is set aside as {}", aside.display());
+            Ok(history) => history,
+            Err(HistoryError::Damaged { .. }) => {
+                set_aside(path).map_err(io_error)?;
                 History::default()
             }
-            history => history?,
+            Err(error) => return Err(error),
         };
         change(&mut history);
-        replace(path, &history).map_err(failed)?;
+        remove_abandoned_drafts(path);
+        write(path, &history).map_err(io_error)?;
         Ok(path)
     }
 }
 
+/// Unusual bytes of the host's name are escaped, so that no name can lead to another directory.
+fn file_name(host: &[u8]) -> String {
+    let mut name = String::new();
+    for &byte in host.iter().take(MAX_HOST_NAME_BYTES) {
+        if byte.is_ascii_alphanumeric() || b".-_".contains(&byte) {
+            name.push(char::from(byte));
+        } else {
+            name += &format!("%{byte:02x}");
+        }
+    }
+    format!("benchmarks-{name}.json")
+}
+
+/// A file that does not exist is an empty history.
+fn read(path: &Path) -> Result<History, HistoryError> {
+    /// All that every version of the format has in common.
+    #[derive(serde::Deserialize)]
+    struct Header {
+        version: u32,
+    }
+
+    let bytes = match read_bytes(path) {
+        Ok(bytes) => bytes,
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(History::default());
+        }
+        Err(cause) => return Err(HistoryError::io(path, cause)),
+    };
+    let damaged = |error: serde_json::Error| HistoryError::Damaged {
+        path: path.into(),
+        line: error.line(),
+    };
+
+    let Header { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    if version > VERSION {
+        let path = path.into();
+        return Err(HistoryError::LaterVersion { path, version });
+    }
+    serde_json::from_slice(&bytes).map_err(damaged)
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    // Without the flag, a FIFO in the file's place would block for ever.
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(O_NONBLOCK)
+        .open(path)?;
+    let mut bytes = Vec::new();
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// The file belongs to its writer. Everyone may read it, so the daemon's user sees what root has
+/// stored, and can replace that in a directory of its own.
+fn write(path: &Path, history: &History) -> io::Result<()> {
+    write_atomically(path, &serde_json::to_vec_pretty(history)?, None)
+}
+
+fn set_aside(damaged: &Path) -> io::Result<()> {
+    let unix_ms = (unix_s() * 1000.0) as u64;
+    let aside = damaged.with_extension(format!("json.damaged-{unix_ms}"));
+    fs::rename(damaged, &aside)?;
+    tracing::warn!("a damaged history is set aside as {}", aside.display());
+    Ok(())
+}
+
+/// Removes the drafts that killed writers have left beside the history at `path`.
+fn remove_abandoned_drafts(path: &Path) {
+    // This is the first release's draft. It is written under the lock that the caller holds.
+    let _ = fs::remove_file(path.with_extension("new"));
+
+    let Some(Ok(entries)) = path.parent().map(fs::read_dir) else {
+        return;
+    };
+    for entry in entries.flatten() {
+        let is_draft = entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(DRAFT_PREFIX);
+        if is_draft && age(&entry).is_some_and(|age| age > DRAFT_MAX_AGE) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
+fn age(entry: &fs::DirEntry) -> Option<Duration> {
+    entry.metadata().ok()?.modified().ok()?.elapsed().ok()
+}
+
+/// Takes a lock that lasts until the file is closed, so the kernel ends it with its holder. On a
+/// file system without locks, the history is written without one.
+fn lock_file(path: &Path) -> io::Result<File> {
+    let file = open_lock_file(path)?;
+    let start = Instant::now();
+    while let Err(TryLockError::WouldBlock) = file.try_lock() {
+        if start.elapsed() > LOCK_TIMEOUT {
+            return Err(io::Error::other("another process holds its lock"));
+        }
+        std::thread::sleep(LOCK_POLL_INTERVAL);
+    }
+    Ok(file)
+}
+
+fn open_lock_file(path: &Path) -> io::Result<File> {
+    let mut read_only = OpenOptions::new();
+    read_only.read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK);
+    match read_only.clone().write(true).create(true).open(path) {
+        Ok(file) => Ok(file),
+        // A file that another user has made can still be locked through a read-only descriptor.
+        Err(cause) => read_only.open(path).map_err(|_| cause),
+    }
+}
+
+/// The histories as they were last read.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Stored {
     pub(crate) histories: Vec<History>,
-    pub(crate) trouble: Option<String>,
+    /// Why a history is missing.
+    pub(crate) trouble: Option<Unavailable>,
 }
 
-/// Reads what is stored, since `rollcall bench` writes there too.
+/// Reads the histories again and again, because `rollcall bench` writes them too.
 #[derive(Default)]
 pub(crate) struct Reader;
 
@@ -223,11 +292,15 @@ impl Source for Reader {
         stored: &mut Stored,
     ) -> Result<(), ReadError> {
         *stored = Stored::default();
-        for (place, path) in Store::of(&request.settings).0.iter().enumerate() {
+        for (index, path) in Store::of(&request.settings).paths.iter().enumerate() {
             match read(path) {
                 Ok(history) => stored.histories.push(history),
-                Err(StoreError::Io(..)) if place > 0 => {}
-                Err(error) => stored.trouble = Some(error.to_string()),
+                // A user with a directory of their own need not have access to the system's.
+                Err(HistoryError::Io { .. }) if index > 0 => {}
+                Err(error) => {
+                    let code = UnavailableCode::Failed;
+                    stored.trouble = Some(Unavailable::new(Self::NAME, code, error.to_string()));
+                }
             }
         }
         Ok(())
@@ -236,37 +309,75 @@ impl Source for Reader {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+    use std::time::SystemTime;
+
     use super::*;
     use crate::fixture::Tree;
 
-    #[test]
-    fn a_damaged_file_is_set_aside_and_a_later_one_is_left_alone() {
-        let tree = Tree::new(&[
-            ("h.json", "{\"version\": 1, \"mach"),
-            ("h.new", "left by a crash"),
-        ]);
-        let store = Store(vec![tree.root().join("h.json")]);
-        assert_eq!(
-            read(store.update(|_| {}).unwrap()).unwrap(),
-            History::default()
-        );
-        let contents = || {
-            fs::read_dir(tree.root())
-                .unwrap()
-                .map(|file| fs::read_to_string(file.unwrap().path()).unwrap())
-        };
-        assert_eq!(
-            contents()
-                .filter(|text| text.ends_with("mach") || text.ends_with("crash"))
-                .count(),
-            1
-        );
+    /// A store whose file is `h.json`.
+    fn store_in(tree: &Tree) -> Store {
+        Store {
+            paths: vec![tree.root().join("h.json")],
+        }
+    }
 
-        tree.write("h.json", "{\"version\": 2}");
-        assert!(
-            matches!(store.update(|_| {}), Err(StoreError::Later(_, 2)))
-                && contents().any(|text| text.ends_with("2}"))
-        );
+    fn has_file_with(tree: &Tree, content: &str) -> bool {
+        let mut entries = fs::read_dir(tree.root()).unwrap();
+        entries.any(|entry| fs::read_to_string(entry.unwrap().path()).unwrap() == content)
+    }
+
+    #[test]
+    fn a_damaged_file_is_set_aside() {
+        let damaged = r#"{"version": 1, "mach"#;
+        let tree = Tree::new(&[("h.json", damaged)]);
+        let store = store_in(&tree);
+        let path = store.update(|_| {}).unwrap();
+
+        assert_eq!(read(path).unwrap(), History::default());
+        assert!(has_file_with(&tree, damaged));
+    }
+
+    #[test]
+    fn a_file_of_a_later_version_is_left_alone() {
+        let later = r#"{"version": 2}"#;
+        let tree = Tree::new(&[("h.json", later)]);
+        let error = store_in(&tree).update(|_| {}).unwrap_err();
+
+        assert!(matches!(
+            error,
+            HistoryError::LaterVersion { version: 2, .. }
+        ));
+        assert!(has_file_with(&tree, later));
+    }
+
+    #[test]
+    fn everyone_may_read_the_history() {
+        let tree = Tree::new(&[]);
+        let store = store_in(&tree);
+        let metadata = store.update(|_| {}).unwrap().metadata().unwrap();
+        assert_eq!(metadata.permissions().mode() & 0o777, 0o644);
+    }
+
+    #[test]
+    fn drafts_of_killed_writers_are_removed_and_another_hosts_fresh_one_is_not() {
+        let tree = Tree::new(&[
+            ("h.new", "left by the first release"),
+            (".draft-old.json", "left by a crash"),
+            (".draft-fresh.json", "being written"),
+            ("other.json", "another host's history"),
+        ]);
+        for name in [".draft-old.json", "other.json"] {
+            let file = File::open(tree.root().join(name)).unwrap();
+            file.set_modified(SystemTime::now() - 2 * DRAFT_MAX_AGE)
+                .unwrap();
+        }
+        store_in(&tree).update(|_| {}).unwrap();
+
+        assert!(!has_file_with(&tree, "left by the first release"));
+        assert!(!has_file_with(&tree, "left by a crash"));
+        assert!(has_file_with(&tree, "being written"));
+        assert!(has_file_with(&tree, "another host's history"));
     }
 
     #[test]

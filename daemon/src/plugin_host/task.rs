@@ -1,310 +1,397 @@
-//! Keeps one check or probe running at its pace, never twice at once, and holds what it last said.
+//! Runs one check, probe or GPU tool at its pace, never twice at once, and keeps what it last said.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rollcall_schemas::model::UnavailableCode;
 use rollcall_support::text::printable;
+use rollcall_support::{Backoff, lock};
 use tokio::sync::Notify;
 
-use super::child::{Failure, Leash, Runner};
+use super::child::{Canceller, Runner, let_run};
+use super::error::PluginError;
 use super::run::run;
 use super::values::Values;
 use crate::config::plugin::{Kind, Plugin};
-use rollcall_support::lock;
+use crate::helper_threads;
 
-/// After its deadline, how long a run has to report that itself. It cannot if its program lies on a dead mount.
-const GRACE: Duration = Duration::from_secs(1);
-/// A GPU's figures may be this much older than their pace explains.
+/// How long after its deadline a run may take to report its own timeout. It never does so if its
+/// program lies on a mount that hangs.
+const TIMEOUT_GRACE: Duration = Duration::from_secs(1);
+/// A GPU's figures may be this much older than the pace of its tool explains.
 const GPU_SLACK: Duration = Duration::from_secs(3);
-/// How old they may be for a client that asks at its own pace, and how long a failure to get them stands.
-const GPU_PATIENCE: Duration = Duration::from_secs(130);
+/// How old a GPU's figures may be for a client that asks periodically, and how long a failure to
+/// get them stands.
+const GPU_MAX_AGE: Duration = Duration::from_secs(130);
+/// How many GPUs that have gone a task remembers.
+const MAX_LOST_GPUS: usize = 16;
 
-pub(crate) struct Task(Arc<Mutex<Progress>>);
+/// One plug-in and its runs. Dropping it kills the child that is running.
+pub(super) struct Task(Arc<Mutex<State>>);
 
-struct Progress {
+/// A task shares this with the thread of its current run.
+struct State {
     plugin: Arc<Plugin>,
-    /// It lasts until the child is gone, which may be long after its outcome.
-    run: Option<(Instant, Arc<Leash>)>,
+    /// A run lasts until its child is gone, which may be long after its outcome is known.
+    current: Option<CurrentRun>,
     last: Option<Outcome>,
     due: Instant,
-    failures: u32,
-    /// The UUIDs of every GPU that it has ever reported.
+    failures_in_a_row: u32,
+    /// The UUIDs of the GPUs that the plug-in has ever reported.
     known_gpus: Vec<String>,
-    changes: u64,
+    outcomes_recorded: u64,
+}
+
+struct CurrentRun {
+    started: Instant,
+    canceller: Arc<Canceller>,
 }
 
 struct Outcome {
-    at: Instant,
+    ended: Instant,
     took: Duration,
-    result: Result<Arc<Values>, Failure>,
+    result: Result<Arc<Values>, PluginError>,
 }
 
-/// What a task has to say now.
+/// What a task has to say at one moment.
 pub(crate) struct Report {
     pub(crate) plugin: Arc<Plugin>,
-    pub(crate) result: Result<Arc<Values>, Failure>,
+    pub(crate) result: Result<Arc<Values>, PluginError>,
+    /// The time since the run that gave `result`, if one did.
     pub(crate) age: Option<Duration>,
-    /// Whether the values are too old to say what is free.
+    /// Whether the values of a GPU tool are too old to say what is free.
     pub(crate) is_stale: bool,
-    /// It differs whenever `result` may.
+    /// A number that changes whenever `result` may have changed.
     pub(crate) version: u64,
 }
 
 impl Report {
+    /// Whether a better answer is on its way.
     pub(crate) fn is_pending(&self) -> bool {
-        self.is_stale
-            || self
-                .result
-                .as_ref()
-                .is_err_and(|failure| failure.code == UnavailableCode::Pending)
+        self.is_stale || matches!(self.result, Err(PluginError::Pending))
+    }
+
+    /// Why the plug-in gave no values, or not all.
+    pub(crate) fn trouble(&self) -> Option<&PluginError> {
+        trouble_in(&self.result)
     }
 }
 
-/// Starts sooner than `every`, since most failures pass, and doubles.
+fn trouble_in(result: &Result<Arc<Values>, PluginError>) -> Option<&PluginError> {
+    match result {
+        Ok(values) => values.complaint.as_ref(),
+        Err(error) => Some(error),
+    }
+}
+
+/// The pause after `failures` failures in a row of a plug-in that usually runs `every` so often.
+///
+/// The first pause is 5 s at most, since most failures pass. It doubles up to 60 intervals or five
+/// minutes, whichever is less, but always reaches the interval itself.
 pub(crate) fn retry_delay(every: Duration, failures: u32) -> Duration {
-    let longest = every.max((every * 60).min(Duration::from_secs(300)));
-    (every.min(Duration::from_secs(5)) * (1 << (failures.clamp(1, 20) - 1)))
-        .min(longest)
-        .mul_f64(1.0 + fastrand::f64() / 10.0)
+    let first = every.min(Duration::from_secs(5));
+    let longest = (every * 60).min(Duration::from_secs(300)).max(every);
+    let backoff = Backoff::new(first, longest).jitter(1.0, 1.1);
+    backoff.delay(failures.saturating_sub(1))
 }
 
 impl Task {
-    pub(crate) fn new(plugin: Arc<Plugin>) -> Self {
-        let progress = Progress {
+    /// A task that is due at once.
+    pub(super) fn new(plugin: Arc<Plugin>) -> Self {
+        Self(Arc::new(Mutex::new(State {
             plugin,
-            run: None,
+            current: None,
             last: None,
             due: Instant::now(),
-            failures: 0,
+            failures_in_a_row: 0,
             known_gpus: Vec::new(),
-            changes: 0,
+            outcomes_recorded: 0,
+        })))
+    }
+
+    pub(super) fn is_for(&self, plugin_name: &str) -> bool {
+        lock(&self.0).plugin.name == plugin_name
+    }
+
+    /// Takes a new definition of the plug-in. If it differs, it runs as soon as the child of the
+    /// old one is gone.
+    pub(super) fn redefine(&self, plugin: &Arc<Plugin>) {
+        let mut state = lock(&self.0);
+        if state.plugin == *plugin {
+            return;
+        }
+        state.cancel_current_run();
+        state.plugin = Arc::clone(plugin);
+        state.last = None;
+        state.due = Instant::now();
+        state.failures_in_a_row = 0;
+    }
+
+    /// When the next run is due. That is not known while one is under way.
+    pub(super) fn next_start(&self) -> Option<Instant> {
+        let state = lock(&self.0);
+        state.current.is_none().then_some(state.due)
+    }
+
+    /// Starts a run, if one is due and none is under way. `changed` is notified when the run has an
+    /// outcome, and again when its child is gone.
+    pub(super) fn start_if_due(&self, now: Instant, changed: &Arc<Notify>) {
+        let mut state = lock(&self.0);
+        if state.current.is_some() || now < state.due {
+            return;
+        }
+
+        let canceller = Arc::new(Canceller::default());
+        let worker = Worker {
+            state: Arc::clone(&self.0),
+            plugin: Arc::clone(&state.plugin),
+            started: now,
+            canceller: Arc::clone(&canceller),
+            changed: Arc::clone(changed),
         };
-        Self(Arc::new(Mutex::new(progress)))
-    }
-
-    pub(crate) fn plugin(&self) -> Arc<Plugin> {
-        Arc::clone(&lock(&self.0).plugin)
-    }
-
-    /// Takes a new definition. It starts once the old one's child is gone.
-    pub(crate) fn redefine(&self, plugin: &Arc<Plugin>) {
-        let mut progress = lock(&self.0);
-        if progress.plugin != *plugin {
-            progress.run.iter().for_each(|(_, leash)| leash.cut());
-            (
-                progress.plugin,
-                progress.last,
-                progress.due,
-                progress.failures,
-            ) = (Arc::clone(plugin), None, Instant::now(), 0);
-        }
-    }
-
-    /// Starts a run if one is due. If not, and none is going, says when one will be.
-    pub(crate) fn start_if_due(&self, now: Instant, finished: &Arc<Notify>) -> Option<Instant> {
-        let mut progress = lock(&self.0);
-        if progress.run.is_some() || now < progress.due {
-            return progress.run.is_none().then_some(progress.due);
-        }
-        let (shared, plugin, finished) = (
-            Arc::clone(&self.0),
-            Arc::clone(&progress.plugin),
-            Arc::clone(finished),
-        );
-        let leash = Arc::new(Leash::default());
-        progress.run = Some((now, Arc::clone(&leash)));
-        let thread = crate::helper_threads::spawn(
-            "plugin",
-            Box::new(move || {
-                let mut runner = Runner::new(Arc::clone(&leash));
-                let result = run(&plugin, &mut runner, &mut |_| Ok(()));
-                if let mut progress = lock(&shared)
-                    && !leash.is_cut()
-                {
-                    progress.record(now, result);
-                }
-                finished.notify_waiters();
-                drop(runner);
-                lock(&shared).run = None;
-                finished.notify_waiters();
-            }),
-        );
-        let cause = thread.err()?;
-        progress.run = None;
-        progress.record(
-            now,
-            Err(Failure::new(format!(
-                "the daemon could not start a thread: {cause}"
-            ))),
-        );
-        Some(progress.due)
-    }
-
-    /// `is_periodic` is for a client that will ask again anyway, and would rather have old figures than none.
-    pub(crate) fn report(&self, now: Instant, is_periodic: bool) -> Report {
-        let progress = lock(&self.0);
-        let plugin = Arc::clone(&progress.plugin);
-        let is_gpu = matches!(plugin.kind, Kind::Gpu(_));
-        let overdue = progress
-            .run
-            .as_ref()
-            .map(|(since, _)| *since)
-            .filter(|since| now - *since > plugin.timeout + GRACE);
-        let last = progress.last.as_ref().filter(|last| match &last.result {
-            _ if overdue.is_some_and(|since| last.at < since) => false,
-            Ok(_) => is_gpu || now - last.at <= plugin.lifetime(),
-            Err(_) => {
-                !is_gpu
-                    || overdue.is_some()
-                    || now - last.at <= GPU_PATIENCE + (progress.due - last.at)
+        // The worker cannot finish before `current` is set, since that takes the lock held here.
+        match helper_threads::spawn("plugin", Box::new(move || worker.run())) {
+            Ok(()) => {
+                state.current = Some(CurrentRun {
+                    started: now,
+                    canceller,
+                });
             }
-        });
-        let is_stale = last.is_some_and(|last| {
-            let allowed = if is_periodic {
-                GPU_PATIENCE
-            } else {
-                plugin.every.max(last.took) + last.took + GPU_SLACK
-            };
-            is_gpu && last.result.is_ok() && now - last.at > allowed
-        });
-        let pending = || Failure {
-            code: UnavailableCode::Pending,
-            reason: "it has not answered yet".into(),
-        };
-        let (result, state) = match last {
-            Some(last) => (last.result.clone(), 0),
-            None if overdue.is_some() => (Err(Failure::timeout(plugin.timeout)), 1),
-            None => (Err(pending()), 2),
-        };
-        Report {
-            plugin,
-            result,
-            age: last.map(|last| now - last.at),
-            is_stale,
-            version: 3 * progress.changes + state,
+            Err(cause) => state.record(now, Err(PluginError::NoThread(Arc::new(cause)))),
         }
+    }
+
+    /// `is_periodic` is for a client that will ask again anyway, and would rather have old figures
+    /// than none.
+    pub(super) fn report(&self, now: Instant, is_periodic: bool) -> Report {
+        let state = lock(&self.0);
+        let mut report = Report {
+            plugin: Arc::clone(&state.plugin),
+            result: Err(PluginError::Pending),
+            age: None,
+            is_stale: false,
+            // Until the next outcome there are three possible results, each with its own version.
+            version: 3 * state.outcomes_recorded,
+        };
+        if let Some(last) = state.valid_outcome(now) {
+            report.result = last.result.clone();
+            report.age = Some(now - last.ended);
+            report.is_stale = state.is_stale(last, now, is_periodic);
+        } else if state.overdue_run(now).is_some() {
+            report.result = Err(PluginError::Timeout(state.plugin.timeout));
+            report.version += 1;
+        } else {
+            report.version += 2;
+        }
+        report
     }
 }
 
 impl Drop for Task {
     fn drop(&mut self) {
-        lock(&self.0).run.iter().for_each(|(_, leash)| leash.cut());
+        lock(&self.0).cancel_current_run();
     }
 }
 
-fn trouble(result: Result<&Values, &Failure>) -> Option<String> {
-    result.map_or_else(
-        |failure| Some(failure.reason.clone()),
-        |values| values.complaint.clone(),
-    )
+/// The thread of one run.
+struct Worker {
+    state: Arc<Mutex<State>>,
+    plugin: Arc<Plugin>,
+    started: Instant,
+    canceller: Arc<Canceller>,
+    changed: Arc<Notify>,
 }
 
-impl Progress {
-    fn record(&mut self, started: Instant, mut result: Result<Values, Failure>) {
-        let (at, every) = (Instant::now(), self.plugin.every);
-        if let (Kind::Gpu(_), Ok(values)) = (self.plugin.kind, &mut result) {
+impl Worker {
+    fn run(self) {
+        let mut runner = Runner::new(Arc::clone(&self.canceller));
+        let result = run(&self.plugin, &mut runner, &mut let_run);
+
+        let mut state = lock(&self.state);
+        if !self.canceller.is_cancelled() {
+            state.record(self.started, result);
+        }
+        drop(state);
+        self.changed.notify_waiters();
+
+        // This waits until the child is gone. Only then may the next run start.
+        drop(runner);
+        lock(&self.state).current = None;
+        self.changed.notify_waiters();
+    }
+}
+
+impl State {
+    fn is_gpu_tool(&self) -> bool {
+        matches!(self.plugin.kind, Kind::Gpu(_))
+    }
+
+    fn cancel_current_run(&self) {
+        if let Some(current) = &self.current {
+            current.canceller.cancel();
+        }
+    }
+
+    /// The current run, if it should have ended by now.
+    fn overdue_run(&self, now: Instant) -> Option<&CurrentRun> {
+        let current = self.current.as_ref()?;
+        (now - current.started > self.plugin.timeout + TIMEOUT_GRACE).then_some(current)
+    }
+
+    /// The last outcome, unless it has expired.
+    fn valid_outcome(&self, now: Instant) -> Option<&Outcome> {
+        let last = self.last.as_ref()?;
+        let overdue = self.overdue_run(now);
+        if overdue.is_some_and(|run| last.ended < run.started) {
+            return None;
+        }
+
+        let age = now - last.ended;
+        let is_valid = if self.is_gpu_tool() {
+            // A GPU tool runs only on request, so its outcome may be very old. Old values still
+            // say which cards there are, but an old failure deserves another try.
+            let retry_pause = self.due - last.ended;
+            last.result.is_ok() || overdue.is_some() || age <= retry_pause + GPU_MAX_AGE
+        } else {
+            last.result.is_err() || age <= self.plugin.lifetime()
+        };
+        is_valid.then_some(last)
+    }
+
+    fn is_stale(&self, last: &Outcome, now: Instant, is_periodic: bool) -> bool {
+        if !self.is_gpu_tool() || last.result.is_err() {
+            return false;
+        }
+        let max_age = if is_periodic {
+            GPU_MAX_AGE
+        } else {
+            self.pause_after_success(last.took) + last.took + GPU_SLACK
+        };
+        now - last.ended > max_age
+    }
+
+    fn pause_after_success(&self, took: Duration) -> Duration {
+        if self.is_gpu_tool() {
+            // A slow tool rests for as long as it ran.
+            self.plugin.every.max(took)
+        } else {
+            self.plugin.every
+        }
+    }
+
+    /// Keeps the outcome of the run that began at `started`, and plans the next run.
+    fn record(&mut self, started: Instant, mut result: Result<Values, PluginError>) {
+        let ended = Instant::now();
+        let took = ended - started;
+        if self.is_gpu_tool()
+            && let Ok(values) = &mut result
+        {
             self.note_lost_gpus(values);
         }
-        let (old, new) = (
-            self.last
-                .as_ref()
-                .and_then(|last| trouble(last.result.as_deref())),
-            trouble(result.as_ref()),
-        );
-        match (old, new) {
-            (None, Some(new)) => {
-                tracing::warn!("the plug-in {}: {}", self.plugin.name, printable(&new))
-            }
-            (Some(_), None) => tracing::info!("the plug-in {} works again", self.plugin.name),
-            _ => {}
+        let result = result.map(Arc::new);
+        self.log_change(trouble_in(&result));
+
+        if result.is_ok() {
+            self.failures_in_a_row = 0;
+            self.due = ended + self.pause_after_success(took);
+        } else {
+            self.failures_in_a_row += 1;
+            self.due = ended + retry_delay(self.plugin.every, self.failures_in_a_row);
         }
-        self.failures = if result.is_ok() { 0 } else { self.failures + 1 };
-        self.due = match self.plugin.kind {
-            _ if result.is_err() => at + retry_delay(every, self.failures),
-            // A slow tool gets as long a rest as it took.
-            Kind::Gpu(_) => at + every.max(at - started),
-            _ => at + every,
-        };
         self.last = Some(Outcome {
-            at,
-            took: at - started,
-            result: result.map(Arc::new),
+            ended,
+            took,
+            result,
         });
-        self.changes += 1;
+        self.outcomes_recorded += 1;
     }
 
+    /// Logs when trouble begins and when it ends, and not at each run in between.
+    fn log_change(&self, trouble: Option<&PluginError>) {
+        let name = &self.plugin.name;
+        let earlier_trouble = self.last.as_ref().and_then(|last| trouble_in(&last.result));
+        match (earlier_trouble, trouble) {
+            (None, Some(error)) => {
+                tracing::warn!("the plug-in {name}: {}", printable(&error.to_string()));
+            }
+            (Some(_), None) => tracing::info!("the plug-in {name} works again"),
+            _ => {}
+        }
+    }
+
+    /// A card that leaves the bus may just vanish from the tool's output, so its absence is made a
+    /// complaint.
     fn note_lost_gpus(&mut self, values: &mut Values) {
-        let found: Vec<String> = values
+        let present: Vec<String> = values
             .gpus
             .iter()
-            .filter_map(|(gpu, _)| gpu.uuid.clone())
+            .filter_map(|gpu| gpu.capability.uuid.clone())
             .collect();
-        self.known_gpus.retain(|uuid| !found.contains(uuid));
-        self.known_gpus.truncate(16);
-        if !self.known_gpus.is_empty() {
-            values.complain(format!(
-                "lost since the daemon started: {}",
-                self.known_gpus.join(", ")
-            ));
+        let mut lost = std::mem::take(&mut self.known_gpus);
+        lost.retain(|uuid| !present.contains(uuid));
+        lost.truncate(MAX_LOST_GPUS);
+
+        if !lost.is_empty() {
+            let uuids = lost.clone();
+            values.complain(PluginError::GpusLost { uuids });
         }
-        self.known_gpus.extend(found);
+        self.known_gpus = [lost, present].concat();
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::config::plugin::Vendor;
+    use rollcall_plugins::gpu::Vendor;
+    use rollcall_schemas::model::UnavailableCode;
 
+    use super::*;
+
+    /// A task that has just had a successful run.
     fn answered(kind: Kind) -> Task {
         let task = Task::new(Arc::new(Plugin::new("x", kind, vec!["true".into()])));
         lock(&task.0).record(Instant::now(), Ok(Values::default()));
         task
     }
 
-    fn after(seconds: u64) -> Instant {
+    fn in_seconds(seconds: u64) -> Instant {
         Instant::now() + Duration::from_secs(seconds)
     }
 
     #[test]
     fn values_expire() {
         let probe = answered(Kind::Probe);
-        assert!(
-            probe.report(after(70), false).result.is_ok()
-                && probe.report(after(131), false).is_pending()
-        );
+        assert!(probe.report(in_seconds(70), false).result.is_ok());
+        assert!(probe.report(in_seconds(131), false).is_pending());
     }
 
     #[test]
     fn old_figures_of_a_gpu_go_only_to_a_client_that_keeps_asking() {
-        let gpus = answered(Kind::Gpu(Vendor::Nvidia));
-        let stale = [(60, false), (60, true), (600, true)]
-            .map(|(age, is_periodic)| gpus.report(after(age), is_periodic).is_stale);
-        assert_eq!(stale, [true, false, true]);
+        let tool = answered(Kind::Gpu(Vendor::Nvidia));
+        assert!(tool.report(in_seconds(60), false).is_stale);
+        assert!(!tool.report(in_seconds(60), true).is_stale);
+        assert!(tool.report(in_seconds(600), true).is_stale);
     }
 
     #[test]
     fn a_run_that_cannot_even_report_its_timeout_has_one_and_is_not_started_again() {
         let probe = answered(Kind::Probe);
-        lock(&probe.0).run = Some((after(60), Arc::default()));
-        assert_eq!(
-            probe.report(after(72), false).result.unwrap_err().code,
-            UnavailableCode::Timeout
-        );
-        assert_eq!(probe.start_if_due(after(9999), &Arc::default()), None);
-        assert!(lock(&probe.0).run.as_ref().unwrap().0 < after(61));
+        let started = in_seconds(60);
+        lock(&probe.0).current = Some(CurrentRun {
+            started,
+            canceller: Arc::default(),
+        });
+        let error = probe.report(in_seconds(72), false).result.unwrap_err();
+        assert_eq!(error.code(), UnavailableCode::Timeout);
+
+        probe.start_if_due(in_seconds(9999), &Arc::default());
+        assert_eq!(probe.next_start(), None);
+        assert_eq!(lock(&probe.0).current.as_ref().unwrap().started, started);
     }
 
     #[test]
     fn retries_back_off_to_a_limit() {
-        let seconds = [1, 2, 3, 99]
-            .map(|failures| retry_delay(Duration::from_secs(60), failures).as_secs_f64());
-        assert!(
-            seconds
-                .into_iter()
-                .zip([5.0, 10.0, 20.0, 300.0])
-                .all(|(delay, least)| (least..=least * 1.1).contains(&delay))
-        );
+        for (failures, least_s) in [(1, 5.0), (2, 10.0), (3, 20.0), (99, 300.0)] {
+            let delay_s = retry_delay(Duration::from_secs(60), failures).as_secs_f64();
+            assert!((least_s..=least_s * 1.1).contains(&delay_s), "{failures}");
+        }
     }
 }

@@ -1,236 +1,307 @@
-//! What a plug-in said: `NAME=VALUE [UNIT]` lines, or an XML fragment.
+//! Reads what a probe or a benchmark printed: `NAME=VALUE [UNIT]` lines, or an XML fragment.
 
+use std::sync::Arc;
+
+use rollcall_plugins::gpu::Gpu;
 use rollcall_schemas::model::{
-    Benchmark, CheckState, Document, GpuAvailability, GpuCapability, Label, Reading,
+    Availability, Benchmark, Capability, CheckState, Document, Label, Reading,
 };
 use rollcall_support::text::excerpt;
 
-use super::child::Failure;
+use super::error::{OutputError, PluginError, ValueFlaw};
 use crate::config::plugin::Kind;
 
 const MAX_VALUES: usize = 256;
+/// The limit for a name, and for the value of a label.
 const MAX_TEXT_BYTES: usize = 256;
+const MAX_UNIT_BYTES: usize = 32;
 
-pub(crate) type Gpu = (GpuCapability, GpuAvailability);
-
-#[derive(Debug, Clone, Default, PartialEq)]
+/// What one run of a plug-in gave. Each kind of plug-in fills some of the fields.
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Values {
-    pub(crate) verdict: Option<(CheckState, Option<String>)>,
+    pub(crate) verdict: Option<Verdict>,
     pub(crate) labels: Vec<Label>,
     pub(crate) readings: Vec<Reading>,
     pub(crate) benchmarks: Vec<Benchmark>,
     pub(crate) gpus: Vec<Gpu>,
-    /// What was wrong with a run that gave values all the same.
-    pub(crate) complaint: Option<String>,
+    /// The first thing that was wrong with a run that gave values all the same.
+    pub(crate) complaint: Option<PluginError>,
 }
 
-fn is_name(name: &str) -> bool {
-    (1..=MAX_TEXT_BYTES).contains(&name.len())
-        && name
-            .chars()
-            .all(|c| c.is_alphanumeric() || "._-/:+".contains(c))
+/// The answer of a check.
+#[derive(Debug, Clone)]
+pub(crate) struct Verdict {
+    pub(crate) state: CheckState,
+    pub(crate) reason: Option<String>,
 }
 
-/// Of several items with one name, the last holds.
-fn put<T>(items: &mut Vec<T>, item: T, name: fn(&T) -> &Option<String>) {
-    items.retain(|old| name(old) != name(&item));
-    items.push(item);
+/// A number from a line or an element, before it is checked.
+struct Number<'a> {
+    name: &'a str,
+    value: Option<f64>,
+    unit: Option<&'a str>,
+    spread: Option<f64>,
 }
 
 impl Values {
-    pub(crate) fn claim(label: &str, holds: bool) -> Self {
-        let label =
-            Label::with(|own| (own.name, own.value) = (Some(label.into()), Some("true".into())));
-        Self {
-            labels: holds.then_some(label).into_iter().collect(),
-            ..Self::default()
+    /// The label `NAME=true` if it `holds`, and else nothing.
+    pub(super) fn label_if(holds: bool, name: &str) -> Self {
+        let mut values = Self::default();
+        if holds {
+            values.labels.push(new_label(name, "true"));
         }
+        values
     }
 
-    pub(crate) fn complain(&mut self, complaint: impl Into<String>) {
-        self.complaint.get_or_insert_with(|| complaint.into());
+    /// A bad line or element costs only itself, and becomes the complaint. A probe may have
+    /// nothing to say, but a benchmark must give a value.
+    pub(super) fn parse(output: &str, kind: Kind) -> Result<Self, PluginError> {
+        let mut values = Self::default();
+        if output.trim_start().starts_with('<') {
+            values.add_xml(output, kind)?;
+        } else {
+            values.add_lines(output, kind)?;
+        }
+
+        if values.count() == 0 {
+            if let Some(complaint) = values.complaint {
+                return Err(complaint);
+            }
+            if kind == Kind::Benchmark {
+                return Err(OutputError::NoValue.into());
+            }
+        }
+        Ok(values)
+    }
+
+    /// Notes what is wrong, unless something else has been noted.
+    pub(super) fn complain(&mut self, complaint: impl Into<PluginError>) {
+        if self.complaint.is_none() {
+            self.complaint = Some(complaint.into());
+        }
     }
 
     fn count(&self) -> usize {
         self.labels.len() + self.readings.len() + self.benchmarks.len() + self.gpus.len()
     }
 
-    /// A bad line costs itself alone. A probe may have nothing to say.
-    pub(crate) fn parse(text: &str, kind: Kind) -> Result<Self, Failure> {
-        let mut values = Self::default();
-        if text.trim_start().starts_with('<') {
-            values.add_xml(text, kind)?;
-        } else {
-            for (line, number) in text
-                .lines()
-                .map(str::trim)
-                .zip(1..)
-                .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
-            {
-                if let Err(cause) = values.add_line(line, kind) {
-                    values.complain(format!("line {number} {cause}: '{}'", excerpt(line, 60)));
-                }
-                values.check_count()?;
-            }
-        }
-        match (values.count(), &values.complaint) {
-            (0, Some(complaint)) => Err(Failure::new(complaint)),
-            (0, None) if kind == Kind::Benchmark => Err(Failure::new("it printed no value")),
-            _ => Ok(values),
-        }
-    }
-
-    fn check_count(&self) -> Result<(), Failure> {
+    fn check_count(&self) -> Result<(), OutputError> {
         if self.count() > MAX_VALUES {
-            Err(Failure::new(format!(
-                "it gave more than the limit of {MAX_VALUES} values"
-            )))
-        } else {
-            Ok(())
+            return Err(OutputError::TooManyValues { limit: MAX_VALUES });
         }
+        Ok(())
     }
 
-    fn add_line(&mut self, line: &str, kind: Kind) -> Result<(), &'static str> {
-        let pair = line
-            .split_once('=')
-            .map(|(name, text)| (name.trim(), text.trim()));
-        let (name, text) = pair
-            .filter(|(name, _)| is_name(name))
-            .ok_or("is not NAME=VALUE [UNIT]")?;
-        let (number, unit) = text
-            .split_once(char::is_whitespace)
-            .map_or((text, None), |(number, unit)| (number, Some(unit.trim())));
-        let number = number
+    fn add_lines(&mut self, output: &str, kind: Kind) -> Result<(), OutputError> {
+        for (index, line) in output.lines().enumerate() {
+            let line = line.trim();
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            if let Err(flaw) = self.add_line(line, kind) {
+                self.complain(OutputError::BadLine {
+                    number: index + 1,
+                    flaw,
+                    excerpt: excerpt(line, 60),
+                });
+            }
+            self.check_count()?;
+        }
+        Ok(())
+    }
+
+    fn add_line(&mut self, line: &str, kind: Kind) -> Result<(), ValueFlaw> {
+        let (name, text) = line.split_once('=').ok_or(ValueFlaw::NotAnAssignment)?;
+        let name = name.trim();
+        let text = text.trim();
+        if !is_name(name) {
+            return Err(ValueFlaw::NotAnAssignment);
+        }
+
+        let (first_word, unit) = match text.split_once(char::is_whitespace) {
+            Some((first_word, rest)) => (first_word, Some(rest.trim())),
+            None => (text, None),
+        };
+        let value = first_word
             .parse::<f64>()
             .ok()
-            .filter(|number| number.is_finite());
-        let measured = name.strip_suffix(".spread").and_then(|name| {
-            self.benchmarks
-                .iter_mut()
-                .find(|own| own.name.as_deref() == Some(name))
-        });
-        match (kind, number, unit, measured) {
-            (_, Some(_), _, Some(benchmark)) => benchmark.spread = number,
-            (Kind::Benchmark, None, ..) => return Err("has no number"),
-            (Kind::Benchmark, Some(_), ..) | (_, Some(_), Some(_), _) => {
-                self.add_number(name, number, unit, None, kind)?
-            }
-            _ => self.add_label(name, text)?,
+            .filter(|value| value.is_finite());
+        let number = Number {
+            name,
+            value,
+            unit,
+            spread: None,
+        };
+
+        if kind != Kind::Benchmark {
+            // From a probe, a number with a unit is a reading, and all else is a label.
+            return if value.is_some() && unit.is_some() {
+                self.add_number(number, kind)
+            } else {
+                self.add_label(name, text)
+            };
         }
-        Ok(())
+        if value.is_none() {
+            return Err(ValueFlaw::NoNumber);
+        }
+        if let Some(benchmark) = self.benchmark_whose_spread_is(name) {
+            benchmark.spread = value;
+            return Ok(());
+        }
+        self.add_number(number, kind)
     }
 
-    fn add_number(
-        &mut self,
-        name: &str,
-        value: Option<f64>,
-        unit: Option<&str>,
-        spread: Option<f64>,
-        kind: Kind,
-    ) -> Result<(), &'static str> {
-        if !is_name(name) || value.is_none() || unit.is_some_and(|unit| unit.len() > 32) {
-            return Err("needs a name, a number, and a unit of at most 32 bytes");
+    /// The line `NAME.spread=...` belongs to an earlier benchmark `NAME`.
+    fn benchmark_whose_spread_is(&mut self, name: &str) -> Option<&mut Benchmark> {
+        let name = name.strip_suffix(".spread")?;
+        self.benchmarks
+            .iter_mut()
+            .find(|benchmark| benchmark.name.as_deref() == Some(name))
+    }
+
+    /// Adds a benchmark or a reading. It replaces an earlier one with its name.
+    fn add_number(&mut self, number: Number<'_>, kind: Kind) -> Result<(), ValueFlaw> {
+        let is_unit_too_long = number.unit.is_some_and(|unit| unit.len() > MAX_UNIT_BYTES);
+        if !is_name(number.name) || number.value.is_none() || is_unit_too_long {
+            return Err(ValueFlaw::InvalidNumber {
+                max_unit_bytes: MAX_UNIT_BYTES,
+            });
         }
-        let (name, unit) = (Some(name.to_owned()), unit.map(str::to_owned));
+
+        let name = Some(number.name.to_owned());
+        let unit = number.unit.map(str::to_owned);
         if kind == Kind::Benchmark {
-            put(
-                &mut self.benchmarks,
-                Benchmark::with(|b| {
-                    (b.name, b.value, b.unit, b.spread) = (name, value, unit, spread)
-                }),
-                |b| &b.name,
-            );
+            self.benchmarks.retain(|earlier| earlier.name != name);
+            self.benchmarks.push(Benchmark::with(|benchmark| {
+                benchmark.name = name;
+                benchmark.value = number.value;
+                benchmark.unit = unit;
+                benchmark.spread = number.spread;
+            }));
         } else {
-            put(
-                &mut self.readings,
-                Reading::with(|r| (r.name, r.value, r.unit) = (name, value, unit)),
-                |r| &r.name,
-            );
+            self.readings.retain(|earlier| earlier.name != name);
+            self.readings.push(Reading::with(|reading| {
+                reading.name = name;
+                reading.value = number.value;
+                reading.unit = unit;
+            }));
         }
         Ok(())
     }
 
-    fn add_label(&mut self, name: &str, text: &str) -> Result<(), &'static str> {
+    /// Adds a label. It replaces an earlier one with its name.
+    fn add_label(&mut self, name: &str, text: &str) -> Result<(), ValueFlaw> {
         if !is_name(name) || text.len() > MAX_TEXT_BYTES {
-            return Err("needs a name, and a value of at most 256 bytes");
+            return Err(ValueFlaw::InvalidLabel {
+                max_bytes: MAX_TEXT_BYTES,
+            });
         }
-        let text = text
-            .strip_prefix('"')
-            .and_then(|rest| rest.strip_suffix('"'))
-            .unwrap_or(text);
-        put(
-            &mut self.labels,
-            Label::with(|l| (l.name, l.value) = (Some(name.into()), Some(text.into()))),
-            |l| &l.name,
-        );
+        let label = new_label(name, without_quotes(text));
+        self.labels.retain(|earlier| earlier.name != label.name);
+        self.labels.push(label);
         Ok(())
     }
 
-    /// The fragment is read as the content of both sections, and each takes the attributes that it knows.
-    fn add_xml(&mut self, text: &str, kind: Kind) -> Result<(), Failure> {
-        let text = text
-            .trim_start()
-            .strip_prefix("<?xml")
-            .and_then(|rest| rest.split_once("?>"))
-            .map_or(text, |(_, rest)| rest);
-        let whole = format!(
-            "<xmlsysd><capability>{text}</capability><availability>{text}</availability></xmlsysd>"
-        );
-        let document = Document::from_xml(whole.as_bytes()).map_err(|error| {
-            Failure::new(format!(
-                "its XML is bad: {}",
-                excerpt(&error.to_string(), 200)
-            ))
-        })?;
-        let (all, free) = (
-            document.capability.unwrap_or_default(),
-            document.availability.unwrap_or_default(),
-        );
-        let benchmarks = all
-            .benchmarks
-            .iter()
-            .map(|b| (&b.name, b.value, &b.unit, b.spread));
-        for (name, value, unit, spread) in benchmarks.chain(
-            free.readings
-                .iter()
-                .map(|r| (&r.name, r.value, &r.unit, None)),
-        ) {
-            let added = self.add_number(
-                name.as_deref().unwrap_or_default(),
-                value,
-                unit.as_deref(),
-                spread,
-                kind,
-            );
-            added.unwrap_or_else(|cause| self.complain(format!("an element {cause}")));
+    fn add_xml(&mut self, fragment: &str, kind: Kind) -> Result<(), OutputError> {
+        let document = read_fragment(fragment)?;
+        let capability = document.capability.unwrap_or_default();
+        let availability = document.availability.unwrap_or_default();
+
+        for number in numbers_in(&capability, &availability) {
+            if let Err(flaw) = self.add_number(number, kind) {
+                self.complain(OutputError::BadElement(flaw));
+            }
             self.check_count()?;
         }
         if kind != Kind::Benchmark {
-            self.gpus = all
-                .gpus
-                .iter()
-                .cloned()
-                .zip(free.gpus.iter().cloned())
-                .filter(|(gpu, _)| gpu.uuid.is_some())
-                .collect();
-            for label in &all.labels {
-                let added = self.add_label(
-                    label.name.as_deref().unwrap_or_default(),
-                    label.value.as_deref().unwrap_or("true"),
-                );
-                added.unwrap_or_else(|cause| self.complain(format!("a label {cause}")));
+            self.gpus = gpus_in(&capability, &availability);
+            for label in &capability.labels {
+                let name = label.name.as_deref().unwrap_or_default();
+                let value = label.value.as_deref().unwrap_or("true");
+                if let Err(flaw) = self.add_label(name, value) {
+                    self.complain(OutputError::BadLabel(flaw));
+                }
                 self.check_count()?;
             }
         }
+
         if self.count() == 0 {
-            self.complain(if kind == Kind::Benchmark {
-                "its XML has no <benchmark>"
-            } else {
-                "its XML has no <label>, <reading> or <gpu>"
+            self.complain(match kind {
+                Kind::Benchmark => OutputError::NoBenchmarkElement,
+                _ => OutputError::NoProbeElement,
             });
         }
         self.check_count()
     }
+}
+
+fn is_name(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_alphanumeric() || "._-/:+".contains(c);
+    (1..=MAX_TEXT_BYTES).contains(&name.len()) && name.chars().all(is_allowed)
+}
+
+fn without_quotes(text: &str) -> &str {
+    text.strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+        .unwrap_or(text)
+}
+
+fn new_label(name: &str, value: &str) -> Label {
+    Label::with(|label| {
+        label.name = Some(name.to_owned());
+        label.value = Some(value.to_owned());
+    })
+}
+
+/// Reads a fragment as the content of both `capability` and `availability`. Each section takes the
+/// elements and attributes that it knows.
+fn read_fragment(fragment: &str) -> Result<Document, OutputError> {
+    let mut content = fragment;
+    if let Some(rest) = fragment.trim_start().strip_prefix("<?xml")
+        && let Some((_declaration, rest)) = rest.split_once("?>")
+    {
+        content = rest;
+    }
+    let capability = format!("<capability>{content}</capability>");
+    let availability = format!("<availability>{content}</availability>");
+    let xml = format!("<xmlsysd>{capability}{availability}</xmlsysd>");
+    Document::from_xml(xml.as_bytes()).map_err(|error| OutputError::BadXml(Arc::new(error)))
+}
+
+/// The `<benchmark>` and `<reading>` elements. The kind of the plug-in decides what they become.
+fn numbers_in<'a>(capability: &'a Capability, availability: &'a Availability) -> Vec<Number<'a>> {
+    let mut numbers = Vec::new();
+    for benchmark in &capability.benchmarks {
+        numbers.push(Number {
+            name: benchmark.name.as_deref().unwrap_or_default(),
+            value: benchmark.value,
+            unit: benchmark.unit.as_deref(),
+            spread: benchmark.spread,
+        });
+    }
+    for reading in &availability.readings {
+        numbers.push(Number {
+            name: reading.name.as_deref().unwrap_or_default(),
+            value: reading.value,
+            unit: reading.unit.as_deref(),
+            spread: None,
+        });
+    }
+    numbers
+}
+
+/// The `<gpu>` elements that have a UUID. Both sections have read each of them, in the same order.
+fn gpus_in(capability: &Capability, availability: &Availability) -> Vec<Gpu> {
+    let mut gpus = Vec::new();
+    for (capability, availability) in capability.gpus.iter().zip(&availability.gpus) {
+        if capability.uuid.is_some() {
+            gpus.push(Gpu {
+                capability: capability.clone(),
+                availability: availability.clone(),
+            });
+        }
+    }
+    gpus
 }
 
 #[cfg(test)]
@@ -239,63 +310,65 @@ mod tests {
 
     #[test]
     fn a_probes_number_with_a_unit_is_a_reading_and_all_else_a_label() {
-        let values = Values::parse(
-            "# note\njava = 11\njava=17\nos=\"Rocky Linux\"\nwhat?\ninlet=21.5 C\n",
-            Kind::Probe,
-        )
-        .unwrap();
-        let labels: Vec<_> = values
-            .labels
-            .iter()
-            .map(|label| label.value.as_deref().unwrap())
-            .collect();
+        let output = "# note\njava = 11\njava=17\nos=\"Rocky Linux\"\nwhat?\ninlet=21.5 C\n";
+        let values = Values::parse(output, Kind::Probe).unwrap();
         assert_eq!(
-            (labels, values.readings[0].value),
-            (vec!["17", "Rocky Linux"], Some(21.5))
+            values.labels,
+            [new_label("java", "17"), new_label("os", "Rocky Linux")]
         );
+        assert_eq!(values.readings[0].value, Some(21.5));
         assert_eq!(
-            values.complaint.unwrap(),
+            values.complaint.unwrap().to_string(),
             "line 5 is not NAME=VALUE [UNIT]: 'what?'"
         );
     }
 
     #[test]
     fn lines_and_xml_say_the_same() {
-        let xml = "<?xml version='1.0'?>\n<benchmark name='hpl' value='1e3' unit='GFLOP/s' spread='0.1' age_s='9'/>";
-        assert_eq!(
-            Values::parse(xml, Kind::Benchmark),
-            Values::parse("hpl=1000 GFLOP/s\nhpl.spread=0.1", Kind::Benchmark)
-        );
-        let gpus = Values::parse(
-            "<gpu uuid='a' memory_bytes='9' free_bytes='4'/>",
-            Kind::Probe,
-        )
-        .unwrap()
-        .gpus;
-        assert_eq!(
-            (gpus[0].0.memory_bytes, gpus[0].1.free_bytes),
-            (Some(9), Some(4))
-        );
+        let lines = "hpl=1000 GFLOP/s\nhpl.spread=0.1";
+        let xml = "<?xml version='1.0'?>
+            <benchmark name='hpl' value='1e3' unit='GFLOP/s' spread='0.1' age_s='9'/>";
+        let expected = Benchmark::with(|benchmark| {
+            benchmark.name = Some("hpl".into());
+            benchmark.value = Some(1000.0);
+            benchmark.unit = Some("GFLOP/s".into());
+            benchmark.spread = Some(0.1);
+        });
+        for output in [lines, xml] {
+            let values = Values::parse(output, Kind::Benchmark).unwrap();
+            assert_eq!(values.count(), 1);
+            assert_eq!(values.benchmarks[0], expected);
+            assert!(values.complaint.is_none());
+        }
+    }
+
+    #[test]
+    fn one_gpu_element_gives_both_what_the_card_has_and_what_is_free() {
+        let xml = "<gpu uuid='a' memory_bytes='9' free_bytes='4'/>";
+        let gpus = Values::parse(xml, Kind::Probe).unwrap().gpus;
+        assert_eq!(gpus[0].capability.memory_bytes, Some(9));
+        assert_eq!(gpus[0].availability.free_bytes, Some(4));
     }
 
     #[test]
     fn nonsense_is_named() {
         let many: String = (0..300).map(|n| format!("v{n}=1\n")).collect();
-        for (text, reason) in [
+        for (output, reason) in [
             ("", "no value"),
             ("x=NaN", "no number"),
             ("<a>", "XML is bad"),
             ("<a/>", "no <benchmark>"),
             (&many, "limit of 256"),
         ] {
-            assert!(
-                Values::parse(text, Kind::Benchmark)
-                    .unwrap_err()
-                    .reason
-                    .contains(reason),
-                "{text}"
-            );
+            let error = Values::parse(output, Kind::Benchmark).unwrap_err();
+            assert!(error.to_string().contains(reason), "{output}");
         }
-        assert_eq!(Values::parse("\n", Kind::Probe), Ok(Values::default()));
+    }
+
+    #[test]
+    fn a_probe_may_say_nothing() {
+        let values = Values::parse("\n", Kind::Probe).unwrap();
+        assert_eq!(values.count(), 0);
+        assert!(values.complaint.is_none());
     }
 }

@@ -141,7 +141,7 @@ fn exit_code(error: &anyhow::Error) -> u8 {
     let is_bad_usage = if let Some(error) = error.downcast_ref::<StartError>() {
         !matches!(error, StartError::Listen { .. })
     } else if let Some(error) = error.downcast_ref::<TrialError>() {
-        matches!(error, TrialError::Unknown(_))
+        error.is_usage()
     } else {
         error.is::<ConfigError>() || error.is::<privileges::NoSuchUser>()
     };

@@ -1,147 +1,164 @@
-//! Measures this machine. Each suite runs in a child, which is this program again.
+//! Measures this machine, for a user at it or for a caller that has logged in to it.
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rollcall_client::benchmark::{Benchmarker, NodeReport, Plan, Problem, serve_caller};
 use rollcall_client::model::Benchmark;
-use rollcall_daemon::{BenchmarkError, Benchmarker, Measurement, Settings};
-use serde::{Deserialize, Serialize};
+use rollcall_schemas::Layout;
+use serde_json::json;
 
+use super::output::{EXIT_FAILED, EXIT_NOT_IDLE, Format, STORED_IN, combined_exit_code, row};
 use crate::failure::Failure;
+use crate::terminal::{self, print_json, print_plain, tell};
 
-/// What is to be measured. It travels to a node as JSON.
-#[derive(Serialize, Deserialize)]
-pub struct Order {
-    pub suites: Vec<String>,
-    /// `None` is all of the config's.
-    pub plugins: Option<Vec<String>>,
-    pub runs: u32,
-    pub if_idle: bool,
-    pub force: bool,
-    pub scratch: Option<PathBuf>,
-    pub state_dir: Option<PathBuf>,
-    pub config: Option<PathBuf>,
+/// Measures for the user, and returns the exit code.
+pub async fn measure(plan: Plan, format: Format) -> Result<u8, Failure> {
+    let mut user = User {
+        format,
+        results: Vec::new(),
+        progress_bar: None,
+    };
+    let exit_code = carry_out(plan, &mut user).await?;
+    if format == Format::Json {
+        print_json(&json!({"benchmarks": user.results}), Layout::Indented)?;
+    }
+    Ok(exit_code)
 }
 
-pub enum News {
-    /// This suite starts, after so many steps of so many.
-    Step(String, usize, usize),
-    Results(Vec<Benchmark>),
-    Line(String),
+/// Measures for the caller at the other end of standard input and output. This is
+/// `rollcall agent bench`.
+pub async fn serve() -> Result<(), Failure> {
+    match serve_caller(tokio::io::stdin(), print_plain, measure_for_caller).await {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            Err(Failure::Usage(error.to_string()))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
-/// Gives the exit code.
-pub async fn measure(
-    args: &Order,
-    mut report: impl FnMut(News) -> std::io::Result<()>,
-) -> Result<u8, Failure> {
-    let mut settings = Settings::load(args.config.as_deref(), Path::new("/"))
-        .map_err(|error| Failure::Usage(error.to_string()))?;
-    settings.state_dir = args.state_dir.clone().or(settings.state_dir);
-    let benchmarker = Benchmarker::new(settings).await.polite(args.if_idle);
-    let (program, configured) = (
-        std::env::current_exe()?.to_string_lossy().into_owned(),
-        benchmarker.configured(),
-    );
-    if let Some(name) = args
-        .plugins
-        .iter()
-        .flatten()
-        .find(|name| !configured.contains(name))
-    {
-        return Err(Failure::Usage(format!(
-            "the config has no benchmark '{name}'; it has: {}",
-            configured.join(" ")
-        )));
-    }
-    let plugins = args
-        .plugins
-        .as_ref()
-        .unwrap_or(&configured)
-        .iter()
-        .map(|name| (&**name, false));
-    let suites: Vec<_> = args
-        .suites
-        .iter()
-        .map(|name| (&**name, true))
-        .chain(plugins)
-        .collect();
-    let scratch = args
-        .scratch
-        .as_ref()
-        .map(|path| format!("--scratch={}", path.display()));
-    let (mut stored_in, mut codes, mut is_confined) = (None, Vec::new(), false);
-    let steps = suites.len() * args.runs as usize;
-    for (done, &(suite, is_built_in)) in suites.iter().cycle().take(steps).enumerate() {
-        let arguments: Vec<_> = ["bench-plugin", suite]
-            .into_iter()
-            .chain(scratch.as_deref())
-            .collect();
-        report(News::Step(suite.into(), done, steps))?;
-        let outcome = if is_built_in {
-            benchmarker.run(&program, &arguments).await
-        } else {
-            benchmarker.run_configured(suite).await
-        };
-        let Measurement {
-            results,
-            complaint,
-            disturbance,
-            ..
-        } = match outcome {
-            Ok(measurement) => measurement,
-            Err(BenchmarkError::Failed(reason)) => {
-                report(News::Line(format!("rollcall: {suite}: {reason}")))?;
-                codes.push(1);
-                // Doctor must hear of it, even if this runs in a hook that nobody reads.
-                if reason.contains("wrong result") {
-                    let _ = benchmarker.store(suite, &[], Some(&reason));
-                }
-                continue;
-            }
-            Err(busy) => {
-                report(News::Line(format!("rollcall: {busy}")))?;
-                codes.push(3);
-                break;
-            }
-        };
-        is_confined |= is_built_in
-            && !results.iter().any(|result| {
-                result
-                    .name
-                    .as_ref()
-                    .is_some_and(|name| name.ends_with(".node"))
-            });
-        match disturbance.filter(|_| !args.force) {
-            Some(cpus) => {
-                report(News::Line(format!(
-                    "rollcall: {suite} is not stored, since other work used {cpus:.1} CPUs beside it; --force stores it"
-                )))?;
-                codes.push(3);
-            }
-            None => match benchmarker.store(suite, &results, complaint.as_deref()) {
-                Ok(path) => stored_in = Some(path),
-                Err(error) => {
-                    report(News::Line(format!(
-                        "rollcall: {suite} is not stored: {error}"
-                    )))?;
-                    codes.push(1);
-                }
-            },
+async fn measure_for_caller(plan: Plan) -> NodeReport {
+    let mut report = NodeReport::default();
+    match carry_out(plan, &mut report).await {
+        Ok(exit_code) => report.exit_code = exit_code,
+        Err(failure) => {
+            report.exit_code = failure.exit_code(false);
+            report.messages.extend(failure.message());
         }
-        if let Some(complaint) = complaint {
-            report(News::Line(format!("rollcall: {complaint}")))?;
-            codes.push(1);
-        }
-        report(News::Results(results))?;
     }
-    if is_confined {
-        report(News::Line(
-            "this process may use fewer cores than the node offers, so there are no .node values"
-                .into(),
-        ))?;
+    report
+}
+
+/// Runs the plan's steps until the node is found busy, and returns the exit code.
+async fn carry_out(plan: Plan, listener: &mut impl Listener) -> Result<u8, Failure> {
+    // This program has the suites too, so a node needs no `rollcall-bench`.
+    let benchmarker = Benchmarker::new(plan)
+        .await
+        .map_err(|error| Failure::Usage(error.to_string()))?
+        .suite_command(&std::env::current_exe()?, &["bench-plugin"]);
+
+    let mut exit_codes = Vec::new();
+    let mut stored_in = None;
+    let mut was_confined = false;
+    let steps = benchmarker.steps();
+    let total = steps.len();
+    for (done, step) in steps.enumerate() {
+        listener.step_starts(step.name(), done, total);
+        let outcome = benchmarker.run(&step).await;
+        listener.step_ends(&outcome.problems, outcome.results)?;
+
+        exit_codes.extend(outcome.problems.iter().map(exit_code_for));
+        stored_in = outcome.stored_in.or(stored_in);
+        was_confined |= outcome.was_confined;
+        if matches!(outcome.problems[..], [Problem::Busy { .. }]) {
+            break;
+        }
+    }
+
+    if was_confined {
+        listener.remark(
+            "this process may use fewer cores than the node offers, so there are no .node values",
+        );
     }
     if let Some(path) = stored_in {
-        report(News::Line(format!("stored in {}", path.display())))?;
+        listener.remark(&format!("{STORED_IN}{}", path.display()));
     }
-    Ok(codes.into_iter().min().unwrap_or(0))
+    Ok(combined_exit_code(exit_codes))
+}
+
+fn exit_code_for(problem: &Problem) -> u8 {
+    match problem {
+        Problem::Busy { .. } | Problem::Disturbed { .. } => EXIT_NOT_IDLE,
+        _ => EXIT_FAILED,
+    }
+}
+
+/// Whoever is told how the measuring goes.
+trait Listener {
+    fn step_starts(&mut self, benchmark: &str, done: usize, total: usize);
+    fn step_ends(&mut self, problems: &[Problem], results: Vec<Benchmark>) -> io::Result<()>;
+    fn remark(&mut self, message: &str);
+}
+
+/// A caller gets all at the end, in one report.
+impl Listener for NodeReport {
+    fn step_starts(&mut self, _benchmark: &str, _done: usize, _total: usize) {}
+
+    fn step_ends(&mut self, problems: &[Problem], results: Vec<Benchmark>) -> io::Result<()> {
+        self.messages
+            .extend(problems.iter().map(Problem::to_string));
+        self.results.extend(results);
+        Ok(())
+    }
+
+    fn remark(&mut self, message: &str) {
+        self.messages.push(message.to_owned());
+    }
+}
+
+/// A user sees each step as it happens.
+struct User {
+    format: Format,
+    /// The results so far, if they are printed together at the end.
+    results: Vec<Benchmark>,
+    progress_bar: Option<ProgressBar>,
+}
+
+impl Listener for User {
+    /// Shows a bar on a terminal, and prints a line elsewhere.
+    fn step_starts(&mut self, benchmark: &str, done: usize, total: usize) {
+        let message = format!("measuring {benchmark}");
+        let style = ProgressStyle::with_template("{spinner} {msg:20} {bar:20} {pos}/{len}")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = ProgressBar::new(total as u64)
+            .with_style(style)
+            .with_position(done as u64)
+            .with_message(message.clone())
+            .with_finish(ProgressFinish::AndClear);
+        if bar.is_hidden() {
+            tell(&[format!("[{}/{total}] {message}", done + 1)]);
+        }
+        bar.enable_steady_tick(Duration::from_millis(250));
+        self.progress_bar = Some(bar);
+    }
+
+    fn step_ends(&mut self, problems: &[Problem], results: Vec<Benchmark>) -> io::Result<()> {
+        if let Some(bar) = self.progress_bar.take() {
+            bar.finish_and_clear();
+        }
+        for problem in problems {
+            tell(&[format!("rollcall: {problem}")]);
+        }
+        match self.format {
+            Format::Table => terminal::print(&results.iter().map(row).collect::<String>())?,
+            Format::Json => self.results.extend(results),
+        }
+        Ok(())
+    }
+
+    fn remark(&mut self, message: &str) {
+        tell(&[message.to_owned()]);
+    }
 }

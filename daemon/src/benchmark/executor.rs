@@ -1,0 +1,280 @@
+//! Runs one benchmark while watching the node's other work, and stores its results. The daemon's
+//! schedule and a user's request both go through here.
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rollcall_schemas::model::{Benchmark, Capability, Unavailable, UnavailableCode};
+use rustix::process::Pid;
+use tokio::sync::oneshot;
+
+use super::load::{LoadMeter, LoadUnknown};
+use crate::config::Settings;
+use crate::config::plugin::{BUILT_IN_BENCHMARK, Kind, Plugin};
+use crate::helper_threads;
+use crate::plugin_host::activity::{Activity, Running};
+use crate::plugin_host::child::{Runner, TICK};
+use crate::plugin_host::error::PluginError;
+use crate::plugin_host::history::{Entry, Hardware, Soundness, unix_s};
+use crate::plugin_host::run::run;
+use crate::plugin_host::store::{HistoryError, Store};
+
+/// How long a node must be idle before a benchmark that yields starts.
+const IDLE_BEFORE_START: Duration = Duration::from_secs(1);
+/// More other work than this, in CPUs, spoils a benchmark's results.
+const DISTURBING_CPUS: f64 = 0.2;
+/// More other work than this, in CPUs, is taken for a job, which a benchmark yields to.
+const JOB_CPUS: f64 = 0.35;
+/// A node's background noise grows with its size, so both limits rise by a CPU for so many cores.
+const CORES_PER_CPU_OF_NOISE: f64 = 400.0;
+
+/// The program `rollcall-bench` as a plug-in. It lies beside this program, or on PATH.
+pub(super) fn built_in_plugin(settings: &Settings) -> Plugin {
+    let beside = std::env::current_exe()
+        .ok()
+        .map(|own| own.with_file_name(BUILT_IN_BENCHMARK))
+        .filter(|path| path.exists());
+    let program = beside
+        .as_deref()
+        .and_then(Path::to_str)
+        .unwrap_or(BUILT_IN_BENCHMARK);
+
+    let mut plugin = Plugin::new(BUILT_IN_BENCHMARK, Kind::Benchmark, vec![program.into()]);
+    plugin.every = settings.benchmark_every;
+    plugin.is_ours = beside.is_some();
+    plugin
+}
+
+/// The benchmarks that the config defines.
+pub(super) fn configured_plugins(settings: &Settings) -> Vec<Arc<Plugin>> {
+    let mut plugins = settings.plugins.clone();
+    plugins.retain(|plugin| plugin.kind == Kind::Benchmark);
+    plugins
+}
+
+/// A benchmark that has run to its end.
+pub(super) struct Measurement {
+    pub(super) results: Vec<Benchmark>,
+    /// Why there may be fewer results than there should be.
+    pub(super) complaint: Option<PluginError>,
+    /// The CPUs' worth of other work beside it, if that was enough to spoil the results.
+    pub(super) disturbing_cpus: Option<f64>,
+}
+
+/// Why there is no [`Measurement`].
+#[derive(Debug)]
+pub(super) enum NotMeasured {
+    /// The benchmark yielded to other work.
+    Busy {
+        other_cpus: f64,
+    },
+    Failed(MeasureError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum MeasureError {
+    #[error(transparent)]
+    Plugin(#[from] PluginError),
+    #[error(transparent)]
+    LoadUnknown(#[from] LoadUnknown),
+    #[error("no thread could be started")]
+    NoThread,
+}
+
+impl<E: Into<MeasureError>> From<E> for NotMeasured {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl MeasureError {
+    /// The error as a reply gives it. A benchmark's code is always `failed`, even after a timeout.
+    pub(super) fn to_gap(&self, benchmark: &str) -> Unavailable {
+        let mut gap = Unavailable::new(benchmark, UnavailableCode::Failed, self.to_string());
+        if let Self::Plugin(error) = self {
+            gap.fault = error.fault();
+        }
+        gap
+    }
+}
+
+/// A benchmark under way.
+pub(super) struct Started {
+    outcome: oneshot::Receiver<Result<Measurement, NotMeasured>>,
+    /// Nothing is sent on this. It closes when the child is gone.
+    child_alive: oneshot::Receiver<()>,
+}
+
+impl Started {
+    /// Waits for the outcome. Call it only once.
+    pub(super) async fn outcome(&mut self) -> Result<Measurement, NotMeasured> {
+        match (&mut self.outcome).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(MeasureError::NoThread.into()),
+        }
+    }
+
+    /// Waits until the child is gone, which may be long after the outcome, or never.
+    pub(super) async fn child_gone(self) {
+        let _ = self.child_alive.await;
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Executor {
+    pub(super) settings: Arc<Settings>,
+    pub(super) capability: Arc<Capability>,
+    pub(super) activity: Arc<Activity>,
+    /// Whether a benchmark starts only on an idle node, runs at the lowest priority, and stops
+    /// when work arrives.
+    pub(super) yields: bool,
+}
+
+impl Executor {
+    /// Starts a benchmark on a thread of its own.
+    pub(super) fn start(&self, plugin: Arc<Plugin>) -> Started {
+        let (outcome_sender, outcome) = oneshot::channel();
+        let (alive_sender, child_alive) = oneshot::channel();
+        let executor = self.clone();
+        let canceller = self.activity.canceller();
+        let work = move || {
+            let mut runner = Runner::new(canceller);
+            let _ = outcome_sender.send(executor.measure(&plugin, &mut runner));
+            executor.activity.set_running(None);
+            drop(runner);
+            drop(alive_sender);
+        };
+        // Without a thread the senders are dropped, which `Started::outcome` reports.
+        let _ = helper_threads::spawn("benchmark", Box::new(work));
+        Started {
+            outcome,
+            child_alive,
+        }
+    }
+
+    fn measure(&self, plugin: &Plugin, runner: &mut Runner) -> Result<Measurement, NotMeasured> {
+        if self.yields {
+            self.require_idle_node()?;
+        }
+        runner.lowest_priority = self.yields;
+        if let Some(cores) = self.capability.usable_cores() {
+            let variable = ("ROLLCALL_USABLE_CORES", cores.to_string());
+            runner.environment.push(variable);
+        }
+
+        let mut watch = LoadWatch {
+            executor: self,
+            meter: LoadMeter::new(&self.settings.root),
+            next_sample: Instant::now(),
+            stopped_for: None,
+        };
+        self.activity.set_running(Some(Running::default()));
+        let result = run(plugin, runner, &mut |pid| watch.on_tick(pid));
+        if let Some(reason) = watch.stopped_for {
+            return Err(reason);
+        }
+        let values = result?;
+
+        let other_cpus = watch.meter.overall_other_cpus();
+        let is_disturbed = other_cpus > DISTURBING_CPUS + self.noise_cpus();
+        Ok(Measurement {
+            results: values.benchmarks,
+            complaint: values.complaint,
+            disturbing_cpus: is_disturbed.then_some(other_cpus),
+        })
+    }
+
+    fn require_idle_node(&self) -> Result<(), NotMeasured> {
+        let mut meter = LoadMeter::new(&self.settings.root);
+        meter.sample()?;
+        std::thread::sleep(IDLE_BEFORE_START);
+        let other_cpus = meter.sample()?;
+        if other_cpus > DISTURBING_CPUS + self.noise_cpus() {
+            return Err(NotMeasured::Busy { other_cpus });
+        }
+        Ok(())
+    }
+
+    fn noise_cpus(&self) -> f64 {
+        let cores = self.capability.usable_cores().unwrap_or(1);
+        f64::from(cores) / CORES_PER_CPU_OF_NOISE
+    }
+
+    /// A run of `plugin` as the history takes it. `trouble` is what went wrong in that run.
+    pub(super) fn entry(
+        &self,
+        plugin: &Plugin,
+        results: &[Benchmark],
+        trouble: Option<&PluginError>,
+    ) -> Entry {
+        let soundness = match trouble {
+            None => Soundness::Sound,
+            Some(error) if error.is_wrong_result() => Soundness::WrongResult(error.to_string()),
+            Some(_) => Soundness::Unknown,
+        };
+        Entry {
+            hardware: Hardware::of(&self.capability),
+            plugin: plugin.name.clone(),
+            lifetime: plugin.lifetime(),
+            results: results.to_vec(),
+            soundness,
+        }
+    }
+
+    /// Adds a run to this host's history, and returns the history's file.
+    pub(super) async fn store(&self, entry: Entry) -> Result<PathBuf, HistoryError> {
+        let settings = Arc::clone(&self.settings);
+        let storing = tokio::task::spawn_blocking(move || {
+            let store = Store::of(&settings);
+            let path = store.update(|history| history.add(&entry, unix_s()))?;
+            Ok(path.to_owned())
+        });
+        storing.await.unwrap_or(Err(HistoryError::Interrupted))
+    }
+}
+
+/// Follows the node's load while a benchmark runs.
+struct LoadWatch<'a> {
+    executor: &'a Executor,
+    meter: LoadMeter,
+    next_sample: Instant,
+    /// Why the watch has stopped the benchmark, if it has.
+    stopped_for: Option<NotMeasured>,
+}
+
+impl LoadWatch<'_> {
+    fn on_tick(&mut self, benchmark: Pid) -> ControlFlow<()> {
+        match self.sample_if_due(benchmark) {
+            Ok(()) => ControlFlow::Continue(()),
+            Err(reason) => {
+                self.stopped_for = Some(reason);
+                ControlFlow::Break(())
+            }
+        }
+    }
+
+    fn sample_if_due(&mut self, benchmark: Pid) -> Result<(), NotMeasured> {
+        let executor = self.executor;
+        let now = Instant::now();
+        if now < self.next_sample {
+            return Ok(());
+        }
+        // A benchmark that yields must notice a job at once, so it samples at every tick. Any
+        // other samples rarely, since the samples disturb it too.
+        let pause = if executor.yields { TICK / 2 } else { TICK * 8 };
+        self.next_sample = now + pause;
+
+        self.meter.exclude(benchmark);
+        let other_cpus = self.meter.sample()?;
+        executor.activity.set_running(Some(Running {
+            others_cpus: other_cpus,
+            own_bytes: self.meter.benchmark_bytes(),
+        }));
+        if executor.yields && other_cpus > JOB_CPUS + executor.noise_cpus() {
+            return Err(NotMeasured::Busy { other_cpus });
+        }
+        Ok(())
+    }
+}
