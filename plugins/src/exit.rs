@@ -33,9 +33,16 @@ impl Exit {
     /// The exit as a failure. The first line of standard error explains it, or else that of
     /// standard output.
     pub fn to_error(&self) -> ExitError {
-        ExitError {
-            code: self.code,
-            message: excerpt(first_line_of([&self.stderr, &self.stdout]), 200),
+        ExitError::new(self.code, first_line_of([&self.stderr, &self.stdout]))
+    }
+}
+
+impl ExitError {
+    /// A failure that this line of the child's output explains.
+    pub fn new(code: i32, line: &str) -> Self {
+        Self {
+            code,
+            message: excerpt(line, 200),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rollcall_plugins::Exit;
+use rollcall_plugins::{Exit, ExitError};
 use rollcall_schemas::model::CheckState;
 
 use super::child::{Limits, OnTick, Runner};
@@ -58,7 +58,7 @@ fn read_exit(plugin: &Plugin, exit: &Exit) -> Result<Values, PluginError> {
         return Values::parse(&exit.stdout, plugin.kind);
     }
 
-    let error = PluginError::Exited(exit.to_error());
+    let error = PluginError::Exited(exit_error(exit));
     // Each built-in suite checks itself, so one that fails does not spoil the others' figures.
     if plugin.kind == Kind::Benchmark
         && plugin.name == BUILT_IN_BENCHMARK
@@ -68,6 +68,15 @@ fn read_exit(plugin: &Plugin, exit: &Exit) -> Result<Values, PluginError> {
         return Ok(values);
     }
     Err(error)
+}
+
+/// A failure is explained by the first line of standard error, unless a later line tells of a wrong
+/// result. A suite that lacks memory must not hide the next suite's wrong sum.
+fn exit_error(exit: &Exit) -> ExitError {
+    match exit.stderr.lines().find(|line| line.contains(WRONG_RESULT)) {
+        Some(line) => ExitError::new(exit.code, line.trim()),
+        None => exit.to_error(),
+    }
 }
 
 /// Reads a check's exit code as Nagios does.
@@ -139,6 +148,17 @@ mod tests {
     fn a_wrong_result_counts_even_if_the_exit_code_is_0() {
         let values = run_benchmark("b", "echo x=1; echo wrong result").unwrap();
         assert!(values.complaint.unwrap().is_wrong_result());
+    }
+
+    #[test]
+    fn an_earlier_message_does_not_hide_a_wrong_result() {
+        let script = "echo triad: no memory >&2; echo solve: wrong result >&2; exit 1";
+        let error = run_benchmark(BUILT_IN_BENCHMARK, script).unwrap_err();
+        assert!(error.is_wrong_result());
+        assert_eq!(
+            error.to_string(),
+            "it exited with code 1: solve: wrong result"
+        );
     }
 
     #[test]
