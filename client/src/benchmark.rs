@@ -107,8 +107,8 @@ async fn read_report(agent: impl AsyncRead + Unpin) -> Result<Option<NodeReport>
     }
 }
 
-/// The node's end of [`measure_node`]. It reads a plan from `input`, has `measure` carry it out, and
-/// reports through `send`. A line that is no plan is an error of the kind `InvalidData`.
+/// The node's end of [`measure_node`]. It reads a plan from `input`, has `measure` carry it out,
+/// and reports through `send`. A line that is no plan is an error of the kind `InvalidData`.
 // This is public for `rollcall agent bench`, which supplies the wording of the messages.
 #[doc(hidden)]
 pub async fn serve_caller(

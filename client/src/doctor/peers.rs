@@ -196,7 +196,7 @@ impl Shape {
     }
 }
 
-/// Whether `own` is at least `share` of `full`. An unknown amount is given the benefit of the doubt.
+/// Whether `own` is at least `share` of `full`. That is assumed if either is unknown.
 fn has_share(own: Option<u64>, full: Option<u64>, share: f64) -> bool {
     match (own, full) {
         (Some(own), Some(full)) => own as f64 >= full as f64 * share,

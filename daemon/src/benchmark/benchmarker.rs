@@ -64,8 +64,8 @@ pub enum Problem {
     /// The benchmark gave figures, but not all. A wrong result shows in [`Unavailable::fault`].
     #[error("{}", .0.reason.as_deref().unwrap_or_default())]
     Incomplete(Unavailable),
-    /// Under [`Plan::if_idle`], the benchmark did not start or was stopped, since the node has other
-    /// work. Further steps are likely to end the same way.
+    /// Under [`Plan::if_idle`], the benchmark did not start or was stopped, since the node has
+    /// other work. Further steps are likely to end the same way.
     #[error("the node is not idle: other work used {other_cpus:.1} CPUs")]
     #[non_exhaustive]
     Busy {
@@ -133,7 +133,7 @@ impl Benchmarker {
         self
     }
 
-    /// The steps of the plan, in order. Every benchmark has its first run before any has its second.
+    /// The steps of the plan, in order. Each benchmark runs once before any runs again.
     pub fn steps(&self) -> impl ExactSizeIterator<Item = Step> + use<> {
         let mut round = Vec::new();
         for suite in &self.plan.suites {
