@@ -1,5 +1,8 @@
 //! The life of a daemon that listens: its start, its reloads, and its end.
 
+#[path = "../../systemd.rs"]
+mod systemd;
+
 use std::io;
 use std::net::TcpListener;
 use std::path::Path;
@@ -13,8 +16,8 @@ use rustix::io::Errno;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::Args;
+use crate::privileges;
 use crate::signals::StopSignals;
-use crate::{privileges, systemd};
 
 /// Serves clients until a signal stops the daemon.
 pub async fn serve(args: Args, settings: Settings) -> anyhow::Result<()> {

@@ -6,8 +6,6 @@ mod privileges;
 mod signals;
 #[path = "../../static_libc.rs"]
 mod static_libc;
-#[path = "../../systemd.rs"]
-mod systemd;
 #[path = "../../usage.rs"]
 mod usage;
 
