@@ -71,8 +71,9 @@ fn parse(line: &[u8]) -> Option<ProcessStat> {
 
 /// Has procfs parse the fields that follow the name.
 fn parse_fields(fields: &[u8]) -> Option<Stat> {
-    // procfs also panics if nothing but white space follows the name.
-    if !fields.first()?.is_ascii_graphic() {
+    // The state must be one character. procfs would take the first of a longer word, and would
+    // panic if nothing but white space followed the name.
+    if !matches!(fields, [state, b' ', ..] if state.is_ascii_graphic()) {
         return None;
     }
     let pid_and_name: &[u8] = b"0 () ";
@@ -155,6 +156,10 @@ mod tests {
         let mut without_parent = sound_stat();
         without_parent.ppid = None;
         assert_eq!(parse_damaged(" S 7 ", " S 99999999999 "), without_parent);
+
+        let mut without_state = sound_stat();
+        without_state.state = None;
+        assert_eq!(parse_damaged(" S ", " Sleeping "), without_state);
 
         assert_eq!(parse_damaged(" 4096 ", " unused "), sound_stat());
     }
