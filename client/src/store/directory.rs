@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
-use super::{Lease, Ledger, StoreError, retry};
+use super::{Ledger, StoreError, retry};
 
 const LOCK: &str = "lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -196,9 +196,7 @@ impl Directory {
         {
             Some(("claim", id)) => {
                 let (mut claim, metadata): (Claim, _) = parse(&path)?;
-                claim.expires_in_s = modified_s(&metadata).min(ledger.now_s)
-                    + claim.lasts_s.min(Lease::LONGEST.as_secs_f64())
-                    - ledger.now_s;
+                claim.expires_in_s = claim.seconds_left(modified_s(&metadata), ledger.now_s);
                 (claim.id, claim.uid) = (id.into(), metadata.uid());
                 match claim.expires_in_s {
                     left if left > 0.0 => ledger.claims.push(claim),

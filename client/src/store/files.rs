@@ -96,7 +96,7 @@ impl Files {
                 .iter()
                 .try_for_each(|actor| actor.may_end(|| owner(&claim.user, claim.uid)))?;
             match change {
-                Change::Renew if renewed_s + claim.lasts_s > directory.now_s() + MARGIN_S => {
+                Change::Renew if claim.expires_at_s(renewed_s) > directory.now_s() + MARGIN_S => {
                     directory.renew(&name)
                 }
                 Change::Renew => {

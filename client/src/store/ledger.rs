@@ -140,7 +140,7 @@ impl Ledger {
         let later = self
             .claims
             .iter()
-            .filter(|other| other.granted_unix_s >= renewed_s + claim.lasts_s);
+            .filter(|other| other.granted_unix_s >= claim.expires_at_s(renewed_s));
         later
             .flat_map(|other| &other.nodes)
             .flat_map(names)

@@ -159,6 +159,18 @@ impl Claim {
         format!("claim-{id}.json")
     }
 
+    /// When the claim expires, if it was last renewed at `renewed_s`. Anyone may have written the
+    /// record, so it lasts no longer than the longest lease, whatever it says.
+    pub(super) fn expires_at_s(&self, renewed_s: f64) -> f64 {
+        renewed_s + self.lasts_s.min(Lease::LONGEST.as_secs_f64())
+    }
+
+    /// The seconds until the claim expires, which are negative once it has. A renewal that lies in
+    /// the future counts as made now.
+    pub(super) fn seconds_left(&self, renewed_s: f64, now_s: f64) -> f64 {
+        self.expires_at_s(renewed_s.min(now_s)) - now_s
+    }
+
     /// Whether its job's load may not show yet.
     pub(super) fn is_young(&self, now_s: f64) -> bool {
         !self.job_has_started || now_s - self.granted_unix_s < YOUTH_S

@@ -35,8 +35,8 @@ impl Book {
     fn ledger(&self, now_s: f64) -> Ledger {
         let claim = |(id, (renewed_s, claim)): (&String, &(f64, Claim))| {
             let mut claim = claim.clone();
-            (claim.id, claim.expires_in_s) =
-                (id.clone(), renewed_s.min(now_s) + claim.lasts_s - now_s);
+            claim.id.clone_from(id);
+            claim.expires_in_s = claim.seconds_left(*renewed_s, now_s);
             claim
         };
         let drain = |(id, drain): (&String, &Drain)| {
@@ -158,7 +158,7 @@ impl Shared {
             let work = move || {
                 let (outcome, is_changed) = change(&mut book, now_s)?;
                 book.claims.retain(|_, (renewed_s, claim)| {
-                    now_s - *renewed_s < claim.lasts_s + SWEEP_AFTER_S
+                    claim.seconds_left(*renewed_s, now_s) > -SWEEP_AFTER_S
                 });
                 book.receipts.push_front(receipt);
                 book.receipts.truncate(RECEIPTS);
@@ -257,5 +257,42 @@ impl Shared {
             Ok((resumed, is_changed))
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::Lease;
+
+    /// A stored value with one claim, which was last renewed at the time 1000.
+    fn with_claim_lasting(lasts_s: f64) -> Book {
+        let claim = serde_json::json!({
+            "version": 1,
+            "nodes": [],
+            "granted_unix_s": 1000.0,
+            "lasts_s": lasts_s,
+            "job_has_started": false,
+        });
+        let claim = serde_json::from_value(claim).unwrap();
+        Book {
+            claims: BTreeMap::from([("a".to_owned(), (1000.0, claim))]),
+            ..Book::default()
+        }
+    }
+
+    #[test]
+    fn a_claim_expires_after_the_longest_lease_whatever_its_record_says() {
+        let longest_s = Lease::LONGEST.as_secs_f64();
+        let book = with_claim_lasting(1e12);
+        assert_eq!(book.ledger(1000.0).claims[0].expires_in_s, longest_s);
+        assert_eq!(book.ledger(1000.0 + longest_s).claims, []);
+    }
+
+    #[test]
+    fn a_renewal_in_the_future_does_not_lengthen_a_claim() {
+        let book = with_claim_lasting(60.0);
+        assert_eq!(book.ledger(0.0).claims[0].expires_in_s, 60.0);
+        assert_eq!(book.ledger(1045.0).claims[0].expires_in_s, 15.0);
     }
 }
