@@ -1,119 +1,210 @@
-// One node: its facts, and its speeds among those of its peers.
+// The dialog of one node: its facts, and its speeds among those of its peers.
 
-import { byId, get, make, refill } from "./dom.js";
-import { badge, describe, key, size, whole } from "./nodes.js";
+import { byId, getJson, make, updateChildren } from "./dom.js";
+import { badge, describe, formatBytes, formatWhole, nodeKey } from "./nodes.js";
 
-/** @import { Row } from "./nodes.js" */
+/** @import { NodeSummary } from "./nodes.js" */
 
-const SPEEDS = [
-  ["flops.core", "Arithmetic, one core", "GFLOP/s"],
-  ["flops.node", "Arithmetic, all cores", "GFLOP/s"],
-  ["triad.core", "Memory, one core", "GB/s"],
-  ["triad.node", "Memory, all cores", "GB/s"],
+const BENCHMARKS = [
+  { name: "flops.core", title: "Arithmetic, one core", unit: "GFLOP/s" },
+  { name: "flops.node", title: "Arithmetic, all cores", unit: "GFLOP/s" },
+  { name: "triad.core", title: "Memory, one core", unit: "GB/s" },
+  { name: "triad.node", title: "Memory, all cores", unit: "GB/s" },
 ];
-const BINS = 50;
+
+// The shape of a histogram. Its heights are in pixels from the top.
+const BIN_COUNT = 50;
+const MAX_BAR_HEIGHT = 34;
+const MIN_BAR_HEIGHT = 3;
+const AXIS_Y = 38;
+const MARKER_END_Y = 42;
+const LABEL_Y = 53;
 
 const dialog = byId("detail", HTMLDialogElement);
-/** @type {Row[]} */
+/** @type {NodeSummary[]} */
 let nodes = [];
-let opened = "";
+/** The key of the node that the dialog shows. */
+let openKey = "";
 
 /**
+ * A new SVG element.
  * @param {string} tag
  * @param {Record<string, string | number>} attributes
  * @param {(string | Node)[]} children
  */
-function shape(tag, attributes, ...children) {
+function makeSvg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, `${value}`));
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
   element.append(...children);
   return element;
 }
 
+/** @param {number[]} sorted */
+function medianOf(sorted) {
+  const middle = (sorted.length - 1) / 2;
+  return (sorted[Math.floor(middle)] + sorted[Math.ceil(middle)]) / 2;
+}
+
 /**
- * A histogram of the peers, with a line at the node. Its axis is wide enough for small differences to look small.
+ * A histogram of the peers' speeds, with a line at the node's own.
  * @param {number} own
- * @param {number[]} peers Sorted.
- * @param {number} median
+ * @param {number[]} peers In rising order.
  */
-function plot(own, peers, median) {
-  const [low, high] = [Math.min(own, peers[0], median * 0.8) * 0.97, Math.max(own, ...peers.slice(-1), median * 1.1) * 1.02];
-  const share = (/** @type {number} */ value) => (value - low) / (high - low || 1);
-  const bins = Map.groupBy(peers, (value) => Math.floor(share(value) * BINS));
-  const most = Math.max(...[...bins.values()].map((bin) => bin.length));
-  const bars = [...bins].map(([bin, { length }]) => {
-    const height = Math.max((34 * length) / most, 3);
-    return shape("rect", { x: `${(100 * bin) / BINS}%`, width: `${90 / BINS}%`, y: 38 - height, height });
-  });
-  const x = `${share(own) * 100}%`;
-  return shape(
+function histogram(own, peers) {
+  // The axis always spans a good part of the median, so that small differences look small.
+  const median = medianOf(peers);
+  const low = Math.min(own, peers[0], median * 0.8) * 0.97;
+  const high = Math.max(own, peers[peers.length - 1], median * 1.1) * 1.02;
+  const span = high - low || 1;
+
+  const bins = Map.groupBy(peers, (speed) => Math.floor(((speed - low) / span) * BIN_COUNT));
+  const fullest = Math.max(...[...bins.values()].map((members) => members.length));
+  const bars = [];
+  for (const [bin, members] of bins) {
+    const height = Math.max((MAX_BAR_HEIGHT * members.length) / fullest, MIN_BAR_HEIGHT);
+    const x = `${(100 * bin) / BIN_COUNT}%`;
+    bars.push(makeSvg("rect", { x, width: `${90 / BIN_COUNT}%`, y: AXIS_Y - height, height }));
+  }
+
+  const ownX = `${((own - low) / span) * 100}%`;
+  return makeSvg(
     "svg",
     { class: "plot", "aria-hidden": "true" },
-    shape("line", { class: "axis", x1: 0, x2: "100%", y1: 38, y2: 38 }),
+    makeSvg("line", { class: "axis", x1: 0, x2: "100%", y1: AXIS_Y, y2: AXIS_Y }),
     ...bars,
-    shape("line", { x1: x, x2: x, y1: 0, y2: 42 }),
-    shape("text", { x: 0, y: 53 }, low.toFixed(0)),
-    shape("text", { x: "100%", y: 53, "text-anchor": "end" }, high.toFixed(0)),
+    makeSvg("line", { x1: ownX, x2: ownX, y1: 0, y2: MARKER_END_Y }),
+    makeSvg("text", { x: 0, y: LABEL_Y }, low.toFixed(0)),
+    makeSvg("text", { x: "100%", y: LABEL_Y, "text-anchor": "end" }, high.toFixed(0)),
   );
 }
 
-/** @param {Row} node */
-function speeds(node) {
-  const alike = nodes.filter((other) => other !== node && other.model === node.model && other.cores === node.cores);
-  const entries = SPEEDS.flatMap(([name, title, unit]) => {
-    const own = node.speeds[name];
-    if (own === undefined) return [];
-    const peers = alike.flatMap((other) => other.speeds[name] ?? []).sort((a, b) => a - b);
-    const figure = [`${title}: `, make("strong", "", `${own.toFixed(1)} ${unit}`)];
-    if (!peers.length) return [make("p", "", ...figure)];
-    const median = (peers[(peers.length - 1) >> 1] + peers[peers.length >> 1]) / 2;
-    const against = make("span", "quiet", `, ${((100 * own) / median).toFixed(0)}% of its peers' median`);
-    return [make("p", "", ...figure, against), plot(own, peers, median)];
-  });
-  const hint = alike.length ? `The line is this node, and the bars are the ${whole(alike.length)} others with its CPU.` : "No other node has its CPU.";
-  return [make("h3", "", "Speed"), make("p", "quiet", entries.length ? hint : "Not measured yet: run rollcall bench there."), ...entries];
+/**
+ * The elements that show one benchmark. There are none if the node has not run it.
+ * @param {{name: string, title: string, unit: string}} benchmark
+ * @param {NodeSummary} node
+ * @param {NodeSummary[]} peers
+ * @returns {Element[]}
+ */
+function speedEntry({ name, title, unit }, node, peers) {
+  const own = node.speeds[name];
+  if (own === undefined) return [];
+  const line = make("p", "", `${title}: `, make("strong", "", `${own.toFixed(1)} ${unit}`));
+
+  const peerSpeeds = peers.flatMap((peer) => peer.speeds[name] ?? []).sort((a, b) => a - b);
+  if (peerSpeeds.length === 0) return [line];
+  const percent = (100 * own) / medianOf(peerSpeeds);
+  line.append(make("span", "quiet", `, ${percent.toFixed(0)}% of its peers' median`));
+  return [line, histogram(own, peerSpeeds)];
 }
 
-/** @param {any} node As the service gives it in full; any field may be absent. */
-function facts({ capability: all, availability: free, status, claimed, address }) {
-  /** @type {(list: any[] | undefined) => any[]} */
-  const each = (list) => list ?? [];
-  const gpu = (/** @type {any} */ card) => {
-    const state = each(free?.gpus).find((other) => other.uuid === card.uuid);
-    const now = state?.free_bytes === undefined ? "" : `, ${size(state.free_bytes)} free, processes: ${state.processes ?? "unknown"}`;
-    return ["GPU", `${card.model ?? card.uuid}, ${size(card.memory_bytes ?? 0)}${now}`];
-  };
-  const pairs = [
-    ["CPU", all?.cpu?.model],
-    ["Load", free?.cpu?.load1],
+/**
+ * A node's peers are the other nodes with the same CPU and as many cores.
+ * @param {NodeSummary} node
+ */
+function speedSection(node) {
+  const peers = nodes.filter(
+    (other) => other !== node && other.model === node.model && other.cores === node.cores,
+  );
+  const entries = BENCHMARKS.flatMap((benchmark) => speedEntry(benchmark, node, peers));
+
+  let hint;
+  if (entries.length === 0) {
+    hint = "Not measured yet: run rollcall bench there.";
+  } else if (peers.length === 0) {
+    hint = "No other node has its CPU.";
+  } else {
+    const count = formatWhole(peers.length);
+    hint = `The line is this node, and the bars are the ${count} others with its CPU.`;
+  }
+  return [make("h3", "", "Speed"), make("p", "quiet", hint), ...entries];
+}
+
+/**
+ * @param {any} card A GPU of the node's capability.
+ * @param {any[]} states The GPUs of its availability.
+ */
+function describeGpu(card, states) {
+  const text = `${card.model ?? card.uuid}, ${formatBytes(card.memory_bytes ?? 0)}`;
+  const state = states.find((other) => other.uuid === card.uuid);
+  if (state?.free_bytes === undefined) return text;
+  const processes = state.processes ?? "unknown";
+  return `${text}, ${formatBytes(state.free_bytes)} free, processes: ${processes}`;
+}
+
+/**
+ * Joins those of `parts` that are present.
+ * @param {(string | undefined)[]} parts
+ * @param {string} separator
+ */
+function joinPresent(parts, separator) {
+  return parts.filter(Boolean).join(separator);
+}
+
+/** @param {any} node The node as /v1/nodes gives it. Any field may be absent. */
+function factList({ capability, availability, status, claimed, address }) {
+  const facts = [
+    ["CPU", capability?.cpu?.model],
+    ["Load", availability?.cpu?.load1],
     ["Claimed cores", claimed?.cores],
-    ...each(all?.gpus).map(gpu),
-    ["System", [all?.os?.name, all?.os?.kernel].filter(Boolean).join(", ")],
-    ["Address", address],
-    ["Labels", each(all?.labels).map((label) => `${label.name}=${label.value}`).join(" ")],
-    ...each(status?.checks).map((check) => ["Check", [check.name, check.state, check.reason].filter(Boolean).join(": ")]),
   ];
-  return make("dl", "", ...pairs.filter(([, value]) => value || value === 0).flatMap(([name, value]) => [make("dt", "", name), make("dd", "", `${value}`)]));
+  for (const card of capability?.gpus ?? []) {
+    facts.push(["GPU", describeGpu(card, availability?.gpus ?? [])]);
+  }
+  facts.push(["System", joinPresent([capability?.os?.name, capability?.os?.kernel], ", ")]);
+  facts.push(["Address", address]);
+  /** @type {{name: string, value: string}[]} */
+  const labels = capability?.labels ?? [];
+  facts.push(["Labels", labels.map(({ name, value }) => `${name}=${value}`).join(" ")]);
+  for (const check of status?.checks ?? []) {
+    facts.push(["Check", joinPresent([check.name, check.state, check.reason], ": ")]);
+  }
+
+  const list = make("dl");
+  for (const [name, value] of facts) {
+    if (value || value === 0) list.append(make("dt", "", name), make("dd", "", `${value}`));
+  }
+  return list;
 }
 
-async function draw() {
-  const asked = opened;
-  const node = nodes.find((own) => key(own) === asked) ?? nodes.find((own) => own.name === asked);
-  const full = await get(`v1/nodes/${encodeURIComponent(asked)}`).then(facts, (error) => make("p", "state down", error.message));
-  if (asked !== opened) return;
-  byId("detail-title", HTMLElement).replaceChildren(`${node?.name ?? asked} `, node ? badge(node.state) : "");
-  refill(byId("detail-body", HTMLElement), node ? [make("p", "", describe(node)), make("h3", "", "Facts"), full, ...speeds(node)] : [full]);
+/**
+ * The node's facts, or why they cannot be had.
+ * @param {string} key
+ */
+function fetchFacts(key) {
+  const path = `v1/nodes/${encodeURIComponent(key)}`;
+  return getJson(path).then(factList, (error) => make("p", "state down", error.message));
 }
 
-/** @param {string} nodeKey */
-export async function openDetail(nodeKey) {
-  opened = nodeKey;
-  await draw();
+async function drawDialog() {
+  const key = openKey;
+  // A finding names its node without a port.
+  const node =
+    nodes.find((other) => nodeKey(other) === key) ?? nodes.find((other) => other.name === key);
+  const facts = await fetchFacts(key);
+  // The user may have opened another node meanwhile.
+  if (key !== openKey) return;
+
+  const title = byId("detail-title", HTMLElement);
+  const body = byId("detail-body", HTMLElement);
+  if (!node) {
+    title.replaceChildren(`${key} `);
+    updateChildren(body, [facts]);
+    return;
+  }
+  title.replaceChildren(`${node.name} `, badge(node.state));
+  const summary = make("p", "", describe(node));
+  updateChildren(body, [summary, make("h3", "", "Facts"), facts, ...speedSection(node)]);
+}
+
+/** @param {string} key */
+export async function openDetail(key) {
+  openKey = key;
+  await drawDialog();
   if (!dialog.open) dialog.showModal();
 }
 
-/** @param {Row[]} newest */
+/** @param {NodeSummary[]} newest */
 export function showDetail(newest) {
   nodes = newest;
-  if (dialog.open) draw();
+  if (dialog.open) drawDialog();
 }

@@ -1,7 +1,9 @@
 // Builds the page's elements. Text is only ever set as text, never as markup.
 
 /**
- * @param {string} tag
+ * A new HTML element.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
  * @param {string} className
  * @param {(string | Node)[]} children
  */
@@ -13,6 +15,7 @@ export function make(tag, className = "", ...children) {
 }
 
 /**
+ * The element of index.html with this id, which must be of this type.
  * @template {typeof HTMLElement} T
  * @param {string} id
  * @param {T} type
@@ -23,7 +26,10 @@ export function byId(id, type) {
   return /** @type {InstanceType<T>} */ (element);
 }
 
-/** @param {number} share From 0 to 1. */
+/**
+ * A bar that is partly filled.
+ * @param {number} share From 0 to 1. The NaN of 0 / 0 counts as 0.
+ */
 export function meter(share) {
   const filled = make("span");
   filled.style.width = `${Math.min(share || 0, 1) * 100}%`;
@@ -31,42 +37,50 @@ export function meter(share) {
 }
 
 /**
- * A button that opens a node.
+ * A button that opens a node's dialog.
  * @param {string} name
- * @param {string} key
+ * @param {string} key The node's name in a path.
  */
-export function link(name, key = name) {
+export function nodeButton(name, key = name) {
   const button = make("button", "link", name);
   button.dataset.node = key;
   return button;
 }
 
 /**
- * Replaces what has changed, so that a selection survives, and keeps the focus on its node's button.
+ * Gives `parent` these children. Only those that differ are replaced, so that selected text stays
+ * selected. If a node's button had the focus, its replacement gets it.
  * @param {Element} parent
  * @param {Element[]} children
  */
-export function refill(parent, children) {
+export function updateChildren(parent, children) {
   const focused = document.activeElement;
-  const key = focused instanceof HTMLElement && parent.contains(focused) ? focused.dataset.node : undefined;
-  [...parent.children].slice(children.length).forEach((child) => child.remove());
-  children.forEach((child, place) => {
-    const old = parent.children[place];
+  const hadFocus = focused instanceof HTMLElement && parent.contains(focused);
+  const focusedKey = hadFocus ? focused.dataset.node : undefined;
+
+  for (const surplus of [...parent.children].slice(children.length)) surplus.remove();
+  for (const [index, child] of children.entries()) {
+    const old = parent.children[index];
     if (!old) parent.append(child);
     else if (!old.isEqualNode(child)) old.replaceWith(child);
-  });
-  if (key && !focused?.isConnected) {
-    [...parent.querySelectorAll("button")].find((button) => button.dataset.node === key)?.focus({ preventScroll: true });
+  }
+
+  if (focusedKey && !focused?.isConnected) {
+    const buttons = [...parent.querySelectorAll("button")];
+    const replacement = buttons.find((button) => button.dataset.node === focusedKey);
+    replacement?.focus({ preventScroll: true });
   }
 }
 
+const FETCH_TIMEOUT_MS = 8000;
+
 /**
- * The service's answer, or an error with its reason.
+ * Asks the service. If it refuses, this throws an error with its message.
  * @param {string} path
  * @returns {Promise<any>}
  */
-export async function get(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(8000) });
+export async function getJson(path) {
+  const response = await fetch(path, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
   const body = await response.json();
   if (!response.ok) throw new Error(body.error.message);
   return body;

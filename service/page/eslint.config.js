@@ -6,5 +6,8 @@ const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) =
 
 export default [
   js.configs.recommended,
-  { languageOptions: { globals: globals.browser }, rules: { "no-restricted-properties": ["error", ...markup] } },
+  {
+    languageOptions: { globals: globals.browser },
+    rules: { "no-restricted-properties": ["error", ...markup] },
+  },
 ];

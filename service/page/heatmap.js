@@ -1,126 +1,225 @@
-// A cell for each node, filled as far as the node is free. Cells are as large as their number allows.
+// A cell for each node, filled as far as the node is free. Cells are as large as their number
+// allows. Sizes are in CSS pixels.
 
 import { byId } from "./dom.js";
-import { amount, describe, key, room } from "./nodes.js";
+import { describe, formatAmount, nodeKey, roomOf } from "./nodes.js";
 
-/** @import { Metric, Row } from "./nodes.js" */
+/** @import { Metric, NodeSummary } from "./nodes.js" */
+/** @typedef {Record<string, string>} Colours */
 
-const HEIGHT = 400;
-const LARGEST = 108;
-const SMALLEST = 6;
-/** From this size on, a cell has its name and its figure. */
-const LABELLED = 64;
+/** The map grows taller than this only when its cells are as small as they get. */
+const PREFERRED_HEIGHT = 400;
+const MAX_PITCH = 108;
+const MIN_PITCH = 6;
+/** From this pitch on, a cell shows its node's name and figure. */
+const LABELLED_PITCH = 64;
+/** About how wide a letter of a node's name is. */
+const LETTER_WIDTH = 6.5;
+/** The variables of style.css that the map is drawn with. */
+const COLOUR_NAMES = ["track", "free", "soft", "down", "other", "ink", "card"];
+const NO_CELL = -1;
 
 const canvas = byId("map", HTMLCanvasElement);
 const caption = byId("caption", HTMLElement);
-const choice = byId("metric", HTMLSelectElement);
-/** @type {Row[]} */
-let nodes = [];
-let [cursor, columns, pitch] = [-1, 1, LARGEST];
+const metricChoice = byId("metric", HTMLSelectElement);
 
-/** @param {string} name */
-function colour(name) {
-  canvas.style.color = `var(--${name})`;
-  return getComputedStyle(canvas).color;
+/** @type {NodeSummary[]} */
+let nodes = [];
+/** The index of the cell that the mouse or the keyboard points at. */
+let cursor = NO_CELL;
+let columns = 1;
+/** The distance from one cell to the next. */
+let pitch = MAX_PITCH;
+
+/** A canvas cannot use CSS variables, so each is resolved through the element's own colour. */
+function readColours() {
+  /** @type {Colours} */
+  const colours = {};
+  for (const name of COLOUR_NAMES) {
+    canvas.style.color = `var(--${name})`;
+    colours[name] = getComputedStyle(canvas).color;
+  }
+  return colours;
+}
+
+function rowCount() {
+  return Math.ceil(nodes.length / columns);
+}
+
+/** Chooses the columns and the pitch, and gives the canvas the size that they need. */
+function layOut() {
+  const width = canvas.clientWidth;
+  columns = Math.max(Math.ceil(width / MAX_PITCH), 1);
+  while (rowCount() * (width / columns) > PREFERRED_HEIGHT && width / (columns + 1) >= MIN_PITCH) {
+    columns += 1;
+  }
+  // Whole device pixels keep small cells sharp.
+  pitch = Math.max(Math.floor((width / columns) * devicePixelRatio), 1) / devicePixelRatio;
+  columns = Math.max(Math.floor(width / pitch), 1);
+
+  canvas.width = width * devicePixelRatio;
+  canvas.height = Math.max(rowCount() * pitch * devicePixelRatio, 1);
 }
 
 /**
+ * Writes a node's name, and one more line under it.
  * @param {CanvasRenderingContext2D} pen
- * @param {Row} node
  * @param {number} side
- * @param {Record<string, string>} colours
+ * @param {string} name
+ * @param {string} secondLine
+ */
+function drawLabel(pen, side, name, secondLine) {
+  // Names differ most at their ends, so a long one loses its start.
+  const maxLetters = Math.floor(side / LETTER_WIDTH);
+  const shortName = name.length > maxLetters ? `…${name.slice(1 - maxLetters)}` : name;
+  const middle = side / 2;
+  const maxWidth = side - 8;
+
+  pen.font = "600 13px system-ui, sans-serif";
+  pen.fillText(shortName, middle, middle - 3, maxWidth);
+  pen.font = "12px system-ui, sans-serif";
+  pen.fillText(secondLine, middle, middle + 14, maxWidth);
+}
+
+/**
+ * Marks a small cell by shape as well as colour: a cross if its node is down, or else a slash.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {number} side
+ * @param {boolean} isDown
+ */
+function drawMark(pen, side, isDown) {
+  const near = side * 0.2;
+  const far = side * 0.8;
+  const slash = `M${near} ${far}L${far} ${near}`;
+  const backslash = `M${near} ${near}L${far} ${far}`;
+  pen.lineWidth = Math.max(side / 9, 1);
+  pen.stroke(new Path2D(isDown ? slash + backslash : slash));
+}
+
+/**
+ * Draws one node, with the origin at its cell's top left corner.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {NodeSummary} node
+ * @param {number} side
+ * @param {Colours} colours
  */
 function drawCell(pen, node, side, colours) {
-  const metric = /** @type {Metric} */ (choice.value);
-  const [own, isUp, isLabelled] = [room(node, metric), node.state === "up", pitch >= LABELLED];
-  pen.fillStyle = isUp ? colours.track : colours[node.state === "down" ? "down" : "other"];
-  // A node that has none of this is neither free nor in use.
-  pen.globalAlpha = isUp && !own ? 0.35 : 1;
+  const metric = /** @type {Metric} */ (metricChoice.value);
+  const room = roomOf(node, metric);
+  const isUp = node.state === "up";
+  const isDown = node.state === "down";
+  const isLabelled = pitch >= LABELLED_PITCH;
+
+  if (isUp) pen.fillStyle = colours.track;
+  else pen.fillStyle = isDown ? colours.down : colours.other;
+  // A node that has none of this metric is neither free nor in use, so it is faint.
+  pen.globalAlpha = isUp && !room ? 0.35 : 1;
   pen.fillRect(0, 0, side, side);
   pen.globalAlpha = 1;
-  if (own) {
-    const height = Math.round((side * own.free) / own.all);
+
+  if (room) {
+    const height = Math.round((side * room.free) / room.all);
     pen.fillStyle = isLabelled ? colours.soft : colours.free;
     pen.fillRect(0, side - height, side, height);
   }
+
   if (isLabelled) {
+    const withoutRoom = isUp ? "–" : node.state;
     pen.fillStyle = isUp ? colours.ink : colours.card;
-    pen.font = "600 13px system-ui, sans-serif";
-    const most = Math.floor(side / 6.5);
-    pen.fillText(node.name.length > most ? `…${node.name.slice(1 - most)}` : node.name, side / 2, side / 2 - 3, side - 8);
-    pen.font = "12px system-ui, sans-serif";
-    pen.fillText(own ? `${amount(metric, own.free)} free` : isUp ? "–" : node.state, side / 2, side / 2 + 14, side - 8);
+    drawLabel(pen, side, node.name, room ? `${formatAmount(metric, room.free)} free` : withoutRoom);
   } else if (!isUp) {
-    const [near, far] = [side * 0.2, side * 0.8];
-    const strokes = `M${near} ${far}L${far} ${near}` + (node.state === "down" ? `M${near} ${near}L${far} ${far}` : "");
-    [pen.strokeStyle, pen.lineWidth] = [colours.card, Math.max(side / 9, 1)];
-    pen.stroke(new Path2D(strokes));
+    pen.strokeStyle = colours.card;
+    drawMark(pen, side, isDown);
   }
 }
 
-export function draw() {
-  const [width, ratio] = [canvas.clientWidth, devicePixelRatio];
-  const rows = () => Math.ceil(nodes.length / columns);
-  columns = Math.max(Math.ceil(width / LARGEST), 1);
-  while (rows() * (width / columns) > HEIGHT && width / (columns + 1) >= SMALLEST) columns += 1;
-  // Whole device pixels keep small cells sharp.
-  pitch = Math.max(Math.floor((width / columns) * ratio), 1) / ratio;
-  columns = Math.max(Math.floor(width / pitch), 1);
-  [canvas.width, canvas.height] = [width * ratio, Math.max(rows() * pitch * ratio, 1)];
+export function drawMap() {
+  layOut();
   const pen = canvas.getContext("2d");
   if (!pen) return;
-  const colours = Object.fromEntries(["track", "free", "soft", "down", "other", "ink", "card"].map((name) => [name, colour(name)]));
-  const side = pitch - Math.max(Math.floor(pitch / 16), 1);
+  const colours = readColours();
+  const gap = Math.max(Math.floor(pitch / 16), 1);
+  const side = pitch - gap;
+  const scale = devicePixelRatio;
+
   pen.textAlign = "center";
-  nodes.forEach((node, place) => {
-    pen.setTransform(ratio, 0, 0, ratio, (place % columns) * pitch * ratio, Math.floor(place / columns) * pitch * ratio);
+  for (const [index, node] of nodes.entries()) {
+    const left = (index % columns) * pitch;
+    const top = Math.floor(index / columns) * pitch;
+    pen.setTransform(scale, 0, 0, scale, left * scale, top * scale);
     drawCell(pen, node, side, colours);
-    if (place === cursor) {
-      [pen.strokeStyle, pen.lineWidth] = [colours.ink, 2];
+    if (index === cursor) {
+      pen.strokeStyle = colours.ink;
+      pen.lineWidth = 2;
       pen.strokeRect(1, 1, side - 2, side - 2);
     }
-  });
+  }
 }
 
-/** @param {number} place */
-function point(place) {
-  if (place === cursor) return;
-  cursor = place;
+/** @param {number} index */
+function moveCursor(index) {
+  if (index === cursor) return;
+  cursor = index;
   caption.textContent = nodes[cursor] ? describe(nodes[cursor]) : "";
-  draw();
+  drawMap();
 }
 
 /** @param {MouseEvent} event */
-function placeOf({ offsetX, offsetY }) {
+function cellUnder({ offsetX, offsetY }) {
   const column = Math.floor(offsetX / pitch);
-  return column < columns ? Math.floor(offsetY / pitch) * columns + column : -1;
+  const row = Math.floor(offsetY / pitch);
+  return column < columns ? row * columns + column : NO_CELL;
 }
 
-/** @param {Row[]} newest */
+/**
+ * How many cells a key moves the cursor. It is 0 for a key that does not.
+ * @param {string} key
+ */
+function stepOf(key) {
+  const steps = new Map([
+    ["ArrowLeft", -1],
+    ["ArrowRight", 1],
+    ["ArrowUp", -columns],
+    ["ArrowDown", columns],
+    ["Home", -Infinity],
+    ["End", Infinity],
+  ]);
+  return steps.get(key) ?? 0;
+}
+
+/** @param {NodeSummary[]} newest */
 export function showMap(newest) {
   nodes = newest;
-  draw();
+  drawMap();
 }
 
-/** @param {(key: string) => void} open */
-export function startMap(open) {
-  const openCursor = () => nodes[cursor] && open(key(nodes[cursor]));
-  canvas.addEventListener("mousemove", (event) => point(placeOf(event)));
-  canvas.addEventListener("mouseleave", () => point(-1));
-  canvas.addEventListener("focus", () => nodes[cursor] || point(0));
+/** @param {(key: string) => void} openNode */
+export function startMap(openNode) {
+  function openNodeAtCursor() {
+    if (nodes[cursor]) openNode(nodeKey(nodes[cursor]));
+  }
+
+  canvas.addEventListener("mousemove", (event) => moveCursor(cellUnder(event)));
+  canvas.addEventListener("mouseleave", () => moveCursor(NO_CELL));
+  canvas.addEventListener("focus", () => {
+    if (!nodes[cursor]) moveCursor(0);
+  });
   canvas.addEventListener("click", (event) => {
-    point(placeOf(event));
-    openCursor();
+    moveCursor(cellUnder(event));
+    openNodeAtCursor();
   });
   canvas.addEventListener("keydown", (event) => {
-    const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, Home: -Infinity, End: Infinity };
-    const step = new Map(Object.entries(steps)).get(event.key);
-    if (step) point(Math.min(Math.max(cursor + step, 0), nodes.length - 1));
-    else if (event.key === "Enter") openCursor();
-    else return;
-    event.preventDefault();
+    const step = stepOf(event.key);
+    if (step !== 0) {
+      event.preventDefault();
+      moveCursor(Math.min(Math.max(cursor + step, 0), nodes.length - 1));
+    } else if (event.key === "Enter") {
+      event.preventDefault();
+      openNodeAtCursor();
+    }
   });
-  choice.addEventListener("change", draw);
-  addEventListener("resize", draw);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+
+  metricChoice.addEventListener("change", drawMap);
+  addEventListener("resize", drawMap);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawMap);
 }

@@ -3,7 +3,8 @@
 import { make } from "./dom.js";
 
 /**
- * @typedef {object} Row
+ * One entry of /v1/summary.
+ * @typedef {object} NodeSummary
  * @property {string} name
  * @property {number | null} port
  * @property {string} state
@@ -21,58 +22,93 @@ import { make } from "./dom.js";
 /** @typedef {"cores" | "bytes" | "gpus"} Metric */
 
 /** @type {Record<string, string | undefined>} */
-const MARKS = { up: "●", down: "×", unready: "▲", drained: "■", late: "◔" };
-const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const STATE_MARKS = { up: "●", down: "×", unready: "▲", drained: "■", late: "◔" };
+const WHOLE_NUMBERS = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+/**
+ * What follows each metric's figures in a sentence.
+ * @type {[Metric, string][]}
+ */
+const METRIC_SUFFIXES = [
+  ["cores", " cores"],
+  ["bytes", ""],
+  ["gpus", " GPUs"],
+];
 
 /** @param {number} number */
-export const whole = (number) => WHOLE.format(number);
+export function formatWhole(number) {
+  return WHOLE_NUMBERS.format(number);
+}
 
-/** @param {number} bytes */
-export function size(bytes) {
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 6);
+/**
+ * Rounds down, so that no more seems free than is.
+ * @param {number} bytes
+ */
+export function formatBytes(bytes) {
+  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), BYTE_UNITS.length - 1);
   const number = bytes / 1024 ** power;
-  return `${number < 100 ? Math.floor(number * 10) / 10 : whole(Math.floor(number))} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
+  const figure = number < 100 ? Math.floor(number * 10) / 10 : formatWhole(Math.floor(number));
+  return `${figure} ${BYTE_UNITS[power]}`;
 }
 
 /**
  * @param {Metric} metric
  * @param {number} number
  */
-export const amount = (metric, number) => (metric === "bytes" ? size(number) : whole(number));
+export function formatAmount(metric, number) {
+  return metric === "bytes" ? formatBytes(number) : formatWhole(number);
+}
 
 /**
- * What is free, of how much; null if that is unknown, or the node has none.
- * @param {Row} node
+ * How much of a metric is free, and how much there is. It is null if that is unknown, or if the
+ * node has none.
+ * @param {NodeSummary} node
  * @param {Metric} metric
  */
-export function room(node, metric) {
-  const [free, all] = [node[`free_${metric}`], node[metric]];
-  return free === null || !all ? null : { free: Math.min(free, all), all };
+export function roomOf(node, metric) {
+  const free = node[`free_${metric}`];
+  const all = node[metric];
+  if (free === null || !all) return null;
+  return { free: Math.min(free, all), all };
 }
 
 /**
- * Its name in a path.
- * @param {Row} node
+ * Such as "3 of 16".
+ * @param {Metric} metric
+ * @param {{free: number, all: number}} room
  */
-export function key({ name, port }) {
-  return port === null || name.includes(":") ? name : `${name}:${port}`;
+export function formatRoom(metric, room) {
+  return `${formatAmount(metric, room.free)} of ${formatAmount(metric, room.all)}`;
 }
 
 /**
- * Each state has a shape and a word, beside its colour.
+ * The node's name in a path. The port tells apart several daemons on one host.
+ * @param {NodeSummary} node
+ */
+export function nodeKey({ name, port }) {
+  const isIpv6 = name.includes(":");
+  return port === null || isIpv6 ? name : `${name}:${port}`;
+}
+
+/**
+ * Shows a state by a shape and a word, beside its colour.
  * @param {string} state
  * @param {string} text
  */
-export const badge = (state, text = state) => make("span", `state ${state}`, `${MARKS[state] ?? "?"} ${text}`);
+export function badge(state, text = state) {
+  return make("span", `state ${state}`, `${STATE_MARKS[state] ?? "?"} ${text}`);
+}
 
-/** @param {Row} node */
+/**
+ * One sentence on what a node has free, or on why it is not up.
+ * @param {NodeSummary} node
+ */
 export function describe(node) {
   if (node.state !== "up") return `${node.name} is ${node.state}: ${node.reason}`;
-  /** @type {[Metric, string][]} */
-  const nouns = [["cores", " cores"], ["bytes", ""], ["gpus", " GPUs"]];
-  const parts = nouns.flatMap(([metric, noun]) => {
-    const own = room(node, metric);
-    return own ? [`${amount(metric, own.free)} of ${amount(metric, own.all)}${noun}`] : [];
-  });
+  const parts = [];
+  for (const [metric, suffix] of METRIC_SUFFIXES) {
+    const room = roomOf(node, metric);
+    if (room) parts.push(formatRoom(metric, room) + suffix);
+  }
   return `${node.name} has free: ${parts.join(", ") || "nothing that it reports"}`;
 }
