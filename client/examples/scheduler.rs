@@ -1,4 +1,6 @@
-//! A policy of one's own, in async code: `cargo run -p rollcall-client --example scheduler [NODES]`.
+//! A policy of one's own, in async code.
+//!
+//! Run it with `cargo run -p rollcall-client --example scheduler [NODES]`.
 
 use std::sync::Arc;
 
@@ -8,11 +10,12 @@ use rollcall_client::{Client, Format, Offer, Request, Scheduler};
 struct LastFirst;
 
 impl Scheduler for LastFirst {
-    fn choose(&self, offers: &[Offer<'_>], mut ranks: u32) -> Result<Vec<u32>, String> {
+    fn choose(&self, offers: &[Offer<'_>], ranks: u32) -> Result<Vec<u32>, String> {
         let mut slots = vec![0; offers.len()];
-        for (slots, offer) in slots.iter_mut().zip(offers).rev() {
-            *slots = offer.room.min(ranks);
-            ranks -= *slots;
+        let mut ranks_left = ranks;
+        for (index, offer) in offers.iter().enumerate().rev() {
+            slots[index] = offer.room.min(ranks_left);
+            ranks_left -= slots[index];
         }
         Ok(slots)
     }
@@ -20,12 +23,13 @@ impl Scheduler for LastFirst {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let nodes = std::env::args()
-        .nth(1)
-        .map_or_else(Client::usual, |nodes| Client::open(&nodes))?;
-    let placement = nodes
-        .scheduler(Arc::new(LastFirst))
-        .map(&Request::range(1..=4))
-        .await?;
-    Ok(placement.write(Format::OpenMpi, &mut std::io::stdout())?)
+    let client = match std::env::args().nth(1) {
+        Some(nodes) => Client::open(&nodes)?,
+        None => Client::usual()?,
+    };
+    let client = client.scheduler(Arc::new(LastFirst));
+
+    let placement = client.map(&Request::range(1..=4)).await?;
+    placement.write(Format::OpenMpi, &mut std::io::stdout())?;
+    Ok(())
 }

@@ -1,127 +1,183 @@
 //! A scheduler that is another program: JSON in, JSON out.
 
-use std::collections::HashMap;
-use std::io::{Read, Write};
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::SigSet;
 use rollcall_mapper::{Offer, Scheduler};
 use rollcall_support::text::excerpt;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-const DEADLINE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 
-/// Runs a shell command, which reads `{"ranks", "nodes": [{"name", "room", "speed", ...}]}` and has 10 s to print
+/// A scheduler that runs a shell command.
+///
+/// The command reads `{"ranks", "nodes": [{"name", "room", "speed", ...}]}`, and has 10 s to print
 /// `{"nodes": [{"name", "slots"}]}`.
 #[derive(Debug, Clone)]
 pub struct CommandScheduler(String);
 
-#[derive(serde::Deserialize)]
+#[derive(Serialize)]
+struct Question<'a> {
+    ranks: u32,
+    nodes: &'a [Offer<'a>],
+}
+
+#[derive(Deserialize)]
 struct Answer {
     nodes: Vec<Given>,
 }
 
-#[derive(serde::Deserialize)]
+/// How many ranks the command gives to one node.
+#[derive(Deserialize)]
 struct Given {
     name: String,
     slots: u32,
 }
 
+/// Why the command gave no choice. Each message follows "the scheduler:".
+#[derive(Debug, thiserror::Error)]
+enum CommandError {
+    #[error("it cannot be started: {0}")]
+    Start(io::Error),
+    #[error("it printed more than {} MiB", MAX_ANSWER_BYTES >> 20)]
+    AnswerTooLong,
+    #[error("it did not finish within {} s", TIMEOUT.as_secs())]
+    Timeout,
+    #[error("it failed: {0}")]
+    Exit(ExitStatus),
+    #[error("it failed: {0}")]
+    Wait(io::Error),
+    #[error(
+        r#"its answer is not {{"nodes": [{{"name", "slots"}}]}}: {}"#,
+        excerpt(&.0.to_string(), 200)
+    )]
+    NotAnAnswer(serde_json::Error),
+    #[error("it chose '{}' although that was not offered", excerpt(.0, 100))]
+    NotOffered(String),
+    #[error("it chose '{}' twice", excerpt(.0, 100))]
+    ChosenTwice(String),
+}
+
 impl CommandScheduler {
-    /// For this command.
+    /// A scheduler that gives `command` to `/bin/sh`.
     pub fn new(command: &str) -> Self {
         Self(command.into())
     }
 
+    fn ask(&self, offers: &[Offer<'_>], ranks: u32) -> Result<Vec<u32>, CommandError> {
+        let question = Question {
+            ranks,
+            nodes: offers,
+        };
+        // Every key is a string, so this cannot fail.
+        let question = serde_json::to_vec(&question).unwrap_or_default();
+        let output = self.run(question)?;
+        let answer = serde_json::from_slice(&output).map_err(CommandError::NotAnAnswer)?;
+        slots_by_offer(offers, answer)
+    }
+
+    /// Runs the command on `input`, and returns its output. Nothing that it started outlives it.
+    fn run(&self, input: Vec<u8>) -> Result<Vec<u8>, CommandError> {
+        let mut child = self.spawn().map_err(CommandError::Start)?;
+        let pid = Pid::from_child(&child);
+        let output = exchange(&mut child, input);
+
+        let _ = kill_process_group(pid, Signal::KILL);
+        let status = child.wait();
+        let output = output?;
+        match status {
+            Ok(status) if status.success() => Ok(output),
+            Ok(status) => Err(CommandError::Exit(status)),
+            Err(error) => Err(CommandError::Wait(error)),
+        }
+    }
+
+    /// Starts the command in a process group of its own.
     #[allow(unsafe_code)]
-    fn run(&self, question: Vec<u8>) -> Result<Vec<u8>, String> {
+    fn spawn(&self) -> io::Result<Child> {
         let mut shell = Command::new("/bin/sh");
         shell
             .args(["-c", &self.0])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .process_group(0);
-        // SAFETY: the call is async-signal-safe. It is there since this thread may block every signal.
-        unsafe { shell.pre_exec(|| Ok(nix::sys::signal::SigSet::empty().thread_set_mask()?)) };
-        let mut child = shell
-            .spawn()
-            .map_err(|cause| format!("it cannot be started: {cause}"))?;
-        let (input, output, pid) = (
-            child.stdin.take(),
-            child.stdout.take(),
-            Pid::from_child(&child),
-        );
-        let ((send, answer), deadline) = (mpsc::channel(), Instant::now() + DEADLINE);
-        // It need not read the question, and may answer before it has.
-        let _ = std::thread::Builder::new()
-            .spawn(move || input.map(|mut input| input.write_all(&question)));
-        let _ = std::thread::Builder::new().spawn(move || {
-            let mut bytes = Vec::new();
-            output.map(|output| output.take(MAX_ANSWER_BYTES + 1).read_to_end(&mut bytes));
-            send.send(bytes)
-        });
-        let answer = answer.recv_timeout(DEADLINE).ok();
-        let is_too_long = answer
-            .as_ref()
-            .is_some_and(|bytes| bytes.len() as u64 > MAX_ANSWER_BYTES);
-        let has_ended = || {
-            waitid(
-                WaitId::Pid(pid),
-                WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT,
-            )
-            .is_ok_and(|status| status.is_some())
-        };
-        while !is_too_long && !has_ended() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        let answer = answer.filter(|_| has_ended());
-        let _ = kill_process_group(pid, Signal::KILL);
-        match (child.wait(), answer) {
-            _ if is_too_long => Err(format!(
-                "it printed more than {} MiB",
-                MAX_ANSWER_BYTES >> 20
-            )),
-            (_, None) => Err(format!("it did not finish within {} s", DEADLINE.as_secs())),
-            (Ok(status), Some(answer)) if status.success() => Ok(answer),
-            (status, _) => Err(format!(
-                "it failed: {}",
-                status.map_or_else(|cause| cause.to_string(), |status| status.to_string())
-            )),
-        }
+        // This thread may block every signal, and the child would inherit that.
+        // SAFETY: setting the signal mask is async-signal-safe.
+        unsafe { shell.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+        shell.spawn()
     }
 }
 
 impl Scheduler for CommandScheduler {
     fn choose(&self, offers: &[Offer<'_>], ranks: u32) -> Result<Vec<u32>, String> {
-        let answer = self.run(json!({"ranks": ranks, "nodes": offers}).to_string().into())?;
-        let unreadable = |error: serde_json::Error| {
-            format!(
-                "its answer is not {{\"nodes\": [{{\"name\", \"slots\"}}]}}: {}",
-                excerpt(&error.to_string(), 200)
-            )
-        };
-        let mut places = HashMap::<_, Vec<_>>::new();
-        offers
-            .iter()
-            .enumerate()
-            .rev()
-            .for_each(|(place, offer)| places.entry(&offer.node.name).or_default().push(place));
-        let mut given = vec![0; offers.len()];
-        for Given { name, slots } in serde_json::from_slice::<Answer>(&answer)
-            .map_err(unreadable)?
-            .nodes
-        {
-            let wrong = |how| format!("it chose '{}' {how}", excerpt(&name, 100));
-            given[places
-                .get_mut(&name)
-                .ok_or_else(|| wrong("although that was not offered"))?
-                .pop()
-                .ok_or_else(|| wrong("twice"))?] = slots;
-        }
-        Ok(given)
+        self.ask(offers, ranks).map_err(|error| error.to_string())
     }
+}
+
+/// Feeds `input` to the child, and returns its output once it has exited.
+fn exchange(child: &mut Child, input: Vec<u8>) -> Result<Vec<u8>, CommandError> {
+    let deadline = Instant::now() + TIMEOUT;
+    // Each pipe has a thread, since the child need not read its input and may answer before it has.
+    if let Some(mut stdin) = child.stdin.take() {
+        let _ = thread::Builder::new().spawn(move || stdin.write_all(&input));
+    }
+    let (sender, receiver) = mpsc::channel();
+    if let Some(stdout) = child.stdout.take() {
+        let _ = thread::Builder::new().spawn(move || {
+            let mut output = Vec::new();
+            let _ = stdout.take(MAX_ANSWER_BYTES + 1).read_to_end(&mut output);
+            sender.send(output)
+        });
+    }
+
+    let output = receiver
+        .recv_timeout(TIMEOUT)
+        .map_err(|_| CommandError::Timeout)?;
+    if output.len() as u64 > MAX_ANSWER_BYTES {
+        return Err(CommandError::AnswerTooLong);
+    }
+    while !has_exited(child) {
+        if Instant::now() >= deadline {
+            return Err(CommandError::Timeout);
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok(output)
+}
+
+/// Leaves the child a zombie, so that the id of its process group is not reused before the kill.
+fn has_exited(child: &Child) -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let status = waitid(WaitId::Pid(Pid::from_child(child)), options);
+    matches!(status, Ok(Some(_)))
+}
+
+/// The slots that `answer` gives to each of `offers`. Daemons on one host share a name, so each
+/// mention of a name stands for the next offer that has it.
+fn slots_by_offer(offers: &[Offer<'_>], answer: Answer) -> Result<Vec<u32>, CommandError> {
+    let mut indexes_by_name = HashMap::<&str, VecDeque<usize>>::new();
+    for (index, offer) in offers.iter().enumerate() {
+        let indexes = indexes_by_name.entry(&offer.node.name).or_default();
+        indexes.push_back(index);
+    }
+
+    let mut slots = vec![0; offers.len()];
+    for given in answer.nodes {
+        let Some(indexes) = indexes_by_name.get_mut(given.name.as_str()) else {
+            return Err(CommandError::NotOffered(given.name));
+        };
+        let Some(index) = indexes.pop_front() else {
+            return Err(CommandError::ChosenTwice(given.name));
+        };
+        slots[index] = given.slots;
+    }
+    Ok(slots)
 }

@@ -1,4 +1,4 @@
-//! What a client tells while it works.
+//! What a client reports while it works.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,32 +6,32 @@ use std::time::Duration;
 use rollcall_launcher::Attempt;
 use rollcall_mapper::{NoFit, Placement};
 
-use crate::store::StoreError;
+use crate::claims::StoreError;
 
 pub(crate) type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 
-/// What a person may want to hear of; see [`Client::observe`](crate::Client::observe).
+/// Progress or a warning for a person; see [`Client::observe`](crate::Client::observe).
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// These files of the store count for nothing, each with why.
+    /// Some files of the store were ignored. Each line names a file and says why.
     Unreadable(&'a [String]),
-    /// The request does not fit now, and is tried for this much longer.
+    /// The request does not fit now, and the client goes on trying for this much longer.
     Waiting(&'a NoFit, Duration),
-    /// The attempt of this number, from 1, is about to start here.
+    /// The attempt with this number, counted from 1, is about to start on this placement.
     Placed(u32, &'a Placement),
-    /// Its ranks on other nodes are left to `srun`, since this is a Slurm job.
+    /// The attempt's ranks on other nodes are left to `srun`, since this is a Slurm job.
     LeftToSrun,
-    /// It has ended.
+    /// An attempt has ended.
     Ended(&'a Attempt),
-    /// The next attempt, of at most `most`, follows after a pause.
+    /// Another attempt follows after a pause.
     #[non_exhaustive]
     Retrying {
-        /// Its number.
+        /// The number of the next attempt.
         number: u32,
-        /// The first, and all retries.
+        /// How many attempts there may be, counting the first.
         most: u32,
-        /// Until then.
+        /// The time until the next attempt.
         pause: Duration,
         /// Whether the pause is for ranks on a lost node to end.
         awaits_ranks: bool,

@@ -1,5 +1,6 @@
-//! The library that users call: survey a cluster, map a job onto it, and run it. [`Client`] is async, and
-//! [`blocking::Client`] needs no runtime.
+//! The library that users call: survey a cluster, map a job onto it, and run it.
+//!
+//! [`Client`] is async, and [`blocking::Client`] needs no runtime.
 //!
 //! ```
 //! use rollcall_client::{Client, Request};
@@ -12,38 +13,54 @@
 //! # }
 //! ```
 
-mod allocation;
-mod aside;
+// The modules stand on floors, listed from the top. Each imports only from its own or lower ones.
+
+// What is built on a client.
 pub mod benchmark;
 pub mod blocking;
-mod client;
-mod command_scheduler;
 pub mod config;
-pub mod doctor;
-mod event;
+mod draining;
+mod opening;
+pub mod run;
+
+// The client.
+mod client;
+mod via_service;
+
+// Survey, map and claim for any caller. The module is public only for `rollcall serve`, which
+// drives an engine of its own. It is no promise to others.
+#[doc(hidden)]
+pub mod engine;
+
+// Where nodes and claims come from.
+mod inventory;
+pub mod store;
+
+// The connections to a service and to NATS.
 #[cfg(feature = "nats")]
 mod nats;
-mod opening;
-mod os;
 mod remote;
-pub mod run;
-mod source;
-pub mod store;
-mod this_machine;
 
-use std::io::{self, Read};
+// The service's HTTP interface. The module is public only for `rollcall serve`, which is its other
+// side. What is promised is the wire, and not these types.
+#[doc(hidden)]
+pub mod api;
 
-use os::user;
+// Plain types and rules, and the operating system.
+mod allocation;
+mod claims;
+mod command_scheduler;
+pub mod doctor;
+mod error;
+mod event;
+mod os;
 
 pub use allocation::{Allocation, AllocationError};
-pub use client::{Client, Error};
+pub use client::Client;
 pub use command_scheduler::CommandScheduler;
+pub use draining::Resumption;
+pub use error::Error;
 pub use event::Event;
-#[cfg(feature = "nats")]
-#[doc(hidden)]
-pub use nats::Publisher;
-#[doc(hidden)]
-pub use os::user::name as user_name;
 pub use rollcall_collector::{
     Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options,
 };
@@ -55,23 +72,3 @@ pub use rollcall_mapper::{
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};
 pub use rollcall_tls::{Tls, TlsError};
-
-/// The content of a host file or a config, up to 64 MiB, which is room for the longest host list. `-` is standard
-/// input.
-#[doc(hidden)]
-pub fn read_limited(path: &std::path::Path) -> io::Result<Vec<u8>> {
-    const MAX_BYTES: u64 = 64 << 20;
-    let source: Box<dyn Read> = if path.as_os_str() == "-" {
-        Box::new(io::stdin())
-    } else {
-        Box::new(std::fs::File::open(path)?)
-    };
-    let mut content = Vec::new();
-    if source.take(MAX_BYTES + 1).read_to_end(&mut content)? as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!(
-            "larger than the limit of {} MiB",
-            MAX_BYTES >> 20
-        )));
-    }
-    Ok(content)
-}

@@ -1,105 +1,75 @@
-//! Which nodes a client has: those that the command would take, and changes to that.
+//! Opens a client as the `rollcall` command would: by the environment and the user's config.
 
-use std::sync::Arc;
+use rollcall_collector::{HostList, Options};
 
+use crate::allocation::Allocation;
+use crate::client::Client;
 use crate::config;
-use crate::source::Source;
-use crate::{Allocation, Client, Error, HostList, Options};
+use crate::error::Error;
 
-fn is_url(nodes: &str) -> bool {
-    let nodes = nodes.trim().to_ascii_lowercase();
-    ["http://", "https://", "nats://", "unix:"]
-        .iter()
-        .any(|scheme| nodes.starts_with(scheme))
-}
+const URL_SCHEMES: [&str; 4] = ["http://", "https://", "nats://", "unix:"];
 
 impl Client {
-    /// The nodes of a node set such as `n[01-16]`, `ssh://gpu[1-4]` or `@rack1`, or of a [URL](Client::from_url). An
-    /// empty text is no node yet. With `ROLLCALL_FROM`, a node set selects among that service's nodes, as `-w` does. Inside a
-    /// Slurm or PBS job, maps keep to that. It reads the user's config, and so blocks.
+    /// Opens the nodes of a node set such as `n[01-16]`, `ssh://gpu[1-4]` or `@rack1`, or those of
+    /// a [URL](Client::from_url). An empty text gives a client with no nodes yet.
+    ///
+    /// With `ROLLCALL_FROM`, a node set selects among that service's nodes, as `-w` does. Inside a
+    /// Slurm or PBS job, maps keep to the job's allocation. This reads the user's config, and so
+    /// blocks.
     pub fn open(nodes: &str) -> Result<Self, Error> {
         let client = if is_url(nodes) {
-            Self::from_url(nodes.trim()).map_err(|error| Error::Usage(error.to_string()))?
+            Self::from_url(nodes.trim()).map_err(Error::of_usage)?
         } else {
-            let hosts = if nodes.trim().is_empty() {
-                HostList::default()
-            } else {
-                Self::hosts_named(nodes)?
-            };
-            match usual_service()? {
-                Some(service) => service.only(hosts),
-                None => Self::new(hosts, Options::default()),
-            }
+            Self::of_node_set(nodes)?
         };
-        Ok(client.within(allocation()?))
+        let allocation = Allocation::current().map_err(Error::of_usage)?;
+        Ok(client.within(allocation))
     }
 
-    /// The nodes that `rollcall` asks when no flag names any: those of `ROLLCALL_FROM`, `ROLLCALL_HOSTS`, the batch
-    /// job or the config, or else this machine. It blocks.
+    /// Opens the nodes that `rollcall` asks when no flag names any: those of `ROLLCALL_FROM`,
+    /// `ROLLCALL_HOSTS`, the batch job or the config, or else this machine. This blocks.
     pub fn usual() -> Result<Self, Error> {
-        let allocation = allocation()?;
-        let client = match usual_service()? {
-            Some(service) => service,
-            None => {
-                let hosts = config::usual_hosts(allocation.as_ref())
-                    .map_err(|error| Error::Usage(error.to_string()))?;
-                hosts.map_or_else(Self::this_machine, |hosts| {
-                    Self::new(hosts, Options::default())
-                })
-            }
+        let allocation = Allocation::current().map_err(Error::of_usage)?;
+        if let Some(service) = usual_service()? {
+            return Ok(service.within(allocation));
+        }
+        let client = match config::usual_hosts(allocation.as_ref()).map_err(Error::of_usage)? {
+            Some(hosts) => Self::new(hosts, Options::default()),
+            None => Self::this_machine(),
         };
         Ok(client.within(allocation))
     }
 
-    /// Reads a node set, with the groups of the user's config. It blocks.
+    /// Reads a node set, with the groups of the user's config. This blocks.
     pub fn hosts_named(set: &str) -> Result<HostList, Error> {
-        config::hosts_named(set).map_err(|error| Error::Usage(error.to_string()))
+        config::hosts_named(set).map_err(Error::of_usage)
     }
 
-    /// Asks these too, if it was opened with hosts. If it is live, so do its clones.
-    pub fn add_hosts(&mut self, more: &HostList) -> Result<(), Error> {
-        self.change_hosts(|hosts| *hosts = hosts.iter().chain(more.iter()).cloned().collect())
-    }
-
-    /// Undoes [`Client::add_hosts`], also for the hosts that it began with. An entry without a port stands for every port.
-    pub fn remove_hosts(&mut self, fewer: &HostList) -> Result<(), Error> {
-        self.change_hosts(|hosts| hosts.exclude(fewer))
-    }
-
-    fn change_hosts(&mut self, change: impl FnOnce(&mut HostList)) -> Result<(), Error> {
-        if let Some(selection) = &mut self.only {
-            change(selection);
-            return Ok(());
-        }
-        let mut hosts = match &*self.source {
-            Source::Daemons(hosts) => hosts.clone(),
-            Source::Live(view) => view.hosts(),
-            _ => {
-                return Err(Error::Usage(
-                    "only a cluster that was opened with a node set can change its hosts".into(),
-                ));
-            }
+    fn of_node_set(set: &str) -> Result<Self, Error> {
+        let hosts = if set.trim().is_empty() {
+            HostList::default()
+        } else {
+            Self::hosts_named(set)?
         };
-        change(&mut hosts);
-        if !self.follow(hosts.clone()) {
-            self.source = Arc::new(Source::Daemons(hosts));
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn first_answers(&self) {
-        if let Source::Live(view) = &*self.source {
-            view.first_answers().await;
+        match usual_service()? {
+            Some(service) => Ok(service.only(hosts)),
+            None => Ok(Self::new(hosts, Options::default())),
         }
     }
 }
 
+fn is_url(nodes: &str) -> bool {
+    let nodes = nodes.trim().to_ascii_lowercase();
+    URL_SCHEMES.iter().any(|scheme| nodes.starts_with(scheme))
+}
+
+/// A client of the service that `ROLLCALL_FROM` names, if it names one.
 fn usual_service() -> Result<Option<Client>, Error> {
-    let url = config::service_url();
-    let service = url.map(|url| Client::from_url(&url)).transpose();
-    service.map_err(|error| Error::Usage(format!("ROLLCALL_FROM: {error}")))
-}
-
-fn allocation() -> Result<Option<Allocation>, Error> {
-    Allocation::current().map_err(|error| Error::Usage(error.to_string()))
+    let Some(url) = config::service_url() else {
+        return Ok(None);
+    };
+    match Client::from_url(&url) {
+        Ok(client) => Ok(Some(client)),
+        Err(error) => Err(Error::Usage(format!("ROLLCALL_FROM: {error}"))),
+    }
 }

@@ -1,21 +1,33 @@
 //! `rollcall serve`: keeps a live view of a cluster, and serves it over HTTP, with a web page.
 //!
-//! `openapi.json` describes the routes. No request makes it run a program, or contact a host that it was not given.
+//! `openapi.json` describes the routes, and `rollcall_client::api` has their types. No request
+//! makes the service run a program, or contact a host that it was not given.
 //!
-//! It is a part of the programs, and no library for others.
+//! The crate is a part of the programs, and no library for others.
 #![doc(hidden)]
 
-mod access;
-mod connection;
-mod events;
-mod listen;
-mod page;
-mod reply;
-mod routes;
+// The modules stand on floors, listed from the top. Each imports only from lower ones.
+
+// Starts and stops the whole.
 mod service;
-mod tokens;
+
+// Listeners and connections; and the work that is done unasked.
+mod net;
 mod upkeep;
 
-pub use listen::StartError;
-pub use service::{Service, Settings};
-pub use upkeep::{HostListSource, HostSource};
+// Answers one request.
+mod routes;
+
+// What all requests share.
+mod state;
+
+// Who asks, and whether they may.
+mod access;
+
+// Plain types.
+mod reply;
+mod settings;
+
+pub use service::{Service, StartError};
+pub use settings::Settings;
+pub use upkeep::{HostListSource, reload_certificates};

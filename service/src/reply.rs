@@ -1,4 +1,4 @@
-//! What a route answers.
+//! What a route answers, and the HTTP response that is made of it.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,22 +8,22 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Bytes;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
-use rollcall_client::Error;
-use rollcall_client::store::StoreError;
+use rollcall_client::api::{Refusal, RefusalReply};
 use rollcall_schemas::{Layout, write_json};
 use serde::Serialize;
-use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const XML: &str = "application/xml; charset=utf-8";
 pub(crate) const TEXT: &str = "text/plain; charset=utf-8";
-/// How much of large replies may wait for their readers.
-pub(crate) const UNREAD_KIB: usize = 256 << 10;
-/// A reply below this is not counted.
-const SMALL_BYTES: usize = 64 << 10;
 
-const ALWAYS: [(HeaderName, &str); 4] = [
+/// How much memory all large replies together may hold while they wait for their readers.
+const REPLY_BUDGET_KIB: usize = 256 << 10;
+/// A reply up to this size does not count against the budget.
+const SMALL_REPLY_BYTES: usize = 64 << 10;
+
+/// These keep a browser from caching a reply, and from letting another site use it.
+const HEADERS_OF_EVERY_REPLY: [(HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     (
@@ -32,17 +32,15 @@ const ALWAYS: [(HeaderName, &str); 4] = [
     ),
     (
         header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; \
-         base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
+         img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     ),
 ];
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, Infallible>;
 
-enum Content {
-    Whole(Vec<u8>),
-    Stream(Body),
-}
+/// What a route gives back.
+pub(crate) type Answer = Result<Reply, Refusal>;
 
 pub(crate) struct Reply {
     pub(crate) status: StatusCode,
@@ -50,24 +48,9 @@ pub(crate) struct Reply {
     content: Content,
 }
 
-/// Why a request gets no answer.
-#[derive(Debug, Clone)]
-pub(crate) struct Refusal {
-    status: StatusCode,
-    code: &'static str,
-    message: String,
-}
-
-/// Gives its room back when it has been sent.
-struct Counted {
-    bytes: Vec<u8>,
-    _room: OwnedSemaphorePermit,
-}
-
-impl AsRef<[u8]> for Counted {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
+enum Content {
+    Whole(Vec<u8>),
+    Stream(Body),
 }
 
 impl Reply {
@@ -91,7 +74,7 @@ impl Reply {
         let mut bytes = Vec::new();
         match write_json(value, Layout::Compact, &mut bytes) {
             Ok(()) => Self::new(JSON, bytes),
-            Err(error) => Refusal::failed(&error).into(),
+            Err(error) => Refusal::failed(error).into(),
         }
     }
 
@@ -99,99 +82,77 @@ impl Reply {
         Self { status, ..self }
     }
 
-    /// Refuses a large reply while too much of others is unread.
-    pub(crate) fn within(self, unread: &Arc<Semaphore>) -> Self {
-        match self.content {
-            Content::Whole(bytes) if bytes.len() > SMALL_BYTES => {
-                let Ok(room) = Arc::clone(unread)
-                    .try_acquire_many_owned((bytes.len() >> 10).min(UNREAD_KIB) as u32)
-                else {
-                    return Refusal::busy("too many large replies wait for their readers").into();
-                };
-                Self {
-                    content: Content::Stream(
-                        Full::new(Bytes::from_owner(Counted { bytes, _room: room })).boxed_unsync(),
-                    ),
-                    ..self
-                }
-            }
-            content => Self { content, ..self },
-        }
-    }
-
     pub(crate) fn into_response(self) -> Response<Body> {
-        let mut response = Response::new(match self.content {
+        let body = match self.content {
             Content::Whole(bytes) => Full::from(bytes).boxed_unsync(),
             Content::Stream(body) => body,
-        });
+        };
+        let mut response = Response::new(body);
         *response.status_mut() = self.status;
-        let by_status = match self.status {
+
+        let header_for_status = match self.status {
             StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
             StatusCode::TOO_MANY_REQUESTS => Some((header::RETRY_AFTER, "1")),
             _ => None,
         };
-        let headers = ALWAYS
+        let headers = HEADERS_OF_EVERY_REPLY
             .into_iter()
             .chain([(header::CONTENT_TYPE, self.content_type)])
-            .chain(by_status);
-        response
-            .headers_mut()
-            .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        response
-    }
-}
-
-impl Refusal {
-    pub(crate) fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self {
-            status,
-            code,
-            message: message.into(),
+            .chain(header_for_status);
+        for (name, value) in headers {
+            let value = HeaderValue::from_static(value);
+            response.headers_mut().insert(name, value);
         }
-    }
-
-    pub(crate) fn usage(message: impl ToString) -> Self {
-        Self::new(StatusCode::BAD_REQUEST, "usage", message.to_string())
-    }
-
-    pub(crate) fn busy(message: &str) -> Self {
-        Self::new(StatusCode::TOO_MANY_REQUESTS, "busy", message)
-    }
-
-    pub(crate) fn failed(cause: &dyn ToString) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "failed", cause.to_string())
+        response
     }
 }
 
 impl From<Refusal> for Reply {
-    fn from(
-        Refusal {
-            status,
-            code,
-            message,
-        }: Refusal,
-    ) -> Self {
-        Self::json(&json!({"error": {"code": code, "message": message}})).with_status(status)
+    fn from(refusal: Refusal) -> Self {
+        let status = refusal.code.status();
+        Self::json(&RefusalReply { error: refusal }).with_status(status)
     }
 }
 
-impl From<StoreError> for Refusal {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::NotOwner(_) => {
-                Self::new(StatusCode::FORBIDDEN, "not_owner", error.to_string())
-            }
-            _ => Self::failed(&error),
-        }
+/// Bounds the memory that slow readers can make the service hold.
+pub(crate) struct ReplyBudget {
+    free_kib: Arc<Semaphore>,
+}
+
+/// The bytes of a large reply. Their part of the budget is freed when they have been sent.
+struct BudgetedBytes {
+    bytes: Vec<u8>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for BudgetedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
     }
 }
 
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Store(error) => error.into(),
-            Error::Scheduler(_) => Self::new(StatusCode::CONFLICT, "changed", error.to_string()),
-            _ => Self::failed(&error),
+impl ReplyBudget {
+    pub(crate) fn new() -> Self {
+        Self {
+            free_kib: Arc::new(Semaphore::new(REPLY_BUDGET_KIB)),
         }
+    }
+
+    /// Counts a large reply against the budget, or replaces it with a refusal if there is no room.
+    pub(crate) fn charge(&self, reply: Reply) -> Reply {
+        let bytes = match reply.content {
+            Content::Whole(bytes) if bytes.len() > SMALL_REPLY_BYTES => bytes,
+            _ => return reply,
+        };
+        // A reply that is larger than the whole budget can still be sent, when it is the only one.
+        let size_kib = (bytes.len() >> 10).min(REPLY_BUDGET_KIB) as u32;
+        let Ok(permit) = Arc::clone(&self.free_kib).try_acquire_many_owned(size_kib) else {
+            return Refusal::busy("too many large replies wait for their readers").into();
+        };
+        let bytes = Bytes::from_owner(BudgetedBytes {
+            bytes,
+            _permit: permit,
+        });
+        Reply::stream(reply.content_type, Full::new(bytes).boxed_unsync()).with_status(reply.status)
     }
 }

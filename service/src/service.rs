@@ -1,147 +1,71 @@
-//! The service, and what all of its connections share.
+//! Starts the service's listeners and background tasks, and keeps them running.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
 
-use hyper::StatusCode;
-use rollcall_client::{Client, Tls};
-use rollcall_daemon::Network;
-use rollcall_support::server::{ComplaintLog, UnadmittedConnections};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use rollcall_client::engine::Engine;
+use rollcall_tls::TlsError;
 use tokio::task::JoinSet;
 
-use crate::events::Events;
-use crate::listen::{Listener, StartError};
-use crate::reply::Refusal;
-use crate::tokens::Tokens;
+use crate::access::{TokenFileError, Tokens};
+use crate::net::Listener;
+use crate::settings::Settings;
+use crate::state::State;
 use crate::upkeep::{self, HostListSource};
 
-pub(crate) const MAX_CONNECTIONS: usize = 1024;
-/// How long a request waits for its turn.
-const TURN_PATIENCE: Duration = Duration::from_secs(5);
-
-/// Where the service listens, and whom it serves. The default is port 7888 on loopback, where nobody may change anything.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Settings {
-    /// The addresses to listen on.
-    pub listen: Vec<SocketAddr>,
-    /// A Unix socket to listen on too. The kernel tells who its clients are, so they need no token.
-    pub socket: Option<PathBuf>,
-    /// Who may ask. If it is empty, loopback alone may; or, with TLS, whoever has a certificate.
-    pub allow: Vec<Network>,
-    /// With this, every client over TCP must speak TLS and show a certificate.
-    pub tls: Option<Tls>,
-    /// The names by which browsers may reach it, beside its addresses, `localhost` and this machine's host name.
-    pub server_names: Vec<String>,
-    /// A file with a line for each token: `TOKEN` for an admin, or `TOKEN USER`.
-    pub token_file: Option<PathBuf>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        let listen = vec![(Ipv4Addr::LOCALHOST, 7888).into()];
-        Self {
-            listen,
-            socket: None,
-            allow: Vec::new(),
-            tls: None,
-            server_names: Vec::new(),
-            token_file: None,
-        }
-    }
-}
-
-/// Costly work of one kind, of which only so much runs at once. So no kind can starve another.
-pub(crate) struct Lane(Arc<Semaphore>);
-
-impl Lane {
-    fn new(width: usize) -> Self {
-        Self(Arc::new(Semaphore::new(width)))
-    }
-
-    pub(crate) async fn enter(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        let turn = tokio::time::timeout(TURN_PATIENCE, Arc::clone(&self.0).acquire_owned()).await;
-        turn.ok()
-            .and_then(Result::ok)
-            .ok_or_else(|| Refusal::busy("too many requests of this kind wait"))
-    }
-}
-
-pub(crate) struct Shared {
-    pub(crate) settings: Settings,
-    pub(crate) client: Client,
-    pub(crate) tokens: Mutex<Tokens>,
-    pub(crate) events: Events,
-    pub(crate) complaints: ComplaintLog,
-    pub(crate) lobby: UnadmittedConnections,
-    pub(crate) connections: Arc<Semaphore>,
-    /// Requests at work, also those whose clients have left.
-    pub(crate) requests: Arc<Semaphore>,
-    /// In KiB, for large replies that have yet to be read.
-    pub(crate) unread: Arc<Semaphore>,
-    /// Of strangers, and of those who may change things.
-    pub(crate) bodies: [Lane; 2],
-    pub(crate) views: Lane,
-    pub(crate) maps: Lane,
-    pub(crate) expressions: Lane,
-    pub(crate) changes: Lane,
-    /// By route and status.
-    pub(crate) counts: Mutex<BTreeMap<(&'static str, StatusCode), u64>>,
-    pub(crate) has_good_hosts: AtomicBool,
-    /// `None` if it does not publish.
-    pub(crate) is_publishing: Mutex<Option<bool>>,
+/// Why the service cannot start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// The settings would open the service to everyone without saying so.
+    #[error("listening on {0} needs an allow list: add --allow CIDR, or --allow any; or --tls DIR")]
+    NoAllowList(SocketAddr),
+    /// The address or the socket's path cannot be bound.
+    #[error("cannot listen on {0}: {1}")]
+    Listen(String, io::Error),
+    /// The file of tokens is wrong.
+    #[error(transparent)]
+    Tokens(#[from] TokenFileError),
+    /// The certificates are wrong.
+    #[error(transparent)]
+    Tls(#[from] TlsError),
 }
 
 /// A service that listens, and does not answer yet.
 pub struct Service {
-    shared: Arc<Shared>,
+    state: Arc<State>,
     listeners: Vec<Listener>,
-    upkeep: JoinSet<Infallible>,
+    /// Dropping the service ends these tasks.
+    tasks: JoinSet<Infallible>,
 }
 
 impl Service {
-    /// Serves the nodes and the store of `client`, which should be [live](Client::live). It needs a tokio runtime.
-    pub fn bind(client: Client, settings: Settings) -> Result<Self, StartError> {
-        let tokens = settings
-            .token_file
-            .as_deref()
-            .map(Tokens::read)
-            .transpose()
-            .map_err(StartError::Tokens)?;
-        settings.tls.iter().try_for_each(Tls::load)?;
-        let listeners = Listener::all(&settings)?;
-        let shared = Arc::new(Shared {
-            settings,
-            client: client.for_caller(None),
-            tokens: Mutex::new(tokens.unwrap_or_default()),
-            events: Events::default(),
-            complaints: ComplaintLog::default(),
-            lobby: UnadmittedConnections::default(),
-            connections: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            requests: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            unread: Arc::new(Semaphore::new(crate::reply::UNREAD_KIB)),
-            bodies: [8; 2].map(Lane::new),
-            views: Lane::new(2),
-            maps: Lane::new(4),
-            expressions: Lane::new(1),
-            changes: Lane::new(4),
-            counts: Mutex::default(),
-            has_good_hosts: true.into(),
-            is_publishing: Mutex::default(),
+    /// Binds the addresses of `settings`, to serve the nodes and the store of `engine`. Its view of
+    /// the nodes should be live. This needs a tokio runtime.
+    pub fn bind(engine: Engine, settings: Settings) -> Result<Self, StartError> {
+        let tokens = match &settings.token_file {
+            Some(path) => Tokens::read(path)?,
+            None => Tokens::default(),
+        };
+        if let Some(tls) = &settings.tls {
+            tls.load()?;
+        }
+        let listeners = bind_listeners(&settings)?;
+        let state = Arc::new(State::new(engine, settings, tokens));
+
+        let mut tasks = JoinSet::new();
+        if let Some(path) = state.settings.token_file.clone() {
+            tasks.spawn(upkeep::follow_tokens(Arc::clone(&state), path));
+        }
+        tasks.spawn({
+            let state = Arc::clone(&state);
+            async move { state.events.follow(&state.engine).await }
         });
-        let mut upkeep = JoinSet::new();
-        upkeep.spawn(upkeep::follow_tokens(Arc::clone(&shared)));
-        upkeep.spawn(crate::events::keep(Arc::clone(&shared)));
         Ok(Self {
-            shared,
+            state,
             listeners,
-            upkeep,
+            tasks,
         })
     }
 
@@ -150,29 +74,48 @@ impl Service {
         self.listeners.iter().filter_map(Listener::address)
     }
 
-    /// Takes its hosts from `source` again whenever one of that's files has changed.
+    /// Takes the hosts from `source` again whenever one of its files has changed.
     pub fn follow(&mut self, source: impl HostListSource) {
-        self.upkeep.spawn(upkeep::follow_hosts(
-            Arc::clone(&self.shared),
-            Arc::new(source),
-        ));
+        let state = Arc::clone(&self.state);
+        let following = upkeep::follow_hosts(state, Arc::new(source));
+        self.tasks.spawn(following);
     }
 
-    /// Publishes its nodes at this interval.
+    /// Publishes the nodes to NATS, once in each `interval`.
     #[cfg(feature = "nats")]
-    pub fn publish(&mut self, publisher: rollcall_client::Publisher, interval: Duration) {
-        self.upkeep.spawn(upkeep::publish(
-            Arc::clone(&self.shared),
-            publisher,
-            interval,
-        ));
+    pub fn publish(
+        &mut self,
+        publisher: rollcall_client::engine::Publisher,
+        interval: std::time::Duration,
+    ) {
+        let state = Arc::clone(&self.state);
+        let publishing = upkeep::publish(state, publisher, interval);
+        self.tasks.spawn(publishing);
     }
 
-    /// Answers until it is dropped.
+    /// Answers requests until this future is dropped.
     pub async fn serve(mut self) -> Infallible {
         for listener in self.listeners.drain(..) {
-            self.upkeep.spawn(listener.accept(Arc::clone(&self.shared)));
+            self.tasks.spawn(listener.accept(Arc::clone(&self.state)));
         }
         std::future::pending().await
     }
+}
+
+fn bind_listeners(settings: &Settings) -> Result<Vec<Listener>, StartError> {
+    if let Some(address) = settings.unguarded_address() {
+        return Err(StartError::NoAllowList(address));
+    }
+    let mut listeners = Vec::new();
+    for address in &settings.listen {
+        let listener = Listener::tcp(*address)
+            .map_err(|cause| StartError::Listen(address.to_string(), cause))?;
+        listeners.push(listener);
+    }
+    if let Some(path) = &settings.socket {
+        let listener = Listener::unix(path)
+            .map_err(|cause| StartError::Listen(path.display().to_string(), cause))?;
+        listeners.push(listener);
+    }
+    Ok(listeners)
 }

@@ -1,16 +1,13 @@
 //! `rollcall drain` and `rollcall resume`.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
-use rollcall_client::model::Node;
-use rollcall_client::store::Store;
-use rollcall_schemas::nodeset::fold;
-use rollcall_schemas::nodeset::fold_by;
+use rollcall_client::{Client, Error, Resumption};
+use rollcall_schemas::nodeset::{fold, fold_by};
 use rollcall_schemas::text::parse_duration;
 
 use crate::failure::Failure;
-use crate::nodes::{FromArg, NodeArgs, survey};
+use crate::nodes::{FromArg, NodeArgs, none_left};
 use crate::terminal::tell;
 
 /// Keep jobs off some nodes until they are resumed
@@ -37,55 +34,57 @@ pub struct Named {
 }
 
 impl Named {
-    async fn ask(self) -> Result<(Store, Vec<Node>), Failure> {
+    /// A client of just these nodes.
+    fn open(self) -> Result<Client, Failure> {
         let args = NodeArgs::of(self.hosts, Some(self.timeout), self.from);
-        let client = args
-            .open_from(args.from.client()?, None)?
-            .adjust(|options| options.patience(Duration::ZERO));
-        Ok((client.claims().clone(), survey(&client).await?.nodes))
+        args.open_from(args.from.client()?, None)
     }
 }
 
 pub async fn drain(args: Args) -> Result<(), Failure> {
-    let is_served = args.nodes.from.url().is_some();
-    let (store, nodes) = args.nodes.ask().await?;
-    if let Some(node) = nodes.iter().find(|node| is_served && node.place.is_none()) {
-        return Err(Failure::Failed(format!(
-            "the service has no node '{}'",
-            node.name
-        )));
+    let client = args.nodes.open()?;
+    let nodes = client.drain(&args.reason).await.map_err(failed)?;
+    if nodes.is_empty() {
+        return Err(none_left());
     }
-    store.drain(&nodes, &args.reason).await?;
-    let reach = if store.is_personal() {
+
+    let names = fold(nodes.iter().map(|node| &*node.name));
+    let reach = if client.claims().is_personal() {
         ", for your own maps; a shared ROLLCALL_STATE_DIR would bind others too"
     } else {
         ""
     };
-    tell(&[format!(
-        "drained {}{reach}",
-        fold(nodes.iter().map(|node| &*node.name))
-    )]);
+    tell(&[format!("drained {names}{reach}")]);
     Ok(())
 }
 
-pub async fn resume(named: Named) -> Result<(), Failure> {
-    let (store, nodes) = named.ask().await?;
-    let resumed: HashSet<_> = store.resume(&nodes).await?.into_iter().collect();
-    let outcome = |node: &Node| match node
-        .status
-        .as_ref()
-        .and_then(|status| status.drain.as_ref())
-    {
-        Some(_) => "still drained, on the node itself by its drain file or nologin",
-        None if resumed.contains(&node.name) => "resumed",
-        None => "was not drained",
-    };
-    let outcomes = fold_by(nodes.iter().map(|node| (&*node.name, outcome(node))));
-    tell(
-        &outcomes
-            .into_iter()
-            .map(|(names, outcome)| format!("{names}: {outcome}"))
-            .collect::<Vec<_>>(),
-    );
+pub async fn resume(nodes: Named) -> Result<(), Failure> {
+    let outcomes = nodes.open()?.resume().await.map_err(failed)?;
+    if outcomes.is_empty() {
+        return Err(none_left());
+    }
+
+    let named = outcomes
+        .iter()
+        .map(|(node, outcome)| (&*node.name, *outcome));
+    let lines: Vec<_> = fold_by(named)
+        .into_iter()
+        .map(|(names, outcome)| format!("{names}: {}", describe(outcome)))
+        .collect();
+    tell(&lines);
     Ok(())
+}
+
+fn describe(outcome: Resumption) -> &'static str {
+    match outcome {
+        Resumption::Resumed => "resumed",
+        Resumption::StillDrainedOnNode => {
+            "still drained, on the node itself by its drain file or nologin"
+        }
+        _ => "was not drained",
+    }
+}
+
+fn failed(error: Error) -> Failure {
+    Failure::Failed(error.to_string())
 }

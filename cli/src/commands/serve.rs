@@ -4,11 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rollcall_client::api::DEFAULT_PORT;
 use rollcall_client::store::Store;
 use rollcall_client::{Client, Tls};
 use rollcall_daemon::{Network, check_authority};
-use rollcall_service::{Service, Settings, StartError};
-use rollcall_support::server::AddressError;
+use rollcall_service::{Service, Settings, StartError, reload_certificates};
+use rollcall_support::server::{AddressError, parse_address};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -20,7 +21,7 @@ use crate::nodes::NodeArgs;
 #[derive(clap::Args)]
 pub struct Args {
     /// Listen here; may be repeated [default: 127.0.0.1:7888]
-    #[arg(long, value_name = "ADDR:PORT", value_parser = address)]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = parse_listen_address)]
     listen: Vec<SocketAddr>,
     /// Listen on this Unix socket too, where users need no token
     #[arg(long, value_name = "PATH")]
@@ -41,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", conflicts_with = "from")]
     state_dir: Option<PathBuf>,
     /// How often nodes report
-    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = super::interval)]
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = crate::durations::interval)]
     interval: Duration,
     #[cfg(feature = "nats")]
     #[command(flatten)]
@@ -50,13 +51,13 @@ pub struct Args {
     nodes: NodeArgs,
 }
 
-fn address(text: &str) -> Result<SocketAddr, AddressError> {
-    rollcall_support::server::parse_address(text, 7888)
+fn parse_listen_address(text: &str) -> Result<SocketAddr, AddressError> {
+    parse_address(text, DEFAULT_PORT)
 }
 
 #[cfg(feature = "nats")]
 mod publishing {
-    use rollcall_client::Publisher;
+    use rollcall_client::engine::Publisher;
 
     use crate::failure::Failure;
 
@@ -76,151 +77,150 @@ mod publishing {
     }
 
     impl Args {
-        /// Two on one machine differ in their ports, and one that restarts is the same.
+        /// The publisher that the flags ask for, for a service that listens on `port`.
         pub fn publisher(&self, port: u16) -> Result<Option<Publisher>, Failure> {
-            let host = rustix::system::uname()
-                .nodename()
-                .to_string_lossy()
-                .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-            let port = if port == 0 {
-                format!("p{}", std::process::id())
-            } else {
-                port.to_string()
+            let Some(url) = &self.publish else {
+                return Ok(None);
             };
-            let name = self
-                .name
-                .clone()
-                .unwrap_or_else(|| format!("{host:.50}-{port}"));
-            let open = |url| {
-                Publisher::new(url, &name)
-                    .map_err(|cause| Failure::Usage(format!("--publish: {cause}")))
+            let name = match &self.name {
+                Some(name) => name.clone(),
+                None => Publisher::default_name(port),
             };
-            self.publish.as_deref().map(open).transpose()
+            match Publisher::new(url, &name) {
+                Ok(publisher) => Ok(Some(publisher)),
+                Err(error) => Err(Failure::Usage(format!("--publish: {error}"))),
+            }
+        }
+    }
+
+    /// Removes a collector's nodes from NATS.
+    pub async fn retire(publisher: Publisher) -> Result<(), Failure> {
+        match publisher.retire().await {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(Failure::Usage("NATS has no collector of that name".into())),
+            Err(error) => Err(Failure::Failed(error.to_string())),
         }
     }
 }
 
 impl Args {
     fn settings(&self) -> Settings {
-        let mut settings = Settings::default();
-        if !self.listen.is_empty() {
-            settings.listen.clone_from(&self.listen);
+        let listen = if self.listen.is_empty() {
+            Settings::default().listen
+        } else {
+            self.listen.clone()
+        };
+        Settings {
+            listen,
+            socket: self.socket.clone(),
+            allow: self.allow.clone(),
+            tls: self.tls.as_ref().map(Tls::at),
+            server_names: self.server_name.clone(),
+            token_file: self.token_file.clone(),
         }
-        (settings.socket, settings.token_file) = (self.socket.clone(), self.token_file.clone());
-        (settings.allow, settings.server_names) = (self.allow.clone(), self.server_name.clone());
-        settings.tls = self.tls.as_ref().map(Tls::at);
-        settings
     }
 
-    /// `ROLLCALL_FROM` is not heeded, since it may point at this very service.
+    /// The nodes and the store that the flags name. `ROLLCALL_FROM` is not heeded, since it may
+    /// point at this very service.
     fn client(&self, tls: Tls) -> Result<Client, Failure> {
         let from = match self.nodes.from.flag() {
-            Some(url) if !url.to_ascii_lowercase().starts_with("nats://") => {
+            None => None,
+            Some(url) if url.to_ascii_lowercase().starts_with("nats://") => {
+                self.nodes.from.client()?
+            }
+            Some(_) => {
                 return Err(Failure::Usage(
                     "--from: a service takes its nodes from NATS, not from another service".into(),
                 ));
             }
-            Some(_) => self.nodes.from.client()?,
-            None => None,
         };
-        let client = self
-            .nodes
-            .open_from(from, None)?
-            .adjust(|options| options.interval(self.interval).tls(tls));
-        Ok(self
-            .state_dir
-            .iter()
-            .map(Store::at)
-            .fold(client, Client::store))
-    }
-}
-
-/// It follows its other files by itself. `serves` is whether the certificates are also for its own clients.
-async fn reload_at(mut hangups: Signal, tls: Tls, serves: bool) {
-    while hangups.recv().await.is_some() {
-        let tls = tls.clone();
-        let load = move || -> anyhow::Result<bool> {
-            if serves {
-                check_authority(Some(&tls))?;
-                tls.load_to_serve()?;
-            } else if tls.is_in_use() {
-                tls.load()?;
-            }
-            Ok(tls.is_in_use())
-        };
-        match tokio::task::spawn_blocking(load).await {
-            Ok(Ok(true)) => tracing::info!("the certificates are reloaded"),
-            Ok(Err(error)) => tracing::error!("{error}; the old certificates stay"),
-            _ => {}
+        let client = self.nodes.open_from(from, None)?;
+        let client = client.adjust(|options| options.interval(self.interval).tls(tls));
+        match &self.state_dir {
+            Some(directory) => Ok(client.store(Store::at(directory))),
+            None => Ok(client),
         }
     }
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    // Only our own lines: those of the NATS client repeat at each try to reconnect.
-    let log = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    log.finish()
-        .with(Targets::new().with_target("rollcall", tracing::Level::INFO))
-        .init();
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    log_to_standard_error();
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
     let settings = args.settings();
-    let tls = settings.tls.clone().unwrap_or_default();
     check_authority(settings.tls.as_ref()).map_err(|cause| Failure::Usage(cause.to_string()))?;
-    tokio::spawn(reload_at(
-        signal(SignalKind::hangup())?,
-        tls.clone(),
-        args.tls.is_some(),
-    ));
+    // Without --tls, the user's own certificates still serve for tls:// nodes.
+    let tls = settings.tls.clone().unwrap_or_default();
+    let hangups = signal(SignalKind::hangup())?;
+    tokio::spawn(reload_on_hangup(hangups, tls.clone(), args.tls.is_some()));
+
     #[cfg(feature = "nats")]
     let publisher = match args.publishing.publisher(settings.listen[0].port())? {
-        Some(publisher) if args.publishing.retire => {
-            let had_nodes = publisher
-                .retire()
-                .await
-                .map_err(|error| Failure::Failed(error.to_string()))?;
-            return had_nodes
-                .then_some(())
-                .ok_or_else(|| Failure::Usage("NATS has no collector of that name".into()));
-        }
+        Some(publisher) if args.publishing.retire => return publishing::retire(publisher).await,
         publisher => publisher,
     };
     let client = args.client(tls.clone())?;
     #[cfg(feature = "nats")]
-    let client = publisher
-        .iter()
-        .map(|publisher| publisher.store())
-        .fold(client, Client::store);
-    let mut service = Service::bind(client.live()?, settings).map_err(|error| match error {
-        StartError::Listen(..) => Failure::Failed(error.to_string()),
-        _ => Failure::Usage(error.to_string()),
-    })?;
+    let client = match &publisher {
+        Some(publisher) => client.store(publisher.store()),
+        None => client,
+    };
+
+    let mut service = Service::bind(client.live()?.into(), settings).map_err(start_failure)?;
     #[cfg(feature = "nats")]
-    publisher
-        .into_iter()
-        .for_each(|publisher| service.publish(publisher, args.interval));
-    if let Some(Err(flaw)) = args.tls.as_ref().map(|_| tls.load_to_serve()) {
-        tracing::warn!("{flaw}");
+    if let Some(publisher) = publisher {
+        service.publish(publisher, args.interval);
     }
-    args.socket
-        .iter()
-        .for_each(|path| tracing::info!("its socket is unix:{}", path.display()));
-    let scheme = if args.tls.is_some() { "https" } else { "http" };
-    service
-        .addresses()
-        .for_each(|address| tracing::info!("listening on {scheme}://{address}"));
-    crate::systemd::report_ready();
+    announce(&args, &service, &tls);
     if args.nodes.from.flag().is_none() {
         service.follow(args.nodes);
     }
+
     tokio::select! {
         never = service.serve() => match never {},
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
     }
+}
+
+/// Logs only our own lines, since those of the NATS client repeat at each try to reconnect.
+fn log_to_standard_error() {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .finish()
+        .with(Targets::new().with_target("rollcall", tracing::Level::INFO))
+        .init();
+}
+
+async fn reload_on_hangup(mut hangups: Signal, tls: Tls, serves_tls: bool) {
+    while hangups.recv().await.is_some() {
+        reload_certificates(tls.clone(), serves_tls).await;
+    }
+}
+
+fn start_failure(error: StartError) -> Failure {
+    match error {
+        StartError::Listen(..) => Failure::Failed(error.to_string()),
+        _ => Failure::Usage(error.to_string()),
+    }
+}
+
+/// Tells the log where the service listens, and tells systemd that it is ready.
+fn announce(args: &Args, service: &Service, tls: &Tls) {
+    if args.tls.is_some()
+        && let Err(flaw) = tls.load_to_serve()
+    {
+        tracing::warn!("{flaw}");
+    }
+    if let Some(path) = &args.socket {
+        tracing::info!("its socket is unix:{}", path.display());
+    }
+    let scheme = if args.tls.is_some() { "https" } else { "http" };
+    for address in service.addresses() {
+        tracing::info!("listening on {scheme}://{address}");
+    }
+    crate::systemd::report_ready();
 }

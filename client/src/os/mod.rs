@@ -1,3 +1,5 @@
-//! What this process learns from its operating system, and the threads that it asks on.
+//! What this process learns from its operating system, and the threads on which it asks.
 
+pub(crate) mod machine;
+pub(crate) mod thread;
 pub(crate) mod user;

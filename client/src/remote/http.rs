@@ -1,4 +1,4 @@
-//! One request to a service, over TCP, TLS or a Unix socket.
+//! One HTTP request to a service, over TCP, TLS or a Unix socket.
 
 use std::error::Error;
 use std::io;
@@ -8,24 +8,26 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Bytes;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-use hyper::{Method, Request, StatusCode, Uri};
+use hyper::{Method, Request, Response, Uri};
 use hyper_util::rt::TokioIo;
-use rollcall_support::text::excerpt;
 use rollcall_tls::{Tls, TlsError};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 
-const DEFAULT_PORT: u16 = 7888;
-/// Room for 100,000 nodes.
-const MAX_BYTES: usize = 1 << 30;
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+use super::error::SetupError;
+use crate::api::{CLIENT_HEADER, DEFAULT_PORT};
 
+/// The longest reply that is read. It has room for 100,000 nodes.
+const MAX_REPLY_BYTES: usize = 1 << 30;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Where a service listens.
 #[derive(Debug)]
 pub(super) enum Address {
-    /// With the path that a proxy puts before the routes.
     Tcp {
         host: String,
         port: u16,
+        /// The path that a proxy puts before the routes.
         prefix: String,
         tls: Option<Tls>,
     },
@@ -33,133 +35,142 @@ pub(super) enum Address {
 }
 
 impl Address {
-    pub(super) fn parse(url: &str) -> Result<Self, String> {
-        if let Some(path) = url
+    pub(super) fn parse(url: &str) -> Result<Self, SetupError> {
+        let socket_path = url
             .strip_prefix("unix://")
             .or(url.strip_prefix("unix:"))
-            .or(url.starts_with('/').then_some(url))
-        {
+            .or(url.starts_with('/').then_some(url));
+        if let Some(path) = socket_path {
             return Ok(Self::Unix(path.into()));
         }
-        let uri = if url.contains("://") {
-            url.parse::<Uri>()
-        } else {
-            format!("http://{url}").parse()
-        };
-        let read = |uri: Uri| {
-            let authority = uri.authority().filter(|_| {
-                matches!(uri.scheme_str(), Some("http" | "https")) && uri.query().is_none()
-            })?;
-            let host = authority.host().trim_matches(['[', ']']).to_owned();
-            let port = authority
-                .port_u16()
-                .or((authority.as_str() == authority.host()).then_some(DEFAULT_PORT))?;
-            (!host.is_empty() && !authority.as_str().contains('@')).then(|| Self::Tcp {
-                host,
-                port,
-                prefix: uri.path().trim_end_matches('/').into(),
-                tls: (uri.scheme_str() == Some("https")).then(Tls::default),
-            })
-        };
-        let shown = url.rsplit('@').next().unwrap_or_default();
-        uri.ok().and_then(read).ok_or_else(|| {
-            format!(
-                "'{}' is not http[s]://HOST:PORT, unix:PATH or nats://HOST",
-                excerpt(shown, 80)
-            )
+        Self::parse_tcp(url).ok_or_else(|| {
+            let without_password = url.rsplit('@').next().unwrap_or_default();
+            SetupError::BadUrl(without_password.to_owned())
         })
     }
 
+    fn parse_tcp(url: &str) -> Option<Self> {
+        let uri: Uri = if url.contains("://") {
+            url.parse().ok()?
+        } else {
+            format!("http://{url}").parse().ok()?
+        };
+        let tls = match uri.scheme_str()? {
+            "http" => None,
+            "https" => Some(Tls::default()),
+            _ => return None,
+        };
+
+        let authority = uri.authority()?;
+        let host = authority.host().trim_matches(['[', ']']);
+        if host.is_empty() || authority.as_str().contains('@') || uri.query().is_some() {
+            return None;
+        }
+        let names_no_port = authority.as_str() == authority.host();
+        let port = if names_no_port {
+            DEFAULT_PORT
+        } else {
+            authority.port_u16()?
+        };
+        Some(Self::Tcp {
+            host: host.to_owned(),
+            port,
+            prefix: uri.path().trim_end_matches('/').to_owned(),
+            tls,
+        })
+    }
+
+    /// Sends one request on a new connection, and reads the whole reply.
     pub(super) async fn call(
         &self,
         method: Method,
         path: &str,
         token: Option<&str>,
-        body: Vec<u8>,
-    ) -> io::Result<(StatusCode, Bytes)> {
-        let (host, prefix) = match self {
-            Self::Tcp {
-                host, port, prefix, ..
-            } if host.contains(':') => (format!("[{host}]:{port}"), &**prefix),
-            Self::Tcp {
-                host, port, prefix, ..
-            } => (format!("{host}:{port}"), &**prefix),
-            Self::Unix(_) => ("localhost".into(), ""),
-        };
-        // No page can make a browser send a header that starts so. The service then takes any name for its own.
-        let request = Request::builder()
+        json_body: Vec<u8>,
+    ) -> io::Result<Response<Bytes>> {
+        let mut request = Request::builder()
             .method(method)
-            .uri(format!("{prefix}{path}"))
-            .header(HOST, host)
-            .header("sec-rollcall", "1");
-        let request = token.iter().fold(request, |request, token| {
-            request.header(AUTHORIZATION, format!("Bearer {token}"))
-        });
+            .uri(format!("{}{path}", self.path_prefix()))
+            .header(HOST, self.host_header())
+            .header(CLIENT_HEADER, "1");
+        if let Some(token) = token {
+            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
         let request = request
             .header(CONTENT_TYPE, "application/json")
-            .body(Full::from(body))
+            .body(Full::from(json_body))
             .map_err(io::Error::other)?;
+        self.send(request).await
+    }
+
+    fn path_prefix(&self) -> &str {
         match self {
+            Self::Tcp { prefix, .. } => prefix,
+            Self::Unix(_) => "",
+        }
+    }
+
+    fn host_header(&self) -> String {
+        match self {
+            Self::Tcp { host, port, .. } if host.contains(':') => format!("[{host}]:{port}"),
+            Self::Tcp { host, port, .. } => format!("{host}:{port}"),
+            Self::Unix(_) => "localhost".to_owned(),
+        }
+    }
+
+    async fn send(&self, request: Request<Full<Bytes>>) -> io::Result<Response<Bytes>> {
+        match self {
+            Self::Unix(path) => exchange(UnixStream::connect(path).await?, request).await,
             Self::Tcp {
                 host, port, tls, ..
             } => {
-                let stream =
-                    tokio::time::timeout(CONNECT_PATIENCE, TcpStream::connect((&**host, *port)))
-                        .await??;
+                let connecting = TcpStream::connect((host.as_str(), *port));
+                let stream = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await??;
                 stream.set_nodelay(true)?;
-                match tls {
-                    Some(tls) => {
-                        exchange(
-                            tls.connect(host, stream).await.map_err(io::Error::other)?.0,
-                            request,
-                        )
-                        .await
-                    }
-                    None => exchange(stream, request).await,
-                }
+                let Some(tls) = tls else {
+                    return exchange(stream, request).await;
+                };
+                let (stream, _) = tls.connect(host, stream).await.map_err(io::Error::other)?;
+                exchange(stream, request).await
             }
-            Self::Unix(path) => exchange(UnixStream::connect(path).await?, request).await,
         }
     }
-}
-
-/// A service refuses our certificate only when we read.
-fn cause(error: hyper::Error) -> io::Error {
-    let refusal = error
-        .source()
-        .and_then(|source| TlsError::of(source.downcast_ref()?));
-    refusal.map_or_else(|| io::Error::other(error), io::Error::other)
 }
 
 async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     request: Request<Full<Bytes>>,
-) -> io::Result<(StatusCode, Bytes)> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
-        .await
-        .map_err(io::Error::other)?;
-    let answer = async move {
-        let (head, body) = sender
-            .send_request(request)
-            .await
-            .map_err(cause)?
-            .into_parts();
-        Ok((
-            head.status,
-            Limited::new(body, MAX_BYTES)
-                .collect()
-                .await
-                .map_err(io::Error::other)?
-                .to_bytes(),
-        ))
+) -> io::Result<Response<Bytes>> {
+    let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.map_err(io::Error::other)?;
+
+    let read_reply = async move {
+        let response = sender.send_request(request).await.map_err(send_error)?;
+        let (head, body) = response.into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await;
+        let body = body.map_err(io::Error::other)?.to_bytes();
+        Ok(Response::from_parts(head, body))
     };
-    let carry = async {
+    // The connection must be polled for the request to move. If it fails, the reply says why.
+    let drive_connection = async {
         let _ = connection.await;
         std::future::pending().await
     };
     tokio::select! {
-        answer = answer => answer,
-        never = carry => never,
+        reply = read_reply => reply,
+        never = drive_connection => never,
+    }
+}
+
+/// Finds a TLS error inside hyper's. A service's refusal of our certificate shows only at the
+/// first read, after the handshake.
+fn send_error(error: hyper::Error) -> io::Error {
+    let tls_error = error
+        .source()
+        .and_then(|source| TlsError::of(source.downcast_ref()?));
+    match tls_error {
+        Some(tls_error) => io::Error::other(tls_error),
+        None => io::Error::other(error),
     }
 }
 
@@ -167,21 +178,25 @@ async fn exchange(
 mod tests {
     use super::*;
 
+    fn parsed(url: &str) -> String {
+        format!("{:?}", Address::parse(url).unwrap())
+    }
+
     #[test]
     fn a_url_is_read_with_or_without_its_scheme_and_port() {
-        for (url, expected) in [
-            (
-                "head",
-                r#"Tcp { host: "head", port: 7888, prefix: "", tls: None }"#,
-            ),
-            (
-                "http://[::1]:80/rollcall/",
-                r#"Tcp { host: "::1", port: 80, prefix: "/rollcall", tls: None }"#,
-            ),
-            ("unix:///run/x", r#"Unix("/run/x")"#),
-        ] {
-            assert_eq!(format!("{:?}", Address::parse(url).unwrap()), expected);
-        }
+        assert_eq!(
+            parsed("head"),
+            r#"Tcp { host: "head", port: 7888, prefix: "", tls: None }"#
+        );
+        assert_eq!(
+            parsed("http://[::1]:80/rollcall/"),
+            r#"Tcp { host: "::1", port: 80, prefix: "/rollcall", tls: None }"#
+        );
+        assert_eq!(parsed("unix:///run/x"), r#"Unix("/run/x")"#);
+    }
+
+    #[test]
+    fn a_wrong_url_is_refused_without_quoting_its_password() {
         for url in [
             "",
             "ftp://head",
@@ -189,10 +204,8 @@ mod tests {
             "http://ana:secret@head",
             "a b",
         ] {
-            assert!(
-                !Address::parse(url).unwrap_err().contains("secret"),
-                "{url}"
-            );
+            let message = Address::parse(url).unwrap_err().to_string();
+            assert!(!message.contains("secret"), "{url}");
         }
     }
 }

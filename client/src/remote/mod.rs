@@ -1,56 +1,246 @@
-//! The caller's side of `rollcall serve`.
+//! The caller's side of `rollcall serve`, with a method for each route that it uses.
 
+mod error;
 mod http;
+pub(crate) mod node_set;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::body::Bytes;
-use hyper::{Method, StatusCode};
+use hyper::{Response, StatusCode};
 use rollcall_collector::{HostList, Options};
-use rollcall_mapper::{Placement, Request};
+use rollcall_mapper::{NoFit, Placement};
 use rollcall_schemas::model::{Cluster, Node};
-use rollcall_schemas::{Section, nodeset};
+use rollcall_support::file::read_limited;
 use rollcall_support::text::{decode, excerpt};
+use rollcall_tls::TlsError;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
 
+use self::error::Cause;
+pub(crate) use self::error::{CallError, SetupError};
 use self::http::Address;
-use crate::aside::aside;
-use crate::store::{Change, Claim, Lease, Listing, StoreError};
-use crate::{Client, Error, this_machine};
+use crate::api::{
+    ClaimBody, ClaimIdReply, ClaimsReply, DrainBody, Extra, JsonObject, MapBody, NodeNamesReply,
+    PlacementReply, Query, Refusal, RefusalCode, RefusalReply, ResumeBody, Route,
+};
+use crate::claims::listing::Listing;
+use crate::claims::records::Claim;
+use crate::claims::{Change, Lease};
+use crate::os::thread::run_blocking;
 
-/// Longer than a service waits for its store.
-const PATIENCE: Duration = Duration::from_secs(50);
-/// The least that a view is waited for, since the service may first have to ask for mounts or processes.
-const VIEW_PATIENCE: Duration = Duration::from_secs(10);
-/// A longer node set does not go into a URL.
+/// The timeout of a call that may wait for the store's lock. A service gives up on that sooner.
+const LONG_TIMEOUT: Duration = Duration::from_secs(50);
+/// The timeout of a renewal or a release. It is also the least for a view of the nodes, since the
+/// service may first have to ask them for mounts or processes.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A node set of this length or more does not go into a URL.
 const MAX_QUERY_BYTES: usize = 8192;
-/// How often a scheduler's choice is made anew because another claim came first.
-const CHOICES: usize = 5;
 
+/// A service, and the token that is shown to it. Clones are cheap.
 #[derive(Clone)]
-pub(crate) struct Remote(Arc<Service>);
+pub(crate) struct Remote(Arc<Endpoint>);
 
-struct Service {
+struct Endpoint {
+    /// The URL as messages show it.
     url: String,
     address: Address,
     token: Option<String>,
 }
 
+/// Shows only the URL, and never the token.
 impl std::fmt::Debug for Remote {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.0.url)
     }
 }
 
-fn token() -> Result<Option<String>, String> {
-    let text = match std::env::var_os("ROLLCALL_TOKEN_FILE").filter(|path| !path.is_empty()) {
-        Some(path) => decode(
-            &crate::read_limited(path.as_ref())
-                .map_err(|cause| format!("ROLLCALL_TOKEN_FILE: {cause}"))?,
-        ),
-        None => std::env::var("ROLLCALL_TOKEN").unwrap_or_default(),
+/// What a service answers when it is asked to place a request.
+pub(crate) enum Placed<T> {
+    Granted(T),
+    NoFit(NoFit),
+    /// The nodes that the caller's scheduler chose have no room any more.
+    ChoiceTaken,
+}
+
+impl Remote {
+    /// Reads the URL and the user's token. No connection is made yet.
+    pub(crate) fn new(url: &str) -> Result<Self, SetupError> {
+        let url = url.trim();
+        Ok(Self(Arc::new(Endpoint {
+            address: Address::parse(url)?,
+            url: excerpt(url, 200),
+            token: read_token()?,
+        })))
+    }
+
+    /// The service's nodes. The reply may have more than `only`, so the caller selects again.
+    pub(crate) async fn nodes(
+        &self,
+        only: Option<&HostList>,
+        options: &Options,
+    ) -> Result<Cluster, CallError> {
+        let hosts = only.map(node_set::of_hosts);
+        let query = Query {
+            hosts: hosts.filter(|set| (1..MAX_QUERY_BYTES).contains(&set.len())),
+            with: Extra::asked_by(options),
+            format: None,
+        };
+        let path = format!("{}?{}", Route::Nodes.template(), query.encode());
+        let timeout = options.get_timeout().max(SHORT_TIMEOUT);
+        let response = self.call(Route::Nodes, &path, Vec::new(), timeout).await?;
+
+        // To parse a large view would hold up the runtime's other tasks.
+        let remote = self.clone();
+        run_blocking(move || remote.parse(&response))
+            .await
+            .map_err(|_| self.failure(Cause::Garbled))?
+    }
+
+    /// Has the service place a request.
+    pub(crate) async fn map(&self, body: &MapBody) -> Result<Placed<Placement>, CallError> {
+        let response = self.post(Route::Map, body).await?;
+        if let Some(conflict) = conflict(&response) {
+            return Ok(conflict);
+        }
+        let reply: PlacementReply = self.parse(&response)?;
+        match reply.placement.into_placement() {
+            Ok(placement) => Ok(Placed::Granted(placement)),
+            Err(_) => Err(self.failure(Cause::Garbled)),
+        }
+    }
+
+    /// Has the service place a request and claim the placement.
+    pub(crate) async fn claim(
+        &self,
+        body: MapBody,
+        lease: &Lease,
+    ) -> Result<Placed<(Placement, Claim)>, CallError> {
+        let body = ClaimBody::new(body, lease);
+        let response = self.post(Route::Claim, &body).await?;
+        if let Some(conflict) = conflict(&response) {
+            return Ok(conflict);
+        }
+        let reply: PlacementReply = self.parse(&response)?;
+        let (Ok(placement), Some(id)) = (reply.placement.into_placement(), reply.claim) else {
+            return Err(self.failure(Cause::Garbled));
+        };
+        // The service keeps the real record. This copy only serves to renew and release it.
+        let mut claim = Claim::new(&placement, lease.clone(), None, 0.0);
+        claim.id = id;
+        Ok(Placed::Granted((placement, claim)))
+    }
+
+    /// The service's claims and drains.
+    pub(crate) async fn list(&self) -> Result<Listing, CallError> {
+        let route = Route::Claims;
+        let response = self
+            .call(route, route.template(), Vec::new(), LONG_TIMEOUT)
+            .await?;
+        let reply: ClaimsReply = self.parse(&response)?;
+        Ok(Listing {
+            url: Some(self.0.url.clone()),
+            claims: reply.claims,
+            drains: reply.drains,
+            ..Listing::default()
+        })
+    }
+
+    /// Renews or releases a claim, and says whether there was one.
+    pub(crate) async fn change(&self, id: &str, change: Change) -> Result<bool, CallError> {
+        let route = match change {
+            Change::Renew => Route::Renew,
+            Change::Release => Route::Release,
+        };
+        let response = self
+            .call(route, &route.path_with(id), Vec::new(), SHORT_TIMEOUT)
+            .await?;
+        if refusal(&response).is_some_and(|refusal| refusal.code == RefusalCode::NoClaim) {
+            return Ok(false);
+        }
+        self.parse::<ClaimIdReply>(&response)?;
+        Ok(true)
+    }
+
+    pub(crate) async fn drain(&self, nodes: &[Node], reason: &str) -> Result<(), CallError> {
+        let body = DrainBody {
+            hosts: Some(node_set::of_nodes(nodes)),
+            reason: Some(reason.to_owned()),
+            unknown: JsonObject::new(),
+        };
+        let response = self.post(Route::Drain, &body).await?;
+        self.parse::<NodeNamesReply>(&response)?;
+        Ok(())
+    }
+
+    /// Resumes `nodes`, and returns the names of those that were drained.
+    pub(crate) async fn resume(&self, nodes: &[Node]) -> Result<Vec<String>, CallError> {
+        let body = ResumeBody {
+            hosts: Some(node_set::of_nodes(nodes)),
+            unknown: JsonObject::new(),
+        };
+        let response = self.post(Route::Resume, &body).await?;
+        let reply: NodeNamesReply = self.parse(&response)?;
+        Ok(reply.nodes)
+    }
+
+    async fn post(
+        &self,
+        route: Route,
+        body: &impl Serialize,
+    ) -> Result<Response<Bytes>, CallError> {
+        // Every key of a body is a string, so this cannot fail.
+        let body = serde_json::to_vec(body).unwrap_or_default();
+        self.call(route, route.template(), body, LONG_TIMEOUT).await
+    }
+
+    /// Makes one request. A reply that refuses is no error yet.
+    async fn call(
+        &self,
+        route: Route,
+        path: &str,
+        body: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Response<Bytes>, CallError> {
+        let Endpoint { address, token, .. } = &*self.0;
+        let calling = address.call(route.method(), path, token.as_deref(), body);
+        let cause = match tokio::time::timeout(timeout, calling).await {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(error)) if is_tls_error(&error) => Cause::Tls(error),
+            Ok(Err(error)) => Cause::Unreachable(error),
+            Err(_) => Cause::Timeout(timeout),
+        };
+        Err(self.failure(cause))
+    }
+
+    /// Reads the body of a successful reply, and turns any other reply into an error.
+    fn parse<T: DeserializeOwned>(&self, response: &Response<Bytes>) -> Result<T, CallError> {
+        if response.status().is_success() {
+            let parsed = serde_json::from_slice(response.body());
+            return parsed.map_err(|_| self.failure(Cause::Garbled));
+        }
+        Err(self.failure(match refusal(response) {
+            Some(refusal) => Cause::Refused(refusal.message),
+            None => Cause::Status(response.status()),
+        }))
+    }
+
+    fn failure(&self, cause: Cause) -> CallError {
+        CallError {
+            url: self.0.url.clone(),
+            cause,
+        }
+    }
+}
+
+/// The first word outside comments of `$ROLLCALL_TOKEN_FILE`, or else of `$ROLLCALL_TOKEN`.
+fn read_token() -> Result<Option<String>, SetupError> {
+    let text = match std::env::var_os("ROLLCALL_TOKEN_FILE") {
+        Some(path) if !path.is_empty() => {
+            decode(&read_limited(path.as_ref()).map_err(SetupError::TokenFile)?)
+        }
+        _ => std::env::var("ROLLCALL_TOKEN").unwrap_or_default(),
     };
     let mut words = text
         .lines()
@@ -59,320 +249,23 @@ fn token() -> Result<Option<String>, String> {
     Ok(words.next().map(str::to_owned))
 }
 
-/// As a node set in which a port, if it is known, tells the daemons of one host apart.
-fn entries<'a>(named: impl Iterator<Item = (&'a str, Option<u32>)>) -> String {
-    let mut by_port = std::collections::BTreeMap::<_, Vec<_>>::new();
-    named.for_each(|(name, port)| by_port.entry(port).or_default().push(name));
-    let set = |(port, names): (Option<u32>, Vec<&str>)| match port {
-        None => nodeset::fold(names),
-        Some(port) => {
-            let spelt: Vec<_> = names
-                .iter()
-                .map(|name| {
-                    if name.contains(':') {
-                        format!("tcp://[{name}]")
-                    } else {
-                        format!("tcp://{name}")
-                    }
-                })
-                .collect();
-            spelt
-                .iter()
-                .map(|name| format!("{name}:{port}"))
-                .collect::<Vec<_>>()
-                .join(",")
-        }
-    };
-    by_port.into_iter().map(set).collect::<Vec<_>>().join(",")
+fn is_tls_error(error: &std::io::Error) -> bool {
+    error.get_ref().is_some_and(|inner| inner.is::<TlsError>())
 }
 
-fn of_hosts(hosts: &HostList) -> String {
-    entries(hosts.iter().map(|host| {
-        (
-            host.name(),
-            (host.has_port() && !host.is_ssh()).then(|| host.port().into()),
-        )
-    }))
+/// The service's refusal, if the reply is one.
+fn refusal(response: &Response<Bytes>) -> Option<Refusal> {
+    let reply: RefusalReply = serde_json::from_slice(response.body()).ok()?;
+    Some(reply.error)
 }
 
-fn of_nodes(nodes: &[Node]) -> String {
-    entries(nodes.iter().map(|node| {
-        (
-            &*node.name,
-            node.port
-                .filter(|port| *port != u32::from(rollcall_schemas::DEFAULT_PORT)),
-        )
-    }))
-}
-
-impl Remote {
-    pub(crate) fn new(url: &str) -> Result<Self, String> {
-        Ok(Self(Arc::new(Service {
-            address: Address::parse(url.trim())?,
-            url: excerpt(url.trim(), 200),
-            token: token()?,
-        })))
+/// Why there was no room, if the reply says that there was none.
+fn conflict<T>(response: &Response<Bytes>) -> Option<Placed<T>> {
+    if response.status() != StatusCode::CONFLICT {
+        return None;
     }
-
-    async fn call(
-        &self,
-        method: Method,
-        path: &str,
-        body: Value,
-        patience: Duration,
-    ) -> Result<(StatusCode, Bytes), String> {
-        let Service {
-            url,
-            address,
-            token,
-        } = &*self.0;
-        let body = if body.is_null() {
-            Vec::new()
-        } else {
-            body.to_string().into()
-        };
-        match tokio::time::timeout(patience, address.call(method, path, token.as_deref(), body))
-            .await
-        {
-            Ok(Ok(answer)) => Ok(answer),
-            Ok(Err(cause))
-                if cause
-                    .get_ref()
-                    .is_some_and(|cause| cause.is::<crate::TlsError>()) =>
-            {
-                Err(format!("{url}: TLS: {cause}"))
-            }
-            Ok(Err(cause)) => {
-                let cause = cause.to_string().to_lowercase();
-                Err(format!(
-                    "{url}: {}; is `rollcall serve` running there?",
-                    cause.split(" (os error").next().unwrap_or_default()
-                ))
-            }
-            Err(_) => Err(format!("{url}: no answer within {} s", patience.as_secs())),
-        }
-    }
-
-    fn garbled(&self) -> String {
-        format!(
-            "{}: its answer is not that of a `rollcall serve`",
-            self.0.url
-        )
-    }
-
-    fn read<T: DeserializeOwned>(&self, (status, body): &(StatusCode, Bytes)) -> Result<T, String> {
-        if status.is_success() {
-            return serde_json::from_slice(body).map_err(|_| self.garbled());
-        }
-        let error: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message = error["error"]["message"]
-            .as_str()
-            .map_or(status.to_string(), |message| excerpt(message, 600));
-        Err(format!("{}: {message}", self.0.url))
-    }
-
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Value,
-    ) -> Result<T, StoreError> {
-        self.call(method, path, body, PATIENCE)
-            .await
-            .and_then(|answer| self.read(&answer))
-            .map_err(StoreError::Remote)
-    }
-
-    pub(crate) async fn nodes(
-        &self,
-        only: Option<&HostList>,
-        options: &Options,
-    ) -> Result<Cluster, Error> {
-        let extras = [
-            (Section::Pids, "processes"),
-            (Section::Mounts, "mounts"),
-            (Section::Time, "clocks"),
-        ];
-        let wanted: Vec<_> = extras
-            .iter()
-            .filter(|(section, _)| options.sections().contains(*section))
-            .map(|(_, name)| *name)
-            .collect();
-        let hosts = only
-            .map(of_hosts)
-            .filter(|set| (1..MAX_QUERY_BYTES).contains(&set.len()))
-            .map(|set| ("hosts", set));
-        let query = form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(hosts)
-            .append_pair("with", &wanted.join(","))
-            .finish();
-        let patience = options.deadline().max(VIEW_PATIENCE);
-        let answer = self
-            .call(
-                Method::GET,
-                &format!("/v1/nodes?{query}"),
-                Value::Null,
-                patience,
-            )
-            .await
-            .map_err(Error::Source)?;
-        let remote = self.clone();
-        aside(Duration::MAX, move || remote.read(&answer))
-            .await
-            .unwrap_or_else(|| Err(self.garbled()))
-            .map_err(Error::Source)
-    }
-
-    async fn body(client: &Client, request: &Request) -> Map<String, Value> {
-        let mut body = client.with_user(request).await.to_json();
-        let machine = client
-            .caller
-            .clone()
-            .unwrap_or_else(|| Some(this_machine::identity()));
-        let own =
-            [
-                ("hosts", json!(client.only.as_ref().map(of_hosts))),
-                ("exclude", json!(of_hosts(&client.excluded))),
-                (
-                    "machine",
-                    json!(machine.map(
-                        |(boot_id, hostname)| json!({"boot_id": boot_id, "hostname": hostname})
-                    )),
-                ),
-                ("reasons", json!(client.wants_reasons)),
-                ("details", json!(true)),
-            ];
-        body.extend(own.map(|(key, value)| (key.into(), value)));
-        body
-    }
-
-    /// With the id of the claim, if there is one.
-    async fn place(
-        &self,
-        path: &str,
-        body: Map<String, Value>,
-    ) -> Result<(Placement, Option<String>), Error> {
-        #[derive(serde::Deserialize)]
-        struct Placed {
-            #[serde(flatten)]
-            placement: Placement,
-            details: Value,
-            claim: Option<String>,
-        }
-        let answer = self
-            .call(Method::POST, path, body.into(), PATIENCE)
-            .await
-            .map_err(Error::Source)?;
-        if answer.0 == StatusCode::CONFLICT {
-            let changed =
-                |_| Error::Scheduler("others kept claiming the nodes that it chose".into());
-            return Err(serde_json::from_slice(&answer.1).map_or_else(changed, Error::NoFit));
-        }
-        let Placed {
-            placement,
-            details,
-            claim,
-        } = self.read(&answer).map_err(Error::Source)?;
-        Ok((
-            placement
-                .with_details(details)
-                .ok_or_else(|| Error::Source(self.garbled()))?,
-            claim,
-        ))
-    }
-
-    pub(crate) async fn map(&self, client: &Client, request: &Request) -> Result<Placement, Error> {
-        self.place("/v1/map", Self::body(client, request).await)
-            .await
-            .map(|(placement, _)| placement)
-    }
-
-    /// A scheduler runs here, never in the service. That grants its choice only if there is still room for it.
-    pub(crate) async fn claim(
-        &self,
-        client: &Client,
-        request: &Request,
-        lease: &Lease,
-    ) -> Result<(Placement, Claim), Error> {
-        let mut choices = 1..CHOICES;
-        loop {
-            let mut body = Self::body(client, request).await;
-            let terms = [
-                ("lasts_s", json!(lease.time.as_secs_f64())),
-                ("job", json!(lease.is_for_a_job)),
-                ("note", json!(lease.note)),
-            ];
-            body.extend(terms.map(|(key, value)| (key.into(), value)));
-            if client.scheduler.is_some() {
-                let chosen = client.map_here(request).await?;
-                let nodes = chosen
-                    .nodes
-                    .iter()
-                    .map(|it| json!({"name": it.name, "port": it.node.port, "slots": it.slots}));
-                body.extend([
-                    ("np".into(), json!(chosen.ranks())),
-                    ("assign".into(), nodes.collect()),
-                ]);
-            }
-            match self.place("/v1/claims", body).await {
-                Err(Error::Scheduler(_)) if choices.next().is_some() => {}
-                Err(error) => return Err(error),
-                Ok((placement, id)) => {
-                    let mut claim = Claim::new(&placement, lease.clone(), None, 0.0);
-                    claim.id = id.ok_or_else(|| Error::Source(self.garbled()))?;
-                    return Ok((placement, claim));
-                }
-            }
-        }
-    }
-
-    pub(crate) async fn list(&self) -> Result<Listing, StoreError> {
-        let listing: Listing = self.ask(Method::GET, "/v1/claims", Value::Null).await?;
-        Ok(Listing {
-            url: Some(self.0.url.clone()),
-            ..listing
-        })
-    }
-
-    pub(crate) async fn change(&self, id: &str, change: Change) -> Result<bool, StoreError> {
-        let (method, path) = match change {
-            Change::Renew => (Method::POST, format!("/v1/claims/{id}/renew")),
-            Change::Release => (Method::DELETE, format!("/v1/claims/{id}")),
-        };
-        let answer = self
-            .call(method, &path, Value::Null, VIEW_PATIENCE)
-            .await
-            .map_err(StoreError::Remote)?;
-        let is_unknown = serde_json::from_slice::<Value>(&answer.1)
-            .is_ok_and(|body| body["error"]["code"] == "no_claim");
-        if is_unknown {
-            Ok(false)
-        } else {
-            self.read::<Value>(&answer)
-                .map(|_| true)
-                .map_err(StoreError::Remote)
-        }
-    }
-
-    pub(crate) async fn drain(&self, nodes: &[Node], reason: &str) -> Result<(), StoreError> {
-        self.ask::<Value>(
-            Method::POST,
-            "/v1/drains",
-            json!({"hosts": of_nodes(nodes), "reason": reason}),
-        )
-        .await
-        .map(drop)
-    }
-
-    pub(crate) async fn resume(&self, nodes: &[Node]) -> Result<Vec<String>, StoreError> {
-        let answer: Value = self
-            .ask(
-                Method::POST,
-                "/v1/resume",
-                json!({"hosts": of_nodes(nodes)}),
-            )
-            .await?;
-        serde_json::from_value(answer["nodes"].clone())
-            .map_err(|_| StoreError::Remote(self.garbled()))
+    match serde_json::from_slice(response.body()) {
+        Ok(no_fit) => Some(Placed::NoFit(no_fit)),
+        Err(_) => Some(Placed::ChoiceTaken),
     }
 }

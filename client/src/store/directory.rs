@@ -1,19 +1,21 @@
-//! The files of a store. Any other user may have put anything there, so no link is followed, no file of theirs is
-//! written, and a file's owner is taken from the file system.
+//! The files of a store. Any other user may have put anything there, so no link is followed, no
+//! file of theirs is written, and a file's owner is taken from the file system.
 
 use std::fs::{self, File, Metadata, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+use rollcall_support::file::{DRAFT_PREFIX, write_atomically};
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
-use super::{Ledger, StoreError, retry};
+use super::timing::CONTENTION;
+use crate::claims::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
+use crate::claims::{Ledger, StoreError};
 
 const LOCK: &str = "lock";
 const LOCK_PATIENCE: Duration = Duration::from_secs(30);
@@ -24,7 +26,8 @@ const MAX_FILES: usize = 100_000;
 #[derive(Clone)]
 pub(super) struct Directory(PathBuf);
 
-/// A caller's turn. To close the file would not end it, if a child that was forked meanwhile has the file too.
+/// A caller's turn. To close the file would not end it, if a child that was forked meanwhile has
+/// the file too.
 pub(super) struct Turn(File);
 
 impl Drop for Turn {
@@ -137,7 +140,7 @@ impl Directory {
             match file.try_lock() {
                 Ok(()) => return Ok(Turn(file)),
                 Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_PATIENCE => {
-                    std::thread::sleep(retry::pause(start.elapsed()))
+                    std::thread::sleep(CONTENTION.delay_after(start.elapsed()))
                 }
                 Err(TryLockError::WouldBlock) => {
                     return Err(self.failure(LOCK)(io::Error::other(
@@ -209,8 +212,9 @@ impl Directory {
                 (drain.id, drain.uid) = (id.into(), metadata.uid());
                 ledger.drains.push(drain);
             }
-            Some((".draft", _))
-                if ledger.now_s - modified_s(&path.symlink_metadata()?) > SWEEP_AFTER_S =>
+            Some(_)
+                if name.starts_with(DRAFT_PREFIX)
+                    && ledger.now_s - modified_s(&path.symlink_metadata()?) > SWEEP_AFTER_S =>
             {
                 ledger.litter.push(name.into())
             }
@@ -254,7 +258,7 @@ impl Directory {
         if [0, owner, admin].contains(&me) {
             Ok(())
         } else {
-            Err(StoreError::NotOwner(crate::user::name(owner)))
+            Err(StoreError::NotOwner(crate::os::user::name(owner)))
         }
     }
 
@@ -300,18 +304,9 @@ impl Directory {
         record: &impl Serialize,
         owner: Option<u32>,
     ) -> Result<(), StoreError> {
-        let draft = self
-            .0
-            .join(format!(".draft-{:016x}.json", fastrand::u64(..)));
-        let written = File::create_new(&draft).and_then(|mut file| {
-            file.write_all(&serde_json::to_vec(record)?)?;
-            file.set_permissions(Permissions::from_mode(0o644))?;
-            let _ = std::os::unix::fs::fchown(&file, owner, None);
-            file.sync_all()?;
-            fs::rename(&draft, self.0.join(name))
-        });
-        written
-            .inspect_err(|_| _ = fs::remove_file(&draft))
+        serde_json::to_vec(record)
+            .map_err(io::Error::from)
+            .and_then(|content| write_atomically(&self.0.join(name), &content, owner))
             .map_err(self.failure(name))
     }
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 use rollcall_schemas::model::Node;
 
 use super::directory::Directory;
-use super::listing::owner;
-use super::records::{Claim, Drain};
-use super::{Actor, Change, Ledger, PATIENCE, READ_PATIENCE, StoreError};
-use crate::aside::aside;
+use super::timing::{PATIENCE, READ_PATIENCE};
+use crate::claims::listing::owner;
+use crate::claims::records::{Claim, Drain};
+use crate::claims::{Actor, Change, Ledger, StoreError};
+use crate::os::thread::run_blocking_within;
 
 /// A claim with less time left may expire while it is renewed.
 const MARGIN_S: f64 = 5.0;
@@ -40,7 +41,7 @@ impl Files {
     ) -> Result<T, StoreError> {
         let path = self.path.clone().ok_or(StoreError::NoDirectory)?;
         let directory = Directory::new(&path);
-        aside(patience, move || work(&directory))
+        run_blocking_within(patience, move || work(&directory))
             .await
             .unwrap_or_else(|| Err(StoreError::Hung(path.to_path_buf())))
     }

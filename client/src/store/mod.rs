@@ -1,15 +1,12 @@
-//! Claims and drains: in a directory that many users and machines may share, in a service, or in NATS.
+//! Claims and drains: in a directory that many users and machines may share, in a service, or in
+//! NATS.
 
 mod directory;
 mod files;
-mod ledger;
-mod listing;
-mod records;
-mod retry;
 #[cfg(feature = "nats")]
 mod shared;
+mod timing;
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,37 +15,14 @@ use rollcall_mapper::Placement;
 use rollcall_schemas::model::Node;
 
 use self::files::Files;
-pub(crate) use self::ledger::Ledger;
-pub use self::listing::{ListedClaim, ListedDrain, ListedNode, Listing};
-use self::records::Drain;
-pub use self::records::{Claim, ClaimedNode, DrainedNode};
+pub use crate::claims::listing::{ListedClaim, ListedDrain, ListedNode, Listing};
+use crate::claims::records::Drain;
+pub use crate::claims::records::{Claim, ClaimedNode, DrainedNode};
+use crate::claims::{Actor, Change, Ledger};
+pub use crate::claims::{Lease, StoreError};
 use crate::remote::Remote;
 
 const SYSTEM_DIRECTORY: &str = "/var/lib/rollcall-claims";
-/// Longer than the wait for the lock, so that only a mount that hangs meets it.
-const PATIENCE: Duration = Duration::from_secs(45);
-const READ_PATIENCE: Duration = Duration::from_secs(5);
-
-/// Why claims or drains could not be read or changed.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StoreError {
-    /// The user has no home.
-    #[error("there is no directory for claims; set ROLLCALL_STATE_DIR")]
-    NoDirectory,
-    /// The system refused.
-    #[error("{}: {}", .0.display(), .1)]
-    Io(PathBuf, io::Error),
-    /// Its file system does not respond.
-    #[error("{}: it does not respond", .0.display())]
-    Hung(PathBuf),
-    /// It belongs to this user.
-    #[error("it belongs to the user {0}; only they or an admin can end it")]
-    NotOwner(String),
-    /// The service or NATS could not be asked, or has refused.
-    #[error("{0}")]
-    Remote(String),
-}
 
 /// Where claims and drains are kept.
 #[derive(Debug, Clone)]
@@ -63,67 +37,6 @@ enum Backend {
     Service(Remote),
     #[cfg(feature = "nats")]
     Nats(Arc<shared::Shared>),
-}
-
-/// Someone on whose behalf a store is changed.
-#[derive(Debug, Clone)]
-struct Actor {
-    name: String,
-    is_admin: bool,
-}
-
-impl Actor {
-    fn may_end(&self, owner: impl FnOnce() -> String) -> Result<(), StoreError> {
-        let other = (!self.is_admin)
-            .then(owner)
-            .filter(|owner| *owner != self.name);
-        other.map_or(Ok(()), |owner| Err(StoreError::NotOwner(owner)))
-    }
-}
-
-/// What is done to a claim.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Change {
-    Renew,
-    Release,
-}
-
-/// How long a claim lasts, and what it is for.
-#[derive(Debug, Clone)]
-pub struct Lease {
-    pub(crate) time: Duration,
-    pub(crate) is_for_a_job: bool,
-    pub(crate) note: Option<String>,
-}
-
-impl Lease {
-    /// The longest that a claim lasts unless it is renewed.
-    pub const LONGEST: Duration = Duration::from_secs(30 * 86_400);
-
-    /// For a job that may start at any time within this.
-    pub fn lasting(time: Duration) -> Self {
-        Self {
-            time: time.min(Self::LONGEST),
-            is_for_a_job: false,
-            note: None,
-        }
-    }
-
-    /// For a job that starts now. It lasts a minute, so [`Store::hold`] it.
-    pub fn for_a_job() -> Self {
-        Self {
-            is_for_a_job: true,
-            ..Self::lasting(Duration::from_secs(60))
-        }
-    }
-
-    /// Says what it is for, to whoever lists the claims.
-    pub fn note(self, note: &str) -> Self {
-        Self {
-            note: Some(rollcall_support::text::excerpt(note, 200)),
-            ..self
-        }
-    }
 }
 
 impl Store {
@@ -175,15 +88,11 @@ impl Store {
         Self::of(Backend::Nats(Arc::new(shared::Shared::new(nats))))
     }
 
-    /// For a service: what is made belongs to `user`, who can end only their own unless they are an admin.
-    #[doc(hidden)]
-    pub fn acting_for(self, user: &str, is_admin: bool) -> Self {
+    /// The same store, in which what is made belongs to `actor`, who is checked at each change.
+    pub(crate) fn on_behalf_of(&self, actor: &Actor) -> Self {
         Self {
-            actor: Some(Actor {
-                name: user.into(),
-                is_admin,
-            }),
-            ..self
+            backend: self.backend.clone(),
+            actor: Some(actor.clone()),
         }
     }
 
@@ -211,7 +120,7 @@ impl Store {
     /// The claims that are live, and the drains.
     pub async fn list(&self) -> Result<Listing, StoreError> {
         let mut listing = match &self.backend {
-            Backend::Service(remote) => return remote.list().await,
+            Backend::Service(remote) => return Ok(remote.list().await?),
             _ => Listing::of(self.read().await?, self.actor.as_ref()).await,
         };
         match &self.backend {
@@ -219,7 +128,7 @@ impl Store {
                 listing.directory = files.path.as_ref().map(|path| path.display().to_string())
             }
             #[cfg(feature = "nats")]
-            Backend::Nats(shared) => listing.url = Some(shared.nats.name.clone()),
+            Backend::Nats(shared) => listing.url = Some(shared.nats.url.clone()),
             Backend::Service(_) => {}
         }
         listing.personal = self.is_personal();
@@ -229,7 +138,8 @@ impl Store {
     /// Gives `choose` the ledger, and claims what it chooses. Nobody else claims in between.
     pub(crate) async fn claim<E: Send + 'static>(
         &self,
-        (lease, allocation): (Lease, Option<String>),
+        lease: Lease,
+        allocation: Option<String>,
         choose: impl FnOnce(&Ledger) -> Result<Placement, E> + Clone + Send + 'static,
     ) -> Result<Result<(Placement, Claim), E>, StoreError> {
         let user = self.actor.as_ref().map(|actor| actor.name.clone());
@@ -257,14 +167,14 @@ impl Store {
         }
         match &self.backend {
             Backend::Files(files) => files.change(id, change, self.actor.clone()).await,
-            Backend::Service(remote) => remote.change(id, change).await,
+            Backend::Service(remote) => Ok(remote.change(id, change).await?),
             #[cfg(feature = "nats")]
             Backend::Nats(shared) => shared.change(id, change, self.actor.as_ref()).await,
         }
     }
 
-    /// Makes the claim with this id last as long again from now. Says whether there is one. One that has expired
-    /// comes back, unless another claim has got one of its nodes since.
+    /// Makes the claim with this id last as long again from now. Says whether there is one. One
+    /// that has expired comes back, unless another claim has got one of its nodes since.
     pub async fn renew(&self, id: &str) -> Result<bool, StoreError> {
         self.change(id, Change::Renew).await
     }
@@ -288,8 +198,8 @@ impl Store {
         }
     }
 
-    /// Ends the claim with this id, and says whether there was one. Only its owner may, or an admin: root, or the
-    /// directory's owner.
+    /// Ends the claim with this id, and says whether there was one. Only its owner may, or an
+    /// admin: root, or the directory's owner.
     pub async fn release(&self, id: &str) -> Result<bool, StoreError> {
         self.change(id, Change::Release).await
     }
@@ -300,18 +210,18 @@ impl Store {
         drain.user = self.actor.as_ref().map(|actor| actor.name.clone());
         match &self.backend {
             Backend::Files(files) => files.drain(drain).await,
-            Backend::Service(remote) => remote.drain(nodes, reason).await,
+            Backend::Service(remote) => Ok(remote.drain(nodes, reason).await?),
             #[cfg(feature = "nats")]
             Backend::Nats(shared) => shared.drain(drain, self.actor.as_ref()).await,
         }
     }
 
-    /// Takes these nodes out of every drain, and gives the names that were in one. If one of those drains is not
-    /// the caller's to end, nothing changes.
+    /// Takes these nodes out of every drain, and gives the names that were in one. If one of those
+    /// drains is not the caller's to end, nothing changes.
     pub async fn resume(&self, nodes: &[Node]) -> Result<Vec<String>, StoreError> {
         match &self.backend {
             Backend::Files(files) => files.resume(nodes.to_vec(), self.actor.clone()).await,
-            Backend::Service(remote) => remote.resume(nodes).await,
+            Backend::Service(remote) => Ok(remote.resume(nodes).await?),
             #[cfg(feature = "nats")]
             Backend::Nats(shared) => shared.resume(nodes, self.actor.as_ref()).await,
         }

@@ -1,5 +1,5 @@
-//! A store in NATS. All claims and drains are one value, which is changed by compare-and-set. So a claim is granted
-//! only against the very ledger that it is added to.
+//! A store in NATS. All claims and drains are one value, which is changed by compare-and-set. So a
+//! claim is granted only against the very ledger that it is added to.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -9,10 +9,13 @@ use std::time::{Duration, Instant};
 use rollcall_schemas::model::Node;
 use serde::{Deserialize, Serialize};
 
-use super::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
-use super::{Actor, Change, Ledger, READ_PATIENCE, StoreError, retry};
-use crate::aside::aside;
-use crate::nats::{Bucket, NODES_BUCKET, Nats, pack, unpack};
+use super::timing::{CONTENTION, READ_PATIENCE};
+use crate::claims::records::{Claim, Drain, SWEEP_AFTER_S, VERSION};
+use crate::claims::{Actor, Change, Ledger, StoreError};
+use crate::nats::page::NODES_BUCKET;
+use crate::nats::{Bucket, Nats, pack, unpack};
+use crate::os::thread::run_blocking_within;
+use crate::os::user;
 
 const BUCKET: &str = "rollcall_claims";
 const KEY: &str = "ledger";
@@ -67,7 +70,8 @@ type Changed<T> = Result<(T, bool), StoreError>;
 pub(super) struct Shared {
     pub(super) nats: Arc<Nats>,
     bucket: Bucket,
-    /// Its clock is ours too, since a reading is a write, and any write here would void those under way.
+    /// Its clock is ours too, since a reading is a write, and any write here would void those under
+    /// way.
     nodes: Bucket,
     /// This process's writers take turns, so that they do not void each other's work.
     turn: tokio::sync::Mutex<()>,
@@ -80,7 +84,7 @@ async fn or_us(actor: Option<&Actor>) -> Actor {
     match actor {
         Some(actor) => actor.clone(),
         None => {
-            let name = aside(crate::user::PATIENCE, move || crate::user::name(uid)).await;
+            let name = run_blocking_within(user::LOOKUP_TIMEOUT, move || user::name(uid)).await;
             Actor {
                 name: name.unwrap_or_else(|| uid.to_string()),
                 is_admin: uid == 0,
@@ -101,7 +105,7 @@ impl Shared {
     }
 
     fn failure(&self, cause: impl std::fmt::Display) -> StoreError {
-        StoreError::Remote(format!("{}: {cause}", self.nats.name))
+        StoreError::Remote(format!("{}: {cause}", self.nats.url))
     }
 
     /// The book, its revision, and the store's time.
@@ -109,9 +113,9 @@ impl Shared {
         let fetch = || async { Ok((self.bucket.get_only(KEY).await?, self.nodes.now_s().await?)) };
         let (entry, now_s) = self
             .nats
-            .persist(deadline, fetch)
+            .retry_until(deadline, fetch)
             .await
-            .map_err(StoreError::Remote)?;
+            .map_err(|error| StoreError::Remote(error.to_string()))?;
         let book = if entry.value.is_empty() {
             Ok(Book::default())
         } else {
@@ -165,13 +169,13 @@ impl Shared {
                 book.version = VERSION;
                 Ok::<_, StoreError>((outcome, is_changed.then(|| pack(&book))))
             };
-            let (outcome, value) = aside(PATIENCE, work)
+            let (outcome, value) = run_blocking_within(PATIENCE, work)
                 .await
                 .ok_or_else(|| self.failure("the change took too long"))??;
             let Some(value) = value else {
                 return Ok(outcome);
             };
-            if value.len() > self.nats.max_bytes() {
+            if value.len() > self.nats.max_value_bytes() {
                 return Err(
                     self.failure("the claims and drains have outgrown the server's max_payload")
                 );
@@ -187,7 +191,7 @@ impl Shared {
             }
             // Those who have just collided must be parted by more than a round trip.
             let spread = Duration::from_millis(fastrand::u64(..30));
-            tokio::time::sleep(spread + retry::pause(start.elapsed())).await;
+            tokio::time::sleep(spread + CONTENTION.delay_after(start.elapsed())).await;
         }
     }
 
@@ -263,7 +267,7 @@ impl Shared {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::Lease;
+    use crate::claims::Lease;
 
     /// A stored value with one claim, which was last renewed at the time 1000.
     fn with_claim_lasting(lasts_s: f64) -> Book {

@@ -1,191 +1,99 @@
-//! One request that has found its route, and the reading of its query and body.
+//! One request that has found its route.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::StatusCode;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::http::request::Parts;
-use rollcall_client::{Client, HostList};
-use rollcall_support::text::excerpt;
+use rollcall_client::api::{Parameter, Query, Refusal, RefusalCode};
+use rollcall_client::engine::{Actor, Caller, Engine, Machine, run_blocking};
+use rollcall_client::store::Store;
+use rollcall_schemas::model::Cluster;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use tokio::sync::OwnedSemaphorePermit;
 
-use crate::access::{Identity, Peer};
-use crate::connection::READ_PATIENCE;
-use crate::reply::Refusal;
-use crate::service::Shared;
-
-/// Room for the names of 10,000 nodes that do not fold.
-const MAX_BODY_BYTES: usize = 1 << 20;
-/// A body that may be larger waits for its turn, since it takes thirty times the room once it is read.
-const SMALL_BODY_BYTES: u64 = 16 << 10;
-const MAX_DEPTH: usize = 8;
-const MAX_HOSTS: u64 = 200_000;
+use super::{body, node_set};
+use crate::access::Peer;
+use crate::reply::Answer;
+use crate::state::State;
 
 pub(super) struct Call {
-    pub(super) shared: Arc<Shared>,
+    pub(super) state: Arc<State>,
     pub(super) peer: Peer,
-    pub(super) identity: Option<Identity>,
-    /// The path's, decoded.
+    /// Who asks, if they are known and it matters to the route.
+    pub(super) user: Option<Actor>,
+    /// The parameter in the path, decoded. It is empty for a route that has none.
     pub(super) parameter: String,
     pub(super) head: Parts,
+    /// `None` once it has been read.
     pub(super) body: Option<Incoming>,
-    pub(super) turn: Option<tokio::sync::OwnedSemaphorePermit>,
-}
-
-/// The keys of a body that have yet to be read.
-pub(super) struct Fields(pub(super) Map<String, Value>);
-
-fn depth(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
-    }
-}
-
-/// Runs what takes time away from the thread that serves, with the stack that an expression's parser needs.
-pub(super) async fn aside<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Refusal> {
-    let (send, answer) = tokio::sync::oneshot::channel();
-    std::thread::Builder::new()
-        .stack_size(16 << 20)
-        .spawn(move || drop(send.send(work())))
-        .map_err(|error| Refusal::failed(&error))?;
-    answer
-        .await
-        .map_err(|_| Refusal::failed(&"the work crashed"))
-}
-
-/// These only select among the service's nodes. Groups are the caller's to expand.
-pub(super) fn hosts(key: &str, set: &str) -> Result<HostList, Refusal> {
-    let wrong = |cause: &dyn ToString| Refusal::usage(format!("{key}: {}", cause.to_string()));
-    if set.contains(['!', '&'])
-        || rollcall_schemas::nodeset::count(set).map_err(|cause| wrong(&cause))? > MAX_HOSTS
-    {
-        return Err(wrong(&format!(
-            "expected a node set without operators, of up to {MAX_HOSTS} names"
-        )));
-    }
-    set.parse().map_err(|cause| wrong(&cause))
+    /// A large body's turn, which lasts as long as what was read from it may be in memory.
+    pub(super) body_permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Call {
-    /// The service's client, which changes things as the one who asks.
-    pub(super) fn client(&self) -> Client {
-        let client = self.shared.client.clone();
-        let (name, is_admin) = self
-            .identity
-            .as_ref()
-            .map_or(("", false), |it| (&it.name, it.is_admin));
-        let store = client.claims().clone().acting_for(name, is_admin);
-        client.store(store)
-    }
-
-    pub(super) fn query(&self, keys: &[&str]) -> Result<HashMap<String, String>, Refusal> {
-        let pairs: HashMap<_, _> =
-            form_urlencoded::parse(self.head.uri.query().unwrap_or_default().as_bytes())
-                .into_owned()
-                .collect();
-        match pairs.keys().find(|key| !keys.contains(&key.as_str())) {
-            Some(key) => Err(Refusal::usage(format!(
-                "there is no parameter '{}'; this path has: {}",
-                excerpt(key, 60),
-                keys.join(" ")
-            ))),
-            None => Ok(pairs),
+    /// The caller for whom the engine works. `machine` is where they say that they are.
+    pub(super) fn caller(&self, machine: Option<Machine>) -> Caller {
+        Caller::Remote {
+            actor: self.user.clone().unwrap_or_default(),
+            machine,
         }
     }
 
-    /// An empty body has no keys.
-    pub(super) async fn fields(&mut self) -> Result<Fields, Refusal> {
-        let too_large = || {
-            Refusal::new(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                "too_large",
-                "the body is larger than the limit of 1 MiB",
-            )
-        };
-        let too_slow = |_| {
-            Refusal::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "too_slow",
-                "the body did not arrive within 10 s",
-            )
-        };
-        let too_deep = || {
-            Refusal::usage(format!(
-                "the body is nested deeper than the limit of {MAX_DEPTH}"
-            ))
-        };
+    /// The store, as the caller may see and change it.
+    pub(super) fn store(&self) -> Store {
+        self.state.engine.store_for(&self.caller(None))
+    }
+
+    /// Reads the query string, which may have only the `allowed` parameters.
+    pub(super) fn query(&self, allowed: &'static [Parameter]) -> Result<Query, Refusal> {
+        let text = self.head.uri.query().unwrap_or_default();
+        Ok(Query::parse(text, allowed)?)
+    }
+
+    /// Reads the JSON body. A route that has one takes no query.
+    pub(super) async fn body<T: DeserializeOwned>(&mut self) -> Result<T, Refusal> {
         self.query(&[])?;
-        let body = self
-            .body
-            .take()
-            .filter(|body| body.size_hint().lower() <= MAX_BODY_BYTES as u64)
-            .ok_or_else(too_large)?;
-        if body
-            .size_hint()
-            .upper()
-            .is_none_or(|bytes| bytes > SMALL_BODY_BYTES)
-        {
-            self.turn = Some(
-                self.shared.bodies[usize::from(self.identity.is_some())]
-                    .enter()
-                    .await?,
-            );
+        let Some(incoming) = self.body.take() else {
+            return Err(Refusal::failed("the body was read twice"));
+        };
+        body::check_announced_size(&incoming)?;
+        if body::may_be_large(&incoming) {
+            let queue = match self.user {
+                Some(_) => &self.state.limits.authenticated_bodies,
+                None => &self.state.limits.anonymous_bodies,
+            };
+            self.body_permit = Some(queue.enter().await?);
         }
-        let read =
-            tokio::time::timeout(READ_PATIENCE, Limited::new(body, MAX_BODY_BYTES).collect())
-                .await
-                .map_err(too_slow)?;
-        let bytes = read
-            .map_err(|error| {
-                if error.is::<LengthLimitError>() {
-                    too_large()
-                } else {
-                    Refusal::usage(error)
-                }
-            })?
-            .to_bytes();
-        let text = bytes
-            .strip_prefix(b"\xef\xbb\xbf")
-            .unwrap_or(&bytes)
-            .trim_ascii();
-        match serde_json::from_slice(if text.is_empty() { b"{}" } else { text }) {
-            Ok(value) if depth(&value) > MAX_DEPTH => Err(too_deep()),
-            Ok(Value::Object(fields)) => Ok(Fields(fields)),
-            Ok(_) => Err(Refusal::usage("the body must be a JSON object")),
-            Err(error) if error.to_string().starts_with("recursion") => Err(too_deep()),
-            Err(error) => Err(Refusal::usage(format!("the body is not JSON: {error}"))),
-        }
-    }
-}
-
-impl Fields {
-    /// `null` is as good as absent.
-    pub(super) fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, Refusal> {
-        let value = self.0.remove(key).unwrap_or_default();
-        serde_json::from_value(value)
-            .map_err(|error| Refusal::usage(format!("{key}: {}", excerpt(&error.to_string(), 200))))
+        body::parse(body::read_object(incoming).await?)
     }
 
-    pub(super) async fn hosts(&mut self, key: &'static str) -> Result<Option<HostList>, Refusal> {
-        match self.take::<String>(key)?.filter(|set| !set.is_empty()) {
-            Some(set) => aside(move || hosts(key, &set)).await?.map(Some),
-            None => Ok(None),
+    /// The service's engine, narrowed to the nodes and the extras that `query` asks for.
+    pub(super) async fn engine_for(&self, query: Query) -> Result<Engine, Refusal> {
+        let mut engine = self.state.engine.clone();
+        for extra in query.with {
+            // A daemon tells its own machine more than it tells others, and so does the service.
+            if extra.is_private() && !self.peer.is_on_this_machine() && self.user.is_none() {
+                let message = "from another machine, processes need a token";
+                return Err(Refusal::new(RefusalCode::Withheld, message));
+            }
+            engine.options = extra.add_to(engine.options);
         }
+        if let Some(set) = query.hosts {
+            let _turn = self.state.limits.views.enter().await?;
+            let hosts = node_set::parse("hosts", set).await?;
+            engine.inventory.select(hosts);
+        }
+        Ok(engine)
     }
 
-    pub(super) fn finish(self) -> Result<(), Refusal> {
-        self.0.keys().next().map_or(Ok(()), |key| {
-            Err(Refusal::usage(format!(
-                "{}: there is no such key",
-                excerpt(key, 60)
-            )))
-        })
+    /// Waits for a turn, surveys the nodes of `engine`, and gives them to `render` on a thread.
+    pub(super) async fn view(
+        &self,
+        engine: &Engine,
+        render: impl FnOnce(Cluster) -> Answer + Send + 'static,
+    ) -> Answer {
+        let _turn = self.state.limits.views.enter().await?;
+        let cluster = engine.survey(&self.caller(None)).await?;
+        run_blocking(move || render(cluster)).await?
     }
 }

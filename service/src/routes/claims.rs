@@ -1,99 +1,36 @@
-//! Lists and ends claims; drains and resumes nodes.
+//! Lists, renews and releases claims.
 
-use hyper::StatusCode;
-use rollcall_client::model::Node;
+use rollcall_client::api::{ClaimIdReply, ClaimsReply, Refusal, RefusalCode};
 use rollcall_support::text::excerpt;
-use serde_json::json;
 
-use super::Answer;
-use super::call::{Call, Fields};
-use super::nodes::no_node;
-use crate::reply::{Refusal, Reply};
+use super::call::Call;
+use crate::reply::{Answer, Reply};
 
 pub(super) async fn list(call: Call) -> Answer {
-    let _turn = call.shared.maps.enter().await?;
-    let listing = call.client().claims().list().await?;
-    Ok(Reply::json(
-        &json!({"claims": listing.claims, "drains": listing.drains}),
-    ))
-}
-
-pub(super) async fn drains(call: Call) -> Answer {
-    let _turn = call.shared.maps.enter().await?;
-    Ok(Reply::json(
-        &json!({"drains": call.client().claims().list().await?.drains}),
-    ))
-}
-
-fn changed(id: &str, is_there: bool) -> Answer {
-    let message = format!(
-        "there is no claim '{}'; it may have expired",
-        excerpt(id, 60)
-    );
-    if is_there {
-        Ok(Reply::json(&json!({"claim": id})))
-    } else {
-        Err(Refusal::new(StatusCode::NOT_FOUND, "no_claim", message))
-    }
+    let _turn = call.state.limits.maps.enter().await?;
+    let listing = call.store().list().await?;
+    Ok(Reply::json(&ClaimsReply {
+        claims: listing.claims,
+        drains: listing.drains,
+    }))
 }
 
 pub(super) async fn release(call: Call) -> Answer {
-    changed(
-        &call.parameter,
-        call.client().claims().release(&call.parameter).await?,
-    )
+    let was_found = call.store().release(&call.parameter).await?;
+    confirm(call.parameter, was_found)
 }
 
 pub(super) async fn renew(call: Call) -> Answer {
-    changed(
-        &call.parameter,
-        call.client().claims().renew(&call.parameter).await?,
-    )
+    let was_found = call.store().renew(&call.parameter).await?;
+    confirm(call.parameter, was_found)
 }
 
-/// The service's nodes that the body names, and the names that are none of them.
-async fn named(call: &Call, mut fields: Fields) -> Result<(Vec<Node>, Vec<String>), Refusal> {
-    let hosts = fields
-        .hosts("hosts")
-        .await?
-        .ok_or_else(|| Refusal::usage("hosts: a node set is needed"))?;
-    fields.finish()?;
-    let nodes = call.client().only(hosts.clone()).survey().await?.nodes;
-    let missing = hosts
-        .missing_from(&nodes)
-        .map(|host| host.name().into())
-        .collect();
-    Ok((nodes, missing))
-}
-
-pub(super) async fn drain(mut call: Call) -> Answer {
-    let mut fields = call.fields().await?;
-    let reason = fields
-        .take::<String>("reason")?
-        .filter(|reason| !reason.trim().is_empty());
-    let reason = reason.ok_or_else(|| Refusal::usage("reason: say why, for those who wonder"))?;
-    let _turn = call.shared.changes.enter().await?;
-    let (nodes, missing) = named(&call, fields).await?;
-    // A mistyped name must not pass for drained.
-    missing.first().map_or(Ok(()), |name| Err(no_node(name)))?;
-    call.client().claims().drain(&nodes, &reason).await?;
-    Ok(
-        Reply::json(&json!({"nodes": nodes.iter().map(|node| &node.name).collect::<Vec<_>>()}))
-            .with_status(StatusCode::CREATED),
-    )
-}
-
-pub(super) async fn resume(mut call: Call) -> Answer {
-    let fields = call.fields().await?;
-    let _turn = call.shared.changes.enter().await?;
-    let (mut nodes, missing) = named(&call, fields).await?;
-    // A node may have left the host list since it was drained.
-    nodes.extend(
-        missing
-            .into_iter()
-            .map(|name| Node::with(|node| node.name = name)),
-    );
-    Ok(Reply::json(
-        &json!({"nodes": call.client().claims().resume(&nodes).await?}),
-    ))
+/// The answer to a change of the claim `id`.
+fn confirm(id: String, was_found: bool) -> Answer {
+    if was_found {
+        return Ok(Reply::json(&ClaimIdReply { claim: id }));
+    }
+    let id = excerpt(&id, 60);
+    let message = format!("there is no claim '{id}'; it may have expired");
+    Err(Refusal::new(RefusalCode::NoClaim, message))
 }

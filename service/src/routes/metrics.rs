@@ -1,16 +1,18 @@
-//! The cluster and the service itself, for Prometheus. A node's own metrics are its daemon's.
+//! The cluster and the service itself, for monitoring. A node's own metrics are its daemon's.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use rollcall_client::model::{Cluster, Node, NodeState};
+use rollcall_schemas::model::{Cluster, Node, NodeState};
 use rollcall_support::exposition::Exposition;
+use rollcall_support::lock;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Answer;
 use super::call::Call;
-use super::nodes::view;
-use crate::reply::Reply;
-use crate::service::{MAX_CONNECTIONS, Shared};
+use crate::reply::{Answer, Reply, TEXT};
+use crate::state::State;
+
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 const STATES: [NodeState; 6] = [
     NodeState::Up,
@@ -21,128 +23,161 @@ const STATES: [NodeState; 6] = [
     NodeState::Unknown,
 ];
 
-/// A name, its help, and one node's part of it.
-type Total = (&'static str, &'static str, fn(&Node) -> Option<f64>);
+/// A metric that is a sum over nodes.
+struct Total {
+    name: &'static str,
+    help: &'static str,
+    of_node: fn(&Node) -> Option<f64>,
+}
 
-const CAPACITY: [Total; 4] = [
-    (
-        "cluster_cores",
-        "Usable physical cores of the nodes that have told theirs.",
-        |node| node.capability.as_ref()?.usable_cores().map(f64::from),
-    ),
-    ("cluster_memory_bytes", "Their usable memory.", |node| {
-        Some(node.capability.as_ref()?.usable_bytes()? as f64)
-    }),
-    ("cluster_gpus", "Their GPUs.", |node| {
-        Some(node.gpu_counts().0 as f64)
-    }),
-    (
-        "cluster_claimed_cores",
-        "Cores that live claims hold.",
-        |node| node.claimed.as_ref()?.cores.map(f64::from),
-    ),
-];
-const FREE: [Total; 3] = [
-    (
-        "cluster_free_cores",
-        "Cores that are free and not claimed, on nodes that are up.",
-        Node::free_cores,
-    ),
-    (
-        "cluster_free_memory_bytes",
-        "Memory that is free in the same way.",
-        |node| Some(node.free_bytes()? as f64),
-    ),
-    (
-        "cluster_free_gpus",
-        "GPUs that are free in the same way.",
-        |node| Some(node.gpu_counts().1 as f64),
-    ),
+const TOTALS_OF_ALL_NODES: [Total; 4] = [
+    Total {
+        name: "cluster_cores",
+        help: "Usable physical cores of the nodes that have told theirs.",
+        of_node: |node| node.capability.as_ref()?.usable_cores().map(f64::from),
+    },
+    Total {
+        name: "cluster_memory_bytes",
+        help: "Their usable memory.",
+        of_node: |node| Some(node.capability.as_ref()?.usable_bytes()? as f64),
+    },
+    Total {
+        name: "cluster_gpus",
+        help: "Their GPUs.",
+        of_node: |node| {
+            let (all, _free) = node.gpu_counts();
+            Some(all as f64)
+        },
+    },
+    Total {
+        name: "cluster_claimed_cores",
+        help: "Cores that live claims hold.",
+        of_node: |node| node.claimed.as_ref()?.cores.map(f64::from),
+    },
 ];
 
-fn of_cluster(cluster: &Cluster, text: &mut Exposition) {
-    let having = |state| cluster.nodes.iter().filter(move |node| node.state == state);
-    let mut family = text.family("cluster_nodes", "Nodes in each state.");
-    STATES.into_iter().for_each(|state| {
-        family.sample(
-            &[("state", Some(state.as_str()))],
-            Some(having(state).count() as u64),
-        )
-    });
-    let sum = |parts: &mut dyn Iterator<Item = f64>| Some(parts.fold(0.0, |sum, part| sum + part));
-    CAPACITY.into_iter().for_each(|(name, help, of)| {
-        text.single(name, help, sum(&mut cluster.nodes.iter().filter_map(of)))
-    });
-    FREE.into_iter().for_each(|(name, help, of)| {
-        text.single(name, help, sum(&mut having(NodeState::Up).filter_map(of)))
-    });
-    let mut family = text.family("cluster_node_state", "1 for the state that a node is in.");
-    for node in &cluster.nodes {
-        family.sample(
-            &[
-                ("node", Some(&node.name)),
-                ("state", Some(node.state.as_str())),
-            ],
-            Some(true),
-        );
+const TOTALS_OF_NODES_UP: [Total; 3] = [
+    Total {
+        name: "cluster_free_cores",
+        help: "Cores that are free and not claimed, on nodes that are up.",
+        of_node: Node::free_cores,
+    },
+    Total {
+        name: "cluster_free_memory_bytes",
+        help: "Memory that is free in the same way.",
+        of_node: |node| Some(node.free_bytes()? as f64),
+    },
+    Total {
+        name: "cluster_free_gpus",
+        help: "GPUs that are free in the same way.",
+        of_node: |node| {
+            let (_all, free) = node.gpu_counts();
+            Some(free as f64)
+        },
+    },
+];
+
+/// The service is healthy if it can read its claims.
+pub(super) async fn health(call: Call) -> Answer {
+    call.store().list().await?;
+    Ok(Reply::new(TEXT, "ok\n"))
+}
+
+/// All metrics, in Prometheus's text format.
+pub(super) async fn scrape(call: Call) -> Answer {
+    let state = Arc::clone(&call.state);
+    call.view(&call.state.engine, move |cluster| {
+        let mut metrics = Exposition::default();
+        add_cluster(&mut metrics, &cluster);
+        add_service(&mut metrics, &state);
+        add_process(&mut metrics);
+        Ok(Reply::new(CONTENT_TYPE, metrics.0))
+    })
+    .await
+}
+
+impl Total {
+    fn add_to<'a>(&self, metrics: &mut Exposition, nodes: impl Iterator<Item = &'a Node>) {
+        // `Iterator::sum` would print an empty sum as -0.
+        let mut sum = 0.0;
+        for node in nodes {
+            sum += (self.of_node)(node).unwrap_or(0.0);
+        }
+        metrics.single(self.name, self.help, Some(sum));
     }
 }
 
-fn of_service(shared: &Shared, text: &mut Exposition) {
-    let mut family = text.family("service_requests_total", "Requests, by route and status.");
-    for ((route, status), count) in rollcall_support::lock(&shared.counts).iter() {
-        family.sample(
-            &[("route", Some(route)), ("status", Some(status.as_str()))],
-            Some(*count),
-        );
+fn nodes_in(cluster: &Cluster, state: NodeState) -> impl Iterator<Item = &Node> {
+    cluster.nodes.iter().filter(move |node| node.state == state)
+}
+
+fn add_cluster(metrics: &mut Exposition, cluster: &Cluster) {
+    let mut counts = metrics.family("cluster_nodes", "Nodes in each state.");
+    for state in STATES {
+        let count = nodes_in(cluster, state).count() as u64;
+        counts.sample(&[("state", Some(state.as_str()))], Some(count));
     }
-    let connections = MAX_CONNECTIONS - shared.connections.available_permits();
-    text.single(
+
+    for total in TOTALS_OF_ALL_NODES {
+        total.add_to(metrics, cluster.nodes.iter());
+    }
+    for total in TOTALS_OF_NODES_UP {
+        total.add_to(metrics, nodes_in(cluster, NodeState::Up));
+    }
+
+    let mut states = metrics.family("cluster_node_state", "1 for the state that a node is in.");
+    for node in &cluster.nodes {
+        let labels = [
+            ("node", Some(node.name.as_str())),
+            ("state", Some(node.state.as_str())),
+        ];
+        states.sample(&labels, Some(true));
+    }
+}
+
+fn add_service(metrics: &mut Exposition, state: &State) {
+    let mut requests = metrics.family("service_requests_total", "Requests, by route and status.");
+    for ((route, status), count) in lock(&state.reply_counts).iter() {
+        let labels = [("route", Some(*route)), ("status", Some(status.as_str()))];
+        requests.sample(&labels, Some(*count));
+    }
+    metrics.single(
         "service_connections",
         "Clients that are connected.",
-        Some(connections as u64),
+        Some(state.limits.open_connections() as u64),
     );
-    text.single(
+    metrics.single(
         "service_subscribers",
         "Those that follow the state changes.",
-        Some(shared.events.subscribers() as u64),
+        Some(state.events.subscribers() as u64),
     );
-    text.single(
+    metrics.single(
         "service_hosts_ok",
         "0 while the host file cannot be read.",
-        Some(shared.has_good_hosts.load(Ordering::Relaxed)),
+        Some(state.is_host_list_ok.load(Ordering::Relaxed)),
     );
-    text.single(
+    metrics.single(
         "service_publishing",
         "Whether the last write to NATS worked.",
-        *rollcall_support::lock(&shared.is_publishing),
-    );
-    let cpu = clock_gettime(ClockId::ProcessCPUTime);
-    text.single(
-        "service_cpu_seconds_total",
-        "CPU time that it has used.",
-        Some(cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9),
-    );
-    let pages = std::fs::read_to_string("/proc/self/statm")
-        .ok()
-        .and_then(|statm| statm.split(' ').nth(1)?.parse::<u64>().ok());
-    text.single(
-        "service_resident_bytes",
-        "Memory that it holds.",
-        pages.map(|pages| pages * rustix::param::page_size() as u64),
+        *lock(&state.is_publishing),
     );
 }
 
-pub(super) async fn all(call: Call) -> Answer {
-    let shared = std::sync::Arc::clone(&call.shared);
-    let render = move |cluster: Cluster| {
-        let mut text = Exposition::default();
-        of_cluster(&cluster, &mut text);
-        of_service(&shared, &mut text);
-        Ok(Reply::new(
-            "text/plain; version=0.0.4; charset=utf-8",
-            text.0,
-        ))
-    };
-    view(&call, call.shared.client.clone(), render).await
+fn add_process(metrics: &mut Exposition) {
+    let cpu_time = clock_gettime(ClockId::ProcessCPUTime);
+    metrics.single(
+        "service_cpu_seconds_total",
+        "CPU time that it has used.",
+        Some(cpu_time.tv_sec as f64 + cpu_time.tv_nsec as f64 / 1e9),
+    );
+    metrics.single(
+        "service_resident_bytes",
+        "Memory that it holds.",
+        resident_bytes(),
+    );
+}
+
+fn resident_bytes() -> Option<u64> {
+    let memory = procfs::process::Process::myself().ok()?.statm().ok()?;
+    Some(memory.resident * procfs::page_size())
 }

@@ -1,243 +1,215 @@
-//! Finds a request's route, and checks that it may take it.
+//! Finds a request's route, checks that its caller may take it, and calls its handler.
 
+mod body;
 mod call;
 mod claims;
-mod map;
+mod drains;
 mod metrics;
+mod node_set;
 mod nodes;
+mod page;
+mod placing;
+mod summary;
+mod targets;
 
 use std::pin::Pin;
 use std::sync::Arc;
 
 use hyper::body::Incoming;
-use hyper::header::{ALLOW, HeaderValue};
-use hyper::{Request, Response, StatusCode};
+use hyper::header::{ALLOW, AUTHORIZATION, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode};
+use percent_encoding::percent_decode_str;
+use rollcall_client::api::{Refusal, RefusalCode, Route};
+use rollcall_client::engine::Actor;
+use rollcall_support::lock;
 
 use self::call::Call;
-use crate::access::Peer;
-use crate::page;
-use crate::reply::{Body, JSON, Refusal, Reply, TEXT};
-use crate::service::Shared;
+use crate::access::{Peer, check_origin};
+use crate::reply::{Answer, Body, JSON, Reply};
+use crate::state::State;
 
 const OPENAPI: &str = include_str!("../../openapi.json");
 
-type Answer = Result<Reply, Refusal>;
-
-struct Route {
-    method: &'static str,
-    /// One segment may be a `{parameter}`.
-    path: &'static str,
-    /// Then it needs a token, or the socket.
-    changes_state: bool,
-    answer: fn(Call) -> Pin<Box<dyn Future<Output = Answer> + Send>>,
-}
-
-macro_rules! routes {
-    ($($method:ident $path:literal $changes_state:literal $answer:path,)+) => {
-        const ROUTES: &[Route] = &[$(
-            Route { method: stringify!($method), path: $path, changes_state: $changes_state, answer: |call| Box::pin($answer(call)) },
-        )+];
-    };
-}
-
-routes! {
-    GET "/v1/nodes" false nodes::all,
-    GET "/v1/nodes/{name}" false nodes::one,
-    GET "/v1/summary" false nodes::summary,
-    GET "/v1/findings" false nodes::findings,
-    GET "/v1/targets" false nodes::targets,
-    GET "/v1/events" false events,
-    POST "/v1/map" false map::map,
-    GET "/v1/claims" false claims::list,
-    POST "/v1/claims" true map::claim,
-    DELETE "/v1/claims/{id}" true claims::release,
-    POST "/v1/claims/{id}/renew" true claims::renew,
-    GET "/v1/drains" false claims::drains,
-    POST "/v1/drains" true claims::drain,
-    POST "/v1/resume" true claims::resume,
-    GET "/healthz" false health,
-    GET "/metrics" false metrics::all,
-    GET "/openapi.json" false openapi,
-    GET "/" false index,
-    GET "/page/{file}" false page_file,
-}
-
-async fn events(call: Call) -> Answer {
-    call.shared.events.subscribe()
-}
-
-async fn health(call: Call) -> Answer {
-    call.shared.client.claims().list().await?;
-    Ok(Reply::new(TEXT, "ok\n"))
-}
-
-async fn openapi(_: Call) -> Answer {
-    Ok(Reply::new(JSON, OPENAPI))
-}
-
-async fn index(_: Call) -> Answer {
-    Ok(page::index())
-}
-
-async fn page_file(call: Call) -> Answer {
-    page::file(&call.parameter).ok_or_else(no_route)
-}
-
-fn no_route() -> Refusal {
-    Refusal::new(
-        StatusCode::NOT_FOUND,
-        "no_route",
-        "there is no such path; /openapi.json lists them",
-    )
-}
-
-impl Route {
-    /// If the path is this route's: its parameter, or nothing.
-    fn parameter<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let Some((before, rest)) = self.path.split_once('{') else {
-            return (path == self.path).then_some("");
-        };
-        let parameter = path
-            .strip_prefix(before)?
-            .strip_suffix(rest.split_once('}')?.1)?;
-        (!parameter.is_empty() && !parameter.contains('/')).then_some(parameter)
+/// The handler of each route. Each future is boxed, so that a request has only the size of its own.
+fn handle(route: Route, call: Call) -> Pin<Box<dyn Future<Output = Answer> + Send>> {
+    match route {
+        Route::Nodes => Box::pin(nodes::all(call)),
+        Route::Node => Box::pin(nodes::one(call)),
+        Route::Summary => Box::pin(summary::show(call)),
+        Route::Findings => Box::pin(nodes::findings(call)),
+        Route::Targets => Box::pin(targets::list(call)),
+        Route::Events => Box::pin(async move { call.state.events.subscribe() }),
+        Route::Map => Box::pin(placing::map(call)),
+        Route::Claims => Box::pin(claims::list(call)),
+        Route::Claim => Box::pin(placing::claim(call)),
+        Route::Release => Box::pin(claims::release(call)),
+        Route::Renew => Box::pin(claims::renew(call)),
+        Route::Drains => Box::pin(drains::list(call)),
+        Route::Drain => Box::pin(drains::drain(call)),
+        Route::Resume => Box::pin(drains::resume(call)),
+        Route::Health => Box::pin(metrics::health(call)),
+        Route::Metrics => Box::pin(metrics::scrape(call)),
+        Route::OpenApi => Box::pin(async { Ok(Reply::new(JSON, OPENAPI)) }),
+        Route::Page => Box::pin(async { Ok(page::index()) }),
+        Route::PageFile => {
+            Box::pin(async move { page::file(&call.parameter).ok_or_else(no_route) })
+        }
     }
 }
 
-async fn answer(
-    shared: &Arc<Shared>,
-    peer: Peer,
-    (route, parameter): (&Route, String),
-    request: Request<Incoming>,
-) -> Answer {
-    let (head, body) = request.into_parts();
-    let is_personal =
-        route.changes_state || route.path == "/v1/claims" || !peer.is_on_this_machine();
-    let identity = if is_personal {
-        peer.identity(&head, shared).await
-    } else {
-        None
-    };
-    if route.changes_state && identity.is_none() {
-        let message = if head.headers.contains_key("authorization") {
-            "the service does not know this token"
-        } else {
-            "a change needs a token of the service's --token-file in ROLLCALL_TOKEN, or its --socket as --from unix:PATH"
-        };
-        return Err(Refusal::new(
-            StatusCode::UNAUTHORIZED,
-            "unauthorized",
-            message,
-        ));
-    }
-    let place = Arc::clone(&shared.requests)
-        .try_acquire_owned()
-        .map_err(|_| Refusal::busy("too many requests are at work"))?;
-    let work = (route.answer)(Call {
-        shared: Arc::clone(shared),
-        peer,
-        identity,
-        parameter,
-        head,
-        body: Some(body),
-        turn: None,
-    });
-    // It goes on if the client leaves, so that work on a thread never outlives its turn.
-    tokio::spawn(async move { (work.await, drop(place)).0 })
-        .await
-        .map_err(|error| Refusal::failed(&error))?
-}
-
+/// Answers one request. If its connection was refused, `refusal` is the answer.
 pub(crate) async fn respond(
-    shared: Arc<Shared>,
+    state: Arc<State>,
     peer: Peer,
     refusal: Option<Refusal>,
     request: Request<Incoming>,
 ) -> Response<Body> {
-    let (head, body) = request.into_parts();
-    let method = if head.method == hyper::Method::HEAD {
-        "GET"
-    } else {
-        head.method.as_str()
+    let route = find_route(request.method(), request.uri().path());
+    let uri = request.uri().clone();
+
+    let answer = match refusal {
+        Some(refusal) => Err(refusal),
+        None => answer(&state, peer, route, request).await,
     };
-    let of_path = || {
-        ROUTES
-            .iter()
-            .filter_map(|route| Some((route, route.parameter(head.uri.path())?)))
-    };
-    let methods = of_path()
-        .map(|(route, _)| route.method)
-        .collect::<Vec<_>>()
-        .join(", ");
-    let found = of_path().find(|(route, _)| route.method == method);
-    let found = found.map(|(route, parameter)| {
-        (
-            route,
-            percent_encoding::percent_decode_str(parameter)
-                .decode_utf8_lossy()
-                .into_owned(),
-        )
-    });
-    let name = found.as_ref().map_or("other", |(route, _)| route.path);
-    let answer = match (
-        refusal.map_or_else(|| peer.check_origin(&head, &shared.settings), Err),
-        found,
-    ) {
-        (Err(refusal), _) => Err(refusal),
-        (_, Some(found)) => answer(&shared, peer, found, Request::from_parts(head, body)).await,
-        _ if methods.is_empty() => Err(no_route()),
-        _ => Err(Refusal::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "wrong_method",
-            format!("this path takes {methods}"),
-        )),
-    };
-    let reply = answer.unwrap_or_else(Reply::from);
-    // A claim that has been made must be told.
-    let reply = if reply.status == StatusCode::CREATED {
-        reply
-    } else {
-        reply.within(&shared.unread)
-    };
-    *rollcall_support::lock(&shared.counts)
-        .entry((name, reply.status))
-        .or_default() += 1;
+    let mut reply = answer.unwrap_or_else(Reply::from);
+    // A claim or a drain that has been made must reach its caller, however large the reply.
+    if reply.status != StatusCode::CREATED {
+        reply = state.limits.replies.charge(reply);
+    }
+    count_reply(&state, route, reply.status);
+
     let mut response = reply.into_response();
-    if response.status() == StatusCode::METHOD_NOT_ALLOWED {
-        response.headers_mut().extend(
-            HeaderValue::try_from(methods)
-                .ok()
-                .map(|methods| (ALLOW, methods)),
-        );
+    if response.status() == StatusCode::METHOD_NOT_ALLOWED
+        && let Ok(methods) = HeaderValue::try_from(allowed_methods(uri.path()))
+    {
+        response.headers_mut().insert(ALLOW, methods);
     }
     response
 }
 
+async fn answer(
+    state: &Arc<State>,
+    peer: Peer,
+    route: Option<Route>,
+    request: Request<Incoming>,
+) -> Answer {
+    let (head, body) = request.into_parts();
+    check_origin(peer, &head, &state.settings)?;
+    let route = route.ok_or_else(|| unrouted(head.uri.path()))?;
+    let user = authorize(state, peer, route, &head).await?;
+    let permit = state.limits.admit_request()?;
+
+    let parameter = route.match_path(head.uri.path()).unwrap_or_default();
+    let call = Call {
+        state: Arc::clone(state),
+        peer,
+        user,
+        parameter: percent_decode_str(parameter).decode_utf8_lossy().into(),
+        head,
+        body: Some(body),
+        body_permit: None,
+    };
+    // The handler runs on if its client leaves, so that work on a thread never outlives its turn.
+    let task = tokio::spawn(async move {
+        let _permit = permit;
+        handle(route, call).await
+    });
+    task.await.map_err(Refusal::failed)?
+}
+
+/// Finds out who asks, where that matters, and refuses a change by an unknown caller.
+async fn authorize(
+    state: &State,
+    peer: Peer,
+    route: Route,
+    head: &Parts,
+) -> Result<Option<Actor>, Refusal> {
+    // A listing marks the caller's own claims, and only known users see processes from afar.
+    let user_matters =
+        route.changes_state() || route == Route::Claims || !peer.is_on_this_machine();
+    if !user_matters {
+        return Ok(None);
+    }
+
+    let user = peer.authenticate(head, &state.tokens).await;
+    if user.is_none() && route.changes_state() {
+        let message = if head.headers.contains_key(AUTHORIZATION) {
+            "the service does not know this token"
+        } else {
+            "a change needs a token of the service's --token-file in ROLLCALL_TOKEN, \
+             or its --socket as --from unix:PATH"
+        };
+        return Err(Refusal::new(RefusalCode::Unauthorized, message));
+    }
+    Ok(user)
+}
+
+fn routes_of_path(path: &str) -> impl Iterator<Item = Route> {
+    let routes = Route::ALL.iter().copied();
+    routes.filter(move |route| route.match_path(path).is_some())
+}
+
+fn find_route(method: &Method, path: &str) -> Option<Route> {
+    // hyper leaves the body out of the reply to a HEAD.
+    let method = match *method {
+        Method::HEAD => &Method::GET,
+        _ => method,
+    };
+    routes_of_path(path).find(|route| route.method() == method)
+}
+
+/// The methods that `path` takes, as the `Allow` header lists them.
+fn allowed_methods(path: &str) -> String {
+    let methods: Vec<_> = routes_of_path(path)
+        .map(|route| route.method().to_string())
+        .collect();
+    methods.join(", ")
+}
+
+/// The refusal of a request that has no route, for its path or else for its method.
+fn unrouted(path: &str) -> Refusal {
+    let methods = allowed_methods(path);
+    if methods.is_empty() {
+        return no_route();
+    }
+    let message = format!("this path takes {methods}");
+    Refusal::new(RefusalCode::WrongMethod, message)
+}
+
+fn no_route() -> Refusal {
+    let message = "there is no such path; /openapi.json lists them";
+    Refusal::new(RefusalCode::NoRoute, message)
+}
+
+fn count_reply(state: &State, route: Option<Route>, status: StatusCode) {
+    let path = route.map_or("other", Route::template);
+    let mut counts = lock(&state.reply_counts);
+    *counts.entry((path, status)).or_default() += 1;
+}
+
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
+    use std::collections::BTreeMap;
 
     use super::*;
 
     #[test]
     fn the_openapi_file_has_just_our_routes_and_says_which_need_a_token() {
         let file: serde_json::Value = serde_json::from_str(OPENAPI).unwrap();
-        let operations = file["paths"]
-            .as_object()
-            .unwrap()
-            .iter()
-            .flat_map(|(path, methods)| {
-                methods
-                    .as_object()
-                    .unwrap()
-                    .iter()
-                    .map(move |(method, it)| {
-                        (method.to_uppercase(), &**path, it.get("security").is_some())
-                    })
-            });
-        let ours = ROUTES
-            .iter()
-            .map(|route| (route.method.to_owned(), route.path, route.changes_state));
-        assert_eq!(operations.collect::<BTreeSet<_>>(), ours.collect());
+        let mut documented = BTreeMap::new();
+        for (path, operations) in file["paths"].as_object().unwrap() {
+            for (method, operation) in operations.as_object().unwrap() {
+                let name = format!("{} {path}", method.to_uppercase());
+                documented.insert(name, operation.get("security").is_some());
+            }
+        }
+
+        let mut served = BTreeMap::new();
+        for route in Route::ALL {
+            let name = format!("{} {}", route.method(), route.template());
+            served.insert(name, route.changes_state());
+        }
+        assert_eq!(documented, served);
     }
 }

@@ -1,0 +1,14 @@
+//! What claims and drains are, and the rules by which they count. Nothing here reads a store.
+
+mod actor;
+mod error;
+mod lease;
+mod ledger;
+pub(crate) mod listing;
+pub(crate) mod records;
+
+pub use self::actor::Actor;
+pub use self::error::StoreError;
+pub(crate) use self::lease::Change;
+pub use self::lease::Lease;
+pub(crate) use self::ledger::Ledger;

@@ -1,0 +1,20 @@
+//! Surveys nodes, counts the claims on them, and places a request, for a named caller.
+//!
+//! [`Client`](crate::Client) drives an [`Engine`] for its own process, and adds waiting and the
+//! way through a service. `rollcall serve` drives one for each of its callers.
+
+mod caller;
+mod mapping;
+#[cfg(feature = "nats")]
+mod publisher;
+mod steps;
+
+pub use self::caller::Caller;
+#[cfg(feature = "nats")]
+pub use self::publisher::{PublishError, Publisher};
+pub use self::steps::Engine;
+pub use crate::claims::Actor;
+pub use crate::inventory::Inventory;
+pub use crate::os::machine::Machine;
+pub use crate::os::thread::{ThreadError, run_blocking};
+pub use crate::os::user::{LOOKUP_TIMEOUT as USER_LOOKUP_TIMEOUT, name as user_name};

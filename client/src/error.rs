@@ -1,0 +1,74 @@
+//! The error that the library's callers see.
+
+use std::io;
+
+use rollcall_mapper::{MapError, NoFit};
+use rollcall_schemas::nodeset::fold_by;
+use rollcall_support::text::printable;
+
+use crate::claims::StoreError;
+
+/// How many different reasons [`Error::with_reasons`] lists.
+const MAX_REASONS: usize = 10;
+
+/// Why there is no view of the nodes, or no placement.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request does not fit.
+    #[error(transparent)]
+    NoFit(#[from] NoFit),
+    /// The scheduler failed, or its answer was wrong.
+    #[error("the scheduler: {0}")]
+    Scheduler(String),
+    /// The claims could not be read or written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The service or NATS could not be asked, or has refused.
+    #[error("{0}")]
+    Source(String),
+    /// An argument, a variable or the config is wrong.
+    #[error("{0}")]
+    Usage(String),
+    /// This process could not get a thread or a descriptor.
+    #[error("{0}")]
+    System(io::Error),
+    /// The caller gave up; see [`interruptible`](crate::blocking::Client::interruptible).
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    /// The error's message. For a request that does not fit, a line follows for each of the first
+    /// few reasons, with the nodes that it applies to.
+    pub fn with_reasons(&self) -> String {
+        let mut text = self.to_string();
+        if let Self::NoFit(no_fit) = self {
+            let rejected = no_fit.rejected.iter();
+            let reasons = fold_by(rejected.map(|node| (&*node.name, node.reason())));
+            for (names, reason) in reasons.into_iter().take(MAX_REASONS) {
+                text += &format!("\n{names}: {}", printable(&reason));
+            }
+        }
+        text
+    }
+
+    /// Wraps a failure of the service or of NATS.
+    pub(crate) fn of_source(cause: impl std::error::Error) -> Self {
+        Self::Source(cause.to_string())
+    }
+
+    /// Wraps what is wrong with an argument, a variable or the config.
+    pub(crate) fn of_usage(cause: impl std::error::Error) -> Self {
+        Self::Usage(cause.to_string())
+    }
+
+    /// Wraps a failure to map with a scheduler.
+    pub(crate) fn of_mapping(error: MapError) -> Self {
+        match error {
+            MapError::NoFit(no_fit) => Self::NoFit(no_fit),
+            MapError::Scheduler(cause) => Self::Scheduler(cause),
+            other => Self::Scheduler(other.to_string()),
+        }
+    }
+}

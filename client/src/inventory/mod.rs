@@ -1,0 +1,193 @@
+//! Which nodes there are, and what they report before claims and drains are counted.
+
+mod source;
+mod this_machine;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+
+use rollcall_collector::{Host, HostList, LiveView, Options};
+use rollcall_schemas::model::{Cluster, Node};
+
+pub(crate) use self::source::Source;
+use crate::error::Error;
+
+/// A source of nodes, and a selection among them. Clones share the source.
+#[derive(Clone)]
+pub struct Inventory {
+    pub(crate) source: Arc<Source>,
+    /// The hosts that are selected. `None` selects all that the source has.
+    pub(crate) only: Option<HostList>,
+    pub(crate) excluded: HostList,
+}
+
+/// What a view has for a host that is selected, but that the source does not list.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum UnlistedHosts {
+    /// A node in the state `unknown`, so that a mistyped name shows.
+    Shown,
+    /// Nothing.
+    Omitted,
+}
+
+impl Inventory {
+    pub(crate) fn new(source: Source) -> Self {
+        Self {
+            source: Arc::new(source),
+            only: None,
+            excluded: HostList::default(),
+        }
+    }
+
+    /// Selects these hosts, in place of any earlier selection.
+    pub fn select(&mut self, hosts: HostList) {
+        self.only = Some(hosts);
+    }
+
+    /// Leaves these hosts out too.
+    pub fn exclude(&mut self, more: HostList) {
+        let earlier = std::mem::take(&mut self.excluded);
+        self.excluded = earlier.into_iter().chain(more).collect();
+    }
+
+    /// Whether the selection is empty, which differs from there being no selection.
+    pub(crate) fn selects_none(&self) -> bool {
+        self.only.as_ref().is_some_and(HostList::is_empty)
+    }
+
+    /// The live view, if the nodes come from one.
+    pub(crate) fn live_view(&self) -> Option<&LiveView> {
+        match &*self.source {
+            Source::Live(view) => Some(view),
+            _ => None,
+        }
+    }
+
+    /// Keeps the view current from now on, if the source is of a kind that can be.
+    pub(crate) fn go_live(&mut self, options: &Options) -> io::Result<()> {
+        match &*self.source {
+            Source::Daemons(hosts) => self.start_live_view(hosts.clone(), options)?,
+            #[cfg(feature = "nats")]
+            Source::Nats(view) => view.keep_fresh(options.get_interval()),
+            Source::ThisMachine(_) | Source::Live(_) | Source::Service(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Replaces the source with a new live view of `hosts`.
+    pub(crate) fn start_live_view(&mut self, hosts: HostList, options: &Options) -> io::Result<()> {
+        let view = LiveView::on_own_thread(options.clone())?;
+        self.source = Arc::new(Source::Live(view));
+        self.replace_live_hosts(hosts);
+        Ok(())
+    }
+
+    /// Gives the live view another host list, for all clones. Returns false if there is no such
+    /// view.
+    pub fn replace_live_hosts(&self, mut hosts: HostList) -> bool {
+        let Some(view) = self.live_view() else {
+            return false;
+        };
+        hosts.exclude(&self.excluded);
+        view.replace(&hosts);
+        true
+    }
+
+    /// Changes the selection if there is one, and otherwise the source's own host list.
+    pub(crate) fn change_hosts(&mut self, change: impl FnOnce(&mut HostList)) -> Result<(), Error> {
+        if let Some(selection) = &mut self.only {
+            change(selection);
+            return Ok(());
+        }
+        match &*self.source {
+            Source::Daemons(hosts) => {
+                let mut hosts = hosts.clone();
+                change(&mut hosts);
+                self.source = Arc::new(Source::Daemons(hosts));
+            }
+            Source::Live(view) => {
+                let mut hosts = view.hosts();
+                change(&mut hosts);
+                self.replace_live_hosts(hosts);
+            }
+            _ => {
+                let message = "only a cluster that was opened with a node set can change its hosts";
+                return Err(Error::Usage(message.into()));
+            }
+        }
+        Ok(())
+    }
+
+    /// The selected nodes, as their source has them now.
+    pub(crate) async fn nodes(
+        &self,
+        options: &Options,
+        unlisted: UnlistedHosts,
+    ) -> Result<Cluster, Error> {
+        // The box keeps the sources' large and deeply nested futures out of every caller's.
+        let asking = Box::pin(self.ask_source(options));
+        let mut cluster = asking.await?;
+        if let Some(only) = &self.only {
+            if unlisted == UnlistedHosts::Shown {
+                let missing = only.missing_from(&cluster.nodes);
+                cluster.nodes.extend(missing.map(unlisted_node));
+            }
+            cluster.nodes.retain(only.names());
+        }
+        // A host may be excluded by the name that it reports, which is known only now.
+        let is_excluded = self.excluded.names();
+        cluster.nodes.retain(|node| !is_excluded(node));
+        Ok(cluster)
+    }
+
+    async fn ask_source(&self, options: &Options) -> Result<Cluster, Error> {
+        Ok(match &*self.source {
+            Source::ThisMachine(_) if self.excludes_localhost() => Cluster::default(),
+            Source::ThisMachine(machine) => Cluster::new(machine.sample(options).await),
+            Source::Daemons(hosts) => survey_without(hosts, &self.excluded, options).await,
+            Source::Live(view) => view.cluster_with(options).await,
+            Source::Service(remote) => remote.nodes(self.only.as_ref(), options).await?,
+            #[cfg(feature = "nats")]
+            Source::Nats(view) => view.cluster().await.map_err(Error::of_source)?,
+        })
+    }
+
+    fn excludes_localhost(&self) -> bool {
+        let mut hosts = self.excluded.iter();
+        hosts.any(|host| host.name() == "localhost" && !host.has_port())
+    }
+}
+
+fn unlisted_node(host: &Host) -> Node {
+    Node::with(|node| {
+        node.name = host.name().into();
+        node.port = Some(host.port().into());
+        node.reason = Some("no collector lists it".into());
+    })
+}
+
+/// Surveys the `hosts` that are not `excluded`. Each node keeps its place in the whole list.
+async fn survey_without(hosts: &HostList, excluded: &HostList, options: &Options) -> Cluster {
+    if excluded.is_empty() {
+        return rollcall_collector::survey(hosts, options).await;
+    }
+    let mut asked = hosts.clone();
+    asked.exclude(excluded);
+    let mut cluster = rollcall_collector::survey(&asked, options).await;
+
+    let places_in_whole_list: HashMap<_, _> = hosts
+        .iter()
+        .map(|host| (host.name(), host.port()))
+        .zip(0..)
+        .collect();
+    for node in &mut cluster.nodes {
+        node.place = node.place.and_then(|place_among_asked| {
+            let host = asked.iter().nth(place_among_asked as usize)?;
+            places_in_whole_list
+                .get(&(host.name(), host.port()))
+                .copied()
+        });
+    }
+    cluster
+}

@@ -1,0 +1,67 @@
+//! The ways in which a call to a service can fail.
+
+use std::io;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use rollcall_support::text::excerpt;
+
+use crate::claims::StoreError;
+use crate::error::Error;
+
+/// Why a service cannot even be asked.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum SetupError {
+    /// It holds the URL without any password.
+    #[error("'{}' is not http[s]://HOST:PORT, unix:PATH or nats://HOST", excerpt(.0, 80))]
+    BadUrl(String),
+    #[error("ROLLCALL_TOKEN_FILE: {0}")]
+    TokenFile(io::Error),
+}
+
+/// A call that failed, with the URL of its service.
+#[derive(Debug, thiserror::Error)]
+#[error("{url}: {cause}")]
+pub(crate) struct CallError {
+    pub(super) url: String,
+    pub(super) cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Cause {
+    #[error("TLS: {0}")]
+    Tls(io::Error),
+    #[error("{}; is `rollcall serve` running there?", in_plain_words(.0))]
+    Unreachable(io::Error),
+    #[error("no answer within {} s", .0.as_secs())]
+    Timeout(Duration),
+    #[error("its answer is not that of a `rollcall serve`")]
+    Garbled,
+    /// The service has refused with this message.
+    #[error("{}", excerpt(.0, 600))]
+    Refused(String),
+    /// Something else has refused, such as a proxy.
+    #[error("{0}")]
+    Status(StatusCode),
+}
+
+/// Turns `Connection refused (os error 111)` into `connection refused`.
+fn in_plain_words(error: &io::Error) -> String {
+    let mut text = error.to_string().to_lowercase();
+    if let Some(end) = text.find(" (os error") {
+        text.truncate(end);
+    }
+    text
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        Self::of_source(error)
+    }
+}
+
+impl From<CallError> for StoreError {
+    fn from(error: CallError) -> Self {
+        Self::Remote(error.to_string())
+    }
+}

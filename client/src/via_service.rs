@@ -1,0 +1,84 @@
+//! Has a service map and claim, so that only the placement travels and not every node's report.
+
+use rollcall_mapper::{Placement, Request};
+
+use crate::api::{MapBody, RequestFields};
+use crate::engine::{Caller, Engine, Machine};
+use crate::error::Error;
+use crate::inventory::Source;
+use crate::remote::{Placed, Remote, node_set};
+use crate::store::{Claim, Lease};
+
+/// How often a scheduler gets to choose, when other claims keep taking the nodes that it chose.
+const MAX_CHOICES: usize = 5;
+
+/// A service that places requests in an engine's stead.
+pub(crate) struct ViaService<'a> {
+    engine: &'a Engine,
+    remote: &'a Remote,
+}
+
+impl<'a> ViaService<'a> {
+    /// Returns `None` unless the nodes come from a service that can place for `engine`.
+    pub(crate) fn of(engine: &'a Engine) -> Option<Self> {
+        let Source::Service(remote) = &*engine.inventory.source else {
+            return None;
+        };
+        // A service knows nothing of batch jobs, and would take an empty selection for all hosts.
+        if engine.allocation.is_some() || engine.inventory.selects_none() {
+            return None;
+        }
+        Some(Self { engine, remote })
+    }
+
+    pub(crate) async fn map(&self, request: &Request) -> Result<Placement, Error> {
+        // A scheduler runs in this process, and never in the service.
+        if self.engine.scheduler.is_some() {
+            return self.engine.map(&Caller::ThisProcess, request).await;
+        }
+        match self.remote.map(&self.body(request).await).await? {
+            Placed::Granted(placement) => Ok(placement),
+            Placed::NoFit(no_fit) => Err(no_fit.into()),
+            Placed::ChoiceTaken => Err(choice_taken()),
+        }
+    }
+
+    /// With a scheduler, the choice is made here, and the service grants it if it still has room.
+    pub(crate) async fn claim(
+        &self,
+        request: &Request,
+        lease: &Lease,
+    ) -> Result<(Placement, Claim), Error> {
+        for _ in 0..MAX_CHOICES {
+            let mut body = self.body(request).await;
+            if self.engine.scheduler.is_some() {
+                body.ask_for(&self.engine.map(&Caller::ThisProcess, request).await?);
+            }
+            match self.remote.claim(body, lease).await? {
+                Placed::Granted(granted) => return Ok(granted),
+                Placed::NoFit(no_fit) => return Err(no_fit.into()),
+                Placed::ChoiceTaken => {}
+            }
+        }
+        Err(choice_taken())
+    }
+
+    async fn body(&self, request: &Request) -> MapBody {
+        let request = Caller::ThisProcess.with_user(request).await;
+        let inventory = &self.engine.inventory;
+        MapBody {
+            request: RequestFields::of(&request),
+            hosts: inventory.only.as_ref().map(node_set::of_hosts),
+            exclude: Some(node_set::of_hosts(&inventory.excluded)),
+            machine: Some(Machine::current()),
+            reasons: Some(self.engine.options.get_reasons()),
+            details: Some(true),
+            format: None,
+            assign: None,
+        }
+    }
+}
+
+fn choice_taken() -> Error {
+    Error::Scheduler("others kept claiming the nodes that it chose".into())
+}
