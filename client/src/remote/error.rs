@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use hyper::StatusCode;
+use rollcall_support::os::error_text;
 use rollcall_support::text::excerpt;
 
 use crate::claims::StoreError;
@@ -31,7 +32,7 @@ pub(crate) struct CallError {
 pub(super) enum Cause {
     #[error("TLS: {0}")]
     Tls(io::Error),
-    #[error("{}; is `rollcall serve` running there?", in_plain_words(.0))]
+    #[error("{}; is `rollcall serve` running there?", error_text(.0))]
     Unreachable(io::Error),
     #[error("no answer within {} s", .0.as_secs())]
     Timeout(Duration),
@@ -43,15 +44,6 @@ pub(super) enum Cause {
     /// Something else has refused, such as a proxy.
     #[error("{0}")]
     Status(StatusCode),
-}
-
-/// Turns `Connection refused (os error 111)` into `connection refused`.
-fn in_plain_words(error: &io::Error) -> String {
-    let mut text = error.to_string().to_lowercase();
-    if let Some(end) = text.find(" (os error") {
-        text.truncate(end);
-    }
-    text
 }
 
 impl From<CallError> for Error {

@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use rollcall_mapper::Placement;
 use rollcall_schemas::model::Node;
+use rollcall_support::os::path_variable;
 
 use self::files::Files;
 pub use crate::claims::listing::{ListedClaim, ListedDrain, ListedNode, Listing};
@@ -50,22 +51,17 @@ impl Store {
 
     /// `$ROLLCALL_STATE_DIR`; else `/var/lib/rollcall-claims`, if that is writable; else the user's own.
     pub fn usual() -> Self {
-        let variable = |name| {
-            std::env::var_os(name)
-                .filter(|path| !path.is_empty())
-                .map(PathBuf::from)
-        };
         let is_writable =
             |path: &&str| rustix::fs::access(*path, rustix::fs::Access::WRITE_OK).is_ok();
-        if let Some(shared) = variable("ROLLCALL_STATE_DIR").or_else(|| {
+        if let Some(shared) = path_variable("ROLLCALL_STATE_DIR").or_else(|| {
             Some(SYSTEM_DIRECTORY)
                 .filter(is_writable)
                 .map(PathBuf::from)
         }) {
             return Self::at(shared);
         }
-        let base =
-            variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+        let base = path_variable("XDG_STATE_HOME")
+            .or_else(|| Some(path_variable("HOME")?.join(".local/state")));
         Self::of(Backend::Files(Files {
             path: base.map(|base| Arc::from(base.join("rollcall/claims"))),
             is_personal: true,
