@@ -16,7 +16,6 @@ use crate::choices::one_of;
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, none_left};
 use crate::request::RequestArgs;
-pub use crate::terminal::ignored_files as ignored;
 use crate::terminal::{ignored_files, rounded};
 
 /// How many kinds of reason a refusal shows without `--explain`.

@@ -197,19 +197,3 @@ impl Options {
         (self.interval * 10).max(self.timeout * 2)
     }
 }
-
-/// The getters under their other names.
-#[doc(hidden)]
-impl Options {
-    pub fn pace(&self) -> Duration {
-        self.interval
-    }
-
-    pub fn deadline(&self) -> Duration {
-        self.timeout
-    }
-
-    pub fn waiting(&self) -> (bool, Duration) {
-        (self.gpus, self.patience)
-    }
-}

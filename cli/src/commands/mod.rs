@@ -14,6 +14,3 @@ pub mod serve;
 pub mod show;
 pub mod status;
 pub mod top;
-
-use crate::durations::interval;
-use crate::terminal::print_json;
