@@ -1,7 +1,8 @@
-//! Counts the allocations of the steady state, which no clock moves. It has an allocator of its own, and so is a program
-//! of its own. The limits are about half again what a small machine counts.
+//! Counts the allocations of the steady state, which no clock or load can change. The counter is
+//! an allocator, so these tests are a program of their own. Each limit is about half again what a
+//! small machine counts.
 
-use std::net::TcpStream;
+use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
 use allocation_counter::measure;
@@ -9,64 +10,97 @@ use rollcall_client::{LiveView, Options};
 use rollcall_daemon::{Server, Settings};
 use rollcall_testbed::{Fleet, Peer, SimulatedNode};
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-fn runtime() -> Runtime {
+/// Longer than the time for which the daemon shares a sample, so that each reply is a new one.
+const BETWEEN_REQUESTS: Duration = Duration::from_millis(250);
+
+/// Allocations are counted for one thread, so the code under test must run on this one.
+fn runtime_on_this_thread() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
-/// The fewest for one of some samples, since now and then one also reads what is read seldom.
-fn for_a_sample(sections: &'static str) -> u64 {
-    let (runtime, mut settings) = (runtime(), Settings::default());
-    (settings.listen, settings.benchmarks, settings.gpus) =
-        (vec![([127, 0, 0, 1], 0).into()], Some(false), false);
+/// Starts a daemon for this machine in `runtime`, and connects to it.
+fn connect_to_new_daemon(runtime: &Runtime) -> Peer {
+    let mut settings = Settings::default();
+    settings.listen = vec![(Ipv4Addr::LOCALHOST, 0).into()];
+    settings.benchmarks = Some(false);
+    settings.gpus = false;
     let server = Server::new(settings);
     let listeners = runtime.block_on(async { server.listen().unwrap() });
-    let mut peer = Peer::new(TcpStream::connect(listeners.addresses().next().unwrap()).unwrap());
+    let address = listeners.addresses().next().unwrap();
     runtime.spawn(server.serve(listeners));
-    let (answered, mut answers) = tokio::sync::mpsc::channel(1);
+    Peer::new(TcpStream::connect(address).unwrap())
+}
+
+/// Asks again and again from another thread, whose allocations do not count. Gives the replies.
+fn keep_asking(mut peer: Peer, command: String) -> mpsc::Receiver<String> {
+    let (sender, replies) = mpsc::channel(1);
     std::thread::spawn(move || {
-        while answered
-            .blocking_send(peer.send(format!("send {sections}\n")).reply())
-            .is_ok()
-        {
-            std::thread::sleep(Duration::from_millis(250));
+        loop {
+            let reply = peer.send(&command).reply();
+            if sender.blocking_send(reply).is_err() {
+                return;
+            }
+            std::thread::sleep(BETWEEN_REQUESTS);
         }
     });
-    let counts = (0..12)
-        .map(|_| measure(|| assert!(runtime.block_on(answers.recv()).is_some())).count_total);
-    // A count of nothing is that of a reply that came during the count before.
-    counts.filter(|count| *count > 0).min().unwrap()
+    replies
+}
+
+/// The fewest allocations among several samples, since some of them also read what is read seldom.
+fn allocations_for_a_sample(sections: &str) -> u64 {
+    let runtime = runtime_on_this_thread();
+    let peer = connect_to_new_daemon(&runtime);
+    let mut replies = keep_asking(peer, format!("send {sections}\n"));
+
+    let mut counts = Vec::new();
+    for _ in 0..12 {
+        let allocations = measure(|| assert!(runtime.block_on(replies.recv()).is_some()));
+        // None at all means that this reply was made during the count before.
+        if allocations.count_total > 0 {
+            counts.push(allocations.count_total);
+        }
+    }
+    counts.into_iter().min().unwrap()
 }
 
 #[test]
 fn a_sample_of_the_raw_sections_allocates_little() {
-    let count = for_a_sample("stat meminfo loadavg net diskstats pressure mounts");
+    let count = allocations_for_a_sample("stat meminfo loadavg net diskstats pressure mounts");
     assert!(count <= 18, "{count}");
 }
 
 #[test]
 fn a_sample_of_the_steady_diet_allocates_little() {
-    let count = for_a_sample("status availability");
+    let count = allocations_for_a_sample("status availability");
     assert!(count <= 36, "{count}");
+}
+
+/// Runs the runtime's tasks until the fleet's one node has sent so many more updates.
+fn run_for_updates(runtime: &Runtime, fleet: &Fleet, updates: usize) {
+    let goal = fleet.replies_sent(0) + updates;
+    runtime.block_on(async {
+        while fleet.replies_sent(0) < goal {
+            sleep(Duration::from_millis(20)).await;
+        }
+    });
 }
 
 #[test]
 fn a_collectors_update_allocates_little() {
-    let (fleet, runtime) = (Fleet::start([SimulatedNode::typical(0, 1)]), runtime());
-    let view = runtime
-        .block_on(async { LiveView::new(Options::default().interval(Duration::from_millis(100))) });
+    let fleet = Fleet::start([SimulatedNode::typical(0, 1)]);
+    let runtime = runtime_on_this_thread();
+    let options = Options::default().interval(Duration::from_millis(100));
+    let view = runtime.block_on(async { LiveView::new(options) });
     view.add(fleet.host(0).parse().unwrap());
-    let take = |updates| {
-        let until = fleet.replies_sent(0) + updates;
-        runtime.block_on(async {
-            while fleet.replies_sent(0) < until {
-                sleep(Duration::from_millis(20)).await;
-            }
-        });
-    };
-    take(5);
-    let before = fleet.replies_sent(0);
-    let count = measure(|| take(20)).count_total as usize / (fleet.replies_sent(0) - before);
+    // The first updates also connect, and fetch the capability.
+    run_for_updates(&runtime, &fleet, 5);
+
+    let updates_before = fleet.replies_sent(0);
+    let allocations = measure(|| run_for_updates(&runtime, &fleet, 20));
+    let updates = fleet.replies_sent(0) - updates_before;
+    let count = allocations.count_total as usize / updates;
     assert!((1..=13).contains(&count), "{count}");
 }

@@ -2,135 +2,135 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use rollcall_testbed::{Finished, Fleet, Running, SIGTERM, SimulatedNode, finish, wait_until};
 use serde_json::Value;
 
-use crate::{json, rollcall_command};
+use crate::fixtures::client::{LONG_TIMEOUT, rollcall_command};
+use crate::fixtures::environment::SYSTEM_PATH;
+use crate::fixtures::text::{
+    assert_contains, assert_ends_with, assert_lacks, items, parse_json, string,
+};
 
+/// Simulated nodes, and the store of claims that their users share.
 struct Lab {
     fleet: Fleet,
-    state: tempfile::TempDir,
+    store: tempfile::TempDir,
+}
+
+/// A node with 8 idle cores and 4 idle GPUs, whose UUIDs have its number.
+fn idle_node(number: usize) -> SimulatedNode {
+    let gpus: String = (0..4)
+        .map(|gpu| format!("<gpu uuid='GPU-{number}-{gpu}' processes='0'/>"))
+        .collect();
+    SimulatedNode::answering(&format!(
+        "<status ready='true'/>
+         <capability><cpu cores='8'/>{gpus}</capability>
+         <availability><cpu free_cores='8'/>{gpus}</availability>"
+    ))
 }
 
 impl Lab {
-    /// Nodes of 8 idle cores and 4 idle GPUs.
     fn new(nodes: usize) -> Self {
-        let node = |n| {
-            let gpus: String = (0..4)
-                .map(|gpu| format!("<gpu uuid='GPU-{n}-{gpu}' processes='0'/>"))
-                .collect();
-            SimulatedNode::answering(&format!(
-                "<status ready='true'/><capability><cpu cores='8'/>{gpus}</capability><availability><cpu free_cores='8'/>{gpus}</availability>"
-            ))
-        };
         Self {
-            fleet: Fleet::start((0..nodes).map(node)),
-            state: tempfile::tempdir().unwrap(),
+            fleet: Fleet::start((0..nodes).map(idle_node)),
+            store: tempfile::tempdir().unwrap(),
         }
     }
 
-    fn command(&self, args: &str) -> Command {
-        let (mut command, (name, rest)) = (
-            rollcall_command(),
-            args.split_once(' ').unwrap_or((args, "")),
-        );
+    /// `rollcall` in the lab. `line` is split at its spaces.
+    fn command(&self, line: &str) -> Command {
+        let mut words = line.split_whitespace();
+        let subcommand = words.next().unwrap();
+        let mut command = rollcall_command();
         command
-            .env("ROLLCALL_STATE_DIR", self.state.path())
+            .env("ROLLCALL_STATE_DIR", self.store.path())
             .env("ROLLCALL_HOSTS", self.fleet.hosts())
-            .env("PATH", "/usr/bin:/bin")
-            .arg(name);
-        command
-            .args((name != "claims").then_some("--timeout=60s"))
-            .args(rest.split_whitespace());
+            .env("PATH", SYSTEM_PATH)
+            .arg(subcommand);
+        // `claims` asks no node, so it has no timeout.
+        if subcommand != "claims" {
+            command.arg(LONG_TIMEOUT);
+        }
+        command.args(words);
         command
     }
 
-    fn run(&self, args: &str) -> Finished {
-        finish(&mut self.command(args))
+    fn run(&self, line: &str) -> Finished {
+        finish(&mut self.command(line))
     }
 
     fn claims(&self) -> Vec<Value> {
-        json(&self.run("claims --format json").success())["claims"]
-            .as_array()
-            .unwrap()
-            .clone()
+        let listing = parse_json(&self.run("claims --format json").success());
+        items(&listing["claims"]).to_vec()
     }
+}
+
+/// How many different things the nodes have in their lists under `key`, all together.
+fn count_distinct(nodes: &[Value], key: &str) -> usize {
+    let mut distinct = BTreeSet::new();
+    for node in nodes {
+        for id in items(&node[key]) {
+            distinct.insert(format!("{} {id}", node["name"]));
+        }
+    }
+    distinct.len()
 }
 
 #[test]
 fn twenty_callers_at_once_get_different_cores_and_gpus() {
     let lab = Lab::new(5);
-    let mut callers: Vec<_> = (0..21)
-        .map(|_| {
-            Running::start(&mut lab.command("map --cores 2 --gpus 1 --claim 1h --format json"))
-        })
+    let line = "map --cores 2 --gpus 1 --claim 1h --format json";
+    let callers: Vec<_> = (0..21)
+        .map(|_| Running::start(&mut lab.command(line)))
         .collect();
-    let (placed, refused): (Vec<_>, Vec<_>) = callers
-        .iter_mut()
-        .map(Running::finish)
-        .partition(|caller| caller.code == Some(0));
-    assert_eq!((placed.len(), refused[0].code), (20, Some(3)));
-    let nodes: Vec<_> = placed
-        .iter()
-        .map(|caller| json(&caller.stdout)["nodes"][0].clone())
-        .collect();
-    let distinct = |key: &str| {
-        let of = |node: &Value| {
-            node[key]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|id| format!("{} {id}", node["name"]))
-                .collect::<Vec<_>>()
-        };
-        nodes.iter().flat_map(of).collect::<BTreeSet<_>>().len()
-    };
-    assert_eq!([distinct("gpus"), distinct("core_ids")], [20, 40]);
+
+    let mut granted = Vec::new();
+    let mut refusals = Vec::new();
+    for mut caller in callers {
+        let finished = caller.finish();
+        match finished.code {
+            Some(0) => granted.push(parse_json(&finished.stdout)["nodes"][0].take()),
+            code => refusals.push(code),
+        }
+    }
+    assert_eq!(granted.len(), 20);
+    assert_eq!(refusals, [Some(3)]);
+    assert_eq!(count_distinct(&granted, "gpus"), 20);
+    assert_eq!(count_distinct(&granted, "core_ids"), 40);
 }
 
 #[test]
 fn a_plain_map_respects_claims_and_makes_none_and_a_claim_can_be_released_or_expire() {
     let lab = Lab::new(1);
     lab.run("map -n 8").success();
-    assert_eq!(fs::read_dir(lab.state.path()).unwrap().count(), 0);
+    assert_eq!(fs::read_dir(lab.store.path()).unwrap().count(), 0);
+
     lab.run("map -n 6 --claim 1h").success();
-    assert!(
-        lab.run("map -n 3 --cores 3")
-            .failure(4)
-            .contains("2 of 8 cores free (6 claimed)")
-            && lab.run("status").success().contains("claimed: 6 cores")
-    );
-    lab.run(&format!(
-        "claims --release {}",
-        lab.claims()[0]["id"].as_str().unwrap()
-    ))
-    .success();
+    let refusal = lab.run("map -n 3 --cores 3").failure(4);
+    assert_contains(&refusal, "2 of 8 cores free (6 claimed)");
+    assert_contains(&lab.run("status").success(), "claimed: 6 cores");
+
+    let release = format!("claims --release {}", string(&lab.claims()[0]["id"]));
+    lab.run(&release).success();
+
     lab.run("map -n 8 --claim 500ms").success();
     wait_until("the claim to expire", || lab.claims().is_empty());
     lab.run("map -n 8").success();
-    assert!(
-        lab.run("claims --release 0123")
-            .failure(2)
-            .contains("no claim '0123'")
-    );
+
+    let message = lab.run("claims --release 0123").failure(2);
+    assert_contains(&message, "no claim '0123'");
 }
 
 #[test]
 fn wait_waits_only_for_what_can_fit() {
     let lab = Lab::new(1);
     lab.run("map -n 8 --claim 1h").success();
-    assert!(
-        !lab.run("map --gpus 10 --wait 1h")
-            .failure(4)
-            .contains("waiting")
-    );
-    assert!(
-        lab.run("map --wait 1s")
-            .failure(3)
-            .contains("cannot be placed now")
-    );
+    assert_lacks(&lab.run("map --gpus 10 --wait 1h").failure(4), "waiting");
+    assert_contains(&lab.run("map --wait 1s").failure(3), "cannot be placed now");
+
     let mut waiting = Running::start(&mut lab.command("map -n 8 --wait 1h"));
     wait_until("a word of progress", || {
         waiting
@@ -138,81 +138,71 @@ fn wait_waits_only_for_what_can_fit() {
             .contains("there is room for 0; waiting up to")
     });
     lab.run("claims --release mine").success();
-    assert!(waiting.finish().success().ends_with(" slots=8\n"));
+    assert_ends_with(&waiting.finish().success(), " slots=8\n");
 }
 
 #[test]
 fn a_drain_holds_until_each_node_is_resumed() {
     let lab = Lab::new(3);
+    let [first, second, third] = [0, 1, 2].map(|index| lab.fleet.host(index));
     lab.fleet
         .change(2, |node| node.hostname = Some("localhost".into()));
-    lab.run(&format!(
-        "drain --reason fan {} {}",
-        lab.fleet.host(0),
-        lab.fleet.host(2)
-    ))
-    .success();
-    assert_eq!(
-        lab.run("map --all-nodes --format list").success(),
-        lab.fleet.name(1) + "\n"
-    );
-    assert!(
-        lab.run("status --format csv")
-            .success()
-            .contains(",drained,fan,")
-            && lab.run("claims").success().contains(": fan\n")
-    );
-    assert!(
-        lab.run(&format!("resume {}", lab.fleet.host(1)))
-            .stderr
-            .contains("was not drained")
-    );
-    lab.run(&format!("resume {}", lab.fleet.host(2))).success();
+
+    lab.run(&format!("drain --reason fan {first} {third}"))
+        .success();
+    let usable = lab.run("map --all-nodes --format list").success();
+    assert_eq!(usable, lab.fleet.name(1) + "\n");
+    assert_contains(&lab.run("status --format csv").success(), ",drained,fan,");
+    assert_contains(&lab.run("claims").success(), ": fan\n");
+
+    let needless = lab.run(&format!("resume {second}"));
+    assert_contains(&needless.stderr, "was not drained");
+
+    lab.run(&format!("resume {third}")).success();
     assert_eq!(lab.run("map --all-nodes").success().lines().count(), 2);
 }
 
 #[test]
 fn what_another_user_plants_in_the_store_harms_nothing() {
     let lab = Lab::new(1);
-    let (state, home) = (lab.state.path(), tempfile::tempdir().unwrap());
+    let store = lab.store.path();
+    let home = tempfile::tempdir().unwrap();
     let thesis = home.path().join("thesis");
     fs::write(&thesis, "precious").unwrap();
-    std::os::unix::fs::symlink(&thesis, state.join("claim-link.json")).unwrap();
-    fs::write(state.join("claim-half.json"), "{\"version\":1,").unwrap();
-    fs::write(state.join("drain-new.json"), "{\"version\":2}").unwrap();
-    finish(Command::new("mkfifo").arg(state.join("claim-pipe.json"))).success();
-    assert!(
-        lab.run("map --claim 1h")
-            .stderr
-            .contains("drain-new.json: it is in version 2")
-    );
-    let listing = lab.run("claims");
-    assert!(
-        listing.stderr.matches("ignored: ").count() == 4
-            && listing.stderr.contains("version 2")
-            && listing.stdout.contains("1 claim and")
-    );
 
-    fs::remove_file(state.join("lock")).unwrap();
-    std::os::unix::fs::symlink(&thesis, state.join("lock")).unwrap();
-    assert!(lab.run("map --claim 1h").failure(1).contains("/lock: "));
+    symlink(&thesis, store.join("claim-link.json")).unwrap();
+    fs::write(store.join("claim-half.json"), "{\"version\":1,").unwrap();
+    fs::write(store.join("drain-new.json"), "{\"version\":2}").unwrap();
+    finish(Command::new("mkfifo").arg(store.join("claim-pipe.json"))).success();
+
+    let claimed = lab.run("map --claim 1h");
+    assert_contains(&claimed.stderr, "drain-new.json: it is in version 2");
+    let listing = lab.run("claims");
+    assert_eq!(listing.stderr.matches("ignored: ").count(), 4);
+    assert_contains(&listing.stderr, "version 2");
+    assert_contains(&listing.stdout, "1 claim and");
+
+    fs::remove_file(store.join("lock")).unwrap();
+    symlink(&thesis, store.join("lock")).unwrap();
+    assert_contains(&lab.run("map --claim 1h").failure(1), "/lock: ");
     assert_eq!(fs::read_to_string(thesis).unwrap(), "precious");
 }
 
 #[test]
 fn alloc_holds_the_claim_while_the_command_runs_and_passes_signals_on() {
     let lab = Lab::new(1);
-    let script = "trap 'kill $!; exit 7' TERM; cat {hostfile} $HYDRA_HOST_FILE; echo {np} $CUDA_VISIBLE_DEVICES; sleep 600 & echo ready; wait";
+    let script = "trap 'kill $!; exit 7' TERM
+        cat {hostfile} $HYDRA_HOST_FILE
+        echo {np} $CUDA_VISIBLE_DEVICES
+        sleep 600 & echo ready; wait";
     let mut job = Running::start(lab.command("alloc -n 2 --gpus 1 -- sh -c").arg(script));
     wait_until("the job", || job.stdout().contains("ready"));
-    assert_eq!(
-        job.stdout(),
-        format!(
-            "{0} slots=2\n{0}:2\n2 GPU-0-0,GPU-0-1\nready\n",
-            lab.fleet.name(0)
-        )
-    );
+
+    let node = lab.fleet.name(0);
+    let expected = format!("{node} slots=2\n{node}:2\n2 GPU-0-0,GPU-0-1\nready\n");
+    assert_eq!(job.stdout(), expected);
     assert_eq!(lab.claims()[0]["nodes"][0]["cores"], 2);
+
     job.signal(SIGTERM);
     job.finish().failure(7);
     assert_eq!(lab.claims().len(), 0);
@@ -221,14 +211,15 @@ fn alloc_holds_the_claim_while_the_command_runs_and_passes_signals_on() {
 #[test]
 fn the_exit_code_of_alloc_says_whose_fault_it_was() {
     let lab = Lab::new(1);
-    for (args, code) in [
-        ("-- true", 0),
-        ("-n 99 -- true", 125),
-        ("--mem 8 -- true", 125),
-        ("-- /", 126),
-        ("-- no-such-program", 127),
-    ] {
-        assert_eq!(lab.run(&format!("alloc {args}")).code, Some(code), "{args}");
+    let cases = [
+        ("alloc -- true", 0),
+        ("alloc -n 99 -- true", 125),
+        ("alloc --mem 8 -- true", 125),
+        ("alloc -- /", 126),
+        ("alloc -- no-such-program", 127),
+    ];
+    for (line, code) in cases {
+        assert_eq!(lab.run(line).code, Some(code), "{line}");
     }
     finish(lab.command("alloc -- sh -c").arg("kill -9 $$")).failure(137);
     assert_eq!(lab.claims().len(), 0);

@@ -2,20 +2,19 @@
 
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
 
 use rollcall_testbed::{Daemon, Machine, Peer, SIGHUP, SIGTERM, finish, wait_until};
 
-use crate::{CONFIG, daemon_on, json, patiently, rollcall, rollcalld};
+use crate::fixtures::client::nodes_of;
+use crate::fixtures::daemon::{
+    CONFIG, capability_of, daemon_on, rollcalld, rollcalld_under, status_of,
+};
+use crate::fixtures::text::{assert_contains, assert_ends_with, assert_starts_with};
 
-fn rack(daemon: &Daemon) -> Option<String> {
-    daemon
-        .ask("send capability\n")
-        .capability
-        .unwrap()
-        .labels
-        .first()?
-        .value
-        .clone()
+/// The value of the daemon's one label.
+fn rack(daemon: &Daemon) -> String {
+    capability_of(daemon).labels[0].value.clone().unwrap()
 }
 
 #[test]
@@ -23,19 +22,18 @@ fn sighup_reloads_and_a_bad_file_keeps_the_old_settings() {
     let machine = Machine::new(1);
     machine.write(CONFIG, "[labels]\nrack = 'a1'\n");
     let daemon = daemon_on(&machine);
-    let revision = || daemon.ask("send status\n").status.unwrap().revision;
-    let first = revision();
-    assert_eq!(rack(&daemon).unwrap(), "a1");
+    let first_revision = status_of(&daemon).revision;
+    assert_eq!(rack(&daemon), "a1");
 
     machine.write(CONFIG, "[labels]\nrack = 'a2'\n");
     daemon.process.signal(SIGHUP);
-    wait_until("the new label", || rack(&daemon).unwrap() == "a2");
-    assert_ne!(revision(), first);
+    wait_until("the new label", || rack(&daemon) == "a2");
+    assert_ne!(status_of(&daemon).revision, first_revision);
 
     machine.write(CONFIG, "\n[lables]\nrack = 'a3'\n");
     daemon.process.signal(SIGHUP);
     daemon.wait_for_log("line 2: unknown key 'lables'; did you mean 'labels'?");
-    assert_eq!(rack(&daemon).unwrap(), "a2");
+    assert_eq!(rack(&daemon), "a2");
 }
 
 #[test]
@@ -44,9 +42,10 @@ fn a_new_allow_list_also_ends_a_watch() {
     let daemon = daemon_on(&machine);
     let mut watcher = daemon.connect();
     watcher.send("off all\nwatch 0.1\n").reply();
+
     machine.write(CONFIG, "allow = '192.0.2.0/24'");
     daemon.process.signal(SIGHUP);
-    assert!(watcher.rest().contains("code=\"denied\""));
+    assert_contains(&watcher.rest(), "code=\"denied\"");
 }
 
 #[test]
@@ -56,6 +55,7 @@ fn sigterm_ends_it_cleanly_even_with_a_read_that_hangs() {
     let mut daemon = daemon_on(&machine);
     let mut client = daemon.connect();
     client.send("send loadavg\n").reply();
+
     daemon.process.signal(SIGTERM);
     daemon.process.finish().success();
 }
@@ -64,6 +64,7 @@ fn sigterm_ends_it_cleanly_even_with_a_read_that_hangs() {
 fn check_config_passes_the_example_and_names_what_is_wrong() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../daemon/rollcalld.toml");
     finish(rollcalld().args(["--check-config", "--config", example])).success();
+
     let machine = Machine::new(1);
     let cases = [
         ("listen = '192.0.2.1:7887'", "needs an allow list"),
@@ -79,145 +80,127 @@ fn check_config_passes_the_example_and_names_what_is_wrong() {
     ];
     for (config, hint) in cases {
         machine.write(CONFIG, config);
-        let message = finish(
-            rollcalld()
-                .arg("--check-config")
-                .arg("--root")
-                .arg(machine.root()),
-        )
-        .failure(2);
-        assert!(message.contains(hint), "{message}");
+        let message = finish(rollcalld_under(machine.root()).arg("--check-config")).failure(2);
+        assert_contains(&message, hint);
     }
-    assert!(
-        finish(rollcalld().args(["--config", "/no/such.toml"]))
-            .failure(2)
-            .contains("/no/such.toml: No such")
-    );
+
+    let message = finish(rollcalld().args(["--config", "/no/such.toml"])).failure(2);
+    assert_contains(&message, "/no/such.toml: No such");
 }
 
 #[test]
 fn the_log_tells_each_change_once() {
     let machine = Machine::new(1);
     let daemon = daemon_on(&machine);
-    let has_load = || {
-        daemon
-            .ask("send loadavg\n")
-            .proc
-            .unwrap()
-            .loadavg
-            .unwrap()
-            .load1
-            .is_some()
-    };
+
     machine.remove("proc/loadavg");
     let mut watcher = daemon.connect();
     watcher.send("off all\non loadavg\nwatch 0.1\n");
-    (0..5).for_each(|_| _ = watcher.reply());
+    for _ in 0..5 {
+        watcher.reply();
+    }
+
     machine.write("proc/loadavg", "1.00 1.00 1.00 1/1 1\n");
-    wait_until("the file to be back", has_load);
+    wait_until("the file to be back", || {
+        let proc = daemon.ask("send loadavg\n").proc.unwrap();
+        proc.loadavg.unwrap().load1.is_some()
+    });
+
     let log = daemon.process.stderr();
-    assert_eq!(
-        ["loadavg is unavailable", "loadavg is available again"]
-            .map(|line| log.matches(line).count()),
-        [1, 1]
-    );
+    assert_eq!(log.matches("loadavg is unavailable").count(), 1);
+    assert_eq!(log.matches("loadavg is available again").count(), 1);
+}
+
+/// Waits until `rollcall status` shows the daemon's node in this state, for this reason.
+#[track_caller]
+fn await_state(daemon: &Daemon, state: &str, reason: Option<&str>) {
+    wait_until(&format!("{state} for {reason:?}"), || {
+        let node = &nodes_of(&daemon.address.to_string())[0];
+        node["state"] == state && node["reason"].as_str() == reason
+    });
 }
 
 #[test]
 fn a_drain_file_or_nologin_closes_the_node_while_it_is_there() {
     let machine = Machine::new(1);
     let daemon = daemon_on(&machine);
-    let address = daemon.address.to_string();
-    let shows = |state: &str, reason: Option<&str>| {
-        let node = &json(
-            &rollcall(&[&["status", "--format=json"], &patiently(&address)[..]].concat()).success(),
-        )["nodes"][0];
-        node["state"] == state && node["reason"].as_str() == reason
-    };
-    for (path, reason) in [
+    let cases = [
         ("etc/rollcall/drain", "thesis run"),
         ("run/nologin", "nologin: thesis run"),
-    ] {
+    ];
+    for (path, reason) in cases {
         machine.write(path, "thesis run\r\n");
-        wait_until("the drain", || shows("drained", Some(reason)));
+        await_state(&daemon, "drained", Some(reason));
         machine.remove(path);
-        wait_until("the node to return", || shows("up", None));
+        await_state(&daemon, "up", None);
     }
-    std::os::unix::fs::symlink(
-        machine.root().join("proc/version"),
-        machine.root().join("etc/rollcall/drain"),
-    )
-    .unwrap();
-    wait_until("a link to drain, unread", || {
-        shows("drained", Some("/etc/rollcall/drain exists"))
-    });
+
+    // A link drains the node too, but the file that it leads to is not read out.
+    let root = machine.root();
+    symlink(root.join("proc/version"), root.join("etc/rollcall/drain")).unwrap();
+    await_state(&daemon, "drained", Some("/etc/rollcall/drain exists"));
 }
 
 #[test]
 fn a_desktop_is_not_ready_while_someone_is_at_it_if_the_config_says_so() {
     let machine = Machine::new(1);
-    machine.write(
-        "run/systemd/sessions/1",
-        "USER=ana\nCLASS=user\nSEAT=seat0\nTYPE=wayland\n",
-    );
-    let obstacle = |daemon: &Daemon| daemon.ask("send status\n").status.unwrap().obstacle();
-    assert_eq!(obstacle(&daemon_on(&machine)), None);
+    let session = "run/systemd/sessions/1";
+    machine.write(session, "USER=ana\nCLASS=user\nSEAT=seat0\nTYPE=wayland\n");
+    assert_eq!(status_of(&daemon_on(&machine)).obstacle(), None);
+
     machine.write(CONFIG, "console_idle = '10m'");
     let daemon = daemon_on(&machine);
-    assert_eq!(
-        obstacle(&daemon).unwrap(),
-        "check console failed: someone is at the console"
-    );
-    machine.remove("run/systemd/sessions/1");
-    wait_until("the logout", || obstacle(&daemon).is_none());
+    let obstacle = status_of(&daemon).obstacle().unwrap();
+    assert_eq!(obstacle, "check console failed: someone is at the console");
+
+    machine.remove(session);
+    wait_until("the logout", || status_of(&daemon).obstacle().is_none());
 }
 
 #[test]
 fn the_flags_of_xmlsysd_work_and_override_the_config() {
     let machine = Machine::new(1);
     machine.write(CONFIG, "max_connections = 50\nlisten = '127.0.0.3:0'");
-    let daemon = Daemon::start_as_given(
-        rollcalld()
-            .args(["-d", "0", "-n", "1", "-v", "--root"])
-            .arg(machine.root()),
-    );
+    let flags = ["-d", "0", "-n", "1", "-v"];
+    let daemon = Daemon::start_as_given(rollcalld_under(machine.root()).args(flags));
     assert_eq!(daemon.address.ip().to_string(), "127.0.0.1");
-    let mut first = daemon.connect();
-    first.send("send time\n").reply();
-    assert_eq!(
-        daemon.ask("send time\n").error.unwrap().code.unwrap(),
-        "busy"
-    );
+
+    let mut first_client = daemon.connect();
+    first_client.send("send time\n").reply();
+    let refusal = daemon.ask("send time\n").error.unwrap();
+    assert_eq!(refusal.code.unwrap(), "busy");
     daemon.wait_for_log("127.0.0.1 has connected");
-    drop(first);
+
+    drop(first_client);
     wait_until("the place to be free", || {
         daemon.ask("send time\n").error.is_none()
     });
 }
 
+/// Starts a daemon as inetd does, with a client's socket for all three of its standard streams.
+/// Gives all that the client gets, which must be framed documents alone.
+fn replies_under_inetd(allow: &str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut client = Peer::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
+    let (socket, _) = listener.accept().unwrap();
+    let socket = OwnedFd::from(socket);
+    let mut daemon = rollcalld()
+        .args(["-i", "7887", "-v", "--allow", allow])
+        .stdin(socket.try_clone().unwrap())
+        .stdout(socket.try_clone().unwrap())
+        .stderr(socket)
+        .spawn()
+        .unwrap();
+
+    let replies = client.send("send time\nquit\n").stop_sending().rest();
+    assert!(daemon.wait().unwrap().success());
+    assert_starts_with(&replies, "Content-Length");
+    assert_ends_with(&replies, "</xmlsysd>\n");
+    replies
+}
+
 #[test]
 fn under_inetd_the_allow_list_holds_and_no_log_reaches_the_client() {
-    let conversation = |allow: &str| {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let mut client = Peer::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap());
-        let socket = OwnedFd::from(listener.accept().unwrap().0);
-        let [input, output, log] = [(); 3].map(|()| socket.try_clone().unwrap());
-        let mut daemon = rollcalld()
-            .args(["-i", "7887", "-v", "--allow", allow])
-            .stdin(input)
-            .stdout(output)
-            .stderr(log)
-            .spawn()
-            .unwrap();
-        drop(socket);
-        let replies = client.send("send time\nquit\n").stop_sending().rest();
-        assert!(
-            daemon.wait().unwrap().success()
-                && replies.starts_with("Content-Length")
-                && replies.ends_with("</xmlsysd>\n")
-        );
-        replies
-    };
-    assert!(conversation("127.0.0.1").contains("<time"));
-    assert!(conversation("192.0.2.0/24").contains("code=\"denied\""));
+    assert_contains(&replies_under_inetd("127.0.0.1"), "<time");
+    assert_contains(&replies_under_inetd("192.0.2.0/24"), "code=\"denied\"");
 }

@@ -4,54 +4,43 @@ use std::net::TcpStream;
 
 use rollcall_testbed::{Daemon, Peer, finish, wait_for};
 
-use crate::rollcalld;
+use crate::fixtures::daemon::{rollcalld, whole_reply};
+use crate::fixtures::text::{assert_contains, assert_lacks};
 
 #[test]
 fn listening_beyond_loopback_needs_an_allow_list() {
     // The address is refused before it is bound, and this machine does not have it.
     let message = finish(rollcalld().args(["--listen", "192.0.2.1:7887"])).failure(2);
-    assert!(
-        message.contains("192.0.2.1:7887 needs an allow list: add --allow"),
-        "{message}"
-    );
+    assert_contains(&message, "192.0.2.1:7887 needs an allow list: add --allow");
 }
 
 #[test]
 fn a_client_outside_the_allow_list_learns_only_that() {
-    let reply = Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]))
-        .connect()
-        .send("sendall\n")
-        .rest();
-    assert!(
-        reply.contains("<error code=\"denied\">127.0.0.1 is not in the daemon's allow list, which holds for loopback too</error>"),
-        "{reply}"
-    );
-    assert_eq!(
-        (reply.matches("<xmlsysd").count(), reply.contains("<system")),
-        (1, false)
-    );
+    let closed = Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]));
+    let reply = whole_reply(&closed, "sendall\n");
+    let reason = "127.0.0.1 is not in the daemon's allow list, which holds for loopback too";
+    assert_contains(&reply, &format!("<error code=\"denied\">{reason}</error>"));
+    assert_eq!(reply.matches("<xmlsysd").count(), 1);
+    assert_lacks(&reply, "<system");
 
-    let daemon =
+    let open =
         Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24", "--allow", "127.0.0.0/8"]));
-    assert!(daemon.ask("send time\n").system.is_some());
+    assert!(open.ask("send time\n").system.is_some());
 }
 
 #[test]
 fn every_listed_address_is_served() {
+    // `Daemon::start` adds an address of its own.
     let daemon = Daemon::start(rollcalld().args(["--listen", "127.0.0.2:0"]));
-    let second = wait_for("the second address", || {
-        daemon
-            .process
-            .stderr()
-            .split("listening on ")
-            .nth(2)?
-            .strip_suffix('\n')
-            .map(str::to_owned)
+    let second_address = wait_for("the second address", || {
+        let log = daemon.process.stderr();
+        let last_line = log.split("listening on ").nth(2)?;
+        last_line.strip_suffix('\n').map(str::to_owned)
     });
-    for mut peer in [
-        daemon.connect(),
-        Peer::new(TcpStream::connect(second).unwrap()),
-    ] {
+
+    let first = daemon.connect();
+    let second = Peer::new(TcpStream::connect(second_address).unwrap());
+    for mut peer in [first, second] {
         assert!(peer.send("send time\n").document().system.is_some());
     }
 }
@@ -59,13 +48,11 @@ fn every_listed_address_is_served() {
 #[test]
 fn an_address_in_use_is_named() {
     let first = Daemon::start(&mut rollcalld());
-    let message = finish(rollcalld().args(["--listen", &first.address.to_string()])).failure(1);
-    assert!(
-        message.contains(&format!(
-            "cannot listen on {}: Address already in use",
-            first.address
-        )),
-        "{message}"
+    let address = first.address.to_string();
+    let message = finish(rollcalld().args(["--listen", &address])).failure(1);
+    assert_contains(
+        &message,
+        &format!("cannot listen on {address}: Address already in use"),
     );
 }
 
@@ -79,6 +66,6 @@ fn a_bad_flag_says_what_is_valid() {
     ];
     for (flag, hint) in cases {
         let message = finish(rollcalld().arg(flag)).failure(2);
-        assert!(message.contains(hint), "{message}");
+        assert_contains(&message, hint);
     }
 }

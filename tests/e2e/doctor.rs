@@ -2,76 +2,65 @@
 
 use rollcall_testbed::{Behaviour, Fleet, SimulatedNode};
 
-use crate::{json, patiently, rollcall};
+use crate::fixtures::client::rollcall_on;
+use crate::fixtures::text::{assert_contains, assert_ends_with, assert_starts_with, parse_json};
 
-fn node(recent: &str, status: &str) -> SimulatedNode {
+const READY: &str = "<status ready='true'/>";
+
+/// A node whose last runs have measured these memory bandwidths.
+fn measured_node(recent: &str, status: &str) -> SimulatedNode {
     SimulatedNode::answering(&format!(
-        "{status}<capability><cpu model='A' cores='8'/><benchmark name='triad.node' unit='GB/s' recent='{recent}'/></capability>"
+        "{status}
+         <capability>
+           <cpu model='A' cores='8'/>
+           <benchmark name='triad.node' unit='GB/s' recent='{recent}'/>
+         </capability>"
     ))
+}
+
+/// The findings in this format. The fleet's network, which is random, is written as `127.NET`.
+fn findings(fleet: &Fleet, format: &str) -> String {
+    let finished = rollcall_on(&fleet.hosts(), &format!("doctor --format {format}"));
+    assert_eq!(finished.code, Some(1));
+    finished.stdout.replace(&fleet.name(0)[..7], "127.NET")
 }
 
 #[test]
 fn it_prints_findings_suspects_or_drain_commands_and_exits_1() {
-    let sound = node("100 101 99", "<status ready='true'/>");
-    let failing = node(
-        "100 100 100",
-        "<status><check name='x' state='failed' reason=\"'; reboot\"/></status>",
-    );
+    // The reason would run a command, if it were quoted into the line for scontrol.
+    let failed_check = "<status><check name='x' state='failed' reason=\"'; reboot\"/></status>";
     let fleet = Fleet::start([
-        node("70 70 70", "<status ready='true'/>"),
-        failing,
+        measured_node("70 70 70", READY),
+        measured_node("100 100 100", failed_check),
         SimulatedNode::that(Behaviour::Refuse),
-        sound.clone(),
-        sound,
+        measured_node("100 101 99", READY),
+        measured_node("100 101 99", READY),
     ]);
-    let doctor = |format: &str| {
-        let finished = rollcall(
-            &[
-                &["doctor", "--format", format],
-                &patiently(&fleet.hosts())[..],
-            ]
-            .concat(),
-        );
-        assert_eq!(finished.code, Some(1));
-        finished.stdout.replace(&fleet.name(0)[..7], "127.NET")
-    };
-    let text = doctor("text");
-    assert!(
-        text.starts_with(
-            "127.NET.0.1: memory bandwidth 30% under its 3 like nodes, three runs in a row\n"
-        ),
-        "{text}"
-    );
-    assert!(
-        text.matches("\n  next: ").count() == 3 && text.ends_with("5 nodes: 3 findings\n"),
-        "{text}"
-    );
-    assert_eq!(json(&doctor("json"))["findings"][2]["kind"], "down");
-    assert_eq!(doctor("nodeset"), "127.NET.0.[1-3]\n");
+
+    let text = findings(&fleet, "text");
+    let slow = "127.NET.0.1: memory bandwidth 30% under its 3 like nodes, three runs in a row\n";
+    assert_starts_with(&text, slow);
+    assert_eq!(text.matches("\n  next: ").count(), 3, "{text}");
+    assert_ends_with(&text, "5 nodes: 3 findings\n");
+
+    let json = parse_json(&findings(&fleet, "json"));
+    assert_eq!(json["findings"][2]["kind"], "down");
+    assert_eq!(findings(&fleet, "nodeset"), "127.NET.0.[1-3]\n");
     assert_eq!(
-        doctor("scontrol").lines().nth(1).unwrap(),
+        findings(&fleet, "scontrol").lines().nth(1).unwrap(),
         "scontrol update NodeName='127.NET.0.2' State=DRAIN Reason='rollcall doctor: failed_check'"
     );
-    assert!(
-        rollcall(&["doctor", "-w", &fleet.host(3), "--timeout=60s"])
-            .success()
-            .contains("nothing found")
-    );
+
+    let of_a_sound_node = rollcall_on(&fleet.host(3), "doctor").success();
+    assert_contains(&of_a_sound_node, "nothing found");
 }
 
 #[test]
 fn a_node_whose_clock_is_off_stays_up_and_is_a_finding() {
-    let fleet = Fleet::start([SimulatedNode::answering(
-        "<system><time unix_ms='1000'/></system><status ready='true'/>",
-    )]);
-    assert!(
-        rollcall(&["status", "-w", &fleet.hosts(), "--timeout=60s"])
-            .success()
-            .contains("1 up")
-    );
-    assert!(
-        rollcall(&["doctor", "-w", &fleet.hosts(), "--timeout=60s"])
-            .stdout
-            .contains("s behind this machine's")
-    );
+    let sections = "<system><time unix_ms='1000'/></system><status ready='true'/>";
+    let fleet = Fleet::start([SimulatedNode::answering(sections)]);
+    assert_contains(&rollcall_on(&fleet.hosts(), "status").success(), "1 up");
+
+    let doctor = rollcall_on(&fleet.hosts(), "doctor");
+    assert_contains(&doctor.stdout, "s behind this machine's");
 }

@@ -2,24 +2,26 @@
 
 use rollcall_schemas::model::Document;
 use rollcall_testbed::{Daemon, Machine, wait_until};
+use serde_json::json;
 
-use crate::{CONFIG, daemon_on, json, rollcalld};
+use crate::fixtures::daemon::{CONFIG, daemon_on, rollcalld, whole_reply};
+use crate::fixtures::text::{assert_contains, assert_lacks, assert_starts_with, parse_json};
 
 #[test]
 fn xml_and_json_have_the_sections_that_are_asked_for() {
     let machine = Machine::new(2);
     let daemon = daemon_on(&machine);
+
     let (code, xml) = daemon.get("/xml");
+    assert_eq!(code, 200);
     let document = Document::from_xml(xml.as_bytes()).unwrap();
-    assert!(code == 200 && document.status.is_some() && document.proc.unwrap().pids.is_none());
-    let reply = json(&daemon.get("/json?sections=capability%2Cuptime").1);
-    assert_eq!(
-        (
-            &reply["capability"]["cpu"]["cores"],
-            &reply["proc"]["uptime"]["up_s"]
-        ),
-        (&2.into(), &1000.0.into())
-    );
+    assert!(document.status.is_some());
+    assert!(document.proc.unwrap().pids.is_none());
+
+    let (_, body) = daemon.get("/json?sections=capability%2Cuptime");
+    let reply = parse_json(&body);
+    assert_eq!(reply["capability"]["cpu"]["cores"], 2);
+    assert_eq!(reply["proc"]["uptime"]["up_s"], json!(1000.0));
     assert!(reply.get("status").is_none());
 }
 
@@ -27,35 +29,26 @@ fn xml_and_json_have_the_sections_that_are_asked_for() {
 fn a_bad_request_says_what_is_valid() {
     let machine = Machine::new(1);
     let daemon = daemon_on(&machine);
-    for (target, code, hint) in [
+    let cases = [
         ("/", 404, "/metrics"),
         ("/xml?sections=ram", 400, "meminfo"),
         ("/json?x=1", 400, "sections="),
-    ] {
-        let reply = daemon.get(target);
-        assert!(reply.0 == code && reply.1.contains(hint), "{reply:?}");
+    ];
+    for (target, expected_code, hint) in cases {
+        let (code, body) = daemon.get(target);
+        assert_eq!(code, expected_code, "{target}");
+        assert_contains(&body, hint);
     }
-    assert!(
-        daemon
-            .connect()
-            .send("POST /xml HTTP/1.1\r\n\r\n")
-            .rest()
-            .starts_with("HTTP/1.1 405")
-    );
-    let long = format!("GET /xml HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(40_000));
-    assert!(
-        daemon
-            .connect()
-            .send(long)
-            .rest()
-            .starts_with("HTTP/1.1 431")
-    );
-    assert_eq!(
-        Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]))
-            .get("/metrics")
-            .0,
-        403
-    );
+
+    let reply = whole_reply(&daemon, "POST /xml HTTP/1.1\r\n\r\n");
+    assert_starts_with(&reply, "HTTP/1.1 405");
+
+    let long_head = format!("GET /xml HTTP/1.1\r\nX: {}\r\n\r\n", "x".repeat(40_000));
+    assert_starts_with(&whole_reply(&daemon, &long_head), "HTTP/1.1 431");
+
+    let closed = Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]));
+    let (code, _) = closed.get("/metrics");
+    assert_eq!(code, 403);
 }
 
 #[test]
@@ -63,6 +56,7 @@ fn healthz_follows_readiness() {
     let machine = Machine::new(1);
     let daemon = daemon_on(&machine);
     assert_eq!(daemon.get("/healthz"), (200, "ok\n".into()));
+
     machine.write("etc/rollcall/drain", "new disk");
     wait_until("the drain", || {
         daemon.get("/healthz") == (503, "new disk\n".into())
@@ -74,15 +68,21 @@ fn metrics_are_in_base_units_and_leave_out_what_is_unknown() {
     let machine = Machine::new(1);
     machine.write(CONFIG, "[labels]\nnote = 'a \"b\" \\'");
     machine.remove("proc/loadavg");
-    let metrics = daemon_on(&machine).get("/metrics").1;
-    for line in [
+    let (_, metrics) = daemon_on(&machine).get("/metrics");
+
+    let expected_lines = [
         "# TYPE rollcall_cpu_seconds_total counter",
-        "rollcall_cpu_seconds_total{cpu=\"1\",mode=\"idle\"} 1",
+        r#"rollcall_cpu_seconds_total{cpu="1",mode="idle"} 1"#,
         "rollcall_memory_available_bytes 12884901888",
         r#"rollcall_label_info{name="note",value="a \"b\" \\"} 1"#,
-        "rollcall_source_unavailable{source=\"loadavg\",code=\"failed\"} 1",
-    ] {
-        assert!(metrics.lines().any(|own| own == line), "{line}\n{metrics}");
+        r#"rollcall_source_unavailable{source="loadavg",code="failed"} 1"#,
+    ];
+    for expected in expected_lines {
+        assert!(
+            metrics.lines().any(|line| line == expected),
+            "{expected}\n{metrics}"
+        );
     }
-    assert!(!metrics.contains("rollcall_load1") && !metrics.contains("rollcall_cpu_free_cores"));
+    assert_lacks(&metrics, "rollcall_load1");
+    assert_lacks(&metrics, "rollcall_cpu_free_cores");
 }

@@ -4,30 +4,26 @@ use std::process::Command;
 
 use rollcall_testbed::{Daemon, Machine, raise_descriptor_limit};
 
-use crate::{CONFIG, daemon_on, rollcalld};
+use crate::fixtures::daemon::{CONFIG, ROLLCALLD, ask_on_many_connections, daemon_on, rollcalld};
+use crate::fixtures::text::assert_contains;
 
 #[test]
 fn a_thousand_clients_at_once_are_all_served() {
     raise_descriptor_limit();
     let daemon = Daemon::start(&mut rollcalld());
-    let mut clients: Vec<_> = (0..1000).map(|_| daemon.connect()).collect();
-    clients
-        .iter_mut()
-        .for_each(|client| _ = client.send("send status\n"));
-    assert!(
-        clients
-            .iter_mut()
-            .all(|client| client.document().status.is_some())
-    );
+    let mut clients = ask_on_many_connections(&daemon, 1000, "send status\n");
+    for client in &mut clients {
+        assert!(client.document().status.is_some());
+    }
 }
 
 #[test]
 fn clients_that_never_read_block_nobody() {
     let daemon = Daemon::start(&mut rollcalld());
-    let mut deaf: Vec<_> = (0..20).map(|_| daemon.connect()).collect();
-    deaf.iter_mut()
-        .for_each(|client| _ = client.send("send proc\n".repeat(800)));
-    (0..20).for_each(|_| assert!(daemon.ask("send status\n").status.is_some()));
+    let _never_read = ask_on_many_connections(&daemon, 20, &"send proc\n".repeat(800));
+    for _ in 0..20 {
+        assert!(daemon.ask("send status\n").status.is_some());
+    }
 }
 
 #[test]
@@ -37,37 +33,27 @@ fn an_idle_client_is_closed_and_a_watcher_is_not() {
     let daemon = daemon_on(&machine);
     let mut watcher = daemon.connect();
     watcher.send("off all\nwatch 0.5\n");
-    assert!(
-        daemon
-            .connect()
-            .rest()
-            .contains("<error code=\"idle\">closed after 0.3 s")
+
+    let to_the_idle_client = daemon.connect().rest();
+    assert_contains(
+        &to_the_idle_client,
+        "<error code=\"idle\">closed after 0.3 s",
     );
-    (0..3).for_each(|_| assert_eq!(watcher.document().error, None));
+    for _ in 0..3 {
+        assert_eq!(watcher.document().error, None);
+    }
 }
 
 #[test]
 fn with_too_few_descriptors_clients_wait_their_turn() {
-    let mut scarce = Command::new("sh");
-    scarce.args([
-        "-c",
-        "ulimit -n 48; exec \"$0\" \"$@\"",
-        env!("CARGO_BIN_EXE_rollcalld"),
-        "--no-benchmarks",
-    ]);
-    let daemon = Daemon::start(&mut scarce);
-    let mut clients: Vec<_> = (0..200).map(|_| daemon.connect()).collect();
-    clients
-        .iter_mut()
-        .for_each(|client| _ = client.send("send status uptime\n"));
-    assert!(
-        clients
-            .into_iter()
-            .all(|mut client| client.document().proc.is_some())
-    );
-    assert!(
-        daemon.process.stderr().lines().count() < 40,
-        "{}",
-        daemon.process.stderr()
-    );
+    let mut limited = Command::new("sh");
+    limited.args(["-c", "ulimit -n 48; exec \"$0\" \"$@\""]);
+    let daemon = Daemon::start(limited.args([ROLLCALLD, "--no-benchmarks"]));
+
+    // Each client is dropped once it has its answer, which makes room for the next.
+    for mut client in ask_on_many_connections(&daemon, 200, "send status uptime\n") {
+        assert!(client.document().proc.is_some());
+    }
+    let log = daemon.process.stderr();
+    assert!(log.lines().count() < 40, "{log}");
 }

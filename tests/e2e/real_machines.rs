@@ -1,79 +1,100 @@
-//! Captures of real machines, from hwloc's and node_exporter's tests. They lie in `$ROLLCALL_CAPTURES`.
+//! Captures of real machines, from hwloc's and node_exporter's tests. They lie in
+//! `$ROLLCALL_CAPTURES`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::process::Command;
 
-use rollcall_schemas::model::Capability;
+use rollcall_schemas::model::{
+    Capability, CpuCapability, CpuTimes, Disk, MeminfoField, Proc, Stall, Stat, Vmstat,
+};
 use rollcall_schemas::text::Bytes;
 use rollcall_testbed::{captures, finish};
 
-use crate::once;
+use crate::fixtures::daemon::{document_once, rollcalld_under};
+use crate::fixtures::text::single_spaced;
 
-fn folded(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+/// One row of `machines.tsv`, which has what hwloc finds on a machine, by the columns' titles.
+struct HwlocRow<'a>(HashMap<&'a str, &'a str>);
+
+impl HwlocRow<'_> {
+    /// The value that the machine's files give when they are taken as they stand, where hwloc has
+    /// corrected it. Either value is right for Rollcall.
+    fn uncorrected(&self, key: &str) -> Option<&str> {
+        self.0["plain_sysfs_differs"]
+            .split(' ')
+            .find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    fn is_uncorrected_memory(&self, bytes: &str) -> bool {
+        self.uncorrected("proc_memtotal") == Some(bytes)
+            || self.uncorrected("node_memtotal") == Some(bytes)
+    }
+
+    fn agrees(&self, column: &str, ours: Option<&str>) -> bool {
+        let expected = self.0[column];
+        if expected.is_empty() {
+            return true;
+        }
+        let Some(ours) = ours else {
+            return false;
+        };
+        match column {
+            "mem_total_bytes" | "mem_total_rounded" if self.is_uncorrected_memory(ours) => true,
+            "mem_total_rounded" => rounds_to(ours.parse().unwrap(), expected),
+            _ => {
+                single_spaced(expected) == single_spaced(ours)
+                    || self.uncorrected(column) == Some(ours)
+            }
+        }
+    }
 }
 
-/// The columns of `machines.tsv` in which `capability` differs.
-fn differences(row: &HashMap<&str, &str>, capability: &Capability) -> Vec<String> {
-    let (cpu, memory) = (
-        capability.cpu.clone().unwrap(),
-        capability.memory.clone().unwrap(),
-    );
-    let number = |number: Option<u32>| number.map(|number| number.to_string());
-    let plain: HashMap<_, _> = row["plain_sysfs_differs"]
-        .split(' ')
-        .filter_map(|pair| pair.split_once('='))
-        .collect();
-    let total = memory.total_bytes.map(|bytes| bytes.to_string());
-    let is_plain_total = ["proc_memtotal", "node_memtotal"]
-        .iter()
-        .any(|key| plain.get(key).copied() == total.as_deref());
-    let is_near = |rounded: &str| {
-        let unit = format!("1{}", rounded.trim_start_matches(char::is_numeric))
-            .parse::<Bytes>()
-            .unwrap()
-            .0;
-        memory
-            .total_bytes
-            .is_some_and(|bytes| bytes.abs_diff(rounded.parse::<Bytes>().unwrap().0) <= unit / 2)
-    };
-    let mut l2: Vec<_> = cpu
+/// Whether `bytes` is within half a unit of a size such as `16GB`.
+fn rounds_to(bytes: u64, size: &str) -> bool {
+    let unit = size.trim_start_matches(char::is_numeric);
+    let Bytes(unit_bytes) = format!("1{unit}").parse().unwrap();
+    let Bytes(size_bytes) = size.parse().unwrap();
+    bytes.abs_diff(size_bytes) <= unit_bytes / 2
+}
+
+/// The different sizes of the cores' second-level caches, as the table writes them.
+fn l2_sizes(cpu: &CpuCapability) -> String {
+    let mut sizes: BTreeSet<u64> = cpu
         .classes
         .iter()
-        .map(|class| class.l2_bytes)
-        .chain([cpu.l2_bytes])
-        .flatten()
+        .filter_map(|class| class.l2_bytes)
         .collect();
-    l2.sort_unstable();
-    l2.dedup();
-    let found = [
-        ("online_cpus", number(cpu.threads)),
-        ("cores", number(cpu.cores)),
-        ("sockets", number(cpu.sockets)),
-        ("numa_nodes", number(memory.numa_nodes)),
-        (
-            "l2_bytes",
-            Some(l2.iter().map(u64::to_string).collect::<Vec<_>>().join("|")),
-        ),
-        ("model_name", cpu.model),
-        ("mem_total_bytes", total.clone()),
-        ("mem_total_rounded", total.clone()),
+    sizes.extend(cpu.l2_bytes);
+    let sizes: Vec<String> = sizes.iter().map(u64::to_string).collect();
+    sizes.join("|")
+}
+
+fn as_text(number: Option<impl ToString>) -> Option<String> {
+    number.map(|number| number.to_string())
+}
+
+/// The columns of the row in which `capability` differs.
+fn differences(row: &HwlocRow<'_>, capability: &Capability) -> Vec<String> {
+    let cpu = capability.cpu.as_ref().unwrap();
+    let memory = capability.memory.as_ref().unwrap();
+    let our_columns = [
+        ("online_cpus", as_text(cpu.threads)),
+        ("cores", as_text(cpu.cores)),
+        ("sockets", as_text(cpu.sockets)),
+        ("numa_nodes", as_text(memory.numa_nodes)),
+        ("l2_bytes", Some(l2_sizes(cpu))),
+        ("model_name", cpu.model.clone()),
+        ("mem_total_bytes", as_text(memory.total_bytes)),
+        ("mem_total_rounded", as_text(memory.total_bytes)),
     ];
-    let agrees = |(column, value): &(&str, Option<String>)| match (*column, row[column], value) {
-        (_, "", _) => true,
-        (_, _, None) => false,
-        ("mem_total_bytes" | "mem_total_rounded", ..) if is_plain_total => true,
-        ("mem_total_rounded", rounded, _) => is_near(rounded),
-        (_, expected, Some(value)) => {
-            folded(expected) == folded(value) || plain.get(column) == Some(&&**value)
+    let mut differences = Vec::new();
+    for (column, ours) in our_columns {
+        if !row.agrees(column, ours.as_deref()) {
+            differences.push(format!("{} {column}: {ours:?}", row.0["top"]));
         }
-    };
-    found
-        .iter()
-        .filter(|found| !agrees(found))
-        .map(|(column, value)| format!("{} {column}: {value:?}", row["top"]))
-        .collect()
+    }
+    differences
 }
 
 #[test]
@@ -83,138 +104,156 @@ fn every_machine_of_hwloc_has_its_topology() {
     };
     let table = fs::read_to_string(folder.join("machines.tsv")).unwrap();
     let (titles, rows) = table.split_once('\n').unwrap();
+    assert!(rows.lines().count() > 40);
+
     let mut wrong = Vec::new();
-    for row in rows.lines() {
-        let row: HashMap<_, _> = titles.split('\t').zip(row.split('\t')).collect();
+    for line in rows.lines() {
+        let row = HwlocRow(titles.split('\t').zip(line.split('\t')).collect());
         let copy = tempfile::tempdir().unwrap();
+        let archive = folder.join(row.0["archive"]);
         finish(
             Command::new("tar")
                 .arg("-xjf")
-                .arg(folder.join(row["archive"]))
+                .arg(archive)
                 .current_dir(&copy),
         )
         .success();
-        wrong.extend(differences(
-            &row,
-            &once(&copy.path().join(row["top"])).capability.unwrap(),
-        ));
+
+        let root = copy.path().join(row.0["top"]);
+        let capability = document_once(rollcalld_under(&root)).capability.unwrap();
+        wrong.extend(differences(&row, &capability));
     }
-    assert!(rows.lines().count() > 40 && wrong.is_empty(), "{wrong:#?}");
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
+const SECONDS_PER_TICK: f64 = 0.01;
+const SECONDS_PER_MS: f64 = 1e-3;
+const SECONDS_PER_US: f64 = 1e-6;
+const BYTES_PER_SECTOR: f64 = 512.0;
+
 /// Our values, under node_exporter's names and in its units.
-fn as_node_exporter(proc: rollcall_schemas::model::Proc) -> HashMap<String, f64> {
-    let mut values = HashMap::new();
-    let mut add = |name: &str, value: Option<u64>, factor: f64| {
-        values.extend(value.map(|v| (format!("node_{name}"), v as f64 * factor)))
-    };
-    let (stat, vm) = (proc.stat.unwrap(), proc.vmstat.unwrap());
-    for (name, value) in [
-        ("boot_time_seconds", stat.boot_unix_s),
-        ("context_switches_total", stat.context_switches),
-        ("forks_total", stat.forks),
-        ("intr_total", stat.interrupts),
-        ("procs_blocked", stat.procs_blocked),
-        ("procs_running", stat.procs_running),
-    ] {
-        add(name, value, 1.0);
+#[derive(Default)]
+struct NodeExporterSeries(HashMap<String, f64>);
+
+impl NodeExporterSeries {
+    fn of(proc: Proc) -> Self {
+        let mut series = Self::default();
+        let stat = proc.stat.unwrap();
+        series.add_stat(&stat);
+        for cpu in &stat.cpus {
+            series.add_cpu(cpu);
+        }
+        series.add_vmstat(&proc.vmstat.unwrap());
+        for disk in &proc.diskstats.unwrap().disks {
+            series.add_disk(disk);
+        }
+        for field in &proc.meminfo.unwrap().fields {
+            series.add_meminfo(field);
+        }
+        for stall in &proc.pressure.unwrap().stalls {
+            series.add_stall(stall);
+        }
+        let load = proc.loadavg.unwrap();
+        series.0.insert("node_load1".into(), load.load1.unwrap());
+        series.0.insert("node_load5".into(), load.load5.unwrap());
+        series.0.insert("node_load15".into(), load.load15.unwrap());
+        series
     }
-    let counts = [
-        vm.oom_kill,
-        vm.pgfault,
-        vm.pgmajfault,
-        vm.pgpgin,
-        vm.pgpgout,
-        vm.pswpin,
-        vm.pswpout,
-    ];
-    for (name, count) in "oom_kill pgfault pgmajfault pgpgin pgpgout pswpin pswpout"
-        .split(' ')
-        .zip(counts)
-    {
-        add(&format!("vmstat_{name}"), count, 1.0);
-    }
-    for c in &stat.cpus {
-        let ticks = [
-            c.user,
-            c.nice,
-            c.system,
-            c.idle,
-            c.iowait,
-            c.irq,
-            c.softirq,
-            c.steal,
-            c.guest,
-            c.guest_nice,
-        ];
-        for (place, (mode, ticks)) in "user nice system idle iowait irq softirq steal user nice"
-            .split(' ')
-            .zip(ticks)
-            .enumerate()
-        {
-            let guest = if place < 8 { "" } else { "guest_" };
-            add(
-                &format!(
-                    "cpu_{guest}seconds_total{{cpu=\"{}\",mode=\"{mode}\"}}",
-                    c.id.unwrap()
-                ),
-                ticks,
-                0.01,
-            );
+
+    fn add_scaled(&mut self, name: &str, value: Option<u64>, factor: f64) {
+        if let Some(value) = value {
+            self.0.insert(format!("node_{name}"), value as f64 * factor);
         }
     }
-    for d in &proc.diskstats.unwrap().disks {
-        for (name, value, factor) in [
-            ("io_now", d.in_flight, 1.0),
-            ("io_time_seconds_total", d.busy_ms, 1e-3),
-            ("io_time_weighted_seconds_total", d.weighted_ms, 1e-3),
-            ("read_bytes_total", d.read_sectors, 512.0),
-            ("read_time_seconds_total", d.read_ms, 1e-3),
-            ("reads_completed_total", d.reads, 1.0),
-            ("reads_merged_total", d.reads_merged, 1.0),
-            ("write_time_seconds_total", d.write_ms, 1e-3),
-            ("writes_completed_total", d.writes, 1.0),
-            ("writes_merged_total", d.writes_merged, 1.0),
-            ("written_bytes_total", d.write_sectors, 512.0),
-        ] {
-            add(
-                &format!("disk_{name}{{device=\"{}\"}}", d.name.as_ref().unwrap()),
+
+    fn add(&mut self, name: &str, value: Option<u64>) {
+        self.add_scaled(name, value, 1.0);
+    }
+
+    fn add_stat(&mut self, stat: &Stat) {
+        self.add("boot_time_seconds", stat.boot_unix_s);
+        self.add("context_switches_total", stat.context_switches);
+        self.add("forks_total", stat.forks);
+        self.add("intr_total", stat.interrupts);
+        self.add("procs_blocked", stat.procs_blocked);
+        self.add("procs_running", stat.procs_running);
+    }
+
+    fn add_cpu(&mut self, cpu: &CpuTimes) {
+        let id = cpu.id.unwrap();
+        let times = [
+            ("cpu", "user", cpu.user),
+            ("cpu", "nice", cpu.nice),
+            ("cpu", "system", cpu.system),
+            ("cpu", "idle", cpu.idle),
+            ("cpu", "iowait", cpu.iowait),
+            ("cpu", "irq", cpu.irq),
+            ("cpu", "softirq", cpu.softirq),
+            ("cpu", "steal", cpu.steal),
+            ("cpu_guest", "user", cpu.guest),
+            ("cpu_guest", "nice", cpu.guest_nice),
+        ];
+        for (family, mode, ticks) in times {
+            let name = format!(r#"{family}_seconds_total{{cpu="{id}",mode="{mode}"}}"#);
+            self.add_scaled(&name, ticks, SECONDS_PER_TICK);
+        }
+    }
+
+    fn add_vmstat(&mut self, vmstat: &Vmstat) {
+        self.add("vmstat_oom_kill", vmstat.oom_kill);
+        self.add("vmstat_pgfault", vmstat.pgfault);
+        self.add("vmstat_pgmajfault", vmstat.pgmajfault);
+        self.add("vmstat_pgpgin", vmstat.pgpgin);
+        self.add("vmstat_pgpgout", vmstat.pgpgout);
+        self.add("vmstat_pswpin", vmstat.pswpin);
+        self.add("vmstat_pswpout", vmstat.pswpout);
+    }
+
+    fn add_disk(&mut self, disk: &Disk) {
+        let device = disk.name.as_ref().unwrap();
+        let counters = [
+            ("io_now", disk.in_flight, 1.0),
+            ("io_time_seconds_total", disk.busy_ms, SECONDS_PER_MS),
+            (
+                "io_time_weighted_seconds_total",
+                disk.weighted_ms,
+                SECONDS_PER_MS,
+            ),
+            ("read_bytes_total", disk.read_sectors, BYTES_PER_SECTOR),
+            ("read_time_seconds_total", disk.read_ms, SECONDS_PER_MS),
+            ("reads_completed_total", disk.reads, 1.0),
+            ("reads_merged_total", disk.reads_merged, 1.0),
+            ("write_time_seconds_total", disk.write_ms, SECONDS_PER_MS),
+            ("writes_completed_total", disk.writes, 1.0),
+            ("writes_merged_total", disk.writes_merged, 1.0),
+            ("written_bytes_total", disk.write_sectors, BYTES_PER_SECTOR),
+        ];
+        for (name, value, factor) in counters {
+            self.add_scaled(
+                &format!(r#"disk_{name}{{device="{device}"}}"#),
                 value,
                 factor,
             );
         }
     }
-    for field in &proc.meminfo.unwrap().fields {
-        let name = field
-            .name
-            .as_ref()
-            .unwrap()
-            .replace('(', "_")
-            .replace(')', "");
-        add(&format!("memory_{name}_bytes"), field.bytes, 1.0);
-        add(&format!("memory_{name}"), field.count, 1.0);
+
+    fn add_meminfo(&mut self, field: &MeminfoField) {
+        // `Active(anon)` becomes `Active_anon`.
+        let name = field.name.as_ref().unwrap();
+        let name = name.replace('(', "_").replace(')', "");
+        self.add(&format!("memory_{name}_bytes"), field.bytes);
+        self.add(&format!("memory_{name}"), field.count);
     }
-    for stall in &proc.pressure.unwrap().stalls {
-        let scope = if stall.scope.as_deref() == Some("some") {
-            "waiting"
-        } else {
-            "stalled"
+
+    fn add_stall(&mut self, stall: &Stall) {
+        let resource = stall.resource.as_ref().unwrap();
+        let scope = match stall.scope.as_deref() {
+            Some("some") => "waiting",
+            _ => "stalled",
         };
-        add(
-            &format!(
-                "pressure_{}_{scope}_seconds_total",
-                stall.resource.as_ref().unwrap()
-            ),
-            stall.total_us,
-            1e-6,
-        );
+        let name = format!("pressure_{resource}_{scope}_seconds_total");
+        self.add_scaled(&name, stall.total_us, SECONDS_PER_US);
     }
-    let load = proc.loadavg.unwrap();
-    values.extend(
-        [(1, load.load1), (5, load.load5), (15, load.load15)]
-            .map(|(span, load)| (format!("node_load{span}"), load.unwrap())),
-    );
-    values
 }
 
 #[test]
@@ -222,20 +261,21 @@ fn the_counters_are_those_of_node_exporter() {
     let Some(folder) = captures("node_exporter") else {
         return;
     };
-    let ours = as_node_exporter(once(&folder).proc.unwrap());
+    let ours = NodeExporterSeries::of(document_once(rollcalld_under(&folder)).proc.unwrap());
     let expected = fs::read_to_string(folder.join("expected.prom")).unwrap();
-    let differs = |(name, value): &(&str, &str)| {
+    assert!(expected.lines().count() > 300);
+
+    let mut wrong = Vec::new();
+    for line in expected.lines() {
+        let (name, value) = line.rsplit_once(' ').unwrap();
         let value: f64 = value.parse().unwrap();
-        ours.get(*name)
-            .is_none_or(|own| (own - value).abs() > value * 1e-12)
-    };
-    let wrong: Vec<_> = expected
-        .lines()
-        .map(|line| line.rsplit_once(' ').unwrap())
-        .filter(differs)
-        .collect();
-    assert!(
-        expected.lines().count() > 300 && wrong.is_empty(),
-        "{wrong:#?}"
-    );
+        let differs = ours
+            .0
+            .get(name)
+            .is_none_or(|own| (own - value).abs() > value * 1e-12);
+        if differs {
+            wrong.push(line);
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }

@@ -5,26 +5,30 @@ use std::process::Stdio;
 use rollcall_schemas::model::Cluster;
 use rollcall_testbed::{Behaviour, Fleet, SimulatedNode, finish, finish_with_input};
 
-use crate::{json, patiently, rollcall, rollcall_command};
+use crate::fixtures::client::{LONG_TIMEOUT, rollcall, rollcall_command, rollcall_on};
+use crate::fixtures::text::{assert_contains, assert_starts_with, framed, parse_json};
 
 fn mixed_fleet() -> Fleet {
     let drained = "<status ready='false'><drain reason='new disk'/></status><availability/>";
-    let refusing = SimulatedNode::that(Behaviour::Refuse);
     Fleet::start([
         SimulatedNode::up(48, 45.9),
-        refusing.clone(),
-        refusing,
+        SimulatedNode::that(Behaviour::Refuse),
+        SimulatedNode::that(Behaviour::Refuse),
         SimulatedNode::answering(drained),
         SimulatedNode::up(4, 0.0),
     ])
 }
 
-fn output(fleet: &Fleet, args: &[&str]) -> String {
-    let hosts = fleet.hosts();
-    let (name, host) = (fleet.name(0), fleet.host(0));
-    let text = rollcall(&[args, &patiently(&hosts)].concat()).success();
-    text.replace(&name[..7], "127.NET")
-        .replace(&format!("port {}", &host[name.len() + 1..]), "port PORT#")
+/// What a command prints of the fleet. Its network and its port are random, so they are written
+/// as `127.NET` and `PORT#`, which are just as wide.
+fn output_of(fleet: &Fleet, line: &str) -> String {
+    let host = fleet.host(0);
+    let network = &host[.."127.NET".len()];
+    let (_, port) = host.rsplit_once(':').unwrap();
+    rollcall_on(&fleet.hosts(), line)
+        .success()
+        .replace(network, "127.NET")
+        .replace(&format!("port {port}"), "port PORT#")
 }
 
 #[test]
@@ -39,78 +43,82 @@ NODE             STATE    CORES  FREE  LOAD  MEMORY    FREE  CPU
                           running? (ssh:// needs no daemon)
 5 nodes: 2 up, 1 drained, 2 down; free: 45.9 of 52 cores, 96 GiB of 128 GiB
 ";
-    assert_eq!(output(&mixed_fleet(), &["status"]), expected);
+    assert_eq!(output_of(&mixed_fleet(), "status"), expected);
+}
+
+/// A node whose figures are huge, and whose texts are long, hold a terminal's escape sequence and
+/// a line feed, and start as a spreadsheet's formula does.
+fn unruly_node() -> SimulatedNode {
+    let text = "=very long\u{9b}2J&#10;text ".repeat(12);
+    SimulatedNode::that(Behaviour::Say(framed(&format!(
+        "<xmlsysd>
+           <status><check name='c' state='failed' reason='{text}'/></status>
+           <capability><cpu model='{text}' cores='4000000000'/></capability>
+           <availability><cpu free_cores='1e300' load1='1e300'/></availability>
+         </xmlsysd>"
+    ))))
 }
 
 #[test]
 fn the_table_keeps_to_80_columns_and_a_nodes_text_stays_text() {
-    let long = "=very long\u{9b}2J&#10;text ".repeat(12);
-    let loud = format!(
-        "<status><check name='c' state='failed' reason='{long}'/></status>
-         <capability><cpu model='{long}' cores='4000000000'/></capability>
-         <availability><cpu free_cores='1e300' load1='1e300'/></availability>"
-    );
-    let body = format!("<xmlsysd>{loud}</xmlsysd>");
-    let loud = SimulatedNode::that(Behaviour::Say(
-        format!("Content-Length: {}\n\n{body}", body.len()).into(),
-    ));
-    let fleet = Fleet::start((0..120).map(|index| {
-        if index % 2 == 0 {
-            loud.clone()
-        } else {
-            SimulatedNode::that(Behaviour::Refuse)
-        }
-    }));
-    for args in [&["status"][..], &["show"]] {
-        assert_eq!(
-            output(&fleet, args)
-                .lines()
-                .find(|line| line.chars().count() > 80),
-            None
-        );
+    // Every other node is down, so that their names do not fold into a short range.
+    let mut nodes = Vec::new();
+    for _ in 0..60 {
+        nodes.push(unruly_node());
+        nodes.push(SimulatedNode::that(Behaviour::Refuse));
     }
-    for args in [
+    let fleet = Fleet::start(nodes);
+
+    for command in ["status", "show"] {
+        for line in output_of(&fleet, command).lines() {
+            assert!(line.chars().count() <= 80, "{command}: {line}");
+        }
+    }
+    let commands = [
         "status",
         "show",
         "status --format=json",
         "status --format=xml",
         "status --format=csv",
-    ] {
-        let text = output(&fleet, &args.split(' ').collect::<Vec<_>>());
-        assert!(
-            text.contains("very long") && !text.contains(|c: char| c.is_control() && c != '\n'),
-            "{args}"
-        );
+    ];
+    for command in commands {
+        let output = output_of(&fleet, command);
+        assert_contains(&output, "very long");
+        let has_control_character = output.contains(|c: char| c.is_control() && c != '\n');
+        assert!(!has_control_character, "{command}");
     }
-    assert!(output(&fleet, &["status", "--format=csv"]).contains(",'=very long"));
+    assert_contains(&output_of(&fleet, "status --format=csv"), ",'=very long");
 }
 
 #[test]
 fn json_xml_and_csv_hold_every_node() {
     let fleet = mixed_fleet();
-    let nodes = &json(&output(&fleet, &["status", "--format", "json"]))["nodes"];
+    let nodes = &parse_json(&output_of(&fleet, "status --format json"))["nodes"];
     assert_eq!(nodes[0]["availability"]["cpu"]["free_cores"], 45.9);
-    for key in [
+    let keys = [
         "name",
         "state",
         "reason",
         "status",
         "capability",
         "availability",
-    ] {
-        assert!((0..5).all(|index| nodes[index].get(key).is_some()), "{key}");
+    ];
+    for index in 0..5 {
+        for key in keys {
+            assert!(nodes[index].get(key).is_some(), "{key} of node {index}");
+        }
     }
-    let cluster =
-        Cluster::from_xml(output(&fleet, &["status", "--format", "xml"]).as_bytes()).unwrap();
-    assert_eq!(
-        cluster
-            .nodes
-            .iter()
-            .map(|node| node.state.as_str())
-            .collect::<Vec<_>>(),
-        ["up", "down", "down", "drained", "up"]
-    );
-    let csv = output(&fleet, &["status", "--format", "csv"]);
+
+    let xml = output_of(&fleet, "status --format xml");
+    let cluster = Cluster::from_xml(xml.as_bytes()).unwrap();
+    let states: Vec<_> = cluster
+        .nodes
+        .iter()
+        .map(|node| node.state.as_str())
+        .collect();
+    assert_eq!(states, ["up", "down", "down", "drained", "up"]);
+
+    let csv = output_of(&fleet, "status --format csv");
     let lines: Vec<_> = csv.lines().collect();
     assert_eq!(
         lines[0],
@@ -126,92 +134,76 @@ fn json_xml_and_csv_hold_every_node() {
 #[test]
 fn show_gives_every_field_in_human_units() {
     let fleet = mixed_fleet();
-    let page = rollcall(&["show", &fleet.host(0), "--timeout=60s"]).success();
-    assert!(
-        page.starts_with(&format!("{}: up\n", fleet.name(0))),
-        "{page}"
+    let page = rollcall(&["show", &fleet.host(0), LONG_TIMEOUT]).success();
+    assert_starts_with(&page, &format!("{}: up\n", fleet.name(0)));
+    assert_contains(
+        &page,
+        "    memory      total=64GiB, usable=64GiB, numa_nodes=2\n",
     );
-    assert!(
-        page.contains("    memory      total=64GiB, usable=64GiB, numa_nodes=2\n")
-            && page.contains("flag_149 avx2"),
-        "{page}"
-    );
+    assert_contains(&page, "flag_149 avx2");
 }
 
 #[test]
 fn with_no_hosts_this_machine_is_sampled_in_process() {
-    let nodes = &json(&rollcall(&["status", "--format", "json"]).success())["nodes"];
     let hostname = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
-    assert_eq!(
-        (&nodes[0]["name"], &nodes[0]["state"]),
-        (&hostname.trim().into(), &"up".into())
-    );
-    assert!(nodes[0]["availability"]["cpu"]["free_cores"].is_number());
-    assert!(
-        rollcall(&["status", "-x", hostname.trim()])
-            .failure(2)
-            .contains("leaves no host")
-    );
+    let hostname = hostname.trim();
+
+    let status = parse_json(&rollcall(&["status", "--format", "json"]).success());
+    let node = &status["nodes"][0];
+    assert_eq!(node["name"], hostname);
+    assert_eq!(node["state"], "up");
+    assert!(node["availability"]["cpu"]["free_cores"].is_number());
+
+    let message = rollcall(&["status", "-x", hostname]).failure(2);
+    assert_contains(&message, "leaves no host");
+}
+
+/// The nodes that `status` lists while `ROLLCALL_HOSTS` names the whole fleet.
+fn listed_names(fleet: &Fleet, flags: &[&str], input: &str) -> Vec<String> {
+    let mut command = rollcall_command();
+    command
+        .env("ROLLCALL_HOSTS", fleet.hosts())
+        .args(["status", "--format=csv", LONG_TIMEOUT])
+        .args(flags);
+    let csv = finish_with_input(&mut command, input).success();
+    let rows = csv.lines().skip(1);
+    rows.map(|row| row.split(',').next().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
 fn hosts_come_from_flags_and_files_and_else_from_the_environment() {
     let fleet = Fleet::start(vec![SimulatedNode::up(1, 1.0); 4]);
-    let names = |args: &[&str], input: &str| -> Vec<String> {
-        let mut command = rollcall_command();
-        command
-            .env("ROLLCALL_HOSTS", fleet.hosts())
-            .args(["status", "--format=csv", "--timeout=60s"])
-            .args(args);
-        finish_with_input(&mut command, input)
-            .success()
-            .lines()
-            .skip(1)
-            .map(|line| line.split(',').next().unwrap().into())
-            .collect()
-    };
-    assert_eq!(
-        names(&["-x", &fleet.name(1)], ""),
-        [0, 2, 3].map(|index| fleet.name(index))
-    );
-    let file = format!("\u{feff}# rack a\r\n{}\r\n{}", fleet.host(3), fleet.host(1));
-    assert_eq!(
-        names(&["-w", &fleet.host(1), "-f", "-"], &file),
-        [1, 3].map(|index| fleet.name(index))
-    );
+    let names = listed_names(&fleet, &["-x", &fleet.name(1)], "");
+    assert_eq!(names, [fleet.name(0), fleet.name(2), fleet.name(3)]);
+
+    let windows_file = format!("\u{feff}# rack a\r\n{}\r\n{}", fleet.host(3), fleet.host(1));
+    let names = listed_names(&fleet, &["-w", &fleet.host(1), "-f", "-"], &windows_file);
+    assert_eq!(names, [fleet.name(1), fleet.name(3)]);
 }
 
 #[test]
 fn bad_usage_exits_2_and_says_what_is_valid() {
-    let cases: [(&[&str], &str); 9] = [
-        (&["stat"], "the commands are: status show top map"),
-        (&["status", "--colour"], "the flags are: --format"),
-        (&["status", "--format", "yaml"], "table, json, xml, csv"),
-        (&["status", "-w", "n[3-1]"], "the range 3-1 runs backwards"),
-        (
-            &["status", "-w", "n[1-99999999999]"],
-            "limit of 1000000 names",
-        ),
-        (&["status", "-w", ""], "the host list is empty"),
-        (
-            &["status", "-f", "/no/such/file"],
-            "/no/such/file: No such file",
-        ),
-        (
-            &["status", "-f", "/dev/zero"],
-            "larger than the limit of 64 MiB",
-        ),
-        (&["status", "--timeout", "soon"], "such as 500ms"),
+    let message = rollcall(&["stat"]).failure(2);
+    assert_contains(&message, "the commands are: status show top map");
+    let message = rollcall(&["status", "--colour"]).failure(2);
+    assert_contains(&message, "the flags are: --format");
+
+    let bad_values = [
+        ("--format", "yaml", "table, json, xml, csv"),
+        ("-w", "n[3-1]", "the range 3-1 runs backwards"),
+        ("-w", "n[1-99999999999]", "limit of 1000000 names"),
+        ("-w", "", "the host list is empty"),
+        ("-f", "/no/such/file", "/no/such/file: No such file"),
+        ("-f", "/dev/zero", "larger than the limit of 64 MiB"),
+        ("--timeout", "soon", "such as 500ms"),
     ];
-    for (args, hint) in cases {
-        let message = rollcall(args).failure(2);
-        assert!(message.contains(hint), "{message}");
+    for (flag, value, hint) in bad_values {
+        assert_contains(&rollcall(&["status", flag, value]).failure(2), hint);
     }
-    assert!(
-        finish(rollcall_command().env("ROLLCALL_HOSTS", "n[").arg("status"))
-            .failure(2)
-            .contains("ROLLCALL_HOSTS: 'n['")
-    );
+
+    let message = finish(rollcall_command().env("ROLLCALL_HOSTS", "n[").arg("status")).failure(2);
+    assert_contains(&message, "ROLLCALL_HOSTS: 'n['");
 }
 
 #[test]
@@ -224,5 +216,6 @@ fn a_closed_pipe_is_no_error() {
         .stderr(Stdio::piped())
         .output()
         .unwrap();
-    assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+    assert_eq!(output.status.code(), Some(0));
+    assert_eq!(output.stderr, b"");
 }

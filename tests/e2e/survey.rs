@@ -4,68 +4,57 @@ use std::process::Command;
 
 use rollcall_testbed::Behaviour::{HangUp, Refuse, Say, SayAndClose, Silent};
 use rollcall_testbed::{Daemon, Fleet, SimulatedNode, finish};
-use serde_json::Value;
 
-use crate::{json, patiently, rollcall, rollcalld};
-
-fn nodes(args: &[&str]) -> Vec<Value> {
-    json(&rollcall(&[&["status", "--format", "json"], args].concat()).success())["nodes"]
-        .as_array()
-        .unwrap()
-        .clone()
-}
-
-fn framed(body: &str) -> Vec<u8> {
-    format!("Content-Length: {}\n\n{body}", body.len()).into()
-}
+use crate::fixtures::client::{ROLLCALL, nodes_of, rollcall};
+use crate::fixtures::daemon::rollcalld;
+use crate::fixtures::text::{assert_starts_with, framed, items, parse_json, string};
 
 #[test]
 fn each_way_to_fail_is_down_with_its_reason_and_costs_the_others_nothing() {
+    let ssh_greeting = b"SSH-2.0-OpenSSH_9.2\r\n";
+    let half_a_reply = b"Content-Length: 500\n\n<xmlsysd>";
+    let huge_header = b"Content-Length: 99999999999\n\n";
+    let unclosed = framed("<xmlsysd><status ready='true'/>");
+    let with_escape = framed("<xmlsysd>\x1b[2J</xmlsysd>");
+    let busy = framed("<xmlsysd><error code='busy'>too many</error></xmlsysd>");
     let cases = [
         (Refuse, "connection refused on port"),
         (Silent, "silent: connected, but no reply within 3s"),
         (HangUp, "closed the connection"),
         (
-            Say(b"SSH-2.0-OpenSSH_9.2\r\n".into()),
+            Say(ssh_greeting.into()),
             "speaks another protocol: it said \"SSH-2.0-OpenSSH_9.2\"",
         ),
+        (Say(half_a_reply.into()), "stopped in mid-reply"),
         (
-            Say(b"Content-Length: 500\n\n<xmlsysd>".into()),
-            "stopped in mid-reply",
-        ),
-        (
-            SayAndClose(b"Content-Length: 500\n\n<xmlsysd>".into()),
+            SayAndClose(half_a_reply.into()),
             "closed the connection in mid-reply",
         ),
         (
-            Say(b"Content-Length: 99999999999\n\n".into()),
+            Say(huge_header.into()),
             "announced a reply of 99999999999 bytes",
         ),
-        (
-            Say(framed("<xmlsysd><status ready='true'/>")),
-            "sent a bad reply: the document is cut off",
-        ),
-        (
-            Say(framed("<xmlsysd>\x1b[2J</xmlsysd>")),
-            "sent a bad reply: malformed XML",
-        ),
-        (
-            SayAndClose(framed(
-                "<xmlsysd><error code='busy'>too many</error></xmlsysd>",
-            )),
-            "refused to answer: too many",
-        ),
+        (Say(unclosed), "sent a bad reply: the document is cut off"),
+        (Say(with_escape), "sent a bad reply: malformed XML"),
+        (SayAndClose(busy), "refused to answer: too many"),
     ];
     let failing = cases
         .iter()
         .map(|(behaviour, _)| SimulatedNode::that(behaviour.clone()));
     let fleet = Fleet::start(failing.chain([SimulatedNode::up(4, 4.0)]));
-    let nodes = nodes(&["-w", &fleet.hosts(), "--timeout", "3"]);
-    for (node, (_, reason)) in nodes.iter().zip(&cases) {
-        assert!(
-            node["state"] == "down" && node["reason"].as_str().unwrap().starts_with(reason),
-            "{node}"
-        );
+
+    let output = rollcall(&[
+        "status",
+        "--format=json",
+        "-w",
+        &fleet.hosts(),
+        "--timeout",
+        "3",
+    ]);
+    let nodes = &parse_json(&output.success())["nodes"];
+    for (node, (_, reason)) in items(nodes).iter().zip(&cases) {
+        assert_eq!(node["state"], "down", "{node}");
+        assert_starts_with(string(&node["reason"]), reason);
         assert!(node["availability"].is_null());
     }
     assert_eq!(nodes[cases.len()]["state"], "up");
@@ -74,66 +63,46 @@ fn each_way_to_fail_is_down_with_its_reason_and_costs_the_others_nothing() {
 #[test]
 fn a_daemon_that_denies_us_says_so() {
     let daemon = Daemon::start(rollcalld().args(["--allow", "192.0.2.0/24"]));
-    let node = &nodes(&patiently(&daemon.address.to_string()))[0];
-    assert_eq!(
-        node["reason"],
-        "refused to answer: 127.0.0.1 is not in the daemon's allow list, which holds for loopback too"
-    );
+    let nodes = nodes_of(&daemon.address.to_string());
+    let refusal = "127.0.0.1 is not in the daemon's allow list, which holds for loopback too";
+    assert_eq!(nodes[0]["reason"], format!("refused to answer: {refusal}"));
 }
 
 #[test]
 fn one_daemon_under_two_names_is_one_node() {
     let daemon = Daemon::start(&mut rollcalld());
-    let nodes = nodes(&patiently(&format!(
-        "localhost:{0},tcp://127.0.0.1:{0}",
-        daemon.address.port()
-    )));
-    let [node] = &nodes[..] else {
-        panic!("{nodes:?}")
-    };
-    assert_eq!(
-        (&node["name"], &node["state"], &node["aliases"][0]),
-        (&"localhost".into(), &"up".into(), &"127.0.0.1".into())
-    );
+    let port = daemon.address.port();
+    let nodes = nodes_of(&format!("localhost:{port},tcp://127.0.0.1:{port}"));
+    assert_eq!(items(&nodes).len(), 1, "{nodes}");
+    assert_eq!(nodes[0]["name"], "localhost");
+    assert_eq!(nodes[0]["state"], "up");
+    assert_eq!(nodes[0]["aliases"][0], "127.0.0.1");
 }
 
+/// The nodes' states, as a `rollcall` that may have 48 descriptors finds them.
 fn states_with_few_descriptors(fleet: &Fleet, timeout: &str) -> Vec<String> {
-    let status = [
-        env!("CARGO_BIN_EXE_rollcall"),
-        "status",
-        "--format",
-        "json",
-        "--timeout",
-        timeout,
-        "-w",
-        &fleet.hosts(),
-    ];
-    let output = finish(
-        Command::new("sh")
-            .args(["-c", "ulimit -n 48 && exec \"$@\"", "sh"])
-            .args(status),
-    )
-    .success();
-    json(&output)["nodes"]
-        .as_array()
-        .unwrap()
+    let mut limited = Command::new("sh");
+    limited
+        .args(["-c", "ulimit -n 48 && exec \"$@\"", "sh"])
+        .args([ROLLCALL, "status", "--format=json"])
+        .args(["--timeout", timeout, "-w", &fleet.hosts()]);
+    let status = parse_json(&finish(&mut limited).success());
+    items(&status["nodes"])
         .iter()
-        .map(|node| node["state"].as_str().unwrap().to_owned())
+        .map(|node| string(&node["state"]).to_owned())
         .collect()
 }
 
 #[test]
 fn more_nodes_than_descriptors_are_asked_in_waves() {
     let fleet = Fleet::start(vec![SimulatedNode::up(4, 4.0); 200]);
-    assert_eq!(states_with_few_descriptors(&fleet, "60s"), vec!["up"; 200]);
+    assert_eq!(states_with_few_descriptors(&fleet, "60s"), ["up"; 200]);
 }
 
 #[test]
 fn a_node_that_we_had_no_descriptor_for_is_unknown_and_not_down() {
     let fleet = Fleet::start(vec![SimulatedNode::that(Silent); 100]);
     let states = states_with_few_descriptors(&fleet, "1s");
-    assert_eq!(
-        (states[0].as_str(), &states[48..]),
-        ("down", &vec!["unknown".to_owned(); 52][..])
-    );
+    assert_eq!(states[0], "down");
+    assert_eq!(states[48..], ["unknown"; 52]);
 }

@@ -1,321 +1,356 @@
-//! Mutual TLS, for daemons and for the service.
+//! Mutual TLS, for daemons and for the service. Each party has a directory of certificates.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::fs::{self, Permissions};
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use rollcall_testbed::{Authority, Daemon, Finished, Peer, SIGHUP, Served, finish, wait_until};
+use rollcall_testbed::{
+    Authority, Daemon, Finished, Peer, SIGHUP, Served, finish, raise_descriptor_limit, wait_until,
+};
+use tempfile::TempDir;
 
-use crate::{json, patiently, rollcall_command, rollcalld};
+use crate::fixtures::client::{LONG_TIMEOUT, rollcall_command};
+use crate::fixtures::daemon::{ROLLCALLD, rollcalld};
+use crate::fixtures::text::{
+    assert_contains, assert_ends_with, assert_lacks, assert_starts_with, parse_json, string,
+};
 
-const HERE: &str = "127.0.0.1";
+/// The name that a server's certificate must have here.
+const LOOPBACK: &str = "127.0.0.1";
 
-fn daemon(certificates: &Path) -> Daemon {
-    Daemon::start(rollcalld().arg("--tls").arg(certificates))
-}
+const UP_IN_JSON: &str = r#""state": "up""#;
 
-fn status(certificates: &Path, flags: &[&str]) -> Finished {
-    finish(
-        rollcall_command()
-            .env("ROLLCALL_TLS", certificates)
-            .args(["status", "--format", "json"])
-            .args(flags),
+fn start_daemon(certificates: &TempDir, flags: &[&str]) -> Daemon {
+    Daemon::start(
+        rollcalld()
+            .args(flags)
+            .arg("--tls")
+            .arg(certificates.path()),
     )
 }
 
-/// The state, and the reason.
-fn seen(entry: &str, certificates: &Path) -> String {
-    let node = json(&status(certificates, &patiently(entry)).success())["nodes"][0].take();
-    format!(
-        "{} {}",
-        node["state"].as_str().unwrap(),
-        node["reason"].as_str().unwrap_or_default()
-    )
-}
-
-fn over_tls(daemon: &Daemon) -> String {
+/// The daemon's entry for a host list.
+fn tls_entry(daemon: &Daemon) -> String {
     format!("tls://{}", daemon.address)
 }
 
-fn replace(from: &Path, to: &Path) {
-    ["ca.pem", "cert.pem", "key.pem"]
-        .iter()
-        .for_each(|name| _ = std::fs::copy(from.join(name), to.join(name)).unwrap());
+/// A service whose one node is `daemon`. It shows the same certificate to that and to its clients.
+fn start_service(certificates: &TempDir, daemon: &Daemon) -> Served {
+    let mut command = rollcall_command();
+    command.args(["serve", "-w", &tls_entry(daemon)]);
+    command.arg("--tls").arg(certificates.path());
+    command
+        .arg("--state-dir")
+        .arg(certificates.path().join("state"));
+    Served::start(&mut command)
 }
 
-fn service(certificates: &Path, hosts: &str) -> (Served, String) {
-    let state = certificates.join("state");
-    let served = Served::start(
-        rollcall_command()
-            .args(["serve", "-w", hosts, "--tls"])
-            .arg(certificates)
-            .arg("--state-dir")
-            .arg(state),
-    );
-    let url = format!("https://{}", served.address);
-    (served, url)
+fn status_as(client: &Path, flags: &[&str]) -> Finished {
+    let mut command = rollcall_command();
+    command
+        .env("ROLLCALL_TLS", client)
+        .args(["status", "--format", "json"])
+        .args(flags);
+    finish(&mut command)
+}
+
+fn status_from(service: &Served, client: &TempDir) -> Finished {
+    let url = format!("https://{}", service.address);
+    status_as(client.path(), &["--from", &url])
+}
+
+/// The state of the first node of `hosts` for this client, such as `up` or `down: REASON`.
+fn state_of_hosts(hosts: &str, client: &Path) -> String {
+    let status = parse_json(&status_as(client, &["-w", hosts, LONG_TIMEOUT]).success());
+    let node = &status["nodes"][0];
+    match node["reason"].as_str() {
+        Some(reason) => format!("{}: {reason}", string(&node["state"])),
+        None => string(&node["state"]).to_owned(),
+    }
+}
+
+fn state_over_tls(daemon: &Daemon, client: &TempDir) -> String {
+    state_of_hosts(&tls_entry(daemon), client.path())
+}
+
+/// Waits until the service's status has this text, for this client.
+#[track_caller]
+fn await_in_status(service: &Served, client: &TempDir, text: &str) {
+    wait_until(text, || status_from(service, client).stdout.contains(text));
+}
+
+fn replace_certificates(old: &TempDir, new: &TempDir) {
+    for name in ["ca.pem", "cert.pem", "key.pem"] {
+        fs::copy(new.path().join(name), old.path().join(name)).unwrap();
+    }
 }
 
 #[test]
 fn a_client_is_refused_with_the_reason_on_both_sides() {
-    let (ours, other, namesake) = (
-        Authority::new("ours"),
-        Authority::new("other"),
-        Authority::new("ours"),
-    );
-    let own = ours.issue(HERE);
-    let daemon = daemon(own.path());
-    let (service, url) = service(own.path(), &over_tls(&daemon));
-    assert_eq!(seen(&over_tls(&daemon), ours.issue("ana").path()), "up ");
-    let untrusted = (
-        "does not trust the CA",
-        "is not signed by a CA in our ca.pem",
-    );
-    for (client, (told, logged)) in [
-        (other.issue("ana"), untrusted),
-        (namesake.issue("ana"), untrusted),
+    let our_ca = Authority::new("ours");
+    let other_ca = Authority::new("other");
+    let ca_with_our_name = Authority::new("ours");
+    let server = our_ca.issue(LOOPBACK);
+    let daemon = start_daemon(&server, &[]);
+    let service = start_service(&server, &daemon);
+    assert_eq!(state_over_tls(&daemon, &our_ca.issue("ana")), "up");
+
+    let distrusted = "does not trust the CA";
+    let unsigned = "is not signed by a CA in our ca.pem";
+    let cases = [
+        (other_ca.issue("ana"), distrusted, unsigned),
+        (ca_with_our_name.issue("ana"), distrusted, unsigned),
         (
-            ours.issue_until("ana", 2001),
-            ("has expired", "expired at 2001-01-01T00:00:00Z"),
+            our_ca.issue_until("ana", 2001),
+            "has expired",
+            "expired at 2001-01-01T00:00:00Z",
         ),
-    ] {
-        ours.be_trusted_in(client.path());
-        let answer = seen(&over_tls(&daemon), client.path());
-        assert!(
-            answer.starts_with("unknown TLS: it refused our certificate") && answer.contains(told),
-            "{answer}"
-        );
-        daemon.wait_for_log(&format!("refused {HERE}: TLS: its certificate {logged}"));
-        let answer = status(client.path(), &["--from", &url]).failure(1);
-        assert!(answer.contains(told), "{answer}");
-        wait_until(logged, || service.process.stderr().contains(logged));
+    ];
+    for (client, client_is_told, server_logs) in cases {
+        our_ca.be_trusted_in(client.path());
+        let state = state_over_tls(&daemon, &client);
+        assert_starts_with(&state, "unknown: TLS: it refused our certificate");
+        assert_contains(&state, client_is_told);
+        daemon.wait_for_log(&format!(
+            "refused {LOOPBACK}: TLS: its certificate {server_logs}"
+        ));
+
+        assert_contains(&status_from(&service, &client).failure(1), client_is_told);
+        wait_until(server_logs, || {
+            service.process.stderr().contains(server_logs)
+        });
     }
 }
 
 #[test]
 fn a_server_is_refused_for_its_name_its_age_or_its_ca() {
-    let (ours, other) = (Authority::new("ours"), Authority::new("other"));
-    let client = ours.issue("ana");
-    for (own, reason) in [
+    let our_ca = Authority::new("ours");
+    let other_ca = Authority::new("other");
+    let client = our_ca.issue("ana");
+    let cases = [
+        (our_ca.issue("n2"), "is for another name: n2"),
         (
-            ours.issue("n2"),
-            "TLS: its certificate is for another name: n2",
+            our_ca.issue_until(LOOPBACK, 2001),
+            "expired at 2001-01-01T00:00:00Z",
         ),
         (
-            ours.issue_until(HERE, 2001),
-            "TLS: its certificate expired at 2001-01-01T00:00:00Z",
+            other_ca.issue(LOOPBACK),
+            "is not signed by a CA in our ca.pem",
         ),
-        (
-            other.issue(HERE),
-            "TLS: its certificate is not signed by a CA in our ca.pem",
-        ),
-    ] {
-        let daemon = daemon(own.path());
-        assert_eq!(
-            seen(&over_tls(&daemon), client.path()),
-            format!("down {reason}")
-        );
-        let (_service, url) = service(own.path(), &over_tls(&daemon));
-        assert!(
-            status(client.path(), &["--from", &url])
-                .failure(1)
-                .contains(reason)
-        );
+    ];
+    for (server, flaw) in cases {
+        let reason = format!("TLS: its certificate {flaw}");
+        let daemon = start_daemon(&server, &[]);
+        assert_eq!(state_over_tls(&daemon, &client), format!("down: {reason}"));
+
+        let service = start_service(&server, &daemon);
+        assert_contains(&status_from(&service, &client).failure(1), &reason);
     }
 }
 
 #[test]
 fn neither_end_falls_back_to_the_clear() {
-    let own = Authority::new("ours").issue(HERE);
-    let (secure, plain) = (daemon(own.path()), Daemon::start(&mut rollcalld()));
-    assert!(
-        seen(&secure.address.to_string(), own.path())
-            .ends_with("speaks only TLS; ask it as tls://HOST")
-    );
-    assert_eq!(secure.get("/metrics").0, 403);
+    let certificates = Authority::new("ours").issue(LOOPBACK);
+    let secure = start_daemon(&certificates, &[]);
+    let plain = Daemon::start(&mut rollcalld());
+
+    let in_the_clear = state_of_hosts(&secure.address.to_string(), certificates.path());
+    assert_ends_with(&in_the_clear, "speaks only TLS; ask it as tls://HOST");
+    let (code, _) = secure.get("/metrics");
+    assert_eq!(code, 403);
     assert_eq!(
-        seen(&over_tls(&plain), own.path()),
-        "down TLS: it does not speak TLS"
+        state_over_tls(&plain, &certificates),
+        "down: TLS: it does not speak TLS"
     );
-    assert!(
-        seen(&over_tls(&secure), Path::new("/none"))
-            .starts_with("unknown TLS: /none/ca.pem: No such file")
+
+    let without_certificates = state_of_hosts(&tls_entry(&secure), Path::new("/none"));
+    assert_starts_with(
+        &without_certificates,
+        "unknown: TLS: /none/ca.pem: No such file",
     );
-    assert_eq!(
-        seen(
-            &format!("{},{}", secure.address, over_tls(&secure)),
-            own.path()
-        ),
-        "up "
-    );
-    let answer = service(own.path(), &over_tls(&secure))
-        .0
-        .ask("GET /v1/nodes", "");
-    assert!(
-        answer.status == 403 && answer.body.contains("speaks only TLS"),
-        "{answer:?}"
-    );
+
+    let listed_both_ways = format!("{},{}", secure.address, tls_entry(&secure));
+    assert_eq!(state_of_hosts(&listed_both_ways, certificates.path()), "up");
+
+    let answer = start_service(&certificates, &secure).ask("GET /v1/nodes", "");
+    assert_eq!(answer.status, 403, "{answer:?}");
+    assert_contains(&answer.body, "speaks only TLS");
 }
 
 #[test]
 fn an_allow_list_holds_for_those_with_a_certificate_too() {
-    let own = Authority::new("ours").issue(HERE);
-    let daemon = Daemon::start(
-        rollcalld()
-            .args(["--allow", "192.0.2.0/24", "--tls"])
-            .arg(own.path()),
-    );
+    let certificates = Authority::new("ours").issue(LOOPBACK);
+    let daemon = start_daemon(&certificates, &["--allow", "192.0.2.0/24"]);
     assert_eq!(
-        seen(&over_tls(&daemon), own.path()),
-        "down TLS: we are not in its allow list"
+        state_over_tls(&daemon, &certificates),
+        "down: TLS: we are not in its allow list"
     );
+}
+
+/// Sends the first bytes of a ClientHello, and no more.
+fn stall_in_handshake(server: SocketAddr) -> TcpStream {
+    let mut stream = TcpStream::connect(server).unwrap();
+    stream.write_all(b"\x16\x03\x01\x02\x00\x01").unwrap();
+    stream
 }
 
 #[test]
 fn stalled_handshakes_block_nobody_and_the_oldest_are_ended() {
-    rollcall_testbed::raise_descriptor_limit();
-    let own = Authority::new("ours").issue(HERE);
-    let daemon = Daemon::start(rollcalld().args(["-n", "2", "--tls"]).arg(own.path()));
-    let (service, url) = service(own.path(), &over_tls(&daemon));
-    let stall = |address| {
-        let mut stream = TcpStream::connect(address).unwrap();
-        stream
-            .write_all(b"\x16\x03\x01\x02\x00\x01")
-            .map(|()| stream)
-            .unwrap()
-    };
-    let mut stalled: Vec<_> = (0..1100)
-        .flat_map(|_| [daemon.address, service.address].map(stall))
-        .collect();
-    assert_eq!(seen(&over_tls(&daemon), own.path()), "up ");
+    raise_descriptor_limit();
+    let certificates = Authority::new("ours").issue(LOOPBACK);
+    let daemon = start_daemon(&certificates, &["-n", "2"]);
+    let service = start_service(&certificates, &daemon);
+    let mut at_daemon = Vec::new();
+    let mut at_service = Vec::new();
+    for _ in 0..1100 {
+        at_daemon.push(stall_in_handshake(daemon.address));
+        at_service.push(stall_in_handshake(service.address));
+    }
+
+    assert_eq!(state_over_tls(&daemon, &certificates), "up");
     wait_until("the node", || {
-        status(own.path(), &["--from", &url])
+        status_from(&service, &certificates)
             .success()
-            .contains("\"up\"")
+            .contains(UP_IN_JSON)
     });
+
     daemon.wait_for_log("it was the oldest of too many");
-    assert_eq!(stalled[0].read(&mut [0]).unwrap_or(0), 0);
-    assert_eq!(Peer::new(stalled.pop().unwrap()).rest(), "");
+    let oldest = &mut at_daemon[0];
+    assert_eq!(oldest.read(&mut [0]).unwrap_or(0), 0);
+    // The newest is not pushed out, so it is closed when its time is up.
+    let newest = at_service.pop().unwrap();
+    assert_eq!(Peer::new(newest).rest(), "");
 }
 
 #[test]
 fn a_hangup_takes_new_certificates_and_drops_those_who_are_no_longer_trusted() {
-    let (old, new) = (Authority::new("old"), Authority::new("new"));
-    let (of_daemon, of_service, ana) = (old.issue(HERE), old.issue(HERE), new.issue("ana"));
-    let daemon = daemon(of_daemon.path());
-    let (service, url) = service(of_service.path(), &over_tls(&daemon));
-    let state_is = |client: &Path, state| {
-        wait_until(state, || {
-            status(client, &["--from", &url])
-                .stdout
-                .contains(&format!("\"state\": \"{state}\""))
-        });
-    };
-    state_is(of_service.path(), "up");
+    let old_ca = Authority::new("old");
+    let new_ca = Authority::new("new");
+    let of_daemon = old_ca.issue(LOOPBACK);
+    let of_service = old_ca.issue(LOOPBACK);
+    let of_new_client = new_ca.issue("ana");
+    let daemon = start_daemon(&of_daemon, &[]);
+    let service = start_service(&of_service, &daemon);
+    await_in_status(&service, &of_service, UP_IN_JSON);
 
-    std::fs::write(of_daemon.path().join("cert.pem"), "half written").unwrap();
+    fs::write(of_daemon.path().join("cert.pem"), "half written").unwrap();
     daemon.process.signal(SIGHUP);
     daemon.wait_for_log("cert.pem: it holds no certificate in PEM form; the old settings stay");
-    assert_eq!(seen(&over_tls(&daemon), of_service.path()), "up ");
+    assert_eq!(state_over_tls(&daemon, &of_service), "up");
 
-    replace(old.issue_until(HERE, 2001).path(), of_daemon.path());
+    replace_certificates(&of_daemon, &old_ca.issue_until(LOOPBACK, 2001));
     daemon.process.signal(SIGHUP);
     daemon.wait_for_log("the certificate expired at 2001-01-01T00:00:00Z; the old settings stay");
-    assert_eq!(seen(&over_tls(&daemon), of_service.path()), "up ");
+    assert_eq!(state_over_tls(&daemon, &of_service), "up");
 
-    replace(new.issue(HERE).path(), of_daemon.path());
+    replace_certificates(&of_daemon, &new_ca.issue(LOOPBACK));
     daemon.process.signal(SIGHUP);
-    state_is(of_service.path(), "down");
-    assert_eq!(seen(&over_tls(&daemon), ana.path()), "up ");
+    await_in_status(&service, &of_service, r#""state": "down""#);
+    assert_eq!(state_over_tls(&daemon, &of_new_client), "up");
 
-    replace(new.issue(HERE).path(), of_service.path());
+    replace_certificates(&of_service, &new_ca.issue(LOOPBACK));
     service.process.signal(SIGHUP);
-    state_is(ana.path(), "up");
+    await_in_status(&service, &of_new_client, UP_IN_JSON);
+}
+
+/// An address beyond loopback is allowed only with TLS. It is checked here, and not bound.
+fn check_config(certificates: &TempDir) -> Finished {
+    let flags = ["--check-config", "--listen", "192.0.2.1", "--tls"];
+    finish(rollcalld().args(flags).arg(certificates.path()))
+}
+
+fn chmod(path: &Path, mode: u32) {
+    fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
 #[test]
 fn wrong_files_are_named_at_the_start() {
-    let ours = Authority::new("ours");
-    let (own, other) = (ours.issue(HERE), ours.issue(HERE));
-    let check = || {
-        finish(
-            rollcalld()
-                .args(["--check-config", "--listen", "192.0.2.1", "--tls"])
-                .arg(own.path()),
-        )
-    };
-    let key = own.path().join("key.pem");
-    let text = std::fs::read_to_string(&key).unwrap();
-    std::fs::write(&key, format!("\u{feff}{}", text.replace('\n', " \r\n\t"))).unwrap();
-    check().success();
-    std::fs::set_permissions(own.path(), PermissionsExt::from_mode(0o777)).unwrap();
-    assert!(check().failure(2).contains("other users can write"));
-    std::fs::set_permissions(own.path(), PermissionsExt::from_mode(0o700)).unwrap();
-    std::fs::copy(other.path().join("key.pem"), &key).unwrap();
-    assert!(
-        check()
-            .failure(2)
-            .contains("key.pem: it is not the key of cert.pem")
+    let ca = Authority::new("ours");
+    let certificates = ca.issue(LOOPBACK);
+    let key = certificates.path().join("key.pem");
+
+    // A key that was pasted and saved on Windows is still good.
+    let pasted = fs::read_to_string(&key).unwrap().replace('\n', " \r\n\t");
+    fs::write(&key, format!("\u{feff}{pasted}")).unwrap();
+    check_config(&certificates).success();
+
+    chmod(certificates.path(), 0o777);
+    assert_contains(
+        &check_config(&certificates).failure(2),
+        "other users can write",
     );
-    std::fs::set_permissions(&key, PermissionsExt::from_mode(0o644)).unwrap();
-    assert!(
-        check()
-            .failure(2)
-            .contains("key.pem: it is open to all users")
-    );
+    chmod(certificates.path(), 0o700);
+
+    let other_certificates = ca.issue(LOOPBACK);
+    fs::copy(other_certificates.path().join("key.pem"), &key).unwrap();
+    let message = check_config(&certificates).failure(2);
+    assert_contains(&message, "key.pem: it is not the key of cert.pem");
+
+    chmod(&key, 0o644);
+    let message = check_config(&certificates).failure(2);
+    assert_contains(&message, "key.pem: it is open to all users");
 }
 
 #[test]
 fn a_service_drops_a_node_that_stays_connected_once_its_ca_is_taken_away() {
-    let (old, new) = (Authority::new("old"), Authority::new("new"));
-    let (of_daemon, of_service) = (old.issue(HERE), new.issue(HERE));
-    let ca = |directory: &Path| std::fs::read_to_string(directory.join("ca.pem")).unwrap();
-    // Joined without a newline, as some editors leave a file.
-    let both = ca(of_daemon.path()).trim_end().to_owned() + &ca(of_service.path());
-    [&of_daemon, &of_service]
-        .iter()
-        .for_each(|own| std::fs::write(own.path().join("ca.pem"), &both).unwrap());
-    let daemon = daemon(of_daemon.path());
-    let (service, url) = service(of_service.path(), &over_tls(&daemon));
-    let shows = |text| {
-        wait_until(text, || {
-            status(of_service.path(), &["--from", &url])
-                .stdout
-                .contains(text)
-        })
-    };
-    shows("\"up\"");
-    new.be_trusted_in(of_service.path());
+    let old_ca = Authority::new("old");
+    let new_ca = Authority::new("new");
+    let of_daemon = old_ca.issue(LOOPBACK);
+    let of_service = new_ca.issue(LOOPBACK);
+
+    // Both trust both CAs. These are joined without a newline, as some editors leave a file.
+    let old_pem = fs::read_to_string(of_daemon.path().join("ca.pem")).unwrap();
+    let new_pem = fs::read_to_string(of_service.path().join("ca.pem")).unwrap();
+    let both = format!("{}{new_pem}", old_pem.trim_end());
+    fs::write(of_daemon.path().join("ca.pem"), &both).unwrap();
+    fs::write(of_service.path().join("ca.pem"), &both).unwrap();
+
+    let daemon = start_daemon(&of_daemon, &[]);
+    let service = start_service(&of_service, &daemon);
+    await_in_status(&service, &of_service, UP_IN_JSON);
+
+    new_ca.be_trusted_in(of_service.path());
     service.process.signal(SIGHUP);
-    shows("its certificate is not signed by a CA in our ca.pem");
+    await_in_status(
+        &service,
+        &of_service,
+        "its certificate is not signed by a CA in our ca.pem",
+    );
+}
+
+fn is_open(stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    stream
+        .peek(&mut [0])
+        .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 #[test]
 fn with_few_descriptors_those_who_are_not_admitted_keep_nobody_out() {
-    let own = Authority::new("ours").issue(HERE);
+    let certificates = Authority::new("ours").issue(LOOPBACK);
     let mut limited = Command::new("sh");
     limited
         .args(["-c", "ulimit -n 200; exec \"$@\"", "sh"])
-        .arg(rollcalld().get_program());
-    let daemon = Daemon::start(limited.args(["--no-benchmarks", "--tls"]).arg(own.path()));
-    for start in [&b"\x16\x03\x01"[..], b"GET / HTTP/1.1\r\n"] {
+        .args([ROLLCALLD, "--no-benchmarks", "--tls"])
+        .arg(certificates.path());
+    let daemon = Daemon::start(&mut limited);
+
+    let start_of_tls: &[u8] = b"\x16\x03\x01";
+    let start_of_http: &[u8] = b"GET / HTTP/1.1\r\n";
+    for start in [start_of_tls, start_of_http] {
         let mut stalled: Vec<_> = (0..200)
             .map(|_| TcpStream::connect(daemon.address).unwrap())
             .collect();
-        stalled
-            .iter_mut()
-            .for_each(|stream| _ = stream.write_all(start));
-        assert_eq!(seen(&over_tls(&daemon), own.path()), "up ");
-        // They have not had to time out for that.
-        let is_open = |stream: &TcpStream| {
-            stream.set_nonblocking(true).unwrap();
-            stream
-                .peek(&mut [0])
-                .is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
-        };
+        for stream in &mut stalled {
+            // The daemon may have closed this one already.
+            let _ = stream.write_all(start);
+        }
+        assert_eq!(state_over_tls(&daemon, &certificates), "up");
         assert!(stalled.iter().filter(|stream| is_open(stream)).count() <= 50);
     }
-    assert!(!daemon.process.stderr().contains("took over 10 s"));
+    // The daemon has made room by closing them, and not by waiting for their timeout.
+    assert_lacks(&daemon.process.stderr(), "took over 10 s");
 }
