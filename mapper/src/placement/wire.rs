@@ -94,19 +94,3 @@ impl WirePlacement {
         Ok(placement)
     }
 }
-
-impl Placement {
-    #[doc(hidden)]
-    pub fn details(&self) -> impl Serialize {
-        WirePlacement::whole(self.clone()).details
-    }
-
-    #[doc(hidden)]
-    pub fn with_details(self, details: serde_json::Value) -> Option<Self> {
-        let wire = WirePlacement {
-            placement: self,
-            details: serde_json::from_value(details).ok(),
-        };
-        wire.into_placement().ok()
-    }
-}

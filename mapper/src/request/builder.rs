@@ -264,11 +264,6 @@ impl Request {
         self.expressions().map(Expression::steps).sum()
     }
 
-    #[doc(hidden)]
-    pub fn steps(&self) -> u64 {
-        self.expression_steps()
-    }
-
     /// The fewest ranks that would do, or `None` if no count in the range has the shape.
     pub fn fewest_ranks(&self) -> Option<u32> {
         let fewest = u32::try_from(self.shape.round_up(self.min_ranks)).ok()?;
