@@ -65,20 +65,6 @@ impl Exposition {
     pub fn single(&mut self, name: &'static str, help: &'static str, value: impl Figure) {
         self.family(name, help).sample(&[], value);
     }
-
-    /// A metric with a sample for each of `items`, which one label tells apart.
-    pub fn each<T, F: Figure>(
-        &mut self,
-        (name, help): (&'static str, &'static str),
-        (label, items): (&str, &[T]),
-        sample: impl Fn(&T) -> (&Option<String>, F),
-    ) {
-        let mut family = self.family(name, help);
-        items
-            .iter()
-            .map(sample)
-            .for_each(|(key, value)| family.sample(&[(label, key.as_deref())], value));
-    }
 }
 
 impl Family<'_> {
