@@ -142,8 +142,9 @@ def find_circles(root: Module) -> list[list[str]]:
         members = {other for other in reached if module in reaches[other]}
         lines = []
         for member in members:
-            names = (str(other.file.relative_to(root.file.parent)) for other in uses[member] & members)
-            lines.append(f"{member.file} -> {', '.join(sorted(names))}")
+            imported = uses[member] & members
+            names = sorted(str(other.file.relative_to(root.file.parent)) for other in imported)
+            lines.append(f"{member.file} -> {', '.join(names)}")
         if lines and sorted(lines) not in circles:
             circles.append(sorted(lines))
     return circles
