@@ -157,17 +157,20 @@ async fn exchange(
         std::future::pending().await
     };
     tokio::select! {
+        // The request is queued first, or else it would not learn why the connection has failed.
+        biased;
         reply = read_reply => reply,
         never = drive_connection => never,
     }
 }
 
-/// Finds a TLS error inside hyper's. A service's refusal of our certificate shows only at the
-/// first read, after the handshake.
+/// Finds a TLS error among the causes of hyper's.
+///
+/// A service's refusal of our certificate shows only at the first read, after the handshake. If it
+/// arrives before the request is written, hyper wraps it once more, as a cancelled request.
 fn send_error(error: hyper::Error) -> io::Error {
-    let tls_error = error
-        .source()
-        .and_then(|source| TlsError::of(source.downcast_ref()?));
+    let tls_error = std::iter::successors(error.source(), |&cause| cause.source())
+        .find_map(|cause| TlsError::of(cause.downcast_ref()?));
     match tls_error {
         Some(tls_error) => io::Error::other(tls_error),
         None => io::Error::other(error),
@@ -176,7 +179,34 @@ fn send_error(error: hyper::Error) -> io::Error {
 
 #[cfg(test)]
 mod tests {
+    use std::pin::Pin;
+    use std::task::{Context, Poll};
+
+    use tokio::io::ReadBuf;
+    use tokio_rustls::rustls::{self, AlertDescription};
+
     use super::*;
+
+    /// A TLS session on which the service's refusal has already arrived.
+    struct RefusedSession;
+
+    impl AsyncRead for RefusedSession {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            _: &mut ReadBuf<'_>,
+        ) -> Poll<io::Result<()>> {
+            let alert = rustls::Error::AlertReceived(AlertDescription::CertificateExpired);
+            Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, alert)))
+        }
+    }
+
+    #[tokio::test]
+    async fn a_refused_certificate_is_named_even_if_the_request_was_never_written() {
+        let stream = tokio::io::join(RefusedSession, tokio::io::sink());
+        let error = exchange(stream, Request::default()).await.unwrap_err();
+        assert!(error.get_ref().unwrap().is::<TlsError>(), "{error}");
+    }
 
     fn parsed(url: &str) -> String {
         format!("{:?}", Address::parse(url).unwrap())
