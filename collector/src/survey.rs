@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::hosts::{Host, HostList};
-use crate::link::{Connection, Fault, descriptors, resolve};
+use crate::link::{Connection, LinkFault, descriptors, resolve};
 use crate::options::{Options, max_reply_bytes};
 use crate::tracker::Tracker;
 
@@ -28,7 +28,7 @@ const ROUND_DELAYS: Backoff = Backoff::new(Duration::from_millis(50), Duration::
 /// If there are more hosts than descriptors, they are asked in waves. Those that had no fair chance
 /// to answer are `unknown`, not `down`.
 pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
-    descriptors::raise_limit();
+    rollcall_support::os::raise_descriptor_limit();
     let mut survey = Survey {
         options,
         results: hosts.iter().map(|_| None).collect(),
@@ -166,7 +166,7 @@ impl Survey<'_> {
         let now = Instant::now().into_std();
         let results = hosts.iter().zip(self.results).zip(0..);
         Cluster::new(results.map(|((host, result), place)| {
-            let tracker = result.unwrap_or_else(|| failed(host, Fault::NotAsked));
+            let tracker = result.unwrap_or_else(|| failed(host, LinkFault::NotAsked));
             let mut node = tracker.node(now, Duration::MAX);
             node.place = Some(place);
             node
@@ -198,7 +198,7 @@ impl Respondent {
     }
 }
 
-fn failed(host: &Host, fault: Fault) -> Box<Tracker> {
+fn failed(host: &Host, fault: LinkFault) -> Box<Tracker> {
     let mut tracker = Box::new(Tracker::new(host));
     tracker.on_fault(fault);
     tracker
@@ -209,7 +209,7 @@ async fn ask_agent(
     login: &mut Connection,
     options: &Options,
     answer_time: Duration,
-) -> Result<Document, Fault> {
+) -> Result<Document, LinkFault> {
     let sections = options.sections();
     let commands = format!("off whitespace\nsend {sections}\n");
     login.send(&commands).await;
@@ -218,7 +218,11 @@ async fn ask_agent(
 }
 
 /// Asks over a connection of its own.
-async fn ask_daemon(host: &Host, options: &Options, deadline: Instant) -> Result<Document, Fault> {
+async fn ask_daemon(
+    host: &Host,
+    options: &Options,
+    deadline: Instant,
+) -> Result<Document, LinkFault> {
     loop {
         match ask_daemon_once(host, options, deadline).await {
             // Something else in this process has taken the descriptors that we counted on.
@@ -233,14 +237,14 @@ async fn ask_daemon_once(
     host: &Host,
     options: &Options,
     deadline: Instant,
-) -> Result<Document, Fault> {
+) -> Result<Document, LinkFault> {
     let addresses = resolve(host, deadline).await?;
     // A node that is asked with less than half of the time left is not blamed for missing it.
     let has_fair_chance = deadline - Instant::now() >= options.timeout / 2;
 
     let mut connection = match Connection::open(host, &addresses, options, deadline).await {
-        Err(Fault::NoConnection { .. } | Fault::Silent(_)) if !has_fair_chance => {
-            return Err(Fault::NotAsked);
+        Err(LinkFault::NoConnection { .. } | LinkFault::Silent(_)) if !has_fair_chance => {
+            return Err(LinkFault::NotAsked);
         }
         opened => opened?,
     };
@@ -250,6 +254,6 @@ async fn ask_daemon_once(
     match timeout_at(deadline, connection.receive(max_reply_bytes(sections))).await {
         Ok(answer) => answer,
         Err(_) if has_fair_chance => Err(connection.silence(options.timeout)),
-        Err(_) => Err(Fault::NotAsked),
+        Err(_) => Err(LinkFault::NotAsked),
     }
 }

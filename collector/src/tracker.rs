@@ -11,7 +11,7 @@ use rollcall_schemas::{Section, Sections};
 use rollcall_support::text::excerpt;
 
 use crate::hosts::Host;
-use crate::link::Fault;
+use crate::link::LinkFault;
 
 /// A sample that a daemon itself calls older than this is not trusted, however promptly it came.
 const MAX_SAMPLE_AGE_MS: u64 = 10_000;
@@ -44,7 +44,7 @@ pub(crate) struct Tracker {
     /// When the last report came. A fault clears it.
     heard_at: Option<Instant>,
     /// The fault that has come since the last report.
-    fault: Option<Fault>,
+    fault: Option<LinkFault>,
     capability_fetch: Option<CapabilityFetch>,
     /// Whether capability has been asked for and has not come yet.
     awaits_capability: bool,
@@ -152,7 +152,7 @@ impl Tracker {
 
     /// Takes in a fault. What the node can do is remembered, so that a request which can never fit
     /// is still told from one that does not fit now.
-    pub(crate) fn on_fault(&mut self, fault: Fault) {
+    pub(crate) fn on_fault(&mut self, fault: LinkFault) {
         self.node.status = None;
         self.node.availability = None;
         self.node.pids = None;
@@ -366,7 +366,7 @@ mod tests {
         assert_eq!(timeline.node(2).state, NodeState::Up);
         assert_eq!(timeline.node(3).state, NodeState::Late);
 
-        timeline.tracker.on_fault(Fault::Closed);
+        timeline.tracker.on_fault(LinkFault::Closed);
         let down = timeline.node(4);
         assert_eq!(down.state, NodeState::Down);
         assert_eq!(down.availability, None);

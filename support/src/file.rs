@@ -5,8 +5,10 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::Path;
 
-/// How the name of a file starts while it is being written. A writer that is killed leaves one.
-pub const DRAFT_PREFIX: &str = ".draft-";
+// While a file is being written, it is a draft with a name such as `.draft-0123456789abcdef.json`.
+const DRAFT_PREFIX: &str = ".draft-";
+const DRAFT_RANDOM_CHARS: usize = 16;
+const DRAFT_SUFFIX: &str = ".json";
 
 /// The limit of [`read_limited`], which leaves room for the longest host list.
 const MAX_MIB: u64 = 64;
@@ -37,8 +39,8 @@ pub fn write_atomically(path: &Path, content: &[u8], owner: Option<u32>) -> io::
     let directory = path.parent().unwrap_or(Path::new("."));
     let mut draft = tempfile::Builder::new()
         .prefix(DRAFT_PREFIX)
-        .suffix(".json")
-        .rand_bytes(16)
+        .suffix(DRAFT_SUFFIX)
+        .rand_bytes(DRAFT_RANDOM_CHARS)
         .make_in(directory, |name| File::create_new(name))?;
 
     let file = draft.as_file_mut();
@@ -55,11 +57,36 @@ pub fn write_atomically(path: &Path, content: &[u8], owner: Option<u32>) -> io::
     Ok(())
 }
 
+/// Whether `name` is that of a draft of [`write_atomically`]. A writer that is killed leaves one.
+///
+/// Users choose the directories, so a file of theirs with a similar name must not pass for one.
+pub fn is_draft(name: &str) -> bool {
+    let Some(rest) = name.strip_prefix(DRAFT_PREFIX) else {
+        return false;
+    };
+    let Some(random) = rest.strip_suffix(DRAFT_SUFFIX) else {
+        return false;
+    };
+    random.len() == DRAFT_RANDOM_CHARS && random.chars().all(|c| c.is_ascii_alphanumeric())
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;
 
     use super::*;
+
+    #[test]
+    fn only_our_own_drafts_count_as_drafts() {
+        assert!(is_draft(".draft-0123456789abcDEF.json"));
+        for name in [
+            ".draft-thesis.tex",
+            ".draft-notes.json",
+            "0123456789abcdef.json",
+        ] {
+            assert!(!is_draft(name), "{name}");
+        }
+    }
 
     #[test]
     fn a_file_is_replaced_whole_and_is_readable_by_all() {

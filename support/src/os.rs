@@ -1,7 +1,9 @@
-//! What the operating system says, in the form that Rollcall needs: its errors and its variables.
+//! What the operating system says, in the form that Rollcall needs: its errors, variables and limits.
 
 use std::io;
 use std::path::PathBuf;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
 
 /// The system's words for an error, to go inside a message: in lower case, and without the
 /// `(os error N)` at their end.
@@ -20,4 +22,11 @@ pub fn path_variable(name: &str) -> Option<PathBuf> {
 /// The directory of the user's configs, usually `~/.config`. A user without a home has none.
 pub fn config_home() -> Option<PathBuf> {
     path_variable("XDG_CONFIG_HOME").or_else(|| Some(path_variable("HOME")?.join(".config")))
+}
+
+/// Raises the soft limit on open files to the hard one. A failure leaves the old limit.
+pub fn raise_descriptor_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
 }

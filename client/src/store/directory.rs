@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
-use rollcall_support::file::{DRAFT_PREFIX, write_atomically};
+use rollcall_support::file::{is_draft, write_atomically};
 use rustix::fs::{Timespec, Timestamps, UTIME_NOW, futimens};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -213,7 +213,7 @@ impl Directory {
                 ledger.drains.push(drain);
             }
             Some(_)
-                if name.starts_with(DRAFT_PREFIX)
+                if is_draft(name)
                     && ledger.now_s - modified_s(&path.symlink_metadata()?) > SWEEP_AFTER_S =>
             {
                 ledger.litter.push(name.into())

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
 use super::dial::dial;
-use super::fault::Fault;
+use super::fault::LinkFault;
 use crate::hosts::Host;
 use crate::options::Options;
 
@@ -52,7 +52,7 @@ impl Connection {
     }
 
     /// Starts a daemon on `host` through ssh. It lasts as long as the connection.
-    pub(crate) async fn log_in(host: &Host, ssh: &Ssh) -> Result<Self, Fault> {
+    pub(crate) async fn log_in(host: &Host, ssh: &Ssh) -> Result<Self, LinkFault> {
         let channel = ssh.open(&host.target(), Role::Daemon).await?;
         Ok(Self::new(Stream::Ssh(Box::new(channel))))
     }
@@ -63,9 +63,9 @@ impl Connection {
         addresses: &[SocketAddr],
         options: &Options,
         deadline: Instant,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, LinkFault> {
         let Ok(dialled) = timeout_at(deadline, dial(addresses)).await else {
-            return Err(Fault::NoConnection {
+            return Err(LinkFault::NoConnection {
                 port: host.port(),
                 waited: options.timeout,
             });
@@ -78,7 +78,7 @@ impl Connection {
         let handshake = Box::pin(options.tls.connect(host.name(), tcp));
         let (stream, trust) = timeout_at(deadline, handshake)
             .await
-            .map_err(|_| Fault::Silent(options.timeout))??;
+            .map_err(|_| LinkFault::Silent(options.timeout))??;
         let session = Box::new(TlsSession { stream, trust });
         Ok(Self::new(Stream::Tls(session)))
     }
@@ -98,7 +98,7 @@ impl Connection {
     }
 
     /// The next document that is not an error. It is safe to cancel this and call it again.
-    pub(crate) async fn receive(&mut self, max_bytes: usize) -> Result<Document, Fault> {
+    pub(crate) async fn receive(&mut self, max_bytes: usize) -> Result<Document, LinkFault> {
         loop {
             if let Some(document) = self.take_document(max_bytes)? {
                 return Ok(document);
@@ -108,16 +108,16 @@ impl Connection {
     }
 
     /// The fault of a node that has said nothing more for `waited`.
-    pub(crate) fn silence(&self, waited: Duration) -> Fault {
+    pub(crate) fn silence(&self, waited: Duration) -> LinkFault {
         if self.buffer.is_empty() {
-            self.daemons_error().unwrap_or(Fault::Silent(waited))
+            self.daemons_error().unwrap_or(LinkFault::Silent(waited))
         } else {
-            Fault::Stalled
+            LinkFault::Stalled
         }
     }
 
     /// Parses the whole replies in the buffer, up to the first that is not an error.
-    fn take_document(&mut self, max_bytes: usize) -> Result<Option<Document>, Fault> {
+    fn take_document(&mut self, max_bytes: usize) -> Result<Option<Document>, LinkFault> {
         loop {
             if let Stream::Ssh(_) = self.stream {
                 // A login script may have left a process behind that prints between replies.
@@ -140,7 +140,7 @@ impl Connection {
     }
 
     /// Adds at least one byte to the buffer, or says why none will come.
-    async fn read_more(&mut self) -> Result<(), Fault> {
+    async fn read_more(&mut self) -> Result<(), LinkFault> {
         self.buffer.reserve(BUFFER_BYTES);
         let read = match &mut self.stream {
             Stream::Tcp(stream) => stream.read_buf(&mut self.buffer).await,
@@ -159,13 +159,13 @@ impl Connection {
         {
             return Err(refusal.into());
         }
-        Err(Box::pin(self.closure()).await)
+        Err(Box::pin(self.fault_after_close()).await)
     }
 
     /// The fault of a node that has closed the connection.
-    async fn closure(&mut self) -> Fault {
+    async fn fault_after_close(&mut self) -> LinkFault {
         if !self.buffer.is_empty() {
-            return Fault::CutOff;
+            return LinkFault::CutOff;
         }
         if let Some(fault) = self.daemons_error() {
             return fault;
@@ -173,12 +173,12 @@ impl Connection {
         if let Stream::Ssh(channel) = &mut self.stream
             && let Some(words) = channel.last_words().await
         {
-            return Fault::AgentEnded(words);
+            return LinkFault::AgentEnded(words);
         }
-        Fault::Closed
+        LinkFault::Closed
     }
 
-    fn daemons_error(&self) -> Option<Fault> {
-        self.last_error.clone().map(Fault::DaemonError)
+    fn daemons_error(&self) -> Option<LinkFault> {
+        self.last_error.clone().map(LinkFault::DaemonError)
     }
 }

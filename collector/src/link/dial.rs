@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::fault::Fault;
+use super::fault::LinkFault;
 use crate::hosts::Host;
 
 /// How long one address of a host has to itself before the next is tried beside it.
@@ -19,17 +19,17 @@ const HEAD_START: Duration = Duration::from_millis(250);
 static LOOKUPS: Semaphore = Semaphore::const_new(256);
 
 /// The host's addresses, if they can be found by `deadline`.
-pub(crate) async fn resolve(host: &Host, deadline: Instant) -> Result<Vec<SocketAddr>, Fault> {
+pub(crate) async fn resolve(host: &Host, deadline: Instant) -> Result<Vec<SocketAddr>, LinkFault> {
     if let Ok(address) = host.name().parse::<IpAddr>() {
         return Ok(vec![SocketAddr::new(address, host.port())]);
     }
     let outcome = timeout_at(deadline, look_up(host)).await;
-    outcome.unwrap_or(Err(Fault::SlowLookup))
+    outcome.unwrap_or(Err(LinkFault::SlowLookup))
 }
 
 /// Asks the system's resolver on a thread of its own. A look-up cannot be cancelled, and a runtime
 /// that is dropped would wait for one that ran in its own pool.
-async fn look_up(host: &Host) -> Result<Vec<SocketAddr>, Fault> {
+async fn look_up(host: &Host) -> Result<Vec<SocketAddr>, LinkFault> {
     let permit = LOOKUPS.acquire().await;
     let name_and_port = (host.name().to_owned(), host.port());
     let (sender, answer) = oneshot::channel();
@@ -39,19 +39,19 @@ async fn look_up(host: &Host) -> Result<Vec<SocketAddr>, Fault> {
             let _ = sender.send(name_and_port.to_socket_addrs());
             drop(permit);
         })
-        .map_err(Fault::Local)?;
+        .map_err(LinkFault::Local)?;
 
-    match answer.await.map_err(|_| Fault::SlowLookup)? {
+    match answer.await.map_err(|_| LinkFault::SlowLookup)? {
         Ok(addresses) => Ok(addresses.collect()),
         // The resolver's own errors have no errno. One that has, such as EMFILE, is this machine's.
-        Err(error) if error.raw_os_error().is_some() => Err(Fault::Local(error)),
-        Err(error) => Err(Fault::Lookup(error)),
+        Err(error) if error.raw_os_error().is_some() => Err(LinkFault::Local(error)),
+        Err(error) => Err(LinkFault::Lookup(error)),
     }
 }
 
 /// Connects to the first of `addresses` that answers, in the manner of Happy Eyeballs (RFC 8305).
 /// Each is tried once the one before has failed or has had its head start.
-pub(super) async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, Fault> {
+pub(super) async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, LinkFault> {
     let mut untried = addresses.iter();
     let mut attempts = FuturesUnordered::new();
     let mut faults = Vec::new();
@@ -72,10 +72,10 @@ pub(super) async fn dial(addresses: &[SocketAddr]) -> Result<TcpStream, Fault> {
     }
 }
 
-async fn connect(address: SocketAddr) -> Result<TcpStream, Fault> {
+async fn connect(address: SocketAddr) -> Result<TcpStream, LinkFault> {
     TcpStream::connect(address)
         .await
-        .map_err(|error| Fault::of_connect(error, address.port()))
+        .map_err(|error| LinkFault::of_connect(error, address.port()))
 }
 
 /// The fault to report for a host all of whose addresses have failed.
@@ -83,15 +83,15 @@ async fn connect(address: SocketAddr) -> Result<TcpStream, Fault> {
 /// An address that we could not try leaves the question open, so that comes first. Next is a
 /// refusal, which shows that the host is there. A fault of ours, such as having no IPv6, says
 /// least.
-fn most_telling(faults: Vec<Fault>) -> Fault {
-    let rank = |fault: &Fault| match fault {
+fn most_telling(faults: Vec<LinkFault>) -> LinkFault {
+    let rank = |fault: &LinkFault| match fault {
         _ if fault.is_out_of_descriptors() => 0,
-        Fault::Refused(_) => 1,
-        Fault::Unreachable(_) => 2,
+        LinkFault::Refused(_) => 1,
+        LinkFault::Unreachable(_) => 2,
         _ => 3,
     };
     let telling = faults.into_iter().min_by_key(rank);
-    telling.unwrap_or(Fault::NoAddress)
+    telling.unwrap_or(LinkFault::NoAddress)
 }
 
 #[cfg(test)]
@@ -110,6 +110,9 @@ mod tests {
 
         let stream = dial(&[refusing, accepting]).await.unwrap();
         assert_eq!(stream.peer_addr().unwrap(), accepting);
-        assert!(matches!(dial(&[refusing]).await, Err(Fault::Refused(_))));
+        assert!(matches!(
+            dial(&[refusing]).await,
+            Err(LinkFault::Refused(_))
+        ));
     }
 }

@@ -26,7 +26,7 @@ const LOCAL_ERRORS: [Errno; 7] = [
 /// Why a node gave no answer. The messages name no host, so that nodes that failed alike fold into
 /// one line.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum LinkFault {
     #[error("connection refused on port {0}; is rollcalld running? (ssh:// needs no daemon)")]
     Refused(u16),
     #[error("unreachable: {}", error_text(.0))]
@@ -69,7 +69,7 @@ pub(crate) enum Fault {
     NotAsked,
 }
 
-impl Fault {
+impl LinkFault {
     /// The fault behind a failed `connect` to `port`.
     pub(super) fn of_connect(error: io::Error, port: u16) -> Self {
         match Errno::from_io_error(&error) {

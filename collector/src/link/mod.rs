@@ -7,4 +7,4 @@ mod fault;
 
 pub(crate) use self::connection::Connection;
 pub(crate) use self::dial::resolve;
-pub(crate) use self::fault::Fault;
+pub(crate) use self::fault::LinkFault;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::extras::{EXTRAS, Extras};
 use crate::hosts::Host;
-use crate::link::{Connection, Fault, resolve};
+use crate::link::{Connection, LinkFault, resolve};
 use crate::options::{Options, max_reply_bytes};
 use crate::tracker::Tracker;
 
@@ -66,7 +66,7 @@ async fn watch(
     Subscription { options, extras }: &Subscription,
     tracker: &Mutex<Tracker>,
     first_answer: &mut Option<Instant>,
-) -> Result<Infallible, Fault> {
+) -> Result<Infallible, LinkFault> {
     // Unboxed, each node's task would keep room for a state that it is in only briefly.
     let mut reports = Box::pin(Reports::start(host, options)).await?;
     let routine = options.sections();
@@ -108,7 +108,7 @@ struct Reports {
 }
 
 impl Reports {
-    async fn start(host: &Host, options: &Options) -> Result<Self, Fault> {
+    async fn start(host: &Host, options: &Options) -> Result<Self, LinkFault> {
         let mut connection = if host.is_ssh() {
             Box::pin(Connection::log_in(host, options.get_ssh())).await?
         } else {
@@ -131,7 +131,11 @@ impl Reports {
     }
 
     /// Tells the daemon of any change in what is wanted, and waits for its next document.
-    async fn next(&mut self, wanted: Sections, needs_capability: bool) -> Result<Document, Fault> {
+    async fn next(
+        &mut self,
+        wanted: Sections,
+        needs_capability: bool,
+    ) -> Result<Document, LinkFault> {
         if needs_capability {
             self.connection.send("send capability\n").await;
         }

@@ -20,7 +20,6 @@ use tokio::time::sleep;
 use self::extras::Extras;
 use self::follow::{Subscription, follow};
 use crate::hosts::{Host, HostKey, HostList};
-use crate::link::descriptors;
 use crate::options::Options;
 use crate::tracker::Tracker;
 
@@ -98,7 +97,7 @@ impl LiveView {
     }
 
     fn on_runtime(runtime: Handle, options: Options) -> Self {
-        descriptors::raise_limit();
+        rollcall_support::os::raise_descriptor_limit();
         let extras = Extras::new();
         Self {
             subscription: Arc::new(Subscription { options, extras }),

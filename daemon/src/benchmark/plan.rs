@@ -9,7 +9,9 @@ use crate::config::ConfigError;
 
 /// Which benchmarks to run, and how. The default is what `rollcall bench` does without flags.
 // A plan travels to other nodes as JSON, so its fields' names are a part of the agent's protocol.
+// A field that an older caller does not send takes its default.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Plan {
     /// The built-in suites to run, such as `flops`.

@@ -16,11 +16,11 @@ pub struct ConfigError {
     line: Option<usize>,
     /// The wrapper keeps this public type unwind safe, which `io::Error` is not. The problem is
     /// only ever printed, so a panic cannot leave it half changed.
-    problem: AssertUnwindSafe<Box<Problem>>,
+    problem: AssertUnwindSafe<Box<ConfigProblem>>,
 }
 
 impl ConfigError {
-    pub(super) fn new(path: &Path, problem: impl Into<Problem>) -> Self {
+    pub(super) fn new(path: &Path, problem: impl Into<ConfigProblem>) -> Self {
         Self {
             path: path.into(),
             line: None,
@@ -46,7 +46,7 @@ impl fmt::Display for ConfigError {
 
 /// What is wrong with a config file, or with the folder of plug-ins.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Problem {
+pub(super) enum ConfigProblem {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]

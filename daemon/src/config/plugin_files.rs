@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use toml::Spanned;
 
-use super::error::{ConfigError, NoKindInName, PluginFlaw, Problem};
+use super::error::{ConfigError, ConfigProblem, NoKindInName, PluginFlaw};
 use super::plugin::{Kind, Plugin};
 use super::toml_file::TomlFile;
 use super::trust;
@@ -50,7 +50,7 @@ struct DropIn {
 }
 
 impl Table {
-    fn into_plugin(self) -> Result<Plugin, Problem> {
+    fn into_plugin(self) -> Result<Plugin, ConfigProblem> {
         let name: String = self.name.into_value();
         let mut plugin = Plugin::new(&name, self.kind.into_value(), self.command.0);
         if let Some(every) = self.every {
@@ -62,7 +62,7 @@ impl Table {
         plugin.warning_fails = self.warning_fails.unwrap_or(false);
         plugin.label = self.label.map(Text::into_value);
 
-        check(&plugin).map_err(|flaw| Problem::InvalidPlugin { name, flaw })?;
+        check(&plugin).map_err(|flaw| ConfigProblem::InvalidPlugin { name, flaw })?;
         Ok(plugin)
     }
 }
@@ -148,7 +148,7 @@ impl PluginList {
         Ok(())
     }
 
-    fn add_program(&mut self, path: &Path) -> Result<(), Problem> {
+    fn add_program(&mut self, path: &Path) -> Result<(), ConfigProblem> {
         match dropped_in(path) {
             Ok(plugin) => self.add(plugin),
             Err(error) if is_executable(path) => Err(error.into()),
@@ -157,14 +157,14 @@ impl PluginList {
         }
     }
 
-    fn add(&mut self, plugin: Plugin) -> Result<(), Problem> {
+    fn add(&mut self, plugin: Plugin) -> Result<(), ConfigProblem> {
         let is_reserved = RESERVED_NAMES.contains(&plugin.name.as_str());
         if is_reserved || self.0.iter().any(|other| other.name == plugin.name) {
-            return Err(Problem::PluginNameTaken(plugin.name));
+            return Err(ConfigProblem::PluginNameTaken(plugin.name));
         }
         trust::check_program(&plugin.command[0])?;
         if self.0.len() >= MAX_PLUGINS {
-            return Err(Problem::TooManyPlugins { limit: MAX_PLUGINS });
+            return Err(ConfigProblem::TooManyPlugins { limit: MAX_PLUGINS });
         }
         self.0.push(Arc::new(plugin));
         Ok(())

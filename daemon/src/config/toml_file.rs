@@ -8,7 +8,7 @@ use rollcall_support::text::{decode, excerpt, line_at};
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
-use super::error::{ConfigError, Problem};
+use super::error::{ConfigError, ConfigProblem};
 use super::trust::{self, TrustError};
 use super::values::MisplacedKey;
 
@@ -40,7 +40,7 @@ impl<'a> TomlFile<'a> {
     pub(super) fn read_if_present(path: &'a Path) -> Result<Self, ConfigError> {
         let text = match read_text(path) {
             Ok(text) => text,
-            Err(Problem::Io(error))
+            Err(ConfigProblem::Io(error))
                 if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
             {
                 String::new()
@@ -56,7 +56,7 @@ impl<'a> TomlFile<'a> {
         if let Some(version) = version
             && *version.get_ref() != FORMAT_VERSION
         {
-            let problem = Problem::UnsupportedVersion {
+            let problem = ConfigProblem::UnsupportedVersion {
                 supported: FORMAT_VERSION,
                 found: *version.get_ref(),
             };
@@ -66,14 +66,14 @@ impl<'a> TomlFile<'a> {
     }
 
     /// An error that names the line of the byte at `offset`.
-    pub(super) fn error_at(&self, offset: usize, problem: Problem) -> ConfigError {
+    pub(super) fn error_at(&self, offset: usize, problem: ConfigProblem) -> ConfigError {
         ConfigError::new(self.path, problem).on_line(line_at(&self.text, offset))
     }
 
     fn deserialize<T: DeserializeOwned>(&self) -> Result<T, ConfigError> {
         toml::from_str(&self.text).map_err(|error| {
             let span = error.span();
-            let problem = unknown_key(error.message()).unwrap_or(Problem::Toml(error));
+            let problem = unknown_key(error.message()).unwrap_or(ConfigProblem::Toml(error));
             match span {
                 Some(span) => self.error_at(span.start, problem),
                 None => ConfigError::new(self.path, problem),
@@ -82,7 +82,7 @@ impl<'a> TomlFile<'a> {
     }
 }
 
-fn read_text(path: &Path) -> Result<String, Problem> {
+fn read_text(path: &Path) -> Result<String, ConfigProblem> {
     // A file that is missing is reported as such, and not as untrusted.
     path.metadata()?;
 
@@ -95,7 +95,7 @@ fn read_text(path: &Path) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Problem::TooLarge {
+        return Err(ConfigProblem::TooLarge {
             limit_mib: MAX_FILE_MIB,
         });
     }
@@ -113,7 +113,7 @@ fn check_trust(path: &Path) -> Result<(), TrustError> {
 
 /// Turns serde's ``unknown field `x`, expected one of `a`, `b` `` into a problem that names the
 /// nearest key. Serde gives this only as text. `None` for any other message.
-fn unknown_key(message: &str) -> Option<Problem> {
+fn unknown_key(message: &str) -> Option<ConfigProblem> {
     let rest = message.strip_prefix("unknown field `")?;
     let (key, expected) = rest.rsplit_once("`, expected")?;
     let key = excerpt(key, 60);
@@ -128,7 +128,7 @@ fn unknown_key(message: &str) -> Option<Problem> {
     let nearest = valid
         .iter()
         .max_by_key(|candidate| (strsim::jaro_winkler(&lowercase, candidate) * 1e6) as u32);
-    Some(Problem::UnknownKey {
+    Some(ConfigProblem::UnknownKey {
         key,
         nearest: nearest.cloned().unwrap_or_default(),
         valid,

@@ -24,7 +24,7 @@ use rustix::process::{
     test_kill_process_group, waitid, waitpgid,
 };
 
-use super::error::{PluginError, StartError};
+use super::error::{PluginError, SpawnError};
 use super::process_session::ProcessSession;
 
 /// The longest time between two looks at a child.
@@ -45,7 +45,7 @@ pub(crate) fn let_run(_: Pid) -> ControlFlow<()> {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct ChildLimits {
     pub(super) timeout: Duration,
     /// For standard output and standard error together.
     pub(super) output_bytes: usize,
@@ -119,7 +119,7 @@ impl Runner {
     pub(super) fn run(
         &mut self,
         command: &[String],
-        limits: Limits,
+        limits: ChildLimits,
         on_tick: OnTick<'_>,
     ) -> Result<Finished, PluginError> {
         let started = Instant::now();
@@ -156,7 +156,7 @@ impl Runner {
         pid: Pid,
         output: &mut Output,
         started: Instant,
-        limits: Limits,
+        limits: ChildLimits,
         on_tick: OnTick<'_>,
     ) -> Result<WaitIdStatus, PluginError> {
         let mut end: Option<End> = None;
@@ -263,11 +263,11 @@ fn lower_own_priority() {
 
 fn cannot_start(program: &str, error: io::Error) -> PluginError {
     let cause = if error.kind() != ErrorKind::NotFound {
-        StartError::Other(Arc::new(error))
+        SpawnError::Other(Arc::new(error))
     } else if program.contains('/') && Path::new(program).exists() {
-        StartError::NoInterpreter
+        SpawnError::NoInterpreter
     } else {
-        StartError::NoProgram
+        SpawnError::NoProgram
     };
     PluginError::CannotStart {
         program: program.to_owned(),

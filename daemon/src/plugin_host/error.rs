@@ -26,7 +26,7 @@ pub(crate) enum PluginError {
     #[error("the daemon could not start a thread: {0}")]
     NoThread(Arc<io::Error>),
     #[error("cannot start {}: {cause}", excerpt(program, 200))]
-    CannotStart { program: String, cause: StartError },
+    CannotStart { program: String, cause: SpawnError },
 
     // It did not run to its end.
     #[error("it did not finish within {}", humantime::format_duration(*.0))]
@@ -60,7 +60,7 @@ pub(crate) enum PluginError {
 
 /// Why a plug-in's program could not be started.
 #[derive(Debug, Clone, thiserror::Error)]
-pub(crate) enum StartError {
+pub(crate) enum SpawnError {
     #[error("there is no such program")]
     NoProgram,
     #[error("its interpreter does not exist")]

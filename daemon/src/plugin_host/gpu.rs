@@ -8,7 +8,7 @@ use rollcall_plugins::gpu::Vendor;
 use rollcall_schemas::model::Unavailable;
 use rollcall_schemas::{Section, Sections};
 
-use super::child::{Limits, Runner, let_run};
+use super::child::{ChildLimits, Runner, let_run};
 use super::error::PluginError;
 use super::values::Values;
 use crate::config::plugin::{Kind, Plugin};
@@ -35,7 +35,7 @@ pub(super) fn probe(
 
         // Whole seconds keep the message of a timeout short.
         let elapsed = Duration::from_secs(started.elapsed().as_secs());
-        let limits = Limits {
+        let limits = ChildLimits {
             timeout: tool.timeout.saturating_sub(elapsed),
             output_bytes: MAX_OUTPUT_BYTES,
         };

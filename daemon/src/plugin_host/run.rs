@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rollcall_plugins::{Exit, ExitError};
 use rollcall_schemas::model::CheckState;
 
-use super::child::{Limits, OnTick, Runner};
+use super::child::{ChildLimits, OnTick, Runner};
 use super::error::{OutputError, PluginError};
 use super::gpu;
 use super::values::{Values, Verdict};
@@ -31,7 +31,7 @@ pub(crate) fn run(
         return gpu::probe(vendor, plugin, runner);
     }
 
-    let limits = Limits {
+    let limits = ChildLimits {
         timeout: plugin.timeout,
         output_bytes: MAX_OUTPUT_BYTES,
     };

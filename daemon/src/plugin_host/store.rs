@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use rollcall_schemas::Section;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
-use rollcall_support::file::{DRAFT_PREFIX, write_atomically};
+use rollcall_support::file::{is_draft, write_atomically};
+use rollcall_support::os::path_variable;
 use rustix::fs::Access;
 
 use super::history::{History, VERSION, unix_s};
@@ -87,7 +88,7 @@ impl Settings {
 /// The directories that are read. The first is also written.
 fn state_directories(settings: &Settings) -> Vec<PathBuf> {
     let named = settings.state_dir.clone();
-    if let Some(directory) = named.or_else(|| path_in_environment("ROLLCALL_STATE_DIR")) {
+    if let Some(directory) = named.or_else(|| path_variable("ROLLCALL_STATE_DIR")) {
         return vec![directory];
     }
     // What was measured here says nothing of the machine whose files lie under another root.
@@ -104,13 +105,7 @@ fn state_directories(settings: &Settings) -> Vec<PathBuf> {
 }
 
 fn users_state_home() -> Option<PathBuf> {
-    path_in_environment("XDG_STATE_HOME")
-        .or_else(|| Some(path_in_environment("HOME")?.join(".local/state")))
-}
-
-fn path_in_environment(variable: &str) -> Option<PathBuf> {
-    let value = std::env::var_os(variable)?;
-    (!value.is_empty()).then(|| value.into())
+    path_variable("XDG_STATE_HOME").or_else(|| Some(path_variable("HOME")?.join(".local/state")))
 }
 
 /// The files that hold this host's history.
@@ -227,11 +222,8 @@ fn remove_abandoned_drafts(path: &Path) {
         return;
     };
     for entry in entries.flatten() {
-        let is_draft = entry
-            .file_name()
-            .to_string_lossy()
-            .starts_with(DRAFT_PREFIX);
-        if is_draft && age(&entry).is_some_and(|age| age > DRAFT_MAX_AGE) {
+        let name = entry.file_name();
+        if is_draft(&name.to_string_lossy()) && age(&entry).is_some_and(|age| age > DRAFT_MAX_AGE) {
             let _ = fs::remove_file(entry.path());
         }
     }
@@ -363,11 +355,16 @@ mod tests {
     fn drafts_of_killed_writers_are_removed_and_another_hosts_fresh_one_is_not() {
         let tree = Tree::new(&[
             ("h.new", "left by the first release"),
-            (".draft-old.json", "left by a crash"),
-            (".draft-fresh.json", "being written"),
+            (".draft-0000000000000001.json", "left by a crash"),
+            (".draft-0000000000000002.json", "being written"),
             ("other.json", "another host's history"),
+            (".draft-thesis.tex", "a user's own file"),
         ]);
-        for name in [".draft-old.json", "other.json"] {
+        for name in [
+            ".draft-0000000000000001.json",
+            "other.json",
+            ".draft-thesis.tex",
+        ] {
             let file = File::open(tree.root().join(name)).unwrap();
             file.set_modified(SystemTime::now() - 2 * DRAFT_MAX_AGE)
                 .unwrap();
@@ -377,6 +374,7 @@ mod tests {
         assert!(!has_file_with(&tree, "left by the first release"));
         assert!(!has_file_with(&tree, "left by a crash"));
         assert!(has_file_with(&tree, "being written"));
+        assert!(has_file_with(&tree, "a user's own file"));
         assert!(has_file_with(&tree, "another host's history"));
     }
 

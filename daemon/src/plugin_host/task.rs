@@ -26,14 +26,14 @@ const GPU_MAX_AGE: Duration = Duration::from_secs(130);
 const MAX_LOST_GPUS: usize = 16;
 
 /// One plug-in and its runs. Dropping it kills the child that is running.
-pub(super) struct Task(Arc<Mutex<State>>);
+pub(super) struct Task(Arc<Mutex<TaskState>>);
 
 /// A task shares this with the thread of its current run.
-struct State {
+struct TaskState {
     plugin: Arc<Plugin>,
     /// A run lasts until its child is gone, which may be long after its outcome is known.
     current: Option<CurrentRun>,
-    last: Option<Outcome>,
+    last: Option<RunOutcome>,
     due: Instant,
     failures_in_a_row: u32,
     /// The UUIDs of the GPUs that the plug-in has ever reported.
@@ -46,7 +46,7 @@ struct CurrentRun {
     canceller: Arc<Canceller>,
 }
 
-struct Outcome {
+struct RunOutcome {
     ended: Instant,
     took: Duration,
     result: Result<Arc<Values>, PluginError>,
@@ -97,7 +97,7 @@ pub(crate) fn retry_delay(every: Duration, failures: u32) -> Duration {
 impl Task {
     /// A task that is due at once.
     pub(super) fn new(plugin: Arc<Plugin>) -> Self {
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(TaskState {
             plugin,
             current: None,
             last: None,
@@ -194,7 +194,7 @@ impl Drop for Task {
 
 /// The thread of one run.
 struct Worker {
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<TaskState>>,
     plugin: Arc<Plugin>,
     started: Instant,
     canceller: Arc<Canceller>,
@@ -220,7 +220,7 @@ impl Worker {
     }
 }
 
-impl State {
+impl TaskState {
     fn is_gpu_tool(&self) -> bool {
         matches!(self.plugin.kind, Kind::Gpu(_))
     }
@@ -238,7 +238,7 @@ impl State {
     }
 
     /// The last outcome, unless it has expired.
-    fn valid_outcome(&self, now: Instant) -> Option<&Outcome> {
+    fn valid_outcome(&self, now: Instant) -> Option<&RunOutcome> {
         let last = self.last.as_ref()?;
         let overdue = self.overdue_run(now);
         if overdue.is_some_and(|run| last.ended < run.started) {
@@ -257,7 +257,7 @@ impl State {
         is_valid.then_some(last)
     }
 
-    fn is_stale(&self, last: &Outcome, now: Instant, is_periodic: bool) -> bool {
+    fn is_stale(&self, last: &RunOutcome, now: Instant, is_periodic: bool) -> bool {
         if !self.is_gpu_tool() || last.result.is_err() {
             return false;
         }
@@ -297,7 +297,7 @@ impl State {
             self.failures_in_a_row += 1;
             self.due = ended + retry_delay(self.plugin.every, self.failures_in_a_row);
         }
-        self.last = Some(Outcome {
+        self.last = Some(RunOutcome {
             ended,
             took,
             result,

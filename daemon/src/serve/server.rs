@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -78,7 +78,7 @@ impl Server {
     /// Serves clients and runs the plug-ins, for ever. It raises the process's soft limit on
     /// descriptors to the hard one.
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> Infallible {
-        let limit = raise_descriptor_limit();
+        let limit = most_descriptors();
         let for_clients = limit.saturating_sub(RESERVED_DESCRIPTORS).max(limit / 2) as usize;
         // Each listener holds a permit while it waits, so there must be one for each.
         let descriptors = Arc::new(Semaphore::new(for_clients.max(listeners.0.len())));
@@ -150,11 +150,8 @@ fn widens_access_to_dropped_address(old: &Settings, new: &Settings) -> bool {
 }
 
 /// Raises the soft limit on descriptors to the hard one if it can, and returns the limit in force.
-fn raise_descriptor_limit() -> u64 {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
-    let _ = setrlimit(Resource::Nofile, limit);
-
+fn most_descriptors() -> u64 {
+    rollcall_support::os::raise_descriptor_limit();
     let in_force = getrlimit(Resource::Nofile).current;
     in_force.unwrap_or(u64::MAX).min(MAX_DESCRIPTORS)
 }

@@ -38,6 +38,9 @@ keywords! {
     Fault {
         /// A benchmark's check of its own result failed, so the hardware is suspect.
         WrongResult = "wrong_result",
+        /// Any other fault. In JSON, a word that only a later release knows is read as this.
+        #[serde(other)]
+        Other = "other",
     }
 }
 
@@ -95,4 +98,17 @@ macro_rules! sections {
             }
         }
     )+};
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_of_a_later_release_costs_nothing_else() {
+        let json = r#"{"source": "gpu", "code": "failed", "fault": "card_lost"}"#;
+        let gap: Unavailable = serde_json::from_str(json).unwrap();
+        assert_eq!(gap.code, Some(UnavailableCode::Failed));
+        assert_eq!(gap.fault, Some(Fault::Other));
+    }
 }

@@ -11,7 +11,7 @@ use rollcall_schemas::Section;
 use rollcall_schemas::model::{Mount, Mounts, Scratch, Unavailable, UnavailableCode};
 use rustix::io::Errno;
 
-use self::probe::{Outcome, Prober};
+use self::probe::{ProbeOutcome, Prober};
 use super::mountinfo::{self, MountEntry};
 use crate::config::Settings;
 use crate::read::files::{Files, ReadError};
@@ -121,7 +121,7 @@ impl Source for Reader {
 
         storage.scratch.clear();
         for (directory, &outcome) in scratch.iter().zip(scratch_outcomes) {
-            if directory.must_exist || outcome != Outcome::Failed(Errno::NOENT) {
+            if directory.must_exist || outcome != ProbeOutcome::Failed(Errno::NOENT) {
                 storage
                     .scratch
                     .push(describe_scratch(directory.name, outcome));
@@ -216,16 +216,16 @@ fn under_root(root: &Path, path: &Path) -> PathBuf {
 }
 
 /// Why a probe gave no sizes, if it gave none.
-fn failure_reason(outcome: Outcome) -> Option<String> {
+fn failure_reason(outcome: ProbeOutcome) -> Option<String> {
     match outcome {
-        Outcome::Measured(_) => None,
-        Outcome::Failed(errno) => Some(io::Error::from(errno).to_string()),
-        Outcome::Hung(_) => Some("hung: it has not answered".into()),
-        Outcome::NotAsked => Some("not asked yet".into()),
+        ProbeOutcome::Measured(_) => None,
+        ProbeOutcome::Failed(errno) => Some(io::Error::from(errno).to_string()),
+        ProbeOutcome::Hung(_) => Some("hung: it has not answered".into()),
+        ProbeOutcome::NotAsked => Some("not asked yet".into()),
     }
 }
 
-fn describe_mount(entry: &MountEntry, outcome: Outcome, is_live: bool) -> Mount {
+fn describe_mount(entry: &MountEntry, outcome: ProbeOutcome, is_live: bool) -> Mount {
     Mount::with(|mount| {
         mount.path = Some(entry.path.to_string_lossy().into_owned());
         mount.fstype = Some(entry.fstype.clone());
@@ -233,39 +233,39 @@ fn describe_mount(entry: &MountEntry, outcome: Outcome, is_live: bool) -> Mount 
         mount.reason = failure_reason(outcome);
         match outcome {
             // In a copy of another machine's files, the directory is on a disk of this machine.
-            Outcome::Measured(space) if !is_live && entry.device != Some(space.device) => {
+            ProbeOutcome::Measured(space) if !is_live && entry.device != Some(space.device) => {
                 mount.reason = Some("it is not mounted under the root".into());
             }
-            Outcome::Measured(space) => {
+            ProbeOutcome::Measured(space) => {
                 mount.responds = Some(true);
                 mount.total_bytes = Some(space.total_bytes);
                 mount.free_bytes = Some(space.free_bytes);
                 mount.free_files = space.free_files;
             }
             // These errors say that the daemon may not look, and nothing about the file system.
-            Outcome::Failed(Errno::ACCESS | Errno::PERM | Errno::NOENT | Errno::NOTDIR) => {}
-            Outcome::Failed(_) => mount.responds = Some(false),
-            Outcome::Hung(waited) => {
+            ProbeOutcome::Failed(Errno::ACCESS | Errno::PERM | Errno::NOENT | Errno::NOTDIR) => {}
+            ProbeOutcome::Failed(_) => mount.responds = Some(false),
+            ProbeOutcome::Hung(waited) => {
                 mount.responds = Some(false);
                 mount.waiting_s = Some(waited.as_millis() as f64 / 1000.0);
             }
-            Outcome::NotAsked => {}
+            ProbeOutcome::NotAsked => {}
         }
     })
 }
 
-fn describe_scratch(path: &str, outcome: Outcome) -> Result<Scratch, Unavailable> {
+fn describe_scratch(path: &str, outcome: ProbeOutcome) -> Result<Scratch, Unavailable> {
     let code = match outcome {
-        Outcome::Measured(space) => {
+        ProbeOutcome::Measured(space) => {
             return Ok(Scratch::with(|scratch| {
                 scratch.path = Some(path.into());
                 scratch.total_bytes = Some(space.total_bytes);
                 scratch.free_bytes = Some(space.free_bytes);
             }));
         }
-        Outcome::Failed(_) => UnavailableCode::Failed,
-        Outcome::Hung(_) => UnavailableCode::Timeout,
-        Outcome::NotAsked => UnavailableCode::Pending,
+        ProbeOutcome::Failed(_) => UnavailableCode::Failed,
+        ProbeOutcome::Hung(_) => UnavailableCode::Timeout,
+        ProbeOutcome::NotAsked => UnavailableCode::Pending,
     };
     let reason = failure_reason(outcome).unwrap_or_default();
     Err(Unavailable::new(

@@ -35,7 +35,7 @@ pub(super) struct Space {
 
 /// What came of probing one path.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Outcome {
+pub(super) enum ProbeOutcome {
     Measured(Space),
     Failed(Errno),
     /// The call for this path, or for a directory above it, has been in flight for this long.
@@ -65,7 +65,7 @@ struct Probes {
     queued: VecDeque<PathBuf>,
     /// When each call that has not returned was made.
     in_flight: HashMap<PathBuf, Instant>,
-    answered: HashMap<PathBuf, Outcome>,
+    answered: HashMap<PathBuf, ProbeOutcome>,
 }
 
 impl Default for Prober {
@@ -87,7 +87,7 @@ impl Prober {
     }
 
     /// Runs one round of probes, and gives an outcome for each of `paths`, in their order.
-    pub(super) fn probe(&self, paths: &[PathBuf]) -> Vec<Outcome> {
+    pub(super) fn probe(&self, paths: &[PathBuf]) -> Vec<ProbeOutcome> {
         let started_at = Instant::now();
         let mut probes = lock(&self.pool.probes);
         // An answer that came after the last round had ended shows that its mount is only slow.
@@ -139,8 +139,8 @@ impl ProbePool {
         while let Some(path) = probes.start_next() {
             drop(probes);
             let outcome = match (self.measure)(&path) {
-                Ok(space) => Outcome::Measured(space),
-                Err(errno) => Outcome::Failed(errno),
+                Ok(space) => ProbeOutcome::Measured(space),
+                Err(errno) => ProbeOutcome::Failed(errno),
             };
 
             probes = lock(&self.probes);
@@ -184,13 +184,13 @@ impl Probes {
         Some(path)
     }
 
-    fn outcome(&self, path: &Path, late_answers: &HashMap<PathBuf, Outcome>) -> Outcome {
+    fn outcome(&self, path: &Path, late_answers: &HashMap<PathBuf, ProbeOutcome>) -> ProbeOutcome {
         if let Some(outcome) = self.answered.get(path).or_else(|| late_answers.get(path)) {
             return *outcome;
         }
         match self.blocked_since(path).map(|since| since.elapsed()) {
-            Some(waited) if waited >= HUNG_AFTER => Outcome::Hung(waited),
-            _ => Outcome::NotAsked,
+            Some(waited) if waited >= HUNG_AFTER => ProbeOutcome::Hung(waited),
+            _ => ProbeOutcome::NotAsked,
         }
     }
 }
@@ -211,7 +211,7 @@ mod tests {
 
     use super::*;
 
-    const REFUSED: Outcome = Outcome::Failed(Errno::ACCESS);
+    const REFUSED: ProbeOutcome = ProbeOutcome::Failed(Errno::ACCESS);
 
     fn hang() -> ! {
         loop {
@@ -220,10 +220,10 @@ mod tests {
     }
 
     /// Probes until a round has asked about every path, which a busy machine may delay.
-    fn probe_all(prober: &Prober, paths: &[PathBuf]) -> Vec<Outcome> {
+    fn probe_all(prober: &Prober, paths: &[PathBuf]) -> Vec<ProbeOutcome> {
         loop {
             let outcomes = prober.probe(paths);
-            if !outcomes.contains(&Outcome::NotAsked) {
+            if !outcomes.contains(&ProbeOutcome::NotAsked) {
                 return outcomes;
             }
         }
@@ -238,7 +238,7 @@ mod tests {
             .insert(paths[0].clone(), REFUSED);
 
         assert_eq!(prober.probe(&paths), [REFUSED]);
-        assert!(matches!(prober.probe(&paths)[0], Outcome::Hung(_)));
+        assert!(matches!(prober.probe(&paths)[0], ProbeOutcome::Hung(_)));
     }
 
     #[test]
@@ -255,8 +255,8 @@ mod tests {
         let paths = ["/dead/below", "/dead", "/", "/home"].map(PathBuf::from);
         for _ in 0..3 {
             let outcomes = probe_all(&prober, &paths);
-            assert!(matches!(outcomes[0], Outcome::Hung(_)));
-            assert!(matches!(outcomes[1], Outcome::Hung(_)));
+            assert!(matches!(outcomes[0], ProbeOutcome::Hung(_)));
+            assert!(matches!(outcomes[1], ProbeOutcome::Hung(_)));
             assert_eq!(outcomes[2..], [REFUSED, REFUSED]);
         }
         assert_eq!(HUNG_CALLS.load(Ordering::SeqCst), 1);
