@@ -52,7 +52,7 @@ impl PlacingArgs {
     /// The client that places the job, and the request to give it.
     pub fn open(&self) -> Result<(Client, Request), Failure> {
         let request = self.request.request()?;
-        let mut client = self.nodes.open(|options| options.reasons(self.explain))?;
+        let mut client = self.nodes.open(|options| options)?.reasons(self.explain);
         if let Some(command) = self.request.scheduler.as_deref() {
             client = client.scheduler(Arc::new(CommandScheduler::new(command)));
         }

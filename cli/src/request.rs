@@ -92,6 +92,8 @@ fn switch(name: &'static str) -> Arg {
 fn value(name: &'static str, value_name: &'static str) -> Arg {
     let check = move |text: &str| match Request::from_flags([(name, text)]) {
         Ok(_) => Ok(text.to_owned()),
+        // This concerns -n too, so it is reported when all flags are read together.
+        Err(error) if *error.kind() == RequestErrorKind::NoCountHasShape => Ok(text.to_owned()),
         Err(error) => Err(BadValue {
             takes_a_range: name == "np",
             kind: error.kind().clone(),
@@ -278,6 +280,7 @@ mod tests {
         for (line, words) in [
             ("--mount data", "'--mount <PATH>': it must start with '/'"),
             ("-n 3 --shape square", "-n allows has that --shape"),
+            ("--shape multiple:20000000", "-n allows has that --shape"),
             ("-n 10000001", "1 to 10000000, or a range such as 4..16"),
             ("-n 9..2", "MIN is above MAX"),
             ("--cores -1", "'--cores <C>': expected a whole number"),

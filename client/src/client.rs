@@ -28,6 +28,8 @@ pub struct Client {
     pub(crate) engine: Engine,
     /// How long a request that does not fit is tried again.
     pub(crate) wait: Duration,
+    /// Whether a service should list the nodes that it did not take.
+    pub(crate) wants_reasons: bool,
 }
 
 impl Client {
@@ -56,6 +58,7 @@ impl Client {
         Self {
             engine: Engine::new(source),
             wait: Duration::ZERO,
+            wants_reasons: true,
         }
     }
 
@@ -75,6 +78,13 @@ impl Client {
     /// Changes some of the options, as in `client.adjust(|options| options.mounts(true))`.
     pub fn adjust(mut self, change: impl FnOnce(Options) -> Options) -> Self {
         self.engine.options = change(self.engine.options);
+        self
+    }
+
+    /// Sets whether a placement that a service makes lists the nodes that were not taken, with
+    /// their reasons. The default is that it does. On a large cluster they are most of the reply.
+    pub fn reasons(mut self, wants_reasons: bool) -> Self {
+        self.wants_reasons = wants_reasons;
         self
     }
 
@@ -157,9 +167,8 @@ impl Client {
     ///
     /// A request that names no user is that of the user who runs this process.
     pub async fn map(&self, request: &Request) -> Result<Placement, Error> {
-        request.check().map_err(Error::of_usage)?;
         self.wait_for_room(|| async {
-            match ViaService::of(&self.engine) {
+            match ViaService::of(&self.engine, self.wants_reasons) {
                 Some(service) => service.map(request).await,
                 None => self.engine.map(&Caller::ThisProcess, request).await,
             }
@@ -174,9 +183,8 @@ impl Client {
         request: &Request,
         lease: Lease,
     ) -> Result<(Placement, Claim), Error> {
-        request.check().map_err(Error::of_usage)?;
         self.wait_for_room(|| async {
-            match ViaService::of(&self.engine) {
+            match ViaService::of(&self.engine, self.wants_reasons) {
                 Some(service) => service.claim(request, &lease).await,
                 None => {
                     let caller = Caller::ThisProcess;
@@ -230,6 +238,7 @@ fn may_fit_later(no_fit: &NoFit) -> bool {
 
 /// The command line names a service's nodes as it names any client's. The service then takes the
 /// engine, and drives it for its own callers.
+#[doc(hidden)]
 impl From<Client> for Engine {
     fn from(client: Client) -> Self {
         client.engine

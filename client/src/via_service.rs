@@ -16,11 +16,12 @@ const MAX_CHOICES: usize = 5;
 pub(crate) struct ViaService<'a> {
     engine: &'a Engine,
     remote: &'a Remote,
+    wants_reasons: bool,
 }
 
 impl<'a> ViaService<'a> {
     /// Returns `None` unless the nodes come from a service that can place for `engine`.
-    pub(crate) fn of(engine: &'a Engine) -> Option<Self> {
+    pub(crate) fn of(engine: &'a Engine, wants_reasons: bool) -> Option<Self> {
         let Source::Service(remote) = &*engine.inventory.source else {
             return None;
         };
@@ -28,7 +29,11 @@ impl<'a> ViaService<'a> {
         if engine.allocation.is_some() || engine.inventory.selects_none() {
             return None;
         }
-        Some(Self { engine, remote })
+        Some(Self {
+            engine,
+            remote,
+            wants_reasons,
+        })
     }
 
     pub(crate) async fn map(&self, request: &Request) -> Result<Placement, Error> {
@@ -71,7 +76,7 @@ impl<'a> ViaService<'a> {
             hosts: inventory.only.as_ref().map(node_set::of_hosts),
             exclude: Some(node_set::of_hosts(&inventory.excluded)),
             machine: Some(Machine::current()),
-            reasons: Some(self.engine.options.get_reasons()),
+            reasons: Some(self.wants_reasons),
             details: Some(true),
             format: None,
             assign: None,

@@ -37,7 +37,6 @@ pub struct Options {
     processes: bool,
     mounts: bool,
     clocks: bool,
-    reasons: bool,
 }
 
 impl Default for Options {
@@ -52,7 +51,6 @@ impl Default for Options {
             processes: false,
             mounts: false,
             clocks: false,
-            reasons: true,
         }
     }
 }
@@ -123,13 +121,6 @@ impl Options {
         self
     }
 
-    /// Sets whether a placement that a service makes lists the nodes that were not taken, with
-    /// their reasons. The default is that it does. On a large cluster they are most of the reply.
-    pub fn reasons(mut self, reasons: bool) -> Self {
-        self.reasons = reasons;
-        self
-    }
-
     /// The value of [`Options::timeout`].
     pub fn get_timeout(&self) -> Duration {
         self.timeout
@@ -148,11 +139,6 @@ impl Options {
     /// The value of [`Options::gpus`].
     pub fn get_gpus(&self) -> bool {
         self.gpus
-    }
-
-    /// The value of [`Options::reasons`].
-    pub fn get_reasons(&self) -> bool {
-        self.reasons
     }
 
     /// The value of [`Options::ssh`].

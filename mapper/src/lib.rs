@@ -39,7 +39,12 @@ mod scheduler;
 pub use expression::{Expression, ExpressionError};
 pub use format::{Format, FormatError};
 pub use mapping::{map, map_with};
-pub use placement::{Assignment, MapError, NoFit, Placement, Rejection, WireError, WirePlacement};
+pub use placement::{Assignment, MapError, NoFit, Placement, Rejection};
 pub use policy::{Bound, Policy};
 pub use request::{Request, RequestError, RequestErrorKind, Shape, ShapeError};
 pub use scheduler::{Offer, Scheduler};
+
+// A placement as it travels between `rollcall serve` and its client. What is promised is the JSON,
+// and not these types.
+#[doc(hidden)]
+pub use placement::{WireError, WirePlacement};

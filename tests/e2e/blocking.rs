@@ -1,4 +1,4 @@
-//! The claims of the blocking client, when things go wrong.
+//! The maps and claims of the blocking client, when things go wrong.
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use rollcall_client::store::{Lease, Store};
-use rollcall_client::{Client, Error, Options, Request, blocking};
+use rollcall_client::{Client, Error, Options, Request, Shape, blocking};
 use rollcall_testbed::{Fleet, PATIENCE, SimulatedNode, wait_until};
 
 fn blocking_client(fleet: &Fleet, store: &Path) -> blocking::Client {
@@ -74,4 +74,17 @@ fn a_claim_is_not_held_while_it_cannot_be_renewed() {
 
     fs::write(&file, sound_content).unwrap();
     wait_until("it to come back", || claim.is_held());
+}
+
+#[test]
+fn a_built_request_that_breaks_a_rule_can_never_fit() {
+    let fleet = Fleet::start([SimulatedNode::up(4, 4.0)]);
+    let store = tempfile::tempdir().unwrap();
+    let client = blocking_client(&fleet, store.path());
+
+    let no_square = Request::new(3).shape(Shape::Square);
+    for request in [no_square, Request::new(1).gpus(5000)] {
+        let outcome = client.map(&request);
+        assert!(matches!(outcome, Err(Error::NoFit(no_fit)) if no_fit.is_never()));
+    }
 }

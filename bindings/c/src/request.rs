@@ -36,13 +36,12 @@ impl Request {
     fn set(&mut self, flag: Flag) -> Result<(), Error> {
         let mut with_flag = self.flags.clone();
         with_flag.push(flag.clone());
-        let request = read(&with_flag)?;
+        let json = read(&with_flag)?.to_json();
+        // The request may go to a service, so the limits of JSON hold for it.
+        rollcall_client::Request::from_json(&json).map_err(usage_error)?;
 
         // Only lists add up. Forgetting other keys' earlier texts keeps a reused request small.
-        let is_list = request
-            .to_json()
-            .get(&flag.key)
-            .is_some_and(Value::is_array);
+        let is_list = json.get(&flag.key).is_some_and(Value::is_array);
         if !is_list {
             self.flags.retain(|earlier| earlier.key != flag.key);
         }
@@ -108,6 +107,7 @@ mod tests {
         assert!(set("label", "b"));
         assert!(!set("all_cpus", "true"));
         assert!(!set("mount", "data"));
+        assert!(!set("label", &"x".repeat(4097)));
 
         assert_eq!(request.flags.len(), 3);
         let json = build(Some(&request)).unwrap().to_json();

@@ -33,7 +33,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let (mut client, request) = args.placing.open()?;
     // These formats list the nodes that were not taken, with or without `--explain`.
     if let Format::Json | Format::Xml = format {
-        client = client.adjust(|options| options.reasons(true));
+        client = client.reasons(true);
     }
     let narrator = args.placing.narrator(|line| tell(&[line.into()]));
     let observer = Arc::clone(&narrator);

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::builder::Request;
 use super::error::{RequestError, RequestErrorKind};
 use super::keys::{COUNT_KEYS, COUNTS, Form, KEYS, Key, List, Updated, check_count, out_of_range};
+use crate::policy::Policy;
 
 type Fields = Map<String, Value>;
 
@@ -121,7 +122,10 @@ fn lookup<'a>(fields: &'a Fields, key: &Key) -> Option<(&'static str, &'a Value)
 /// `policy` as well, which the rank replaces, and which therefore is no conflict.
 fn has_unused_policy(fields: &Fields) -> bool {
     let mut always_sent = ALWAYS_SENT_BY_0_1_0.iter();
-    is_set(fields, "rank") && always_sent.all(|name| given(fields, name).is_some())
+    let names_a_policy = |value: &Value| Policy::ALL.iter().any(|policy| value == policy.name());
+    is_set(fields, "rank")
+        && given(fields, "policy").is_some_and(names_a_policy)
+        && always_sent.all(|name| given(fields, name).is_some())
 }
 
 /// Gives a flag's text the JSON type that its key takes. A text that is not of that type stays a
