@@ -150,9 +150,10 @@ impl ReleasedService {
     }
 }
 
-/// A service takes a null for an absent key, and does not mind the order of the hosts.
+/// Takes out what means nothing to a service: a null, the default policy, and the hosts' order.
 fn normalise(fields: &mut Map<String, Value>) {
     fields.retain(|_, value| !value.is_null());
+    fields.retain(|key, value| key != "policy" || value != "fastest");
     if let Some(Value::String(hosts)) = fields.get_mut("hosts") {
         let mut entries: Vec<&str> = hosts.split(',').collect();
         entries.sort_unstable();
