@@ -1,17 +1,57 @@
-//! Headless Chromium, through ChromeDriver. It resolves no name, so it can reach only loopback addresses.
+//! Headless Chromium, driven through ChromeDriver.
+//!
+//! The browser looks up no name, so it can reach only loopback addresses.
 
 use std::net::SocketAddr;
 use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{Running, request, wait_for, wait_until};
+use crate::http::request;
+use crate::process::Running;
+use crate::text::text_between;
+use crate::waiting::{wait_for, wait_until};
 
-/// One window.
+const CHROMIUM_FLAGS: [&str; 8] = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--window-size=1280,900",
+    "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+];
+
+/// A browser with one window. Dropping it closes it.
 pub struct Browser {
     address: SocketAddr,
     session: String,
     _driver: Running,
+}
+
+/// Asks the ChromeDriver at `address` to start Chromium, and returns the id of the session.
+fn start_session(address: SocketAddr) -> String {
+    let mut flags = CHROMIUM_FLAGS.to_vec();
+    if rustix::process::geteuid().is_root() {
+        // Chromium refuses to start as root with its sandbox.
+        flags.push("--no-sandbox");
+    }
+    let options = json!({
+        "goog:chromeOptions": {"args": flags},
+        "goog:loggingPrefs": {"browser": "SEVERE"},
+    });
+    let body = json!({"capabilities": {"alwaysMatch": options}});
+    let response = request(address, "POST /session", &[], &body.to_string());
+    match response.json()["value"]["sessionId"].as_str() {
+        Some(session) => session.to_owned(),
+        None => panic!("{response:?}"),
+    }
+}
+
+/// The JavaScript expression for the first element that matches a CSS selector.
+fn element(selector: &str) -> String {
+    format!("document.querySelector({})", json!(selector))
 }
 
 impl Browser {
@@ -19,120 +59,73 @@ impl Browser {
     pub fn open(url: &str) -> Self {
         let driver = Running::start(Command::new("chromedriver").arg("--port=0"));
         let port: u16 = wait_for("ChromeDriver", || {
-            driver
-                .stdout()
-                .split_once("successfully on port ")?
-                .1
-                .split_once('.')?
-                .0
+            let log = driver.stdout();
+            text_between(&log, "successfully on port ", ".")?
                 .parse()
                 .ok()
         });
-        let mut args = vec![
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--disable-background-networking",
-            "--disable-component-update",
-        ];
-        args.extend([
-            "--no-proxy-server",
-            "--window-size=1280,900",
-            "--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ]);
-        args.extend(
-            rustix::process::geteuid()
-                .is_root()
-                .then_some("--no-sandbox"),
-        );
-        let wanted = json!({"capabilities": {"alwaysMatch": {"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}}}});
-        let address = ([127, 0, 0, 1], port).into();
-        let answer = request(address, "POST /session", &[], &wanted.to_string());
-        let session = answer.json()["value"]["sessionId"]
-            .as_str()
-            .unwrap_or_else(|| panic!("{answer:?}"))
-            .into();
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
         let browser = Self {
             address,
-            session,
+            session: start_session(address),
             _driver: driver,
         };
         browser.post("url", json!({"url": url}));
         browser
     }
 
-    /// A WebDriver command.
+    /// Sends a WebDriver command, and returns its value.
     #[track_caller]
     pub fn post(&self, command: &str, body: Value) -> Value {
-        let answer = request(
-            self.address,
-            &format!("POST /session/{}/{command}", self.session),
-            &[],
-            &body.to_string(),
-        );
-        assert_eq!(answer.status, 200, "{}", answer.body);
-        answer.json()["value"].take()
+        let line = format!("POST /session/{}/{command}", self.session);
+        let response = request(self.address, &line, &[], &body.to_string());
+        assert_eq!(response.status, 200, "{}", response.body);
+        response.json()["value"].take()
     }
 
     /// The value of a JavaScript expression, which may be a promise.
     #[track_caller]
     pub fn eval(&self, expression: &str) -> Value {
-        self.post(
-            "execute/sync",
-            json!({"script": format!("return {expression}"), "args": []}),
-        )
+        let script = format!("return {expression}");
+        self.post("execute/sync", json!({"script": script, "args": []}))
     }
 
-    /// What the user sees in the first element that matches.
+    /// The text that the user sees in the first element that matches.
     pub fn text(&self, selector: &str) -> String {
-        let element = format!("document.querySelector({})", json!(selector));
-        self.eval(&format!(
-            "{element}?.checkVisibility() ? {element}.innerText : ''"
-        ))
-        .as_str()
-        .unwrap()
-        .into()
+        let element = element(selector);
+        let expression = format!("{element}?.checkVisibility() ? {element}.innerText : ''");
+        self.eval(&expression).as_str().unwrap().to_owned()
     }
 
-    /// Waits until that holds `part`.
+    /// Waits until the visible text of the first element that matches holds `part`.
     #[track_caller]
     pub fn await_text(&self, selector: &str, part: &str) {
-        wait_until(&format!("'{part}' in {selector}"), || {
-            self.text(selector).contains(part)
-        });
+        let what = format!("'{part}' in {selector}");
+        wait_until(&what, || self.text(selector).contains(part));
     }
 
     /// Gives an element the focus, and presses these keys.
     pub fn press(&self, selector: &str, keys: &str) {
-        self.eval(&format!(
-            "document.querySelector({}).focus()",
-            json!(selector)
-        ));
-        let actions = keys
-            .chars()
-            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
-        self.post(
-            "actions",
-            json!({"actions": [{"type": "key", "id": "keys", "actions": actions.collect::<Vec<_>>()}]}),
-        );
+        self.eval(&format!("{}.focus()", element(selector)));
+        let mut actions = Vec::new();
+        for key in keys.chars() {
+            actions.push(json!({"type": "keyDown", "value": key}));
+            actions.push(json!({"type": "keyUp", "value": key}));
+        }
+        let keyboard = json!({"type": "key", "id": "keys", "actions": actions});
+        self.post("actions", json!({"actions": [keyboard]}));
     }
 
-    /// A command of the DevTools protocol.
+    /// Sends a command of the DevTools protocol.
     pub fn devtools(&self, command: &str, parameters: Value) {
-        self.post(
-            "goog/cdp/execute",
-            json!({"cmd": command, "params": parameters}),
-        );
+        let body = json!({"cmd": command, "params": parameters});
+        self.post("goog/cdp/execute", body);
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        request(
-            self.address,
-            &format!("DELETE /session/{}", self.session),
-            &[],
-            "",
-        );
+        let line = format!("DELETE /session/{}", self.session);
+        request(self.address, &line, &[], "");
     }
 }

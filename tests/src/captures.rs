@@ -3,15 +3,16 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-/// A folder of `$ROLLCALL_CAPTURES`. Without that variable, this says that the test is skipped.
+/// The path of a folder in `$ROLLCALL_CAPTURES`.
+///
+/// If that variable is not set, this prints that the test is skipped, and returns `None`.
 pub fn captures(folder: &str) -> Option<PathBuf> {
     let Some(captures) = std::env::var_os("ROLLCALL_CAPTURES") else {
+        let notice = format!(
+            "SKIPPED: a test on the captures of {folder}, since ROLLCALL_CAPTURES is not set\n"
+        );
         // The test runner would hide what `eprintln!` prints.
-        writeln!(
-            std::io::stderr(),
-            "SKIPPED: a test on the captures of {folder}, since ROLLCALL_CAPTURES is not set"
-        )
-        .unwrap();
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
         return None;
     };
     Some(Path::new(&captures).join(folder))

@@ -1,4 +1,4 @@
-//! A real daemon on loopback, and a client that speaks to it by hand.
+//! A real daemon on loopback, and a client that shares no code with the product's.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpStream};
@@ -6,7 +6,10 @@ use std::process::Command;
 
 use rollcall_schemas::model::Document;
 
-use crate::{PATIENCE, Running, wait_for, wait_until};
+use crate::http::status_code;
+use crate::process::Running;
+use crate::text::text_between;
+use crate::waiting::{PATIENCE, wait_for, wait_until};
 
 /// A running `rollcalld`. Dropping it kills it.
 pub struct Daemon {
@@ -24,52 +27,42 @@ impl Daemon {
 
     /// Starts `rollcalld`, and waits until it listens wherever its arguments say.
     pub fn start_as_given(rollcalld: &mut Command) -> Self {
-        // The test's files are closed to other users.
+        // The daemon must not become another user, to whom the test's files are closed.
         let mut process = Running::start(rollcalld.args(["--user", "root"]));
         let address = wait_for("the daemon to listen", || {
-            assert!(process.is_alive(), "{}", process.stderr());
-            process
-                .stderr()
-                .split_once("listening on ")?
-                .1
-                .split_once('\n')?
-                .0
-                .parse()
-                .ok()
+            process.assert_alive();
+            let log = process.stderr();
+            text_between(&log, "listening on ", "\n")?.parse().ok()
         });
         Self { process, address }
     }
 
-    /// A new connection.
+    /// Opens a new connection.
     pub fn connect(&self) -> Peer {
         Peer::new(TcpStream::connect(self.address).unwrap())
     }
 
-    /// Waits until its log holds `text`.
+    /// Waits until the daemon's log holds `text`.
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) {
         wait_until(text, || self.process.stderr().contains(text));
     }
 
-    /// The status code and the body of an HTTP request.
+    /// Makes an HTTP request, and returns the status code and the body of the response.
     pub fn get(&self, target: &str) -> (u16, String) {
-        let reply = self
-            .connect()
-            .send(format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
-            .rest();
-        (
-            reply["HTTP/1.1 ".len()..][..3].parse().unwrap(),
-            reply.split_once("\r\n\r\n").unwrap().1.into(),
-        )
+        let request = format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+        let response = self.connect().send(request).rest();
+        let (head, body) = response.split_once("\r\n\r\n").unwrap();
+        (status_code(head), body.to_owned())
     }
 
-    /// The first reply to `commands`, on a new connection.
+    /// Sends `commands` on a new connection, and returns the first reply.
     pub fn ask(&self, commands: &str) -> Document {
         self.connect().send(commands).document()
     }
 }
 
-/// A client. It reads the framing by itself, so that it checks the product's.
+/// A client of the daemon. It parses the framing by itself, and so checks the product's framing.
 pub struct Peer(BufReader<TcpStream>);
 
 impl Peer {
@@ -91,31 +84,29 @@ impl Peer {
         self
     }
 
-    /// The XML of the next reply.
+    /// Reads the next reply, and returns its XML.
     pub fn reply(&mut self) -> String {
+        // The header is one line with the length, and one empty line.
         let mut header = String::new();
-        (0..2).for_each(|_| _ = self.0.read_line(&mut header).unwrap());
+        self.0.read_line(&mut header).unwrap();
+        self.0.read_line(&mut header).unwrap();
         let length = header
             .strip_prefix("Content-Length: ")
-            .and_then(|rest| rest.strip_suffix("\n\n"));
-        let mut body = vec![
-            0;
-            length
-                .unwrap_or_else(|| panic!("bad header {header:?}"))
-                .parse()
-                .unwrap()
-        ];
+            .and_then(|rest| rest.strip_suffix("\n\n"))
+            .unwrap_or_else(|| panic!("bad header {header:?}"));
+
+        let mut body = vec![0; length.parse().unwrap()];
         self.0.read_exact(&mut body).unwrap();
         assert_eq!(body.last(), Some(&b'\n'));
         String::from_utf8(body).unwrap()
     }
 
-    /// The next reply.
+    /// Reads and parses the next reply.
     pub fn document(&mut self) -> Document {
         Document::from_xml(self.reply().as_bytes()).unwrap()
     }
 
-    /// All that comes until the daemon closes the connection.
+    /// Reads all that comes until the daemon closes the connection.
     pub fn rest(&mut self) -> String {
         let mut bytes = Vec::new();
         if let Err(error) = self.0.read_to_end(&mut bytes) {

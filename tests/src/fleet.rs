@@ -1,4 +1,6 @@
-//! Thousands of scripted nodes in one process, each on its own loopback address, speaking the real protocol.
+//! Thousands of scripted nodes in one process.
+//!
+//! Each node has a loopback address of its own, and speaks the real protocol.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -14,20 +16,22 @@ use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::process::raise_descriptor_limit;
+
 /// What a simulated node does with a connection.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Behaviour {
     /// It answers as a daemon does.
     Answer,
-    /// Nothing listens. This holds from the start, and for good.
+    /// Nothing listens. A node can only start this way, and then stays so.
     Refuse,
-    /// It takes the connection and the commands, and says nothing.
+    /// It accepts the connection and reads the commands, but sends nothing.
     Silent,
-    /// It closes every connection, also those that are open.
+    /// It closes every connection, including those that are open.
     HangUp,
-    /// It says this and falls silent.
+    /// It sends these bytes and then falls silent.
     Say(Vec<u8>),
-    /// It says this and closes.
+    /// It sends these bytes and then closes the connection.
     SayAndClose(Vec<u8>),
 }
 
@@ -36,35 +40,43 @@ pub enum Behaviour {
 pub struct SimulatedNode {
     /// How it treats connections.
     pub behaviour: Behaviour,
-    /// The three answers that it gives.
+    /// Its status, capability and availability.
     pub answers: Document,
-    /// The host name that it reports; by default, its address.
+    /// The host name that it reports. By default that is its address.
     pub hostname: Option<String>,
-    /// How long its first reply on a connection takes. A real daemon that nobody has asked takes 200 ms.
+    /// The delay of its first reply on a connection. A real daemon at rest takes 200 ms.
     pub first_reply: Duration,
+}
+
+/// A list of CPU flags that is as long as a real processor's.
+pub(crate) fn cpu_flags() -> String {
+    let made_up: String = (0..150).map(|number| format!("flag_{number} ")).collect();
+    made_up + "avx2"
 }
 
 impl SimulatedNode {
     /// A ready node with 64 GiB, of which 48 are free.
     pub fn up(cores: u32, free_cores: f64) -> Self {
-        let flags: String = (0..150).map(|number| format!("flag_{number} ")).collect();
+        let flags = cpu_flags();
         Self::answering(&format!(
             "<status schema='1' ready='true' boot_id='simulated' revision='1'/>
              <capability>
-               <cpu arch='x86_64' model='Simulated CPU' sockets='2' cores='{cores}' threads='{cores}'
-                    usable_cores='{cores}' mhz='2300' l2_bytes='524288' flags='{flags}avx2'/>
+               <cpu arch='x86_64' model='Simulated CPU' sockets='2' cores='{cores}'
+                    threads='{cores}' usable_cores='{cores}' mhz='2300' l2_bytes='524288'
+                    flags='{flags}'/>
                <memory total_bytes='68719476736' usable_bytes='68719476736' numa_nodes='2'/>
              </capability>
              <availability age_ms='0' window_ms='1000'>
-               <cpu free_cores='{free_cores}' load1='0.25'/><memory available_bytes='51539607552'/>
+               <cpu free_cores='{free_cores}' load1='0.25'/>
+               <memory available_bytes='51539607552'/>
              </availability>"
         ))
     }
 
     /// A node whose sections are this XML.
     pub fn answering(sections: &str) -> Self {
-        let answers =
-            Document::from_xml(format!("<xmlsysd>{sections}</xmlsysd>").as_bytes()).unwrap();
+        let xml = format!("<xmlsysd>{sections}</xmlsysd>");
+        let answers = Document::from_xml(xml.as_bytes()).unwrap();
         Self {
             behaviour: Behaviour::Answer,
             answers,
@@ -73,7 +85,7 @@ impl SimulatedNode {
         }
     }
 
-    /// A node that behaves so.
+    /// A node of four free cores with this behaviour.
     pub fn that(behaviour: Behaviour) -> Self {
         Self {
             behaviour,
@@ -82,6 +94,7 @@ impl SimulatedNode {
     }
 }
 
+/// A running node: its script, and the counts that tests read.
 struct Member {
     address: SocketAddr,
     script: watch::Sender<SimulatedNode>,
@@ -90,35 +103,34 @@ struct Member {
     open_connections: AtomicUsize,
 }
 
-/// Running simulated nodes. Dropping it stops them.
+/// Running simulated nodes. Dropping the fleet stops them.
 pub struct Fleet {
     members: Vec<Arc<Member>>,
     _runtime: Runtime,
-    /// Bound and not listening, which holds the port and refuses connections.
+    /// These sockets are bound but do not listen, so they hold their ports and refuse connections.
     _refusing: Vec<TcpSocket>,
 }
 
 impl Fleet {
     /// Starts the nodes on 127.x.0.1, 127.x.0.2 and so on, all on one free port.
     pub fn start(nodes: impl IntoIterator<Item = SimulatedNode>) -> Self {
-        crate::raise_descriptor_limit();
+        raise_descriptor_limit();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
             .build()
             .unwrap();
-        let (mut members, mut refusing) = (Vec::new(), Vec::new());
-        // Always three digits, so that tables of nodes have one width.
-        let (network, mut port) = (fastrand::u8(100..), 0);
+        let mut members = Vec::new();
+        let mut refusing = Vec::new();
+        // The number always has three digits, so that tables of nodes have one width.
+        let network = fastrand::u8(100..);
+        // The kernel chooses the first node's port, and the other nodes take the same.
+        let mut port = 0;
         for (index, node) in nodes.into_iter().enumerate() {
             let _context = runtime.enter();
             let socket = TcpSocket::new_v4().unwrap();
-            let ip = Ipv4Addr::new(
-                127,
-                network,
-                (index / 250).try_into().unwrap(),
-                (index % 250 + 1) as u8,
-            );
+            let subnet = u8::try_from(index / 250).unwrap();
+            let ip = Ipv4Addr::new(127, network, subnet, (index % 250 + 1) as u8);
             socket.bind((ip, port).into()).unwrap();
             let address = socket.local_addr().unwrap();
             port = address.port();
@@ -155,17 +167,18 @@ impl Fleet {
         self.members[index].address.to_string()
     }
 
-    /// All nodes, for `-w`.
+    /// The host list of all nodes, for `-w`.
     pub fn hosts(&self) -> String {
         let names: Vec<_> = (0..self.members.len())
             .map(|index| self.name(index))
             .collect();
         let folded = nodeset::fold(names.iter().map(String::as_str));
-        folded
+        let port = self.members[0].address.port();
+        let ranges: Vec<_> = folded
             .split(',')
-            .map(|range| format!("{range}:{}", self.members[0].address.port()))
-            .collect::<Vec<_>>()
-            .join(",")
+            .map(|range| format!("{range}:{port}"))
+            .collect();
+        ranges.join(",")
     }
 
     /// Changes a node's script while it runs.
@@ -183,7 +196,7 @@ impl Fleet {
         self.members[index].capabilities_sent.load(Ordering::SeqCst)
     }
 
-    /// How many clients a node has now.
+    /// How many clients are connected to a node.
     pub fn open_connections(&self, index: usize) -> usize {
         self.members[index].open_connections.load(Ordering::SeqCst)
     }
@@ -198,104 +211,142 @@ async fn accept(listener: TcpListener, member: Arc<Member>) {
         let member = Arc::clone(&member);
         tokio::spawn(async move {
             member.open_connections.fetch_add(1, Ordering::SeqCst);
-            let _ = converse(stream, &member).await;
+            // A client may go away at any moment, which is no fault.
+            let _ = serve(stream, &member).await;
             member.open_connections.fetch_sub(1, Ordering::SeqCst);
         });
     }
 }
 
-async fn converse(mut stream: TcpStream, member: &Member) -> io::Result<()> {
+/// The replies that a client has asked to get by themselves.
+#[derive(Clone, Copy)]
+struct Subscription {
+    interval: Duration,
+    next_due: Instant,
+}
+
+/// What a client has set on its connection.
+struct Session {
+    sections: Sections,
+    layout: Layout,
+    subscription: Option<Subscription>,
+    is_first_reply: bool,
+}
+
+impl Session {
+    fn new() -> Self {
+        Self {
+            sections: Sections::DEFAULT,
+            layout: Layout::Indented,
+            subscription: None,
+            is_first_reply: true,
+        }
+    }
+
+    /// Waits until the subscription's next reply is due. Without a subscription, waits for ever.
+    async fn reply_is_due(&mut self) {
+        let Some(subscription) = &mut self.subscription else {
+            return std::future::pending().await;
+        };
+        sleep_until(subscription.next_due).await;
+        subscription.next_due += subscription.interval;
+    }
+
+    /// The next reply with its framing. By default it has the sections that are turned on.
+    fn reply(&mut self, member: &Member, sections: Option<Sections>) -> Vec<u8> {
+        let mut document = member.document(sections.unwrap_or(self.sections));
+        document.init = Some(self.is_first_reply.into());
+        self.is_first_reply = false;
+
+        let mut bytes = Vec::new();
+        frame::write(&document, self.layout, &mut bytes);
+        bytes
+    }
+}
+
+/// Treats one connection as the node's script says.
+async fn serve(mut stream: TcpStream, member: &Member) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let (reader, mut writer) = stream.split();
-    let (mut lines, mut script) = (
-        BufReader::with_capacity(256, reader).lines(),
-        member.script.subscribe(),
-    );
-    let (behaviour, first_reply) = {
-        let script = script.borrow();
-        (script.behaviour.clone(), script.first_reply)
-    };
+    let mut lines = BufReader::with_capacity(256, reader).lines();
+    let mut script = member.script.subscribe();
+
+    let behaviour = script.borrow().behaviour.clone();
     if let Behaviour::Say(bytes) | Behaviour::SayAndClose(bytes) = &behaviour {
         writer.write_all(bytes).await?;
         if matches!(behaviour, Behaviour::SayAndClose(_)) {
             writer.shutdown().await?;
         }
+        // Closing with unread commands would reset the connection, and the bytes might be lost.
         while lines.next_line().await?.is_some() {}
         return Ok(());
     }
+
+    let first_reply = script.borrow().first_reply;
     sleep(first_reply).await;
-    let (mut on, mut layout, mut is_first) = (Sections::DEFAULT, Layout::Indented, true);
-    let mut watch: Option<(Duration, Instant)> = None;
+    let mut session = Session::new();
     while script.borrow_and_update().behaviour != Behaviour::HangUp {
         let command = tokio::select! {
-            line = lines.next_line() => match line? {
-                Some(line) => Command::parse(&line).expect("the collector sends only valid commands"),
-                None => break,
-            },
-            () = sleep_until(watch.map_or_else(Instant::now, |(_, due)| due)), if watch.is_some() => {
-                watch = watch.map(|(interval, due)| (interval, due + interval));
-                Some(Command::Send(None))
+            line = lines.next_line() => {
+                let Some(line) = line? else { break };
+                Command::parse(&line).expect("the collector sends only valid commands")
             }
+            () = session.reply_is_due() => Some(Command::Send(None)),
             _ = script.changed() => None,
         };
+        let is_silent = script.borrow().behaviour == Behaviour::Silent;
         match command {
-            Some(Command::On(named)) => on = on.with(named.sections),
+            Some(Command::On(named)) => session.sections = session.sections.with(named.sections),
             Some(Command::Off(named)) => {
-                on = on.without(named.sections);
-                layout = if named.whitespace {
-                    Layout::Compact
-                } else {
-                    layout
-                };
+                session.sections = session.sections.without(named.sections);
+                if named.whitespace {
+                    session.layout = Layout::Compact;
+                }
             }
             Some(Command::Watch(interval)) => {
-                watch = interval.map(|interval| (interval, Instant::now()))
+                session.subscription = interval.map(|interval| Subscription {
+                    interval,
+                    next_due: Instant::now(),
+                });
             }
-            Some(_) if script.borrow().behaviour == Behaviour::Silent => {}
-            Some(Command::Send(sections)) => {
-                let mut reply = Vec::new();
-                frame::write(
-                    &document(
-                        member,
-                        sections.unwrap_or(on),
-                        std::mem::take(&mut is_first),
-                    ),
-                    layout,
-                    &mut reply,
-                );
+            Some(Command::Send(sections)) if !is_silent => {
+                let reply = session.reply(member, sections);
                 writer.write_all(&reply).await?;
             }
-            Some(Command::Quit) => break,
+            Some(Command::Quit) if !is_silent => break,
             _ => {}
         }
     }
     Ok(())
 }
 
-fn document(member: &Member, sections: Sections, is_first: bool) -> Document {
-    let script = member.script.borrow();
-    let mut document = script.answers.clone();
-    document.init = Some(is_first.into());
-    document
-        .status
-        .take_if(|_| !sections.contains(Section::Status));
-    document
-        .capability
-        .take_if(|_| !sections.contains(Section::Capability));
-    document
-        .availability
-        .take_if(|_| !sections.contains(Section::Availability));
-    member.replies_sent.fetch_add(1, Ordering::SeqCst);
-    member
-        .capabilities_sent
-        .fetch_add(document.capability.is_some().into(), Ordering::SeqCst);
-    if sections.contains(Section::Identity) {
-        let hostname = script
-            .hostname
-            .clone()
-            .unwrap_or_else(|| member.address.ip().to_string());
-        let identity = Identity::with(|identity| identity.hostname = Some(hostname));
-        document.system.get_or_insert_default().identity = Some(identity);
+impl Member {
+    /// The node's document with these sections. It is counted as a reply.
+    fn document(&self, sections: Sections) -> Document {
+        let script = self.script.borrow();
+        let mut document = script.answers.clone();
+        if !sections.contains(Section::Status) {
+            document.status = None;
+        }
+        if !sections.contains(Section::Capability) {
+            document.capability = None;
+        }
+        if !sections.contains(Section::Availability) {
+            document.availability = None;
+        }
+        if sections.contains(Section::Identity) {
+            let hostname = match &script.hostname {
+                Some(hostname) => hostname.clone(),
+                None => self.address.ip().to_string(),
+            };
+            let identity = Identity::with(|identity| identity.hostname = Some(hostname));
+            document.system.get_or_insert_default().identity = Some(identity);
+        }
+
+        self.replies_sent.fetch_add(1, Ordering::SeqCst);
+        if document.capability.is_some() {
+            self.capabilities_sent.fetch_add(1, Ordering::SeqCst);
+        }
+        document
     }
-    document
 }

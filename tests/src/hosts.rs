@@ -1,7 +1,8 @@
-//! Real hosts on one machine: each has its own network, name, mounts and processes. They need root.
+//! Real hosts on one machine, each with its own network, name, mounts and processes.
 //!
-//! The hosts `n1`, `n2`, ... are joined by a bridge inside `head`. Nothing is added to this machine's own
-//! network, and every process on a host ends when the test does, even if the test is killed.
+//! The hosts `n1`, `n2`, ... are joined by a bridge inside `head`. Nothing is added to this
+//! machine's own network, and every process on a host ends when the test does, even if the test is
+//! killed. Making the hosts needs root.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -10,92 +11,75 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use crate::idle_cpus::IdleCpus;
-use crate::{Finished, Running, finish, finish_with_input, wait_until};
+use crate::process::{Finished, Running, finish, finish_with_input};
+use crate::waiting::wait_until;
 
-/// The documentation network of RFC 5737.
-const NETWORK: &str = "192.0.2";
+/// Names are looked up in files alone, so no test host asks a name server.
+const NSSWITCH_CONF: &str = "passwd: files\ngroup: files\nshadow: files\nhosts: files\n";
 
 /// A head node and its hosts.
 pub struct TestNetwork {
-    /// Where the user sits.
+    /// The host on which the user types commands.
     pub head: TestHost,
-    /// `n1`, `n2`, ...
+    /// The other hosts: `n1`, `n2`, ...
     pub hosts: Vec<TestHost>,
     idle_cpus: Option<IdleCpus>,
     directory: tempfile::TempDir,
 }
 
-/// One host.
+/// One host of a [`TestNetwork`].
 pub struct TestHost {
     /// Its host name, which every host can resolve.
     pub name: String,
-    /// Its address.
+    /// Its IPv4 address.
     pub address: String,
     directory: PathBuf,
-    /// `unshare`, whose child is the host's first process and waits for the end of a pipe from this one.
+    /// The `unshare` that holds the namespaces. Its child is the host's first process, which ends
+    /// when the pipe from the test closes.
     holder: Running,
     services: Mutex<Vec<Running>>,
+}
+
+/// The name of the host with this number. Number 0 is the head.
+fn host_name(number: usize) -> String {
+    match number {
+        0 => "head".to_owned(),
+        _ => format!("n{number}"),
+    }
+}
+
+/// The address of the host with this number, in the documentation network of RFC 5737.
+fn host_address(number: usize) -> String {
+    format!("192.0.2.{}", 10 + number)
 }
 
 impl TestNetwork {
     /// The network, in the form that `--allow` takes.
     pub const CIDR: &str = "192.0.2.0/24";
 
+    /// The flags for a daemon that serves this network on the usual port, and measures nothing.
+    pub const DAEMON_FLAGS: &str = "-d 7887 --allow 192.0.2.0/24 --no-benchmarks";
+
     /// Makes a head and `count` hosts.
     pub fn new(count: usize) -> Self {
         assert!(rustix::process::geteuid().is_root(), "test hosts need root");
         let directory = tempfile::tempdir().unwrap();
-        let names = std::iter::once("head".to_owned())
-            .chain((1..=count).map(|number| format!("n{number}")));
-        let named: Vec<_> = names
-            .enumerate()
-            .map(|(index, name)| (name, format!("{NETWORK}.{}", 10 + index)))
-            .collect();
-        let table: String = named
-            .iter()
-            .map(|(name, address)| format!("{address} {name}\n"))
-            .collect();
-        fs::write(
-            directory.path().join("hosts"),
-            format!("127.0.0.1 localhost\n::1 localhost\n{table}"),
-        )
-        .unwrap();
-        fs::write(
-            directory.path().join("nsswitch.conf"),
-            "passwd: files\ngroup: files\nshadow: files\nhosts: files\n",
-        )
-        .unwrap();
+        let mut etc_hosts = String::from("127.0.0.1 localhost\n::1 localhost\n");
+        for number in 0..=count {
+            etc_hosts += &format!("{} {}\n", host_address(number), host_name(number));
+        }
+        fs::write(directory.path().join("hosts"), etc_hosts).unwrap();
+        fs::write(directory.path().join("nsswitch.conf"), NSSWITCH_CONF).unwrap();
 
-        let mut hosts = named
-            .into_iter()
-            .map(|(name, address)| TestHost::boot(name, address, directory.path()));
-        let (head, hosts) = (hosts.next().unwrap(), hosts.collect::<Vec<_>>());
-        head.shell(&format!(
-            "ip link add lan type bridge; ip addr add {}/24 dev lan; ip link set lan up",
-            head.address
-        ))
-        .success();
+        let head = TestHost::boot(0, directory.path());
+        let hosts: Vec<TestHost> = (1..=count)
+            .map(|number| TestHost::boot(number, directory.path()))
+            .collect();
+        head.shell("ip link add lan type bridge").success();
+        head.bring_up("lan");
         for host in &hosts {
-            // Process ids are this machine's, so only the head's network is entered.
-            let pair = format!(
-                "ip link add to-{} master lan up type veth peer name eth0 netns {}",
-                host.name,
-                host.holder.id()
-            );
-            finish(Command::new("nsenter").args([
-                "--net",
-                "--target",
-                &head.holder.id().to_string(),
-                "sh",
-                "-c",
-                &pair,
-            ]))
-            .success();
-            host.shell(&format!(
-                "ip addr add {}/24 dev eth0; ip link set eth0 up",
-                host.address
-            ))
-            .success();
+            head.plug_into_bridge(host);
+            host.bring_up("eth0");
         }
         Self {
             head,
@@ -109,10 +93,15 @@ impl TestNetwork {
     pub fn idle(count: usize) -> Self {
         let mut network = Self::new(count);
         network.idle_cpus = Some(IdleCpus::start(&network.directory().join("idle-stat")));
-        for host in network.hosts.iter().chain([&network.head]) {
+        for host in network.hosts_and_head() {
             host.shell("mount --bind idle-stat /proc/stat").success();
         }
         network
+    }
+
+    /// Every host, with the head last.
+    pub(crate) fn hosts_and_head(&self) -> impl Iterator<Item = &TestHost> {
+        self.hosts.iter().chain([&self.head])
     }
 
     /// A directory that every host sees, and in which their commands start.
@@ -120,97 +109,124 @@ impl TestNetwork {
         self.directory.path()
     }
 
-    /// Starts sshd on every host, with throw-away keys. Returns the ssh config that logs in to them.
+    /// Writes a file in that directory.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.directory().join(name), content).unwrap();
+    }
+
+    /// Starts sshd on every host but the head, with throw-away keys. Returns the path of the ssh
+    /// config that logs in to them.
     pub fn start_sshd(&self) -> PathBuf {
-        let here = self.directory().display();
-        self.head
-            .shell("for key in host_key user_key; do ssh-keygen -q -t ed25519 -N '' -f $key; done")
-            .success();
+        let make_keys = "
+            ssh-keygen -q -t ed25519 -N '' -f host_key
+            ssh-keygen -q -t ed25519 -N '' -f user_key";
+        self.head.shell(make_keys).success();
         let host_key = fs::read_to_string(self.directory().join("host_key.pub")).unwrap();
-        let server = format!(
-            "HostKey {here}/host_key\nAuthorizedKeysFile {here}/user_key.pub\nStrictModes no\nPidFile none\nUsePAM yes\n"
+        self.write("known_hosts", format!("* {host_key}"));
+
+        let here = self.directory().display();
+        let server_config = format!(
+            "HostKey {here}/host_key\n\
+             AuthorizedKeysFile {here}/user_key.pub\n\
+             StrictModes no\n\
+             PidFile none\n\
+             UsePAM yes\n"
         );
-        let client = format!(
-            "IdentityFile {here}/user_key\nIdentitiesOnly yes\nUserKnownHostsFile {here}/known_hosts\nBatchMode yes\n"
+        self.write("sshd_config", server_config);
+        let client_config = format!(
+            "IdentityFile {here}/user_key\n\
+             IdentitiesOnly yes\n\
+             UserKnownHostsFile {here}/known_hosts\n\
+             BatchMode yes\n"
         );
-        for (name, content) in [
-            ("known_hosts", format!("* {host_key}")),
-            ("sshd_config", server),
-            ("ssh_config", client),
-        ] {
-            fs::write(self.directory().join(name), content).unwrap();
-        }
+        self.write("ssh_config", client_config);
+
         for host in &self.hosts {
             host.shell("mkdir -p /run/sshd").success();
-            host.start(
-                host.command("/usr/sbin/sshd").args([
-                    "-D",
-                    "-e",
-                    "-f",
-                    &format!("{here}/sshd_config"),
-                ]),
-                "Server listening",
-            );
+            let mut sshd = host.command("/usr/sbin/sshd");
+            sshd.args(["-D", "-e", "-f", &format!("{here}/sshd_config")]);
+            host.start(&mut sshd, "Server listening");
         }
         self.directory().join("ssh_config")
+    }
+
+    /// The start of a command line that runs Open MPI as root, once sshd has been started.
+    pub fn mpirun(&self) -> String {
+        let here = self.directory().display();
+        format!(
+            "mpirun.openmpi --allow-run-as-root --mca btl tcp,self \
+             --mca plm_rsh_args '-F {here}/ssh_config'"
+        )
     }
 }
 
 impl TestHost {
-    fn boot(name: String, address: String, directory: &Path) -> Self {
-        let script = format!(
-            "echo {name} > /proc/sys/kernel/hostname; mount --bind hosts /etc/hosts; \
-             mount --bind nsswitch.conf /etc/nsswitch.conf; mount -t tmpfs tmpfs /run; ip link set lo up; \
-             echo booted; read -r _"
+    fn boot(number: usize, directory: &Path) -> Self {
+        let name = host_name(number);
+        let first_process = format!(
+            "echo {name} > /proc/sys/kernel/hostname
+             mount --bind hosts /etc/hosts
+             mount --bind nsswitch.conf /etc/nsswitch.conf
+             mount -t tmpfs tmpfs /run
+             ip link set lo up
+             echo booted
+             read -r _"
         );
-        let namespaces = [
-            "--net",
-            "--uts",
-            "--ipc",
-            "--mount",
-            "--pid",
-            "--fork",
-            "--kill-child",
-            "--mount-proc",
-        ];
-        let mut holder = Running::start(
-            Command::new("unshare")
-                .args(namespaces)
-                .args(["bash", "-ec", &script])
-                .current_dir(directory),
-        );
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--net", "--uts", "--ipc", "--mount", "--pid"]);
+        unshare.args(["--fork", "--kill-child", "--mount-proc"]);
+        unshare.args(["bash", "-ec", &first_process]);
+        let mut holder = Running::start(unshare.current_dir(directory));
         wait_until("a test host to boot", || {
-            assert!(holder.is_alive(), "{}", holder.stderr());
+            holder.assert_alive();
             holder.stdout().contains("booted")
         });
         Self {
             name,
-            address,
+            address: host_address(number),
             directory: directory.into(),
             holder,
             services: Mutex::default(),
         }
     }
 
+    /// Gives an interface this host's address, and turns it on.
+    fn bring_up(&self, interface: &str) {
+        let address = &self.address;
+        let script = format!(
+            "ip addr add {address}/24 dev {interface}
+             ip link set {interface} up"
+        );
+        self.shell(&script).success();
+    }
+
+    /// Gives `host` an `eth0` whose other end is on this host's bridge.
+    fn plug_into_bridge(&self, host: &TestHost) {
+        let add_pair = format!(
+            "ip link add to-{} master lan up type veth peer name eth0 netns {}",
+            host.name,
+            host.holder.id()
+        );
+        // That process id is one of this machine's, so only the network namespace is entered.
+        let mut nsenter = Command::new("nsenter");
+        nsenter.args(["--net", "--target", &self.holder.id().to_string()]);
+        finish(nsenter.args(["sh", "-c", &add_pair])).success();
+    }
+
     /// A command that runs on this host.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let (mut command, holder) = (Command::new("nsenter"), self.holder.id());
-        command.args([
-            "--target",
-            &holder.to_string(),
-            "--net",
-            "--uts",
-            "--ipc",
-            "--mount",
-        ]);
-        command
-            .arg(format!("--pid=/proc/{holder}/ns/pid_for_children"))
-            .arg(format!("--wdns={}", self.directory.display()));
-        command.arg("--").arg(program).env_remove("ROLLCALL_HOSTS");
+        let holder = self.holder.id();
+        let mut command = Command::new("nsenter");
+        command.args(["--target", &holder.to_string()]);
+        command.args(["--net", "--uts", "--ipc", "--mount"]);
+        command.arg(format!("--pid=/proc/{holder}/ns/pid_for_children"));
+        command.arg(format!("--wdns={}", self.directory.display()));
+        command.arg("--").arg(program);
+        command.env_remove("ROLLCALL_HOSTS");
         command
     }
 
-    /// Runs a shell script on this host, which stops at its first error.
+    /// Runs a shell script on this host. The script stops at its first error.
     pub fn shell(&self, script: &str) -> Finished {
         finish(self.command("sh").args(["-ec", script]))
     }
@@ -218,14 +234,33 @@ impl TestHost {
     /// Starts a service that lasts as long as the host, and waits until its log says `ready`.
     pub fn start(&self, command: &mut Command, ready: &str) {
         let mut service = Running::start(command);
-        wait_until(ready, || {
-            assert!(service.is_alive(), "{}", service.stderr());
-            service.stderr().contains(ready)
-        });
+        service.wait_for_log(ready);
         self.services.lock().unwrap().push(service);
     }
 
-    /// Drops every packet to and from the other hosts, without a word to either side.
+    /// Like [`TestHost::start`], for a service that a shell script starts.
+    pub fn start_script(&self, script: &str, ready: &str) {
+        self.start(self.command("sh").args(["-ec", script]), ready);
+    }
+
+    /// Starts a script that runs `rollcalld` or `rollcall serve`, and waits until that listens.
+    pub fn start_server(&self, script: &str) {
+        self.start_script(script, "listening on");
+    }
+
+    /// Starts Prometheus on 127.0.0.1:9090, with this text as its config.
+    pub fn start_prometheus(&self, config: &str) {
+        fs::write(self.directory.join("prometheus.yml"), config).unwrap();
+        let mut prometheus = self.command("prometheus");
+        prometheus.args([
+            "--config.file=prometheus.yml",
+            "--storage.tsdb.path=/run/tsdb",
+            "--web.listen-address=127.0.0.1:9090",
+        ]);
+        self.start(&mut prometheus, "Server is ready to receive");
+    }
+
+    /// Drops every packet to and from the other hosts, without telling either side.
     pub fn cut_link(&self) {
         let rules = "table inet cut {
             chain in { type filter hook input priority 0; iifname eth0 drop; }

@@ -1,107 +1,110 @@
-//! More simulated nodes than one process has descriptors for. The calling program runs again for each part.
+//! More simulated nodes than one process has descriptors for.
+//!
+//! The calling program runs again as a child for each part of the fleet. A child prints its host
+//! list, and then obeys the lines on its standard input:
+//!
+//! - `count` prints how many replies its nodes have sent.
+//! - `BEHAVIOUR FROM TO` changes the nodes in that range. The behaviour is given by its index in
+//!   `BEHAVIOURS`.
 
-use std::io::BufRead;
 use std::ops::Range;
 use std::process::Command;
 
-use crate::{Behaviour, Fleet, Running, SimulatedNode, wait_for};
+use crate::fleet::{Behaviour, Fleet, SimulatedNode};
+use crate::process::Running;
+use crate::waiting::wait_for;
 
-const PART: usize = 5000;
-/// The first node of a part, and the count of all.
-const VARIABLE: &str = "SIMULATED_PART";
+const NODES_PER_PART: usize = 5000;
+/// The environment variable that tells a child its first node, and the size of the whole fleet.
+const PART_VARIABLE: &str = "SIMULATED_PART";
 const BEHAVIOURS: [Behaviour; 3] = [Behaviour::Answer, Behaviour::Silent, Behaviour::HangUp];
 
-/// Typical nodes, in child processes. Dropping it stops them.
+/// Typical nodes, in child processes. Dropping the fleet stops them.
 pub struct LargeFleet {
-    /// All of them, with a line for each part.
+    /// The host list of all nodes, with a line for each part.
     pub hosts: String,
     parts: Vec<Running>,
 }
 
-fn numbers<const N: usize>(line: &str) -> [usize; N] {
-    line.split(' ')
-        .map(|word| word.parse().unwrap())
-        .collect::<Vec<_>>()
-        .try_into()
-        .unwrap()
+fn parse_numbers<const N: usize>(line: &str) -> [usize; N] {
+    let numbers: Vec<usize> = line.split(' ').map(|word| word.parse().unwrap()).collect();
+    numbers.try_into().unwrap()
+}
+
+/// Runs the part that starts at the node `first`, until standard input ends.
+fn simulate_part(first: usize, fleet_size: usize) {
+    let end = fleet_size.min(first + NODES_PER_PART);
+    let fleet = Fleet::start((first..end).map(|index| SimulatedNode {
+        hostname: Some(format!("n{index}")),
+        ..SimulatedNode::typical(index, fleet_size)
+    }));
+    println!("{}", fleet.hosts());
+
+    for line in std::io::stdin().lines() {
+        let line = line.unwrap();
+        if line == "count" {
+            let replies: usize = (0..end - first).map(|node| fleet.replies_sent(node)).sum();
+            println!("{replies}");
+            continue;
+        }
+        let [behaviour, from, to] = parse_numbers(&line);
+        for index in from.max(first)..to.min(end) {
+            fleet.change(index - first, |node| {
+                node.behaviour = BEHAVIOURS[behaviour].clone();
+            });
+        }
+    }
 }
 
 impl LargeFleet {
-    /// The program's `main` must call this first. In a child, it does not return.
+    /// In a child, simulates its part and then exits. The program's `main` must call this first.
     pub fn simulate_if_asked() {
-        let Ok([first, count]) = std::env::var(VARIABLE).as_deref().map(numbers) else {
-            return;
-        };
-        let node = |place| SimulatedNode {
-            hostname: Some(format!("n{place}")),
-            ..SimulatedNode::typical(place, count)
-        };
-        let own = first..count.min(first + PART);
-        let fleet = Fleet::start(own.clone().map(node));
-        println!("{}", fleet.hosts());
-        for line in std::io::stdin().lock().lines().map(Result::unwrap) {
-            if line.is_empty() {
-                println!(
-                    "{}",
-                    (0..own.len())
-                        .map(|place| fleet.replies_sent(place))
-                        .sum::<usize>()
-                );
-                continue;
-            }
-            let [kind, from, to] = numbers(&line);
-            for place in from.max(own.start)..to.min(own.end) {
-                fleet.change(place - first, |node| {
-                    node.behaviour = BEHAVIOURS[kind].clone()
-                });
-            }
+        if let Ok(part) = std::env::var(PART_VARIABLE) {
+            let [first, fleet_size] = parse_numbers(&part);
+            simulate_part(first, fleet_size);
+            std::process::exit(0);
         }
-        std::process::exit(0)
     }
 
-    /// Starts this many.
+    /// Starts `count` nodes.
     pub fn start(count: usize) -> Self {
-        let start = |first| {
-            Running::start(
-                Command::new(std::env::current_exe().unwrap())
-                    .env(VARIABLE, format!("{first} {count}")),
-            )
-        };
-        let parts: Vec<_> = (0..count).step_by(PART).map(start).collect();
-        let hosts = parts.iter().map(|part| {
-            wait_for("the nodes", || {
-                Some(part.stdout()).filter(|line| line.ends_with('\n'))
-            })
-        });
-        Self {
-            hosts: hosts.collect(),
-            parts,
+        let mut parts = Vec::new();
+        for first in (0..count).step_by(NODES_PER_PART) {
+            let mut command = Command::new(std::env::current_exe().unwrap());
+            command.env(PART_VARIABLE, format!("{first} {count}"));
+            parts.push(Running::start(&mut command));
         }
+        let mut hosts = String::new();
+        for part in &parts {
+            hosts += &wait_for("the nodes", || {
+                let output = part.stdout();
+                output.ends_with('\n').then_some(output)
+            });
+        }
+        Self { hosts, parts }
     }
 
-    /// How many replies all have sent.
+    /// How many replies all nodes together have sent.
     pub fn replies_sent(&mut self) -> usize {
-        let count = |part: &mut Running| {
-            let before = part.stdout().len();
-            part.send("\n");
-            wait_for("the count", || {
-                part.stdout()[before..]
-                    .strip_suffix('\n')?
-                    .parse::<usize>()
-                    .ok()
-            })
-        };
-        self.parts.iter_mut().map(count).sum()
+        let mut total = 0;
+        for part in &mut self.parts {
+            let already_printed = part.stdout().len();
+            part.send("count\n");
+            total += wait_for("the count", || {
+                let output = part.stdout();
+                let line = output[already_printed..].strip_suffix('\n')?;
+                line.parse::<usize>().ok()
+            });
+        }
+        total
     }
 
     /// Makes some nodes answer, fall silent or hang up.
-    pub fn change(&mut self, places: Range<usize>, behaviour: &Behaviour) {
-        let kind = BEHAVIOURS
-            .iter()
-            .position(|known| known == behaviour)
-            .unwrap();
-        self.parts
-            .iter_mut()
-            .for_each(|part| part.send(&format!("{kind} {} {}\n", places.start, places.end)));
+    pub fn change(&mut self, nodes: Range<usize>, behaviour: &Behaviour) {
+        let index = BEHAVIOURS.iter().position(|known| known == behaviour);
+        let line = format!("{} {} {}\n", index.unwrap(), nodes.start, nodes.end);
+        for part in &mut self.parts {
+            part.send(&line);
+        }
     }
 }

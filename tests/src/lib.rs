@@ -1,4 +1,13 @@
-//! Fixtures for Rollcall's tests and benchmarks. Unlike the product, they panic when something goes wrong.
+//! Fixtures for Rollcall's tests and benchmarks.
+//!
+//! Unlike the product, the fixtures panic when something goes wrong. They offer three kinds of
+//! node, from the cheapest to the most real:
+//!
+//! - A [`Fleet`] holds scripted nodes that speak the protocol on loopback.
+//! - A [`Machine`] is a made-up /proc and /sys, which a real [`Daemon`] reads.
+//! - A [`TestNetwork`], a [`Lab`] and a [`BootedHost`] are hosts in namespaces. They need root.
+
+// The fixtures serve only the tests of this repository, and are no part of the promised interface.
 #![doc(hidden)]
 
 mod booted;
@@ -17,6 +26,7 @@ mod machine;
 mod process;
 mod quota;
 mod service;
+mod text;
 mod typical;
 mod waiting;
 
@@ -32,11 +42,11 @@ pub use http::{Response, request};
 pub use lab::Lab;
 pub use large_fleet::LargeFleet;
 pub use machine::{Machine, nvidia_document};
-pub use process::raise_descriptor_limit;
 pub use process::{
     Finished, Running, SIGHUP, SIGTERM, Signal, finish, finish_long_work, finish_with_input,
-    is_alive,
+    is_alive, raise_descriptor_limit,
 };
 pub use quota::CpuQuota;
 pub use service::{Served, free_port};
+pub use text::{assert_contains, number_after, text_between};
 pub use waiting::{PATIENCE, wait_for, wait_until};

@@ -9,11 +9,12 @@ use std::time::Duration;
 pub use rustix::process::Signal;
 use rustix::process::{Pid, Resource, getrlimit, kill_process, setrlimit};
 
-use crate::waiting::{PATIENCE, wait_within};
+use crate::text::number_after;
+use crate::waiting::{PATIENCE, wait_until, wait_within};
 
-/// For [`Running::signal`].
+/// The signal that asks for a reload, for [`Running::signal`].
 pub const SIGHUP: Signal = Signal::HUP;
-/// For [`Running::signal`].
+/// The signal that asks a process to end, for [`Running::signal`].
 pub const SIGTERM: Signal = Signal::TERM;
 
 /// A child whose output is collected. Dropping it kills it.
@@ -26,7 +27,7 @@ pub struct Running {
 /// A child that has ended.
 #[derive(Debug)]
 pub struct Finished {
-    /// Its exit code; `None` if a signal ended it.
+    /// Its exit code, or `None` if a signal ended it.
     pub code: Option<i32>,
     /// Its standard output.
     pub stdout: String,
@@ -34,6 +35,7 @@ pub struct Finished {
     pub stderr: String,
 }
 
+/// Reads a whole file without moving its offset, at which the child goes on writing.
 fn content(file: &File) -> String {
     let mut bytes = vec![0; file.metadata().unwrap().len() as usize];
     file.read_exact_at(&mut bytes, 0).unwrap();
@@ -48,7 +50,9 @@ impl Running {
 
     /// Starts `command` with this standard input.
     pub fn start_with_input(command: &mut Command, input: impl Into<Stdio>) -> Self {
-        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        // The output goes to files, since a full pipe would block the child.
+        let stdout = tempfile::tempfile().unwrap();
+        let stderr = tempfile::tempfile().unwrap();
         let started = command
             .stdin(input)
             .stdout(stdout.try_clone().unwrap())
@@ -68,12 +72,8 @@ impl Running {
 
     /// Writes to its standard input.
     pub fn send(&mut self, text: &str) {
-        self.child
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(text.as_bytes())
-            .unwrap();
+        let stdin = self.child.stdin.as_mut().unwrap();
+        stdin.write_all(text.as_bytes()).unwrap();
     }
 
     /// Sends it a signal.
@@ -94,21 +94,28 @@ impl Running {
     /// The most memory that it has held, in MiB.
     pub fn peak_mib(&self) -> f64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        status
-            .split_once("VmHWM:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-            / 1024.0
+        let peak_kib = number_after(&status, "VmHWM:").unwrap();
+        peak_kib / 1024.0
     }
 
-    /// Whether it has not ended.
+    /// Whether it is still running.
     pub fn is_alive(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
+    }
+
+    /// Asserts that it is still running, and shows its standard error if it is not.
+    #[track_caller]
+    pub fn assert_alive(&mut self) {
+        assert!(self.is_alive(), "{}", self.stderr());
+    }
+
+    /// Waits until its standard error holds `text`. It must keep running meanwhile.
+    #[track_caller]
+    pub fn wait_for_log(&mut self, text: &str) {
+        wait_until(text, || {
+            self.assert_alive();
+            self.stderr().contains(text)
+        });
     }
 
     /// Waits for it to end by itself.
@@ -169,7 +176,7 @@ pub fn finish_with_input(command: &mut Command, input: impl AsRef<[u8]>) -> Fini
     Running::start_with_input(command, file).finish()
 }
 
-/// Whether the process with this id exists, and is no zombie.
+/// Whether the process with this id exists and is not a zombie.
 pub fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }

@@ -5,25 +5,25 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Response, Running, request, wait_for, wait_until};
+use crate::http::{Response, request};
+use crate::process::Running;
+use crate::text::text_between;
+use crate::waiting::{wait_for, wait_until};
 
 /// A running `rollcall serve`. Dropping it kills it.
 pub struct Served {
     /// Where it listens.
     pub address: SocketAddr,
-    /// The same, for `--from`.
+    /// The address as a URL, for `--from`.
     pub url: String,
     /// Its process.
     pub process: Running,
 }
 
-/// For a program that cannot be given port 0.
+/// A port on loopback that was free a moment ago, for a program that cannot be given port 0.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap()
-        .port()
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
 }
 
 impl Served {
@@ -34,17 +34,12 @@ impl Served {
         }
         let mut process = Running::start(command);
         let address = wait_for("the service", || {
-            assert!(process.is_alive(), "{}", process.stderr());
-            process
-                .stderr()
-                .split_once("listening on http")?
-                .1
-                .split_once("://")?
-                .1
-                .split_once('\n')?
-                .0
-                .parse()
-                .ok()
+            process.assert_alive();
+            let log = process.stderr();
+            // The scheme is `http` or `https`.
+            let rest_of_url = text_between(&log, "listening on http", "\n")?;
+            let (_, address) = rest_of_url.split_once("://")?;
+            address.parse().ok()
         });
         Self {
             address,
@@ -53,45 +48,51 @@ impl Served {
         }
     }
 
-    /// Asks without a token.
+    /// Makes a request without a token. `line` is a method and a path.
     pub fn ask(&self, line: &str, body: &str) -> Response {
         request(self.address, line, &[], body)
     }
 
-    /// Each node's state.
+    /// Fetches the JSON at a path.
+    pub fn get(&self, path: &str) -> Value {
+        self.ask(&format!("GET {path}"), "").json()
+    }
+
+    /// The state of each node. The list is empty while the service has no view.
     pub fn states(&self) -> Vec<String> {
-        let nodes = self.ask("GET /v1/summary", "").json()["nodes"].take();
+        let summary = self.get("/v1/summary");
+        let Some(nodes) = summary["nodes"].as_array() else {
+            return Vec::new();
+        };
         nodes
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|node| node["state"].as_str().map(str::to_owned))
+            .iter()
+            .filter_map(|node| node["state"].as_str())
+            .map(str::to_owned)
             .collect()
     }
 
     /// Waits until the nodes are in these states.
     #[track_caller]
     pub fn await_states(&self, expected: &[&str]) {
-        wait_until(
-            &format!("the states {:?}", &expected[..expected.len().min(9)]),
-            || self.states() == expected,
-        );
+        let first_few = &expected[..expected.len().min(9)];
+        let what = format!("the states {first_few:?}");
+        wait_until(&what, || self.states() == expected);
     }
 
-    /// The value of a line of its `/metrics`.
+    /// The value of a line of `/metrics`. `name` has the labels, but not the prefix `rollcall_`.
     #[track_caller]
     pub fn metric(&self, name: &str) -> f64 {
-        let (text, start) = (
-            self.ask("GET /metrics", "").body,
-            format!("rollcall_{name} "),
-        );
-        text.lines()
-            .find_map(|line| line.strip_prefix(&start)?.parse().ok())
+        let metrics = self.ask("GET /metrics", "").body;
+        let prefix = format!("rollcall_{name} ");
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
             .unwrap_or_else(|| panic!("no {name}"))
     }
 
-    /// The JSON of a path.
-    pub fn get(&self, path: &str) -> Value {
-        self.ask(&format!("GET {path}"), "").json()
+    /// How many nodes are up, by the service's metrics.
+    #[track_caller]
+    pub fn nodes_up(&self) -> usize {
+        self.metric("cluster_nodes{state=\"up\"}") as usize
     }
 }

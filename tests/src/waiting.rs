@@ -1,11 +1,11 @@
-//! Waits for a condition, never for a time.
+//! Waits for a condition, so that no test depends on how fast the machine is.
 
 use std::time::{Duration, Instant};
 
-/// How long a test waits for anything. It is there to end a hang, and says nothing of speed.
+/// How long a test waits for anything. This ends a hang, and says nothing about speed.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Polls until `probe` gives a value.
+/// Polls until `probe` gives a value. `what` names the awaited thing in the message of a failure.
 #[track_caller]
 pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
     wait_within(PATIENCE, what, probe)
