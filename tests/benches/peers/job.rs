@@ -1,4 +1,4 @@
-//! What a job feels of an agent on its core.
+//! Measures how long a job waits for its core when an agent shares that core.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -9,73 +9,116 @@ use rollcall_testbed::{Figure, finish};
 
 use crate::agents;
 
-/// Several, since the kernel's own threads take the core at times too.
+/// There are several rounds, since the kernel's own threads take the core at times too.
 const ROUNDS: usize = 3;
-/// One of the daemon's cycles for what it reads seldom.
-const SECONDS: usize = 10;
+/// A round covers one cycle of the sources that the daemon reads seldom.
+const ROUND_SECONDS: usize = 10;
+const JOB_CORE: &str = "0";
+const OTHER_CORE: &str = "1";
+const BOTH_CORES: &str = "0-1";
 
-fn pin(threads: &[&str], core: &str, id: u32) {
-    finish(
-        Command::new("taskset")
-            .args(threads)
-            .args(["-p", "-c", core, &id.to_string()]),
-    )
-    .success();
+fn pin_process(pid: u32, cores: &str) {
+    let pid = pid.to_string();
+    finish(Command::new("taskset").args(["-a", "-p", "-c", cores, &pid])).success();
 }
 
-/// Does pieces of fixed work on core 0. Gives the time that it waited for the core: in each second, and at worst in one
-/// piece. The kernel counts that, so time that the hypervisor takes is not in it.
-fn work() -> (f64, f64) {
-    pin(&[], "0", nix::unistd::gettid().as_raw() as u32);
-    let (file, mut text) = (File::open("/proc/thread-self/schedstat").unwrap(), [0; 80]);
-    let mut waited_us = || {
-        let length = file.read_at(&mut text, 0).unwrap();
-        str::from_utf8(&text[..length])
-            .unwrap()
-            .split(' ')
-            .nth(1)
-            .unwrap()
-            .parse::<f64>()
-            .unwrap()
-            / 1000.0
-    };
-    let (start, first) = (Instant::now(), waited_us());
-    let (mut last, mut worst) = (first, 0.0_f64);
-    while start.elapsed() < Duration::from_secs(SECONDS as u64) {
-        (0..1_000_000).for_each(|number| _ = std::hint::black_box(number));
-        let now = waited_us();
-        (worst, last) = (worst.max(now - last), now);
+fn pin_this_thread(cores: &str) {
+    let thread_id = nix::unistd::gettid().to_string();
+    finish(Command::new("taskset").args(["-p", "-c", cores, &thread_id])).success();
+}
+
+/// How long a thread has waited for a core, by its open schedstat file. The kernel counts this, so
+/// time that the hypervisor takes is not included.
+fn waited_us(schedstat: &File) -> f64 {
+    let mut buffer = [0; 80];
+    let length = schedstat.read_at(&mut buffer, 0).unwrap();
+    let text = str::from_utf8(&buffer[..length]).unwrap();
+    let waited_ns: f64 = text.split(' ').nth(1).unwrap().parse().unwrap();
+    waited_ns / 1000.0
+}
+
+/// How long the job waited for its core in one round.
+struct Delay {
+    mean_us_per_s: f64,
+    /// The longest wait during one piece of work.
+    worst_us: f64,
+}
+
+/// Does pieces of fixed work on the job's core for one round.
+fn run_job() -> Delay {
+    pin_this_thread(JOB_CORE);
+    let schedstat = File::open("/proc/thread-self/schedstat").unwrap();
+    let start = Instant::now();
+    let first_us = waited_us(&schedstat);
+    let mut last_us = first_us;
+    let mut worst_us = 0.0_f64;
+    while start.elapsed() < Duration::from_secs(ROUND_SECONDS as u64) {
+        for number in 0..1_000_000 {
+            std::hint::black_box(number);
+        }
+        let now_us = waited_us(&schedstat);
+        worst_us = worst_us.max(now_us - last_us);
+        last_us = now_us;
     }
-    ((last - first) / SECONDS as f64, worst)
+    Delay {
+        mean_us_per_s: (last_us - first_us) / ROUND_SECONDS as f64,
+        worst_us,
+    }
+}
+
+/// What shares the job's core, and the delays that were measured beside it.
+#[derive(Default)]
+struct Neighbour {
+    name: &'static str,
+    /// The agent's process, or `None` when the job has the core to itself.
+    pid: Option<u32>,
+    mean_us_per_s: Figure,
+    worst_us: Figure,
 }
 
 pub fn compare() {
     let directory = tempfile::tempdir().unwrap();
-    let mut agents = agents::start(directory.path());
-    let ids = agents.each_ref().map(|agent| (agent.name, Some(agent.id)));
-    ids.iter()
-        .flat_map(|(_, id)| *id)
-        .chain([std::process::id()])
-        .for_each(|id| pin(&["-a"], "1", id));
-    agents::ask_for(&mut agents, 2);
-    let turns = [("nothing", None)].into_iter().chain(ids);
-    let mut rows: Vec<_> = turns
-        .map(|turn| (turn, Figure::default(), Figure::default()))
-        .collect();
+    let mut agents = agents::start_all(directory.path());
+    let mut neighbours = vec![Neighbour {
+        name: "nothing",
+        ..Neighbour::default()
+    }];
+    for agent in &agents {
+        pin_process(agent.pid, OTHER_CORE);
+        neighbours.push(Neighbour {
+            name: agent.name,
+            pid: Some(agent.pid),
+            ..Neighbour::default()
+        });
+    }
+    pin_process(std::process::id(), OTHER_CORE);
+    // The first samples cost more than the later ones, and are not measured.
+    agents::sample_each_second(&mut agents, 2);
+
     for _ in 0..ROUNDS {
-        for ((_, id), means, worsts) in &mut rows {
-            id.iter().for_each(|id| pin(&["-a"], "0", *id));
-            let job = std::thread::spawn(work);
-            agents::ask_for(&mut agents, SECONDS);
-            let (mean, worst) = job.join().unwrap();
-            means.0.push(mean);
-            worsts.0.push(worst);
-            id.iter().for_each(|id| pin(&["-a"], "1", *id));
+        for neighbour in &mut neighbours {
+            if let Some(pid) = neighbour.pid {
+                pin_process(pid, JOB_CORE);
+            }
+            let job = std::thread::spawn(run_job);
+            agents::sample_each_second(&mut agents, ROUND_SECONDS);
+            let delay = job.join().unwrap();
+            neighbour.mean_us_per_s.push(delay.mean_us_per_s);
+            neighbour.worst_us.push(delay.worst_us);
+            if let Some(pid) = neighbour.pid {
+                pin_process(pid, OTHER_CORE);
+            }
         }
     }
-    println!("\n| On the job's core | Mean delay, µs a second | Worst delay, µs |\n|---|---|---|");
-    for ((name, _), mean, worst) in rows {
-        println!("| {name} | {mean} | {worst} |");
+
+    println!();
+    println!("| On the job's core | Mean delay, µs a second | Worst delay, µs |");
+    println!("|---|---|---|");
+    for row in neighbours {
+        println!(
+            "| {} | {} | {} |",
+            row.name, row.mean_us_per_s, row.worst_us
+        );
     }
-    pin(&["-a"], "0-1", std::process::id());
+    pin_process(std::process::id(), BOTH_CORES);
 }

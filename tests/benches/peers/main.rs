@@ -1,36 +1,49 @@
-//! Rollcall beside its peers, in one run. `tests/benches/peers/run` starts this.
+//! Measures Rollcall beside gmond, collectd, node_exporter and Prometheus, in one run.
+//!
+//! `tests/benches/peers/run` starts this program in a network namespace of its own. Its arguments
+//! name the parts to run: `agents`, `job` and `collectors`. Without arguments, all three run.
 
+mod agent_cost;
 mod agents;
 mod collectors;
-mod figure;
 mod ganglia;
 mod job;
+mod table;
+mod usage;
+
+use rollcall_testbed::LargeFleet;
 
 const ROLLCALL: &str = env!("CARGO_BIN_EXE_rollcall");
 const ROLLCALLD: &str = env!("CARGO_BIN_EXE_rollcalld");
 
-fn main() {
-    rollcall_testbed::LargeFleet::simulate_if_asked();
-    if std::env::var_os(agents::FLOOR).is_some() {
-        agents::be_the_floor();
-    }
-    let interfaces = std::fs::read_to_string("/proc/net/route").unwrap();
-    assert_eq!(
-        interfaces.lines().skip(1).count(),
-        0,
-        "start this through tests/benches/peers/run"
-    );
-    let named: Vec<_> = std::env::args()
+/// Refuses to run where there is a route, since the peers must reach nothing but loopback.
+fn assert_isolated() {
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap();
+    let route_count = routes.lines().skip(1).count();
+    assert_eq!(route_count, 0, "start this through tests/benches/peers/run");
+}
+
+fn is_selected(part: &str) -> bool {
+    // Cargo adds flags of its own, such as `--bench`.
+    let named: Vec<String> = std::env::args()
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let parts: [(&str, fn()); 3] = [
-        ("agents", agents::compare),
-        ("job", job::compare),
-        ("collectors", collectors::compare),
-    ];
-    parts
-        .iter()
-        .filter(|(name, _)| named.is_empty() || named.iter().any(|own| own == name))
-        .for_each(|(_, part)| part());
+    named.is_empty() || named.iter().any(|name| name == part)
+}
+
+fn main() {
+    LargeFleet::simulate_if_asked();
+    agents::run_floor_if_asked();
+    assert_isolated();
+
+    if is_selected("agents") {
+        agent_cost::compare();
+    }
+    if is_selected("job") {
+        job::compare();
+    }
+    if is_selected("collectors") {
+        collectors::compare();
+    }
 }
