@@ -1,303 +1,305 @@
-//! Two collectors and a real NATS cluster of three, on loopback.
+//! Collectors that publish to real NATS servers, on loopback.
 
 use std::collections::HashSet;
 use std::process::Command;
 use std::sync::Mutex;
 
 use rollcall_testbed::{
-    Finished, Fleet, Running, Served, SimulatedNode, finish, free_port, wait_for, wait_until,
+    Finished, Fleet, Running, Served, SimulatedNode, assert_contains, finish, free_port, wait_for,
+    wait_until,
 };
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{ROLLCALL, ROLLCALLD};
+use crate::common::{ROLLCALL, ROLLCALLD};
 
+/// One server of a NATS cluster. It keeps its ports when it is started again.
+struct Server {
+    client_port: u16,
+    route_port: u16,
+    monitor_port: u16,
+    process: Option<Running>,
+}
+
+/// A NATS cluster with JetStream. Server `n` is named `sn`, and stores its data in that directory.
 struct Nats {
-    /// For clients, for routes, and for monitoring.
-    ports: Vec<[u16; 3]>,
-    servers: Vec<Option<Running>>,
+    servers: Vec<Server>,
     directory: TempDir,
 }
 
 impl Nats {
-    fn new(count: usize) -> Self {
-        let ports = (0..count).map(|_| [(); 3].map(|()| free_port())).collect();
+    fn start(server_count: usize) -> Self {
+        let servers = (0..server_count).map(|_| Server {
+            client_port: free_port(),
+            route_port: free_port(),
+            monitor_port: free_port(),
+            process: None,
+        });
         let mut nats = Self {
-            ports,
-            servers: (0..count).map(|_| None).collect(),
+            servers: servers.collect(),
             directory: tempfile::tempdir().unwrap(),
         };
-        (0..count).for_each(|place| nats.start(place));
+        for index in 0..server_count {
+            nats.start_server(index);
+        }
         nats
     }
 
-    fn start(&mut self, place: usize) {
-        let [client, route, monitor] = self.ports[place];
-        let routes: Vec<_> = self
-            .ports
-            .iter()
-            .map(|ports| format!("nats://127.0.0.1:{}", ports[1]))
-            .collect();
-        let cluster = format!(
-            "--cluster_name test --cluster nats://127.0.0.1:{route} --routes {}",
-            routes.join(",")
-        );
-        let flags = format!(
-            "-a 127.0.0.1 -p {client} -m {monitor} -n s{place} -js -sd s{place} --user ana --pass se/cret"
-        );
-        let words = flags
-            .split(' ')
-            .chain(cluster.split(' ').filter(|_| routes.len() > 1));
-        let server = Running::start(
-            Command::new("/usr/sbin/nats-server")
-                .args(words)
-                .current_dir(&self.directory),
-        );
-        wait_until("NATS", || server.stderr().contains("Server is ready"));
-        self.servers[place] = Some(server);
-    }
-
-    fn url(&self) -> String {
-        self.ports
-            .iter()
-            .map(|ports| format!("nats://ana:se%2Fcret@127.0.0.1:{}", ports[0]))
-            .collect::<Vec<_>>()
-            .join(",")
-    }
-
-    /// The server that leads the bucket of claims.
-    fn leader(&self) -> usize {
-        wait_for("a leader", || {
-            let told = finish(Command::new("curl").args([
-                "-s",
-                &format!("127.0.0.1:{}/jsz?streams=1", self.ports[0][2]),
-            ]));
-            let told: Value = serde_json::from_str(&told.success()).unwrap();
-            let streams = told["account_details"][0]["stream_detail"]
-                .as_array()?
-                .clone();
-            streams
+    fn start_server(&mut self, index: usize) {
+        let server = &self.servers[index];
+        let name = format!("s{index}");
+        let mut command = Command::new("/usr/sbin/nats-server");
+        command.args(["-a", "127.0.0.1", "-p", &server.client_port.to_string()]);
+        command.args(["-m", &server.monitor_port.to_string()]);
+        command.args(["-n", &name, "-js", "-sd", &name]);
+        // The password has a character that a URL must escape.
+        command.args(["--user", "ana", "--pass", "se/cret"]);
+        if self.servers.len() > 1 {
+            let routes: Vec<String> = self
+                .servers
                 .iter()
-                .find(|stream| stream["name"] == "KV_rollcall_claims")?["cluster"]["leader"]
-                .as_str()?[1..]
-                .parse()
-                .ok()
+                .map(|server| format!("nats://127.0.0.1:{}", server.route_port))
+                .collect();
+            command.args(["--cluster_name", "test", "--cluster", &routes[index]]);
+            command.args(["--routes", &routes.join(",")]);
+        }
+        let mut process = Running::start(command.current_dir(&self.directory));
+        process.wait_for_log("Server is ready");
+        self.servers[index].process = Some(process);
+    }
+
+    fn kill_server(&mut self, index: usize) {
+        self.servers[index].process = None;
+    }
+
+    /// The URLs of all servers, for `--publish` and `--from`.
+    fn url(&self) -> String {
+        let urls: Vec<String> = self
+            .servers
+            .iter()
+            .map(|server| format!("nats://ana:se%2Fcret@127.0.0.1:{}", server.client_port))
+            .collect();
+        urls.join(",")
+    }
+
+    /// The index of the server that leads the bucket of claims.
+    fn claims_leader(&self) -> usize {
+        let url = format!("127.0.0.1:{}/jsz?streams=1", self.servers[0].monitor_port);
+        wait_for("a leader", || {
+            let report = finish(Command::new("curl").args(["-s", &url])).success();
+            let report: Value = serde_json::from_str(&report).unwrap();
+            let streams = report["account_details"][0]["stream_detail"].as_array()?;
+            let claims = streams
+                .iter()
+                .find(|it| it["name"] == "KV_rollcall_claims")?;
+            let leader = claims["cluster"]["leader"].as_str()?;
+            leader.strip_prefix('s')?.parse().ok()
         })
     }
 
-    fn collector(&self, name: &str, fleet: &Fleet) -> Served {
+    /// Starts a service that publishes the nodes of `fleet`. It also answers at `unix:NAME`.
+    fn start_collector(&self, name: &str, fleet: &Fleet) -> Served {
         let mut command = Command::new(ROLLCALL);
-        command.args([
-            "serve",
-            "-w",
-            &fleet.hosts(),
-            "--publish",
-            &self.url(),
-            "--name",
-            name,
-            "--socket",
-            name,
-        ]);
-        let service = Served::start(command.current_dir(&self.directory));
-        wait_until("the collector to publish", || {
-            service.process.stderr().contains("INFO publishing")
-        });
-        service
+        command.args(["serve", "-w", &fleet.hosts(), "--publish", &self.url()]);
+        command.args(["--name", name, "--socket", name]);
+        let mut collector = Served::start(command.current_dir(&self.directory));
+        collector.process.wait_for_log("INFO publishing");
+        collector
     }
 
-    fn run(&self, from: &str, words: &str) -> Finished {
-        finish(
-            Command::new(ROLLCALL)
-                .args(words.split(' '))
-                .args(["--from", from])
-                .current_dir(&self.directory),
-        )
+    /// Starts a service that reads the nodes of all collectors from NATS.
+    fn start_reader(&self) -> Served {
+        Served::start(Command::new(ROLLCALL).args(["serve", "--from", &self.url()]))
+    }
+
+    /// A `rollcall` command that asks `from`. The arguments are split at spaces.
+    fn command(&self, from: &str, arguments: &str) -> Command {
+        let mut command = Command::new(ROLLCALL);
+        command.args(arguments.split(' ')).args(["--from", from]);
+        command.current_dir(&self.directory);
+        command
+    }
+
+    /// Runs a `rollcall` command that asks NATS itself.
+    fn rollcall(&self, arguments: &str) -> Finished {
+        finish(&mut self.command(&self.url(), arguments))
+    }
+
+    fn count_free_cores(&self) -> usize {
+        let cores = self.rollcall("map --all-cpus --format list").success();
+        cores.lines().count()
     }
 }
 
-fn fleet(count: usize) -> Fleet {
-    let named = |_| SimulatedNode {
+/// Nodes of one free core each. Their host names are random, so two fleets share none.
+fn one_core_nodes(count: usize) -> Fleet {
+    Fleet::start((0..count).map(|_| SimulatedNode {
         hostname: Some(format!("n{}", fastrand::u64(..))),
         ..SimulatedNode::up(1, 1.0)
-    };
-    Fleet::start((0..count).map(named))
+    }))
+}
+
+/// How many cores the callers compete for.
+const CONTESTED_CORES: usize = 60;
+
+/// A claim on one core that a caller was granted.
+struct Grant {
+    node: String,
+    claim_id: String,
+}
+
+/// Runs `map` again and again, until all callers together hold every contested core.
+fn claim_until_none_is_left(mut map: Command, grants: &Mutex<Vec<Grant>>) {
+    wait_until("all to be claimed", || {
+        let attempt = finish(&mut map);
+        let mut grants = grants.lock().unwrap();
+        if attempt.code == Some(0) {
+            let (_, from_id) = attempt.stderr.split_once("--release ").unwrap();
+            grants.push(Grant {
+                claim_id: from_id[..10].to_owned(),
+                node: attempt.stdout,
+            });
+        }
+        grants.len() >= CONTESTED_CORES
+    });
+}
+
+/// Lets four callers compete for the cores of `hosts`, and kills the leader of the claims while
+/// they do. Returns what they were granted.
+fn compete_while_the_leader_dies(nats: &mut Nats, hosts: &str) -> Vec<Grant> {
+    let url = nats.url();
+    let arguments = format!("map --claim 1h --format list -w {hosts}");
+    let grants = Mutex::new(Vec::new());
+    std::thread::scope(|scope| {
+        // Two callers go to NATS itself, and two go to the collectors.
+        for from in [&url, &url, "unix:east", "unix:west"] {
+            let map = nats.command(from, &arguments);
+            scope.spawn(|| claim_until_none_is_left(map, &grants));
+        }
+        wait_until("some claims", || grants.lock().unwrap().len() >= 10);
+        let leader = nats.claims_leader();
+        nats.kill_server(leader);
+        let granted = grants.lock().unwrap().len();
+        assert!(
+            granted < CONTESTED_CORES,
+            "the server was killed too late to matter"
+        );
+    });
+    grants.into_inner().unwrap()
+}
+
+fn claim_ids(service: &Served) -> HashSet<String> {
+    let claims = wait_for("the claims", || {
+        service.get("/v1/claims")["claims"].as_array().cloned()
+    });
+    claims
+        .iter()
+        .map(|claim| claim["id"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
 fn no_claim_is_granted_twice_or_lost_while_a_server_and_then_a_collector_die_and_the_view_heals() {
-    let (mut nats, fleets) = (Nats::new(3), [fleet(300), fleet(20)]);
-    let (_east, west) = (
-        nats.collector("east", &fleets[0]),
-        nats.collector("west", &fleets[1]),
-    );
-    let (url, some) = (
-        nats.url(),
-        format!(
-            "{},{}",
-            fleets[1].hosts(),
-            (0..40)
-                .map(|place| fleets[0].name(place))
-                .collect::<Vec<_>>()
-                .join(",")
-        ),
-    );
-    let all = Served::start(Command::new(ROLLCALL).args(["serve", "--from", &url]));
-    all.await_states(&["up"; 320]);
+    let mut nats = Nats::start(3);
+    let east_nodes = one_core_nodes(300);
+    let west_nodes = one_core_nodes(20);
+    let _east = nats.start_collector("east", &east_nodes);
+    let west = nats.start_collector("west", &west_nodes);
+    let reader = nats.start_reader();
+    reader.await_states(&["up"; 320]);
 
-    // All want the same sixty cores: two callers go to NATS, and two to the collectors.
-    let (granted, directory) = (Mutex::new(Vec::new()), nats.directory.path().to_owned());
-    let count = || granted.lock().unwrap().len();
-    std::thread::scope(|scope| {
-        for from in [&url, &url, "unix:east", "unix:west"] {
-            let mut command = Command::new(ROLLCALL);
-            command
-                .args([
-                    "map", "--claim", "1h", "--format", "list", "-w", &some, "--from", from,
-                ])
-                .current_dir(&directory);
-            let granted = &granted;
-            scope.spawn(move || {
-                wait_until("all to be claimed", || {
-                    let claim = Some(finish(&mut command)).filter(|it| it.code == Some(0));
-                    let mut granted = granted.lock().unwrap();
-                    granted.extend(claim.map(|it| {
-                        (
-                            it.stdout,
-                            it.stderr.split_once("--release ").unwrap().1[..10].to_owned(),
-                        )
-                    }));
-                    granted.len() >= 60
-                });
-            });
-        }
-        wait_until("some claims", || count() >= 10);
-        let leader = nats.leader();
-        nats.servers[leader] = None;
-        assert!(count() < 60, "the server was killed too late to matter");
-    });
-    let granted = granted.into_inner().unwrap();
-    assert_eq!(
-        (
-            granted.len(),
-            granted
-                .iter()
-                .map(|(node, _)| node)
-                .collect::<HashSet<_>>()
-                .len()
-        ),
-        (60, 60)
-    );
-    let ids = || -> HashSet<String> {
-        let claims = wait_for("the claims", || {
-            all.get("/v1/claims")["claims"].as_array().cloned()
-        });
-        claims
-            .iter()
-            .map(|claim| claim["id"].as_str().unwrap().into())
-            .collect()
-    };
-    let expected: HashSet<_> = granted.into_iter().map(|(_, id)| id).collect();
-    assert_eq!(ids(), expected);
+    // The callers want all 20 nodes of the west, and 40 of the east.
+    let mut contested = vec![west_nodes.hosts()];
+    contested.extend((0..40).map(|index| east_nodes.name(index)));
+    let grants = compete_while_the_leader_dies(&mut nats, &contested.join(","));
+    let claimed_nodes: HashSet<&String> = grants.iter().map(|grant| &grant.node).collect();
+    assert_eq!(grants.len(), CONTESTED_CORES);
+    assert_eq!(claimed_nodes.len(), CONTESTED_CORES);
+    let granted_ids: HashSet<String> = grants.into_iter().map(|grant| grant.claim_id).collect();
+    assert_eq!(claim_ids(&reader), granted_ids);
 
+    // A collector dies. Its nodes are late, and all claims stay.
     drop(west);
-    all.await_states(&[["up"; 300].as_slice(), &["late"; 20]].concat());
-    assert!(
-        nats.run(&url, "status")
-            .success()
-            .contains("its collector west is silent")
-    );
-    assert_eq!(
-        nats.run(&url, "map --all-cpus --format list")
-            .success()
-            .lines()
-            .count(),
-        260
-    );
-    assert_eq!(ids(), expected);
+    reader.await_states(&[["up"; 300].as_slice(), &["late"; 20]].concat());
+    let status = nats.rollcall("status").success();
+    assert_contains(&status, "its collector west is silent");
+    assert_eq!(nats.count_free_cores(), 260);
+    assert_eq!(claim_ids(&reader), granted_ids);
 
-    nats.start(nats.servers.iter().position(Option::is_none).unwrap());
-    let _west = nats.collector("west", &fleets[1]);
-    all.await_states(&["up"; 320]);
-    assert_eq!(
-        nats.run(&url, "map --all-cpus --format list")
-            .success()
-            .lines()
-            .count(),
-        260
-    );
+    // The server and the collector return. The nodes of the west are up again, and still claimed.
+    let killed = nats.servers.iter().position(|it| it.process.is_none());
+    nats.start_server(killed.unwrap());
+    let _west = nats.start_collector("west", &west_nodes);
+    reader.await_states(&["up"; 320]);
+    assert_eq!(nats.count_free_cores(), 260);
 }
 
 #[test]
 fn drains_are_shared_and_outlast_nats_and_a_retired_collector_leaves_the_view() {
-    let (mut nats, fleets) = (Nats::new(1), [fleet(2), fleet(1)]);
-    let (east, west, url) = (
-        nats.collector("east", &fleets[0]),
-        nats.collector("west", &fleets[1]),
-        nats.url(),
-    );
-    let all = Served::start(Command::new(ROLLCALL).args(["serve", "--from", &url]));
-    all.await_states(&["up"; 3]);
-    nats.run(&url, &format!("drain {} --reason fans", fleets[0].name(1)))
+    let mut nats = Nats::start(1);
+    let east_nodes = one_core_nodes(2);
+    let west_nodes = one_core_nodes(1);
+    let east = nats.start_collector("east", &east_nodes);
+    let west = nats.start_collector("west", &west_nodes);
+    let reader = nats.start_reader();
+    reader.await_states(&["up"; 3]);
+
+    let node = east_nodes.name(1);
+    nats.rollcall(&format!("drain {node} --reason fans"))
         .success();
     east.await_states(&["up", "drained"]);
 
-    nats.servers[0] = None;
-    all.await_states(&["late"; 3]);
-    let said = nats.run(&url, "status").failure(1);
-    assert!(
-        said.contains("cannot connect") && !said.contains("cret"),
-        "{said}"
-    );
-    nats.start(0);
-    all.await_states(&["up", "drained", "up"]);
+    nats.kill_server(0);
+    reader.await_states(&["late"; 3]);
+    let message = nats.rollcall("status").failure(1);
+    assert_contains(&message, "cannot connect");
+    assert!(!message.contains("cret"), "the password shows: {message}");
+    nats.start_server(0);
+    reader.await_states(&["up", "drained", "up"]);
 
     drop(west);
-    finish(Command::new(ROLLCALL).args(["serve", "--publish", &url, "--name", "west", "--retire"]))
-        .success();
-    nats.run("unix:east", &format!("resume {}", fleets[0].name(1)))
-        .success();
-    all.await_states(&["up"; 2]);
+    let mut retire = Command::new(ROLLCALL);
+    retire.args(["serve", "--publish", &nats.url()]);
+    finish(retire.args(["--name", "west", "--retire"])).success();
+    finish(&mut nats.command("unix:east", &format!("resume {node}"))).success();
+    reader.await_states(&["up"; 2]);
+}
+
+/// Whether a program holds the subject of JetStream's interface.
+fn mentions_jetstream(program: &str) -> bool {
+    finish(Command::new("grep").args(["-qF", "$JS.API", program])).code == Some(0)
 }
 
 #[test]
 fn the_daemon_has_no_nats_in_it() {
-    let has = |program: &str| {
-        finish(Command::new("grep").args(["-qF", "$JS.API", program])).code == Some(0)
-    };
-    assert_eq!([ROLLCALL, ROLLCALLD].map(has), [true, false]);
+    assert!(mentions_jetstream(ROLLCALL));
+    assert!(!mentions_jetstream(ROLLCALLD));
 }
 
 #[test]
 fn the_view_heals_when_nats_returns_empty_and_two_collectors_of_one_name_say_so() {
-    let (mut nats, fleet) = (Nats::new(1), fleet(2));
-    let (east, url) = (nats.collector("east", &fleet), nats.url());
-    let all = Served::start(Command::new(ROLLCALL).args(["serve", "--from", &url]));
-    all.await_states(&["up"; 2]);
-    nats.servers[0] = None;
-    all.await_states(&["late"; 2]);
-    std::fs::remove_dir_all(nats.directory.path().join("s0")).unwrap();
-    nats.start(0);
-    wait_until("the nodes and their cores", || {
-        all.ask("POST /v1/map", r#"{"np": 2}"#).status == 200
-    });
-    assert!(
-        nats.run(&url, "drain 127.0.0.9 --reason typo")
-            .failure(1)
-            .contains("has no node")
-    );
+    let mut nats = Nats::start(1);
+    let nodes = one_core_nodes(2);
+    let east = nats.start_collector("east", &nodes);
+    let reader = nats.start_reader();
+    reader.await_states(&["up"; 2]);
 
-    let _twin = Served::start(Command::new(ROLLCALL).args([
-        "serve",
-        "-w",
-        "127.0.0.1:1024",
-        "--publish",
-        &url,
-        "--name",
-        "east",
-    ]));
+    nats.kill_server(0);
+    reader.await_states(&["late"; 2]);
+    std::fs::remove_dir_all(nats.directory.path().join("s0")).unwrap();
+    nats.start_server(0);
+    wait_until("the nodes and their cores", || {
+        reader.ask("POST /v1/map", r#"{"np": 2}"#).status == 200
+    });
+    let refusal = nats.rollcall("drain 127.0.0.9 --reason typo").failure(1);
+    assert_contains(&refusal, "has no node");
+
+    let mut namesake = Command::new(ROLLCALL);
+    namesake.args(["serve", "-w", "127.0.0.1:1024"]);
+    namesake.args(["--publish", &nats.url(), "--name", "east"]);
+    let _namesake = Served::start(&mut namesake);
     wait_until("the complaint", || {
-        east.process
-            .stderr()
-            .contains("another collector has the name east")
+        let log = east.process.stderr();
+        log.contains("another collector has the name east")
     });
 }

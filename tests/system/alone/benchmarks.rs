@@ -1,133 +1,106 @@
 //! Real benchmarks beside real load.
 
 use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use rollcall_testbed::{CpuQuota, Running, TestHost, TestNetwork, wait_for, wait_until};
+use rollcall_schemas::model::Availability;
+use rollcall_testbed::{
+    CpuQuota, Running, TestHost, TestNetwork, assert_contains, wait_for, wait_until,
+};
 
-use crate::node::ask;
-use crate::{ROLLCALL, ROLLCALLD};
+use crate::common::{ROLLCALL, ROLLCALLD, ask, rollcall, start_daemon};
 
-fn spinning(host: &TestHost) -> Running {
-    Running::start(
-        host.command("timeout")
-            .args(["8", "sh", "-c", "while :; do :; done"]),
-    )
+/// Keeps one core of a host busy for 8 s.
+fn start_work(host: &TestHost) -> Running {
+    let mut command = host.command("timeout");
+    Running::start(command.args(["8", "sh", "-c", "while :; do :; done"]))
+}
+
+fn availability(host: &TestHost) -> Arc<Availability> {
+    ask(host, "localhost", "availability").availability.unwrap()
+}
+
+/// The CPU time that the running benchmark has used, or 0 if none runs.
+fn benchmark_cpu_seconds(host: &TestHost) -> u32 {
+    let ps = host.shell("ps -o times= -C rollcall-bench || true");
+    ps.success().trim().parse().unwrap_or(0)
+}
+
+fn holds_results(state_directory: &Path) -> bool {
+    let Ok(mut files) = fs::read_dir(state_directory) else {
+        return false;
+    };
+    files.any(|file| file.unwrap().path().extension().unwrap() == "json")
 }
 
 #[test]
 fn a_new_daemon_measures_its_idle_node_looks_free_meanwhile_and_yields_to_work() {
     let network = TestNetwork::new(0);
     let host = &network.head;
-    host.start(
-        host.command(ROLLCALLD)
-            .args(["--user=root", "--state-dir", "state"]),
-        "listening on",
-    );
-    let cores = f64::from(
-        ask(host, "localhost", "capability")
-            .capability
-            .unwrap()
-            .usable_cores()
-            .unwrap(),
-    );
-    let availability = || ask(host, "localhost", "availability").availability.unwrap();
-    let cpu_seconds = || {
-        host.shell("ps -o times= -C rollcall-bench || true")
-            .success()
-            .trim()
-            .parse::<u32>()
-            .unwrap_or(0)
-    };
-    wait_until("the benchmark to be under way", || {
-        std::thread::sleep(std::time::Duration::from_millis(500));
-        cpu_seconds() >= 2
-    });
-    assert!(availability().free_cores().unwrap() > cores - 0.5);
+    start_daemon(host, "--user=root --state-dir state");
+    let capability = || ask(host, "localhost", "capability").capability.unwrap();
+    let nearly_all_cores = f64::from(capability().usable_cores().unwrap()) - 0.5;
 
-    let mut work = spinning(host);
-    wait_until("it to yield", || availability().benchmarking.is_none());
-    assert!(work.is_alive() && availability().free_cores().unwrap() < cores - 0.5);
-    assert!(
-        ask(host, "localhost", "capability")
-            .capability
-            .unwrap()
-            .benchmarks
-            .is_empty()
-    );
+    // The daemon's own benchmark does not count as load.
+    wait_until("the benchmark to be under way", || {
+        // Frequent probes would be work to which the benchmark yields.
+        std::thread::sleep(Duration::from_millis(500));
+        benchmark_cpu_seconds(host) >= 2
+    });
+    assert!(availability(host).free_cores().unwrap() > nearly_all_cores);
+
+    // Other work ends the benchmark, and nothing of the unfinished run is kept.
+    let mut work = start_work(host);
+    wait_until("it to yield", || availability(host).benchmarking.is_none());
+    assert!(work.is_alive());
+    assert!(availability(host).free_cores().unwrap() < nearly_all_cores);
+    assert!(capability().benchmarks.is_empty());
+
     work.finish();
-    let stored = || {
-        fs::read_dir(network.directory().join("state")).is_ok_and(|mut files| {
-            files.any(|file| file.unwrap().path().extension().unwrap() == "json")
-        })
-    };
-    wait_until("the next try", stored);
+    let state_directory = network.directory().join("state");
+    wait_until("the next try", || holds_results(&state_directory));
     wait_until("its results", || {
-        ask(host, "localhost", "capability")
-            .capability
-            .unwrap()
-            .benchmark("triad.node")
-            .is_some()
+        capability().benchmark("triad.node").is_some()
     });
 }
 
 #[test]
 fn rollcall_bench_does_not_store_a_disturbed_run() {
     let network = TestNetwork::new(0);
-    let _work = spinning(&network.head);
-    let bench = |flags: &str| {
-        network
-            .head
-            .shell(&format!(
-                "'{ROLLCALL}' bench integer --state-dir state {flags}"
-            ))
-            .failure(3)
-    };
-    assert!(
-        bench("").contains("integer is not stored, since other work used")
-            && bench("--if-idle").contains("the node is not idle")
-    );
+    let host = &network.head;
+    let _work = start_work(host);
+
+    let message = rollcall(host, "bench integer --state-dir state").failure(3);
+    assert_contains(&message, "integer is not stored, since other work used");
+    let message = rollcall(host, "bench integer --state-dir state --if-idle").failure(3);
+    assert_contains(&message, "the node is not idle");
     assert!(!network.directory().join("state").exists());
 }
 
-/// The hosts share one state directory, as with a shared home.
 #[test]
 fn doctor_names_a_host_that_a_cpu_quota_holds_back() {
-    let cgroup = CpuQuota::new(0.3);
+    let quota = CpuQuota::new(0.3);
     let network = TestNetwork::new(4);
+    // The hosts share one state directory, as they would with a shared home.
+    let bench = format!("'{ROLLCALL}' bench integer --runs 3 --force --state-dir state");
+    let flags = TestNetwork::DAEMON_FLAGS;
+    let daemon = format!("'{ROLLCALLD}' {flags} --user root --state-dir state");
     for host in &network.hosts {
-        let inside = |command: String| {
-            if host.name == "n3" {
-                cgroup.script(&command)
-            } else {
-                format!("exec {command}")
-            }
-        };
-        host.shell(&inside(format!(
-            "'{ROLLCALL}' bench integer --runs 3 --force --state-dir state"
-        )))
-        .success();
-        let daemon = format!(
-            "'{ROLLCALLD}' --user root -d 7887 --allow {} --no-benchmarks --state-dir state",
-            TestNetwork::CIDR
-        );
-        host.start(
-            host.command("sh").args(["-ec", &inside(daemon)]),
-            "listening on",
-        );
+        if host.name == "n3" {
+            host.shell(&quota.script(&bench)).success();
+            host.start_server(&quota.script(&daemon));
+        } else {
+            host.shell(&format!("exec {bench}")).success();
+            host.start_server(&format!("exec {daemon}"));
+        }
     }
+
     let findings = wait_for("the findings", || {
-        Some(
-            network
-                .head
-                .shell(&format!("'{ROLLCALL}' doctor -w n[1-4]")),
-        )
-        .filter(|doctor| doctor.code == Some(1))
+        let doctor = rollcall(&network.head, "doctor -w n[1-4]");
+        (doctor.code == Some(1)).then_some(doctor.stdout)
     });
-    assert!(
-        findings.stdout.contains("n3: integer speed ")
-            && findings
-                .stdout
-                .contains("under its 3 like nodes, three runs in a row"),
-        "{findings:#?}"
-    );
+    assert_contains(&findings, "n3: integer speed ");
+    assert_contains(&findings, "under its 3 like nodes, three runs in a row");
 }

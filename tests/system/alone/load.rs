@@ -1,83 +1,71 @@
 //! Maps, the service and launches on a machine whose cores are all busy.
 
-use rollcall_testbed::{Lab, Running, TestNetwork, wait_for, wait_until};
+use rollcall_testbed::{Lab, Running, TestHost, TestNetwork, assert_contains, wait_until};
 
-use crate::mpi::rollcall;
-use crate::service::serve;
-use crate::{ROLLCALL, start_daemon};
+use crate::common::{ROLLCALL, rollcall, start_cluster_daemons, start_service};
+
+/// Starts this many endless loops for each CPU, on a host.
+fn start_load(host: &TestHost, loops_per_cpu: usize) -> Vec<Running> {
+    let cpus = std::thread::available_parallelism().unwrap().get();
+    let mut endless_loop = host.command("sh");
+    endless_loop.args(["-c", "while :; do :; done"]);
+    (0..loops_per_cpu * cpus)
+        .map(|_| Running::start(&mut endless_loop))
+        .collect()
+}
 
 #[test]
 fn real_load_takes_cores_out_of_the_map_of_this_machine() {
     let network = TestNetwork::new(0);
+    let host = &network.head;
     wait_until("a free core", || {
-        rollcall(&network, "map -n 1").stdout == "head slots=1\n"
+        rollcall(host, "map -n 1").stdout == "head slots=1\n"
     });
-    let cpus = std::thread::available_parallelism().unwrap().get();
-    let _load: Vec<_> = (0..2 * cpus)
-        .map(|_| {
-            Running::start(
-                network
-                    .head
-                    .command("sh")
-                    .args(["-c", "while :; do :; done"]),
-            )
-        })
-        .collect();
-    wait_until("the load to show", || {
-        rollcall(&network, "map").code == Some(3)
-    });
+    let _load = start_load(host, 2);
+    wait_until("the load to show", || rollcall(host, "map").code == Some(3));
 }
 
 #[test]
 fn a_node_under_full_load_is_not_called_down() {
     let network = TestNetwork::new(1);
-    start_daemon(&network, &network.hosts[0]);
-    serve(&network, "-w n1");
+    start_cluster_daemons(&network);
+    start_service(&network, "-w n1");
+    let get_summary = "curl -s localhost:7888/v1/summary";
     wait_until("the view", || {
-        network
-            .head
-            .shell("curl -s localhost:7888/v1/summary")
-            .stdout
-            .contains("\"up\"")
+        network.head.shell(get_summary).stdout.contains("\"up\"")
     });
-    let count = 16 * std::thread::available_parallelism().unwrap().get();
-    let _load: Vec<_> = (0..count)
-        .map(|_| {
-            Running::start(
-                network.hosts[0]
-                    .command("sh")
-                    .args(["-c", "while :; do :; done"]),
-            )
-        })
-        .collect();
-    let events = network
-        .head
-        .shell("curl -sN -m 12 localhost:7888/v1/events || curl -s localhost:7888/v1/summary")
-        .stdout;
-    assert!(
-        events.contains("event: all")
-            && !events.contains("down")
-            && events.contains("\"free_cores\":0"),
-        "{events}"
-    );
+
+    let _load = start_load(&network.hosts[0], 16);
+    // The stream of events never ends, so curl fails after 12 s, and the summary follows.
+    let script = format!("curl -sN -m 12 localhost:7888/v1/events || {get_summary}");
+    let output = network.head.shell(&script).stdout;
+    assert_contains(&output, "event: all");
+    assert_contains(&output, "\"free_cores\":0");
+    assert!(!output.contains("down"), "{output}");
 }
 
 #[test]
 fn three_hundred_launches_at_once_all_run_within_sshds_default_limits() {
     let lab = Lab::new(1, ROLLCALL);
     lab.shell("rollcall status -w ssh://n1").success();
-    let one = "rollcall run -w ssh://n1 --oversubscribe --timeout 5m -- sh -c 'echo ran >>ran'; echo $? >>codes";
-    let mut all = lab.start(&format!("for i in $(seq 300); do ({one}) & done; wait"));
-    for count in (10..=300).step_by(10) {
-        wait_for("ten more answers", || {
-            lab.read("codes")
-                .filter(|codes| codes.lines().count() >= count)
+    let script = "
+        for i in $(seq 300); do
+            (
+                rollcall run -w ssh://n1 --oversubscribe --timeout 5m -- sh -c 'echo ran >>ran'
+                echo $? >>codes
+            ) &
+        done
+        wait";
+    let mut launches = lab.start(script);
+
+    // All together may outlast a test's patience, so each wait is only for some more.
+    for ended in (10..=300).step_by(10) {
+        wait_until("ten more answers", || {
+            let codes = lab.read("codes").unwrap_or_default();
+            codes.lines().count() >= ended
         });
     }
-    let said = all.finish().stderr;
-    assert_eq!(
-        (lab.read("codes"), lab.read("ran")),
-        (Some("0\n".repeat(300)), Some("ran\n".repeat(300))),
-        "{said}"
-    );
+    let messages = launches.finish().stderr;
+    assert_eq!(lab.read("codes"), Some("0\n".repeat(300)), "{messages}");
+    assert_eq!(lab.read("ran"), Some("ran\n".repeat(300)), "{messages}");
 }
