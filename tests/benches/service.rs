@@ -1,167 +1,239 @@
-//! One service on 10,000 simulated nodes that report each second. `NODES` and `SOAK_MINUTES` change the size and the
-//! length; with `PUBLISH=nats://...` it also measures publishing, and a second service that reads that.
+//! Measures one service on 10,000 simulated nodes that each report once a second.
+//!
+//! These environment variables change the run:
+//!
+//! - `NODES` is the number of nodes.
+//! - `SOAK_MINUTES` is the length of the last part, in which nodes keep failing.
+//! - `PUBLISH=nats://...` makes the service publish there. A second service that reads from NATS is
+//!   then measured, in place of the failures.
 
+use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
 use rollcall_testbed::{Behaviour, Figure, LargeFleet, Served, milliseconds, wait_until};
+use tempfile::TempDir;
 
-const PICK: &str = r#"{"np": 16, "per_node": 1, "reasons": false}"#;
+const HOSTS_FILE: &str = "hosts";
+const PICK_16_NODES: &str = r#"{"np": 16, "per_node": 1, "reasons": false}"#;
+/// A round of the soak asks for each of these paths, with a map after each, and takes 10 s.
+const SOAK_PATHS: [&str; 5] = [
+    "/v1/summary",
+    "/v1/findings",
+    "/v1/summary",
+    "/v1/nodes",
+    "/v1/targets",
+];
+const SOAK_SECONDS_PER_PATH: f64 = 2.0;
+const SOAK_ROUNDS_PER_MINUTE: usize = 6;
 
-fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+fn setting(variable: &str, default: usize) -> usize {
+    match std::env::var(variable) {
+        Ok(value) => value.parse().unwrap(),
+        Err(_) => default,
+    }
 }
 
 fn seconds(work: impl FnOnce()) -> f64 {
     milliseconds(work) / 1000.0
 }
 
-fn up(service: &Served) -> usize {
-    service.metric("cluster_nodes{state=\"up\"}") as usize
+fn start_service(directory: &Path, flags: &[&str]) -> Served {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rollcall"));
+    Served::start(command.arg("serve").args(flags).current_dir(directory))
 }
 
-fn cores(service: &Served) -> f64 {
-    let before = service.metric("service_cpu_seconds_total");
-    let time = seconds(|| sleep(Duration::from_secs(20)));
-    (service.metric("service_cpu_seconds_total") - before) / time
+/// How many cores a service keeps busy, as a mean over 20 s.
+fn busy_cores(service: &Served) -> f64 {
+    let cpu_seconds_before = service.metric("service_cpu_seconds_total");
+    let elapsed_seconds = seconds(|| sleep(Duration::from_secs(20)));
+    (service.metric("service_cpu_seconds_total") - cpu_seconds_before) / elapsed_seconds
 }
 
-fn mib(service: &Served) -> f64 {
+fn resident_mib(service: &Served) -> f64 {
     service.metric("service_resident_bytes") / f64::from(1 << 20)
 }
 
+/// Times one map. A refusal counts as an answer, since at times no node is up.
 fn pick_ms(service: &Served) -> f64 {
-    milliseconds(|| assert!([200, 409].contains(&service.ask("POST /v1/map", PICK).status)))
+    milliseconds(|| {
+        let response = service.ask("POST /v1/map", PICK_16_NODES);
+        assert!(matches!(response.status, 200 | 409));
+    })
+}
+
+/// What a service costs while all nodes answer.
+struct SteadyCost {
+    cores: f64,
+    node_kib: f64,
+    pick_ms: f64,
+}
+
+impl SteadyCost {
+    fn measure(service: &Served, node_count: usize) -> Self {
+        wait_until("the nodes", || service.nodes_up() == node_count);
+        Self {
+            cores: busy_cores(service),
+            node_kib: resident_mib(service) * 1024.0 / node_count as f64,
+            pick_ms: Figure::of(21, || pick_ms(service)).median(),
+        }
+    }
+}
+
+/// The nodes, and the service that collects from them.
+struct Cluster {
+    service: Served,
+    fleet: LargeFleet,
+    node_count: usize,
+    directory: TempDir,
+}
+
+impl Cluster {
+    fn start(node_count: usize, nats_url: Option<&str>) -> Self {
+        let fleet = LargeFleet::start(node_count);
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join(HOSTS_FILE), &fleet.hosts).unwrap();
+        let flags = match nats_url {
+            Some(url) => ["-f", HOSTS_FILE, "--publish", url],
+            None => ["-f", HOSTS_FILE, "--state-dir", "."],
+        };
+        Self {
+            service: start_service(directory.path(), &flags),
+            fleet,
+            node_count,
+            directory,
+        }
+    }
+
+    fn all_are_up(&self) -> bool {
+        self.service.nodes_up() == self.node_count
+    }
+
+    fn change_all(&mut self, behaviour: &Behaviour) {
+        self.fleet.change(0..self.node_count, behaviour);
+    }
+
+    fn measure_the_steady_state(&self) {
+        let cost = SteadyCost::measure(&self.service, self.node_count);
+        println!("| CPU, cores | {:.2} |", cost.cores);
+        println!(
+            "| Memory a node, all included, KiB | {:.1} |",
+            cost.node_kib
+        );
+        println!("| Pick 16 nodes, median of 21, ms | {:.1} |", cost.pick_ms);
+    }
+
+    fn measure_a_reader(&self, nats_url: &str) {
+        let reader = start_service(self.directory.path(), &["--from", nats_url]);
+        let cost = SteadyCost::measure(&reader, self.node_count);
+        println!("| The reader's CPU, cores | {:.2} |", cost.cores);
+        println!("| Its memory a node, KiB | {:.1} |", cost.node_kib);
+        println!("| Pick 16 nodes there, ms | {:.1} |", cost.pick_ms);
+    }
+
+    /// Times how soon the service shows `state` for a node that starts to behave so.
+    fn measure_noticing(&mut self, behaviour: &Behaviour, state: &str) {
+        let summary = self.service.get("/v1/summary");
+        let first_node = summary["nodes"][0]["name"].as_str().unwrap();
+        let path = format!("/v1/nodes/{first_node}");
+
+        self.fleet.change(0..1, behaviour);
+        let time_s = seconds(|| wait_until(state, || self.service.get(&path)["state"] == state));
+        println!("| From {behaviour:?} to `{state}`, s | {time_s:.2} |");
+        self.fleet.change(0..1, &Behaviour::Answer);
+        wait_until("the nodes", || self.all_are_up());
+    }
+
+    /// Takes all nodes away for 30 s, and asks for maps until all are back.
+    fn measure_an_outage(&mut self) {
+        let mut picks_ms = Figure::default();
+        self.change_all(&Behaviour::HangUp);
+        for _ in 0..300 {
+            sleep(Duration::from_millis(100));
+            picks_ms.push(pick_ms(&self.service));
+        }
+        self.change_all(&Behaviour::Answer);
+        let time_s = seconds(|| {
+            wait_until("the nodes", || {
+                picks_ms.push(pick_ms(&self.service));
+                self.all_are_up()
+            });
+        });
+        println!("| From the return of all, after 30 s away, to a whole view, s | {time_s:.1} |");
+        println!("| The slowest map meanwhile, ms | {:.0} |", picks_ms.most());
+    }
+
+    /// Makes another tenth of the nodes hang up or fall silent. In every second round, some nodes
+    /// also leave the hosts file.
+    fn disturb(&mut self, round: usize) {
+        let first = round % 10 * self.node_count / 10;
+        let tenth = first..first + self.node_count / 10;
+        let failures = [Behaviour::HangUp, Behaviour::Silent];
+        self.change_all(&Behaviour::Answer);
+        self.fleet.change(tenth, &failures[round / 3 % 2]);
+
+        let all_hosts = self.fleet.hosts.as_str();
+        let hosts = match (round % 2, all_hosts.split_once(',')) {
+            (0, Some((_first_range, others))) => others,
+            _ => all_hosts,
+        };
+        fs::write(self.directory.path().join(HOSTS_FILE), hosts).unwrap();
+    }
+
+    fn ask_for_one_round(&self) {
+        for path in SOAK_PATHS {
+            let time_s = seconds(|| {
+                let response = self.service.ask(&format!("GET {path}"), "");
+                assert_eq!(response.status, 200);
+                pick_ms(&self.service);
+            });
+            let pause_s = (SOAK_SECONDS_PER_PATH - time_s).max(0.0);
+            sleep(Duration::from_secs_f64(pause_s));
+        }
+    }
+
+    /// Shows whether the service's memory grows while nodes keep failing and clients keep asking.
+    fn soak(&mut self, minutes: usize) {
+        // This client subscribes to the events, and never reads them.
+        let mut subscriber = TcpStream::connect(self.service.address).unwrap();
+        subscriber
+            .write_all(b"GET /v1/events HTTP/1.0\r\n\r\n")
+            .unwrap();
+
+        let mut sizes_mib = Vec::new();
+        for round in 0..minutes * SOAK_ROUNDS_PER_MINUTE {
+            self.disturb(round);
+            self.ask_for_one_round();
+            sizes_mib.push(resident_mib(&self.service));
+        }
+        let peaks: Vec<String> = sizes_mib
+            .chunks(2 * SOAK_ROUNDS_PER_MINUTE)
+            .map(|sizes| format!("{:.0}", Figure(sizes.to_vec()).most()))
+            .collect();
+        let peaks = peaks.join(", ");
+        println!("| The most memory in each 2 min of the soak, MiB | {peaks} |");
+    }
 }
 
 fn main() {
     LargeFleet::simulate_if_asked();
-    let count = setting("NODES", 10_000);
-    let mut fleet = LargeFleet::start(count);
-    let hosts = fleet.hosts.clone();
-    let directory = tempfile::tempdir().unwrap();
-    let file = directory.path().join("hosts");
-    std::fs::write(&file, &hosts).unwrap();
-    let serve = |flags: &[&str]| {
-        Served::start(
-            Command::new(env!("CARGO_BIN_EXE_rollcall"))
-                .arg("serve")
-                .args(flags)
-                .current_dir(&directory),
-        )
-    };
-    let nats = std::env::var("PUBLISH").ok();
-    let service = serve(
-        &[
-            &["-f", "hosts"][..],
-            &nats
-                .as_deref()
-                .map_or(["--state-dir", "."], |url| ["--publish", url]),
-        ]
-        .concat(),
-    );
-    let await_up = |wanted| wait_until("the nodes", || up(&service) == wanted);
-    await_up(count);
-    println!(
-        "| {count} nodes | |\n|---|---|\n| CPU, cores | {:.2} |",
-        cores(&service)
-    );
-    println!(
-        "| Memory a node, all included, KiB | {:.1} |",
-        mib(&service) * 1024.0 / count as f64
-    );
-    println!(
-        "| Pick 16 nodes, median of 21, ms | {:.1} |",
-        Figure::of(21, || pick_ms(&service)).median()
-    );
-    if let Some(url) = nats {
-        let reader = serve(&["--from", &url]);
-        wait_until("the reader", || up(&reader) == count);
-        println!("| The reader's CPU, cores | {:.2} |", cores(&reader));
-        println!(
-            "| Its memory a node, KiB | {:.1} |",
-            mib(&reader) * 1024.0 / count as f64
-        );
-        return println!(
-            "| Pick 16 nodes there, ms | {:.1} |",
-            Figure::of(21, || pick_ms(&reader)).median()
-        );
-    }
+    let node_count = setting("NODES", 10_000);
+    let nats_url = std::env::var("PUBLISH").ok();
+    let mut cluster = Cluster::start(node_count, nats_url.as_deref());
 
-    let first = format!(
-        "/v1/nodes/{}",
-        service.get("/v1/summary")["nodes"][0]["name"]
-            .as_str()
-            .unwrap()
-    );
-    for (behaviour, state) in [(Behaviour::HangUp, "down"), (Behaviour::Silent, "late")] {
-        fleet.change(0..1, &behaviour);
-        let time = seconds(|| wait_until(state, || service.get(&first)["state"] == state));
-        println!("| From {behaviour:?} to `{state}`, s | {time:.2} |");
-        fleet.change(0..1, &Behaviour::Answer);
-        await_up(count);
+    println!("| {node_count} nodes | |");
+    println!("|---|---|");
+    cluster.measure_the_steady_state();
+    if let Some(url) = nats_url {
+        cluster.measure_a_reader(&url);
+        return;
     }
-    fleet.change(0..count, &Behaviour::HangUp);
-    let mut slowest = 0.0_f64;
-    for _ in 0..300 {
-        sleep(Duration::from_millis(100));
-        slowest = slowest.max(pick_ms(&service));
-    }
-    fleet.change(0..count, &Behaviour::Answer);
-    let whole = seconds(|| {
-        wait_until("the nodes", || {
-            slowest = slowest.max(pick_ms(&service));
-            up(&service) == count
-        });
-    });
-    println!(
-        "| From the return of all, after 30 s away, to a whole view, s | {whole:.1} |\n| The slowest map meanwhile, ms | {slowest:.0} |"
-    );
-
-    // Each 10 s a tenth of the nodes hang up or fall silent, and some leave the file. A subscriber reads nothing.
-    let mut sizes = Vec::new();
-    let mut subscriber = TcpStream::connect(service.address).unwrap();
-    subscriber
-        .write_all(b"GET /v1/events HTTP/1.0\r\n\r\n")
-        .unwrap();
-    for round in 0..6 * setting("SOAK_MINUTES", 20) {
-        let from = round % 10 * count / 10;
-        fleet.change(0..count, &Behaviour::Answer);
-        fleet.change(
-            from..from + count / 10,
-            &[Behaviour::HangUp, Behaviour::Silent][round / 3 % 2],
-        );
-        std::fs::write(
-            &file,
-            if round % 2 == 0 {
-                hosts.split_once(',').map_or(&*hosts, |(_, rest)| rest)
-            } else {
-                &hosts
-            },
-        )
-        .unwrap();
-        for path in [
-            "/v1/summary",
-            "/v1/findings",
-            "/v1/summary",
-            "/v1/nodes",
-            "/v1/targets",
-        ] {
-            let time = seconds(|| assert_eq!(service.ask(&format!("GET {path}"), "").status, 200))
-                + pick_ms(&service) / 1000.0;
-            sleep(Duration::from_secs_f64((2.0 - time).max(0.0)));
-        }
-        sizes.push(mib(&service));
-    }
-    let peaks: Vec<_> = sizes
-        .chunks(12)
-        .map(|part| format!("{:.0}", part.iter().copied().fold(0.0, f64::max)))
-        .collect();
-    println!(
-        "| The most memory in each 2 min of the soak, MiB | {} |",
-        peaks.join(", ")
-    );
+    cluster.measure_noticing(&Behaviour::HangUp, "down");
+    cluster.measure_noticing(&Behaviour::Silent, "late");
+    cluster.measure_an_outage();
+    cluster.soak(setting("SOAK_MINUTES", 20));
 }
