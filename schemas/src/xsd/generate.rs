@@ -13,7 +13,7 @@ use crate::xml::Element;
 use crate::xml::description::{ElementDescription, ValueType};
 
 const PREAMBLE: &str = r#"<?xml version="1.0"?>
-<!-- Made from schemas/src/model by: ROLLCALL_BLESS=1 cargo test -p rollcall-schemas xsd -->
+<!-- Made from schemas/src/model by: ROLLCALL_BLESS=1 cargo test -p rollcall-schemas the_xsd_is_the_models -->
 <xs:schema xmlns:xs="http://www.w3.org/2001/XMLSchema" version="1">
   <xs:annotation>
     <xs:documentation>Rollcall's documents. Any attribute may be absent, which means unknown.</xs:documentation>
@@ -236,6 +236,6 @@ fn the_xsd_is_the_models() {
     }
     assert!(
         xsd == crate::XSD,
-        "the model has changed; run: ROLLCALL_BLESS=1 cargo test -p rollcall-schemas xsd"
+        "the model has changed; run: ROLLCALL_BLESS=1 cargo test -p rollcall-schemas the_xsd_is_the_models"
     );
 }
