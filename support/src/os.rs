@@ -1,4 +1,4 @@
-//! What the operating system says, in the form that Rollcall needs: its errors, variables and limits.
+//! The operating system's errors, variables and limits, in the form that Rollcall needs.
 
 use std::io;
 use std::path::PathBuf;

@@ -30,7 +30,8 @@ impl Lease {
         }
     }
 
-    /// For a job that starts now. It lasts a minute, so [`Store::hold`](crate::store::Store::hold) it.
+    /// For a job that starts now. It lasts a minute, so keep it with
+    /// [`Store::hold`](crate::store::Store::hold).
     pub fn for_a_job() -> Self {
         Self {
             is_for_a_job: true,
