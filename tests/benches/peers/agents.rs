@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use rollcall_testbed::{Daemon, Peer, Running, finish, free_port, wait_for};
 
-use crate::ROLLCALLD;
 use crate::ganglia::{Gmond, Role};
 
 // The agents' names, as the tables print them.
@@ -81,7 +80,8 @@ trait Sampler {
 }
 
 pub fn start_daemon(directory: &Path) -> Daemon {
-    let mut command = Command::new(ROLLCALLD);
+    let program = std::env::var_os("ROLLCALLD").expect("tests/benches/peers/run sets ROLLCALLD");
+    let mut command = Command::new(program);
     command.args(["--no-benchmarks", "--state-dir"]);
     Daemon::start(command.arg(directory))
 }

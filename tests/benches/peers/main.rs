@@ -14,7 +14,6 @@ mod usage;
 use rollcall_testbed::LargeFleet;
 
 const ROLLCALL: &str = env!("CARGO_BIN_EXE_rollcall");
-const ROLLCALLD: &str = env!("CARGO_BIN_EXE_rollcalld");
 
 /// Refuses to run where there is a route, since the peers must reach nothing but loopback.
 fn assert_isolated() {
