@@ -91,8 +91,8 @@ pub(crate) struct Crew {
 
 async fn open(ssh: &Ssh, route: &Route) -> Result<Channel, SshError> {
     match route {
-        Route::Here => ssh.open_here(Role::Ranks),
-        Route::Ssh(target) => ssh.open(target, Role::Ranks).await,
+        Route::Here => ssh.open_here(Role::Node),
+        Route::Ssh(target) => ssh.open(target, Role::Node).await,
         Route::Srun(node) => {
             let mut srun = Command::new("srun");
             srun.args([
@@ -104,7 +104,7 @@ async fn open(ssh: &Ssh, route: &Route) -> Result<Channel, SshError> {
                 "--nodelist",
                 node,
             ]);
-            ssh.open_through(srun, node, Role::Ranks).await
+            ssh.open_through(srun, node, Role::Node).await
         }
     }
 }

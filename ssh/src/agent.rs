@@ -2,7 +2,7 @@
 
 /// The version of all that an agent and its caller say to each other. A node's own Rollcall is used
 /// only if it speaks this one.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// What an agent is started for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -10,8 +10,8 @@ pub const PROTOCOL: u32 = 1;
 pub enum Role {
     /// It speaks the daemon's protocol.
     Daemon,
-    /// It supervises a job's ranks.
-    Ranks,
+    /// It holds claims, runs a job's processes, and carries byte streams.
+    Node,
     /// It runs benchmarks.
     Bench,
 }
@@ -21,7 +21,7 @@ impl Role {
     pub(crate) fn subcommand(self) -> &'static str {
         match self {
             Self::Daemon => "daemon",
-            Self::Ranks => "ranks",
+            Self::Node => "node",
             Self::Bench => "bench",
         }
     }

@@ -3,7 +3,7 @@
 /// Where ssh logs in, and as whom. What is left open is up to the user's ssh config.
 // Rollcall's processes find each other's connections by a hash of the `Debug` form, so a renamed
 // field would keep two versions from sharing them.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Target {
     pub(crate) host: String,
     pub(crate) user: Option<String>,

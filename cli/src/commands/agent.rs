@@ -14,8 +14,8 @@ pub enum Role {
     Fits { protocol: u32 },
     /// Hold one conversation, as `rollcalld --stdio` does
     Daemon,
-    /// Look after a job's ranks
-    Ranks,
+    /// Hold claims and run jobs for the caller
+    Node,
     /// Run benchmarks
     Bench,
 }
@@ -24,7 +24,7 @@ pub async fn run(role: Role) -> Result<(), Failure> {
     match role {
         Role::Fits { protocol } => confirm_protocol(protocol),
         Role::Daemon => serve_samples().await,
-        Role::Ranks => Ok(rollcall_launcher::supervise().await?),
+        Role::Node => Ok(rollcall_launcher::supervise().await?),
         Role::Bench => super::bench::serve().await,
     }
 }

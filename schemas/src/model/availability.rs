@@ -1,6 +1,6 @@
 //! The `availability` section, which says how much of the node is free now.
 
-use crate::IdSet;
+use crate::{IdSet, Words};
 
 sections! {
     /// How much of the node is free now.
@@ -13,6 +13,9 @@ sections! {
             /// True while the daemon's benchmark runs. The benchmark yields to any job, so what it
             /// uses counts as free.
             benchmarking: Option<bool>,
+            /// Time since the node's claims were read, in milliseconds. If this is absent, the lack
+            /// of a `claim` does not show that there is none.
+            claims_age_ms: Option<u64>,
         }
         children {
             cpu: Option<CpuAvailability> = "cpu",
@@ -24,6 +27,7 @@ sections! {
             thermal: Option<Thermal> = "thermal",
             gpus: Vec<GpuAvailability> = "gpu",
             readings: Vec<Reading> = "reading",
+            claims: Vec<NodeClaim> = "claim",
         }
     }
 }
@@ -164,6 +168,37 @@ elements! {
             errors: Option<u64>,
             /// Time since these values were read, in milliseconds.
             age_ms: Option<u64>,
+        }
+    }
+
+    /// What a running job holds of this node. The claim ends with the job's last process here.
+    NodeClaim [rare] {
+        attributes {
+            /// What names the claim. It is the same on each of the job's nodes.
+            id: Option<String>,
+            /// The job's user, as the kernel tells it. Only a client that may see `pids` gets this.
+            user: Option<String>,
+            /// The job's name. Only a client that may see `pids` gets this.
+            name: Option<String>,
+            /// The physical cores that the job holds.
+            cores: Option<u32>,
+            /// The cores that the job was given, each named by its lowest CPU.
+            core_ids: Option<IdSet>,
+            /// The memory that the job holds, in bytes.
+            memory_bytes: Option<u64>,
+            /// The UUIDs of the GPUs that the job holds.
+            gpus: Option<Words>,
+            /// Time since the claim was taken, in seconds.
+            age_s: Option<f64>,
+            /// The node's cores that were busy when the job was placed.
+            used_cores: Option<f64>,
+            /// The node's memory that was in use when the job was placed, in bytes.
+            used_bytes: Option<u64>,
+            /// The batch job in which the claim was made.
+            allocation: Option<String>,
+            /// True while the job waits for its other nodes. It gives the claim up if it does not
+            /// get them all.
+            pending: Option<bool>,
         }
     }
 }

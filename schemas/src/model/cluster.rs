@@ -87,6 +87,9 @@ elements! {
             free_cores: Option<f64>,
             /// The memory that is free, counted in the same way, in bytes.
             free_bytes: Option<u64>,
+            /// True if one of the claims is of a job that has yet to get all its nodes, so that it
+            /// may end in a moment.
+            pending: Option<bool>,
         }
     }
 }

@@ -47,6 +47,8 @@ keywords! {
 impl Unavailable {
     /// The `source` that stands for a node's GPUs.
     pub const GPUS: &str = "gpu";
+    /// The `source` that stands for the claims that jobs hold on a node.
+    pub const CLAIMS: &str = "claims";
 
     /// Whether the source that could not be read is the GPUs.
     pub fn is_of_gpus(&self) -> bool {

@@ -1,0 +1,264 @@
+//! How a claim is spelt in the names of its sockets.
+//!
+//! A name is `rollcall/1/ID/FIELDS`, where 1 is the format's version and the fields are written as
+//! in a URL's query. A name has room for 107 bytes, so a claim takes as many as it needs:
+//!
+//! ```text
+//! rollcall/1/8105ed7006/at=8861230&cores=4&bytes=0&used_cores=0.25&used_bytes=901120000
+//! rollcall/1/8105ed7006/name=python&core=0-3&gpu=GPU-9a9a6c50-2a47-2f51-a902-b82c3b127e94
+//! ```
+//!
+//! `core` and `gpu` may be repeated. A reader skips the fields that it does not know, so a later
+//! release can add some without a new version.
+
+use std::str::FromStr;
+
+use rollcall_schemas::IdSet;
+
+use super::record::{FoundClaim, Terms};
+
+pub(super) const PREFIX: &str = "rollcall/";
+const VERSION: &str = "1";
+/// The kernel's limit on an abstract name.
+const MAX_NAME_BYTES: usize = 107;
+const MAX_ID_BYTES: usize = 16;
+
+/// Why a claim cannot be spelt.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum SpellingError {
+    #[error("a claim's id has 1 to {MAX_ID_BYTES} letters and digits")]
+    BadId,
+    #[error("its `{0}` is too long for the name of a socket")]
+    TooLong(&'static str),
+}
+
+/// Why a name that starts with [`PREFIX`] cannot be read.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NameError {
+    #[error("is in the format of another release; upgrade Rollcall")]
+    OtherVersion,
+    #[error("is damaged")]
+    Damaged,
+}
+
+/// The names that hold `terms`, for a claim that is taken at this time since boot.
+pub(super) fn of_terms(terms: &Terms, taken_at_ms: u64) -> Result<Vec<String>, SpellingError> {
+    let mut names = Names::new(&terms.id)?;
+    names.add("at", taken_at_ms)?;
+    names.add("cores", terms.cores)?;
+    names.add("bytes", terms.bytes)?;
+    names.add("used_cores", (terms.used_cores * 100.0).round() / 100.0)?;
+    names.add("used_bytes", terms.used_bytes)?;
+    if let Some(allocation) = &terms.allocation {
+        names.add("allocation", allocation)?;
+    }
+    if let Some(name) = &terms.name {
+        names.add_start_of("name", name);
+    }
+    let core_ids: IdSet = terms.core_ids.iter().copied().collect();
+    for run in core_ids.to_string().split_terminator(',') {
+        names.add("core", run)?;
+    }
+    for uuid in &terms.gpus {
+        names.add("gpu", uuid)?;
+    }
+    Ok(names.names)
+}
+
+/// The name that a claim has beside its others until its job starts.
+pub(super) fn of_pending(id: &str, ticket: u64) -> String {
+    format!("{PREFIX}{VERSION}/{id}/pending={ticket}")
+}
+
+/// The name that a claim has beside its others until it has won its place.
+pub(super) fn of_undecided(id: &str) -> String {
+    format!("{PREFIX}{VERSION}/{id}/undecided=1")
+}
+
+/// Packs fields into few names.
+struct Names {
+    /// What each name starts with.
+    start: String,
+    names: Vec<String>,
+}
+
+impl Names {
+    fn new(id: &str) -> Result<Self, SpellingError> {
+        if !is_id(id) {
+            return Err(SpellingError::BadId);
+        }
+        Ok(Self {
+            start: format!("{PREFIX}{VERSION}/{id}/"),
+            names: Vec::new(),
+        })
+    }
+
+    fn add(&mut self, key: &'static str, value: impl ToString) -> Result<(), SpellingError> {
+        let value = value.to_string();
+        let encoded: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
+        let field = format!("{key}={encoded}");
+        match self.names.last_mut() {
+            Some(name) if name.len() + 1 + field.len() <= MAX_NAME_BYTES => {
+                name.push('&');
+                name.push_str(&field);
+            }
+            _ if self.start.len() + field.len() <= MAX_NAME_BYTES => {
+                self.names.push(format!("{}{field}", self.start));
+            }
+            _ => return Err(SpellingError::TooLong(key)),
+        }
+        Ok(())
+    }
+
+    /// Adds as many characters of `text` as a name has room for.
+    fn add_start_of(&mut self, key: &'static str, text: &str) {
+        let mut start: String = text.chars().take(MAX_NAME_BYTES).collect();
+        while self.add(key, &start).is_err() && start.pop().is_some() {}
+    }
+}
+
+fn is_id(text: &str) -> bool {
+    let has_length = (1..=MAX_ID_BYTES).contains(&text.len());
+    has_length && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+}
+
+/// One name of a claim.
+pub(super) struct Name<'a> {
+    pub(super) id: &'a str,
+    fields: &'a str,
+}
+
+impl<'a> Name<'a> {
+    pub(super) fn parse(name: &'a str) -> Result<Self, NameError> {
+        match name.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [_, VERSION, id, fields] if is_id(id) => Ok(Self { id, fields }),
+            [_, VERSION, ..] => Err(NameError::Damaged),
+            _ => Err(NameError::OtherVersion),
+        }
+    }
+
+    /// Adds what this name says to `claim`. `now_ms` is the time since boot.
+    pub(super) fn read_into(&self, claim: &mut FoundClaim, now_ms: u64) -> Result<(), NameError> {
+        let terms = &mut claim.terms;
+        for (key, value) in form_urlencoded::parse(self.fields.as_bytes()) {
+            match &*key {
+                "at" => claim.age_s = now_ms.saturating_sub(number(&value)?) as f64 / 1000.0,
+                "cores" => terms.cores = number(&value)?,
+                "bytes" => terms.bytes = number(&value)?,
+                "used_cores" => terms.used_cores = core_count(&value)?,
+                "used_bytes" => terms.used_bytes = number(&value)?,
+                "allocation" => terms.allocation = Some(value.into_owned()),
+                "name" => terms.name = Some(value.into_owned()),
+                "core" => add_core_ids(&mut terms.core_ids, &value)?,
+                "gpu" => terms.gpus.push(value.into_owned()),
+                "pending" => claim.pending_ticket = Some(number(&value)?),
+                "undecided" => claim.is_undecided = true,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn number<T: FromStr>(text: &str) -> Result<T, NameError> {
+    text.parse().map_err(|_| NameError::Damaged)
+}
+
+fn core_count(text: &str) -> Result<f64, NameError> {
+    let cores: f64 = number(text)?;
+    if cores.is_finite() && cores >= 0.0 {
+        Ok(cores)
+    } else {
+        Err(NameError::Damaged)
+    }
+}
+
+fn add_core_ids(core_ids: &mut Vec<u32>, run: &str) -> Result<(), NameError> {
+    let ids = IdSet::parse(run).ok_or(NameError::Damaged)?;
+    if core_ids.len() + ids.len() > IdSet::MAX_ID as usize + 1 {
+        return Err(NameError::Damaged);
+    }
+    core_ids.extend(ids.iter());
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(names: &[impl AsRef<str>]) -> Result<FoundClaim, NameError> {
+        let mut claim = FoundClaim::default();
+        for name in names {
+            let name = Name::parse(name.as_ref())?;
+            claim.terms.id = name.id.into();
+            name.read_into(&mut claim, 9_000)?;
+        }
+        Ok(claim)
+    }
+
+    /// Jobs outlive an upgrade, so every later release must read these names.
+    #[test]
+    fn version_1_is_read_and_unknown_fields_are_skipped() {
+        let claim = read(&[
+            "rollcall/1/8105ed7006/at=6500&cores=4&bytes=16&used_cores=0.25&used_bytes=9&later=x",
+            "rollcall/1/8105ed7006/allocation=77&name=a+b%26c&core=0-2&core=8&gpu=GPU-a&gpu=GPU-b",
+            "rollcall/1/8105ed7006/pending=12",
+            "rollcall/1/8105ed7006/undecided=1",
+        ]);
+        let terms = Terms {
+            id: "8105ed7006".into(),
+            name: Some("a b&c".into()),
+            cores: 4,
+            core_ids: vec![0, 1, 2, 8],
+            bytes: 16,
+            gpus: vec!["GPU-a".into(), "GPU-b".into()],
+            used_cores: 0.25,
+            used_bytes: 9,
+            allocation: Some("77".into()),
+        };
+        let expected = FoundClaim {
+            terms,
+            uid: None,
+            age_s: 2.5,
+            pending_ticket: Some(12),
+            is_undecided: true,
+        };
+        assert_eq!(claim, Ok(expected));
+    }
+
+    #[test]
+    fn a_large_claim_with_any_name_fits_into_names_and_comes_back() {
+        let mut terms = Terms {
+            id: "a".repeat(MAX_ID_BYTES),
+            name: Some("é\n/&=".repeat(50)),
+            cores: 192,
+            core_ids: (0..192).map(|core| core * 2).collect(),
+            bytes: u64::MAX,
+            gpus: (0..16).map(|gpu| format!("GPU-{gpu:036}")).collect(),
+            ..Terms::default()
+        };
+        let names = of_terms(&terms, 0).unwrap();
+        assert!(names.iter().all(|name| name.len() <= MAX_NAME_BYTES));
+        assert!(names.iter().all(|name| !name.contains(['\n', ' '])));
+
+        terms.name = Some("é\n/&=".repeat(4));
+        assert_eq!(read(&names).unwrap().terms, terms);
+    }
+
+    #[test]
+    fn what_cannot_be_spelt_or_read_is_an_error() {
+        let terms = Terms {
+            id: "a".into(),
+            gpus: vec!["x".repeat(100)],
+            ..Terms::default()
+        };
+        assert_eq!(of_terms(&terms, 0), Err(SpellingError::TooLong("gpu")));
+        assert_eq!(of_terms(&Terms::default(), 0), Err(SpellingError::BadId));
+
+        assert_eq!(read(&["rollcall/2/a/x"]), Err(NameError::OtherVersion));
+        for fields in ["cores=-1", "used_cores=NaN", "core=9-1", "pending="] {
+            let name = format!("rollcall/1/a/{fields}");
+            assert_eq!(read(&[name]), Err(NameError::Damaged), "{fields}");
+        }
+    }
+}
