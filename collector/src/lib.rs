@@ -23,12 +23,16 @@
 mod hosts;
 mod link;
 mod live;
+mod logins;
 mod options;
 mod survey;
 mod tracker;
 
 pub use hosts::{Groups, Host, HostError, HostFile, HostFormat, HostList};
 pub use live::LiveView;
+// The launcher lends its connections to a survey with these.
+#[doc(hidden)]
+pub use logins::{AgentStream, Logins};
 pub use options::Options;
 pub use survey::survey;
 pub use tracker::node_from_reply;

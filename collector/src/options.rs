@@ -8,6 +8,7 @@ use rollcall_ssh::Ssh;
 use rollcall_tls::Tls;
 
 use crate::hosts::Host;
+use crate::logins::Logins;
 
 /// The limit of every duration here. It keeps sums of instants and durations from overflowing.
 const LONGEST: Duration = Duration::from_secs(86_400);
@@ -31,6 +32,7 @@ pub struct Options {
     pub(crate) timeout: Duration,
     pub(crate) interval: Duration,
     ssh: Arc<Ssh>,
+    pub(crate) logins: Option<Arc<Logins>>,
     pub(crate) tls: Tls,
     patience: Duration,
     gpus: bool,
@@ -46,6 +48,7 @@ impl Default for Options {
             interval: Duration::from_secs(1),
             patience: Duration::from_secs(15),
             ssh: Arc::default(),
+            logins: None,
             tls: Tls::default(),
             gpus: true,
             processes: false,
@@ -74,6 +77,13 @@ impl Options {
     /// count against [`Options::timeout`].
     pub fn ssh(mut self, ssh: Ssh) -> Self {
         self.ssh = Arc::new(ssh);
+        self
+    }
+
+    /// Makes a survey reach hosts with `ssh://` through `logins`, instead of logging in by itself.
+    #[doc(hidden)]
+    pub fn logins(mut self, logins: Arc<Logins>) -> Self {
+        self.logins = Some(logins);
         self
     }
 

@@ -83,9 +83,12 @@ impl Survey<'_> {
     async fn log_in(&mut self, wave: impl Iterator<Item = Respondent>) -> Vec<Respondent> {
         let mut logins = JoinSet::new();
         for respondent in wave {
-            let ssh = self.options.get_ssh().clone();
+            let options = self.options.clone();
             logins.spawn(async move {
-                let login = Connection::log_in(&respondent.host, &ssh).await;
+                let login = match Connection::kept_login(&respondent.host, &options) {
+                    Some(login) => Ok(login),
+                    None => Connection::log_in(&respondent.host, &options).await,
+                };
                 (respondent, login)
             });
         }
@@ -113,9 +116,14 @@ impl Survey<'_> {
             let is_any_pending = self.ask_round(&mut wave).await;
             let delay = delays.next_delay();
             if !is_any_pending || Instant::now() + delay >= give_up_at {
-                return;
+                break;
             }
             sleep(delay).await;
+        }
+        for respondent in wave {
+            if let Some(login) = respondent.login {
+                login.put_away(&respondent.host, self.options);
+            }
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rollcall_schemas::frame;
 use rollcall_schemas::model::Document;
-use rollcall_ssh::{Channel, Role, Ssh};
+use rollcall_ssh::Role;
 use rollcall_support::text::excerpt;
 use rollcall_tls::{ClientStream, TlsError, Trust};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout_at};
 use super::dial::dial;
 use super::fault::LinkFault;
 use crate::hosts::Host;
+use crate::logins::AgentStream;
 use crate::options::Options;
 
 /// The size to which the buffer returns between replies. It holds a routine report.
@@ -25,7 +26,7 @@ const BUFFER_BYTES: usize = 2048;
 enum Stream {
     Tcp(TcpStream),
     Tls(Box<TlsSession>),
-    Ssh(Box<Channel>),
+    Ssh(Box<dyn AgentStream>),
 }
 
 struct TlsSession {
@@ -52,9 +53,28 @@ impl Connection {
     }
 
     /// Starts a daemon on `host` through ssh. It lasts as long as the connection.
-    pub(crate) async fn log_in(host: &Host, ssh: &Ssh) -> Result<Self, LinkFault> {
-        let channel = ssh.open(&host.target(), Role::Daemon).await?;
-        Ok(Self::new(Stream::Ssh(Box::new(channel))))
+    pub(crate) async fn log_in(host: &Host, options: &Options) -> Result<Self, LinkFault> {
+        let stream = match &options.logins {
+            Some(logins) => logins.open(host).await?,
+            None => Box::new(options.get_ssh().open(&host.target(), Role::Daemon).await?),
+        };
+        Ok(Self::new(Stream::Ssh(stream)))
+    }
+
+    /// The login to `host` that an earlier survey has left, if any.
+    pub(crate) fn kept_login(host: &Host, options: &Options) -> Option<Self> {
+        let stream = options.logins.as_ref()?.take(host)?;
+        Some(Self::new(Stream::Ssh(stream)))
+    }
+
+    /// Leaves a login for the next survey, if `options` have a place for it, and closes any other
+    /// connection. No reply may be under way.
+    pub(crate) fn put_away(self, host: &Host, options: &Options) {
+        if let Stream::Ssh(stream) = self.stream
+            && let Some(logins) = &options.logins
+        {
+            logins.keep(host, stream);
+        }
     }
 
     /// Connects to the daemon of `host`, which has these addresses.
@@ -93,7 +113,10 @@ impl Connection {
                 let _ = session.stream.write_all(bytes).await;
                 session.stream.flush().await
             }
-            Stream::Ssh(channel) => channel.write_all(bytes).await,
+            Stream::Ssh(channel) => {
+                let _ = channel.write_all(bytes).await;
+                channel.flush().await
+            }
         };
     }
 

@@ -110,7 +110,7 @@ struct Reports {
 impl Reports {
     async fn start(host: &Host, options: &Options) -> Result<Self, LinkFault> {
         let mut connection = if host.is_ssh() {
-            Box::pin(Connection::log_in(host, options.get_ssh())).await?
+            Box::pin(Connection::log_in(host, options)).await?
         } else {
             let addresses = resolve(host, Instant::now() + options.down_after()).await?;
             let deadline = Instant::now() + options.timeout;
