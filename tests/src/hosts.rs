@@ -11,6 +11,7 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use crate::idle_cpus::IdleCpus;
+use crate::machine::nvidia_document;
 use crate::process::{Finished, Running, finish, finish_with_input};
 use crate::waiting::wait_until;
 
@@ -95,6 +96,31 @@ impl TestNetwork {
         network.idle_cpus = Some(IdleCpus::start(&network.directory().join("idle-stat")));
         for host in network.hosts_and_head() {
             host.shell("mount --bind idle-stat /proc/stat").success();
+        }
+        network
+    }
+
+    /// Makes a head and `count` hosts that each seem to have this many idle cores.
+    pub fn with_idle_cores(count: usize, cores: u32) -> Self {
+        let mut network = Self::new(count);
+        let stat = network.directory().join("idle-stat");
+        network.idle_cpus = Some(IdleCpus::start_made_up(&stat, cores));
+        let last = cores - 1;
+        // The cgroups are hidden, since their cpuset names this machine's CPUs.
+        let script = format!(
+            "mount --bind idle-stat /proc/stat
+             mount -t tmpfs tmpfs /sys/fs/cgroup
+             mount -t tmpfs tmpfs /sys/devices/system/cpu
+             cd /sys/devices/system/cpu
+             echo 0-{last} >online
+             for cpu in $(seq 0 {last}); do
+                 mkdir -p cpu$cpu/topology
+                 echo $cpu >cpu$cpu/topology/core_cpus_list
+                 echo 0-{last} >cpu$cpu/topology/package_cpus_list
+             done"
+        );
+        for host in network.hosts_and_head() {
+            host.shell(&script).success();
         }
         network
     }
@@ -258,6 +284,29 @@ impl TestHost {
             "--web.listen-address=127.0.0.1:9090",
         ]);
         self.start(&mut prometheus, "Server is ready to receive");
+    }
+
+    /// Gives this host an `nvidia-smi` that every login and daemon finds. It reports the cards
+    /// `GPU-0`, `GPU-1`, ..., with these numbers of processes.
+    pub fn give_gpus(&self, processes: &[usize]) {
+        let script = "
+            mount -t tmpfs -o mode=755 tmpfs /usr/local/bin
+            install -m 644 /dev/stdin /run/gpus.xml
+            printf '#!/bin/sh\\nexec cat /run/gpus.xml\\n' >/usr/local/bin/nvidia-smi
+            chmod 755 /usr/local/bin/nvidia-smi";
+        let document = nvidia_document(processes);
+        finish_with_input(self.command("sh").args(["-ec", script]), document).success();
+    }
+
+    /// Makes this host seem to have this much memory, all of which stays free.
+    pub fn give_memory(&self, gib: u64) {
+        let kib = gib << 20;
+        let script = format!(
+            "printf '%s: {kib} kB\\n' MemTotal MemFree MemAvailable >/run/meminfo
+             chmod 644 /run/meminfo
+             mount --bind /run/meminfo /proc/meminfo"
+        );
+        self.shell(&script).success();
     }
 
     /// Drops every packet to and from the other hosts, without telling either side.

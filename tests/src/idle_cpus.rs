@@ -10,9 +10,12 @@ use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use rustix::process::setpriority_process;
+
 /// A tenth of the shortest window in which a daemon measures its CPUs.
 const REWRITE_EVERY: Duration = Duration::from_millis(20);
 const MILLISECONDS_PER_TICK: u128 = 10;
+const HIGHEST_PRIORITY: i32 = -20;
 
 /// Keeps the idle counters of a file rising until it is dropped.
 pub(crate) struct IdleCpus {
@@ -22,7 +25,24 @@ pub(crate) struct IdleCpus {
 impl IdleCpus {
     /// Creates the file at `path`, with this machine's CPUs.
     pub(crate) fn start(path: &Path) -> Self {
-        let real_stat = fs::read_to_string("/proc/stat").unwrap();
+        Self::start_from(path, fs::read_to_string("/proc/stat").unwrap())
+    }
+
+    /// Creates the file at `path`, with this many CPUs.
+    pub(crate) fn start_made_up(path: &Path, cpus: u32) -> Self {
+        let mut stat = String::from("cpu\n");
+        for cpu in 0..cpus {
+            writeln!(stat, "cpu{cpu}").unwrap();
+        }
+        for line in fs::read_to_string("/proc/stat").unwrap().lines() {
+            if !line.starts_with("cpu") {
+                writeln!(stat, "{line}").unwrap();
+            }
+        }
+        Self::start_from(path, stat)
+    }
+
+    fn start_from(path: &Path, real_stat: String) -> Self {
         let start = Instant::now();
         let file = File::create(path).unwrap();
         // The file is rewritten in place, since a bind mount would not follow a rename.
@@ -34,6 +54,9 @@ impl IdleCpus {
 
         let (sender, receiver) = mpsc::channel();
         std::thread::spawn(move || {
+            // A node whose counters stand still has no free cores, so this thread must get its turn
+            // under any load. On Linux, the call changes only the thread that makes it.
+            let _ = setpriority_process(None, HIGHEST_PRIORITY);
             while receiver.recv_timeout(REWRITE_EVERY) == Err(RecvTimeoutError::Timeout) {
                 rewrite();
             }

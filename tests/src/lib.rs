@@ -39,7 +39,7 @@ pub use figure::{Figure, milliseconds};
 pub use fleet::{Behaviour, Fleet, SimulatedNode};
 pub use hosts::{TestHost, TestNetwork};
 pub use http::{Response, request};
-pub use lab::Lab;
+pub use lab::{Account, Lab};
 pub use large_fleet::LargeFleet;
 pub use machine::{Machine, nvidia_document};
 pub use process::{

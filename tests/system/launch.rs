@@ -1,6 +1,6 @@
 //! `rollcall run` through a real sshd.
 
-use rollcall_testbed::{Lab, Running, TestHost, assert_contains, nvidia_document, wait_until};
+use rollcall_testbed::{Lab, Running, assert_contains, wait_until};
 
 use crate::common::{ROLLCALL, RUN, prepend_ssh_config, rank_outcomes, start_cluster_daemons};
 
@@ -44,22 +44,11 @@ fn the_directory_the_environment_and_input_carry_over_and_ranks_can_meet() {
     excluded.shell("test ! -e /run/ana/.cache").success();
 }
 
-/// Gives a host an nvidia-smi that reports cards with these numbers of processes.
-fn install_gpus(lab: &Lab, host: &TestHost, processes: &[usize]) {
-    lab.write(&host.name, nvidia_document(processes));
-    let nvidia_smi = format!("#!/bin/sh\ncat {}/{}", lab.work.display(), host.name);
-    let script = format!(
-        "mount -t tmpfs tmpfs /usr/local/bin
-         echo '{nvidia_smi}' | install /dev/stdin /usr/local/bin/nvidia-smi"
-    );
-    host.shell(&script).success();
-}
-
 #[test]
 fn a_student_gets_a_free_gpu_with_enough_memory() {
     let lab = Lab::new(2, ROLLCALL);
-    install_gpus(&lab, &lab.network.hosts[0], &[1, 1]);
-    install_gpus(&lab, &lab.network.hosts[1], &[1, 0, 0]);
+    lab.network.hosts[0].give_gpus(&[1, 1]);
+    lab.network.hosts[1].give_gpus(&[1, 0, 0]);
     let run = format!("{RUN} -w 'ssh://n[1-2]' --gpus 1 --gpu-mem 20G -n 2");
     let job = "sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'";
 
