@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
 use super::worker::Worker;
+use crate::claims::Renewal;
 use crate::error::Error;
 use crate::store::{self, Store};
 
@@ -34,8 +35,10 @@ impl Claim {
     ) -> Self {
         let id = granted.id.clone();
         let (new_expiry, expires_at) = watch::channel(Instant::now() + lease_time);
-        let on_renewal = move |renewed_at| {
-            let _ = new_expiry.send(renewed_at + lease_time);
+        let on_renewal = move |renewal: Renewal<'_>| {
+            if let Renewal::Succeeded(renewed_at) = renewal {
+                let _ = new_expiry.send(renewed_at + lease_time);
+            }
         };
         let renewal = worker.spawn({
             let store = store.clone();

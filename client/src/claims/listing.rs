@@ -1,33 +1,31 @@
 //! What a store holds, for people and for programs.
 
-use std::collections::{HashMap, HashSet};
-
 use serde::{Deserialize, Serialize};
 
 use super::actor::Actor;
 use super::ledger::Ledger;
+use super::owners::UserNames;
 use super::records::{Claim, Drain, DrainedNode};
-use crate::os::thread::run_blocking_within;
-use crate::os::user;
 
 /// The live claims and the drains. As JSON, it is what `rollcall claims --format json` prints.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Listing {
-    /// The directory that keeps them, if one does.
+    /// The directory that keeps the claims and drains, if one does.
     pub directory: Option<String>,
-    /// The service or NATS that keeps them, if one does.
+    /// The service or NATS that keeps the claims and drains, if one does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
-    /// Whether they bind this user alone.
+    /// Whether the store binds this user alone.
     pub personal: bool,
-    /// Oldest first.
+    /// The claims, oldest first.
     pub claims: Vec<ListedClaim>,
-    /// In no order.
+    /// The drains, in no order.
     pub drains: Vec<ListedDrain>,
-    /// The files that count for nothing, each with why.
-    #[serde(skip)]
+    /// The files that cannot be read, each with the cause. While there is one, the store grants
+    /// nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<String>,
 }
 
@@ -35,21 +33,115 @@ pub struct Listing {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ListedClaim {
-    /// What names it.
+    /// The claim's id.
     pub id: String,
-    /// Whose it is.
+    /// The claim's owner.
     pub user: String,
-    /// Whether that is who asks.
+    /// Whether the owner is the user who asks.
     pub mine: bool,
-    /// The seconds until it expires.
+    /// The seconds until the claim expires.
     pub expires_in_s: f64,
-    /// What it is for.
+    /// What the claim is for.
     pub note: Option<String>,
-    /// What it holds.
+    /// Whether the claim is that of a job that has started, as with `run` and `alloc`. To release
+    /// such a claim does not stop the job.
+    #[serde(default)]
+    pub job: bool,
+    /// The seconds since the claim was granted. An older service does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub age_s: Option<f64>,
+    /// What the claim holds.
     pub nodes: Vec<ListedNode>,
 }
 
+/// What a claim holds of one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ListedNode {
+    /// The node's name in the host list.
+    pub name: String,
+    /// Physical cores.
+    pub cores: u32,
+    /// Memory, in bytes.
+    pub bytes: u64,
+    /// The UUIDs of the GPUs.
+    pub gpus: Vec<String>,
+    /// If the node holds this part itself: the seconds since the store was told of that. Such a
+    /// part ends with its job, and not with a release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_node_for_s: Option<f64>,
+}
+
+/// Nodes that a person has taken out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ListedDrain {
+    /// The user who drained the nodes.
+    pub user: String,
+    /// Why the nodes are drained.
+    pub reason: String,
+    /// The nodes.
+    pub nodes: Vec<DrainedNode>,
+}
+
+impl Listing {
+    /// Lists `ledger` for `actor`, or else for the user who runs this process.
+    pub(crate) async fn of(ledger: Ledger, actor: Option<&Actor>) -> Self {
+        let own_uid = rustix::process::geteuid().as_raw();
+        let mut uids = Vec::new();
+        if actor.is_none() {
+            uids.push(own_uid);
+        }
+        for claim in ledger.claims.iter().filter(|claim| claim.user.is_none()) {
+            uids.push(claim.uid);
+        }
+        for drain in ledger.drains.iter().filter(|drain| drain.user.is_none()) {
+            uids.push(drain.uid);
+        }
+        let names = UserNames::look_up(uids).await;
+        let asker = match actor {
+            Some(actor) => actor.name.clone(),
+            None => names.of(own_uid),
+        };
+
+        let mut listing = Self::default();
+        for claim in ledger.claims {
+            let listed = ListedClaim::new(claim, &names, &asker, ledger.now_s);
+            listing.claims.push(listed);
+        }
+        for drain in ledger.drains {
+            listing.drains.push(ListedDrain::new(drain, &names));
+        }
+        listing
+    }
+}
+
 impl ListedClaim {
+    fn new(claim: Claim, names: &UserNames, asker: &str, now_s: f64) -> Self {
+        let mut nodes = Vec::new();
+        for part in &claim.nodes {
+            nodes.push(ListedNode {
+                name: part.name.clone(),
+                cores: part.cores,
+                bytes: part.bytes,
+                gpus: part.gpus.clone(),
+                on_node_for_s: claim.on_node_for_s(part, now_s).map(floor_to_ms),
+            });
+        }
+        let age_s = claim.age_s(now_s).floor();
+        let user = claim.user.unwrap_or_else(|| names.of(claim.uid));
+        Self {
+            id: claim.id,
+            mine: user == asker,
+            user,
+            expires_in_s: claim.expires_in_s.ceil(),
+            note: claim.note,
+            job: claim.job_has_started,
+            age_s: Some(age_s),
+            nodes,
+        }
+    }
+
     /// The physical cores that the claim holds on all its nodes together.
     pub fn total_cores(&self) -> u64 {
         self.nodes.iter().map(|node| u64::from(node.cores)).sum()
@@ -67,89 +159,17 @@ impl ListedClaim {
     }
 }
 
-/// What a claim holds of one node.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ListedNode {
-    /// Its name in the host list.
-    pub name: String,
-    /// Physical cores.
-    pub cores: u32,
-    /// Memory, in bytes.
-    pub bytes: u64,
-    /// The UUIDs of its GPUs.
-    pub gpus: Vec<String>,
-}
-
-/// Nodes that a person has taken out.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ListedDrain {
-    /// Who did it.
-    pub user: String,
-    /// Why.
-    pub reason: String,
-    /// Which nodes.
-    pub nodes: Vec<DrainedNode>,
-}
-
-/// The user that a record names, or else its file's owner. It blocks while the system looks that
-/// up.
-pub(crate) fn owner(named: &Option<String>, uid: u32) -> String {
-    named.clone().unwrap_or_else(|| user::name(uid))
-}
-
-impl Listing {
-    pub(crate) async fn of(ledger: Ledger, actor: Option<&Actor>) -> Self {
-        let me = rustix::process::geteuid().as_raw();
-        let uids: HashSet<_> = ledger
-            .claims
-            .iter()
-            .map(|it| it.uid)
-            .chain(ledger.drains.iter().map(|it| it.uid))
-            .chain([me])
-            .collect();
-        let look_up = move || {
-            uids.into_iter()
-                .map(|uid| (uid, user::name(uid)))
-                .collect::<HashMap<_, _>>()
-        };
-        let names = run_blocking_within(user::LOOKUP_TIMEOUT, look_up)
-            .await
-            .unwrap_or_default();
-        let owner = |named: Option<String>, uid| {
-            named
-                .or_else(|| names.get(&uid).cloned())
-                .unwrap_or_else(|| uid.to_string())
-        };
-        let asker = owner(actor.map(|actor| actor.name.clone()), me);
-        let claim = |claim: Claim| {
-            let nodes = claim.nodes.into_iter().map(|it| ListedNode {
-                name: it.name,
-                cores: it.cores,
-                bytes: it.bytes,
-                gpus: it.gpus,
-            });
-            let (user, expires_in_s) = (owner(claim.user, claim.uid), claim.expires_in_s.ceil());
-            ListedClaim {
-                id: claim.id,
-                mine: user == asker,
-                user,
-                expires_in_s,
-                note: claim.note,
-                nodes: nodes.collect(),
-            }
-        };
-        let drain = |drain: Drain| ListedDrain {
-            user: owner(drain.user, drain.uid),
+impl ListedDrain {
+    fn new(drain: Drain, names: &UserNames) -> Self {
+        Self {
+            user: drain.user.unwrap_or_else(|| names.of(drain.uid)),
             reason: drain.reason,
             nodes: drain.nodes,
-        };
-        Self {
-            claims: ledger.claims.into_iter().map(claim).collect(),
-            drains: ledger.drains.into_iter().map(drain).collect(),
-            unreadable: ledger.unreadable,
-            ..Self::default()
         }
     }
+}
+
+/// Rounds a time in seconds down to whole milliseconds.
+fn floor_to_ms(seconds: f64) -> f64 {
+    (seconds * 1000.0).floor() / 1000.0
 }

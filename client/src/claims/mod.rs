@@ -5,10 +5,11 @@ mod error;
 mod lease;
 mod ledger;
 pub(crate) mod listing;
+pub(crate) mod owners;
 pub(crate) mod records;
 
 pub use self::actor::Actor;
 pub use self::error::StoreError;
-pub(crate) use self::lease::Change;
 pub use self::lease::Lease;
+pub(crate) use self::lease::{Change, Renewal};
 pub(crate) use self::ledger::Ledger;

@@ -1,5 +1,11 @@
-//! Claims and drains as they are stored: a JSON file each.
+//! Claims and drains as they are stored.
+//!
+//! Callers of several releases share a store. So a field that is added within a version is
+//! optional, and a record that lacks it never holds less than one that has it.
 
+use std::collections::BTreeSet;
+
+use rollcall_claims::count::{Holding, Stage, StoredHolding, Usage};
 use rollcall_mapper::{Assignment, Placement};
 use rollcall_schemas::model::Node;
 use rollcall_support::text::excerpt;
@@ -10,52 +16,68 @@ use super::lease::Lease;
 pub(crate) const VERSION: u32 = 1;
 /// A job that was suspended may come back to renew its claim, until this long after it has expired.
 pub(crate) const SWEEP_AFTER_S: f64 = 600.0;
-/// After this long, a job's load is taken to show.
-const YOUTH_S: f64 = 60.0;
+const MAX_REASON_CHARS: usize = 1000;
 
 /// Cores, memory and GPUs that are promised to a job.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Claim {
     version: u32,
-    /// What names it. This is its file's name.
+    /// The claim's id. A directory keeps it in the file's name.
     #[serde(skip)]
     pub id: String,
-    /// Who made it. This is its file's owner.
+    /// The user who made the claim. A directory keeps that as the file's owner.
     #[serde(skip)]
     pub uid: u32,
-    /// The seconds until it expires, when it was read.
+    /// The seconds until the claim expires, from when it was read.
     #[serde(skip)]
     pub expires_in_s: f64,
-    /// Whose it is, if a service made it for them or NATS keeps it.
+    /// The claim's owner, if a service made the claim for them or NATS keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<String>,
-    /// What it is for.
+    /// What the claim is for.
     pub note: Option<String>,
-    /// What it holds.
+    /// What the claim holds.
     pub nodes: Vec<ClaimedNode>,
-    /// By the store's clock.
+    /// When the claim was granted, by the store's clock.
     pub(crate) granted_unix_s: f64,
-    /// From when its file was last touched.
+    /// How long the claim lasts from each renewal.
     pub(crate) lasts_s: f64,
-    job_has_started: bool,
-    /// The batch job that it was made in.
+    pub(crate) job_has_started: bool,
+    /// The batch job in which the claim was made.
     pub(crate) allocation: Option<String>,
+    /// Whether the claim is pending until it has a confirmation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    bound_for_nodes: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) confirmation: Option<Confirmation>,
+}
+
+/// A job's word that it has got all of its nodes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Confirmation {
+    /// When the store was told, by its own clock.
+    pub(crate) at_unix_s: f64,
+    /// The names of the nodes that hold their part of the claim themselves.
+    pub(crate) on_nodes: BTreeSet<String>,
 }
 
 /// What a claim holds of one node.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ClaimedNode {
-    /// Its name in the host list.
+    /// The node's name in the host list.
     pub name: String,
-    /// The host name that it reported.
+    /// The host name that the node reported.
     pub hostname: Option<String>,
+    /// The boot id that the node reported. It tells machines of one host name apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) boot_id: Option<String>,
     /// Physical cores.
     pub cores: u32,
     /// Memory, in bytes.
     pub bytes: u64,
-    /// The UUIDs of its GPUs.
+    /// The UUIDs of the GPUs.
     pub gpus: Vec<String>,
     pub(crate) core_ids: Vec<u32>,
     /// The node's usage when the claim was granted.
@@ -69,55 +91,27 @@ pub(crate) struct Drain {
     version: u32,
     #[serde(skip)]
     pub(crate) id: String,
-    /// Who did it. This is its file's owner.
+    /// The user who made the drain. A directory keeps that as the file's owner.
     #[serde(skip)]
-    pub uid: u32,
+    pub(crate) uid: u32,
+    /// The drain's owner, if a service made the drain for them or NATS keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<String>,
-    /// Why.
-    pub reason: String,
-    /// Which nodes.
-    pub nodes: Vec<DrainedNode>,
+    pub(crate) reason: String,
+    pub(crate) nodes: Vec<DrainedNode>,
 }
 
 /// One node of a drain.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DrainedNode {
-    /// Its name, as the person wrote it.
+    /// The node's name, as the person wrote it.
     pub name: String,
-    /// The host name that it reported, if it answered.
+    /// The host name that the node reported, if it answered.
     pub hostname: Option<String>,
-}
-
-impl From<&Node> for DrainedNode {
-    fn from(node: &Node) -> Self {
-        Self {
-            name: node.name.clone(),
-            hostname: node.hostname.clone(),
-        }
-    }
-}
-
-fn new_id() -> String {
-    format!("{:010x}", fastrand::u64(..1 << 40))
-}
-
-/// The cores and the bytes that are in use, where they are known.
-pub(crate) fn usage(node: &Node) -> (Option<f64>, Option<u64>) {
-    let Some((all, free)) = node.capability.as_ref().zip(node.availability.as_ref()) else {
-        return (None, None);
-    };
-    let cores = all
-        .usable_cores()
-        .zip(free.free_cores())
-        .map(|(all, free)| (f64::from(all) - free).max(0.0));
-    (
-        cores,
-        all.usable_bytes()
-            .zip(free.available_bytes())
-            .map(|(all, free)| all.saturating_sub(free)),
-    )
+    /// The boot id that the node reported. It tells machines of one host name apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) boot_id: Option<String>,
 }
 
 impl Claim {
@@ -127,19 +121,8 @@ impl Claim {
         allocation: Option<String>,
         now_s: f64,
     ) -> Self {
-        let node = |given: &Assignment| ClaimedNode {
-            name: given.node.name.clone(),
-            hostname: given.node.hostname.clone(),
-            cores: given.slots.saturating_mul(placement.cores_per_rank),
-            bytes: placement
-                .bytes_per_rank
-                .unwrap_or(0)
-                .saturating_mul(given.slots.into()),
-            gpus: given.gpus.clone(),
-            core_ids: given.core_ids.clone(),
-            used_cores: usage(&given.node).0.unwrap_or(0.0),
-            used_bytes: usage(&given.node).1.unwrap_or(0),
-        };
+        let assignments = placement.nodes.iter();
+        let nodes = assignments.map(|assignment| ClaimedNode::new(assignment, placement));
         Self {
             version: VERSION,
             id: new_id(),
@@ -147,11 +130,13 @@ impl Claim {
             expires_in_s: lease.time.as_secs_f64(),
             user: None,
             note: lease.note,
-            nodes: placement.nodes.iter().map(node).collect(),
+            nodes: nodes.collect(),
             granted_unix_s: now_s,
             lasts_s: lease.time.as_secs_f64(),
             job_has_started: lease.is_for_a_job,
             allocation,
+            bound_for_nodes: lease.is_bound_for_nodes,
+            confirmation: None,
         }
     }
 
@@ -171,25 +156,124 @@ impl Claim {
         self.expires_at_s(renewed_s.min(now_s)) - now_s
     }
 
+    /// One of the claim's `nodes` as it is counted, when the store's clock shows `now_s`.
+    pub(crate) fn holding(&self, part: &ClaimedNode, now_s: f64) -> StoredHolding {
+        let holding = Holding {
+            id: self.id.clone(),
+            cores: part.cores,
+            core_ids: part.core_ids.clone(),
+            bytes: part.bytes,
+            gpus: part.gpus.clone(),
+            usage_before: Usage {
+                cores: part.used_cores.max(0.0),
+                bytes: part.used_bytes,
+            },
+            age_s: self.age_s(now_s),
+            stage: self.stage(),
+            allocation: self.allocation.clone(),
+        };
+        StoredHolding {
+            holding,
+            on_node_for_s: self.on_node_for_s(part, now_s),
+        }
+    }
+
+    pub(crate) fn age_s(&self, now_s: f64) -> f64 {
+        (now_s - self.granted_unix_s).max(0.0)
+    }
+
+    /// If the node of `part` holds the claim too: the seconds since the store was told of that.
+    pub(crate) fn on_node_for_s(&self, part: &ClaimedNode, now_s: f64) -> Option<f64> {
+        let confirmation = self.confirmation.as_ref()?;
+        if !confirmation.on_nodes.contains(&part.name) {
+            return None;
+        }
+        Some((now_s - confirmation.at_unix_s).max(0.0))
+    }
+
+    fn stage(&self) -> Stage {
+        if self.bound_for_nodes && self.confirmation.is_none() {
+            Stage::Pending
+        } else if self.job_has_started {
+            Stage::Started
+        } else {
+            Stage::Reserved
+        }
+    }
+
     /// Whether its job's load may not show yet.
     pub(crate) fn is_young(&self, now_s: f64) -> bool {
-        !self.job_has_started || now_s - self.granted_unix_s < YOUTH_S
+        !self.job_has_started || now_s - self.granted_unix_s < 60.0
+    }
+}
+
+/// The cores and the bytes that are in use, where they are known.
+pub(crate) fn usage(node: &Node) -> (Option<f64>, Option<u64>) {
+    let Some((all, free)) = node.capability.as_ref().zip(node.availability.as_ref()) else {
+        return (None, None);
+    };
+    let cores = all
+        .usable_cores()
+        .zip(free.free_cores())
+        .map(|(all, free)| (f64::from(all) - free).max(0.0));
+    (
+        cores,
+        all.usable_bytes()
+            .zip(free.available_bytes())
+            .map(|(all, free)| all.saturating_sub(free)),
+    )
+}
+
+impl ClaimedNode {
+    fn new(assignment: &Assignment, placement: &Placement) -> Self {
+        let node = &assignment.node;
+        let bytes_per_rank = placement.bytes_per_rank.unwrap_or(0);
+        let usage = Usage::of(node);
+        Self {
+            name: node.name.clone(),
+            hostname: node.hostname.clone(),
+            boot_id: boot_id_of(node),
+            cores: assignment.slots.saturating_mul(placement.cores_per_rank),
+            bytes: bytes_per_rank.saturating_mul(assignment.slots.into()),
+            gpus: assignment.gpus.clone(),
+            core_ids: assignment.core_ids.clone(),
+            used_cores: usage.cores,
+            used_bytes: usage.bytes,
+        }
     }
 }
 
 impl Drain {
-    pub(crate) fn new(nodes: Vec<DrainedNode>, reason: &str) -> Self {
+    pub(crate) fn new(nodes: &[Node], reason: &str) -> Self {
         Self {
             version: VERSION,
             id: new_id(),
             uid: rustix::process::geteuid().as_raw(),
             user: None,
-            reason: excerpt(reason, 1000),
-            nodes,
+            reason: excerpt(reason, MAX_REASON_CHARS),
+            nodes: nodes.iter().map(DrainedNode::from).collect(),
         }
     }
 
     pub(crate) fn file_name(&self) -> String {
         format!("drain-{}.json", self.id)
     }
+}
+
+impl From<&Node> for DrainedNode {
+    fn from(node: &Node) -> Self {
+        Self {
+            name: node.name.clone(),
+            hostname: node.hostname.clone(),
+            boot_id: boot_id_of(node),
+        }
+    }
+}
+
+fn new_id() -> String {
+    format!("{:010x}", fastrand::u64(..1 << 40))
+}
+
+fn boot_id_of(node: &Node) -> Option<String> {
+    node.status.as_ref()?.boot_id.clone()
 }

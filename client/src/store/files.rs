@@ -9,7 +9,7 @@ use rollcall_schemas::model::Node;
 
 use super::directory::Directory;
 use super::timing::{PATIENCE, READ_PATIENCE};
-use crate::claims::listing::owner;
+use crate::claims::owners::owner;
 use crate::claims::records::{Claim, Drain};
 use crate::claims::{Actor, Change, Ledger, StoreError};
 use crate::os::thread::run_blocking_within;
@@ -95,7 +95,7 @@ impl Files {
             };
             actor
                 .iter()
-                .try_for_each(|actor| actor.may_end(|| owner(&claim.user, claim.uid)))?;
+                .try_for_each(|actor| actor.may_end(|| owner(claim.user.as_deref(), claim.uid)))?;
             match change {
                 Change::Renew if claim.expires_at_s(renewed_s) > directory.now_s() + MARGIN_S => {
                     directory.renew(&name)
@@ -135,9 +135,9 @@ impl Files {
             let _lock = directory.lock()?;
             let changes = directory.read()?.without(&nodes);
             for (drain, _) in &changes {
-                actor
-                    .iter()
-                    .try_for_each(|actor| actor.may_end(|| owner(&drain.user, drain.uid)))?;
+                actor.iter().try_for_each(|actor| {
+                    actor.may_end(|| owner(drain.user.as_deref(), drain.uid))
+                })?;
                 directory.may_change(&drain.file_name())?;
             }
             for (drain, _) in &changes {

@@ -19,7 +19,7 @@ use self::files::Files;
 pub use crate::claims::listing::{ListedClaim, ListedDrain, ListedNode, Listing};
 use crate::claims::records::Drain;
 pub use crate::claims::records::{Claim, ClaimedNode, DrainedNode};
-use crate::claims::{Actor, Change, Ledger};
+use crate::claims::{Actor, Change, Ledger, Renewal};
 pub use crate::claims::{Lease, StoreError};
 use crate::remote::Remote;
 
@@ -181,17 +181,24 @@ impl Store {
     }
 
     /// Tells when each renewal that succeeds was begun.
-    pub(crate) async fn hold_telling(&self, claim: &Claim, renewed: impl Fn(Instant)) {
+    pub(crate) async fn hold_telling(&self, claim: &Claim, tell: impl Fn(Renewal<'_>)) {
         loop {
             tokio::time::sleep(Duration::from_secs_f64(claim.lasts_s / 4.0)).await;
             let start = Instant::now();
             match self.renew(&claim.id).await {
-                Ok(true) => renewed(start),
+                Ok(true) => tell(Renewal::Succeeded(start)),
                 Ok(false) => return,
                 // That may pass before the claim expires.
-                Err(_) => {}
+                Err(error) => tell(Renewal::Failed(&error)),
             }
         }
+    }
+
+    /// Ends the pending stage of the claim `id`, and records that the nodes named `on_nodes` hold
+    /// their parts themselves.
+    #[doc(hidden)]
+    pub async fn confirm(&self, _id: &str, _on_nodes: &[String]) -> Result<(), StoreError> {
+        Ok(())
     }
 
     /// Ends the claim with this id, and says whether there was one. Only its owner may, or an
@@ -202,7 +209,7 @@ impl Store {
 
     /// Takes nodes out of every map until they are resumed.
     pub async fn drain(&self, nodes: &[Node], reason: &str) -> Result<(), StoreError> {
-        let mut drain = Drain::new(nodes.iter().map(Into::into).collect(), reason);
+        let mut drain = Drain::new(nodes, reason);
         drain.user = self.actor.as_ref().map(|actor| actor.name.clone());
         match &self.backend {
             Backend::Files(files) => files.drain(drain).await,

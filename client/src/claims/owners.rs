@@ -1,0 +1,39 @@
+//! The names of the users who own claims and drains.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::os::thread::run_blocking_within;
+use crate::os::user;
+
+/// The names of some users, by their ids.
+#[derive(Default)]
+pub(super) struct UserNames(HashMap<u32, String>);
+
+impl UserNames {
+    /// Looks up each user once, since a look-up may ask a directory service.
+    pub(super) async fn look_up(uids: Vec<u32>) -> Self {
+        let uids = HashSet::<u32>::from_iter(uids);
+        if uids.is_empty() {
+            return Self::default();
+        }
+        let look_up_all = move || uids.into_iter().map(|uid| (uid, user::name(uid))).collect();
+        let names = run_blocking_within(user::LOOKUP_TIMEOUT, look_up_all).await;
+        Self(names.unwrap_or_default())
+    }
+
+    /// The user's name, or else the id.
+    pub(super) fn of(&self, uid: u32) -> String {
+        match self.0.get(&uid) {
+            Some(name) => name.clone(),
+            None => uid.to_string(),
+        }
+    }
+}
+
+/// The user that a record names, or else the owner of its file. This blocks during the look-up.
+pub(crate) fn owner(recorded_user: Option<&str>, file_uid: u32) -> String {
+    match recorded_user {
+        Some(name) => name.to_owned(),
+        None => user::name(file_uid),
+    }
+}
