@@ -12,6 +12,7 @@ use crate::logins::Logins;
 
 /// The limit of every duration here. It keeps sums of instants and durations from overflowing.
 const LONGEST: Duration = Duration::from_secs(86_400);
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(15);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The size limit of a reply that holds `sections`.
@@ -34,7 +35,8 @@ pub struct Options {
     ssh: Arc<Ssh>,
     pub(crate) logins: Option<Arc<Logins>>,
     pub(crate) tls: Tls,
-    patience: Duration,
+    /// `None` stands for the default.
+    patience: Option<Duration>,
     gpus: bool,
     processes: bool,
     mounts: bool,
@@ -46,7 +48,7 @@ impl Default for Options {
         Self {
             timeout: Duration::from_secs(2),
             interval: Duration::from_secs(1),
-            patience: Duration::from_secs(15),
+            patience: None,
             ssh: Arc::default(),
             logins: None,
             tls: Tls::default(),
@@ -119,9 +121,11 @@ impl Options {
     }
 
     /// Sets how long a survey keeps asking while a node says that a check, a probe, a slow read or
-    /// its GPUs are `pending`. The default is 15 s, and the most is a day.
+    /// its GPUs are `pending`. The most is a day.
+    ///
+    /// The default is 15 s, less the time for which the node says that it has been pending already.
     pub fn patience(mut self, patience: Duration) -> Self {
-        self.patience = patience.min(LONGEST);
+        self.patience = Some(patience.min(LONGEST));
         self
     }
 
@@ -143,7 +147,7 @@ impl Options {
 
     /// The value of [`Options::patience`].
     pub fn get_patience(&self) -> Duration {
-        self.patience
+        self.patience.unwrap_or(DEFAULT_PATIENCE)
     }
 
     /// The value of [`Options::gpus`].
@@ -180,6 +184,12 @@ impl Options {
         } else {
             self.timeout
         }
+    }
+
+    /// Whether a node that has been pending for this long is not worth waiting for. A caller who
+    /// has set a patience gets all of it.
+    pub(crate) fn is_stuck(&self, pending_for: Duration) -> bool {
+        self.patience.is_none() && pending_for >= DEFAULT_PATIENCE
     }
 
     /// The silence after which a node is late. One report may be lost or slow, but not two.

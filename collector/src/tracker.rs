@@ -6,8 +6,11 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use rollcall_schemas::model::{Availability, Document, Label, Node, NodeState, Status};
-use rollcall_schemas::{Section, Sections};
+use rollcall_claims::count::{Viewpoint, count};
+use rollcall_schemas::model::{
+    Availability, Document, Label, Node, NodeState, Status, Unavailable, UnavailableCode,
+};
+use rollcall_schemas::{IdSet, Section, Sections};
 use rollcall_support::text::excerpt;
 
 use crate::hosts::Host;
@@ -20,6 +23,10 @@ const MAX_SAMPLE_AGE_MS: u64 = 10_000;
 const REFETCH_AFTER: Duration = Duration::from_secs(60);
 /// No machine has more cores than this.
 const MAX_CORES: f64 = 1e6;
+/// The most claims of one node that are counted, and the most cores that they may name together.
+/// A few bytes can name thousands of cores, so the limit on a reply's size does not bound the work.
+const MAX_CLAIMS: usize = 10_000;
+const MAX_CLAIMED_CORE_IDS: usize = 100_000;
 
 /// Makes a node of a daemon's `reply` that was got by other means than this crate's, such as from a
 /// sampler in this process.
@@ -96,6 +103,29 @@ impl Tracker {
         self.heard_at.is_some()
     }
 
+    /// The time since the node's last report, unless it has failed since.
+    pub(crate) fn age(&self, now: Instant) -> Option<Duration> {
+        self.heard_at.map(|at| now - at)
+    }
+
+    /// For how long the node says that it has been pending, if its last report is.
+    pub(crate) fn pending_for(&self, with_gpus: bool) -> Option<Duration> {
+        if !self.is_answering() || !self.node.is_pending(with_gpus) {
+            return None;
+        }
+        let seconds = self
+            .node
+            .status
+            .as_ref()
+            .and_then(|status| status.pending_s);
+        Some(Duration::from_secs(seconds.unwrap_or(0)))
+    }
+
+    pub(crate) fn has_gpus(&self) -> bool {
+        let capability = self.node.capability.as_ref();
+        capability.is_some_and(|capability| !capability.gpus.is_empty())
+    }
+
     /// Whether the node answers, but has yet to report the processes, mounts or time in `sections`.
     pub(crate) fn awaits_extras(&self, sections: Sections) -> bool {
         let node = &self.node;
@@ -128,6 +158,7 @@ impl Tracker {
         }
         // The answer to `send capability` says nothing of the node's health.
         if has_capability && !is_first && document.status.is_none() {
+            self.count_claims();
             return false;
         }
 
@@ -135,7 +166,9 @@ impl Tracker {
         self.node.availability = document.availability;
         if let Some(availability) = &mut self.node.availability {
             drop_impossible_figures(availability);
+            drop_excessive_claims(availability);
         }
+        self.count_claims();
         self.node.pids = None;
         self.node.mounts = None;
         if let Some(proc) = document.proc {
@@ -155,6 +188,7 @@ impl Tracker {
     pub(crate) fn on_fault(&mut self, fault: LinkFault) {
         self.node.status = None;
         self.node.availability = None;
+        self.node.claimed = None;
         self.node.pids = None;
         self.node.mounts = None;
         self.heard_at = None;
@@ -164,7 +198,7 @@ impl Tracker {
 
     /// The node as it stands at `now`. It is late if its last report is older than `late_after`.
     pub(crate) fn node(&self, now: Instant, late_after: Duration) -> Node {
-        let age = self.heard_at.map(|at| now - at);
+        let age = self.age(now);
         let (state, reason) = self.state_and_reason(age, late_after);
         let mut node = self.node.clone();
         node.state = state;
@@ -196,7 +230,23 @@ impl Tracker {
             let reason = format!("its sample is {} s old", sample_age_ms / 1000);
             return (NodeState::Late, Some(reason));
         }
-        readiness(self.node.status.as_deref())
+        let (state, reason) = readiness(self.node.status.as_deref());
+        if state == NodeState::Up
+            && let Some(gap) = self.gap_in_claims()
+        {
+            return (NodeState::Unready, Some(excerpt(&gap.to_string(), 300)));
+        }
+        (state, reason)
+    }
+
+    /// Why the node cannot tell what its jobs hold, if it cannot.
+    fn gap_in_claims(&self) -> Option<&Unavailable> {
+        let mut gaps = self.node.availability.as_ref()?.unavailable.iter();
+        gaps.find(|gap| gap.source.as_deref() == Some(Unavailable::CLAIMS))
+    }
+
+    fn count_claims(&mut self) {
+        self.node.claimed = count(&self.node, &[], Viewpoint::default()).map(Arc::new);
     }
 
     /// Decides after a report whether to ask for capability, and notes the decision.
@@ -268,6 +318,24 @@ fn drop_impossible_figures(availability: &mut Arc<Availability>) {
     {
         cpu.free_cores = None;
     }
+}
+
+/// Replaces claims that are too many to count with a gap.
+fn drop_excessive_claims(availability: &mut Arc<Availability>) {
+    let claims = &availability.claims;
+    let core_ids = claims.iter().filter_map(|claim| claim.core_ids.as_ref());
+    if claims.len() <= MAX_CLAIMS && core_ids.map(IdSet::len).sum::<usize>() <= MAX_CLAIMED_CORE_IDS
+    {
+        return;
+    }
+    let reason = format!(
+        "it reports over {MAX_CLAIMS} of them, or over {MAX_CLAIMED_CORE_IDS} cores in them"
+    );
+    let gap = Unavailable::new(Unavailable::CLAIMS, UnavailableCode::Failed, reason);
+    let availability = Arc::make_mut(availability);
+    availability.claims = Vec::new();
+    availability.claims_age_ms = None;
+    availability.unavailable.push(gap);
 }
 
 #[cfg(test)]
@@ -354,6 +422,58 @@ mod tests {
             ));
             assert_eq!(node.state, NodeState::Late);
             assert_eq!(node.availability.unwrap().free_cores(), None);
+        }
+    }
+
+    /// The reply of a ready node with four idle cores, and these elements in its availability.
+    fn idle_node_with(elements: &str) -> String {
+        format!("{READY}{CAPABILITY}<availability><cpu free_cores='4'/>{elements}</availability>")
+    }
+
+    #[test]
+    fn claims_count_until_the_node_drops_them_or_fails() {
+        let claimed = idle_node_with("<claim id='a' cores='1'/><claim id='b' cores='2'/>");
+        let mut timeline = Timeline::new();
+        timeline.hear(0, &claimed);
+        assert_eq!(timeline.node(0).free_cores(), Some(1.0));
+
+        timeline.hear(1, &idle_node_with(""));
+        assert_eq!(timeline.node(1).claimed, None);
+
+        timeline.hear(2, &claimed);
+        timeline.hear(2, "<capability><cpu cores='2'/></capability>");
+        assert_eq!(timeline.node(2).free_cores(), Some(0.0));
+
+        timeline.tracker.on_fault(LinkFault::Closed);
+        assert_eq!(timeline.node(3).claimed, None);
+    }
+
+    #[test]
+    fn no_figure_in_a_claim_makes_more_free() {
+        for figure in ["-9", "NaN", "inf", "1e300", "4294967295", "x"] {
+            let node = node_after(&idle_node_with(&format!(
+                "<claim id='a' cores='3'/>
+                 <claim cores='{figure}' used_cores='{figure}' age_s='{figure}'/>"
+            )));
+            let free = node.free_cores().unwrap();
+            assert!((0.0..=1.0).contains(&free), "{figure}: {free}");
+        }
+    }
+
+    #[test]
+    fn a_node_whose_claims_are_unknown_is_not_up() {
+        let gap = "<unavailable source='claims' code='failed' reason='no table'/>";
+        assert_eq!(verdict(&idle_node_with(gap)), "unready: claims: no table");
+
+        for excess in [
+            "<claim/>".repeat(MAX_CLAIMS + 1),
+            "<claim core_ids='0-999'/>".repeat(101),
+        ] {
+            let verdict = verdict(&idle_node_with(&excess));
+            assert!(
+                verdict.starts_with("unready: claims: it reports over"),
+                "{verdict}"
+            );
         }
     }
 

@@ -68,6 +68,11 @@ pub const FILES: &[ParsedFile] = &[
         valid: "|-- 192.0.2.1\n/32 host LOCAL\n",
     },
     ParsedFile {
+        path: "proc/net/unix",
+        section: Section::Availability,
+        valid: "0000000000000000: 00000002 00000000 00010000 0001 01  4711 @rollcall/1/a/cores=0\n",
+    },
+    ParsedFile {
         path: "proc/diskstats",
         section: Section::Diskstats,
         valid: "8 0 sda 1 2 3 4 5 6 7 8 9 10 11\n8 1 sda1 1 2 3 4\n",

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rollcall_schemas::model::{Availability, Capability, Document, Status, Unavailable};
 
@@ -118,6 +119,7 @@ fn document(plugin: Arc<Plugin>, values: Values) -> Document {
         plugin,
         result: Ok(Arc::new(values)),
         age: None,
+        running_for: Duration::ZERO,
         is_stale: false,
         version: 0,
     }];

@@ -15,6 +15,7 @@ mod http;
 mod limits;
 mod live_view;
 mod map;
+mod node_claims;
 mod plugins;
 mod processes;
 mod protocol;

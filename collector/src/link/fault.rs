@@ -87,6 +87,11 @@ impl LinkFault {
         matches!(errno, Some(Errno::MFILE | Errno::NFILE))
     }
 
+    /// Whether the node has kept the connection open, but has not answered in time.
+    pub(crate) fn is_silence(&self) -> bool {
+        matches!(self, Self::Silent(_) | Self::Stalled)
+    }
+
     /// Whether only a person can mend the fault. To try again and again would get us banned, or
     /// copy the program each time.
     pub(crate) fn needs_a_person(&self) -> bool {

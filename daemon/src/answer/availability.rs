@@ -7,14 +7,21 @@ use rollcall_schemas::model::{
     Thermal, Unavailable, UnavailableCode,
 };
 
+use super::claims::add_claims;
 use super::free_cores::cpu_availability;
 use super::free_memory::memory_availability;
 use super::plugins::add_readings;
+use super::query::Query;
 use super::rates;
 use crate::plugin_host::Report;
 use crate::sample::{NodeState, Readings, Window};
 
-pub(super) fn availability(node: &NodeState, reports: &[Report], now: Instant) -> Availability {
+pub(super) fn availability(
+    node: &NodeState,
+    reports: &[Report],
+    query: &Query,
+    now: Instant,
+) -> Availability {
     let readings = &node.readings;
     let mut availability = Availability::default();
     let gaps = &mut availability.unavailable;
@@ -47,6 +54,7 @@ pub(super) fn availability(node: &NodeState, reports: &[Report], now: Instant) -
     availability.network = (network != NetworkTraffic::default()).then_some(network);
     availability.storage = (storage != StorageTraffic::default()).then_some(storage);
 
+    add_claims(&mut availability, readings, query, now);
     add_mounts(&mut availability, readings, now);
     availability.thermal = thermal(readings, &mut availability.unavailable, now);
     add_readings(&mut availability, reports);

@@ -10,6 +10,7 @@ use rollcall_schemas::model::{
 use rollcall_support::text::printable;
 
 use super::availability::availability;
+use super::plugins::add_time_pending;
 use super::processes::pids;
 use super::query::Query;
 use super::revision::CapabilityCache;
@@ -53,11 +54,13 @@ impl Composer {
                     document.capability = Some(self.capability.current(node, &reports));
                 }
                 Section::Availability => {
-                    document.availability = Some(Arc::new(availability(node, &reports, now)));
+                    let availability = availability(node, &reports, query, now);
+                    document.availability = Some(Arc::new(availability));
                 }
                 _ => add_raw_section(&mut document, section, node, query, now),
             }
         }
+        add_time_pending(&mut document, &reports);
         document
     }
 

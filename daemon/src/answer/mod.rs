@@ -3,6 +3,7 @@
 mod availability;
 mod benchmarks;
 mod capability;
+mod claims;
 mod composer;
 mod cpu_time;
 mod free_cores;

@@ -1,7 +1,10 @@
 //! What checks, probes and GPU tools add to the three answers.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use rollcall_schemas::model::{
-    Availability, Capability, Check, CheckState, Status, Unavailable, UnavailableCode,
+    Availability, Capability, Check, CheckState, Document, Status, Unavailable, UnavailableCode,
 };
 
 use crate::config::plugin::Kind;
@@ -71,6 +74,34 @@ pub(crate) fn add_readings(availability: &mut Availability, reports: &[Report]) 
             reading.age_s = age_s(report);
             availability.readings.push(reading);
         }
+    }
+}
+
+/// Says for how long all that is pending in `document` has been so, if all of it is plug-ins. A
+/// client can then tell a plug-in that is stuck from one that has only just started.
+pub(super) fn add_time_pending(document: &mut Document, reports: &[Report]) {
+    let pending = reports.iter().filter(|report| report.is_pending());
+    let Some(shortest) = pending.clone().map(|report| report.running_for).min() else {
+        return;
+    };
+    let is_of_plugin = |gap: &Unavailable| {
+        let mut sources = pending.clone().map(source);
+        sources.any(|source| gap.source.as_deref() == Some(source))
+    };
+    if shortest >= Duration::from_secs(1)
+        && document.is_pending(true)
+        && document.pending_gaps().all(is_of_plugin)
+        && let Some(status) = &mut document.status
+    {
+        Arc::make_mut(status).pending_s = Some(shortest.as_secs());
+    }
+}
+
+/// The `source` of a plug-in's gaps.
+fn source(report: &Report) -> &str {
+    match report.plugin.kind {
+        Kind::Gpu(_) => Unavailable::GPUS,
+        _ => &report.plugin.name,
     }
 }
 

@@ -10,6 +10,7 @@ use rollcall_schemas::{Section, Sections};
 use rollcall_support::lock;
 use tokio::time::{sleep, timeout};
 
+use super::claims::claims_digest;
 use super::composer::Composer;
 use super::query::Query;
 use crate::config::Settings;
@@ -24,8 +25,8 @@ use crate::sample::{AnySlot, Demand, HUNG_AFTER, Refresher};
 /// hangs to be called hung. Without a limit, one slow read after another could go on for ever.
 const SLOW_READS_TIMEOUT: Duration = HUNG_AFTER.saturating_add(Duration::from_secs(2));
 
-/// Reads the node on demand. Callers who ask within 100 ms of each other share one sample, and
-/// while nobody asks, the sampler does nothing.
+/// Reads the node on demand. Callers who ask within 100 ms of each other share one sample, but
+/// for the claims, which are read afresh. While nobody asks, the sampler does nothing.
 pub struct Sampler {
     refresher: Refresher,
     composer: Mutex<Composer>,
@@ -120,6 +121,11 @@ impl Sampler {
     pub(crate) fn compose(&self, query: &Query) -> Document {
         let state = self.refresher.state();
         lock(&self.composer).compose(&state, query)
+    }
+
+    /// A number that changes whenever a claim comes, starts or goes.
+    pub(crate) fn claims_digest(&self) -> u64 {
+        claims_digest(&self.refresher.state().readings)
     }
 
     /// Samples for the daemon's own use, which withholds nothing and starts no plug-in.

@@ -66,11 +66,13 @@ pub enum Problem {
     Incomplete(Unavailable),
     /// Under [`Plan::if_idle`], the benchmark did not start or was stopped, since the node has
     /// other work. Further steps are likely to end the same way.
-    #[error("the node is not idle: other work used {other_cpus:.1} CPUs")]
+    #[error("the node is not idle: {}", other_work(*other_cpus, *is_claimed))]
     #[non_exhaustive]
     Busy {
-        /// The CPUs' worth of that work.
+        /// The CPUs' worth of that work. It is 0 if the work showed only by its claim.
         other_cpus: f64,
+        /// Whether the work showed by a job's claim on the node.
+        is_claimed: bool,
     },
     /// Other work spoilt the figures, so they were not stored. [`Plan::force`] stores them.
     #[error(
@@ -93,6 +95,14 @@ pub enum Problem {
         /// What kept them from being stored.
         cause: HistoryError,
     },
+}
+
+fn other_work(other_cpus: f64, is_claimed: bool) -> String {
+    if is_claimed {
+        "a job holds a claim on it".into()
+    } else {
+        format!("other work used {other_cpus:.1} CPUs")
+    }
 }
 
 impl Benchmarker {
@@ -168,7 +178,14 @@ impl Benchmarker {
         let mut started = self.executor.start(Arc::clone(&step.plugin));
         let problem = match started.outcome().await {
             Ok(measurement) => return self.keep(step, measurement).await,
-            Err(NotMeasured::Busy { other_cpus }) => Problem::Busy { other_cpus },
+            Err(NotMeasured::Busy { other_cpus }) => Problem::Busy {
+                other_cpus,
+                is_claimed: false,
+            },
+            Err(NotMeasured::Claimed) => Problem::Busy {
+                other_cpus: 0.0,
+                is_claimed: true,
+            },
             Err(NotMeasured::Failed(error)) => {
                 self.store_if_wrong_result(step, &error).await;
                 Problem::Failed(error.to_gap(step.name()))

@@ -10,6 +10,7 @@ use rollcall_schemas::model::{Benchmark, Capability, Unavailable, UnavailableCod
 use rustix::process::Pid;
 use tokio::sync::oneshot;
 
+use super::jobs::{ClaimsUnknown, JobWatch};
 use super::load::{LoadMeter, LoadUnknown};
 use crate::config::Settings;
 use crate::config::plugin::{BUILT_IN_BENCHMARK, Kind, Plugin};
@@ -70,6 +71,8 @@ pub(super) enum NotMeasured {
     Busy {
         other_cpus: f64,
     },
+    /// The benchmark yielded to a job's claim.
+    Claimed,
     Failed(MeasureError),
 }
 
@@ -79,6 +82,8 @@ pub(super) enum MeasureError {
     Plugin(#[from] PluginError),
     #[error(transparent)]
     LoadUnknown(#[from] LoadUnknown),
+    #[error(transparent)]
+    ClaimsUnknown(#[from] ClaimsUnknown),
     #[error("no thread could be started")]
     NoThread,
 }
@@ -155,8 +160,9 @@ impl Executor {
     }
 
     fn measure(&self, plugin: &Plugin, runner: &mut Runner) -> Result<Measurement, NotMeasured> {
+        let mut jobs = JobWatch::new(&self.settings.root);
         if self.yields {
-            self.require_idle_node()?;
+            self.require_idle_node(&mut jobs)?;
         }
         runner.lowest_priority = self.yields;
         if let Some(cores) = self.capability.usable_cores() {
@@ -167,6 +173,7 @@ impl Executor {
         let mut watch = LoadWatch {
             executor: self,
             meter: LoadMeter::new(&self.settings.root),
+            jobs,
             next_sample: Instant::now(),
             stopped_for: None,
         };
@@ -186,7 +193,7 @@ impl Executor {
         })
     }
 
-    fn require_idle_node(&self) -> Result<(), NotMeasured> {
+    fn require_idle_node(&self, jobs: &mut JobWatch) -> Result<(), NotMeasured> {
         let mut meter = LoadMeter::new(&self.settings.root);
         meter.sample()?;
         std::thread::sleep(IDLE_BEFORE_START);
@@ -194,7 +201,7 @@ impl Executor {
         if other_cpus > DISTURBING_CPUS + self.noise_cpus() {
             return Err(NotMeasured::Busy { other_cpus });
         }
-        Ok(())
+        require_no_claim(jobs)
     }
 
     fn noise_cpus(&self) -> f64 {
@@ -235,10 +242,18 @@ impl Executor {
     }
 }
 
-/// Follows the node's load while a benchmark runs.
+fn require_no_claim(jobs: &mut JobWatch) -> Result<(), NotMeasured> {
+    if jobs.is_node_claimed()? {
+        return Err(NotMeasured::Claimed);
+    }
+    Ok(())
+}
+
+/// Follows the node's load and claims while a benchmark runs.
 struct LoadWatch<'a> {
     executor: &'a Executor,
     meter: LoadMeter,
+    jobs: JobWatch,
     next_sample: Instant,
     /// Why the watch has stopped the benchmark, if it has.
     stopped_for: Option<NotMeasured>,
@@ -272,9 +287,12 @@ impl LoadWatch<'_> {
             others_cpus: other_cpus,
             own_bytes: self.meter.benchmark_bytes(),
         }));
-        if executor.yields && other_cpus > JOB_CPUS + executor.noise_cpus() {
+        if !executor.yields {
+            return Ok(());
+        }
+        if other_cpus > JOB_CPUS + executor.noise_cpus() {
             return Err(NotMeasured::Busy { other_cpus });
         }
-        Ok(())
+        require_no_claim(&mut self.jobs)
     }
 }

@@ -22,6 +22,7 @@
 
 mod benchmarker;
 mod executor;
+mod jobs;
 mod load;
 mod plan;
 pub(crate) mod schedule;

@@ -239,7 +239,7 @@ async fn attempt(executor: &Executor, plugin: &Arc<Plugin>) -> Attempt {
             keep_results(executor, plugin, measurement).await;
             Attempt::Measured
         }
-        Ok(_) | Err(NotMeasured::Busy { .. }) => {
+        Ok(_) | Err(NotMeasured::Busy { .. } | NotMeasured::Claimed) => {
             tracing::debug!("the benchmark {} waits for an idle node", plugin.name);
             Attempt::NodeBusy
         }

@@ -95,6 +95,7 @@ mod tests {
             ("proc/7/status", "Name:\tsecret\nUid:\t1000\t1000\n"),
             ("proc/7/cmdline", "secret"),
             ("run/systemd/sessions/1", LOGIND_SESSION),
+            ("proc/net/unix", "0: 2 0 0 1 1 7 /home/secretb/.socket\n"),
             ("never/read", "secret"),
         ]);
         tree.write("run/utmp", record(7, "secrete", "pts/0", "secret.example"));

@@ -58,6 +58,8 @@ pub(crate) struct Report {
     pub(crate) result: Result<Arc<Values>, PluginError>,
     /// The time since the run that gave `result`, if one did.
     pub(crate) age: Option<Duration>,
+    /// For how long the current run has been under way. It is zero between runs.
+    pub(crate) running_for: Duration,
     /// Whether the values of a GPU tool are too old to say what is free.
     pub(crate) is_stale: bool,
     /// A number that changes whenever `result` may have changed.
@@ -168,10 +170,14 @@ impl Task {
             plugin: Arc::clone(&state.plugin),
             result: Err(PluginError::Pending),
             age: None,
+            running_for: Duration::ZERO,
             is_stale: false,
             // Until the next outcome there are three possible results, each with its own version.
             version: 3 * state.outcomes_recorded,
         };
+        if let Some(run) = &state.current {
+            report.running_for = now - run.started;
+        }
         if let Some(last) = state.valid_outcome(now) {
             report.result = last.result.clone();
             report.age = Some(now - last.ended);

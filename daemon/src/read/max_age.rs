@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+/// For what must show a change that came just before the request. No job ends and no next one asks
+/// within this time, but clients that ask in a burst still share their reads.
+pub(crate) const MOMENT: Duration = Duration::from_millis(2);
 /// For what is read at every sample. Clients that ask within this time share one sample.
 pub(crate) const SAMPLE: Duration = Duration::from_millis(100);
 /// For what needs a helper thread, and should still show a change at once.

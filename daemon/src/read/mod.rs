@@ -6,3 +6,4 @@ pub(crate) mod parse;
 pub(crate) mod recorder;
 pub(crate) mod source;
 pub(crate) mod sources;
+pub(crate) mod user_names;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rollcall_schemas::{Section, Sections};
 
 use super::files::{Files, ReadError};
+use super::max_age;
 use super::recorder::Recorder;
 use crate::config::Settings;
 
@@ -38,6 +39,8 @@ pub(crate) trait Source: Default + Send + 'static {
     const NAME: &'static str;
     /// The sections that need this source.
     const NEEDED_BY: Needs;
+    /// How long a value is kept in any case, so that clients who ask together share a read.
+    const MIN_AGE: Duration = max_age::SAMPLE;
     /// Whether earlier values are kept, to take rates from.
     const HAS_RATES: bool = false;
     /// How long a read is waited for. With a window after it, a reply still leaves within a second.

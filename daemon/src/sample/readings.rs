@@ -28,6 +28,7 @@ readings! {
     address: sources::address::Reader,
     boot_id: sources::kernel::BootId,
     cgroup: sources::cgroup::Reader,
+    claims: sources::claims::Reader,
     commands: sources::pids::commands::Reader,
     cpuinfo: sources::cpuinfo::Reader,
     diskstats: sources::diskstats::Reader,
@@ -55,7 +56,22 @@ readings! {
     zfs: sources::zfs::Reader,
 }
 
+/// Which sources a round of reads is for.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    All,
+    Claims,
+}
+
 impl Readings {
+    /// Calls `visit` with each slot in `scope`.
+    pub(super) fn visit_scope(&mut self, scope: Scope, visit: &mut dyn FnMut(&mut dyn AnySlot)) {
+        match scope {
+            Scope::All => self.visit_slots(visit),
+            Scope::Claims => visit(&mut self.claims),
+        }
+    }
+
     /// Whether the node may swap, which it may unless it is known to have no swap space.
     pub(crate) fn may_swap(&self) -> bool {
         match self.meminfo.value() {

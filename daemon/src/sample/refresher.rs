@@ -12,6 +12,7 @@ use tokio::time::{sleep_until, timeout_at};
 
 use super::node_state::NodeState;
 use super::read_batch::ReadBatch;
+use super::readings::Scope;
 use super::window::LONGEST_WINDOW;
 use crate::config::Settings;
 use crate::read::recorder::Recorder;
@@ -59,13 +60,13 @@ impl Refresher {
     pub(crate) async fn refresh(&self, demand: Demand) {
         let deadline = Instant::now() + REFRESH_TIMEOUT;
         let mut request = self.read_request(demand.sections);
-        self.read_due_sources(&request, deadline).await;
+        self.read_due_sources(Scope::All, &request, deadline).await;
 
         if demand.starts_plugins {
             self.state().start_plugins(demand.sections);
         }
         if demand.sections.intersects(Sections::ANSWERS) && self.state().expire_after_hotplug() {
-            self.read_due_sources(&request, deadline).await;
+            self.read_due_sources(Scope::All, &request, deadline).await;
         }
 
         // Rates need a second reading. The processes are left out of it: they have a window of
@@ -76,8 +77,12 @@ impl Refresher {
                 break;
             }
             sleep_until(due.into()).await;
-            self.read_due_sources(&request, deadline).await;
+            self.read_due_sources(Scope::All, &request, deadline).await;
         }
+
+        // A job may have ended while a slow source was waited for.
+        self.read_due_sources(Scope::Claims, &request, deadline)
+            .await;
     }
 
     /// Runs the checks and probes at their own pace, whether or not anyone asks.
@@ -104,10 +109,10 @@ impl Refresher {
         }
     }
 
-    async fn read_due_sources(&self, request: &ReadRequest, deadline: Instant) {
+    async fn read_due_sources(&self, scope: Scope, request: &ReadRequest, deadline: Instant) {
         let start = Instant::now();
         let mut batch = ReadBatch::new(&self.read_finished);
-        if !self.start_reads(request, start, &mut batch) {
+        if !self.start_reads(scope, request, start, &mut batch) {
             return;
         }
         batch.start();
@@ -117,7 +122,7 @@ impl Refresher {
             // Subscribe before looking, so that a read which ends in between is not missed.
             let read_finished = pin!(self.read_finished.notified());
             let now = Instant::now();
-            let Some(mut wake_at) = self.collect_reads(request, now) else {
+            let Some(mut wake_at) = self.collect_reads(scope, request, now) else {
                 return;
             };
             if now >= deadline {
@@ -134,21 +139,30 @@ impl Refresher {
     }
 
     /// Returns whether any read is in flight.
-    fn start_reads(&self, request: &ReadRequest, now: Instant, batch: &mut ReadBatch) -> bool {
+    fn start_reads(
+        &self,
+        scope: Scope,
+        request: &ReadRequest,
+        now: Instant,
+        batch: &mut ReadBatch,
+    ) -> bool {
         let mut state = self.state();
-        state.follow_benchmark();
+        // This may clear the counters, which only a round for all sources reads again.
+        if matches!(scope, Scope::All) {
+            state.follow_benchmark();
+        }
 
         let mut is_any_in_flight = false;
-        state.readings.visit_slots(&mut |slot| {
+        state.readings.visit_scope(scope, &mut |slot| {
             is_any_in_flight |= slot.start_if_due(request, now, batch);
         });
         is_any_in_flight
     }
 
     /// Takes in the reads that have finished, and returns until when to wait for any others.
-    fn collect_reads(&self, request: &ReadRequest, now: Instant) -> Option<Instant> {
+    fn collect_reads(&self, scope: Scope, request: &ReadRequest, now: Instant) -> Option<Instant> {
         let mut wait_until = None;
-        self.state().readings.visit_slots(&mut |slot| {
+        self.state().readings.visit_scope(scope, &mut |slot| {
             wait_until = wait_until.max(slot.collect(request, now));
         });
         wait_until

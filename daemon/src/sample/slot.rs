@@ -256,7 +256,7 @@ impl<S: Source> Slot<S> {
         if self.was_late {
             max_age::SECOND
         } else {
-            max_age::SAMPLE
+            S::MIN_AGE
         }
     }
 
@@ -384,7 +384,7 @@ impl<S: Source> Slot<S> {
     }
 
     /// Whether [`Slot::value`] has one. This does not allocate the reason if it has none.
-    fn has_value(&self) -> bool {
+    pub(crate) fn has_value(&self) -> bool {
         matches!(self.latest, Some(Reading { value: Ok(_), .. })) && !self.is_stalled()
     }
 }
@@ -448,6 +448,11 @@ impl<S: Source> Slot<S> {
             Ok(value) => Arc::clone(value),
             Err(gap) => Arc::new(gap.into()),
         }
+    }
+
+    /// Why the latest read failed, if it did.
+    pub(crate) fn error(&self) -> Option<&ReadError> {
+        self.latest.as_ref()?.value.as_ref().err()
     }
 
     /// The gap to report while an old value stands in for a read that has not returned.

@@ -238,7 +238,7 @@ impl<'a> Conversation<'a> {
 
         let outbox = &self.server.outbox;
         let style = self.session.start_reply();
-        let reply = outbox.shared_or_rendered(&query, style, || {
+        let reply = outbox.shared_or_rendered(&query, style, sampler.claims_digest(), || {
             render(sampler.compose(&query), style, self.expected_reply_bytes)
         });
         self.expected_reply_bytes = reply.bytes().len().min(MAX_EXPECTED_REPLY_BYTES);

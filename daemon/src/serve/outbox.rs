@@ -59,6 +59,8 @@ impl Reply {
 struct SharedReply {
     query: Query,
     style: ReplyStyle,
+    /// Claims are fresher than the rest of a sample, so a change of them outdates the reply.
+    claims_digest: u64,
     rendered_at: Instant,
     reply: Arc<Reply>,
 }
@@ -72,16 +74,20 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    /// A large reply that was just made for the same query and style, or else what `render` makes.
+    /// A large reply that was just made for the same query, style and claims, or else what
+    /// `render` makes.
     pub(super) fn shared_or_rendered(
         &self,
         query: &Query,
         style: ReplyStyle,
+        claims_digest: u64,
         render: impl FnOnce() -> Vec<u8>,
     ) -> Arc<Reply> {
         let mut last_large = lock(&self.last_large);
         if let Some(last) = &*last_large {
-            if last.rendered_at.elapsed() >= max_age::SAMPLE || last.reply.is_evicted() {
+            let is_outdated = last.rendered_at.elapsed() >= max_age::SAMPLE
+                || last.claims_digest != claims_digest;
+            if is_outdated || last.reply.is_evicted() {
                 *last_large = None;
             } else if last.query == *query && last.style == style {
                 return Arc::clone(&last.reply);
@@ -93,6 +99,7 @@ impl Outbox {
             *last_large = Some(SharedReply {
                 query: query.clone(),
                 style,
+                claims_digest,
                 rendered_at: Instant::now(),
                 reply: Arc::clone(&reply),
             });

@@ -176,7 +176,8 @@ elements! {
         attributes {
             /// What names the claim. It is the same on each of the job's nodes.
             id: Option<String>,
-            /// The job's user, as the kernel tells it. Only a client that may see `pids` gets this.
+            /// The job's user, as the kernel tells it: a name, or the id while no name is known.
+            /// Only a client that may see `pids` gets this.
             user: Option<String>,
             /// The job's name. Only a client that may see `pids` gets this.
             name: Option<String>,
@@ -203,7 +204,24 @@ elements! {
     }
 }
 
+impl NodeClaim {
+    /// Whether the job holds the GPU with this UUID.
+    #[doc(hidden)]
+    pub fn holds_gpu(&self, uuid: &str) -> bool {
+        self.gpus.as_ref().is_some_and(|uuids| uuids.contains(uuid))
+    }
+}
+
 impl Availability {
+    /// Removes who and what from the claims, and leaves their amounts.
+    #[doc(hidden)]
+    pub fn hide_claim_holders(&mut self) {
+        for claim in &mut self.claims {
+            claim.user = None;
+            claim.name = None;
+        }
+    }
+
     /// Free physical cores.
     pub fn free_cores(&self) -> Option<f64> {
         self.cpu.as_ref()?.free_cores

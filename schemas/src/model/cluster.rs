@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::availability::Availability;
 use super::capability::Capability;
+use super::document::pending_gaps;
 use super::processes::Pids;
 use super::status::Status;
 use super::storage::Mounts;
@@ -169,6 +170,23 @@ impl Node {
         let boot_id = self.status.as_ref()?.boot_id.as_deref()?;
         let hostname = self.hostname.as_deref()?;
         Some((boot_id, hostname))
+    }
+
+    /// Removes who and what from the node's claims, for a reader who may not see its processes.
+    #[doc(hidden)]
+    pub fn hide_claim_holders(&mut self) {
+        if let Some(availability) = &mut self.availability
+            && !availability.claims.is_empty()
+        {
+            Arc::make_mut(availability).hide_claim_holders();
+        }
+    }
+
+    /// As [`Document::is_pending`](super::Document::is_pending), for the node's last report.
+    #[doc(hidden)]
+    pub fn is_pending(&self, with_gpus: bool) -> bool {
+        let mut gaps = pending_gaps(&self.status, &self.capability, &self.availability);
+        gaps.any(|gap| with_gpus || !gap.is_of_gpus())
     }
 
     /// The physical cores that are free and not claimed.

@@ -7,7 +7,7 @@ use super::capability::Capability;
 use super::proc::Proc;
 use super::status::Status;
 use super::system::System;
-use super::unavailable::UnavailableCode;
+use super::unavailable::{Unavailable, UnavailableCode};
 use crate::layout::Layout;
 use crate::xml::{XmlError, read_document, write_document};
 
@@ -81,23 +81,14 @@ impl Document {
     /// Whether one of the three answers lacks something that will soon be there. GPUs count only
     /// if `with_gpus` is set.
     pub fn is_pending(&self, with_gpus: bool) -> bool {
-        let status = self.status.iter().flat_map(|section| &section.unavailable);
-        let capability = self
-            .capability
-            .iter()
-            .flat_map(|section| &section.unavailable);
-        // Free scratch space is read only now and then, so it is not worth waiting for.
-        let availability = self
-            .availability
-            .iter()
-            .flat_map(|section| &section.unavailable)
-            .filter(|gap| gap.source.as_deref() != Some("scratch"));
+        self.pending_gaps()
+            .any(|gap| with_gpus || !gap.is_of_gpus())
+    }
 
-        status
-            .chain(capability)
-            .chain(availability)
-            .filter(|gap| with_gpus || !gap.is_of_gpus())
-            .any(|gap| gap.code == Some(UnavailableCode::Pending))
+    /// The gaps of the three answers that are worth waiting for.
+    #[doc(hidden)]
+    pub fn pending_gaps(&self) -> impl Iterator<Item = &Unavailable> {
+        pending_gaps(&self.status, &self.capability, &self.availability)
     }
 
     /// Reads a whole document. Unknown elements and attributes are skipped, and a value that does
@@ -110,6 +101,26 @@ impl Document {
     pub fn write_xml(&self, layout: Layout, out: &mut Vec<u8>) {
         write_document(Self::TAG, self, layout, out);
     }
+}
+
+/// The gaps in these answers that will soon be filled, and that are worth waiting for.
+pub(super) fn pending_gaps<'a>(
+    status: &'a Option<Arc<Status>>,
+    capability: &'a Option<Arc<Capability>>,
+    availability: &'a Option<Arc<Availability>>,
+) -> impl Iterator<Item = &'a Unavailable> {
+    let status = status.iter().flat_map(|section| &section.unavailable);
+    let capability = capability.iter().flat_map(|section| &section.unavailable);
+    // Free scratch space is read only now and then, so it is not worth waiting for.
+    let availability = availability
+        .iter()
+        .flat_map(|section| &section.unavailable)
+        .filter(|gap| gap.source.as_deref() != Some("scratch"));
+
+    status
+        .chain(capability)
+        .chain(availability)
+        .filter(|gap| gap.code == Some(UnavailableCode::Pending))
 }
 
 impl ErrorReply {

@@ -14,6 +14,9 @@ sections! {
             boot_id: Option<String>,
             /// A number that changes whenever `capability` does.
             revision: Option<u64>,
+            /// For how many seconds all that is `pending` in this reply has been so. It is absent
+            /// in the first second, and while a read of the daemon's own is pending.
+            pending_s: Option<u64>,
         }
         children {
             checks: Vec<Check> = "check",

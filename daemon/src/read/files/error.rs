@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
+use rollcall_claims::on_node;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
 
 /// Why a source has no value. Each path is relative to the root.
@@ -20,6 +21,8 @@ pub(crate) enum ReadError {
     Limit(String),
     #[error("the cgroup {0}, which the config names, does not exist")]
     NoCgroup(String),
+    #[error(transparent)]
+    Claims(#[from] on_node::ReadError),
     #[error("the daemon could not start a thread for it, or its reader crashed")]
     Lost,
     /// The pass must be done again on a helper thread.
@@ -38,6 +41,12 @@ impl ReadError {
     /// The `<unavailable>` element that reports this error for `source`.
     pub(crate) fn gap(&self, source: &str) -> Unavailable {
         Unavailable::new(source, UnavailableCode::Failed, self.to_string())
+    }
+
+    /// Whether the message may tell who runs what, as the name of a claim's socket does.
+    pub(crate) fn is_personal(&self) -> bool {
+        use on_node::ReadError::{Name, Socket};
+        matches!(self, Self::Claims(Name { .. } | Socket { .. }))
     }
 
     /// Whether this machine lacks the file, as opposed to having one that is broken.

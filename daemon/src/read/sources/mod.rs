@@ -2,6 +2,7 @@
 
 pub(crate) mod address;
 pub(crate) mod cgroup;
+pub(crate) mod claims;
 pub(crate) mod cpuinfo;
 pub(crate) mod diskstats;
 pub(crate) mod drain;

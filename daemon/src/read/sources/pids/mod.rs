@@ -7,7 +7,6 @@ pub(crate) mod commands;
 pub(crate) mod hidepid;
 mod owner;
 mod stat;
-mod user_names;
 
 use std::time::{Duration, Instant};
 
@@ -17,10 +16,10 @@ use rustix::param::{clock_ticks_per_second, page_size};
 
 use self::owner::effective_uid;
 pub(crate) use self::stat::split_at_name;
-use self::user_names::UserNames;
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
 use crate::read::source::{Needs, ReadRequest, SHORTEST_WINDOW, Source};
+use crate::read::user_names::UserNames;
 
 /// All processes at one sample.
 #[derive(Debug, Clone, Default)]

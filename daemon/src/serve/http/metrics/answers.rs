@@ -146,6 +146,9 @@ pub(super) fn availability(out: &mut Exposition, availability: &Availability) {
     );
 
     gpus(out, &availability.gpus);
+    if availability.claims_age_ms.is_some() {
+        claims(out, availability);
+    }
 
     let mut family = out.family("reading", "A number that a probe has read.");
     for reading in &availability.readings {
@@ -167,6 +170,41 @@ pub(super) fn availability(out: &mut Exposition, availability: &Availability) {
             "Times that a CPU was slowed for heat.",
             thermal.throttle_events,
         );
+    }
+}
+
+/// The sums of the claims. A series for each claim would be a new one for each job.
+fn claims(out: &mut Exposition, availability: &Availability) {
+    let claims = &availability.claims;
+    let mut cores = 0.0;
+    let mut bytes = 0.0;
+    for claim in claims {
+        cores += f64::from(claim.cores.unwrap_or(0));
+        bytes += claim.memory_bytes.unwrap_or(0) as f64;
+    }
+    out.single(
+        "claims",
+        "Jobs that hold a claim on the node.",
+        Some(claims.len() as u64),
+    );
+    out.single(
+        "cpu_claimed_cores",
+        "Physical cores that jobs hold.",
+        Some(cores),
+    );
+    out.single(
+        "memory_claimed_bytes",
+        "Memory that jobs hold.",
+        Some(bytes),
+    );
+
+    let mut family = out.family("gpu_claimed", "Whether a job holds a GPU.");
+    for gpu in &availability.gpus {
+        let Some(uuid) = gpu.uuid.as_deref() else {
+            continue;
+        };
+        let is_claimed = claims.iter().any(|claim| claim.holds_gpu(uuid));
+        family.sample(&[("uuid", Some(uuid))], Some(is_claimed));
     }
 }
 

@@ -19,7 +19,7 @@ const LOOKUP_PATIENCE: Duration = Duration::from_millis(100);
 const REFRESH_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub(super) struct UserNames {
+pub(crate) struct UserNames {
     by_uid: HashMap<u32, CachedName>,
     /// The answers of the lookup that is running, if one is.
     lookup: Option<Receiver<Account>>,
@@ -30,6 +30,12 @@ struct CachedName {
     looked_up_at: Instant,
 }
 
+impl CachedName {
+    fn is_stale(&self) -> bool {
+        self.looked_up_at.elapsed() > REFRESH_AFTER
+    }
+}
+
 /// A user id, and its name if it has one.
 struct Account {
     uid: u32,
@@ -37,31 +43,37 @@ struct Account {
 }
 
 impl UserNames {
-    /// Looks up those of `uids` that are new or stale, and forgets the users that are not among
-    /// them.
-    pub(super) fn update(&mut self, root: &Path, mut uids: BTreeSet<u32>) {
+    /// Looks up those of `uids` that are new or stale, and forgets the stale names of other
+    /// users.
+    pub(crate) fn update(&mut self, root: &Path, uids: BTreeSet<u32>) {
         self.receive_answers(Duration::ZERO);
-        self.by_uid.retain(|uid, _| uids.contains(uid));
-
-        uids.retain(|uid| self.needs_lookup(*uid));
-        if self.lookup.is_none() && !uids.is_empty() {
-            self.start_lookup(root, uids);
+        let was_looking_up = self.is_looking_up();
+        self.update_without_waiting(root, uids);
+        // A lookup that was too slow for one sample must not hold up each that follows.
+        if !was_looking_up {
             self.receive_answers(LOOKUP_PATIENCE);
         }
     }
 
-    pub(super) fn name_of(&self, uid: u32) -> Option<String> {
+    /// As [`UserNames::update`], but new names are there only after a later call.
+    pub(crate) fn update_without_waiting(&mut self, root: &Path, mut uids: BTreeSet<u32>) {
+        self.receive_answers(Duration::ZERO);
+        self.by_uid
+            .retain(|uid, cached| uids.contains(uid) || !cached.is_stale());
+
+        uids.retain(|uid| self.by_uid.get(uid).is_none_or(CachedName::is_stale));
+        if self.lookup.is_none() && !uids.is_empty() {
+            self.start_lookup(root, uids);
+        }
+    }
+
+    pub(crate) fn name_of(&self, uid: u32) -> Option<String> {
         self.by_uid.get(&uid)?.name.clone()
     }
 
     /// Whether a lookup is still running, so that some names may be missing.
-    pub(super) fn is_looking_up(&self) -> bool {
+    pub(crate) fn is_looking_up(&self) -> bool {
         self.lookup.is_some()
-    }
-
-    fn needs_lookup(&self, uid: u32) -> bool {
-        let cached = self.by_uid.get(&uid);
-        cached.is_none_or(|cached| cached.looked_up_at.elapsed() > REFRESH_AFTER)
     }
 
     /// If no thread can be had, the next update tries again.
