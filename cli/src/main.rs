@@ -58,8 +58,25 @@ enum Command {
     Manual(describe::Manual),
     #[command(hide = true)]
     BenchPlugin(bench_plugin::Suites),
-    #[command(hide = true, subcommand)]
-    Agent(agent::Role),
+    #[command(hide = true)]
+    Agent(AgentArgs),
+}
+
+/// The command line of an agent. One starts on each node for each job, and parses it with this, so
+/// as not to build the flags of all other commands.
+#[derive(Parser)]
+#[command(name = "rollcall")]
+enum AgentCommand {
+    Agent(AgentArgs),
+}
+
+#[derive(clap::Args)]
+struct AgentArgs {
+    #[command(subcommand)]
+    role: agent::Role,
+    /// First tell the caller that this program runs, or else fail if it speaks another version
+    #[arg(long, global = true, value_name = "PROTOCOL")]
+    greet: Option<u32>,
 }
 
 fn main() -> ExitCode {
@@ -68,14 +85,20 @@ fn main() -> ExitCode {
     // Bad usage has another exit code under a job's command, so this must be known before parsing.
     let first_word = std::env::args_os().nth(1).unwrap_or_default();
     let runs_a_job = JOB_COMMANDS.iter().any(|name| first_word == *name);
-    let command = usage::parse(|error| {
+    let on_bad_usage = |error: &clap::Error| {
         if runs_a_job {
             report_file::report_bad_usage(error);
             NOT_THE_JOBS
         } else {
             BAD_USAGE
         }
-    });
+    };
+    let command = if first_word == "agent" {
+        let AgentCommand::Agent(args) = usage::parse(on_bad_usage);
+        Command::Agent(args)
+    } else {
+        usage::parse(on_bad_usage)
+    };
 
     match run_to_the_end(command) {
         Ok(()) => ExitCode::SUCCESS,
@@ -114,6 +137,15 @@ async fn dispatch(command: Command) -> Result<(), Failure> {
             let has_succeeded = bench_plugin::run(suites).await;
             has_succeeded.then_some(()).ok_or(Failure::Told(1))
         }
-        Command::Agent(role) => agent::run(role).await,
+        Command::Agent(args) => run_agent(args).await,
     }
+}
+
+async fn run_agent(args: AgentArgs) -> Result<(), Failure> {
+    match args.greet {
+        Some(rollcall_ssh::PROTOCOL) => terminal::print_plain(rollcall_ssh::GREETING.as_bytes())?,
+        Some(_) => return Err(Failure::Told(1)),
+        None => {}
+    }
+    agent::run(args.role).await
 }

@@ -4,6 +4,9 @@
 /// only if it speaks this one.
 pub const PROTOCOL: u32 = 2;
 
+/// What an agent prints first when it is started with `--greet`, to show that its program runs.
+pub const GREETING: &str = "\n@rollcall@ ready\n";
+
 /// What an agent is started for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]

@@ -11,6 +11,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::runtime_directory;
 
+pub(crate) const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
 const CHUNK_BYTES: usize = 128 << 10;
 const SHA256_DIGITS: usize = 64;
 
@@ -62,7 +63,7 @@ impl Binary {
 fn architecture(file: &File) -> io::Result<Option<&'static str>> {
     let mut header = [0; 20];
     file.read_at(&mut header, 0)?;
-    let is_little_endian_elf = header.starts_with(b"\x7fELF") && header[5] == 1;
+    let is_little_endian_elf = header.starts_with(&ELF_MAGIC) && header[5] == 1;
     if !is_little_endian_elf {
         return Ok(None);
     }

@@ -3,11 +3,14 @@
 //! A node that has a Rollcall which fits says `ready`, and the agent takes over the channel. Any
 //! other node says `bare`, is told the program's size, says `send`, gets the program, and then says
 //! `ready`. While another node copies to a home that both share, it says `waiting`.
+//!
+//! To test a program doubles the cost of starting it. So a script that may trust an earlier copy
+//! says `trying` and starts the copy untested, and the agent itself says `ready`.
 
 use std::time::Duration;
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::sleep;
 
 use crate::agent::{PROTOCOL, Role};
 use crate::binary::Binary;
@@ -24,11 +27,20 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long the script has to say why it has stopped taking the copy.
 const EXCUSE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Whether the script starts an earlier copy without testing that it runs.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Trust {
+    Trusting,
+    Testing,
+}
+
 /// A line of the script's.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Message {
     /// The agent starts.
     Ready,
+    /// The script starts an earlier copy untested.
+    Trying,
     /// Another node is copying the program to a home that this one shares.
     Waiting,
     /// The node has no Rollcall that fits. `system` is the output of `uname -sm`.
@@ -45,6 +57,7 @@ impl Message {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
         match word {
             "ready" => Self::Ready,
+            "trying" => Self::Trying,
             "waiting" => Self::Waiting,
             "bare" => Self::Bare {
                 system: rest.into(),
@@ -89,7 +102,11 @@ pub(crate) fn script() -> String {
 }
 
 /// The script's `$0` and its arguments, none of which needs quotes.
-pub(crate) async fn arguments(ssh: &Ssh, role: Role) -> Result<Vec<String>, LocalError> {
+pub(crate) async fn arguments(
+    ssh: &Ssh,
+    role: Role,
+    trust: Trust,
+) -> Result<Vec<String>, LocalError> {
     if let Some(cache) = &ssh.remote_cache
         && !is_plain_absolute_path(cache)
     {
@@ -97,8 +114,13 @@ pub(crate) async fn arguments(ssh: &Ssh, role: Role) -> Result<Vec<String>, Loca
     }
     // Failing to read our program is no error yet, since a node that has its own does not need it.
     let hash = ssh.binary().await.map_or("none", |binary| &binary.sha256);
+    let trust = match trust {
+        Trust::Trusting => "trusting",
+        Trust::Testing => "testing",
+    };
     let mut arguments = vec![
         "rollcall".to_owned(),
+        trust.to_owned(),
         PROTOCOL.to_string(),
         role.subcommand().to_owned(),
         hash.to_owned(),
@@ -113,16 +135,17 @@ fn is_plain_absolute_path(path: &str) -> bool {
 }
 
 /// Waits for the script's first message, which shows that the login has worked.
-pub(crate) async fn greeting(
-    channel: &mut Channel,
-    deadline: Instant,
-) -> Result<Message, SshError> {
-    let allowed = deadline - Instant::now();
+///
+/// That is [`Message::Trying`] only if the copy that was tried has ended without a word.
+pub(crate) async fn greeting(channel: &mut Channel) -> Result<Message, SshError> {
     let mut last_output = String::new();
-    match timeout_at(deadline, receive(&mut channel.reader, &mut last_output)).await {
-        Ok(Some(message)) => Ok(message),
-        Ok(None) => Err(channel.failure(&last_output).await),
-        Err(_) => Err(SshError::Silent(allowed)),
+    match receive(&mut channel.reader, &mut last_output).await {
+        Some(Message::Trying) => {
+            let from_the_copy = receive(&mut channel.reader, &mut last_output).await;
+            Ok(from_the_copy.unwrap_or(Message::Trying))
+        }
+        Some(message) => Ok(message),
+        None => Err(channel.failure(&last_output).await),
     }
 }
 
@@ -139,7 +162,7 @@ pub(crate) async fn finish(
         let to_copy = match message {
             Message::Ready => return Ok(()),
             Message::Failed(error) => return Err(error.into()),
-            Message::Waiting => None,
+            Message::Trying | Message::Waiting => None,
             Message::Bare { system } => {
                 let size = format!("{}\n", binary_for(ssh, &system).await?.bytes);
                 // A failed write shows at the next read, along with its cause.
@@ -245,6 +268,13 @@ mod tests {
     #[test]
     fn the_script_holds_nothing_that_shells_read_differently() {
         assert!(!script().contains(['\'', '\\', '!', '\n']));
+    }
+
+    #[tokio::test]
+    async fn an_agents_greeting_is_the_message_that_it_is_ready() {
+        let mut input = crate::agent::GREETING.as_bytes();
+        let message = receive(&mut input, &mut String::new()).await;
+        assert_eq!(message, Some(Message::Ready));
     }
 
     #[tokio::test]

@@ -2,7 +2,7 @@
 # Starts Rollcall on a node, and asks for a copy if none fits. Its lines are joined, and pass through the login shell
 # between single quotes. So that bash, zsh, fish and tcsh read them alike, they hold no single quote, backslash or
 # exclamation mark.
-protocol=$1 role=$2 hash=$3 cache=${4:-${XDG_CACHE_HOME:-$HOME/.cache}/rollcall}
+trust=$1 protocol=$2 role=$3 hash=$4 cache=${5:-${XDG_CACHE_HOME:-$HOME/.cache}/rollcall}
 copy=$cache/rollcall-$hash
 say() { echo; echo "@rollcall@ $*"; }
 fail() { say "$@"; exit 1; }
@@ -13,6 +13,9 @@ start() { say ready; exec "$1" agent "$role"; }
 ours() { [ -O "$cache" ] && [ -O "$1" ]; }
 cached() { ours "$copy" && fits "$copy"; }
 
+# A copy is all but always sound, so it is started untested, and says by itself that it is ready. If it does not, the
+# caller logs in again without that trust.
+[ "$trust" = trusting ] && ours "$copy" && [ -x "$copy" ] && say trying && exec "$copy" agent "$role" --greet "$protocol"
 cached && start "$copy"
 for installed in "$(command -v rollcall)" "$HOME/.local/bin/rollcall"; do
     fits "$installed" && start "$installed"

@@ -1,9 +1,8 @@
 //! The standard input and output of an agent.
 
-use std::io;
-use std::os::fd::OwnedFd;
+use std::io::{self, PipeWriter};
+use std::os::fd::{AsFd, OwnedFd};
 use std::pin::Pin;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -13,18 +12,19 @@ use rollcall_support::lock;
 use rollcall_support::os::error_text;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, BufReader, ReadBuf};
 use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::process::{Child, ChildStderr, Command};
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf, pipe};
+use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::diagnosis::{diagnose, last_line};
 use crate::error::{LocalError, SshError};
+use crate::mux::{Session, SessionSettings};
 use crate::sharing::SessionPermit;
 
 /// How much of the end of standard error is kept.
 const STDERR_TAIL_BYTES: usize = 4096;
-/// How long a child has to exit after it has closed its output.
+/// How long a carrier has to exit after it has closed its output.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long to wait for the end of standard error, which a jump host's ssh may keep open.
 const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
@@ -34,14 +34,50 @@ const STDERR_TIMEOUT: Duration = Duration::from_millis(200);
 pub struct Channel {
     pub(crate) reader: BufReader<OwnedReadHalf>,
     pub(crate) writer: OwnedWriteHalf,
-    /// ssh, a batch system's launcher, or the agent itself.
-    child: Child,
+    carrier: Carrier,
     stderr_tail: Arc<Mutex<Vec<u8>>>,
     stderr_reader: JoinHandle<()>,
     /// It is false for a child that must outlive the channel, in order to end a job's ranks.
     pub(crate) kills_child_on_drop: bool,
     /// The channel's place on a shared connection, which it holds for as long as it lives.
     pub(crate) permit: Option<SessionPermit>,
+}
+
+/// What carries a channel's bytes to the agent and back.
+#[derive(Debug)]
+enum Carrier {
+    /// ssh, a batch system's launcher, or the agent itself.
+    Child(Child),
+    /// A session on a shared connection, for which no ssh of ours runs.
+    Session(Session),
+}
+
+/// The descriptors that a new channel keeps.
+struct OurEnds {
+    socket: UnixStream,
+    stderr: pipe::Receiver,
+}
+
+/// The descriptors that a new channel gives to its carrier.
+struct CarriersEnds {
+    socket: OwnedFd,
+    stderr: PipeWriter,
+}
+
+/// One socket carries both input and output, which costs fewer descriptors than two pipes.
+fn make_ends() -> io::Result<(OurEnds, CarriersEnds)> {
+    let (our_socket, carriers_socket) = std::os::unix::net::UnixStream::pair()?;
+    our_socket.set_nonblocking(true)?;
+    let (stderr_reader, stderr_writer) = io::pipe()?;
+    let ours = OurEnds {
+        socket: UnixStream::from_std(our_socket)?,
+        stderr: pipe::Receiver::from_owned_fd(stderr_reader.into())?,
+    };
+    let carriers = CarriersEnds {
+        socket: carriers_socket.into(),
+        stderr: stderr_writer,
+    };
+    Ok((ours, carriers))
 }
 
 impl Channel {
@@ -53,28 +89,42 @@ impl Channel {
         })
     }
 
-    /// One socket carries both directions, which costs fewer descriptors than two pipes.
     fn spawn_on_socket(command: &mut Command) -> io::Result<Self> {
-        let (our_end, childs_end) = std::os::unix::net::UnixStream::pair()?;
-        our_end.set_nonblocking(true)?;
-        let (reader, writer) = UnixStream::from_std(our_end)?.into_split();
-        let mut child = detach(command)
-            .stdin(OwnedFd::from(childs_end.try_clone()?))
-            .stdout(OwnedFd::from(childs_end))
-            .stderr(Stdio::piped())
+        let (ours, childs) = make_ends()?;
+        let child = detach(command)
+            .stdin(childs.socket.try_clone()?)
+            .stdout(childs.socket)
+            .stderr(childs.stderr)
             .spawn()?;
+        Ok(Self::new(ours, Carrier::Child(child)))
+    }
 
+    /// Starts `remote_command` over a shared connection, with its standard input and output on the
+    /// channel.
+    pub(crate) async fn open_session(
+        settings: &SessionSettings,
+        remote_command: &str,
+    ) -> io::Result<Self> {
+        let (ours, masters) = make_ends()?;
+        let socket = masters.socket.as_fd();
+        let stdio = [socket, socket, masters.stderr.as_fd()];
+        let session = Session::open(settings, remote_command, stdio).await?;
+        Ok(Self::new(ours, Carrier::Session(session)))
+    }
+
+    fn new(ends: OurEnds, carrier: Carrier) -> Self {
+        let (reader, writer) = ends.socket.into_split();
         let stderr_tail = Arc::default();
-        let stderr_reader = tokio::spawn(keep_tail(child.stderr.take(), Arc::clone(&stderr_tail)));
-        Ok(Self {
+        let stderr_reader = tokio::spawn(keep_tail(ends.stderr, Arc::clone(&stderr_tail)));
+        Self {
             reader: BufReader::with_capacity(512, reader),
             writer,
-            child,
+            carrier,
             stderr_tail,
             stderr_reader,
             kills_child_on_drop: true,
             permit: None,
-        })
+        }
     }
 
     /// The last line on standard error of a channel that has ended, which may say why it did.
@@ -90,15 +140,15 @@ impl Channel {
         diagnose(exit_code, &self.stderr().await, last_output)
     }
 
-    /// The child's exit code, if it exits soon and not by a signal.
+    /// The carrier's exit code, if it exits soon and not by a signal.
     async fn await_exit(&mut self) -> Option<i32> {
-        match timeout(EXIT_TIMEOUT, self.child.wait()).await {
-            Ok(Ok(status)) => status.code(),
-            _ => None,
+        match &mut self.carrier {
+            Carrier::Child(child) => timeout(EXIT_TIMEOUT, child.wait()).await.ok()?.ok()?.code(),
+            Carrier::Session(session) => timeout(EXIT_TIMEOUT, session.wait()).await.ok(),
         }
     }
 
-    /// The end of what the child has printed on standard error.
+    /// The end of what has been printed on standard error.
     async fn stderr(&mut self) -> String {
         if !self.stderr_reader.is_finished() {
             let _ = timeout(STDERR_TIMEOUT, &mut self.stderr_reader).await;
@@ -108,10 +158,7 @@ impl Channel {
 }
 
 /// Reads `stderr` to its end, and keeps the last of it in `tail`.
-async fn keep_tail(stderr: Option<ChildStderr>, tail: Arc<Mutex<Vec<u8>>>) {
-    let Some(mut stderr) = stderr else {
-        return;
-    };
+async fn keep_tail(mut stderr: pipe::Receiver, tail: Arc<Mutex<Vec<u8>>>) {
     let mut chunk = [0; 512];
     while let Ok(count @ 1..) = stderr.read(&mut chunk).await {
         let mut tail = lock(&tail);
@@ -138,8 +185,10 @@ pub(crate) fn detach(command: &mut Command) -> &mut Command {
 impl Drop for Channel {
     fn drop(&mut self) {
         self.stderr_reader.abort();
-        if self.kills_child_on_drop {
-            let _ = self.child.start_kill();
+        if self.kills_child_on_drop
+            && let Carrier::Child(child) = &mut self.carrier
+        {
+            let _ = child.start_kill();
         }
     }
 }

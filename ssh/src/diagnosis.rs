@@ -3,7 +3,7 @@
 use crate::error::{ConnectionError, HostKeyError, LocalError, LoginError, SshError};
 
 /// ssh exits with this for a failure of its own. Any other code is that of the remote command.
-const SSH_FAILED: i32 = 255;
+pub(crate) const SSH_FAILED: i32 = 255;
 const QUOTED_CHARS: usize = 200;
 
 // What OpenSSH prints for each kind of failure.

@@ -2,15 +2,19 @@
 //! the node has none.
 //!
 //! What is started is the agent, `rollcall agent ROLE`. [`Ssh::open`] logs in, runs `bootstrap.sh`
-//! to find or fetch the program, and gives the agent's standard input and output.
+//! to find or fetch the program, and gives the agent's standard input and output. If a shared
+//! connection to the node is open, `mux` starts the script there without running another ssh.
 
 mod agent;
 mod binary;
 mod bootstrap;
 mod channel;
+mod command;
+mod config;
 mod diagnosis;
 mod error;
 mod login;
+mod mux;
 mod runtime_directory;
 mod settings;
 mod sharing;
@@ -22,7 +26,7 @@ pub use self::target::Target;
 // an agent says is no public protocol, so a library user could do nothing with them.
 #[doc(hidden)]
 pub use self::{
-    agent::{PROTOCOL, Role},
+    agent::{GREETING, PROTOCOL, Role},
     channel::Channel,
     error::SshError,
 };

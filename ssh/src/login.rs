@@ -1,16 +1,15 @@
 //! The ways to an agent: ssh, a batch system's launcher, or a child on this machine.
 
-use std::process::Stdio;
 use std::time::Duration;
 
 use rollcall_support::Backoff;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::agent::Role;
-use crate::bootstrap::{self, Message};
-use crate::channel::{Channel, detach};
+use crate::bootstrap::{self, Message, Trust};
+use crate::channel::Channel;
 use crate::error::{LocalError, SshError};
 use crate::runtime_directory;
 use crate::settings::Ssh;
@@ -25,24 +24,18 @@ static COPIES: Semaphore = Semaphore::const_new(32);
 /// The pauses before another login, after sshd has dropped one.
 const RETRY_DELAYS: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 
-/// The options of every login. None of them touches host keys. The last three undo what a config
-/// may hold for work at a terminal.
-const OPTIONS: [&str; 5] = [
-    "BatchMode=yes",
-    "ForwardX11=no",
-    "ClearAllForwardings=yes",
-    "PermitLocalCommand=no",
-    "RemoteCommand=none",
-];
 const KEEP_CONNECTION: &str = "ControlPersist=5m";
 
 impl Ssh {
     /// Starts an agent on `target`. It never prompts for anything, and leaves host keys to the
     /// user's config.
     pub async fn open(&self, target: &Target, role: Role) -> Result<Channel, SshError> {
-        let arguments = bootstrap::arguments(self, role).await?.join(" ");
-        let remote_command = format!("exec sh -c '{}' {arguments}", bootstrap::script());
-        let (mut channel, greeting) = self.log_in(target, &remote_command).await?;
+        let (mut channel, mut greeting) = self.log_in(target, role, Trust::Trusting).await?;
+        if greeting == Message::Trying {
+            // The node's copy does not run. A script that tests it replaces it, or says why not.
+            drop(channel);
+            (channel, greeting) = self.log_in(target, role, Trust::Testing).await?;
+        }
         let _copy_permit = match greeting {
             Message::Ready => None,
             _ => Some(COPIES.acquire().await),
@@ -61,9 +54,11 @@ impl Ssh {
     ) -> Result<Channel, SshError> {
         let mut command = Command::from(starter);
         command.args(["sh", "-c", &bootstrap::script()]);
-        command.args(bootstrap::arguments(self, role).await?);
+        command.args(bootstrap::arguments(self, role, Trust::Testing).await?);
         let mut channel = Channel::spawn(command)?;
-        let greeting = bootstrap::greeting(&mut channel, Instant::now() + self.timeout).await?;
+        let greeting = timeout(self.timeout, bootstrap::greeting(&mut channel))
+            .await
+            .map_err(|_| SshError::Silent(self.timeout))??;
         bootstrap::finish(self, host, &mut channel, greeting).await?;
         channel.kills_child_on_drop = false;
         Ok(channel)
@@ -83,12 +78,15 @@ impl Ssh {
     async fn log_in(
         &self,
         target: &Target,
-        remote_command: &str,
+        role: Role,
+        trust: Trust,
     ) -> Result<(Channel, Message), SshError> {
+        let arguments = bootstrap::arguments(self, role, trust).await?.join(" ");
+        let remote_command = format!("exec sh -c '{}' {arguments}", bootstrap::script());
         let deadline = Instant::now() + self.timeout;
         let mut delays = RETRY_DELAYS;
         loop {
-            match self.log_in_once(target, remote_command, deadline).await {
+            match self.log_in_once(target, &remote_command, deadline).await {
                 Err(SshError::Dropped) => {}
                 outcome => return outcome,
             }
@@ -111,22 +109,41 @@ impl Ssh {
         let permit = runtime_directory::find()
             .and_then(|directory| SessionPermit::acquire(directory, &route));
 
-        let mut options = vec![format!("ConnectTimeout={}", self.connect_timeout_s())];
-        let mut reused = None;
+        let mut is_connected = false;
         if let Some(permit) = &permit {
             wait_in_line(permit.await_turn(), deadline).await?;
-            if permit.is_connected() {
-                reused = Some(permit);
-                options.extend(sharing_through(permit));
-            } else {
-                options.extend(self.sharing_options(target, permit, deadline).await?);
-            }
+            is_connected = permit.is_connected();
         }
-        let mut command = self.ssh_command(target, options.iter().flat_map(|it| ["-o", it]))?;
-        command.arg(remote_command);
-        let mut channel = Channel::spawn(command)?;
 
-        let greeting = self.await_greeting(&mut channel, reused, deadline).await?;
+        let waiting_ended = Instant::now();
+        let halfway = waiting_ended + self.timeout / 2;
+        let login = async {
+            let mut channel = match &permit {
+                Some(permit) if is_connected => self.reuse(target, permit, remote_command).await?,
+                Some(permit) => self.connect(target, permit, remote_command).await?,
+                None => self.run_ssh(target, Vec::new(), remote_command)?,
+            };
+            let greeting = bootstrap::greeting(&mut channel).await?;
+            Ok::<_, SshError>((channel, greeting))
+        };
+        // A shared connection may have died without a word, as when a laptop changes its network.
+        // It gets half of the timeout, which leaves time for a new one.
+        let (mut channel, greeting) = if let Some(permit) = &permit
+            && is_connected
+            && halfway < deadline
+        {
+            let Ok(outcome) = timeout_at(halfway, login).await else {
+                permit.retire_connection();
+                return Err(SshError::Dropped);
+            };
+            outcome?
+        } else {
+            let Ok(outcome) = timeout_at(deadline, login).await else {
+                return Err(self.why_silent(deadline - waiting_ended));
+            };
+            outcome?
+        };
+
         if let Some(permit) = &permit {
             permit.end_turn();
         }
@@ -134,111 +151,72 @@ impl Ssh {
         Ok((channel, greeting))
     }
 
+    /// The error for a login that has had no answer within the time that was `allowed` to it.
+    fn why_silent(&self, allowed: Duration) -> SshError {
+        // The node is not to blame if most of the time went on waiting for our turn.
+        if allowed < self.timeout / 4 {
+            LocalError::TooManyLogins.into()
+        } else {
+            SshError::Silent(self.timeout)
+        }
+    }
+
+    /// Starts `remote_command` over the connection of `permit`, which is open.
+    async fn reuse(
+        &self,
+        target: &Target,
+        permit: &SessionPermit,
+        remote_command: &str,
+    ) -> Result<Channel, SshError> {
+        let options = sharing_through(permit);
+        if let Some(settings) = self.session_settings(target, &options).await
+            && let Ok(channel) = Channel::open_session(&settings, remote_command).await
+        {
+            return Ok(channel);
+        }
+        // Whatever has stood in the way, ssh deals with it or says what it is.
+        self.run_ssh(target, options, remote_command)
+    }
+
+    /// Starts `remote_command` over a new connection, which becomes that of `permit`.
+    ///
+    /// If the user's config shares connections already, that is kept. A connection of the user's
+    /// own may be the only way in, as where a login needs a second factor.
+    async fn connect(
+        &self,
+        target: &Target,
+        permit: &SessionPermit,
+        remote_command: &str,
+    ) -> Result<Channel, SshError> {
+        let config = self.effective_config(target).await;
+        let options = if !config.shares_connections() {
+            sharing_through(permit)
+        } else if !config.keeps_connections() {
+            // Otherwise our ssh would carry the sessions of others, and end them with its own.
+            vec![KEEP_CONNECTION.into()]
+        } else {
+            Vec::new()
+        };
+        self.run_ssh(target, options, remote_command)
+    }
+
+    fn run_ssh(
+        &self,
+        target: &Target,
+        mut options: Vec<String>,
+        remote_command: &str,
+    ) -> Result<Channel, SshError> {
+        options.push(format!("ConnectTimeout={}", self.connect_timeout_s()));
+        let mut command = self.ssh_command(target, &[], &options)?;
+        command.arg(remote_command);
+        Ok(Channel::spawn(command)?)
+    }
+
     /// ssh's timeout for the TCP connection: a quarter of ours, or 5 s if that is more and ours
     /// allows it. A machine that is off should not hold up every command for the whole timeout.
     fn connect_timeout_s(&self) -> u64 {
         let least = self.timeout.min(Duration::from_secs(5));
         (self.timeout / 4).max(least).as_secs().max(1)
-    }
-
-    /// Waits for the script's first message, and works out what a silence means.
-    async fn await_greeting(
-        &self,
-        channel: &mut Channel,
-        reused: Option<&SessionPermit>,
-        deadline: Instant,
-    ) -> Result<Message, SshError> {
-        // A shared connection may have died without a word, as when a laptop changes its network.
-        // It gets half of the timeout, which leaves time for a new one.
-        let halfway = Instant::now() + self.timeout / 2;
-        if let Some(permit) = reused
-            && halfway < deadline
-        {
-            return match bootstrap::greeting(channel, halfway).await {
-                Err(SshError::Silent(_)) => {
-                    permit.retire_connection();
-                    Err(SshError::Dropped)
-                }
-                outcome => outcome,
-            };
-        }
-        match bootstrap::greeting(channel, deadline).await {
-            // The node is not to blame if most of the time went on waiting for our turn.
-            Err(SshError::Silent(waited)) if waited < self.timeout / 4 => {
-                Err(LocalError::TooManyLogins.into())
-            }
-            Err(SshError::Silent(_)) => Err(SshError::Silent(self.timeout)),
-            outcome => outcome,
-        }
-    }
-
-    /// The options that make a new connection a shared one.
-    ///
-    /// If the user's config shares connections already, that is kept. A connection of the user's
-    /// own may be the only way in, as where a login needs a second factor.
-    async fn sharing_options(
-        &self,
-        target: &Target,
-        permit: &SessionPermit,
-        deadline: Instant,
-    ) -> Result<Vec<String>, SshError> {
-        let config = self.effective_config(target, deadline).await?;
-        if !config.contains("\ncontrolpath ") {
-            Ok(sharing_through(permit))
-        } else if config.contains("\ncontrolpersist no") {
-            // Otherwise our ssh would carry the sessions of others, and end them with its own.
-            Ok(vec![KEEP_CONNECTION.into()])
-        } else {
-            Ok(Vec::new())
-        }
-    }
-
-    /// What `ssh -G` prints for `target`. It is empty if that fails, since the login that follows
-    /// gives the better error.
-    async fn effective_config(
-        &self,
-        target: &Target,
-        deadline: Instant,
-    ) -> Result<String, SshError> {
-        let mut command = self.ssh_command(target, ["-G"])?;
-        detach(&mut command).stdin(Stdio::null()).kill_on_drop(true);
-        match timeout_at(deadline, command.output()).await {
-            Ok(Ok(output)) => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            _ => Ok(String::new()),
-        }
-    }
-
-    /// The ssh command up to its destination, with `flags` after our usual options.
-    fn ssh_command<'a>(
-        &self,
-        target: &Target,
-        flags: impl IntoIterator<Item = &'a str>,
-    ) -> Result<Command, SshError> {
-        let words = shlex::split(&self.command).unwrap_or_default();
-        let (program, users_flags) = words.split_first().ok_or(LocalError::UnclosedQuote)?;
-        // ssh would take such a name for a flag.
-        if target.host.starts_with('-') {
-            return Err(SshError::Lookup);
-        }
-
-        let mut command = Command::new(program);
-        // The first value of an option holds, so the user's own come first.
-        command.args(users_flags).arg("-T");
-        for option in OPTIONS {
-            command.args(["-o", option]);
-        }
-        command.args(flags);
-        if let Some(user) = &target.user {
-            command.args(["-l", user]);
-        }
-        if let Some(port) = target.port {
-            command.args(["-p", &port.to_string()]);
-        }
-        command.arg(&target.host);
-        // BatchMode does not reach a jump host's ssh, which could open a window to ask.
-        command.env("SSH_ASKPASS_REQUIRE", "never");
-        command.env_remove("DISPLAY");
-        Ok(command)
     }
 }
 

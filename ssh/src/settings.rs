@@ -11,6 +11,8 @@ use tokio::sync::OnceCell;
 use crate::binary::Binary;
 use crate::error::LocalError;
 
+/// The command that logs in, unless the user names another.
+pub(crate) const PLAIN_SSH: &str = "ssh";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
@@ -62,7 +64,7 @@ impl fmt::Debug for Ssh {
 impl Default for Ssh {
     fn default() -> Self {
         Self {
-            command: variable("ROLLCALL_SSH").unwrap_or_else(|| "ssh".into()),
+            command: variable("ROLLCALL_SSH").unwrap_or_else(|| PLAIN_SSH.into()),
             timeout: DEFAULT_TIMEOUT,
             may_copy: variable("ROLLCALL_NO_COPY").is_none_or(|value| value == "0"),
             on_copy: None,
@@ -150,7 +152,7 @@ fn variable(name: &str) -> Option<String> {
     (!value.trim().is_empty()).then_some(value)
 }
 
-fn find_in_path(program: &str) -> Option<PathBuf> {
+pub(crate) fn find_in_path(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
     std::env::split_paths(&path)
         .map(|directory| directory.join(program))

@@ -18,5 +18,6 @@ mod recovery;
 mod security;
 mod service;
 mod ssh;
+mod ssh_reuse;
 mod tools;
 mod top;

@@ -9,7 +9,7 @@ use crate::common::{ROLLCALL, prepend_ssh_config};
 
 /// Runs `rollcall status` on `hosts`, and returns each node's state and reason. `variables` are
 /// assignments for its environment, as the shell takes them before a command.
-fn states(lab: &Lab, variables: &str, hosts: &str) -> Vec<String> {
+pub fn states(lab: &Lab, variables: &str, hosts: &str) -> Vec<String> {
     let script = format!("{variables} rollcall status --format json -w '{hosts}'");
     let status: Value = serde_json::from_str(&lab.shell(&script).success()).unwrap();
     let mut states = Vec::new();
@@ -23,7 +23,7 @@ fn states(lab: &Lab, variables: &str, hosts: &str) -> Vec<String> {
 
 /// Asserts that there is one state for each prefix, and that it starts with that prefix.
 #[track_caller]
-fn assert_states(states: &[String], prefixes: &[&str]) {
+pub fn assert_states(states: &[String], prefixes: &[&str]) {
     assert_eq!(states.len(), prefixes.len(), "{states:#?}");
     for (state, prefix) in states.iter().zip(prefixes) {
         assert!(state.starts_with(prefix), "{states:#?}");
