@@ -79,7 +79,7 @@ pub struct Viewpoint<'a> {
 
 impl Viewpoint<'_> {
     /// Whether a claim with this id, which was made in this batch job, binds the caller.
-    pub(crate) fn is_bound_by(&self, id: &str, allocation: Option<&str>) -> bool {
+    pub fn is_bound_by(&self, id: &str, allocation: Option<&str>) -> bool {
         let is_in_scope = self.allocation.is_none() || self.allocation == allocation;
         is_in_scope && self.replaced != Some(id)
     }
@@ -119,6 +119,48 @@ pub fn has_ended(node: &Node, stored: &StoredHolding, view_age_s: f64) -> bool {
     let id = Some(&stored.holding.id);
     let mut claims = reported_claims(node).iter();
     on_node_for_s > report_age_s + CLOCK_MARGIN_S && !claims.any(|claim| claim.id.as_ref() == id)
+}
+
+/// What `node.claimed` holds beyond the claims that the node reports, as one holding. That is the
+/// part of a store which somebody else has counted, as a service does. `None` stands for nothing.
+pub fn counted_elsewhere(node: &Node) -> Option<StoredHolding> {
+    let claimed = node.claimed.as_deref()?;
+    let claimed_cores = claimed.cores.unwrap_or(0);
+    let claimed_bytes = claimed.bytes.unwrap_or(0);
+    let gpus = claimed.gpus.iter().flat_map(|uuids| uuids.iter());
+    let mut rest = Holding {
+        cores: claimed_cores,
+        core_ids: claimed.core_ids.iter().flat_map(IdSet::iter).collect(),
+        bytes: claimed_bytes,
+        gpus: gpus.map(str::to_owned).collect(),
+        // The rest stands first among the young claims, and so brings the usage before them.
+        age_s: f64::INFINITY,
+        ..Holding::default()
+    };
+    for own in reported_claims(node).iter().map(Holding::from) {
+        rest.cores = rest.cores.saturating_sub(own.cores);
+        rest.bytes = rest.bytes.saturating_sub(own.bytes);
+        rest.core_ids.retain(|id| !own.core_ids.contains(id));
+        rest.gpus.retain(|uuid| !own.gpus.contains(uuid));
+    }
+    if rest.cores == 0 && rest.bytes == 0 && rest.gpus.is_empty() {
+        return None;
+    }
+
+    if let Some(usable) = usable_cores(node)
+        && let Some(free) = claimed.free_cores
+    {
+        rest.usage_before.cores = (usable - free - f64::from(claimed_cores)).max(0.0);
+    }
+    if let Some(usable) = usable_bytes(node)
+        && let Some(free) = claimed.free_bytes
+    {
+        rest.usage_before.bytes = usable.saturating_sub(free).saturating_sub(claimed_bytes);
+    }
+    Some(StoredHolding {
+        holding: rest,
+        on_node_for_s: None,
+    })
 }
 
 fn reported_claims(node: &Node) -> &[NodeClaim] {

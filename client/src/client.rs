@@ -2,25 +2,20 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rollcall_collector::{HostList, Options};
-use rollcall_mapper::{NoFit, Placement, Request, Scheduler};
+use rollcall_mapper::{Placement, Request, Scheduler};
 use rollcall_schemas::model::Cluster;
-use rollcall_support::Backoff;
 
 use crate::allocation::Allocation;
-use crate::engine::{Caller, Engine};
+use crate::engine::{Caller, ClaimHints, Engine};
 use crate::error::Error;
 use crate::event::Event;
 use crate::inventory::Source;
 use crate::store::{Claim, Lease, Store};
 use crate::via_service::ViaService;
-
-/// The pause between tries while a request waits for room: a twentieth of the time waited so far.
-const WAIT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5))
-    .growth(1.05)
-    .jitter(0.5, 1.5);
+use crate::waiting::Waiter;
 
 /// A set of nodes, and the way to ask them. Its methods need a tokio runtime.
 #[derive(Clone)]
@@ -137,8 +132,8 @@ impl Client {
         self
     }
 
-    /// Tries a request again for this long, if it does not fit now but could. The default is to try
-    /// once.
+    /// Tries a request again for this long, if it does not fit now but could, or if the store, the
+    /// service or NATS fails in a way that may pass. The default is to try once.
     pub fn wait(mut self, wait: Duration) -> Self {
         self.wait = wait;
         self
@@ -167,7 +162,7 @@ impl Client {
     ///
     /// A request that names no user is that of the user who runs this process.
     pub async fn map(&self, request: &Request) -> Result<Placement, Error> {
-        self.wait_for_room(|| async {
+        self.keep_trying(|| async {
             match ViaService::of(&self.engine, self.wants_reasons) {
                 Some(service) => service.map(request).await,
                 None => self.engine.map(&Caller::ThisProcess, request).await,
@@ -183,38 +178,43 @@ impl Client {
         request: &Request,
         lease: Lease,
     ) -> Result<(Placement, Claim), Error> {
-        self.wait_for_room(|| async {
-            match ViaService::of(&self.engine, self.wants_reasons) {
-                Some(service) => service.claim(request, &lease).await,
-                None => {
-                    let caller = Caller::ThisProcess;
-                    self.engine.claim(&caller, request, lease.clone()).await
-                }
-            }
-        })
-        .await
+        let hints = ClaimHints::default();
+        self.keep_trying(|| self.claim_once(request, lease.clone(), &hints))
+            .await
     }
 
-    /// Calls `place` until the request fits, can never fit, or has waited as long as it may.
-    async fn wait_for_room<T, F>(&self, place: impl Fn() -> F) -> Result<T, Error>
+    /// One try of [`Client::claim`]. Its error must pass through a [`Waiter`] on its way to a caller
+    /// of the library.
+    pub(crate) async fn claim_once(
+        &self,
+        request: &Request,
+        lease: Lease,
+        hints: &ClaimHints,
+    ) -> Result<(Placement, Claim), Error> {
+        let mut engine = self.engine.clone();
+        engine.hints = hints.clone();
+        match ViaService::of(&engine, self.wants_reasons) {
+            Some(service) => Box::pin(service.claim(request, &lease)).await,
+            None => Box::pin(engine.claim(&Caller::ThisProcess, request, lease)).await,
+        }
+    }
+
+    /// Calls `place` until it succeeds, can never succeed, or has been tried for as long as it may.
+    async fn keep_trying<T, F>(&self, place: impl Fn() -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let start = Instant::now();
+        let mut waiter = Waiter::new(self.wait);
         loop {
             // Without the box, callers' futures nest deeper than the compiler's recursion limit.
-            let attempt = Box::pin(place());
-            let no_fit = match attempt.await {
-                Err(Error::NoFit(no_fit)) => no_fit,
-                outcome => return outcome,
-            };
-            let time_left = self.wait.saturating_sub(start.elapsed());
-            if time_left.is_zero() || !may_fit_later(&no_fit) {
-                return Err(no_fit.into());
+            match Box::pin(place()).await {
+                Ok(placed) => return Ok(placed),
+                Err(error) => {
+                    waiter
+                        .pause_after(error, |event| self.notify(event))
+                        .await?
+                }
             }
-            self.notify(Event::Waiting(&no_fit, time_left));
-            let pause = WAIT_BACKOFF.delay_after(start.elapsed());
-            tokio::time::sleep(pause.min(time_left)).await;
         }
     }
 
@@ -229,11 +229,6 @@ impl Client {
     pub(crate) fn current_options(&self) -> &Options {
         &self.engine.options
     }
-}
-
-/// A refusal that rejects no node had no nodes to try, and waiting brings none.
-fn may_fit_later(no_fit: &NoFit) -> bool {
-    !no_fit.is_never() && !no_fit.rejected.is_empty()
 }
 
 /// The command line names a service's nodes as it names any client's. The service then takes the

@@ -36,6 +36,11 @@ pub enum Error {
     /// The caller gave up; see [`interruptible`](crate::blocking::Client::interruptible).
     #[error("interrupted")]
     Interrupted,
+    /// A [`Error::Source`] that trying again cannot mend, such as a wrong token. It has become one
+    /// by the time that a caller of the library sees it.
+    #[doc(hidden)]
+    #[error("{0}")]
+    LastingSource(String),
 }
 
 impl Error {
@@ -51,6 +56,33 @@ impl Error {
             }
         }
         text
+    }
+
+    /// Whether a later try of the same request may succeed, though nobody changes the caller's
+    /// arguments or rights.
+    pub(crate) fn may_pass(&self) -> bool {
+        match self {
+            // A refusal that rejects no node had no nodes to try, and waiting brings none.
+            Self::NoFit(no_fit) => !no_fit.is_never() && !no_fit.rejected.is_empty(),
+            Self::Store(error) => !matches!(error, StoreError::NoDirectory),
+            Self::Source(_) | Self::System(_) => true,
+            Self::Scheduler(_) | Self::Usage(_) | Self::Interrupted | Self::LastingSource(_) => {
+                false
+            }
+        }
+    }
+
+    /// The error as the library's callers see it.
+    pub(crate) fn into_public(self) -> Self {
+        match self {
+            Self::LastingSource(message) => Self::Source(message),
+            other => other,
+        }
+    }
+
+    /// The failure of a scheduler that has lost each race for the nodes that it chose.
+    pub(crate) fn of_choices_taken() -> Self {
+        Self::Scheduler("others kept claiming the nodes that it chose".into())
     }
 
     /// Wraps a failure of the service or of NATS.

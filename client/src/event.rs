@@ -7,6 +7,7 @@ use rollcall_launcher::Attempt;
 use rollcall_mapper::{NoFit, Placement};
 
 use crate::claims::StoreError;
+use crate::error::Error;
 
 pub(crate) type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 
@@ -18,6 +19,9 @@ pub enum Event<'a> {
     Unreadable(&'a [String]),
     /// The request does not fit now, and the client goes on trying for this much longer.
     Waiting(&'a NoFit, Duration),
+    /// The store, the service or NATS has failed in a way that may pass, and the client goes on
+    /// trying for this much longer.
+    WaitingAfterError(&'a Error, Duration),
     /// The attempt with this number, counted from 1, is about to start on this placement.
     Placed(u32, &'a Placement),
     /// The attempt's ranks on other nodes are left to `srun`, since this is a Slurm job.

@@ -26,6 +26,7 @@ pub mod run;
 // The client.
 mod client;
 mod via_service;
+mod waiting;
 
 // Survey, map and claim for any caller. The module is public only for `rollcall serve`, which
 // drives an engine of its own. It is no promise to others.

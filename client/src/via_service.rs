@@ -3,14 +3,11 @@
 use rollcall_mapper::{Placement, Request};
 
 use crate::api::{MapBody, RequestFields};
-use crate::engine::{Caller, Engine, Machine};
+use crate::engine::{Caller, Engine, MAX_CHOICES, Machine};
 use crate::error::Error;
 use crate::inventory::Source;
 use crate::remote::{Placed, Remote, node_set};
 use crate::store::{Claim, Lease};
-
-/// How often a scheduler gets to choose, when other claims keep taking the nodes that it chose.
-const MAX_CHOICES: usize = 5;
 
 /// A service that places requests in an engine's stead.
 pub(crate) struct ViaService<'a> {
@@ -44,7 +41,7 @@ impl<'a> ViaService<'a> {
         match self.remote.map(&self.body(request).await).await? {
             Placed::Granted(placement) => Ok(placement),
             Placed::NoFit(no_fit) => Err(no_fit.into()),
-            Placed::ChoiceTaken => Err(choice_taken()),
+            Placed::ChoiceTaken => Err(Error::of_choices_taken()),
         }
     }
 
@@ -65,7 +62,7 @@ impl<'a> ViaService<'a> {
                 Placed::ChoiceTaken => {}
             }
         }
-        Err(choice_taken())
+        Err(Error::of_choices_taken())
     }
 
     async fn body(&self, request: &Request) -> MapBody {
@@ -80,10 +77,7 @@ impl<'a> ViaService<'a> {
             details: Some(true),
             format: None,
             assign: None,
+            replaces: self.engine.hints.replaces.clone(),
         }
     }
-}
-
-fn choice_taken() -> Error {
-    Error::Scheduler("others kept claiming the nodes that it chose".into())
 }

@@ -48,3 +48,7 @@ pub use scheduler::{Offer, Scheduler};
 // and not these types.
 #[doc(hidden)]
 pub use placement::{WireError, WirePlacement};
+
+// What the client needs in order to claim a placement. It is no promise to others.
+#[doc(hidden)]
+pub use {fit::ClaimCeiling, mapping::repeat};

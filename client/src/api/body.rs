@@ -66,6 +66,9 @@ pub struct MapBody {
     /// The choice of the caller's own scheduler, which is granted only if there is room for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub assign: Option<Vec<Assigned>>,
+    /// The id of a claim of the caller's, which it gives up for this placement. It does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replaces: Option<String>,
 }
 
 impl MapBody {

@@ -1,12 +1,12 @@
 //! What a store holds, and what that means for a view of the cluster.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use rollcall_schemas::model::{Claimed, Cluster, Node, NodeState};
+use rollcall_claims::count::StoredHolding;
+use rollcall_schemas::model::{Node, NodeState};
 use rollcall_support::text::excerpt;
 
-use super::records::{Claim, ClaimedNode, Drain, usage};
+use super::records::{Claim, ClaimedNode, Drain};
 
 /// The live claims and the drains at one moment.
 #[derive(Debug, Clone, Default)]
@@ -81,51 +81,34 @@ impl<'a> Index<'a> {
 }
 
 impl Ledger {
-    /// Marks the nodes that are drained, and says on each what is claimed. Inside a batch job only
-    /// its own claims count, since the batch system has kept others off its cores.
-    pub(crate) fn apply(&self, cluster: &mut Cluster, allocation: Option<&str>) {
+    /// Marks the `nodes` that are drained, and returns what the claims hold of each, in order. The
+    /// list is empty if the ledger is.
+    pub(crate) fn apply(&self, nodes: &mut [Node]) -> Vec<Vec<StoredHolding>> {
         if self.claims.is_empty() && self.drains.is_empty() {
-            return;
+            return Vec::new();
         }
-        let index = Index::of(&cluster.nodes);
-        let mut held = HashMap::<usize, Vec<(&Claim, &ClaimedNode)>>::new();
-        for claim in self
-            .claims
-            .iter()
-            .filter(|claim| allocation.is_none() || claim.allocation.as_deref() == allocation)
-        {
+        let index = Index::of(nodes);
+        let mut holdings = vec![Vec::new(); nodes.len()];
+        for claim in &self.claims {
             for part in &claim.nodes {
-                index
-                    .find(&part.name, &part.hostname)
-                    .into_iter()
-                    .for_each(|place| held.entry(place).or_default().push((claim, part)));
+                for found in index.find(&part.name, &part.hostname) {
+                    holdings[found].push(claim.holding(part, self.now_s));
+                }
             }
         }
-        let of_drain = |drain: &'_ Drain| {
-            drain
-                .nodes
-                .iter()
-                .flat_map(|node| index.find(&node.name, &node.hostname))
-                .collect::<Vec<_>>()
-        };
-        let drained: Vec<_> = self
-            .drains
-            .iter()
-            .map(|drain| (excerpt(&drain.reason, 300), of_drain(drain)))
-            .collect();
-        for (place, claims) in held {
-            cluster.nodes[place].claimed = Some(Arc::new(claimed(
-                &cluster.nodes[place],
-                &claims,
-                self.now_s,
-            )));
-        }
-        for (reason, places) in drained {
-            for place in places {
-                (cluster.nodes[place].state, cluster.nodes[place].reason) =
-                    (NodeState::Drained, Some(reason.clone()));
+        let mut drained = Vec::new();
+        for drain in &self.drains {
+            for node in &drain.nodes {
+                for found in index.find(&node.name, &node.hostname) {
+                    drained.push((found, drain));
+                }
             }
         }
+        for (found, drain) in drained {
+            nodes[found].state = NodeState::Drained;
+            nodes[found].reason = Some(excerpt(&drain.reason, 300));
+        }
+        holdings
     }
 
     /// Whether another claim has got one of its nodes while it was expired. It must then not come
@@ -162,133 +145,5 @@ impl Ledger {
             (!names.is_empty()).then_some((drain, names))
         };
         self.drains.into_iter().filter_map(cut).collect()
-    }
-}
-
-/// A job must count once, whether or not its load shows yet:
-/// `max(usage now, all claims, usage before the oldest young claim + the young claims)`.
-fn claimed(node: &Node, claims: &[(&Claim, &ClaimedNode)], now_s: f64) -> Claimed {
-    let parts = || claims.iter().map(|(_, part)| *part);
-    let young = || {
-        claims
-            .iter()
-            .filter(|(claim, _)| claim.is_young(now_s))
-            .map(|(_, part)| *part)
-    };
-    let taken = |now: f64, amount: fn(&ClaimedNode) -> f64, before: fn(&ClaimedNode) -> f64| {
-        now.max(parts().map(amount).sum())
-            .max(young().next().map_or(0.0, before) + young().map(amount).sum::<f64>())
-    };
-    let ((cores_now, bytes_now), all) = (usage(node), node.capability.as_deref());
-    Claimed::with(|claimed| {
-        claimed.cores = Some(parts().map(|part| part.cores).fold(0, u32::saturating_add));
-        claimed.bytes = Some(parts().map(|part| part.bytes).fold(0, u64::saturating_add));
-        claimed.core_ids = Some(
-            parts()
-                .flat_map(|part| part.core_ids.iter().copied())
-                .filter(|id| *id <= rollcall_schemas::IdSet::MAX_ID)
-                .collect(),
-        );
-        claimed.gpus = parts()
-            .any(|part| !part.gpus.is_empty())
-            .then(|| parts().flat_map(|part| &part.gpus).collect());
-        claimed.free_cores =
-            all.and_then(|all| all.usable_cores())
-                .zip(cores_now)
-                .map(|(usable, now)| {
-                    ((f64::from(usable)
-                        - taken(now, |part| part.cores.into(), |part| part.used_cores))
-                    .max(0.0)
-                        * 100.0)
-                        .round()
-                        / 100.0
-                });
-        claimed.free_bytes =
-            all.and_then(|all| all.usable_bytes())
-                .zip(bytes_now)
-                .map(|(usable, now)| {
-                    usable.saturating_sub(taken(
-                        now as f64,
-                        |part| part.bytes as f64,
-                        |part| part.used_bytes as f64,
-                    ) as u64)
-                });
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Every later release must read this.
-    fn claim(cores: u32, used_cores: f64, age_s: f64) -> Claim {
-        let version_1 = format!(
-            r#"{{"version":1,"note":null,"granted_unix_s":{},"lasts_s":60.0,"job_has_started":true,"allocation":null,"nodes":[
-                {{"name":"192.0.2.1","hostname":"N1","cores":{cores},"bytes":0,"gpus":[],"core_ids":[],"used_cores":{used_cores},"used_bytes":0}}]}}"#,
-            1000.0 - age_s
-        );
-        serde_json::from_str(&version_1).unwrap()
-    }
-
-    fn node(used_cores: f64, ledger: Ledger) -> Node {
-        let xml = format!(
-            "<cluster><node name='n1.lab' hostname='n1' state='up'><capability><cpu cores='16'/></capability>
-             <availability><cpu free_cores='{}'/></availability></node></cluster>",
-            16.0 - used_cores
-        );
-        let mut cluster = Cluster::from_xml(xml.as_bytes()).unwrap();
-        ledger.apply(&mut cluster, None);
-        cluster.nodes.remove(0)
-    }
-
-    #[test]
-    fn a_job_counts_once_whether_or_not_its_load_shows() {
-        let free = |used, claims: &[Claim]| {
-            node(
-                used,
-                Ledger {
-                    claims: claims.into(),
-                    now_s: 1000.0,
-                    ..Ledger::default()
-                },
-            )
-            .claimed
-            .unwrap()
-            .free_cores
-            .unwrap()
-        };
-        let young = [claim(4, 2.0, 5.0)];
-        assert_eq!(
-            [free(2.0, &young), free(6.0, &young), free(9.0, &young)],
-            [10.0, 10.0, 7.0]
-        );
-        assert_eq!(
-            free(1.0, &[claim(4, 9.0, 100.0)]),
-            12.0,
-            "an old claim whose job rests still holds its cores"
-        );
-        assert_eq!(
-            free(
-                6.0,
-                &[claim(4, 0.0, 100.0), claim(2, 6.0, 9.0), claim(3, 7.0, 1.0)]
-            ),
-            5.0
-        );
-    }
-
-    #[test]
-    fn a_drain_matches_the_reported_host_name() {
-        let version_1 = r#"{"version":1,"reason":"fan","nodes":[{"name":"n1","hostname":null}]}"#;
-        let drained = node(
-            0.0,
-            Ledger {
-                drains: vec![serde_json::from_str(version_1).unwrap()],
-                ..Ledger::default()
-            },
-        );
-        assert_eq!(
-            (drained.state, drained.reason.unwrap()),
-            (NodeState::Drained, "fan".into())
-        );
     }
 }

@@ -200,28 +200,6 @@ impl Claim {
             Stage::Reserved
         }
     }
-
-    /// Whether its job's load may not show yet.
-    pub(crate) fn is_young(&self, now_s: f64) -> bool {
-        !self.job_has_started || now_s - self.granted_unix_s < 60.0
-    }
-}
-
-/// The cores and the bytes that are in use, where they are known.
-pub(crate) fn usage(node: &Node) -> (Option<f64>, Option<u64>) {
-    let Some((all, free)) = node.capability.as_ref().zip(node.availability.as_ref()) else {
-        return (None, None);
-    };
-    let cores = all
-        .usable_cores()
-        .zip(free.free_cores())
-        .map(|(all, free)| (f64::from(all) - free).max(0.0));
-    (
-        cores,
-        all.usable_bytes()
-            .zip(free.available_bytes())
-            .map(|(all, free)| all.saturating_sub(free)),
-    )
 }
 
 impl ClaimedNode {

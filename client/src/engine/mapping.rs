@@ -5,22 +5,31 @@ use std::sync::Arc;
 use rollcall_mapper::{Placement, Request, Scheduler};
 use rollcall_schemas::model::Cluster;
 
+use super::view::View;
 use crate::claims::Ledger;
 use crate::error::Error;
-use crate::event::{Event, Observer};
+use crate::os::thread::run_blocking;
 
 /// All that a map needs but the ledger.
 ///
-/// It does no I/O of its own, so a store can run it while it holds its lock. A store that loses a
-/// race runs a clone against the newer ledger.
+/// Without a scheduler it does no I/O, so a store can run it while it holds its lock. A store that
+/// loses a race runs a clone against the newer ledger.
 #[derive(Clone)]
 pub(super) struct Mapping {
-    pub(super) cluster: Cluster,
+    pub(super) view: View,
     pub(super) request: Request,
     pub(super) scheduler: Option<Arc<dyn Scheduler>>,
     /// The batch job that the caller is in. Only that job's claims count there.
     pub(super) allocation_id: Option<String>,
-    pub(super) observer: Observer,
+    /// The id of the caller's own claim, which does not count.
+    pub(super) replaced_id: Option<String>,
+}
+
+/// The outcome of a map, beside the nodes that it was made on.
+pub(super) struct Mapped {
+    pub(super) outcome: Result<Placement, Error>,
+    /// To free a large view takes a fifth of the time, so the caller chooses when that happens.
+    pub(super) cluster: Cluster,
 }
 
 impl Mapping {
@@ -30,16 +39,33 @@ impl Mapping {
     }
 
     /// Counts the claims and drains of `ledger`, and places the request on what is left.
-    pub(super) fn place(&mut self, ledger: &Ledger) -> Result<Placement, Error> {
-        if !ledger.unreadable.is_empty() {
-            (self.observer)(Event::Unreadable(&ledger.unreadable));
-        }
-        ledger.apply(&mut self.cluster, self.allocation_id.as_deref());
-
-        match self.scheduler.as_deref() {
-            None => Ok(rollcall_mapper::map(&self.cluster, &self.request)?),
-            Some(scheduler) => rollcall_mapper::map_with(&self.cluster, &self.request, scheduler)
+    pub(super) fn place(self, ledger: &Ledger) -> Mapped {
+        let allocation = self.allocation_id.as_deref();
+        let replaced = self.replaced_id.as_deref();
+        let cluster = self.view.apply(ledger, allocation, replaced);
+        let outcome = match self.scheduler.as_deref() {
+            None => rollcall_mapper::map(&cluster, &self.request).map_err(Error::from),
+            Some(scheduler) => rollcall_mapper::map_with(&cluster, &self.request, scheduler)
                 .map_err(Error::of_mapping),
+        };
+        Mapped { outcome, cluster }
+    }
+
+    /// Like [`Mapping::place`], for a map that would hold up the runtime's other tasks.
+    pub(super) async fn place_on_thread(self, ledger: Ledger) -> Result<Placement, Error> {
+        match run_blocking(move || self.place(&ledger).outcome).await {
+            Ok(outcome) => outcome,
+            Err(_) => Err(Error::Scheduler(
+                "it crashed, or no thread could be started".into(),
+            )),
         }
+    }
+
+    /// Gives the nodes of an earlier `choice` the same ranks, if `ledger` still leaves room for all.
+    pub(super) fn repeat(self, choice: Placement, ledger: &Ledger) -> Option<Placement> {
+        let allocation = self.allocation_id.as_deref();
+        let replaced = self.replaced_id.as_deref();
+        let cluster = self.view.apply(ledger, allocation, replaced);
+        rollcall_mapper::repeat(&cluster, &self.request, choice)
     }
 }

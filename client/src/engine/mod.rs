@@ -4,15 +4,19 @@
 //! way through a service. `rollcall serve` drives one for each of its callers.
 
 mod caller;
+mod hints;
 mod mapping;
 #[cfg(feature = "nats")]
 mod publisher;
 mod steps;
+mod view;
 
 pub use self::caller::Caller;
+pub use self::hints::ClaimHints;
 #[cfg(feature = "nats")]
 pub use self::publisher::{PublishError, Publisher};
 pub use self::steps::Engine;
+pub(crate) use self::steps::MAX_CHOICES;
 pub use crate::claims::Actor;
 pub use crate::inventory::Inventory;
 pub use crate::os::machine::Machine;

@@ -1,21 +1,29 @@
 //! The engine's three steps: survey, map and claim.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rollcall_collector::Options;
 use rollcall_mapper::{Placement, Request, Scheduler};
 use rollcall_schemas::model::{Cluster, Node, NodeState};
 
 use super::caller::Caller;
-use super::mapping::Mapping;
+use super::hints::ClaimHints;
+use super::mapping::{Mapped, Mapping};
+use super::view::View;
 use crate::allocation::Allocation;
 use crate::claims::Ledger;
 use crate::error::Error;
 use crate::event::Observer;
 use crate::inventory::{Inventory, Source, UnlistedHosts};
 use crate::os::machine::threads_per_core;
-use crate::os::thread::run_blocking;
 use crate::store::{Claim, Lease, Store, StoreError};
+
+/// How often a scheduler gets to choose, while other claims keep taking what it chose. Each such
+/// loss is another caller's success, so this is also the size of a crowd in which all get through.
+pub(crate) const MAX_CHOICES: usize = 100;
+/// A scheduler that chooses again gets a new survey, if the last one is older than this.
+const MAX_REUSED_VIEW_AGE: Duration = Duration::from_secs(5);
 
 /// Nodes and a store of claims, and the steps that bring the two together in this process.
 ///
@@ -29,11 +37,18 @@ pub struct Engine {
     pub options: Options,
     /// What chooses among the nodes that fit, in place of the request's policy.
     pub scheduler: Option<Arc<dyn Scheduler>>,
+    /// What the caller knows of claims. A map and a claim heed it, and a survey does not.
+    pub hints: ClaimHints,
+    /// Whether a remote caller may learn whose jobs hold claims on the nodes, and their names.
+    pub shows_claim_owners: bool,
     pub(crate) store: Store,
     /// The batch job that every map keeps to.
     pub(crate) allocation: Option<Allocation>,
     pub(crate) observer: Observer,
 }
+
+/// Another claim has got a part of what a scheduler chose.
+struct ChoiceTaken;
 
 impl Engine {
     /// An engine over all nodes of `source`, with the store that goes with them.
@@ -43,6 +58,8 @@ impl Engine {
             inventory: Inventory::new(source),
             options: Options::default(),
             scheduler: None,
+            hints: ClaimHints::default(),
+            shows_claim_owners: false,
             allocation: None,
             observer: Arc::new(|_| {}),
         }
@@ -63,31 +80,32 @@ impl Engine {
             Caller::ThisProcess => UnlistedHosts::Shown,
             Caller::Remote { .. } => UnlistedHosts::Omitted,
         };
-        let mut cluster = self.nodes(caller, &self.options, unlisted).await?;
+        let viewed = self.view(caller, &self.options, unlisted).await;
+        let view = viewed.map_err(Error::into_public)?;
         match self.store.read().await {
-            Ok(ledger) => ledger.apply(&mut cluster, None),
-            Err(error) => mark_unknown(&mut cluster, &error),
+            Ok(ledger) => Ok(view.apply(&ledger, None, None)),
+            Err(error) => {
+                let mut cluster = view.apply(&Ledger::default(), None, None);
+                mark_unknown(&mut cluster, &error);
+                Ok(cluster)
+            }
         }
-        Ok(cluster)
     }
 
     /// Surveys the nodes and places `request` on them. It respects claims, and makes none.
     pub async fn map(&self, caller: &Caller, request: &Request) -> Result<Placement, Error> {
-        let (mut mapping, ledger) = self.prepare_with_ledger(caller, request).await?;
+        let (mapping, ledger) = self.prepare_with_ledger(caller, request).await?;
         if !mapping.is_quick() {
-            let placed = run_blocking(move || mapping.place(&ledger)).await;
-            return placed.map_err(|_| {
-                Error::Scheduler("it crashed, or no thread could be started".into())
-            })?;
+            return mapping.place_on_thread(ledger).await;
         }
 
-        let placed = mapping.place(&ledger);
-        // To free a large view takes a fifth of the time, and the caller need not wait for that.
+        let Mapped { outcome, cluster } = mapping.place(&ledger);
+        // The caller need not wait until the view has been freed.
         tokio::spawn(async move {
             tokio::task::yield_now().await;
-            drop(mapping);
+            drop(cluster);
         });
-        placed
+        outcome
     }
 
     /// Like [`Engine::map`], and claims the placement before any other caller can.
@@ -101,44 +119,84 @@ impl Engine {
             // This fails with the true cause, where a service's store would only refuse the claim.
             self.map(caller, request).await?;
         }
-        let mut mapping = self.prepare(caller, request).await?;
+        if self.scheduler.is_some() {
+            return self.claim_by_scheduler(caller, request, lease).await;
+        }
+        let mapping = self.prepare(caller, request).await?;
         let allocation_id = mapping.allocation_id.clone();
-        let choose = move |ledger: &Ledger| mapping.place(ledger);
+        let choose = move |ledger: &Ledger| mapping.place(ledger).outcome;
         let store = self.store_for(caller);
         store.claim(lease, allocation_id, choose).await?
     }
 
-    /// The nodes as `caller` sees them, before claims and drains.
-    async fn nodes(
+    /// A scheduler is the user's code and may take any time, so it must not hold up the store's
+    /// other callers. It chooses outside the lock, and its choice is only checked under it.
+    async fn claim_by_scheduler(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        lease: Lease,
+    ) -> Result<(Placement, Claim), Error> {
+        let store = self.store_for(caller);
+        let mut mapping = self.prepare(caller, request).await?;
+        for _ in 0..MAX_CHOICES {
+            let ledger = store.read().await?;
+            let choice = mapping.clone().place_on_thread(ledger).await?;
+
+            let checker = mapping.clone();
+            let check = move |ledger: &Ledger| checker.repeat(choice, ledger).ok_or(ChoiceTaken);
+            let allocation_id = mapping.allocation_id.clone();
+            if let Ok(granted) = store.claim(lease.clone(), allocation_id, check).await? {
+                return Ok(granted);
+            }
+            if mapping.view.age() > MAX_REUSED_VIEW_AGE {
+                mapping = self.prepare(caller, request).await?;
+            }
+        }
+        Err(Error::of_choices_taken())
+    }
+
+    /// The nodes as `caller` sees them, before the store's claims and drains.
+    async fn view(
         &self,
         caller: &Caller,
         options: &Options,
         unlisted: UnlistedHosts,
-    ) -> Result<Cluster, Error> {
+    ) -> Result<View, Error> {
+        let asked_at = Instant::now();
         let mut cluster = self.inventory.nodes(options, unlisted).await?;
+        let source = &*self.inventory.source;
         // This machine's sample is marked already, even where its boot id cannot be read.
-        let is_marked =
-            caller.is_this_process() && matches!(*self.inventory.source, Source::ThisMachine(_));
+        let is_marked = caller.is_this_process() && matches!(source, Source::ThisMachine(_));
         if !is_marked {
             caller.mark_local_node(&mut cluster);
         }
-        Ok(cluster)
+
+        let mut view = match source {
+            // Inside a batch job only the job's own claims count, and a service has none of them.
+            Source::Service(_) if self.allocation.is_some() => View::new(cluster, asked_at),
+            Source::Service(_) => View::of_service(cluster, asked_at),
+            _ => View::new(cluster, Instant::now()),
+        };
+        if !caller.is_this_process() && !self.shows_claim_owners {
+            view.hide_claim_owners();
+        }
+        Ok(view)
     }
 
     /// Surveys the nodes for what `request` needs to know of them.
     async fn prepare(&self, caller: &Caller, request: &Request) -> Result<Mapping, Error> {
+        let start = Instant::now();
         let options = self.options.clone();
         let options = options
             .gpus(request.needs_gpus())
             .mounts(request.needs_mounts());
-        let mut cluster = self.nodes(caller, &options, UnlistedHosts::Shown).await?;
+        let mut view = self.view(caller, &options, UnlistedHosts::Shown).await?;
+        let cluster = &mut view.cluster;
 
+        self.hints.update_reports(cluster, start.elapsed());
         if let Some(allocation) = &self.allocation {
-            // A service has counted everyone's claims, but in a batch job only its own count.
-            for node in &mut cluster.nodes {
-                node.claimed = None;
-            }
-            allocation.confine(&mut cluster, threads_per_core());
+            allocation.confine(cluster, threads_per_core());
         }
         // To look up the user can be slow, so it is only done if some node cares.
         let request = if cluster.nodes.iter().any(admits_only_some_users) {
@@ -147,11 +205,11 @@ impl Engine {
             request.clone()
         };
         Ok(Mapping {
-            cluster,
+            view,
             request,
             scheduler: self.scheduler.clone(),
             allocation_id: self.allocation.as_ref().map(|job| job.id.clone()),
-            observer: Arc::clone(&self.observer),
+            replaced_id: self.hints.replaces.clone(),
         })
     }
 

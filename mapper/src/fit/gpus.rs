@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use rollcall_schemas::model::{GpuCapability, Node, Unavailable};
 use rollcall_schemas::text::Bytes;
 
+use super::holders;
 use crate::placement::{Cause, Figure};
 use crate::request::Request;
 
@@ -86,6 +87,7 @@ pub(crate) fn free_uuids<'a>(node: &'a Node, request: &Request) -> Result<Vec<&'
         free: free as u32,
         usable: usable_gpus(node).count() as u32,
         asked: request.gpus,
+        holders: holders::of_gpus(node),
     })
 }
 

@@ -1,6 +1,10 @@
 //! Whether one node suits a request, and how many ranks it can take.
 
+mod ceiling;
 pub(crate) mod cores;
 pub(crate) mod filter;
 pub(crate) mod gpus;
+mod holders;
 pub(crate) mod room;
+
+pub use ceiling::ClaimCeiling;

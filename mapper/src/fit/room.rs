@@ -1,9 +1,9 @@
 //! How many ranks one node can take: now, and if it were idle.
 
-use rollcall_schemas::model::{Node, NodeState, Unavailable};
+use rollcall_schemas::model::{Capability, Node, NodeState, Unavailable};
 use rollcall_schemas::text::Bytes;
 
-use super::{filter, gpus};
+use super::{filter, gpus, holders};
 use crate::placement::{Cause, Figure};
 use crate::request::Request;
 
@@ -83,20 +83,17 @@ pub(crate) fn now(node: &Node, request: &Request) -> Result<Room, Cause> {
         Some(availability) => availability.unavailable.as_slice(),
         None => &[],
     };
-    let usable_cores = node
-        .capability
-        .as_ref()
-        .and_then(|capability| capability.usable_cores())
-        .unwrap_or(0);
-    let Some(free_cores) = free_cores(node, usable_cores) else {
+    check_claims_are_known(gaps)?;
+    let Some(free_cores) = free_cores(node) else {
         return Err(unreported(Figure::FreeCores, gaps));
     };
     if free_cores < request.cores && !request.oversubscribes {
         return Err(Cause::CoresBusy {
             free: free_cores,
-            usable: usable_cores,
+            usable: usable_cores(node),
             claimed: claimed_cores(node),
             asked: request.cores,
+            holders: holders::of_cores(node),
         });
     }
 
@@ -105,7 +102,11 @@ pub(crate) fn now(node: &Node, request: &Request) -> Result<Room, Cause> {
             return Err(unreported(Figure::FreeMemory, gaps));
         };
         if free < asked {
-            return Err(Cause::MemoryBusy { free, asked });
+            return Err(Cause::MemoryBusy {
+                free,
+                asked,
+                holders: holders::of_memory(node),
+            });
         }
         ranks = ranks.min(ranks_in_memory(free, asked));
     }
@@ -115,17 +116,40 @@ pub(crate) fn now(node: &Node, request: &Request) -> Result<Room, Cause> {
     Ok(Room::new(free_cores / request.cores, ranks, request))
 }
 
+/// Anything may be taken on a node that could not read its claims.
+fn check_claims_are_known(gaps: &[Unavailable]) -> Result<(), Cause> {
+    let mut gaps = gaps.iter();
+    match gaps.find(|gap| gap.source.as_deref() == Some(Unavailable::CLAIMS)) {
+        Some(gap) => Err(Cause::Unreported {
+            figure: Figure::Claims,
+            reason: Some(gap.reason.clone().unwrap_or_else(|| gap.to_string())),
+        }),
+        None => Ok(()),
+    }
+}
+
 fn ranks_in_memory(memory: Bytes, per_rank: Bytes) -> u32 {
     u32::try_from(memory.0 / per_rank.0).unwrap_or(u32::MAX)
 }
 
-fn claimed_cores(node: &Node) -> u32 {
+fn usable_cores(node: &Node) -> u32 {
+    let capability = node.capability.as_deref();
+    capability.and_then(Capability::usable_cores).unwrap_or(0)
+}
+
+pub(super) fn claimed_bytes(node: &Node) -> u64 {
+    let bytes = node.claimed.as_ref().and_then(|claimed| claimed.bytes);
+    bytes.unwrap_or(0)
+}
+
+pub(super) fn claimed_cores(node: &Node) -> u32 {
     let cores = node.claimed.as_ref().and_then(|claimed| claimed.cores);
     cores.unwrap_or(0)
 }
 
 /// The whole cores that are neither busy nor claimed.
-fn free_cores(node: &Node, usable: u32) -> Option<u32> {
+pub(super) fn free_cores(node: &Node) -> Option<u32> {
+    let usable = usable_cores(node);
     let mut free = node.availability.as_ref()?.free_cores()?;
 
     // Under a quota of less than a core, that quota counts as the node's one core.
@@ -156,7 +180,7 @@ fn offered_cores(usable: u32, free: f64) -> u32 {
 }
 
 /// The memory that is neither used nor claimed.
-fn free_memory(node: &Node) -> Option<Bytes> {
+pub(super) fn free_memory(node: &Node) -> Option<Bytes> {
     let available = node.availability.as_ref()?.available_bytes()?;
     let after_claims = node.claimed.as_ref().and_then(|claimed| claimed.free_bytes);
     Some(Bytes(available.min(after_claims.unwrap_or(u64::MAX))))

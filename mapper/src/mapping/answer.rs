@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use rollcall_schemas::model::{Cluster, Node};
+use rollcall_schemas::model::{Cluster, Node, NodeState};
 
 use super::group::{Group, group_name};
 use crate::fit::room::{self, Room};
 use crate::fit::{cores, filter, gpus};
-use crate::placement::{Assignment, Cause, NoFit, Placement, Rejection};
+use crate::placement::{Assignment, Cause, ClaimsInTheWay, NoFit, Placement, Rejection};
 use crate::policy::Candidate;
 use crate::request::{Request, RequestError};
 
@@ -82,23 +82,32 @@ fn assignment(
     share: f64,
 ) -> Assignment {
     let node = &cluster.nodes[candidate.node_index];
-    let ranks = candidate.ranks as usize;
-    let cores = cores::choose(node, ranks.saturating_mul(request.cores as usize));
-    let mut gpus = Vec::new();
-    if request.gpus > 0 {
-        gpus = gpus::free_uuids(node, request).unwrap_or_default();
-        gpus.truncate(ranks.saturating_mul(request.gpus as usize));
-    }
-    Assignment {
+    let mut assignment = Assignment {
         name: node.name.clone(),
         slots: candidate.ranks,
-        gpus: gpus.into_iter().map(str::to_owned).collect(),
+        gpus: Vec::new(),
         share,
         room: candidate.room,
-        core_ids: cores.iter().map(|core| core.id).collect(),
-        core_indices: cores.iter().map(|core| core.index).collect(),
+        core_ids: Vec::new(),
+        core_indices: Vec::new(),
         node_index: candidate.node_index,
         node: node.clone(),
+    };
+    choose_cores_and_gpus(&mut assignment, request);
+    assignment
+}
+
+/// Gives the ranks of `assignment` their cores and GPUs, of those that its node has free.
+pub(super) fn choose_cores_and_gpus(assignment: &mut Assignment, request: &Request) {
+    let node = &assignment.node;
+    let ranks = assignment.slots as usize;
+    let cores = cores::choose(node, ranks.saturating_mul(request.cores as usize));
+    assignment.core_ids = cores.iter().map(|core| core.id).collect();
+    assignment.core_indices = cores.iter().map(|core| core.index).collect();
+    if request.gpus > 0 {
+        let mut uuids = gpus::free_uuids(node, request).unwrap_or_default();
+        uuids.truncate(ranks.saturating_mul(request.gpus as usize));
+        assignment.gpus = uuids.into_iter().map(str::to_owned).collect();
     }
 }
 
@@ -124,7 +133,24 @@ pub(super) fn no_fit(
         within: request.within.clone(),
         rejected: rejections(cluster, rejected.into_iter().chain(with_some_room)),
         request_error: None,
+        claims_in_the_way: claims_in_the_way(cluster, request),
     }
+}
+
+fn claims_in_the_way(cluster: &Cluster, request: &Request) -> ClaimsInTheWay {
+    let mut found = ClaimsInTheWay::Absent;
+    for node in &cluster.nodes {
+        if let Some(claimed) = &node.claimed
+            && node.state == NodeState::Up
+            && room_at_best(node, request).is_ok()
+        {
+            if claimed.pending == Some(true) {
+                return ClaimsInTheWay::Pending;
+            }
+            found = ClaimsInTheWay::Possible;
+        }
+    }
+    found
 }
 
 /// The refusal of a request that fails its own check. No cluster would have room for it.
@@ -137,6 +163,7 @@ pub(super) fn bad_request(cluster: &Cluster, request: &Request, error: RequestEr
         within: request.within.clone(),
         rejected: rejections(cluster, every_node),
         request_error: Some(Box::new(error)),
+        claims_in_the_way: ClaimsInTheWay::Absent,
     }
 }
 

@@ -48,6 +48,30 @@ pub fn map_with(
     Ok(answer::placement(cluster, request, selection))
 }
 
+/// Gives the nodes of `choice` the same ranks again, or returns `None` if one of them has no room
+/// for them any more. The ranks may get other cores and GPUs.
+///
+/// `cluster` must have the nodes that `choice` was made on, in the same order.
+pub fn repeat(cluster: &Cluster, request: &Request, mut choice: Placement) -> Option<Placement> {
+    for assignment in &mut choice.nodes {
+        let node = cluster.nodes.get(assignment.node_index)?;
+        let room = room::now(node, request).ok()?;
+        let was_oversubscribed = assignment.slots > assignment.room;
+        let most_ranks = if was_oversubscribed {
+            room.oversubscribed
+        } else {
+            room.on_own_cores
+        };
+        if assignment.slots > most_ranks {
+            return None;
+        }
+        assignment.room = room.on_own_cores;
+        assignment.node = node.clone();
+        answer::choose_cores_and_gpus(assignment, request);
+    }
+    Some(choice)
+}
+
 fn select(cluster: &Cluster, request: &Request) -> Result<Selection, NoFit> {
     if let Err(error) = request.check() {
         return Err(answer::bad_request(cluster, request, error));

@@ -37,6 +37,17 @@ pub struct NoFit {
     /// Every node, with its reason.
     pub rejected: Vec<Rejection>,
     pub(crate) request_error: Option<Box<RequestError>>,
+    pub(crate) claims_in_the_way: ClaimsInTheWay,
+}
+
+/// The claims on those nodes that could take a rank if they were idle.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum ClaimsInTheWay {
+    Absent,
+    /// There are some, or it is unknown whether there are.
+    Possible,
+    /// One is that of a job that has yet to get all its nodes.
+    Pending,
 }
 
 impl NoFit {
@@ -49,6 +60,18 @@ impl NoFit {
     pub fn is_never(&self) -> bool {
         self.room_at_best
             .is_some_and(|room| room < self.asked.into())
+    }
+
+    /// Whether a claim in the way is that of a job that may give it up in a moment.
+    #[doc(hidden)]
+    pub fn is_contended(&self) -> bool {
+        self.claims_in_the_way == ClaimsInTheWay::Pending
+    }
+
+    /// Whether the end of a claim may make room.
+    #[doc(hidden)]
+    pub fn has_claims_in_the_way(&self) -> bool {
+        self.claims_in_the_way != ClaimsInTheWay::Absent
     }
 }
 
@@ -93,6 +116,8 @@ struct ErrorJson {
     room: u64,
     room_at_best: Option<u64>,
     within: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    contended: bool,
 }
 
 impl Serialize for NoFit {
@@ -108,6 +133,7 @@ impl Serialize for NoFit {
                 room: self.room,
                 room_at_best: self.room_at_best,
                 within: self.within.clone(),
+                contended: self.is_contended(),
             },
         };
         json.serialize(serializer)
@@ -117,6 +143,11 @@ impl Serialize for NoFit {
 impl<'de> Deserialize<'de> for NoFit {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = NoFitJson::deserialize(deserializer)?;
+        let claims_in_the_way = if json.error.contended {
+            ClaimsInTheWay::Pending
+        } else {
+            ClaimsInTheWay::Possible
+        };
         Ok(Self {
             asked: json.error.asked,
             room: json.error.room,
@@ -124,6 +155,7 @@ impl<'de> Deserialize<'de> for NoFit {
             within: json.error.within,
             rejected: json.rejected.into_owned(),
             request_error: None,
+            claims_in_the_way,
         })
     }
 }

@@ -8,6 +8,7 @@ use rollcall_support::text::{counted, excerpt};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::holders::Holders;
 use crate::expression::EvaluationError;
 
 /// A node that got no rank, and why.
@@ -84,15 +85,18 @@ pub(crate) enum Cause {
         usable: u32,
         claimed: u32,
         asked: u32,
+        holders: Holders,
     },
     MemoryBusy {
         free: Bytes,
         asked: Bytes,
+        holders: Holders,
     },
     GpusBusy {
         free: u32,
         usable: u32,
         asked: u32,
+        holders: Holders,
     },
     GpuMemoryBusy {
         free: Bytes,
@@ -124,6 +128,7 @@ pub(crate) enum Figure {
     Gpus,
     CpuFlags,
     Mounts,
+    Claims,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -234,23 +239,30 @@ impl fmt::Display for Cause {
                 usable,
                 claimed,
                 asked,
+                holders,
             } => {
                 write!(f, "{free} of {} free", counted((*usable).into(), "core"))?;
                 if *claimed > 0 {
                     write!(f, " ({claimed} claimed)")?;
                 }
-                write!(f, ", {asked} asked")
+                write!(f, ", {asked} asked{holders}")
             }
-            Self::MemoryBusy { free, asked } => {
-                write!(f, "{free} free, {} asked", larger_size(*asked, *free))
+            Self::MemoryBusy {
+                free,
+                asked,
+                holders,
+            } => {
+                let asked = larger_size(*asked, *free);
+                write!(f, "{free} free, {asked} asked{holders}")
             }
             Self::GpusBusy {
                 free,
                 usable,
                 asked,
+                holders,
             } => {
                 let usable = counted((*usable).into(), "GPU");
-                write!(f, "{free} of {usable} free, {asked} asked")
+                write!(f, "{free} of {usable} free, {asked} asked{holders}")
             }
             Self::GpuMemoryBusy { free, asked } => {
                 let asked = larger_size(*asked, *free);
@@ -278,6 +290,7 @@ impl Figure {
             Self::Gpus => "GPUs",
             Self::CpuFlags => "CPU flags",
             Self::Mounts => "mounts",
+            Self::Claims => "claims",
         }
     }
 }

@@ -9,6 +9,7 @@ use rollcall_client::api::{
     Assigned, ClaimBody, JsonObject, MapBody, PlacementReply, Refusal, RefusalCode, RequestFields,
 };
 use rollcall_client::engine::{Caller, Engine, run_blocking};
+use rollcall_client::store::StoreError;
 use rollcall_mapper::{Format, NoFit, Offer, Placement, Request, Scheduler, WirePlacement};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -89,6 +90,10 @@ impl PlacingTask {
         if let Some(chosen) = body.assign {
             engine.scheduler = Some(Arc::new(CallersChoice(chosen)));
         }
+        if let Some(id) = body.replaces {
+            check_may_replace(call, &id).await?;
+            engine.hints.replaces = Some(id);
+        }
         let format = match body.format {
             Some(name) => name.parse().map_err(Refusal::usage)?,
             None => Format::Json,
@@ -150,6 +155,15 @@ impl PlacingTask {
         self.check_deadline()?;
         let reply = no_fit_reply(no_fit, self.format)?;
         Ok(reply.with_status(StatusCode::CONFLICT))
+    }
+}
+
+/// Nobody gets what another user's claim holds by saying that it is theirs to give up.
+async fn check_may_replace(call: &Call, id: &str) -> Result<(), Refusal> {
+    let mut claims = call.store().list().await?.claims.into_iter();
+    match claims.find(|claim| claim.id == id && !claim.mine) {
+        Some(claim) => Err(StoreError::NotOwner(claim.user).into()),
+        None => Ok(()),
     }
 }
 

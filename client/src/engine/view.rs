@@ -1,0 +1,111 @@
+//! The nodes as they were surveyed, and what claims and drains leave of them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rollcall_claims::count::{StoredHolding, Viewpoint, count, counted_elsewhere};
+use rollcall_schemas::model::{Cluster, Node, NodeClaim};
+
+use crate::claims::Ledger;
+
+/// Surveyed nodes, before a store's claims and drains are applied to them.
+#[derive(Clone)]
+pub(super) struct View {
+    pub(super) cluster: Cluster,
+    /// The moment to which the ages in the nodes' reports refer, or an earlier one.
+    made_at: Instant,
+    /// What a service's store holds of each node that has any, by the node's index. A service tells
+    /// only the sum, and that must not get lost when the node is counted again.
+    in_service: HashMap<usize, StoredHolding>,
+}
+
+impl View {
+    pub(super) fn new(cluster: Cluster, made_at: Instant) -> Self {
+        Self {
+            cluster,
+            made_at,
+            in_service: HashMap::new(),
+        }
+    }
+
+    /// The view of nodes on which a service has already counted the claims of its own store.
+    pub(super) fn of_service(cluster: Cluster, made_at: Instant) -> Self {
+        let mut view = Self::new(cluster, made_at);
+        for (index, node) in view.cluster.nodes.iter().enumerate() {
+            if let Some(holding) = counted_elsewhere(node) {
+                view.in_service.insert(index, holding);
+            }
+        }
+        view
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.made_at.elapsed()
+    }
+
+    /// The nodes with their drains, and with the claims that bind the caller. `ledger` must have
+    /// been read by now. The other two arguments are those of a [`Viewpoint`].
+    pub(super) fn apply(
+        mut self,
+        ledger: &Ledger,
+        allocation: Option<&str>,
+        replaced: Option<&str>,
+    ) -> Cluster {
+        let viewpoint = Viewpoint {
+            allocation,
+            replaced,
+            view_age_s: self.age().as_secs_f64(),
+        };
+        let ignores_some = allocation.is_some() || replaced.is_some();
+        let mut stored_by_node = ledger.apply(&mut self.cluster.nodes).into_iter();
+
+        for (index, node) in self.cluster.nodes.iter_mut().enumerate() {
+            let mut stored = stored_by_node.next().unwrap_or_default();
+            // Whoever made the view has counted the node's own claims, and on most nodes of a large
+            // cluster that count stands.
+            let is_counted = node.claimed.is_some() || !has_claim(node, |_| true);
+            if is_counted && stored.is_empty() && !ignores_some {
+                continue;
+            }
+            stored.extend(self.in_service.remove(&index));
+            node.claimed = count(node, &stored, viewpoint).map(Arc::new);
+            if ignores_some {
+                remove_ignored_claims(node, viewpoint);
+            }
+        }
+        self.cluster
+    }
+
+    /// Takes out of the nodes' claims whose they are, and what their jobs are called.
+    pub(super) fn hide_claim_owners(&mut self) {
+        for node in &mut self.cluster.nodes {
+            if has_claim(node, |claim| claim.user.is_some() || claim.name.is_some())
+                && let Some(report) = &mut node.availability
+            {
+                for claim in &mut Arc::make_mut(report).claims {
+                    claim.user = None;
+                    claim.name = None;
+                }
+            }
+        }
+    }
+}
+
+/// Keeps a refusal from blaming the user of a claim that did not count.
+fn remove_ignored_claims(node: &mut Node, viewpoint: Viewpoint<'_>) {
+    let binds = |claim: &NodeClaim| {
+        let id = claim.id.as_deref().unwrap_or_default();
+        viewpoint.is_bound_by(id, claim.allocation.as_deref())
+    };
+    if has_claim(node, |claim| !binds(claim))
+        && let Some(report) = &mut node.availability
+    {
+        Arc::make_mut(report).claims.retain(binds);
+    }
+}
+
+fn has_claim(node: &Node, is_meant: impl Fn(&NodeClaim) -> bool) -> bool {
+    let report = node.availability.as_deref();
+    report.is_some_and(|report| report.claims.iter().any(is_meant))
+}
