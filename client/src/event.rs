@@ -1,5 +1,6 @@
 //! What a client reports while it works.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,4 +45,8 @@ pub enum Event<'a> {
     ClaimLost,
     /// The claim could not be released, and expires within a minute.
     ClaimLeft(&'a StoreError),
+    /// The claim could not be renewed. It is tried again, and expires unless a try succeeds.
+    RenewalFailed(&'a StoreError),
+    /// A store that the caller has named did not exist, and has been created in this directory.
+    StoreCreated(&'a Path),
 }

@@ -73,6 +73,12 @@ pub struct ClaimedNode {
     /// The boot id that the node reported. It tells machines of one host name apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) boot_id: Option<String>,
+    /// The address by which the node was reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<String>,
+    /// The port of the node's daemon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) port: Option<u32>,
     /// Physical cores.
     pub cores: u32,
     /// Memory, in bytes.
@@ -97,6 +103,9 @@ pub(crate) struct Drain {
     /// The drain's owner, if a service made the drain for them or NATS keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) user: Option<String>,
+    /// When the drain was made, by the store's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) made_unix_s: Option<f64>,
     pub(crate) reason: String,
     pub(crate) nodes: Vec<DrainedNode>,
 }
@@ -112,6 +121,12 @@ pub struct DrainedNode {
     /// The boot id that the node reported. It tells machines of one host name apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) boot_id: Option<String>,
+    /// The address by which the node was reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<String>,
+    /// The port of the node's daemon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) port: Option<u32>,
 }
 
 impl Claim {
@@ -211,6 +226,8 @@ impl ClaimedNode {
             name: node.name.clone(),
             hostname: node.hostname.clone(),
             boot_id: boot_id_of(node),
+            address: node.address.clone(),
+            port: node.port,
             cores: assignment.slots.saturating_mul(placement.cores_per_rank),
             bytes: bytes_per_rank.saturating_mul(assignment.slots.into()),
             gpus: assignment.gpus.clone(),
@@ -228,6 +245,7 @@ impl Drain {
             id: new_id(),
             uid: rustix::process::geteuid().as_raw(),
             user: None,
+            made_unix_s: None,
             reason: excerpt(reason, MAX_REASON_CHARS),
             nodes: nodes.iter().map(DrainedNode::from).collect(),
         }
@@ -244,6 +262,8 @@ impl From<&Node> for DrainedNode {
             name: node.name.clone(),
             hostname: node.hostname.clone(),
             boot_id: boot_id_of(node),
+            address: node.address.clone(),
+            port: node.port,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use async_nats::ConnectErrorKind;
 use rollcall_support::text::excerpt;
 
 use crate::os::thread::ThreadError;
@@ -83,4 +84,29 @@ impl From<ThreadError> for NatsError {
 pub struct ServerError {
     pub(super) url: String,
     pub(super) cause: NatsError,
+}
+
+impl ServerError {
+    /// Whether a later try may succeed, so that a caller who waits should go on.
+    pub(crate) fn may_pass(&self) -> bool {
+        match &self.cause {
+            NatsError::BadUrl
+            | NatsError::Credentials(_)
+            | NatsError::ForeignKeys { .. }
+            | NatsError::NameInUse(_) => false,
+            NatsError::Connect(cause) => !matches!(
+                cause.kind(),
+                ConnectErrorKind::ServerParse
+                    | ConnectErrorKind::Authentication
+                    | ConnectErrorKind::AuthorizationViolation
+                    | ConnectErrorKind::Tls
+            ),
+            NatsError::CreateBucket { has_jetstream, .. } => *has_jetstream,
+            NatsError::Disconnected
+            | NatsError::Timeout
+            | NatsError::NoClockReading
+            | NatsError::NoThread
+            | NatsError::Request(_) => true,
+        }
+    }
 }

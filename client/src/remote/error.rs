@@ -7,6 +7,7 @@ use hyper::StatusCode;
 use rollcall_support::os::error_text;
 use rollcall_support::text::excerpt;
 
+use crate::api::Refusal;
 use crate::claims::StoreError;
 use crate::error::Error;
 
@@ -38,12 +39,36 @@ pub(super) enum Cause {
     Timeout(Duration),
     #[error("its answer is not that of a `rollcall serve`")]
     Garbled,
-    /// The service has refused with this message.
-    #[error("{}", excerpt(.0, 600))]
-    Refused(String),
+    /// The service has refused the request.
+    #[error("{}", excerpt(&.0.message, 600))]
+    Refused(Refusal),
     /// Something else has refused, such as a proxy.
     #[error("{0}")]
     Status(StatusCode),
+}
+
+impl CallError {
+    /// The service's refusal, if that is the cause.
+    pub(crate) fn refusal(&self) -> Option<&Refusal> {
+        match &self.cause {
+            Cause::Refused(refusal) => Some(refusal),
+            _ => None,
+        }
+    }
+
+    /// Whether a later try may succeed, so that a caller who waits should go on.
+    pub(crate) fn may_pass(&self) -> bool {
+        let status = match &self.cause {
+            Cause::Tls(_) | Cause::Garbled => return false,
+            Cause::Unreachable(cause) => return cause.kind() != io::ErrorKind::PermissionDenied,
+            Cause::Timeout(_) => return true,
+            Cause::Refused(refusal) => refusal.code.status(),
+            Cause::Status(status) => *status,
+        };
+        status.is_server_error()
+            || status == StatusCode::TOO_MANY_REQUESTS
+            || status == StatusCode::REQUEST_TIMEOUT
+    }
 }
 
 impl From<CallError> for Error {

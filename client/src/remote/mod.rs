@@ -222,7 +222,7 @@ impl Remote {
             return parsed.map_err(|_| self.failure(Cause::Garbled));
         }
         Err(self.failure(match refusal(response) {
-            Some(refusal) => Cause::Refused(refusal.message),
+            Some(refusal) => Cause::Refused(refusal),
             None => Cause::Status(response.status()),
         }))
     }
