@@ -9,7 +9,7 @@ use rollcall_testbed::{Authority, Daemon, finish};
 
 use crate::harness::machine::Machine;
 use crate::harness::release::{RELEASES, in_project};
-use crate::harness::site::Site;
+use crate::harness::site::{Site, take_turn_for_jobs};
 
 /// A frozen program cannot follow a later formatter, lint or deprecation, so none applies to it.
 #[rustfmt::skip]
@@ -90,6 +90,7 @@ fn run_alone<T: Termination>(version: &str, test: &str, program: fn() -> T) -> E
         )
         .env("AGENT_FILES", site.path("agent"))
         .env_remove("ROLLCALL_BINARY");
+    let _turn = take_turn_for_jobs();
     let output = finish(&mut command).success();
     assert!(output.contains("1 passed"), "{output}");
     ExitCode::SUCCESS

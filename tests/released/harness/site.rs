@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rollcall_testbed::finish;
 use rustix::fs::Mode;
@@ -27,6 +28,13 @@ const RECORDED_NODES: [(&str, u16); 3] = [
 ];
 /// The port of the fourth node, 127.0.0.14, on which nothing listened.
 const RECORDED_DOWN_PORT: u16 = 17104;
+
+/// Waits until no other test may run a job. The agents of all sites run on this machine, where each
+/// would count the others' claims against its made-up node.
+pub fn take_turn_for_jobs() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// A port of the recording, and the one that stands for it.
 struct PortChange {
@@ -169,6 +177,8 @@ impl Site {
         if ["alloc", "doctor", "map", "run", "status"].contains(&words[1].as_str()) {
             words.insert(2, "--timeout=60s".to_owned());
         }
+        let runs_job = ["alloc", "run"].contains(&words[1].as_str());
+        let _turn = runs_job.then(take_turn_for_jobs);
         let mut command = self.command(&words[0]);
         let ended = finish(command.args(&words[1..]).envs(&recorded.variables));
         assert_eq!(ended.code, Some(recorded.code), "{line}: {ended:#?}");
