@@ -180,6 +180,14 @@ pub fn none_left() -> Failure {
     Failure::Usage("there is no node: --exclude leaves no host, or none is listed".into())
 }
 
+/// The warning that a store had to be created, which may mean that its file system is not mounted.
+pub fn store_created(path: &Path) -> String {
+    format!(
+        "created the store {}, which did not exist; ROLLCALL_CLAIMS_DIR names one that must",
+        path.display()
+    )
+}
+
 fn announce_counted_repeats(host_file: &Path) {
     tell(&[format!(
         "rollcall: {}: each line counts as a slot, since hosts are repeated; --hostfile-format \

@@ -112,7 +112,7 @@ impl Client {
 
     /// Uses another store of claims and drains.
     pub fn store(mut self, store: Store) -> Self {
-        self.engine.store = store;
+        self.engine.store = store.observed_by(&self.engine.observer);
         self
     }
 
@@ -120,7 +120,7 @@ impl Client {
     /// claims count there, so they are not sent to a service.
     pub fn within(mut self, allocation: Option<Allocation>) -> Self {
         if allocation.is_some() && matches!(*self.engine.inventory.source, Source::Service(_)) {
-            self.engine.store = Store::usual();
+            self = self.store(Store::usual());
         }
         self.engine.allocation = allocation;
         self
@@ -142,6 +142,7 @@ impl Client {
     /// Reports progress and warnings to `observer`, which must not block.
     pub fn observe(mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
         self.engine.observer = Arc::new(observer);
+        self.engine.store = self.engine.store.observed_by(&self.engine.observer);
         self
     }
 

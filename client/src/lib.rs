@@ -51,6 +51,7 @@ pub mod api;
 mod allocation;
 mod claims;
 mod command_scheduler;
+mod config_file;
 pub mod doctor;
 mod error;
 mod event;

@@ -19,7 +19,7 @@ fn claim_files(store: &Path) -> Vec<PathBuf> {
     fs::read_dir(store)
         .unwrap()
         .map(|entry| entry.unwrap().path())
-        .filter(|path| !path.ends_with("lock"))
+        .filter(|path| path.extension().is_some_and(|suffix| suffix == "json"))
         .collect()
 }
 
@@ -38,6 +38,7 @@ fn a_claim_whose_caller_was_interrupted_does_not_stay() {
     let lock_path = store.path().canonicalize().unwrap().join("lock");
     let lock = File::create(&lock_path).unwrap();
     lock.lock().unwrap();
+    File::create(store.path().join("lock.fcntl")).unwrap();
     // The directory's time then tells whether a claim was ever made in it.
     File::open(&store)
         .unwrap()

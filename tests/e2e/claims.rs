@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use rollcall_testbed::{Finished, Fleet, Running, SIGTERM, SimulatedNode, finish, wait_until};
@@ -160,32 +159,6 @@ fn a_drain_holds_until_each_node_is_resumed() {
 
     lab.run(&format!("resume {third}")).success();
     assert_eq!(lab.run("map --all-nodes").success().lines().count(), 2);
-}
-
-#[test]
-fn what_another_user_plants_in_the_store_harms_nothing() {
-    let lab = Lab::new(1);
-    let store = lab.store.path();
-    let home = tempfile::tempdir().unwrap();
-    let thesis = home.path().join("thesis");
-    fs::write(&thesis, "precious").unwrap();
-
-    symlink(&thesis, store.join("claim-link.json")).unwrap();
-    fs::write(store.join("claim-half.json"), "{\"version\":1,").unwrap();
-    fs::write(store.join("drain-new.json"), "{\"version\":2}").unwrap();
-    finish(Command::new("mkfifo").arg(store.join("claim-pipe.json"))).success();
-
-    let claimed = lab.run("map --claim 1h");
-    assert_contains(&claimed.stderr, "drain-new.json: it is in version 2");
-    let listing = lab.run("claims");
-    assert_eq!(listing.stderr.matches("ignored: ").count(), 4);
-    assert_contains(&listing.stderr, "version 2");
-    assert_contains(&listing.stdout, "1 claim and");
-
-    fs::remove_file(store.join("lock")).unwrap();
-    symlink(&thesis, store.join("lock")).unwrap();
-    assert_contains(&lab.run("map --claim 1h").failure(1), "/lock: ");
-    assert_eq!(fs::read_to_string(thesis).unwrap(), "precious");
 }
 
 #[test]

@@ -27,6 +27,7 @@ mod serve;
 mod serve_guards;
 mod serve_openapi;
 mod status;
+mod stores;
 mod survey;
 mod tls;
 mod views;

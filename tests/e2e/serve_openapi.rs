@@ -176,6 +176,8 @@ fn every_route_answers_as_the_openapi_file_says() {
     routes.with_body("POST /v1/map", json!({"cores": -1}), 400);
 
     routes.with_body("POST /v1/resume", json!({"hosts": node}), 200);
+    let on_nodes = json!({"on_nodes": [node]});
+    routes.ask("POST /v1/claims/{id}/confirm", claim_id, &on_nodes, 200);
     routes.with_parameter("POST /v1/claims/{id}/renew", claim_id, 200);
     routes.with_parameter("DELETE /v1/claims/{id}", claim_id, 200);
     routes.with_parameter("DELETE /v1/claims/{id}", claim_id, 404);

@@ -19,5 +19,6 @@ mod security;
 mod service;
 mod ssh;
 mod ssh_reuse;
+mod stores;
 mod tools;
 mod top;

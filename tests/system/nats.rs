@@ -265,6 +265,28 @@ fn drains_are_shared_and_outlast_nats_and_a_retired_collector_leaves_the_view() 
     reader.await_states(&["up"; 2]);
 }
 
+#[test]
+fn a_confirmation_names_the_nodes_that_hold_a_claim_until_the_next_replaces_it() {
+    let nats = Nats::start(1);
+    let nodes = one_core_nodes(2);
+    let east = nats.start_collector("east", &nodes);
+    east.await_states(&["up"; 2]);
+    finish(&mut nats.command("unix:east", "map -n 2 --claim 1h")).success();
+
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let client = rollcall_client::Client::from_url(&nats.url()).unwrap();
+    let store = client.claims();
+    let only_claim = || runtime.block_on(store.list()).unwrap().claims.remove(0);
+    for on_nodes in [vec![nodes.name(1)], Vec::new()] {
+        let id = only_claim().id;
+        runtime.block_on(store.confirm(&id, &on_nodes)).unwrap();
+        let mut parts = only_claim().nodes;
+        parts.retain(|part| part.on_node_for_s.is_some());
+        let names: Vec<_> = parts.into_iter().map(|part| part.name).collect();
+        assert_eq!(names, on_nodes);
+    }
+}
+
 /// Whether a program holds the subject of JetStream's interface.
 fn mentions_jetstream(program: &str) -> bool {
     finish(Command::new("grep").args(["-qF", "$JS.API", program])).code == Some(0)

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use rollcall_client::{Client, Error, Resumption};
+use rollcall_client::{Client, Error, Event, Resumption};
 use rollcall_schemas::nodeset::{fold, fold_by};
 use rollcall_schemas::text::parse_duration;
 
 use crate::failure::Failure;
-use crate::nodes::{FromArg, NodeArgs, none_left};
+use crate::nodes::{FromArg, NodeArgs, none_left, store_created};
 use crate::terminal::tell;
 
 /// Keep jobs off some nodes until they are resumed
@@ -37,7 +37,12 @@ impl Named {
     /// A client of just these nodes.
     fn open(self) -> Result<Client, Failure> {
         let args = NodeArgs::of(self.hosts, Some(self.timeout), self.from);
-        args.open_from(args.from.client()?, None)
+        let client = args.open_from(args.from.client()?, None)?;
+        Ok(client.observe(|event| {
+            if let Event::StoreCreated(path) = event {
+                tell(&[format!("rollcall: {}", store_created(path))]);
+            }
+        }))
     }
 }
 
@@ -50,7 +55,7 @@ pub async fn drain(args: Args) -> Result<(), Failure> {
 
     let names = fold(nodes.iter().map(|node| &*node.name));
     let reach = if client.claims().is_personal() {
-        ", for your own maps; a shared ROLLCALL_STATE_DIR would bind others too"
+        ", for your own maps; a shared ROLLCALL_CLAIMS_DIR would bind others too"
     } else {
         ""
     };

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use rollcall_client::api::DEFAULT_PORT;
 use rollcall_client::store::Store;
-use rollcall_client::{Client, Tls};
+use rollcall_client::{Client, Event, Tls};
 use rollcall_daemon::{Network, check_authority};
 use rollcall_service::{Service, Settings, StartError, reload_certificates};
 use rollcall_support::server::{AddressError, parse_address};
+use rollcall_support::text::printable;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::failure::Failure;
-use crate::nodes::NodeArgs;
+use crate::nodes::{NodeArgs, store_created};
 
 /// Keep a live view of the nodes, and serve it with a web page; other commands then take --from
 #[derive(clap::Args)]
@@ -38,7 +39,7 @@ pub struct Args {
     /// Who may claim and drain over TCP: lines of TOKEN for an admin, or TOKEN USER
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Where claims and drains are kept [default: as for other commands]
+    /// Where claims and drains are kept; it is created if it is missing [default: as for other commands]
     #[arg(long, value_name = "DIR", conflicts_with = "from")]
     state_dir: Option<PathBuf>,
     /// How often nodes report
@@ -136,6 +137,7 @@ impl Args {
         };
         let client = self.nodes.open_from(from, None)?;
         let client = client.adjust(|options| options.interval(self.interval).tls(tls));
+        let client = client.observe(log_event);
         match &self.state_dir {
             Some(directory) => Ok(client.store(Store::at(directory))),
             None => Ok(client),
@@ -167,6 +169,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         None => client,
     };
 
+    tokio::spawn(warn_unless_readable(client.claims().clone()));
     let mut service = Service::bind(client.live()?.into(), settings).map_err(start_failure)?;
     #[cfg(feature = "nats")]
     if let Some(publisher) = publisher {
@@ -193,6 +196,19 @@ fn log_to_standard_error() {
         .finish()
         .with(Targets::new().with_target("rollcall", tracing::Level::INFO))
         .init();
+}
+
+fn log_event(event: Event<'_>) {
+    if let Event::StoreCreated(path) = event {
+        tracing::warn!("{}", printable(&store_created(path)));
+    }
+}
+
+/// The service runs even so, and heals when its store can be read, as after a late mount.
+async fn warn_unless_readable(store: Store) {
+    if let Err(error) = store.check().await {
+        tracing::warn!("{}", printable(&error.to_string()));
+    }
 }
 
 async fn reload_on_hangup(mut hangups: Signal, tls: Tls, serves_tls: bool) {

@@ -148,6 +148,16 @@ impl<M> ClaimBody<M> {
     }
 }
 
+/// The body of [`Route::Confirm`](super::Route::Confirm).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ConfirmBody {
+    /// The names of the nodes that hold their parts of the claim themselves. The default is none.
+    pub on_nodes: Option<Vec<String>>,
+    /// Any other keys, which the service refuses.
+    #[serde(flatten)]
+    pub unknown: JsonObject,
+}
+
 /// The body of [`Route::Drain`](super::Route::Drain).
 #[derive(Debug, Serialize, Deserialize)]
 pub struct DrainBody {

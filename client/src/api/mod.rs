@@ -11,7 +11,8 @@ mod reply;
 mod route;
 
 pub use self::body::{
-    Assigned, ClaimBody, DrainBody, JsonObject, LeaseError, MapBody, RequestFields, ResumeBody,
+    Assigned, ClaimBody, ConfirmBody, DrainBody, JsonObject, LeaseError, MapBody, RequestFields,
+    ResumeBody,
 };
 pub use self::query::{Extra, Parameter, Query, QueryError, ViewFormat};
 pub use self::refusal::{Refusal, RefusalCode, RefusalReply};

@@ -28,6 +28,9 @@ pub struct ClaimsReply {
     pub claims: Vec<ListedClaim>,
     /// The drains, in no order.
     pub drains: Vec<ListedDrain>,
+    /// The files that cannot be read, each with the cause.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<String>,
 }
 
 /// The drains alone.
@@ -35,9 +38,12 @@ pub struct ClaimsReply {
 pub struct DrainsReply {
     /// The drains, in no order.
     pub drains: Vec<ListedDrain>,
+    /// The files that cannot be read, each with the cause.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreadable: Vec<String>,
 }
 
-/// The reply to a renewal or a release.
+/// The reply to a renewal, a confirmation or a release.
 #[derive(Serialize, Deserialize)]
 pub struct ClaimIdReply {
     /// The id of the claim that was changed.

@@ -55,6 +55,8 @@ routes! {
     Release: DELETE "/v1/claims/{id}",
     /// Makes a claim last as long again.
     Renew: POST "/v1/claims/{id}/renew",
+    /// Says that a claim's job has got all its nodes, and which of them hold the claim themselves.
+    Confirm: POST "/v1/claims/{id}/confirm",
     /// The drains.
     Drains: GET "/v1/drains",
     /// Keeps jobs off some nodes.
@@ -78,7 +80,7 @@ impl Route {
     pub fn changes_state(self) -> bool {
         matches!(
             self,
-            Self::Claim | Self::Release | Self::Renew | Self::Drain | Self::Resume
+            Self::Claim | Self::Release | Self::Renew | Self::Confirm | Self::Drain | Self::Resume
         )
     }
 

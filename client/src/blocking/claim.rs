@@ -10,9 +10,13 @@ use tokio::task::AbortHandle;
 use super::worker::Worker;
 use crate::claims::Renewal;
 use crate::error::Error;
+use crate::event::Event;
 use crate::store::{self, Store};
 
 /// A claim that is renewed for as long as this value lives. Dropping it releases the claim.
+///
+/// The client's [observer](crate::Client::observe) is told of each renewal that fails, and of a
+/// claim that is lost.
 #[must_use = "dropping it releases the claim"]
 pub struct Claim {
     id: String,
@@ -35,15 +39,7 @@ impl Claim {
     ) -> Self {
         let id = granted.id.clone();
         let (new_expiry, expires_at) = watch::channel(Instant::now() + lease_time);
-        let on_renewal = move |renewal: Renewal<'_>| {
-            if let Renewal::Succeeded(renewed_at) = renewal {
-                let _ = new_expiry.send(renewed_at + lease_time);
-            }
-        };
-        let renewal = worker.spawn({
-            let store = store.clone();
-            async move { store.hold_telling(&granted, on_renewal).await }
-        });
+        let renewal = worker.spawn(renew(granted, lease_time, store.clone(), new_expiry));
         Self {
             id,
             placement,
@@ -106,4 +102,21 @@ impl Drop for Claim {
     fn drop(&mut self) {
         let _ = self.end();
     }
+}
+
+/// Renews `claim` until it is gone, and sends the time at which it expires after each renewal.
+async fn renew(
+    claim: store::Claim,
+    lease_time: Duration,
+    store: Store,
+    new_expiry: watch::Sender<Instant>,
+) {
+    let on_renewal = |renewal: Renewal<'_>| match renewal {
+        Renewal::Succeeded(renewed_at) => {
+            let _ = new_expiry.send(renewed_at + lease_time);
+        }
+        Renewal::Failed(error) => store.notify(Event::RenewalFailed(error)),
+    };
+    store.hold_telling(&claim, on_renewal).await;
+    store.notify(Event::ClaimLost);
 }

@@ -155,8 +155,13 @@ impl Claim {
         }
     }
 
-    pub(crate) fn file_name(id: &str) -> String {
-        format!("claim-{id}.json")
+    /// Those of `names` that are nodes of the claim.
+    pub(crate) fn own_nodes_among(&self, names: Vec<String>) -> BTreeSet<String> {
+        let own: BTreeSet<_> = self.nodes.iter().map(|node| &node.name).collect();
+        names
+            .into_iter()
+            .filter(|name| own.contains(name))
+            .collect()
     }
 
     /// When the claim expires, if it was last renewed at `renewed_s`. Anyone may have written the
@@ -249,10 +254,6 @@ impl Drain {
             reason: excerpt(reason, MAX_REASON_CHARS),
             nodes: nodes.iter().map(DrainedNode::from).collect(),
         }
-    }
-
-    pub(crate) fn file_name(&self) -> String {
-        format!("drain-{}.json", self.id)
     }
 }
 

@@ -13,12 +13,10 @@
 //! # Ok(()) }
 //! ```
 
-mod environment;
-mod error;
-mod file;
 mod selection;
 
-pub use environment::service_url;
-pub use error::ConfigError;
 pub use selection::{HostSelection, SelectedHosts};
 pub(crate) use selection::{hosts_named, usual_hosts};
+
+pub use crate::config_file::ConfigError;
+pub use crate::config_file::environment::service_url;

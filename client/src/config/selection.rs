@@ -8,9 +8,7 @@ use rollcall_collector::{Groups, HostError, HostFile, HostFormat, HostList, Opti
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_support::file::read_limited;
 
-use super::environment;
-use super::error::ConfigError;
-use super::file::Config;
+use crate::config_file::{Config, ConfigError, environment, is_stream};
 use crate::{Allocation, Client};
 
 type FileObserver = Arc<dyn Fn(&Path) + Send + Sync>;
@@ -253,9 +251,4 @@ fn names_a_group(set: &str) -> bool {
 fn format_by_name(path: &Path) -> Option<HostFormat> {
     let name = path.file_name()?.to_string_lossy();
     name.contains("genders").then_some(HostFormat::Genders)
-}
-
-/// Whether `path` is standard input, a pipe or a device.
-fn is_stream(path: &Path) -> bool {
-    path.as_os_str() == "-" || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }

@@ -23,8 +23,8 @@ use self::error::Cause;
 pub(crate) use self::error::{CallError, SetupError};
 use self::http::Address;
 use crate::api::{
-    ClaimBody, ClaimIdReply, ClaimsReply, DrainBody, Extra, JsonObject, MapBody, NodeNamesReply,
-    PlacementReply, Query, Refusal, RefusalCode, RefusalReply, ResumeBody, Route,
+    ClaimBody, ClaimIdReply, ClaimsReply, ConfirmBody, DrainBody, Extra, JsonObject, MapBody,
+    NodeNamesReply, PlacementReply, Query, Refusal, RefusalCode, RefusalReply, ResumeBody, Route,
 };
 use crate::claims::listing::Listing;
 use crate::claims::records::Claim;
@@ -33,7 +33,7 @@ use crate::os::thread::run_blocking;
 
 /// The timeout of a call that may wait for the store's lock. A service gives up on that sooner.
 const LONG_TIMEOUT: Duration = Duration::from_secs(50);
-/// The timeout of a renewal or a release. It is also the least for a view of the nodes, since the
+/// The timeout of a change to one claim. It is also the least for a view of the nodes, since the
 /// service may first have to ask them for mounts or processes.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A node set of this length or more does not go into a URL.
@@ -144,6 +144,7 @@ impl Remote {
             url: Some(self.0.url.clone()),
             claims: reply.claims,
             drains: reply.drains,
+            unreadable: reply.unreadable,
             ..Listing::default()
         })
     }
@@ -162,6 +163,24 @@ impl Remote {
         }
         self.parse::<ClaimIdReply>(&response)?;
         Ok(true)
+    }
+
+    /// Tells the service which nodes hold their parts of a claim themselves.
+    pub(crate) async fn confirm(&self, id: &str, on_nodes: &[String]) -> Result<(), CallError> {
+        let body = ConfirmBody {
+            on_nodes: Some(on_nodes.to_vec()),
+            unknown: JsonObject::new(),
+        };
+        let path = Route::Confirm.path_with(id);
+        let response = self
+            .call(Route::Confirm, &path, to_json(&body), SHORT_TIMEOUT)
+            .await?;
+        // Release 0.1.0 has no such route, and counts the claim in full until it ends.
+        if response.status() == StatusCode::NOT_FOUND {
+            return Ok(());
+        }
+        self.parse::<ClaimIdReply>(&response)?;
+        Ok(())
     }
 
     pub(crate) async fn drain(&self, nodes: &[Node], reason: &str) -> Result<(), CallError> {
@@ -191,8 +210,7 @@ impl Remote {
         route: Route,
         body: &impl Serialize,
     ) -> Result<Response<Bytes>, CallError> {
-        // Every key of a body is a string, so this cannot fail.
-        let body = serde_json::to_vec(body).unwrap_or_default();
+        let body = to_json(body);
         self.call(route, route.template(), body, LONG_TIMEOUT).await
     }
 
@@ -246,6 +264,11 @@ fn read_token() -> Result<Option<String>, SetupError> {
         .filter(|line| !line.trim_start().starts_with('#'))
         .flat_map(str::split_whitespace);
     Ok(words.next().map(str::to_owned))
+}
+
+fn to_json(body: &impl Serialize) -> Vec<u8> {
+    // Every key of a body is a string, so this cannot fail.
+    serde_json::to_vec(body).unwrap_or_default()
 }
 
 fn is_tls_error(error: &std::io::Error) -> bool {

@@ -39,6 +39,12 @@ impl Call {
         }
     }
 
+    /// Whether the caller may learn who runs what on the nodes. A daemon tells its own machine more
+    /// than it tells others, and so does the service.
+    pub(super) fn may_see_users(&self) -> bool {
+        self.peer.is_on_this_machine() || self.user.is_some()
+    }
+
     /// The store, as the caller may see and change it.
     pub(super) fn store(&self) -> Store {
         self.state.engine.store_for(&self.caller(None))
@@ -70,9 +76,9 @@ impl Call {
     /// The service's engine, narrowed to the nodes and the extras that `query` asks for.
     pub(super) async fn engine_for(&self, query: Query) -> Result<Engine, Refusal> {
         let mut engine = self.state.engine.clone();
+        engine.shows_claim_owners = self.may_see_users();
         for extra in query.with {
-            // A daemon tells its own machine more than it tells others, and so does the service.
-            if extra.is_private() && !self.peer.is_on_this_machine() && self.user.is_none() {
+            if extra.is_private() && !self.may_see_users() {
                 let message = "from another machine, processes need a token";
                 return Err(Refusal::new(RefusalCode::Withheld, message));
             }

@@ -1,8 +1,9 @@
-//! Lists, renews and releases claims.
+//! Lists, renews, confirms and releases claims.
 
-use rollcall_client::api::{ClaimIdReply, ClaimsReply, Refusal, RefusalCode};
+use rollcall_client::api::{ClaimIdReply, ClaimsReply, ConfirmBody, Refusal, RefusalCode};
 use rollcall_support::text::excerpt;
 
+use super::body;
 use super::call::Call;
 use crate::reply::{Answer, Reply};
 
@@ -12,21 +13,31 @@ pub(super) async fn list(call: Call) -> Answer {
     Ok(Reply::json(&ClaimsReply {
         claims: listing.claims,
         drains: listing.drains,
+        unreadable: listing.unreadable,
     }))
 }
 
 pub(super) async fn release(call: Call) -> Answer {
     let was_found = call.store().release(&call.parameter).await?;
-    confirm(call.parameter, was_found)
+    answer_change(call.parameter, was_found)
 }
 
 pub(super) async fn renew(call: Call) -> Answer {
     let was_found = call.store().renew(&call.parameter).await?;
-    confirm(call.parameter, was_found)
+    answer_change(call.parameter, was_found)
+}
+
+pub(super) async fn confirm(mut call: Call) -> Answer {
+    let body: ConfirmBody = call.body().await?;
+    body::refuse_unknown(&body.unknown)?;
+    let on_nodes = body.on_nodes.unwrap_or_default();
+    call.store().confirm(&call.parameter, &on_nodes).await?;
+    let claim = call.parameter;
+    Ok(Reply::json(&ClaimIdReply { claim }))
 }
 
 /// The answer to a change of the claim `id`.
-fn confirm(id: String, was_found: bool) -> Answer {
+fn answer_change(id: String, was_found: bool) -> Answer {
     if was_found {
         return Ok(Reply::json(&ClaimIdReply { claim: id }));
     }

@@ -20,8 +20,11 @@ struct Named {
 
 pub(super) async fn list(call: Call) -> Answer {
     let _turn = call.state.limits.maps.enter().await?;
-    let drains = call.store().list().await?.drains;
-    Ok(Reply::json(&DrainsReply { drains }))
+    let listing = call.store().list().await?;
+    Ok(Reply::json(&DrainsReply {
+        drains: listing.drains,
+        unreadable: listing.unreadable,
+    }))
 }
 
 pub(super) async fn drain(mut call: Call) -> Answer {

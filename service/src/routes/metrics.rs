@@ -79,7 +79,7 @@ const TOTALS_OF_NODES_UP: [Total; 3] = [
 
 /// The service is healthy if it can read its claims.
 pub(super) async fn health(call: Call) -> Answer {
-    call.store().list().await?;
+    call.store().check().await?;
     Ok(Reply::new(TEXT, "ok\n"))
 }
 

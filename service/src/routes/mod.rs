@@ -45,6 +45,7 @@ fn handle(route: Route, call: Call) -> Pin<Box<dyn Future<Output = Answer> + Sen
         Route::Claim => Box::pin(placing::claim(call)),
         Route::Release => Box::pin(claims::release(call)),
         Route::Renew => Box::pin(claims::renew(call)),
+        Route::Confirm => Box::pin(claims::confirm(call)),
         Route::Drains => Box::pin(drains::list(call)),
         Route::Drain => Box::pin(drains::drain(call)),
         Route::Resume => Box::pin(drains::resume(call)),

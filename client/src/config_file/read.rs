@@ -1,11 +1,13 @@
-//! Reads the user's and the system's config, which hold default hosts and named groups.
+//! Reads the user's and the system's config, which hold default hosts, groups and the store.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use rollcall_collector::{Groups, HostList};
 use rollcall_support::file::read_limited;
+use rollcall_support::lock;
 use rollcall_support::os::config_home;
 use rollcall_support::text::{decode, excerpt, line_at};
 use serde::Deserialize;
@@ -20,15 +22,16 @@ const SYSTEM_CLUSTERSHELL: &str = "/etc/clustershell";
 
 /// What all configs say together. Where two disagree, the one that was read first holds.
 #[derive(Default)]
-pub(super) struct Config {
-    pub(super) hosts: Option<ConfiguredHosts>,
-    pub(super) hostfile: Option<PathBuf>,
-    pub(super) groups: Groups,
+pub(crate) struct Config {
+    pub(crate) hosts: Option<ConfiguredHosts>,
+    pub(crate) hostfile: Option<PathBuf>,
+    pub(crate) groups: Groups,
+    claims_dir: Option<PathBuf>,
 }
 
 /// The node set of the key `hosts`, and where it stands. It is evaluated only when it is needed,
 /// since it may use the groups of a file that is read later.
-pub(super) struct ConfiguredHosts {
+pub(crate) struct ConfiguredHosts {
     set: String,
     path: PathBuf,
     line: usize,
@@ -42,6 +45,7 @@ struct File {
     _version: Option<u32>,
     hosts: Option<Spanned<Nodeset>>,
     hostfile: Option<PathBuf>,
+    claims_dir: Option<Spanned<PathBuf>>,
     #[serde(default)]
     groups: BTreeMap<String, Nodeset>,
 }
@@ -72,7 +76,7 @@ impl Nodeset {
 }
 
 impl ConfiguredHosts {
-    pub(super) fn evaluate(&self, groups: &Groups) -> Result<HostList, ConfigError> {
+    pub(crate) fn evaluate(&self, groups: &Groups) -> Result<HostList, ConfigError> {
         groups
             .hosts(&self.set)
             .map_err(|cause| ConfigError::ConfiguredHosts {
@@ -85,7 +89,7 @@ impl ConfiguredHosts {
 
 impl Config {
     /// Where configs are looked for. The user's comes before the system's.
-    pub(super) fn paths() -> Vec<PathBuf> {
+    pub(crate) fn paths() -> Vec<PathBuf> {
         if let Some(path) = environment::config_file() {
             return vec![path];
         }
@@ -98,17 +102,27 @@ impl Config {
     }
 
     /// Reads the configs, and after them ClusterShell's groups.
-    pub(super) fn load() -> Result<Self, ConfigError> {
+    pub(crate) fn load() -> Result<Self, ConfigError> {
+        let mut config = Self::load_own_files()?;
+        config.add_clustershell_groups();
+        Ok(config)
+    }
+
+    /// Reads the configs, and returns the store of claims that they name.
+    pub(crate) fn claims_dir() -> Result<Option<PathBuf>, ConfigError> {
+        Ok(Self::load_own_files()?.claims_dir)
+    }
+
+    fn load_own_files() -> Result<Self, ConfigError> {
         let mut config = Self::default();
         let must_exist = environment::config_file().is_some();
         for path in Self::paths() {
-            match read_limited(&path) {
+            match read_config(&path) {
                 Ok(content) => config.add(&path, &content)?,
                 Err(cause) if !must_exist && is_absent(&path, &cause) => {}
                 Err(cause) => return Err(ConfigError::Unreadable { path, cause }),
             }
         }
-        config.add_clustershell_groups();
         Ok(config)
     }
 
@@ -122,7 +136,7 @@ impl Config {
 
         let file: File = parse(path, &text)?;
         for key in file.groups.keys() {
-            if key == "hosts" || key == "hostfile" {
+            if ["hosts", "hostfile", "claims_dir"].contains(&key.as_str()) {
                 return Err(ConfigError::MisplacedKey {
                     path: path.into(),
                     key: key.clone(),
@@ -138,6 +152,16 @@ impl Config {
                 set: hosts.into_inner().into_text(),
             });
             self.hostfile = file.hostfile.map(|name| locate(&name, path));
+        }
+        if let Some(name) = file.claims_dir {
+            if name.get_ref().as_os_str().is_empty() {
+                return Err(ConfigError::Syntax {
+                    path: path.into(),
+                    line: line_at(&text, name.span().start),
+                    message: "claims_dir names no directory".into(),
+                });
+            }
+            self.claims_dir.get_or_insert(locate(name.get_ref(), path));
         }
         for (name, set) in file.groups {
             self.groups.define(&name, &set.into_text());
@@ -156,6 +180,28 @@ impl Config {
             }
         }
     }
+}
+
+/// Reads a config. A pipe gives its content only once, but both the hosts and the store depend on
+/// it, so that content is kept.
+fn read_config(path: &Path) -> io::Result<Vec<u8>> {
+    static PIPED: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
+
+    if !is_stream(path) {
+        return read_limited(path);
+    }
+    let mut piped = lock(&PIPED);
+    if let Some(content) = piped.get(path) {
+        return Ok(content.clone());
+    }
+    let content = read_limited(path)?;
+    piped.insert(path.into(), content.clone());
+    Ok(content)
+}
+
+/// Whether `path` is standard input, a pipe or a device.
+pub(crate) fn is_stream(path: &Path) -> bool {
+    path.as_os_str() == "-" || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 
 /// Whether a read failed because there is no such file, or none that this user can see.

@@ -1,4 +1,4 @@
-//! Why the hosts could not be worked out.
+//! Why the config or the hosts could not be read.
 
 use std::io;
 use std::path::PathBuf;
@@ -42,7 +42,7 @@ pub enum ConfigError {
         /// The version that the config states.
         version: u32,
     },
-    /// A config has `hosts` or `hostfile` below `[groups]`, where it would define a group.
+    /// A config has one of its own keys below `[groups]`, where it would define a group.
     #[error("{}: the key '{key}' belongs above [groups]", path.display())]
     MisplacedKey {
         /// The config.

@@ -12,7 +12,7 @@ pub fn service_url() -> Option<String> {
 }
 
 /// The node set in `ROLLCALL_HOSTS`.
-pub(super) fn hosts() -> Option<String> {
+pub(crate) fn hosts() -> Option<String> {
     let set = std::env::var_os("ROLLCALL_HOSTS")?;
     (!set.is_empty()).then(|| set.to_string_lossy().into_owned())
 }
