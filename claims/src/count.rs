@@ -8,7 +8,8 @@
 //! 3. Inside a batch job, only the claims that were made in that job count, since the batch system
 //!    keeps all others off its cores.
 //! 4. A job counts once, whether or not its load shows yet. What is taken is the largest of: the
-//!    usage now; all claims together; the usage before the oldest young claim, plus all young ones.
+//!    usage now; all claims together; and for each young claim, the usage before it plus that claim
+//!    and all later ones.
 
 use std::collections::BTreeSet;
 
@@ -22,6 +23,8 @@ const YOUTH_S: f64 = 60.0;
 const LONGEST_PENDING_S: f64 = 10.0;
 /// Covers the time that a report spends on the network, and a store whose clock is coarse.
 const CLOCK_MARGIN_S: f64 = 1.0;
+/// A claim's id has only letters and digits.
+const ID_OF_NO_CLAIM: &str = "-";
 
 /// What one claim holds of one node.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -87,15 +90,21 @@ impl Viewpoint<'_> {
 
 /// What the claims on `node` and those in a store hold together. `None` stands for no claim.
 pub fn count(node: &Node, stored: &[StoredHolding], viewpoint: Viewpoint<'_>) -> Option<Claimed> {
-    let mut holdings: Vec<Holding> = reported_claims(node).iter().map(Holding::from).collect();
+    let mut unmatched: Vec<Holding> = reported_claims(node).iter().map(Holding::from).collect();
+    let mut holdings = Vec::with_capacity(unmatched.len() + stored.len());
     for part in stored {
         let id = &part.holding.id;
-        match holdings.iter_mut().find(|holding| holding.id == *id) {
-            Some(twin) => twin.absorb(&part.holding),
+        match unmatched.iter().position(|reported| reported.id == *id) {
+            Some(position) => {
+                let mut in_both = unmatched.swap_remove(position);
+                in_both.absorb(&part.holding);
+                holdings.push(in_both);
+            }
             None if has_ended(node, part, viewpoint.view_age_s) => {}
             None => holdings.push(part.holding.clone()),
         }
     }
+    holdings.append(&mut unmatched);
     holdings.retain(|holding| viewpoint.is_bound_by(&holding.id, holding.allocation.as_deref()));
     if holdings.is_empty() {
         return None;
@@ -129,6 +138,7 @@ pub fn counted_elsewhere(node: &Node) -> Option<StoredHolding> {
     let claimed_bytes = claimed.bytes.unwrap_or(0);
     let gpus = claimed.gpus.iter().flat_map(|uuids| uuids.iter());
     let mut rest = Holding {
+        id: ID_OF_NO_CLAIM.to_owned(),
         cores: claimed_cores,
         core_ids: claimed.core_ids.iter().flat_map(IdSet::iter).collect(),
         bytes: claimed_bytes,
@@ -163,7 +173,8 @@ pub fn counted_elsewhere(node: &Node) -> Option<StoredHolding> {
     })
 }
 
-fn reported_claims(node: &Node) -> &[NodeClaim] {
+/// The claims that `node` holds itself.
+pub fn reported_claims(node: &Node) -> &[NodeClaim] {
     match &node.availability {
         Some(availability) => &availability.claims,
         None => &[],
@@ -205,16 +216,29 @@ fn total(node: &Node, holdings: &[Holding]) -> Claimed {
     claimed
 }
 
-/// The usage before the oldest young claim, plus all young claims.
+/// The highest usage that any young claim foretells: the usage before it, plus that claim and all
+/// later ones. The oldest alone would miss a load that began between two claims.
 fn usage_once_young_jobs_show(holdings: &[Holding]) -> Usage {
-    let young = holdings.iter().filter(|holding| holding.is_young());
-    let oldest = young.clone().max_by(|a, b| a.age_s.total_cmp(&b.age_s));
-    let mut usage = oldest.map_or(Usage::default(), |holding| holding.usage_before);
-    for holding in young {
-        usage.cores += f64::from(holding.cores);
-        usage.bytes = usage.bytes.saturating_add(holding.bytes);
+    let mut young: Vec<_> = holdings
+        .iter()
+        .filter(|holding| holding.is_young())
+        .collect();
+    young.sort_by(|a, b| a.age_s.total_cmp(&b.age_s));
+
+    let mut since = Usage::default();
+    let mut highest = Usage::default();
+    for of_one_age in young.chunk_by(|a, b| a.age_s == b.age_s) {
+        for holding in of_one_age {
+            since.cores += f64::from(holding.cores);
+            since.bytes = since.bytes.saturating_add(holding.bytes);
+        }
+        for holding in of_one_age {
+            let before = holding.usage_before;
+            highest.cores = highest.cores.max(before.cores + since.cores);
+            highest.bytes = highest.bytes.max(before.bytes.saturating_add(since.bytes));
+        }
     }
-    usage
+    highest
 }
 
 impl Holding {
