@@ -111,6 +111,11 @@ impl NodeArgs {
         Ok(self.selection().open(service, allocation)?.options(options))
     }
 
+    /// Whether a flag names hosts, so that no default applies.
+    pub fn names_hosts(&self) -> bool {
+        self.selection().names_hosts()
+    }
+
     /// The hosts that the flags name, for a command that must not take hosts from anywhere else.
     pub fn named(&self) -> Result<Option<HostList>, Failure> {
         let selection = self.selection();

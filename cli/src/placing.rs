@@ -1,11 +1,11 @@
 //! The flags of a command that places a job, and what such a command says of the placement.
 
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use clap::builder::TypedValueParser;
 use rollcall_client::{
-    Client, CommandScheduler, Error, Event, Format, NoFit, Placement, Rejection, Request,
+    Client, CommandScheduler, Error, Event, Format, Placement, Rejection, Request,
 };
 use rollcall_schemas::nodeset::{fold, fold_by};
 use rollcall_schemas::text::parse_duration;
@@ -16,7 +16,7 @@ use crate::choices::one_of;
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, none_left};
 use crate::request::RequestArgs;
-use crate::terminal::{ignored_files, rounded};
+use crate::terminal::rounded;
 
 /// How many kinds of reason a refusal shows without `--explain`.
 const SHOWN_REASONS: usize = 10;
@@ -27,7 +27,7 @@ const TELL_NEW_REASON_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct PlacingArgs {
-    /// If the job does not fit now but could, ask again for this long
+    /// If the job does not fit now but could, or an error may pass, ask again for this long
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
     /// Say on standard error why each node was taken or not
@@ -66,7 +66,6 @@ impl PlacingArgs {
             wants_speed: self.request.wants_speed(),
             print_line: Box::new(print_line),
             last_reminder: Mutex::default(),
-            unreadable_files_told: Once::new(),
         })
     }
 
@@ -86,7 +85,6 @@ pub struct Narrator {
     wants_speed: bool,
     print_line: Box<dyn Fn(&str) + Send + Sync>,
     last_reminder: Mutex<Option<Reminder>>,
-    unreadable_files_told: Once,
 }
 
 /// A line that said why the request is still waiting.
@@ -104,19 +102,22 @@ impl Narrator {
 
     pub fn on_event(&self, event: &Event<'_>) {
         match event {
-            Event::Unreadable(files) => {
-                let once = &self.unreadable_files_told;
-                once.call_once(|| self.tell(&ignored_files(files)));
+            Event::Waiting(no_fit, time_left) => self.remind(no_fit.to_string(), *time_left),
+            Event::WaitingAfterError(error, time_left) => {
+                self.remind(error.to_string(), *time_left);
             }
-            Event::Waiting(no_fit, time_left) => self.remind(no_fit, *time_left),
+            Event::StoreCreated(path) => self.tell(&[format!(
+                "rollcall: created the store {}, which did not exist; ROLLCALL_CLAIMS_DIR names \
+                 one that must",
+                path.display()
+            )]),
             Event::Placed(_, placement) => self.explain(placement),
             _ => {}
         }
     }
 
     /// Says why the request waits, unless that was said a moment ago.
-    fn remind(&self, no_fit: &NoFit, time_left: Duration) {
-        let reason = no_fit.to_string();
+    fn remind(&self, reason: String, time_left: Duration) {
         let mut last_reminder = lock(&self.last_reminder);
         let is_due = match &*last_reminder {
             Some(last) if last.reason == reason => last.told_at.elapsed() > REMIND_EVERY,

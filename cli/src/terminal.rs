@@ -17,8 +17,6 @@ pub const BOLD: Style = Style::new().bold();
 const DEFAULT_WIDTH: usize = 80;
 /// A narrower terminal is treated as this wide, and wraps the lines itself.
 const LEAST_WIDTH: usize = 60;
-/// How many of a store's unreadable files are named.
-const SHOWN_IGNORED_FILES: usize = 20;
 
 /// The messages that wait while a full-screen view has the terminal. `None` at all other times.
 static HELD_MESSAGES: Mutex<Option<Vec<String>>> = Mutex::new(None);
@@ -90,15 +88,6 @@ pub fn last_held_message() -> Option<String> {
 pub fn release_messages() {
     let held = lock(&HELD_MESSAGES).take();
     tell(&held.unwrap_or_default());
-}
-
-/// The lines that name the files of a store of claims which could not be read.
-pub fn ignored_files(causes: &[String]) -> Vec<String> {
-    causes
-        .iter()
-        .take(SHOWN_IGNORED_FILES)
-        .map(|cause| format!("rollcall: ignored: {cause}"))
-        .collect()
 }
 
 /// A duration for a person, rounded up to whole seconds.

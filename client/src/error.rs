@@ -64,7 +64,7 @@ impl Error {
         match self {
             // A refusal that rejects no node had no nodes to try, and waiting brings none.
             Self::NoFit(no_fit) => !no_fit.is_never() && !no_fit.rejected.is_empty(),
-            Self::Store(error) => !matches!(error, StoreError::NoDirectory),
+            Self::Store(error) => error.may_pass(),
             Self::Source(_) | Self::System(_) => true,
             Self::Scheduler(_) | Self::Usage(_) | Self::Interrupted | Self::LastingSource(_) => {
                 false
@@ -83,6 +83,15 @@ impl Error {
     /// The failure of a scheduler that has lost each race for the nodes that it chose.
     pub(crate) fn of_choices_taken() -> Self {
         Self::Scheduler("others kept claiming the nodes that it chose".into())
+    }
+
+    /// Wraps a failed call to the service or to NATS, of which it is known whether it may pass.
+    pub(crate) fn of_call(cause: &impl std::error::Error, may_pass: bool) -> Self {
+        if may_pass {
+            Self::Source(cause.to_string())
+        } else {
+            Self::LastingSource(cause.to_string())
+        }
     }
 
     /// Wraps a failure of the service or of NATS.

@@ -20,6 +20,7 @@ pub mod benchmark;
 pub mod blocking;
 pub mod config;
 mod draining;
+mod list_claims;
 mod opening;
 pub mod run;
 

@@ -2,11 +2,11 @@
 
 use rollcall_mapper::{Placement, Request};
 
-use crate::api::{MapBody, RequestFields};
+use crate::api::{MapBody, RefusalCode, RequestFields};
 use crate::engine::{Caller, Engine, MAX_CHOICES, Machine};
 use crate::error::Error;
 use crate::inventory::Source;
-use crate::remote::{Placed, Remote, node_set};
+use crate::remote::{CallError, Placed, Remote, node_set};
 use crate::store::{Claim, Lease};
 
 /// A service that places requests in an engine's stead.
@@ -51,15 +51,24 @@ impl<'a> ViaService<'a> {
         request: &Request,
         lease: &Lease,
     ) -> Result<(Placement, Claim), Error> {
+        let mut replaces = self.engine.hints.replaces.clone();
         for _ in 0..MAX_CHOICES {
             let mut body = self.body(request).await;
+            body.replaces.clone_from(&replaces);
             if self.engine.scheduler.is_some() {
                 body.ask_for(&self.engine.map(&Caller::ThisProcess, request).await?);
             }
-            match self.remote.claim(body, lease).await? {
-                Placed::Granted(granted) => return Ok(granted),
-                Placed::NoFit(no_fit) => return Err(no_fit.into()),
-                Placed::ChoiceTaken => {}
+            match self.remote.claim(body, lease).await {
+                Ok(Placed::Granted(granted)) => return Ok(granted),
+                Ok(Placed::NoFit(no_fit)) => return Err(no_fit.into()),
+                Ok(Placed::ChoiceTaken) => {}
+                Err(error) => match replaces.take() {
+                    // An older service cannot swap claims, so the old one has to go first.
+                    Some(old_id) if is_refusal_of_replaces(&error) => {
+                        self.engine.store.release(&old_id).await?;
+                    }
+                    _ => return Err(error.into()),
+                },
             }
         }
         Err(Error::of_choices_taken())
@@ -77,7 +86,14 @@ impl<'a> ViaService<'a> {
             details: Some(true),
             format: None,
             assign: None,
-            replaces: self.engine.hints.replaces.clone(),
+            replaces: None,
         }
     }
+}
+
+/// A service starts the refusal of a body with the key that is wrong.
+fn is_refusal_of_replaces(error: &CallError) -> bool {
+    error.refusal().is_some_and(|refusal| {
+        refusal.code == RefusalCode::Usage && refusal.message.starts_with("replaces")
+    })
 }

@@ -1,30 +1,37 @@
 //! `rollcall claims`.
 
-use rollcall_client::Bytes;
-use rollcall_client::store::{ListedClaim, ListedDrain, Listing, Store};
+use std::time::Duration;
+
+use rollcall_client::store::{ListedClaim, ListedDrain, Listing, Store, UnaskedNode};
+use rollcall_client::{Allocation, Bytes, Client, HostList, Options};
 use rollcall_schemas::{Layout, nodeset};
 use rollcall_support::text::{counted, excerpt, printable};
 
 use crate::failure::Failure;
-use crate::nodes::FromArg;
+use crate::nodes::NodeArgs;
 use crate::terminal::{self, BOLD, tell};
 use crate::views::Cell;
 
 /// What `--release` takes, in place of an id, for all of the user's own claims.
 const MINE: &str = "mine";
 const TITLES: &str = "ID          USER        EXPIRES  CORES    MEMORY  GPUS  NODES";
+/// A list is of use without some nodes, so it does not wait as long for a login as a job does.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many unreadable files, and how many reasons for unasked nodes, are told.
+const MAX_WARNINGS: usize = 20;
 
 /// List the claims and drains, or release claims
 #[derive(clap::Args)]
+#[command(mut_arg("timeout", |flag| flag.help("How long to wait for the nodes [default: 3s]")))]
 pub struct Args {
-    /// End this claim, or with `mine` all of yours; may be repeated
+    /// Take this claim out of the store, or with `mine` all of yours; it stops no job
     #[arg(long, value_name = "ID|mine", num_args = 1..)]
     release: Vec<String>,
     /// How to list them
     #[arg(long, default_value = "table")]
     format: Format,
     #[command(flatten)]
-    from: FromArg,
+    nodes: NodeArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -33,17 +40,16 @@ enum Format {
     Json,
 }
 
-pub async fn run(args: Args) -> Result<(), Failure> {
-    let store = match args.from.client()? {
-        Some(client) => client.claims().clone(),
-        None => Store::usual(),
-    };
-    let listing = store.list().await?;
-    tell(&terminal::ignored_files(&listing.unreadable));
-
+pub async fn run(mut args: Args) -> Result<(), Failure> {
+    args.nodes.timeout.get_or_insert(DEFAULT_TIMEOUT);
+    let client = open(&args.nodes)?;
     if !args.release.is_empty() {
-        return release(&store, &listing.claims, &args.release).await;
+        return release(&client, &args.release).await;
     }
+
+    let listing = list(&client).await?;
+    warn_of_unreadable(&listing.unreadable);
+    warn_of_unasked(&listing.unasked);
     match args.format {
         Format::Table => terminal::print(&table(&listing))?,
         Format::Json => terminal::print_json(&listing, Layout::Indented)?,
@@ -51,28 +57,125 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Releases those of `claims` that `ids` name. If one id is unknown, none is released.
-async fn release(store: &Store, claims: &[ListedClaim], ids: &[String]) -> Result<(), Failure> {
-    for id in ids {
-        if id != MINE && !claims.iter().any(|claim| claim.id == *id) {
-            let id = excerpt(id, 60);
-            let message = format!("there is no claim '{id}'; it may have expired");
-            return Err(Failure::Usage(message));
-        }
-    }
+/// A client of the store and the nodes. A fault in the default hosts costs only the nodes.
+fn open(nodes: &NodeArgs) -> Result<Client, Failure> {
+    let service = nodes.from.client()?;
+    // A batch job only supplies the default hosts here, and must not hide the service's store.
+    let allocation = match service {
+        Some(_) => None,
+        None => Allocation::current().unwrap_or_default(),
+    };
+    let failure = match nodes.open_from(service.clone(), allocation) {
+        Ok(client) => return Ok(client),
+        Err(failure) if nodes.names_hosts() => return Err(failure),
+        Err(failure) => failure,
+    };
+    let cause = failure.message().unwrap_or_default();
+    tell(&[format!("rollcall: {cause}")]);
+    Ok(service.unwrap_or_else(|| Client::new(HostList::default(), Options::default())))
+}
 
-    let releases_mine = ids.iter().any(|id| id == MINE);
-    for claim in claims {
-        let is_named = ids.contains(&claim.id) || (releases_mine && claim.mine);
-        if !is_named {
-            continue;
-        }
+async fn list(client: &Client) -> Result<Listing, Failure> {
+    let listing = client.list_claims().await;
+    listing.map_err(|error| Failure::Failed(error.to_string()))
+}
+
+fn warn_of_unreadable(causes: &[String]) {
+    for cause in causes.iter().take(MAX_WARNINGS) {
+        tell(&[format!(
+            "rollcall: cannot be read, so nothing is granted: {cause}"
+        )]);
+    }
+}
+
+fn warn_of_unasked(nodes: &[UnaskedNode]) {
+    let reasons = nodes.iter().map(|node| (&*node.name, node.reason.clone()));
+    for (names, reason) in nodeset::fold_by(reasons).into_iter().take(MAX_WARNINGS) {
+        tell(&[format!(
+            "rollcall: the claims on {names} are unknown: {reason}"
+        )]);
+    }
+}
+
+/// Releases the claims that `ids` name. If one of them is not in the store, none is released.
+async fn release(client: &Client, ids: &[String]) -> Result<(), Failure> {
+    let store = client.claims();
+    let stored = store.list().await?;
+    let is_named = |claim: &&ListedClaim| {
+        ids.contains(&claim.id) || claim.mine && ids.iter().any(|id| id == MINE)
+    };
+    let is_stored = |id: &&String| stored.claims.iter().any(|claim| claim.id == **id);
+
+    // A script that gives a reservation back by its id need not wait for the nodes.
+    let mut named = stored.claims.iter().filter(is_named);
+    let may_concern_jobs = !ids.iter().all(|id| is_stored(&id)) || named.any(|claim| claim.job);
+    let live = if may_concern_jobs {
+        list(client).await?.claims
+    } else {
+        Vec::new()
+    };
+
+    for id in ids.iter().filter(|id| *id != MINE && !is_stored(id)) {
+        release_unlisted(store, id, &stored, &live).await?;
+    }
+    for claim in stored.claims.iter().filter(is_named) {
         if let Err(error) = store.release(&claim.id).await {
             return Err(Failure::Failed(format!("the claim {}: {error}", claim.id)));
         }
-        tell(&[format!("released {}", claim.id)]);
+        let live_job = live.iter().find(|live| live.id == claim.id && live.job);
+        match live_job {
+            Some(job) => tell(&[
+                format!("released {} from the store", job.id),
+                what_stays(job),
+            ]),
+            None => tell(&[format!("released {}", claim.id)]),
+        }
+    }
+    for job in live.iter().filter(is_named).filter(|job| !job.in_store) {
+        tell(&[format!("{} is not in the store", job.id), what_stays(job)]);
     }
     Ok(())
+}
+
+/// Fails with the reason why the store lists no claim `id`, unless that is a damaged file which can
+/// be removed.
+async fn release_unlisted(
+    store: &Store,
+    id: &str,
+    stored: &Listing,
+    live: &[ListedClaim],
+) -> Result<(), Failure> {
+    if !stored.unreadable.is_empty() && store.release(id).await? {
+        tell(&[format!("released {id}")]);
+        return Ok(());
+    }
+    let shown_id = excerpt(id, 60);
+    match live.iter().find(|claim| claim.id == id) {
+        Some(job) => {
+            tell(&[what_stays(job)]);
+            let message = format!("{shown_id} is not in the store, so nothing was released");
+            Err(Failure::Failed(message))
+        }
+        None => {
+            let message = format!("there is no claim '{shown_id}'; it may have expired");
+            Err(Failure::Usage(message))
+        }
+    }
+}
+
+/// Says what a release does not do to a running job, and how to do that.
+fn what_stays(job: &ListedClaim) -> String {
+    let holders = job.nodes.iter().filter(|node| node.held_by_node);
+    let holders = nodeset::fold(holders.map(|node| &*node.name));
+    let claim = if holders.is_empty() {
+        "it runs on without a claim".to_owned()
+    } else {
+        format!("its claim on {holders} ends only with its last process there")
+    };
+    format!(
+        "rollcall: a release stops no job, and {claim}; to end the job, send SIGTERM to the \
+         `rollcall run`, `rollcall alloc` or other program that started it"
+    )
 }
 
 fn table(listing: &Listing) -> String {
@@ -93,7 +196,11 @@ fn table(listing: &Listing) -> String {
 fn claim_row(claim: &ListedClaim) -> String {
     let id = &claim.id;
     let user = &claim.user;
-    let expires = Cell::Seconds(claim.expires_in_s.ceil() as u64).for_people();
+    let expires = if claim.nodes.iter().all(|node| node.held_by_node) {
+        "job end".to_owned()
+    } else {
+        Cell::Seconds(claim.expires_in_s.ceil() as u64).for_people()
+    };
     let cores = claim.total_cores();
     let memory = Bytes(claim.total_bytes());
     let gpus = claim.total_gpus();
@@ -111,9 +218,18 @@ fn drain_row(drain: &ListedDrain) -> String {
     format!("{nodes}: drained by {}: {reason}", drain.user)
 }
 
-/// Says how much the store holds, where it is, and whom it binds.
+/// Says how much the store and the nodes hold, and whom that binds. A claim that only some of its
+/// nodes hold counts for both.
 fn totals_row(listing: &Listing) -> String {
-    let claims = counted(listing.claims.len() as u64, "claim");
+    let count_with_part = |held_by_node: bool| {
+        let claims = listing.claims.iter();
+        let has_part = |claim: &&ListedClaim| {
+            let mut parts = claim.nodes.iter();
+            parts.any(|part| part.held_by_node == held_by_node)
+        };
+        claims.filter(has_part).count() as u64
+    };
+    let claims = counted(count_with_part(false), "claim");
     let drains = counted(listing.drains.len() as u64, "drain");
     let place = listing
         .url
@@ -125,5 +241,12 @@ fn totals_row(listing: &Listing) -> String {
     } else {
         "shared by all who use it"
     };
-    format!("{claims} and {drains} in {place}, which is {reach}")
+    let of_store = format!("{claims} and {drains} in {place}, which is {reach}");
+    match count_with_part(true) {
+        0 => of_store,
+        on_nodes => {
+            let claims = counted(on_nodes, "claim");
+            format!("{claims} on the nodes, binding every user; {of_store}")
+        }
+    }
 }

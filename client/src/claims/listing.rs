@@ -19,7 +19,7 @@ pub struct Listing {
     pub url: Option<String>,
     /// Whether the store binds this user alone.
     pub personal: bool,
-    /// The claims, oldest first.
+    /// The store's claims, oldest first, and then any that only nodes hold.
     pub claims: Vec<ListedClaim>,
     /// The drains, in no order.
     pub drains: Vec<ListedDrain>,
@@ -27,6 +27,29 @@ pub struct Listing {
     /// nothing.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unreadable: Vec<String>,
+    /// The nodes that could not tell their claims to
+    /// [`Client::list_claims`](crate::Client::list_claims). Jobs on them may be missing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unasked: Vec<UnaskedNode>,
+}
+
+/// A node whose claims are unknown.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct UnaskedNode {
+    /// The node's name in the host list. It is `*` if a service or NATS gave no nodes at all.
+    pub name: String,
+    /// Why the claims are unknown, for a person.
+    pub reason: String,
+}
+
+impl UnaskedNode {
+    pub(crate) fn all(cause: &impl ToString) -> Self {
+        Self {
+            name: "*".to_owned(),
+            reason: cause.to_string(),
+        }
+    }
 }
 
 /// A live claim.
@@ -35,11 +58,11 @@ pub struct Listing {
 pub struct ListedClaim {
     /// The claim's id.
     pub id: String,
-    /// The claim's owner.
+    /// The claim's owner. It is `?` if only nodes hold the claim, and they do not tell this caller.
     pub user: String,
     /// Whether the owner is the user who asks.
     pub mine: bool,
-    /// The seconds until the claim expires.
+    /// The seconds until the store's record of the claim expires, or 0 if the store has none.
     pub expires_in_s: f64,
     /// What the claim is for.
     pub note: Option<String>,
@@ -47,11 +70,19 @@ pub struct ListedClaim {
     /// such a claim does not stop the job.
     #[serde(default)]
     pub job: bool,
+    /// Whether the store has the claim. If not, only its nodes hold it, and it cannot be released.
+    #[serde(default = "is_in_store_by_default")]
+    pub in_store: bool,
     /// The seconds since the claim was granted. An older service does not say.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub age_s: Option<f64>,
     /// What the claim holds.
     pub nodes: Vec<ListedNode>,
+}
+
+/// An older service lists only its store, and does not say so.
+fn is_in_store_by_default() -> bool {
+    true
 }
 
 /// What a claim holds of one node.
@@ -66,10 +97,20 @@ pub struct ListedNode {
     pub bytes: u64,
     /// The UUIDs of the GPUs.
     pub gpus: Vec<String>,
-    /// If the node holds this part itself: the seconds since the store was told of that. Such a
-    /// part ends with its job, and not with a release.
+    /// Whether the node holds this part itself. Such a part binds every user, and ends with its job
+    /// and not with a release.
+    #[serde(default)]
+    pub held_by_node: bool,
+    /// If the store was told that the node holds this part: the seconds since then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub on_node_for_s: Option<f64>,
+    pub(crate) on_node_for_s: Option<f64>,
+    // The rest finds the node in a view that has it under another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) hostname: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) boot_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) port: Option<u32>,
 }
 
 /// Nodes that a person has taken out.
@@ -120,12 +161,17 @@ impl ListedClaim {
     fn new(claim: Claim, names: &UserNames, asker: &str, now_s: f64) -> Self {
         let mut nodes = Vec::new();
         for part in &claim.nodes {
+            let on_node_for_s = claim.on_node_for_s(part, now_s);
             nodes.push(ListedNode {
                 name: part.name.clone(),
                 cores: part.cores,
                 bytes: part.bytes,
                 gpus: part.gpus.clone(),
-                on_node_for_s: claim.on_node_for_s(part, now_s).map(floor_to_ms),
+                held_by_node: on_node_for_s.is_some(),
+                on_node_for_s: on_node_for_s.map(floor_to_ms),
+                hostname: part.hostname.clone(),
+                boot_id: part.boot_id.clone(),
+                port: part.port,
             });
         }
         let age_s = claim.age_s(now_s).floor();
@@ -137,6 +183,7 @@ impl ListedClaim {
             expires_in_s: claim.expires_in_s.ceil(),
             note: claim.note,
             job: claim.job_has_started,
+            in_store: true,
             age_s: Some(age_s),
             nodes,
         }

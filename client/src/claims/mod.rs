@@ -5,6 +5,8 @@ mod error;
 mod lease;
 mod ledger;
 pub(crate) mod listing;
+mod matching;
+mod merging;
 pub(crate) mod owners;
 pub(crate) mod records;
 
@@ -13,3 +15,4 @@ pub use self::error::StoreError;
 pub use self::lease::Lease;
 pub(crate) use self::lease::{Change, Renewal};
 pub(crate) use self::ledger::Ledger;
+pub(crate) use self::merging::SurveyedNodes;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rollcall_claims::count::{StoredHolding, Viewpoint, count, counted_elsewhere};
+use rollcall_claims::count::{StoredHolding, Viewpoint, count, counted_elsewhere, reported_claims};
 use rollcall_schemas::model::{Cluster, Node, NodeClaim};
 
 use crate::claims::Ledger;
@@ -64,7 +64,7 @@ impl View {
             let mut stored = stored_by_node.next().unwrap_or_default();
             // Whoever made the view has counted the node's own claims, and on most nodes of a large
             // cluster that count stands.
-            let is_counted = node.claimed.is_some() || !has_claim(node, |_| true);
+            let is_counted = node.claimed.is_some() || reported_claims(node).is_empty();
             if is_counted && stored.is_empty() && !ignores_some {
                 continue;
             }
@@ -78,16 +78,9 @@ impl View {
     }
 
     /// Takes out of the nodes' claims whose they are, and what their jobs are called.
-    pub(super) fn hide_claim_owners(&mut self) {
+    pub(super) fn hide_claim_holders(&mut self) {
         for node in &mut self.cluster.nodes {
-            if has_claim(node, |claim| claim.user.is_some() || claim.name.is_some())
-                && let Some(report) = &mut node.availability
-            {
-                for claim in &mut Arc::make_mut(report).claims {
-                    claim.user = None;
-                    claim.name = None;
-                }
-            }
+            node.hide_claim_holders();
         }
     }
 }
@@ -98,14 +91,9 @@ fn remove_ignored_claims(node: &mut Node, viewpoint: Viewpoint<'_>) {
         let id = claim.id.as_deref().unwrap_or_default();
         viewpoint.is_bound_by(id, claim.allocation.as_deref())
     };
-    if has_claim(node, |claim| !binds(claim))
+    if !reported_claims(node).iter().all(binds)
         && let Some(report) = &mut node.availability
     {
         Arc::make_mut(report).claims.retain(binds);
     }
-}
-
-fn has_claim(node: &Node, is_meant: impl Fn(&NodeClaim) -> bool) -> bool {
-    let report = node.availability.as_deref();
-    report.is_some_and(|report| report.claims.iter().any(is_meant))
 }

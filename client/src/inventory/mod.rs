@@ -149,7 +149,10 @@ impl Inventory {
             Source::Live(view) => view.cluster_with(options).await,
             Source::Service(remote) => remote.nodes(self.only.as_ref(), options).await?,
             #[cfg(feature = "nats")]
-            Source::Nats(view) => view.cluster().await.map_err(Error::of_source)?,
+            Source::Nats(view) => match view.cluster().await {
+                Ok(cluster) => cluster,
+                Err(error) => return Err(Error::of_call(&error, error.may_pass())),
+            },
         })
     }
 

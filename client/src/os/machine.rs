@@ -27,6 +27,12 @@ impl Machine {
     }
 }
 
+/// The seconds since this machine booted, including any in which it was suspended.
+pub(crate) fn uptime_s() -> Option<f64> {
+    let uptime = read_trimmed("/proc/uptime");
+    uptime.split(' ').next()?.parse().ok()
+}
+
 /// How many hardware threads this machine's first core has, or 1 if that cannot be read.
 pub(crate) fn threads_per_core() -> u32 {
     let siblings = read_trimmed("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list");

@@ -73,7 +73,7 @@ impl CallError {
 
 impl From<CallError> for Error {
     fn from(error: CallError) -> Self {
-        Self::of_source(error)
+        Self::of_call(&error, error.may_pass())
     }
 }
 

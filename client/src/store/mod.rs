@@ -9,6 +9,6 @@ mod timing;
 mod via_service;
 
 pub use self::handle::Store;
-pub use crate::claims::listing::{ListedClaim, ListedDrain, ListedNode, Listing};
+pub use crate::claims::listing::{ListedClaim, ListedDrain, ListedNode, Listing, UnaskedNode};
 pub use crate::claims::records::{Claim, ClaimedNode, DrainedNode};
 pub use crate::claims::{Lease, StoreError};
