@@ -14,7 +14,7 @@ use rollcall_support::text::{counted, excerpt};
 
 use crate::choices::one_of;
 use crate::failure::Failure;
-use crate::nodes::{NodeArgs, none_left};
+use crate::nodes::{NodeArgs, none_left, store_created};
 use crate::request::RequestArgs;
 use crate::terminal::rounded;
 
@@ -106,11 +106,7 @@ impl Narrator {
             Event::WaitingAfterError(error, time_left) => {
                 self.remind(error.to_string(), *time_left);
             }
-            Event::StoreCreated(path) => self.tell(&[format!(
-                "rollcall: created the store {}, which did not exist; ROLLCALL_CLAIMS_DIR names \
-                 one that must",
-                path.display()
-            )]),
+            Event::StoreCreated(path) => self.tell(&[format!("rollcall: {}", store_created(path))]),
             Event::Placed(_, placement) => self.explain(placement),
             _ => {}
         }

@@ -1,71 +1,17 @@
-//! Claims, drains, `--wait` and `alloc`.
+//! Claims and drains in a store, `--wait`, `--scheduler` beside other callers, and `alloc`.
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
+use std::sync::Arc;
 
-use rollcall_testbed::{Finished, Fleet, Running, SIGTERM, SimulatedNode, finish, wait_until};
+use rollcall_testbed::{Behaviour, Running, SIGTERM, Served, finish, free_port, wait_until};
 use serde_json::Value;
 
-use crate::fixtures::client::{LONG_TIMEOUT, rollcall_command};
-use crate::fixtures::environment::SYSTEM_PATH;
+use crate::fixtures::lab::Lab;
+use crate::fixtures::served_fleet::ServedFleet;
 use crate::fixtures::text::{
     assert_contains, assert_ends_with, assert_lacks, items, parse_json, string,
 };
-
-/// Simulated nodes, and the store of claims that their users share.
-struct Lab {
-    fleet: Fleet,
-    store: tempfile::TempDir,
-}
-
-/// A node with 8 idle cores and 4 idle GPUs, whose UUIDs have its number.
-fn idle_node(number: usize) -> SimulatedNode {
-    let gpus: String = (0..4)
-        .map(|gpu| format!("<gpu uuid='GPU-{number}-{gpu}' processes='0'/>"))
-        .collect();
-    SimulatedNode::answering(&format!(
-        "<status ready='true'/>
-         <capability><cpu cores='8'/>{gpus}</capability>
-         <availability><cpu free_cores='8'/>{gpus}</availability>"
-    ))
-}
-
-impl Lab {
-    fn new(nodes: usize) -> Self {
-        Self {
-            fleet: Fleet::start((0..nodes).map(idle_node)),
-            store: tempfile::tempdir().unwrap(),
-        }
-    }
-
-    /// `rollcall` in the lab. `line` is split at its spaces.
-    fn command(&self, line: &str) -> Command {
-        let mut words = line.split_whitespace();
-        let subcommand = words.next().unwrap();
-        let mut command = rollcall_command();
-        command
-            .env("ROLLCALL_STATE_DIR", self.store.path())
-            .env("ROLLCALL_HOSTS", self.fleet.hosts())
-            .env("PATH", SYSTEM_PATH)
-            .arg(subcommand);
-        // `claims` asks no node, so it has no timeout.
-        if subcommand != "claims" {
-            command.arg(LONG_TIMEOUT);
-        }
-        command.args(words);
-        command
-    }
-
-    fn run(&self, line: &str) -> Finished {
-        finish(&mut self.command(line))
-    }
-
-    fn claims(&self) -> Vec<Value> {
-        let listing = parse_json(&self.run("claims --format json").success());
-        items(&listing["claims"]).to_vec()
-    }
-}
 
 /// How many different things the nodes have in their lists under `key`, all together.
 fn count_distinct(nodes: &[Value], key: &str) -> usize {
@@ -138,6 +84,146 @@ fn wait_waits_only_for_what_can_fit() {
     });
     lab.run("claims --release mine").success();
     assert_ends_with(&waiting.finish().success(), " slots=8\n");
+}
+
+#[test]
+fn nothing_is_granted_while_the_store_cannot_be_read_and_wait_outlasts_that() {
+    let lab = Lab::new(1);
+    let damaged = lab.store.path().join("claim-half.json");
+    fs::write(&damaged, "{\"version\":1,").unwrap();
+
+    let lines = ["map", "map --claim 1h", "map --claim 1h --scheduler false"];
+    for line in lines {
+        assert_contains(&lab.run(line).failure(1), "claim-half.json: ");
+    }
+    assert_contains(&lab.run("map --wait 600ms").failure(1), "waiting up to");
+    assert_contains(&lab.run("claims").stderr, "nothing is granted");
+
+    let mut waiting = Running::start(&mut lab.command("map --claim 1h --wait 1h"));
+    waiting.wait_for_log("waiting up to");
+    assert_contains(&waiting.stderr(), "claim-half.json: ");
+    fs::remove_file(damaged).unwrap();
+    waiting.finish().success();
+}
+
+#[test]
+fn wait_outlasts_a_node_that_is_down() {
+    let lab = Lab::new(1);
+    lab.fleet
+        .change(0, |node| node.behaviour = Behaviour::HangUp);
+    let mut waiting = Running::start(&mut lab.command("map --gpus 1 --wait 1h"));
+    waiting.wait_for_log("waiting up to");
+    lab.fleet
+        .change(0, |node| node.behaviour = Behaviour::Answer);
+    waiting.finish().success();
+}
+
+#[test]
+fn wait_outlasts_a_service_that_is_down() {
+    let lab = Lab::new(1);
+    let address = format!("127.0.0.1:{}", free_port());
+    let line = format!("map --wait 1h --from http://{address}");
+    let mut waiting = Running::start(&mut lab.command(&line));
+    waiting.wait_for_log("running there?; waiting up to");
+
+    let _service = Served::start(&mut lab.command(&format!("serve --listen {address}")));
+    assert_ends_with(&waiting.finish().success(), " slots=1\n");
+}
+
+#[test]
+fn wait_ends_at_once_for_what_cannot_pass() {
+    let site = ServedFleet::idle(1);
+    let wrong_token = site.run("token-of-nobody-0", "map --claim 1h --wait 1h");
+    assert_lacks(&wrong_token.failure(1), "waiting");
+
+    let lab = Lab::new(1);
+    let failed_scheduler = lab.run("map --scheduler false --wait 1h");
+    assert_lacks(&failed_scheduler.failure(1), "waiting");
+}
+
+/// A scheduler that gives one rank to the first node on offer. It makes the file `asked` in the
+/// current directory, and answers once the file `go` is there.
+const PATIENT_SCHEDULER: &str = r#"
+    name=$(grep -o '"name": *"[^"]*"' | head -n 1)
+    echo >> asked
+    until [ -e go ]; do sleep 0.01; done
+    echo "{\"nodes\": [{$name, \"slots\": 1}]}"
+"#;
+
+/// Claims with `line` and that scheduler, and runs `meanwhile` while the scheduler chooses. Returns
+/// the node that was granted, and how often the scheduler was asked.
+fn claim_by_scheduler(lab: &Lab, line: &str, meanwhile: &str) -> (Value, usize) {
+    let directory = tempfile::tempdir().unwrap();
+    let asked = directory.path().join("asked");
+    let mut command = lab.command(line);
+    command
+        .args(["--claim", "1h", "--format", "json"])
+        .args(["--scheduler", PATIENT_SCHEDULER])
+        .current_dir(&directory);
+    let mut caller = Running::start(&mut command);
+    wait_until("the scheduler", || asked.exists());
+
+    lab.run(meanwhile).success();
+    fs::write(directory.path().join("go"), "").unwrap();
+    let granted = parse_json(&caller.finish().success())["nodes"][0].take();
+    (granted, fs::read_to_string(asked).unwrap().len())
+}
+
+#[test]
+fn a_scheduler_holds_no_other_caller_up_and_chooses_again_if_its_node_was_taken() {
+    let lab = Lab::new(2);
+    let take_first_node = format!("map -n 8 --claim 1h -w {}", lab.fleet.host(0));
+    let (granted, times_asked) = claim_by_scheduler(&lab, "map", &take_first_node);
+    assert_eq!(granted["name"], lab.fleet.name(1));
+    assert_eq!(times_asked, 2);
+}
+
+#[test]
+fn a_schedulers_choice_gets_other_cards_and_cores_than_a_claim_that_came_between() {
+    let lab = Lab::new(1);
+    let (granted, times_asked) =
+        claim_by_scheduler(&lab, "map --gpus 1", "map --gpus 1 --claim 1h");
+    assert_eq!(granted["gpus"][0], "GPU-0-1");
+    assert_eq!(granted["core_ids"][0], 1);
+    assert_eq!(times_asked, 1);
+}
+
+/// Gives a node the host name `twin`, and this boot id.
+fn boot_twin(lab: &Lab, index: usize, boot_id: &str) {
+    lab.fleet.change(index, |node| {
+        node.hostname = Some("twin".into());
+        let status = Arc::make_mut(node.answers.status.as_mut().unwrap());
+        status.boot_id = Some(boot_id.into());
+    });
+}
+
+#[test]
+fn machines_of_one_host_name_share_neither_claims_nor_drains() {
+    let lab = Lab::new(2);
+    boot_twin(&lab, 0, "first");
+    boot_twin(&lab, 1, "second");
+    let [first, second] = [0, 1].map(|index| lab.fleet.host(index));
+
+    lab.run(&format!("map -n 8 --claim 1h -w {first}"))
+        .success();
+    lab.run(&format!("map -n 8 -w {second}")).success();
+    assert_eq!(
+        lab.run("map -n 8 --format list").success().lines().next(),
+        Some(&*lab.fleet.name(1))
+    );
+    lab.run("claims --release mine").success();
+
+    lab.run(&format!("drain --reason fan {first}")).success();
+    assert_contains(
+        &lab.run(&format!("resume {second}")).stderr,
+        "was not drained",
+    );
+    boot_twin(&lab, 0, "after a reboot");
+    let usable = lab.run("map --all-nodes --format list").success();
+    assert_eq!(usable, lab.fleet.name(1) + "\n");
+
+    lab.run(&format!("resume {first}")).success();
+    lab.run("map -n 16").success();
 }
 
 #[test]

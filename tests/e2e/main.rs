@@ -6,6 +6,7 @@ mod benchmarks;
 mod blocking;
 mod claims;
 mod config;
+mod counting;
 mod daemon_flags;
 mod doctor;
 mod fixtures;

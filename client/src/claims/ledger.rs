@@ -19,12 +19,8 @@ pub(crate) struct Ledger {
     pub(crate) claims: Vec<Claim>,
     /// The drains, in no order.
     pub(crate) drains: Vec<Drain>,
-    /// The files that count for nothing, each with why.
-    pub(crate) unreadable: Vec<String>,
     /// The store's clock when it was read.
     pub(crate) now_s: f64,
-    /// Files that can go.
-    pub(crate) litter: Vec<String>,
 }
 
 impl Ledger {

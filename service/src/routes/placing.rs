@@ -81,6 +81,7 @@ impl PlacingTask {
         let turn = queue.enter().await?;
 
         let mut engine = call.state.engine.clone();
+        engine.shows_claim_owners = call.may_see_users();
         if let Some(hosts) = node_set::parse_optional("hosts", body.hosts).await? {
             engine.inventory.select(hosts);
         }
