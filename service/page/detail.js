@@ -122,9 +122,11 @@ function speedSection(node) {
 /**
  * @param {any} card A GPU of the node's capability.
  * @param {any[]} states The GPUs of its availability.
+ * @param {string[]} claimedUuids
  */
-function describeGpu(card, states) {
-  const text = `${card.model ?? card.uuid}, ${formatBytes(card.memory_bytes ?? 0)}`;
+function describeGpu(card, states, claimedUuids) {
+  let text = `${card.model ?? card.uuid}, ${formatBytes(card.memory_bytes ?? 0)}`;
+  if (claimedUuids.includes(card.uuid)) text += ", claimed";
   const state = states.find((other) => other.uuid === card.uuid);
   if (state?.free_bytes === undefined) return text;
   const processes = state.processes ?? "unknown";
@@ -140,15 +142,30 @@ function joinPresent(parts, separator) {
   return parts.filter(Boolean).join(separator);
 }
 
+/** @param {any} claim A claim of the node's availability. Who and what may be withheld. */
+function describeClaim({ id, user, name, cores, memory_bytes: bytes, gpus }) {
+  const holder = joinPresent([user, name && `(${name})`], " ") || id;
+  const amounts = [
+    `cores: ${cores ?? 0}`,
+    bytes ? `memory: ${formatBytes(bytes)}` : undefined,
+    gpus ? `GPUs: ${gpus.length}` : undefined,
+  ];
+  return joinPresent([holder, ...amounts], ", ");
+}
+
 /** @param {any} node The node as /v1/nodes gives it. Any field may be absent. */
 function factList({ capability, availability, status, claimed, address }) {
   const facts = [
     ["CPU", capability?.cpu?.model],
     ["Load", availability?.cpu?.load1],
     ["Claimed cores", claimed?.cores],
+    ["Claimed memory", claimed?.bytes ? formatBytes(claimed.bytes) : undefined],
   ];
+  for (const claim of availability?.claims ?? []) {
+    facts.push(["Claim", describeClaim(claim)]);
+  }
   for (const card of capability?.gpus ?? []) {
-    facts.push(["GPU", describeGpu(card, availability?.gpus ?? [])]);
+    facts.push(["GPU", describeGpu(card, availability?.gpus ?? [], claimed?.gpus ?? [])]);
   }
   facts.push(["System", joinPresent([capability?.os?.name, capability?.os?.kernel], ", ")]);
   facts.push(["Address", address]);

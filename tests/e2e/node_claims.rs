@@ -113,13 +113,13 @@ fn claims_are_read_after_the_slowest_source() {
     machine.write(TABLE, "");
     let daemon = daemon_on(&machine);
     availability_of(&daemon);
-    machine.block("proc/uptime");
+    machine.block(TABLE);
     machine.block("proc/version");
+    sleep(LONGER_THAN_CLAIMS_ARE_SHARED);
     let mut peer = daemon.connect();
-    peer.send("send availability uptime version\n");
+    peer.send("send availability version\n");
 
-    // The sources are read in the order of their names, so the claims have been read once by now.
-    machine.unblock("proc/uptime", "1 1\n");
+    machine.unblock(TABLE, "");
     let claim = TestClaim::new();
     claim.list_on(&machine);
     sleep(LONGER_THAN_CLAIMS_ARE_SHARED);

@@ -1,12 +1,17 @@
-//! What a survey makes of nodes that fail.
+//! What a survey makes of nodes that fail, or that are pending.
 
 use std::process::Command;
+use std::thread::{self, JoinHandle};
 
+use rollcall_collector::{Options, survey};
+use rollcall_schemas::model::{Cluster, NodeState};
 use rollcall_testbed::Behaviour::{HangUp, Refuse, Say, SayAndClose, Silent};
-use rollcall_testbed::{Daemon, Fleet, SimulatedNode, finish};
+use rollcall_testbed::{
+    Daemon, Fleet, Machine, PATIENCE, SimulatedNode, finish, wait_for, wait_until,
+};
 
 use crate::fixtures::client::{ROLLCALL, nodes_of, rollcall};
-use crate::fixtures::daemon::rollcalld;
+use crate::fixtures::daemon::{plugin_table, rollcalld, rollcalld_with_config, status_of};
 use crate::fixtures::text::{assert_starts_with, framed, items, parse_json, string};
 
 #[test]
@@ -105,4 +110,89 @@ fn a_node_that_we_had_no_descriptor_for_is_unknown_and_not_down() {
     let states = states_with_few_descriptors(&fleet, "1s");
     assert_eq!(states[0], "down");
     assert_eq!(states[48..], ["unknown"; 52]);
+}
+
+/// Starts a survey on a thread of its own. No node is too slow for its timeout.
+fn start_survey(hosts: &str, options: Options) -> JoinHandle<Cluster> {
+    let hosts = hosts.parse().unwrap();
+    let options = options.timeout(PATIENCE);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    thread::spawn(move || runtime.block_on(survey(&hosts, &options)))
+}
+
+/// A node with a check that is pending, and with these attributes in its status.
+fn pending_node(attributes: &str) -> SimulatedNode {
+    SimulatedNode::answering(&format!(
+        "<status {attributes}><unavailable source='slow' code='pending'/></status>"
+    ))
+}
+
+#[test]
+fn only_a_pending_node_is_asked_again_and_the_others_once_at_the_end() {
+    let mut nodes = vec![SimulatedNode::up(4, 4.0); 20];
+    nodes[0] = pending_node("");
+    let fleet = Fleet::start(nodes);
+    let survey = start_survey(&fleet.hosts(), Options::default().patience(PATIENCE));
+
+    // The pauses between so many rounds add up to over a second.
+    wait_until("many rounds", || fleet.replies_sent(0) >= 10);
+    fleet.change(1, |node| *node = SimulatedNode::up(4, 1.0));
+    fleet.change(0, |node| *node = SimulatedNode::up(4, 4.0));
+
+    let nodes = survey.join().unwrap().nodes;
+    assert!(nodes.iter().all(|node| node.state == NodeState::Up));
+    assert_eq!(nodes[1].free_cores(), Some(1.0));
+    for index in 1..20 {
+        assert_eq!(fleet.replies_sent(index), 2);
+    }
+}
+
+#[test]
+fn a_node_with_gpus_is_kept_reading_them_while_another_is_waited_for() {
+    let with_gpu = "<status ready='true'/><capability><gpu uuid='GPU-0'/></capability>";
+    let fleet = Fleet::start([pending_node(""), SimulatedNode::answering(with_gpu)]);
+    let survey = start_survey(&fleet.hosts(), Options::default().patience(PATIENCE));
+    wait_until("another question", || fleet.replies_sent(1) >= 2);
+    assert!(!survey.is_finished());
+    fleet.change(0, |node| *node = SimulatedNode::up(4, 4.0));
+    survey.join().unwrap();
+}
+
+#[test]
+fn a_node_that_has_long_been_pending_is_waited_for_only_with_a_patience_that_was_set() {
+    let fleet = Fleet::start([pending_node("pending_s='15'")]);
+    let hosts = fleet.hosts();
+    start_survey(&hosts, Options::default()).join().unwrap();
+    assert_eq!(fleet.replies_sent(0), 1);
+
+    let survey = start_survey(&hosts, Options::default().patience(PATIENCE));
+    wait_until("more rounds", || fleet.replies_sent(0) >= 3);
+    fleet.change(0, |node| *node = SimulatedNode::up(4, 4.0));
+    assert_eq!(survey.join().unwrap().nodes[0].state, NodeState::Up);
+}
+
+#[test]
+fn a_daemon_says_how_long_it_has_been_pending_and_is_asked_again_on_one_connection() {
+    let machine = Machine::new(1);
+    let waits_for_go = "until [ -e go ]; do sleep 0.05; done";
+    let config = plugin_table("slow", "check", waits_for_go, "timeout = '60s'");
+    let daemon = Daemon::start(rollcalld_with_config(&machine, &config).args(["-v", "1"]));
+    let mut peer = daemon.connect();
+
+    let address = daemon.address.to_string();
+    let survey = start_survey(&address, Options::default().patience(PATIENCE));
+    wait_for("two seconds of pending", || {
+        let status = peer.send("send status\n").document().status?;
+        status.pending_s.filter(|seconds| *seconds >= 2)
+    });
+    machine.write("go", "");
+    assert_eq!(survey.join().unwrap().nodes[0].state, NodeState::Up);
+
+    // One connection is this test's own, and the survey closes its first.
+    let log = daemon.process.stderr();
+    assert!(
+        (2..=3).contains(&log.matches("has connected").count()),
+        "{log}"
+    );
+    assert_eq!(status_of(&daemon).pending_s, None);
 }

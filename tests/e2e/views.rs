@@ -117,3 +117,46 @@ fn jobs_are_the_processes_at_work() {
     assert_contains(&table, "16m40s  \u{fffd}[2Jsolver");
     assert_lacks(&table, "asleep");
 }
+
+#[test]
+fn what_is_claimed_is_not_free_and_has_its_holders() {
+    let fleet = Fleet::start([SimulatedNode::answering(
+        "<status ready='true'/>
+         <capability>
+           <cpu usable_cores='8'/>
+           <memory usable_bytes='8192'/>
+           <gpu uuid='GPU-0' model='first'/>
+           <gpu uuid='GPU-1' model='second'/>
+         </capability>
+         <availability claims_age_ms='0'>
+           <cpu free_cores='8' free_core_ids='0-7'/>
+           <memory available_bytes='8192'/>
+           <gpu uuid='GPU-0' processes='0'/>
+           <gpu uuid='GPU-1' processes='0'/>
+           <claim id='a' user='ben' name='big' cores='2' core_ids='0-1' gpus='GPU-1'/>
+           <claim id='b' user='ana' cores='1' core_ids='2' memory_bytes='2048'/>
+           <claim id='c' cores='1' core_ids='3'/>
+         </availability>",
+    )]);
+    let view = |name: &str| single_spaced(&status(&fleet, &format!("--view {name}")));
+
+    let summary = view("summary");
+    assert_contains(&summary, "up 8 4.0 - 8 KiB 6 KiB");
+    assert_contains(
+        &summary,
+        "claimed: 4 cores, 2 KiB, 1 GPU; by ana, ben (big)",
+    );
+    assert_contains(
+        &summary,
+        "free: 4.0 of 8 cores, 6 KiB of 8 KiB, 1 of 2 GPUs",
+    );
+    assert_contains(&view("load"), " 4-7");
+    let cards = view("gpu");
+    let (first_card, second_card) = cards.split_once("second").unwrap();
+    assert_lacks(first_card, "claimed");
+    assert_contains(second_card, "claimed by ben (big)");
+
+    let details = single_spaced(&rollcall_on(&fleet.hosts(), "show").success());
+    assert_contains(&details, "user=ben");
+    assert_contains(&details, "memory=2KiB");
+}

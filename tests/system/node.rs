@@ -5,10 +5,13 @@ use std::process::Command;
 
 use rollcall_schemas::model::UnavailableCode;
 use rollcall_testbed::{
-    CpuQuota, TestHost, TestNetwork, assert_contains, finish, wait_for, wait_until,
+    CpuQuota, Lab, TestHost, TestNetwork, assert_contains, finish, wait_for, wait_until,
 };
 
-use crate::common::{ROLLCALL, ROLLCALLD, ask, cluster, parse_document, rollcall, start_daemon};
+use crate::common::{
+    ROLLCALL, ROLLCALLD, ask, cluster, netcat, parse_document, rollcall, start_cluster_daemons,
+    start_daemon,
+};
 
 #[test]
 fn prometheus_scrapes_it_and_promtool_finds_nothing() {
@@ -91,6 +94,71 @@ fn dash_d_listens_everywhere_once_there_is_an_allow_list_and_the_config_opens_an
     wait_until("a free core", || {
         head.shell(&map_as_a_member).code == Some(0)
     });
+}
+
+#[test]
+fn a_jobs_claim_shows_to_all_and_its_user_and_name_only_to_those_who_may_see_processes() {
+    let lab = Lab::on(TestNetwork::idle(1), ROLLCALL);
+    let head = &lab.network.head;
+    let node = &lab.network.hosts[0];
+    start_cluster_daemons(&lab.network);
+    let hold = "exec nc -klU '@rollcall/1/a1/cores=1&bytes=1048576&name=solver'";
+    let job = lab.ben().on(node).start(hold);
+
+    wait_until("the claim with its user", || {
+        let reply = netcat(node, "localhost", "send availability\n");
+        reply
+            .contains(r#"<claim id="a1" user="ben" name="solver" cores="1" memory_bytes="1048576""#)
+    });
+    let from_afar = netcat(head, "n1", "send availability\n");
+    assert_contains(
+        &from_afar,
+        r#"<claim id="a1" cores="1" memory_bytes="1048576""#,
+    );
+
+    let amounts = "claimed: 1 core, 1 MiB";
+    assert_contains(
+        &rollcall(head, "status -w n1").success(),
+        &format!("{amounts}\n"),
+    );
+    let with_holder = format!("{amounts}; by ben (solver)");
+    assert_contains(
+        &lab.shell("rollcall status -w ssh://n1").success(),
+        &with_holder,
+    );
+    assert_contains(&rollcall(node, "status").success(), &with_holder);
+
+    drop(job);
+    wait_until("the claim to go", || {
+        !netcat(head, "n1", "send availability\n").contains("<claim ")
+    });
+}
+
+#[test]
+fn a_claim_that_cannot_be_read_closes_the_node_and_is_named_only_there() {
+    let lab = Lab::on(TestNetwork::idle(1), ROLLCALL);
+    let head = &lab.network.head;
+    let node = &lab.network.hosts[0];
+    start_cluster_daemons(&lab.network);
+    let _job = lab
+        .ben()
+        .on(node)
+        .start("exec nc -klU @rollcall/2/a1/name=solver");
+
+    let from_afar = wait_for("the gap", || {
+        let table = rollcall(head, "status -w n1").success();
+        table.contains("unready").then_some(table)
+    });
+    assert_contains(&from_afar, "claims: a claim cannot be read");
+    assert!(!from_afar.contains("solver"), "{from_afar}");
+    assert_contains(
+        &rollcall(node, "status").success(),
+        "@rollcall/2/a1/name=solver",
+    );
+    assert_contains(
+        &rollcall(head, "map -w n1").stderr,
+        "a claim cannot be read",
+    );
 }
 
 /// Whether the daemon on `host` says that the mount at `path` responds.

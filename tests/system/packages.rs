@@ -262,6 +262,26 @@ fn in_its_sandbox_the_daemon_sees_what_one_run_by_hand_does() {
 }
 
 #[test]
+fn in_its_sandbox_the_daemon_reports_another_users_claim_with_the_users_name() {
+    let host = boot();
+    let install_and_claim = "
+        dpkg -i /mnt/rollcall-node*.deb
+        systemd-run --unit=job --uid=nobody nc -klU '@rollcall/1/a1/cores=1&name=solver'";
+    host.shell(install_and_claim).success();
+    assert_daemon_runs_as_its_own_user(&host);
+
+    let claim = r#"<claim id="a1" user="nobody" name="solver" cores="1""#;
+    host.await_success(&format!("{ASK_DAEMON} | grep -F '{claim}'"));
+
+    host.shell("systemctl stop job").success();
+    let availability = parse_document(&host.shell(ASK_DAEMON).success())
+        .availability
+        .unwrap();
+    assert!(availability.claims_age_ms.is_some());
+    assert_eq!(availability.claims, []);
+}
+
+#[test]
 fn a_socket_starts_it_and_the_watchdog_ends_it_only_when_it_hangs() {
     let host = boot();
     let install_with_a_short_watchdog = r"

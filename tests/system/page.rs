@@ -138,7 +138,8 @@ fn what_a_node_says_stays_text_and_another_site_reads_nothing() {
            <cpu model='{escaped}'/>
            <gpu model='{escaped}'/>
            <label name='{escaped}' value='x'/>
-         </capability>"
+         </capability>
+         <availability><claim id='a' user='ana' name='{escaped}' cores='2'/></availability>"
     ))]);
     let page = &site.page;
     page.await_text("tbody", markup);
@@ -147,6 +148,7 @@ fn what_a_node_says_stays_text_and_another_site_reads_nothing() {
     page.await_text("#answer", markup);
     page.press("tbody button", ENTER);
     page.await_text("#detail dl", &format!("{markup}=x"));
+    page.await_text("#detail dl", &format!("ana ({markup}), cores: 2"));
     // The page has one image of its own.
     assert_eq!(page.eval("document.images.length"), 1);
 

@@ -94,6 +94,9 @@ fn holds_elements(value: &Value) -> bool {
 /// `key=value`. A key that ends in a unit of bytes loses it, and its value reads as `1.5GiB`.
 fn attribute(key: &str, value: &Value) -> String {
     if let Some(bytes) = value.as_u64() {
+        if key == "bytes" {
+            return format!("memory={}", Bytes(bytes)).replace(' ', "");
+        }
         if let Some(name) = key.strip_suffix("_bytes") {
             return format!("{name}={}", Bytes(bytes)).replace(' ', "");
         }

@@ -3,6 +3,7 @@
 use rollcall_client::model::{GpuAvailability, GpuCapability, Node};
 
 use super::cell::Cell::{Bytes, Count, Real, Share, Text};
+use super::claims;
 use super::view::{Row, View, column};
 
 pub(super) const GPU: View = View {
@@ -23,7 +24,7 @@ pub(super) const GPU: View = View {
         column("GPU", "model", |row| card(row)?.model.clone().map(Text)),
     ],
     items: card_indices,
-    remark: troubles,
+    remark,
     ends_in_text: true,
     needs_processes: false,
 };
@@ -46,11 +47,11 @@ fn usage(row: Row<'_>) -> Option<&GpuAvailability> {
     cards.iter().find(|gpu| gpu.uuid == *uuid)
 }
 
-/// What is wrong with the row's card, or with the reading of the node's cards.
-fn troubles(row: Row<'_>) -> Option<String> {
+/// Who has claimed the row's card, and what is wrong with it or with the reading of the cards.
+fn remark(row: Row<'_>) -> Option<String> {
     let availability = row.availability()?;
     let capability = row.capability()?;
-    let mut troubles = Vec::new();
+    let mut remarks = Vec::new();
 
     // What concerns all cards of a node is said once, in its first row.
     if let None | Some(0) = row.item {
@@ -59,16 +60,19 @@ fn troubles(row: Row<'_>) -> Option<String> {
             .iter()
             .chain(&capability.unavailable);
         if let Some(gap) = gaps.find(|gap| gap.is_of_gpus()) {
-            troubles.push(gap.to_string());
+            remarks.push(gap.to_string());
         }
+    }
+    if let Some(uuid) = card(row).and_then(|card| card.uuid.as_deref()) {
+        remarks.extend(claims::of_gpu(row.node, uuid));
     }
     if let Some(gpu) = usage(row) {
         if gpu.throttled == Some(true) {
-            troubles.push("throttled".into());
+            remarks.push("throttled".into());
         }
         if let Some(count @ 1..) = gpu.errors {
-            troubles.push(format!("uncorrected memory errors: {count}"));
+            remarks.push(format!("uncorrected memory errors: {count}"));
         }
     }
-    (!troubles.is_empty()).then(|| troubles.join("; "))
+    (!remarks.is_empty()).then(|| remarks.join("; "))
 }

@@ -4,6 +4,7 @@
 //! view, define it in a file here, and name it in one or both of the lists below.
 
 mod cell;
+mod claims;
 pub mod details;
 mod gpus;
 mod jobs;

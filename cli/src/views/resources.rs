@@ -1,16 +1,17 @@
 //! The views with a row for each node.
 
 use rollcall_client::model::{Link, Scratch};
-use rollcall_support::text::counted;
+use rollcall_schemas::IdSet;
 
 use super::cell::Cell::{self, Bytes, BytesPerSecond, Count, Real, Share, Text};
+use super::claims;
 use super::view::{Column, Row, View, column};
 
 const CORES: Column = column("CORES", "usable_cores", |row| {
     Some(Count(row.capability()?.usable_cores()?.into()))
 });
 const FREE_CORES: Column = column("FREE", "free_cores", |row| {
-    Some(Real(row.availability()?.free_cores()?, 1))
+    Some(Real(row.node.free_cores()?, 1))
 });
 const LOAD_AVERAGE: Column = column("LOAD", "load1", |row| {
     let cpu = row.availability()?.cpu.as_ref()?;
@@ -20,7 +21,7 @@ const USABLE_MEMORY: Column = column("MEMORY", "usable_bytes", |row| {
     row.capability()?.usable_bytes().map(Bytes)
 });
 const FREE_MEMORY: Column = column("FREE", "available_bytes", |row| {
-    row.availability()?.available_bytes().map(Bytes)
+    row.node.free_bytes().map(Bytes)
 });
 pub(super) const CPU_MODEL: Column = column("CPU", "model", |row| {
     let cpu = row.capability()?.cpu.as_ref()?;
@@ -57,10 +58,7 @@ pub(super) const LOAD: View = of_nodes(
             let thermal = row.availability()?.thermal.as_ref()?;
             Some(Real(thermal.celsius?, 0))
         }),
-        column("FREE CORES", "free_core_ids", |row| {
-            let cpu = row.availability()?.cpu.as_ref()?;
-            Some(Text(cpu.free_core_ids.as_ref()?.to_string()))
-        }),
+        column("FREE CORES", "free_core_ids", free_core_ids),
     ],
 );
 
@@ -155,6 +153,17 @@ pub(super) const fn of_nodes(name: &'static str, columns: &'static [Column]) -> 
     }
 }
 
+/// The cores that are idle, and that no claim was given.
+fn free_core_ids(row: Row<'_>) -> Option<Cell> {
+    let idle = row.availability()?.cpu.as_ref()?.free_core_ids.as_ref()?;
+    let claimed = row.node.claimed.as_ref();
+    let Some(claimed) = claimed.and_then(|claimed| claimed.core_ids.as_ref()) else {
+        return Some(Text(idle.to_string()));
+    };
+    let free: IdSet = idle.iter().filter(|id| !claimed.contains(*id)).collect();
+    Some(Text(free.to_string()))
+}
+
 fn used_swap(row: Row<'_>) -> Option<Cell> {
     let total = row.capability()?.memory.as_ref()?.swap_bytes?;
     let free = row.availability()?.memory.as_ref()?.swap_free_bytes?;
@@ -181,17 +190,15 @@ fn hung_mounts(row: Row<'_>) -> Option<String> {
     (!paths.is_empty()).then(|| format!("not responding: {}", paths.join(", ")))
 }
 
-/// Why a node that looks free may not be mapped: a claim, or a figure that could not be read.
+/// What keeps jobs off a node that looks idle: claims, and a figure that could not be read.
 fn hidden_obstacle(row: Row<'_>) -> Option<String> {
-    if let Some(claimed) = &row.node.claimed {
-        let cores = counted(claimed.cores?.into(), "core");
-        let Some(gpus) = &claimed.gpus else {
-            return Some(format!("claimed: {cores}"));
-        };
-        let gpus = counted(gpus.iter().count() as u64, "GPU");
-        return Some(format!("claimed: {cores}, {gpus}"));
+    match (claims::of_node(row.node), missing_figure(row)) {
+        (Some(claims), Some(gap)) => Some(format!("{claims}; {gap}")),
+        (claims, gap) => claims.or(gap),
     }
+}
 
+fn missing_figure(row: Row<'_>) -> Option<String> {
     let availability = row.availability()?;
     let gaps = &availability.unavailable;
     if let Some(gap) = gaps.iter().find(|gap| gap.is_of_gpus()) {

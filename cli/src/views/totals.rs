@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rollcall_client::Bytes;
-use rollcall_client::model::{Availability, Capability, Cluster, NodeState};
+use rollcall_client::model::{Capability, Cluster, Node, NodeState};
 use rollcall_support::text::counted;
 
 /// A text such as `12 nodes: 11 up, 1 down`.
@@ -21,15 +21,15 @@ pub fn states(cluster: &Cluster) -> String {
 }
 
 /// A text such as `free: 7.5 of 8 cores, 12 GiB of 16 GiB`, if any of that is known. Only nodes
-/// that are up count.
+/// that are up count, and what is claimed is not free.
 pub fn free(cluster: &Cluster) -> Option<String> {
     let mut totals = Totals::default();
     for node in &cluster.nodes {
         if node.state == NodeState::Up
             && let Some(capability) = &node.capability
-            && let Some(availability) = &node.availability
+            && node.availability.is_some()
         {
-            totals.add(capability, availability);
+            totals.add(node, capability);
         }
     }
 
@@ -63,24 +63,23 @@ struct Sum<T> {
 
 impl Totals {
     /// Adds a node. It never counts with more free than it has, whatever it says.
-    fn add(&mut self, capability: &Capability, availability: &Availability) {
-        if let Some(free) = availability.free_cores()
+    fn add(&mut self, node: &Node, capability: &Capability) {
+        if let Some(free) = node.free_cores()
             && let Some(total) = capability.usable_cores()
         {
             let cores = self.cores.get_or_insert_default();
             cores.free += free.min(total.into());
             cores.total += u64::from(total);
         }
-        if let Some(free) = availability.available_bytes()
+        if let Some(free) = node.free_bytes()
             && let Some(total) = capability.usable_bytes()
         {
             let bytes = self.bytes.get_or_insert_default();
             bytes.free = bytes.free.saturating_add(free.min(total));
             bytes.total = bytes.total.saturating_add(total);
         }
-        let cards = availability.gpus.iter();
-        let idle_gpus = cards.filter(|gpu| gpu.processes == Some(0)).count();
-        self.gpus.free += idle_gpus.min(capability.gpus.len()) as u64;
-        self.gpus.total += capability.gpus.len() as u64;
+        let (gpus, free_gpus) = node.gpu_counts();
+        self.gpus.free += free_gpus as u64;
+        self.gpus.total += gpus as u64;
     }
 }

@@ -228,3 +228,68 @@ impl Survey<'_> {
         }))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use futures_util::future::BoxFuture;
+    use rollcall_schemas::model::{Document, NodeState};
+    use rollcall_schemas::{Layout, frame};
+    use rollcall_support::lock;
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex};
+    use tokio::task::JoinHandle;
+
+    use super::*;
+    use crate::logins::{AgentStream, Logins};
+
+    impl AgentStream for DuplexStream {
+        fn last_words(&mut self) -> BoxFuture<'_, Option<String>> {
+            Box::pin(async { None })
+        }
+    }
+
+    /// Answers each `send` as a ready node does.
+    async fn act_as_agent(stream: DuplexStream) {
+        let ready = Document::from_xml(b"<xmlsysd><status ready='true'/></xmlsysd>").unwrap();
+        let mut reply = Vec::new();
+        frame::write(&ready, Layout::Compact, &mut reply);
+
+        let mut lines = BufReader::new(stream).lines();
+        while let Ok(Some(line)) = lines.next_line().await {
+            if line.starts_with("send") {
+                lines.get_mut().write_all(&reply).await.unwrap();
+            }
+        }
+    }
+
+    async fn assert_is_up(options: &Options) {
+        let cluster = survey(&"ssh://n1".parse().unwrap(), options).await;
+        assert_eq!(cluster.nodes[0].state, NodeState::Up, "{cluster:?}");
+    }
+
+    #[tokio::test]
+    async fn a_login_is_kept_for_the_next_survey_and_opened_again_if_it_has_died() {
+        let agents = Arc::new(Mutex::new(Vec::<JoinHandle<()>>::new()));
+        let started = Arc::clone(&agents);
+        let logins = Arc::new(Logins::new(move |_| {
+            let (ours, theirs) = duplex(1024);
+            lock(&started).push(tokio::spawn(act_as_agent(theirs)));
+            Box::pin(async { Ok(Box::new(ours) as Box<dyn AgentStream>) })
+        }));
+        let options = Options::default().logins(Arc::clone(&logins));
+
+        assert_is_up(&options).await;
+        assert_is_up(&options).await;
+        assert_eq!(lock(&agents).len(), 1);
+
+        let first = lock(&agents).remove(0);
+        first.abort();
+        first.await.unwrap_err();
+        assert_is_up(&options).await;
+
+        let second = lock(&agents).remove(0);
+        logins.clear();
+        second.await.unwrap();
+    }
+}

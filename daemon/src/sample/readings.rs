@@ -28,7 +28,6 @@ readings! {
     address: sources::address::Reader,
     boot_id: sources::kernel::BootId,
     cgroup: sources::cgroup::Reader,
-    claims: sources::claims::Reader,
     commands: sources::pids::commands::Reader,
     cpuinfo: sources::cpuinfo::Reader,
     diskstats: sources::diskstats::Reader,
@@ -54,6 +53,8 @@ readings! {
     version: sources::kernel::Version,
     vmstat: sources::vmstat::Reader,
     zfs: sources::zfs::Reader,
+    // Claims come last, so that they are still fresh when all else has been read.
+    claims: sources::claims::Reader,
 }
 
 /// Which sources a round of reads is for.

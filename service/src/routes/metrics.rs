@@ -30,7 +30,7 @@ struct Total {
     of_node: fn(&Node) -> Option<f64>,
 }
 
-const TOTALS_OF_ALL_NODES: [Total; 4] = [
+const TOTALS_OF_ALL_NODES: [Total; 6] = [
     Total {
         name: "cluster_cores",
         help: "Usable physical cores of the nodes that have told theirs.",
@@ -53,6 +53,16 @@ const TOTALS_OF_ALL_NODES: [Total; 4] = [
         name: "cluster_claimed_cores",
         help: "Cores that live claims hold.",
         of_node: |node| node.claimed.as_ref()?.cores.map(f64::from),
+    },
+    Total {
+        name: "cluster_claimed_memory_bytes",
+        help: "Memory that they hold.",
+        of_node: |node| Some(node.claimed.as_ref()?.bytes? as f64),
+    },
+    Total {
+        name: "cluster_claimed_gpus",
+        help: "GPUs that they hold.",
+        of_node: |node| Some(node.claimed.as_ref()?.gpus.as_ref()?.iter().count() as f64),
     },
 ];
 

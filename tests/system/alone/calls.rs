@@ -120,7 +120,7 @@ fn a_sample_reads_each_file_once_and_wakes_once() {
     let watched = trace_a_sample("off all\non status availability\nwatch 0.4\n", "");
     // Swap, ZFS and each limit of a cgroup add some files.
     assert!(
-        (6..=18).contains(&watched.files_read),
+        (7..=19).contains(&watched.files_read),
         "{}",
         watched.files_read
     );
