@@ -25,6 +25,7 @@ mod link;
 mod live;
 mod logins;
 mod options;
+mod sufficiency;
 mod survey;
 mod tracker;
 

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use rollcall_schemas::model::Cluster;
 use rollcall_schemas::{Section, Sections};
 use rollcall_ssh::Ssh;
 use rollcall_tls::Tls;
 
 use crate::hosts::Host;
 use crate::logins::Logins;
+use crate::sufficiency::Sufficiency;
 
 /// The limit of every duration here. It keeps sums of instants and durations from overflowing.
 const LONGEST: Duration = Duration::from_secs(86_400);
@@ -37,6 +39,7 @@ pub struct Options {
     pub(crate) tls: Tls,
     /// `None` stands for the default.
     patience: Option<Duration>,
+    sufficiency: Option<Sufficiency>,
     gpus: bool,
     processes: bool,
     mounts: bool,
@@ -52,6 +55,7 @@ impl Default for Options {
             ssh: Arc::default(),
             logins: None,
             tls: Tls::default(),
+            sufficiency: None,
             gpus: true,
             processes: false,
             mounts: false,
@@ -124,8 +128,23 @@ impl Options {
     /// its GPUs are `pending`. The most is a day.
     ///
     /// The default is 15 s, less the time for which the node says that it has been pending already.
+    /// With the default, a map that fits on the other nodes waits only 1 s, or 3 s if it needs GPUs.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.patience = Some(patience.min(LONGEST));
+        self
+    }
+
+    /// Lets a survey stop waiting for the nodes that are `pending`, once `is_enough` accepts a view
+    /// in which those are `unready`. That holds only for the default patience.
+    #[doc(hidden)]
+    pub fn stop_waiting_when<F>(
+        mut self,
+        is_enough: impl Fn(Cluster) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = bool> + Send + 'static,
+    {
+        self.sufficiency = Some(Sufficiency::new(is_enough));
         self
     }
 
@@ -190,6 +209,13 @@ impl Options {
     /// has set a patience gets all of it.
     pub(crate) fn is_stuck(&self, pending_for: Duration) -> bool {
         self.patience.is_none() && pending_for >= DEFAULT_PATIENCE
+    }
+
+    /// The test that may end a wait early, unless the caller has set a patience.
+    pub(crate) fn sufficiency(&self) -> Option<&Sufficiency> {
+        self.sufficiency
+            .as_ref()
+            .filter(|_| self.patience.is_none())
     }
 
     /// The silence after which a node is late. One report may be lost or slow, but not two.

@@ -7,12 +7,14 @@ use rollcall_collector::{Options, survey};
 use rollcall_schemas::model::{Cluster, NodeState};
 use rollcall_testbed::Behaviour::{HangUp, Refuse, Say, SayAndClose, Silent};
 use rollcall_testbed::{
-    Daemon, Fleet, Machine, PATIENCE, SimulatedNode, finish, wait_for, wait_until,
+    Daemon, Fleet, Machine, PATIENCE, Running, SimulatedNode, finish, wait_for, wait_until,
 };
 
-use crate::fixtures::client::{ROLLCALL, nodes_of, rollcall};
+use crate::fixtures::client::{ROLLCALL, nodes_of, rollcall, rollcall_command};
 use crate::fixtures::daemon::{plugin_table, rollcalld, rollcalld_with_config, status_of};
-use crate::fixtures::text::{assert_starts_with, framed, items, parse_json, string};
+use crate::fixtures::text::{
+    assert_contains, assert_starts_with, framed, items, parse_json, string,
+};
 
 #[test]
 fn each_way_to_fail_is_down_with_its_reason_and_costs_the_others_nothing() {
@@ -195,4 +197,36 @@ fn a_daemon_says_how_long_it_has_been_pending_and_is_asked_again_on_one_connecti
         "{log}"
     );
     assert_eq!(status_of(&daemon).pending_s, None);
+}
+
+/// A node of four free cores, and a larger one whose probe is pending.
+fn fleet_with_a_pending_probe() -> Fleet {
+    let larger = SimulatedNode::answering(
+        "<status ready='true'/>
+         <capability><cpu cores='8'/><unavailable source='slow' code='pending'/></capability>
+         <availability><cpu free_cores='8'/></availability>",
+    );
+    Fleet::start([SimulatedNode::up(4, 4.0), larger])
+}
+
+#[test]
+fn a_map_that_fits_without_a_pending_node_leaves_it_out() {
+    let fleet = fleet_with_a_pending_probe();
+    // Had the patience run out instead, the larger node would be up, and would get the ranks.
+    let hostfile = rollcall(&["map", "-n", "4", "-w", &fleet.hosts()]).success();
+    assert_eq!(hostfile, format!("{} slots=4\n", fleet.name(0)));
+    assert!(fleet.replies_sent(1) < 20, "{}", fleet.replies_sent(1));
+}
+
+#[test]
+fn a_map_that_has_a_use_for_a_pending_node_waits_for_it() {
+    for ranks in ["12", "1..12"] {
+        let fleet = fleet_with_a_pending_probe();
+        let mut command = rollcall_command();
+        let mut map = Running::start(command.args(["map", "-n", ranks, "-w", &fleet.hosts()]));
+        // The pauses between so many rounds add up to over a second.
+        wait_until("many rounds", || fleet.replies_sent(1) >= 10);
+        fleet.change(1, |node| *node = SimulatedNode::up(8, 8.0));
+        assert_contains(&map.finish().success(), " slots=8");
+    }
 }

@@ -102,8 +102,10 @@ fn a_jobs_claim_shows_to_all_and_its_user_and_name_only_to_those_who_may_see_pro
     let head = &lab.network.head;
     let node = &lab.network.hosts[0];
     start_cluster_daemons(&lab.network);
-    let hold = "exec nc -klU '@rollcall/1/a1/cores=1&bytes=1048576&name=solver'";
-    let job = lab.ben().on(node).start(hold);
+    let hold = "
+        echo $$ >job.pid
+        exec nc -klU '@rollcall/1/a1/cores=1&bytes=1048576&name=solver'";
+    let _job = lab.ben().on(node).start(hold);
 
     wait_until("the claim with its user", || {
         let reply = netcat(node, "localhost", "send availability\n");
@@ -128,7 +130,7 @@ fn a_jobs_claim_shows_to_all_and_its_user_and_name_only_to_those_who_may_see_pro
     );
     assert_contains(&rollcall(node, "status").success(), &with_holder);
 
-    drop(job);
+    node.shell("kill -KILL $(cat work/job.pid)").success();
     wait_until("the claim to go", || {
         !netcat(head, "n1", "send availability\n").contains("<claim ")
     });

@@ -201,6 +201,8 @@ impl Publisher {
             node.capability = None;
             // Each reader decides for itself which node is local.
             node.local = None;
+            // Processes are not published, so neither is who runs what.
+            node.hide_claim_holders();
         }
         let pack_states = move |nodes: &[Node]| {
             pack(&States {

@@ -164,7 +164,11 @@ impl Engine {
         unlisted: UnlistedHosts,
     ) -> Result<View, Error> {
         let asked_at = Instant::now();
-        let mut cluster = self.inventory.nodes(options, unlisted).await?;
+        let cluster = self.inventory.nodes(options, unlisted).await?;
+        Ok(self.view_of(caller, cluster, asked_at))
+    }
+
+    fn view_of(&self, caller: &Caller, mut cluster: Cluster, asked_at: Instant) -> View {
         let source = &*self.inventory.source;
         // This machine's sample is marked already, even where its boot id cannot be read.
         let is_marked = caller.is_this_process() && matches!(source, Source::ThisMachine(_));
@@ -181,17 +185,54 @@ impl Engine {
         if !caller.is_this_process() && !self.shows_claim_owners {
             view.hide_claim_holders();
         }
-        Ok(view)
+        view
     }
 
     /// Surveys the nodes for what `request` needs to know of them.
     async fn prepare(&self, caller: &Caller, request: &Request) -> Result<Mapping, Error> {
         let start = Instant::now();
         let options = self.options.clone();
-        let options = options
+        let mut options = options
             .gpus(request.needs_gpus())
             .mounts(request.needs_mounts());
-        let mut view = self.view(caller, &options, UnlistedHosts::Shown).await?;
+        // What a scheduler would make of fewer nodes cannot be known without running it.
+        if matches!(*self.inventory.source, Source::Daemons(_)) && self.scheduler.is_none() {
+            let engine = self.clone();
+            let caller = caller.clone();
+            let request = request.clone();
+            options = options.stop_waiting_when(move |cluster| {
+                engine
+                    .clone()
+                    .fits_in_full(caller.clone(), request.clone(), cluster)
+            });
+        }
+        let view = self.view(caller, &options, UnlistedHosts::Shown).await?;
+        Ok(self.mapping_of(caller, request, view, start).await)
+    }
+
+    /// Whether `request` gets all the ranks that it can use from the nodes of an unfinished survey.
+    async fn fits_in_full(self, caller: Caller, request: Request, cluster: Cluster) -> bool {
+        let now = Instant::now();
+        let cluster = self.inventory.selected(cluster, UnlistedHosts::Omitted);
+        let view = self.view_of(&caller, cluster, now);
+        let mapping = self.mapping_of(&caller, &request, view, now).await;
+        let Ok(ledger) = self.store.read().await else {
+            return false;
+        };
+        match mapping.place_on_thread(ledger).await {
+            Ok(placement) => Some(placement.ranks()) == request.most_ranks_in(u64::MAX),
+            Err(_) => false,
+        }
+    }
+
+    /// Readies `view`, whose survey began at `start`, for a map of `request`.
+    async fn mapping_of(
+        &self,
+        caller: &Caller,
+        request: &Request,
+        mut view: View,
+        start: Instant,
+    ) -> Mapping {
         let cluster = &mut view.cluster;
 
         self.hints.update_reports(cluster, start.elapsed());
@@ -204,13 +245,13 @@ impl Engine {
         } else {
             request.clone()
         };
-        Ok(Mapping {
+        Mapping {
             view,
             request,
             scheduler: self.scheduler.clone(),
             allocation_id: self.allocation.as_ref().map(|job| job.id.clone()),
             replaced_id: self.hints.replaces.clone(),
-        })
+        }
     }
 
     /// Like [`Engine::prepare`], and reads a ledger that is no older than the view of the nodes.

@@ -127,7 +127,11 @@ impl Inventory {
     ) -> Result<Cluster, Error> {
         // The box keeps the sources' large and deeply nested futures out of every caller's.
         let asking = Box::pin(self.ask_source(options));
-        let mut cluster = asking.await?;
+        Ok(self.selected(asking.await?, unlisted))
+    }
+
+    /// The selected ones among the source's nodes.
+    pub(crate) fn selected(&self, mut cluster: Cluster, unlisted: UnlistedHosts) -> Cluster {
         if let Some(only) = &self.only {
             if unlisted == UnlistedHosts::Shown {
                 let missing = only.missing_from(&cluster.nodes);
@@ -138,7 +142,7 @@ impl Inventory {
         // A host may be excluded by the name that it reports, which is known only now.
         let is_excluded = self.excluded.names();
         cluster.nodes.retain(|node| !is_excluded(node));
-        Ok(cluster)
+        cluster
     }
 
     async fn ask_source(&self, options: &Options) -> Result<Cluster, Error> {

@@ -5,7 +5,7 @@ mod respondent;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rollcall_schemas::model::Cluster;
+use rollcall_schemas::model::{Cluster, NodeState};
 use rollcall_support::Backoff;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -21,6 +21,10 @@ use crate::tracker::Tracker;
 const DESCRIPTORS_PER_LOGIN: usize = 6;
 /// The pauses between rounds, while some node's answer is `pending`.
 const ROUND_DELAYS: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_millis(500));
+/// For this long even a node that the caller can do without is waited for, since it may be the
+/// better choice. A GPU tool often needs seconds for its first answer.
+const LEAST_WAIT: Duration = Duration::from_secs(1);
+const LEAST_WAIT_WITH_GPUS: Duration = Duration::from_secs(3);
 /// An answer that has grown this old while other nodes were waited for is asked for again.
 const STALE_AFTER: Duration = Duration::from_secs(1);
 /// A daemon reads its GPUs only when it is asked. If a node with GPUs were left alone for much
@@ -39,7 +43,9 @@ const GPUS_ASKED_EVERY: Duration = Duration::from_secs(2);
 pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
     rollcall_support::os::raise_descriptor_limit();
     let mut survey = Survey {
+        hosts,
         options,
+        leaves_out_pending: false,
         results: hosts.iter().map(|_| None).collect(),
     };
 
@@ -58,12 +64,20 @@ pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
         }
     }
     survey.ask_until_settled(last_wave).await;
-    survey.into_cluster(hosts)
+
+    let mut cluster = survey.cluster();
+    if survey.leaves_out_pending {
+        leave_out_pending(&mut cluster, options);
+    }
+    cluster
 }
 
 /// A survey that is under way.
 struct Survey<'a> {
+    hosts: &'a HostList,
     options: &'a Options,
+    /// Whether the caller has chosen to do without the nodes that are pending.
+    leaves_out_pending: bool,
     /// What is known of each host, in the order of the list. `None` has not been asked.
     results: Vec<Option<Box<Tracker>>>,
 }
@@ -109,34 +123,59 @@ impl Survey<'_> {
         logged_in
     }
 
-    /// Asks `wave` in rounds, until no answer is pending or the patience has run out.
+    /// Asks `wave` in rounds, until no answer is worth waiting for.
     async fn ask_until_settled(&mut self, mut wave: Vec<Respondent>) {
-        let give_up_at = Instant::now() + self.options.get_patience();
+        let start = Instant::now();
         self.ask_round(Round::First, &mut wave).await;
-        let has_waited = self.wait_for_pending(&mut wave, give_up_at).await;
+        let has_waited = self.wait_for_pending(&mut wave, start).await;
         if has_waited {
             self.ask_round(Round::Last, &mut wave).await;
-            self.wait_for_pending(&mut wave, give_up_at).await;
+            self.wait_for_pending(&mut wave, start).await;
         }
         for respondent in wave {
             respondent.finish(self.options);
         }
     }
 
-    /// Asks the pending ones of `wave` again and again. Returns whether it has asked at all.
-    async fn wait_for_pending(&mut self, wave: &mut Vec<Respondent>, give_up_at: Instant) -> bool {
+    /// Asks the pending ones of `wave` again and again, until the patience since `start` has run
+    /// out, or the caller can do without them. Returns whether it has asked at all.
+    async fn wait_for_pending(&mut self, wave: &mut Vec<Respondent>, start: Instant) -> bool {
+        let least_wait = if self.options.get_gpus() {
+            LEAST_WAIT_WITH_GPUS
+        } else {
+            LEAST_WAIT
+        };
         let mut delays = ROUND_DELAYS;
         let mut has_waited = false;
-        while wave.iter().any(|respondent| self.is_awaited(respondent)) {
+        // The caller's test may be costly, so it is repeated only when a node has settled.
+        let mut awaited_at_last_test = 0;
+        loop {
+            let awaited = wave.iter().filter(|host| self.is_awaited(host)).count();
             let delay = delays.next_delay();
-            if Instant::now() + delay >= give_up_at {
-                break;
+            if awaited == 0 || start.elapsed() + delay >= self.options.get_patience() {
+                return has_waited;
+            }
+            if start.elapsed() >= least_wait && awaited != awaited_at_last_test {
+                awaited_at_last_test = awaited;
+                if self.has_heard_enough().await {
+                    self.leaves_out_pending = true;
+                    return has_waited;
+                }
             }
             sleep(delay).await;
             self.ask_round(Round::Waiting, wave).await;
             has_waited = true;
         }
-        has_waited
+    }
+
+    /// Whether the caller can do without the nodes that are pending.
+    async fn has_heard_enough(&self) -> bool {
+        let Some(sufficiency) = self.options.sufficiency() else {
+            return false;
+        };
+        let mut cluster = self.cluster();
+        leave_out_pending(&mut cluster, self.options);
+        sufficiency.holds_for(cluster).await
     }
 
     /// Whether the host's last answer is pending, and a better one can be hoped for.
@@ -217,15 +256,28 @@ impl Survey<'_> {
         responses
     }
 
-    fn into_cluster(self, hosts: &HostList) -> Cluster {
+    /// The nodes as they are known now.
+    fn cluster(&self) -> Cluster {
         let now = Instant::now().into_std();
-        let results = hosts.iter().zip(self.results).zip(0..);
+        let results = self.hosts.iter().zip(&self.results).zip(0..);
         Cluster::new(results.map(|((host, result), place)| {
-            let tracker = result.unwrap_or_else(|| failed(host, LinkFault::NotAsked));
-            let mut node = tracker.node(now, Duration::MAX);
+            let mut node = match result {
+                Some(tracker) => tracker.node(now, Duration::MAX),
+                None => failed(host, LinkFault::NotAsked).node(now, Duration::MAX),
+            };
             node.place = Some(place);
             node
         }))
+    }
+}
+
+/// Keeps jobs off the nodes that are pending, since what they have yet to say may rule them out.
+fn leave_out_pending(cluster: &mut Cluster, options: &Options) {
+    for node in &mut cluster.nodes {
+        if node.state == NodeState::Up && node.is_pending(options.get_gpus()) {
+            node.state = NodeState::Unready;
+            node.reason = Some("its answer is still pending, and the others suffice".into());
+        }
     }
 }
 
@@ -234,7 +286,7 @@ mod tests {
     use std::sync::Mutex;
 
     use futures_util::future::BoxFuture;
-    use rollcall_schemas::model::{Document, NodeState};
+    use rollcall_schemas::model::Document;
     use rollcall_schemas::{Layout, frame};
     use rollcall_support::lock;
     use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream, duplex};

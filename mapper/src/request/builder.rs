@@ -271,7 +271,8 @@ impl Request {
     }
 
     /// The most ranks that the request can use of `room`, or `None` if that is too few.
-    pub(crate) fn most_ranks_in(&self, room: u64) -> Option<u32> {
+    #[doc(hidden)]
+    pub fn most_ranks_in(&self, room: u64) -> Option<u32> {
         let usable_room = room.min(self.max_ranks.into()) as u32;
         let most = self.shape.round_down(usable_room);
         (most >= self.min_ranks).then_some(most)

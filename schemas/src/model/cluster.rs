@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::availability::Availability;
+use super::availability::{Availability, NodeClaim};
 use super::capability::Capability;
 use super::document::pending_gaps;
 use super::processes::Pids;
@@ -175,8 +175,9 @@ impl Node {
     /// Removes who and what from the node's claims, for a reader who may not see its processes.
     #[doc(hidden)]
     pub fn hide_claim_holders(&mut self) {
+        let names_holder = |claim: &NodeClaim| claim.user.is_some() || claim.name.is_some();
         if let Some(availability) = &mut self.availability
-            && !availability.claims.is_empty()
+            && availability.claims.iter().any(names_holder)
         {
             Arc::make_mut(availability).hide_claim_holders();
         }
