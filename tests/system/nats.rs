@@ -281,7 +281,7 @@ fn a_confirmation_names_the_nodes_that_hold_a_claim_until_the_next_replaces_it()
         let id = only_claim().id;
         runtime.block_on(store.confirm(&id, &on_nodes)).unwrap();
         let mut parts = only_claim().nodes;
-        parts.retain(|part| part.on_node_for_s.is_some());
+        parts.retain(|part| part.held_by_node);
         let names: Vec<_> = parts.into_iter().map(|part| part.name).collect();
         assert_eq!(names, on_nodes);
     }
