@@ -385,6 +385,46 @@ fn a_claim_of_a_batch_job_is_listed_and_released_though_a_service_is_set() {
     }
 }
 
+/// A node that calls itself `ubuntu`, as every fresh installation does.
+fn ubuntu(boot_id: &str) -> SimulatedNode {
+    let mut node = SimulatedNode::answering(&format!(
+        "<status ready='true' boot_id='{boot_id}'/>
+         <capability><cpu cores='4'/></capability>
+         <availability><cpu free_cores='4'/></availability>"
+    ));
+    node.hostname = Some("ubuntu".into());
+    node
+}
+
+#[test]
+fn in_a_service_two_machines_of_one_host_name_stay_apart_and_a_drain_outlasts_a_reboot() {
+    let site = ServedFleet::new(vec![ubuntu("first"), ubuntu("second")]);
+    let fleet = &site.fleet;
+    let run = |line: &str| site.run(ANA, line);
+    let first = fleet.host(0);
+    let second = fleet.host(1);
+    let usable_nodes = || run("map --all-nodes --format list").stdout;
+    let only_second = fleet.name(1) + "\n";
+
+    run(&format!("map -n 4 --claim 1h -w {first}")).success();
+    run(&format!("map -n 4 -w {second}")).success();
+    assert_eq!(usable_nodes(), only_second);
+    run("claims --release mine").success();
+
+    run(&format!("drain --reason fan {first}")).success();
+    assert_contains(&run(&format!("resume {second}")).stderr, "was not drained");
+    assert_eq!(usable_nodes(), only_second);
+
+    fleet.change(0, |node| *node = ubuntu("rebooted"));
+    wait_until("the reboot to show", || {
+        run("status --format json").stdout.contains("rebooted")
+    });
+    assert_eq!(usable_nodes(), only_second);
+    assert_contains(&run(&format!("resume {second}")).stderr, "was not drained");
+    assert_contains(&run(&format!("resume {first}")).stderr, ": resumed");
+    assert_eq!(usable_nodes().lines().count(), 2);
+}
+
 #[test]
 fn a_store_recovers_from_over_100_000_expired_claims() {
     let site = Site::new();
