@@ -58,7 +58,7 @@ impl Ledger {
                         Likeness::Same => {
                             reasons.insert(index, reason.clone());
                         }
-                        // A job must not land on a broken machine, so a drain holds in case of doubt.
+                        // The machine may be broken, so a drain holds in case of doubt.
                         Likeness::Doubtful => {
                             let name = excerpt(&node.name, MAX_SHOWN_NAME_CHARS);
                             let reason = format!("{reason} (as {name}, which has its host name)");

@@ -191,7 +191,7 @@ impl<'a> RecordedNode<'a> {
     }
 
     /// Whether `node` is this machine, and has been up since before the record was made. Names do
-    /// not help here: a caller without a host list calls its machine by the host name, on each twin.
+    /// not help here: on each twin, a caller without a host list names its node by the host name.
     fn is_of_a_twin_of_this_machine(&self, node: &Node) -> bool {
         let is_asked_by_name = node.port.is_some() || node.ssh.is_some();
         if node.local != Some(true) || is_asked_by_name && !is_loopback(&node.name) {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rollcall_schemas::model::{Cluster, NodeClaim, Unavailable};
+use rollcall_schemas::model::{Cluster, NodeClaim};
 
 /// What a job knows of claims beyond what a survey shows.
 #[derive(Debug, Clone, Default)]
@@ -30,9 +30,6 @@ impl ClaimHints {
                 let report = Arc::make_mut(report);
                 report.claims.clone_from(claims);
                 report.claims_age_ms = Some(age.as_millis() as u64);
-                report
-                    .unavailable
-                    .retain(|gap| gap.source.as_deref() != Some(Unavailable::CLAIMS));
                 node.claimed = None;
             }
         }

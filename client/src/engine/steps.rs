@@ -235,10 +235,11 @@ impl Engine {
     ) -> Mapping {
         let cluster = &mut view.cluster;
 
-        self.hints.update_reports(cluster, start.elapsed());
         if let Some(allocation) = &self.allocation {
             allocation.confine(cluster, threads_per_core());
         }
+        // This comes second, since a batch job's node has a report only now if it has no daemon.
+        self.hints.update_reports(cluster, start.elapsed());
         // To look up the user can be slow, so it is only done if some node cares.
         let request = if cluster.nodes.iter().any(admits_only_some_users) {
             caller.with_user(request).await

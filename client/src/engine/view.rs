@@ -97,3 +97,65 @@ fn remove_ignored_claims(node: &mut Node, viewpoint: Viewpoint<'_>) {
         Arc::make_mut(report).claims.retain(binds);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::hints::ClaimHints;
+    use super::*;
+
+    /// A view that is this old, of one node with these claims.
+    fn view(claims: &str, age_s: u64) -> View {
+        let xml = format!(
+            "<cluster><node name='n1' state='up'>
+               <capability><cpu cores='8'/></capability>
+               <availability claims_age_ms='0'><cpu free_cores='8'/>{claims}</availability>
+             </node></cluster>"
+        );
+        let cluster = Cluster::from_xml(xml.as_bytes()).unwrap();
+        View::new(cluster, Instant::now() - Duration::from_secs(age_s))
+    }
+
+    /// A store with the claim `a` of 2 cores, which the node took 20 s ago.
+    fn ledger() -> Ledger {
+        let json = r#"{"version": 1, "granted_unix_s": 0, "lasts_s": 60, "job_has_started": true,
+            "confirmation": {"at_unix_s": 0, "on_nodes": ["n1"]},
+            "nodes": [{"name": "n1", "cores": 2, "bytes": 0, "gpus": [], "core_ids": [],
+                       "used_cores": 0, "used_bytes": 0}]}"#;
+        let mut ledger = Ledger {
+            claims: vec![serde_json::from_str(json).unwrap()],
+            drains: Vec::new(),
+            now_s: 20.0,
+        };
+        ledger.claims[0].id = "a".into();
+        ledger
+    }
+
+    fn claimed_cores(view: View, replaced: Option<&str>) -> Option<u32> {
+        let cluster = view.apply(&ledger(), None, replaced);
+        cluster.nodes[0].claimed.as_ref()?.cores
+    }
+
+    #[test]
+    fn a_view_from_before_a_long_wait_for_the_lock_does_not_end_a_later_job() {
+        assert_eq!(claimed_cores(view("", 25), None), Some(2));
+        assert_eq!(claimed_cores(view("", 0), None), None);
+    }
+
+    #[test]
+    fn the_claim_that_is_replaced_counts_neither_in_the_store_nor_on_the_node() {
+        let claims = "<claim id='a' cores='2'/><claim id='b' cores='3'/>";
+        assert_eq!(claimed_cores(view(claims, 0), None), Some(5));
+        assert_eq!(claimed_cores(view(claims, 0), Some("a")), Some(3));
+    }
+
+    #[test]
+    fn what_an_agent_has_read_takes_the_place_of_a_stale_report() {
+        let mut view = view("<claim id='a' cores='2'/>", 0);
+        view.cluster = view.clone().apply(&Ledger::default(), None, None);
+        let mut hints = ClaimHints::default();
+        let fresh = NodeClaim::with(|claim| claim.cores = Some(3));
+        hints.on_nodes.insert("n1".into(), vec![fresh]);
+        hints.update_reports(&mut view.cluster, Duration::ZERO);
+        assert_eq!(claimed_cores(view, None), Some(3));
+    }
+}

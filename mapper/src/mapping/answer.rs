@@ -140,14 +140,16 @@ pub(super) fn no_fit(
 fn claims_in_the_way(cluster: &Cluster, request: &Request) -> ClaimsInTheWay {
     let mut found = ClaimsInTheWay::Absent;
     for node in &cluster.nodes {
-        if let Some(claimed) = &node.claimed
-            && node.state == NodeState::Up
-            && room_at_best(node, request).is_ok()
-        {
-            if claimed.pending == Some(true) {
-                return ClaimsInTheWay::Pending;
-            }
-            found = ClaimsInTheWay::Possible;
+        let Some(claimed) = &node.claimed else {
+            continue;
+        };
+        let on_node = match claimed.pending {
+            Some(true) => ClaimsInTheWay::Pending,
+            _ => ClaimsInTheWay::Possible,
+        };
+        // The room may take expressions to work out, so that comes last.
+        if on_node > found && node.state == NodeState::Up && room_at_best(node, request).is_ok() {
+            found = on_node;
         }
     }
     found

@@ -41,7 +41,7 @@ pub struct NoFit {
 }
 
 /// The claims on those nodes that could take a rank if they were idle.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum ClaimsInTheWay {
     Absent,
     /// There are some, or it is unknown whether there are.
