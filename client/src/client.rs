@@ -184,8 +184,8 @@ impl Client {
             .await
     }
 
-    /// One try of [`Client::claim`]. Its error must pass through a [`Waiter`] on its way to a caller
-    /// of the library.
+    /// One try of [`Client::claim`]. Its error must pass through a [`Waiter`] on its way to a
+    /// caller of the library.
     pub(crate) async fn claim_once(
         &self,
         request: &Request,

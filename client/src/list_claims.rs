@@ -1,8 +1,7 @@
 //! Lists the claims of a client's store and of its nodes together.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::claims::SurveyedNodes;
 use crate::client::Client;
 use crate::error::Error;
 use crate::inventory::UnlistedHosts;
@@ -19,24 +18,17 @@ impl Client {
     /// This fails only if the store cannot be read. Nodes that cannot tell their claims are in
     /// [`Listing::unasked`].
     pub async fn list_claims(&self) -> Result<Listing, Error> {
+        // The store comes first, so that no report is older than the store's word that a node holds
+        // a claim, unless the report's own age says so.
+        let mut listing = self.claims().list().await?;
+
         // Claims do not depend on a node's checks or GPUs, so nothing waits for those.
         let options = self.engine.options.clone().patience(Duration::ZERO);
-        let asked_at = Instant::now();
         let surveying = self.engine.inventory.nodes(&options, UnlistedHosts::Shown);
         let (surveyed, account) = tokio::join!(surveying, user::current());
-        let made_at = if self.engine.inventory.source.is_served() {
-            asked_at
-        } else {
-            Instant::now()
-        };
-
-        let mut listing = self.claims().list().await?;
+        let own_user = account.as_ref().map(|account| account.name.as_str());
         match surveyed {
-            Ok(cluster) => listing.merge(&SurveyedNodes {
-                nodes: &cluster.nodes,
-                age_s: made_at.elapsed().as_secs_f64(),
-                own_user: account.as_ref().map(|account| account.name.as_str()),
-            }),
+            Ok(cluster) => listing.merge(&cluster.nodes, own_user),
             Err(error) => listing.unasked.push(UnaskedNode::all(&error)),
         }
         Ok(listing)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rollcall_client::store::{ListedClaim, ListedDrain, Listing, Store, UnaskedNode};
+use rollcall_client::store::{ListedClaim, ListedDrain, Listing, UnaskedNode};
 use rollcall_client::{Allocation, Bytes, Client, HostList, Options};
 use rollcall_schemas::{Layout, nodeset};
 use rollcall_support::text::{counted, excerpt, printable};
@@ -47,7 +47,8 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
         return release(&client, &args.release).await;
     }
 
-    let listing = list(&client).await?;
+    let listed = client.list_claims().await;
+    let listing = listed.map_err(|error| Failure::Failed(error.to_string()))?;
     warn_of_unreadable(&listing.unreadable);
     warn_of_unasked(&listing.unasked);
     match args.format {
@@ -75,11 +76,6 @@ fn open(nodes: &NodeArgs) -> Result<Client, Failure> {
     Ok(service.unwrap_or_else(|| Client::new(HostList::default(), Options::default())))
 }
 
-async fn list(client: &Client) -> Result<Listing, Failure> {
-    let listing = client.list_claims().await;
-    listing.map_err(|error| Failure::Failed(error.to_string()))
-}
-
 fn warn_of_unreadable(causes: &[String]) {
     for cause in causes.iter().take(MAX_WARNINGS) {
         tell(&[format!(
@@ -101,66 +97,68 @@ fn warn_of_unasked(nodes: &[UnaskedNode]) {
 async fn release(client: &Client, ids: &[String]) -> Result<(), Failure> {
     let store = client.claims();
     let stored = store.list().await?;
-    let is_named = |claim: &&ListedClaim| {
-        ids.contains(&claim.id) || claim.mine && ids.iter().any(|id| id == MINE)
-    };
-    let is_stored = |id: &&String| stored.claims.iter().any(|claim| claim.id == **id);
-
-    // A script that gives a reservation back by its id need not wait for the nodes.
-    let mut named = stored.claims.iter().filter(is_named);
-    let may_concern_jobs = !ids.iter().all(|id| is_stored(&id)) || named.any(|claim| claim.job);
-    let live = if may_concern_jobs {
-        list(client).await?.claims
-    } else {
-        Vec::new()
-    };
-
-    for id in ids.iter().filter(|id| *id != MINE && !is_stored(id)) {
-        release_unlisted(store, id, &stored, &live).await?;
+    for id in ids {
+        if id == MINE || stored.claims.iter().any(|claim| claim.id == *id) {
+            continue;
+        }
+        // A claim whose file is damaged is not listed, and its owner can still remove it.
+        if stored.unreadable.is_empty() || !store.release(id).await? {
+            return Err(not_in_store(client, id).await);
+        }
+        tell(&[format!("released {id}")]);
     }
-    for claim in stored.claims.iter().filter(is_named) {
+
+    let releases_mine = ids.iter().any(|id| id == MINE);
+    for claim in &stored.claims {
+        let is_named = ids.contains(&claim.id) || (releases_mine && claim.mine);
+        if !is_named {
+            continue;
+        }
         if let Err(error) = store.release(&claim.id).await {
             return Err(Failure::Failed(format!("the claim {}: {error}", claim.id)));
         }
-        let live_job = live.iter().find(|live| live.id == claim.id && live.job);
-        match live_job {
-            Some(job) => tell(&[
-                format!("released {} from the store", job.id),
-                what_stays(job),
-            ]),
-            None => tell(&[format!("released {}", claim.id)]),
+        if claim.job {
+            tell(&[
+                format!("released {} from the store", claim.id),
+                what_stays(claim),
+            ]);
+        } else {
+            tell(&[format!("released {}", claim.id)]);
         }
     }
-    for job in live.iter().filter(is_named).filter(|job| !job.in_store) {
-        tell(&[format!("{} is not in the store", job.id), what_stays(job)]);
+
+    if releases_mine {
+        for job in claims_outside_store(client).await {
+            if job.mine && !stored.claims.iter().any(|claim| claim.id == job.id) {
+                tell(&[format!("{} is not in the store", job.id), what_stays(&job)]);
+            }
+        }
     }
     Ok(())
 }
 
-/// Fails with the reason why the store lists no claim `id`, unless that is a damaged file which can
-/// be removed.
-async fn release_unlisted(
-    store: &Store,
-    id: &str,
-    stored: &Listing,
-    live: &[ListedClaim],
-) -> Result<(), Failure> {
-    if !stored.unreadable.is_empty() && store.release(id).await? {
-        tell(&[format!("released {id}")]);
-        return Ok(());
-    }
+/// The failure to release `id`, which may be that of a job on the nodes.
+async fn not_in_store(client: &Client, id: &str) -> Failure {
     let shown_id = excerpt(id, 60);
-    match live.iter().find(|claim| claim.id == id) {
+    let jobs = claims_outside_store(client).await;
+    match jobs.iter().find(|job| job.id == id) {
         Some(job) => {
             tell(&[what_stays(job)]);
-            let message = format!("{shown_id} is not in the store, so nothing was released");
-            Err(Failure::Failed(message))
+            Failure::Failed(format!(
+                "{shown_id} is not in the store, so nothing was released"
+            ))
         }
-        None => {
-            let message = format!("there is no claim '{shown_id}'; it may have expired");
-            Err(Failure::Usage(message))
-        }
+        None => Failure::Usage(format!(
+            "there is no claim '{shown_id}'; it may have expired"
+        )),
     }
+}
+
+/// The claims that only nodes hold. They serve to explain a release, which does not fail for them.
+async fn claims_outside_store(client: &Client) -> Vec<ListedClaim> {
+    let mut claims = client.list_claims().await.unwrap_or_default().claims;
+    claims.retain(|claim| !claim.in_store);
+    claims
 }
 
 /// Says what a release does not do to a running job, and how to do that.
@@ -168,7 +166,7 @@ fn what_stays(job: &ListedClaim) -> String {
     let holders = job.nodes.iter().filter(|node| node.held_by_node);
     let holders = nodeset::fold(holders.map(|node| &*node.name));
     let claim = if holders.is_empty() {
-        "it runs on without a claim".to_owned()
+        "one that still runs goes on unclaimed".to_owned()
     } else {
         format!("its claim on {holders} ends only with its last process there")
     };

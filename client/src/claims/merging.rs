@@ -11,42 +11,34 @@ use super::matching::{NodeIndex, RecordedNode};
 /// Stands for a user whom the node does not name to this caller.
 const UNKNOWN_USER: &str = "?";
 
-/// The nodes that a store's listing is completed from.
-pub(crate) struct SurveyedNodes<'a> {
-    pub(crate) nodes: &'a [Node],
-    /// The time from the survey to the reading of the store.
-    pub(crate) age_s: f64,
-    /// The name of the user who asks.
-    pub(crate) own_user: Option<&'a str>,
-}
-
 /// A node's report of a claim: the node's index, and the claim's id.
 type ReportKey = (usize, String);
 
 impl Listing {
-    /// Takes out what the nodes show to have ended, and adds what only they know.
-    pub(crate) fn merge(&mut self, surveyed: &SurveyedNodes<'_>) {
-        let listed_reports = self.check_stored_claims(surveyed);
-        self.add_reported_claims(surveyed, &listed_reports);
-        self.unasked = surveyed.nodes.iter().filter_map(unasked).collect();
+    /// Takes out what `nodes` show to have ended, and adds what only they know. They must have been
+    /// surveyed after the store was read. `own_user` is the name of the user who asks.
+    pub(crate) fn merge(&mut self, nodes: &[Node], own_user: Option<&str>) {
+        let listed_reports = self.check_stored_claims(nodes);
+        self.add_reported_claims(nodes, &listed_reports, own_user);
+        self.unasked = nodes.iter().filter_map(unasked).collect();
     }
 
     /// Returns those of the nodes' reports that the stored claims already stand for.
-    fn check_stored_claims(&mut self, surveyed: &SurveyedNodes<'_>) -> HashSet<ReportKey> {
-        let node_index = NodeIndex::new(surveyed.nodes);
+    fn check_stored_claims(&mut self, nodes: &[Node]) -> HashSet<ReportKey> {
+        let node_index = NodeIndex::new(nodes);
         let mut listed_reports = HashSet::new();
         for claim in &mut self.claims {
             for mut part in std::mem::take(&mut claim.nodes) {
                 let mut is_over = false;
                 let found: Vec<_> = node_index.find(recorded_node(&part, claim.age_s)).collect();
                 for index in found {
-                    let node = &surveyed.nodes[index];
+                    let node = &nodes[index];
                     let mut reports = reported_claims(node).iter();
                     if reports.any(|report| report.id.as_ref() == Some(&claim.id)) {
                         part.held_by_node = true;
                         listed_reports.insert((index, claim.id.clone()));
                     }
-                    is_over |= has_ended(node, &holding(&claim.id, &part), surveyed.age_s);
+                    is_over |= has_ended(node, &holding(&claim.id, &part), 0.0);
                 }
                 if !is_over {
                     claim.nodes.push(part);
@@ -57,12 +49,17 @@ impl Listing {
         listed_reports
     }
 
-    fn add_reported_claims(&mut self, surveyed: &SurveyedNodes<'_>, listed: &HashSet<ReportKey>) {
+    fn add_reported_claims(
+        &mut self,
+        nodes: &[Node],
+        listed: &HashSet<ReportKey>,
+        own_user: Option<&str>,
+    ) {
         let ids = self.claims.iter().map(|claim| claim.id.clone());
         let mut positions: HashMap<String, usize> = ids.zip(0..).collect();
         let stored_count = self.claims.len();
 
-        for (index, node) in surveyed.nodes.iter().enumerate() {
+        for (index, node) in nodes.iter().enumerate() {
             for report in reported_claims(node) {
                 let id = report.id.clone().unwrap_or_default();
                 if listed.contains(&(index, id.clone())) {
@@ -75,7 +72,7 @@ impl Listing {
                 let claim = &mut self.claims[position];
                 claim.nodes.push(reported_part(node, report));
                 if !claim.in_store {
-                    describe(claim, report, surveyed.own_user);
+                    describe(claim, report, own_user);
                 }
             }
         }

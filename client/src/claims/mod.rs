@@ -15,4 +15,3 @@ pub use self::error::StoreError;
 pub use self::lease::Lease;
 pub(crate) use self::lease::{Change, Renewal};
 pub(crate) use self::ledger::Ledger;
-pub(crate) use self::merging::SurveyedNodes;

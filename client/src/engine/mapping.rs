@@ -61,7 +61,7 @@ impl Mapping {
         }
     }
 
-    /// Gives the nodes of an earlier `choice` the same ranks, if `ledger` still leaves room for all.
+    /// Gives the nodes of an earlier `choice` the same ranks, if `ledger` leaves room for them.
     pub(super) fn repeat(self, choice: Placement, ledger: &Ledger) -> Option<Placement> {
         let allocation = self.allocation_id.as_deref();
         let replaced = self.replaced_id.as_deref();
