@@ -128,7 +128,7 @@ impl Options {
     /// its GPUs are `pending`. The most is a day.
     ///
     /// The default is 15 s, less the time for which the node says that it has been pending already.
-    /// With the default, a map that fits on the other nodes waits only 1 s, or 3 s if it needs GPUs.
+    /// With the default, a map that fits on the other nodes waits 1 s, or 3 s if it needs GPUs.
     pub fn patience(mut self, patience: Duration) -> Self {
         self.patience = Some(patience.min(LONGEST));
         self
