@@ -17,6 +17,9 @@ use crate::store::{Claim, Lease, Store};
 use crate::via_service::ViaService;
 use crate::waiting::Waiter;
 
+/// Nodes report to a live view or a service once a second, unless that is set otherwise.
+const LONGEST_VIEW_LAG: Duration = Duration::from_millis(1200);
+
 /// A set of nodes, and the way to ask them. Its methods need a tokio runtime.
 #[derive(Clone)]
 pub struct Client {
@@ -217,6 +220,13 @@ impl Client {
                 }
             }
         }
+    }
+
+    /// How far the view of the nodes may lag behind them, if they are not asked for each map.
+    pub(crate) fn view_lag(&self) -> Option<Duration> {
+        let inventory = &self.engine.inventory;
+        let is_relayed = inventory.source.is_served() || inventory.live_view().is_some();
+        is_relayed.then_some(LONGEST_VIEW_LAG)
     }
 
     pub(crate) fn notify(&self, event: Event<'_>) {

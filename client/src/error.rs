@@ -21,6 +21,9 @@ pub enum Error {
     /// The scheduler failed, or its answer was wrong.
     #[error("the scheduler: {0}")]
     Scheduler(String),
+    /// Other jobs kept claiming the room first, most lately on the node of this name.
+    #[error("the job cannot be placed now: other jobs kept taking the room first, as on {0}")]
+    Outbid(String),
     /// The claims could not be read or written.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -65,7 +68,7 @@ impl Error {
             // A refusal that rejects no node had no nodes to try, and waiting brings none.
             Self::NoFit(no_fit) => !no_fit.is_never() && !no_fit.rejected.is_empty(),
             Self::Store(error) => error.may_pass(),
-            Self::Source(_) | Self::System(_) => true,
+            Self::Outbid(_) | Self::Source(_) | Self::System(_) => true,
             Self::Scheduler(_) | Self::Usage(_) | Self::Interrupted | Self::LastingSource(_) => {
                 false
             }

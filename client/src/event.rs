@@ -43,6 +43,16 @@ pub enum Event<'a> {
     },
     /// The claim was released or has expired, and the job goes on without it.
     ClaimLost,
+    /// The store's record of the claim was released or has expired. The job's nodes still hold it.
+    ClaimLeftToNodes,
+    /// Only the store holds the job's claim on these nodes, so it binds only the store's users.
+    #[non_exhaustive]
+    ClaimedOnlyInStore {
+        /// The nodes' names.
+        nodes: &'a [String],
+        /// Why they hold no claim.
+        reason: &'a str,
+    },
     /// The claim could not be released, and expires within a minute.
     ClaimLeft(&'a StoreError),
     /// The claim could not be renewed. It is tried again, and expires unless a try succeeds.

@@ -1,29 +1,40 @@
 //! Starts, watches and signals the ranks of a job.
 //!
-//! A [`Launcher`] has a link to a supervisor on each node, which is [`supervise`] in another process. An attempt has
-//! two steps: each supervisor says whether it could start its ranks, and only if all can, they do.
+//! A [`Launcher`] runs a job's attempts. It does so through an *agent* on each node, which is the
+//! `rollcall` program at the far end of one connection. That connection carries the node's samples,
+//! the job's claim, its processes and their signals.
+//!
+//! An attempt has three steps, and each is taken only if all nodes have taken the one before. The
+//! agents take the claims, check that they could start their ranks, and start them.
+//!
+//! # How the code is laid out
+//!
+//! Each folder is a floor, and imports only from the floors below it.
+//!
+//! | Floor | Job |
+//! |---|---|
+//! | `drivers` | What a caller does over the pool: reserve nodes, launch ranks, escort a command |
+//! | `pool`, `agent` | The caller's and the node's end of the connection |
+//! | `wire` | What the two ends say to each other |
+//! | `os` | Processes, programs and blocking files |
+//! | `base` | Signals, outcomes, the clock, and the steps of a stop |
 
-mod attempt;
-mod console;
-mod crew;
-mod escort;
-mod family;
-mod input;
-mod job;
-mod ladder;
-mod launcher;
-mod outcome;
-mod signals;
-mod supervisor;
-mod tally;
+mod agent;
+mod base;
+mod drivers;
+mod os;
+mod pool;
 mod wire;
 
-pub use job::Job;
-pub use launcher::Launcher;
-pub use outcome::{Attempt, Cause, Outcome, RankReport, Verdict};
-pub use signals::{Signal, SignalError, Signals};
-
-// `rollcall-client` turns a placement into a `Part` and a `Route` for each node, and the `rollcall`
-// program calls `supervise` when it runs as a node's agent. Library users need neither.
+pub use self::base::outcome::{Attempt, Cause, Outcome, RankReport, Verdict};
+pub use self::base::signals::{Signal, SignalError, Signals};
+pub use self::drivers::{Job, Launcher};
+// `rollcall-client` maps a job and drives its attempts with these, and the `rollcall` program calls
+// `serve_as_agent` on a node. Library users need none of them.
 #[doc(hidden)]
-pub use {job::Part, job::Route, supervisor::supervise};
+pub use self::{
+    agent::serve_as_agent,
+    drivers::{Contest, LostBid, NodeBid, Part, Reservation},
+    os::scratch::ScratchDirectory,
+    pool::{ByteStream, Pool, Route},
+};

@@ -46,7 +46,7 @@ pub(crate) struct SessionSettings {
 /// command's input and output, as it does when an ssh client is killed.
 #[derive(Debug)]
 pub(crate) struct Session {
-    control: UnixStream,
+    pub(crate) control: UnixStream,
     exit_code: Option<i32>,
 }
 

@@ -1,10 +1,9 @@
 //! `rollcall run` on this machine: what ranks get, their input and output, and how they end.
 
 use std::ffi::OsStr;
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use rollcall_testbed::{Finished, finish, finish_with_input};
+use rollcall_testbed::{Finished, Running, finish, finish_with_input, wait_until};
 use serde_json::{Value, json};
 
 use crate::fixtures::job_directory::JobDirectory;
@@ -40,8 +39,8 @@ fn each_rank_knows_its_place_and_the_claim_lasts_as_long_as_the_job() {
             "[1] 1/2 1/2 1 1 0.5 1 127.0.0.1 b=c 1"
         ]
     );
-    let left_in_the_store = fs::read_dir(directory.path("claims")).unwrap().count();
-    assert_eq!(left_in_the_store, 1, "only its lock");
+    let left_in_the_store = finish(&mut directory.shell("ls claims")).success();
+    assert_eq!(left_in_the_store, "lock\nlock.fcntl\n");
 }
 
 fn count_lines(text: &str, wanted: &str) -> usize {
@@ -101,8 +100,12 @@ fn a_reader_that_has_had_enough_ends_the_job_quietly_and_a_full_disk_does_not() 
     assert_eq!(cut_short.stdout, "y\n");
     assert_eq!(cut_short.stderr, "");
 
-    let message = run_in_shell("run -- echo hello >/dev/full").failure(1);
-    assert_contains(&message, "output could not be written: No space left");
+    // The first job ends by itself, the second by SIGPIPE, and the third with a code of its own.
+    let jobs = ["echo hello", "yes", "sh -c 'trap \"\" PIPE; yes; exit 120'"];
+    for job in jobs {
+        let message = run_in_shell(&format!("run -- {job} >/dev/full")).failure(1);
+        assert_contains(&message, "output could not be written: No space left");
+    }
 }
 
 #[test]
@@ -225,4 +228,18 @@ fn a_retry_reads_a_pipe_from_its_start_or_does_not_happen() {
     );
     let message = retry_with_piped_input(70_000_000).failure(75);
     assert_contains(&message, "what it has read from a pipe is gone");
+}
+
+#[test]
+fn a_renewal_that_fails_is_told_once_and_the_job_goes_on() {
+    let directory = JobDirectory::new();
+    let script = "mv claims away; echo >claims; until [ -e told ]; do sleep 0.1; done";
+    let mut job = Running::start(&mut directory.job("", script));
+    wait_until("the warning", || job.stderr().contains("cannot be renewed"));
+
+    finish(&mut directory.shell("rm claims; mv away claims; touch told")).success();
+    let finished = job.finish();
+    assert_eq!(finished.code, Some(0));
+    assert_eq!(finished.stderr.lines().count(), 1, "{finished:?}");
+    assert_contains(&finished.stderr, "claims");
 }

@@ -1,5 +1,6 @@
 //! `rollcall run` on this machine: signals, stops, and what is left afterwards.
 
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -95,7 +96,7 @@ fn output_that_nobody_reads_holds_the_job_back() {
 #[test]
 fn a_suspended_job_stops_with_us_outlasts_the_links_grace_and_goes_on() {
     let directory = JobDirectory::new();
-    // The supervisor is not noted, since it does not stop.
+    // The agent is not noted, since it does not stop.
     let script = "setsid sleep 600 & echo $$ $! >>pids
         mkfifo go$RANK; read word <go$RANK; echo $word";
     let mut job = Running::start(&mut directory.job("-n 2 --link-grace 2s", script));
@@ -192,15 +193,15 @@ fn ranks_checkpoint_and_end_if_we_are_killed_or_frozen() {
 }
 
 #[test]
-fn ranks_checkpoint_and_end_if_their_supervisor_is_killed() {
+fn ranks_checkpoint_and_end_if_their_agent_is_killed() {
     let directory = JobDirectory::new();
     let flags = "-n 2 --checkpoint-signal USR1 --grace 2s";
     let script = format!("{SAVE_ON_USR1}; {NOTE_PIDS}; {IDLE}");
     let mut job = Running::start(&mut directory.job(flags, &script));
     let pids = await_ranks(&directory, 2);
 
-    let supervisor = &pids[2];
-    kill("KILL", supervisor);
+    let agent = &pids[2];
+    kill("KILL", agent);
     assert_contains(&job.finish().failure(125), "node lost: its link closed");
     assert_eq!(directory.report()["error"]["code"], "node_lost");
     await_end_of(&pids);
@@ -221,4 +222,28 @@ fn alloc_stops_all_that_its_command_has_started_with_the_same_steps() {
     assert_eq!(finished.code, Some(143));
     assert_eq!(finished.stdout, "saved\n");
     await_end_of(&pids);
+}
+
+#[test]
+fn a_killed_alloc_has_its_command_stopped_and_then_its_hostfiles_removed() {
+    let save = "trap 'cat $ROLLCALL_HOSTFILE >got' USR1; trap '' TERM";
+    let script = format!("echo $ROLLCALL_HOSTFILE >hostfile; {save}; {NOTE_PIDS}; {IDLE}");
+    // With a policy an agent stops the command, and without one a guard does.
+    for policy in ["", "--on-node-failure abort"] {
+        let directory = JobDirectory::new();
+        let flags = format!("--checkpoint-signal USR1 --grace 2s {policy}");
+        let job = Running::start(
+            directory
+                .command("alloc", &flags)
+                .args(["sh", "-c", &script]),
+        );
+        let pids = await_ranks(&directory, 1);
+        let hostfile = PathBuf::from(directory.read("hostfile").trim());
+        assert!(hostfile.exists());
+
+        job.signal(Signal::KILL);
+        await_end_of(&pids);
+        assert_contains(&directory.read("got"), " slots=1\n");
+        wait_until("the folder to go", || !hostfile.parent().unwrap().exists());
+    }
 }

@@ -20,6 +20,6 @@ mod reader;
 mod record;
 
 pub use self::contest::{Bid, Ceiling, Judgement, judge};
-pub use self::held::{HeldClaim, PublishError};
+pub use self::held::{ClaimSockets, HeldClaim, PublishError};
 pub use self::reader::{ClaimReader, ReadError, SOCKET_TABLE};
 pub use self::record::{FoundClaim, Terms};

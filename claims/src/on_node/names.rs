@@ -1,12 +1,15 @@
 //! How a claim is spelt in the names of its sockets.
 //!
-//! A name is `rollcall/1/ID/FIELDS`, where 1 is the format's version and the fields are written as
-//! in a URL's query. A name has room for 107 bytes, so a claim takes as many as it needs:
+//! A name is `rollcall/1/ID.TAG/FIELDS`, where 1 is the format's version and the fields are written
+//! as in a URL's query. A name has room for 107 bytes, so a claim takes as many as it needs:
 //!
 //! ```text
-//! rollcall/1/8105ed7006/at=8861230&cores=4&bytes=0&used_cores=0.25&used_bytes=901120000
-//! rollcall/1/8105ed7006/name=python&core=0-3&gpu=GPU-9a9a6c50-2a47-2f51-a902-b82c3b127e94
+//! rollcall/1/8105ed7006.3f9a/at=8861230&cores=4&bytes=0&used_cores=0.25&used_bytes=901120000
+//! rollcall/1/8105ed7006.3f9a/name=python&core=0-3&gpu=GPU-9a9a6c50-2a47-2f51-a902-b82c3b127e94
 //! ```
+//!
+//! The tag is random, and may be absent. With it, a job can hold two claims on one kernel, as when
+//! two of its nodes are containers there, and nobody can take a claim's names before it does.
 //!
 //! `core` and `gpu` may be repeated. A reader skips the fields that it does not know, so a later
 //! release can add some without a new version.
@@ -41,69 +44,68 @@ pub enum NameError {
     Damaged,
 }
 
-/// The names that hold `terms`, for a claim that is taken at this time since boot.
-pub(super) fn of_terms(terms: &Terms, taken_at_ms: u64) -> Result<Vec<String>, SpellingError> {
-    let mut names = Names::new(&terms.id)?;
-    names.add("at", taken_at_ms)?;
-    names.add("cores", terms.cores)?;
-    names.add("bytes", terms.bytes)?;
-    names.add("used_cores", (terms.used_cores * 100.0).round() / 100.0)?;
-    names.add("used_bytes", terms.used_bytes)?;
-    if let Some(allocation) = &terms.allocation {
-        names.add("allocation", allocation)?;
-    }
-    if let Some(name) = &terms.name {
-        names.add_start_of("name", name);
-    }
-    let core_ids: IdSet = terms.core_ids.iter().copied().collect();
-    for run in core_ids.to_string().split_terminator(',') {
-        names.add("core", run)?;
-    }
-    for uuid in &terms.gpus {
-        names.add("gpu", uuid)?;
-    }
-    Ok(names.names)
-}
-
-/// The name that a claim has beside its others until its job starts.
-pub(super) fn of_pending(id: &str, ticket: u64) -> String {
-    format!("{PREFIX}{VERSION}/{id}/pending={ticket}")
-}
-
-/// The name that a claim has beside its others until it has won its place.
-pub(super) fn of_undecided(id: &str) -> String {
-    format!("{PREFIX}{VERSION}/{id}/undecided=1")
-}
-
-/// Packs fields into few names.
-struct Names {
+/// The names of one claim's sockets.
+#[derive(Debug, PartialEq)]
+pub(super) struct Names {
     /// What each name starts with.
     start: String,
-    names: Vec<String>,
+    /// The names that hold the claim's terms.
+    pub(super) of_terms: Vec<String>,
 }
 
 impl Names {
-    fn new(id: &str) -> Result<Self, SpellingError> {
-        if !is_id(id) {
+    /// Spells a claim that is taken at this time since boot.
+    pub(super) fn new(terms: &Terms, taken_at_ms: u64) -> Result<Self, SpellingError> {
+        if !is_id(&terms.id) {
             return Err(SpellingError::BadId);
         }
-        Ok(Self {
-            start: format!("{PREFIX}{VERSION}/{id}/"),
-            names: Vec::new(),
-        })
+        let mut names = Self {
+            start: format!("{PREFIX}{VERSION}/{}.{:04x}/", terms.id, fastrand::u16(..)),
+            of_terms: Vec::new(),
+        };
+        names.add("at", taken_at_ms)?;
+        names.add("cores", terms.cores)?;
+        names.add("bytes", terms.bytes)?;
+        names.add("used_cores", (terms.used_cores * 100.0).round() / 100.0)?;
+        names.add("used_bytes", terms.used_bytes)?;
+        if let Some(allocation) = &terms.allocation {
+            names.add("allocation", allocation)?;
+        }
+        if let Some(name) = &terms.name {
+            names.add_start_of("name", name);
+        }
+        let core_ids: IdSet = terms.core_ids.iter().copied().collect();
+        for run in core_ids.to_string().split_terminator(',') {
+            names.add("core", run)?;
+        }
+        for uuid in &terms.gpus {
+            names.add("gpu", uuid)?;
+        }
+        Ok(names)
     }
 
+    /// The name that the claim has beside its others until its job starts.
+    pub(super) fn of_pending(&self, ticket: u64) -> String {
+        format!("{}pending={ticket}", self.start)
+    }
+
+    /// The name that the claim has beside its others until it has won its place.
+    pub(super) fn of_undecided(&self) -> String {
+        format!("{}undecided=1", self.start)
+    }
+
+    /// Adds a field to the last name if that has room, and otherwise to a new one.
     fn add(&mut self, key: &'static str, value: impl ToString) -> Result<(), SpellingError> {
         let value = value.to_string();
         let encoded: String = form_urlencoded::byte_serialize(value.as_bytes()).collect();
         let field = format!("{key}={encoded}");
-        match self.names.last_mut() {
+        match self.of_terms.last_mut() {
             Some(name) if name.len() + 1 + field.len() <= MAX_NAME_BYTES => {
                 name.push('&');
                 name.push_str(&field);
             }
             _ if self.start.len() + field.len() <= MAX_NAME_BYTES => {
-                self.names.push(format!("{}{field}", self.start));
+                self.of_terms.push(format!("{}{field}", self.start));
             }
             _ => return Err(SpellingError::TooLong(key)),
         }
@@ -125,16 +127,22 @@ fn is_id(text: &str) -> bool {
 /// One name of a claim.
 pub(super) struct Name<'a> {
     pub(super) id: &'a str,
+    pub(super) tag: &'a str,
     fields: &'a str,
 }
 
 impl<'a> Name<'a> {
     pub(super) fn parse(name: &'a str) -> Result<Self, NameError> {
-        match name.splitn(4, '/').collect::<Vec<_>>()[..] {
-            [_, VERSION, id, fields] if is_id(id) => Ok(Self { id, fields }),
-            [_, VERSION, ..] => Err(NameError::Damaged),
-            _ => Err(NameError::OtherVersion),
+        let (id_and_tag, fields) = match name.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [_, VERSION, id_and_tag, fields] => (id_and_tag, fields),
+            [_, VERSION, ..] => return Err(NameError::Damaged),
+            _ => return Err(NameError::OtherVersion),
+        };
+        let (id, tag) = id_and_tag.split_once('.').unwrap_or((id_and_tag, ""));
+        if !is_id(id) {
+            return Err(NameError::Damaged);
         }
+        Ok(Self { id, tag, fields })
     }
 
     /// Adds what this name says to `claim`. `now_ms` is the time since boot.
@@ -200,10 +208,10 @@ mod tests {
     #[test]
     fn version_1_is_read_and_unknown_fields_are_skipped() {
         let claim = read(&[
-            "rollcall/1/8105ed7006/at=6500&cores=4&bytes=16&used_cores=0.25&used_bytes=9&later=x",
-            "rollcall/1/8105ed7006/allocation=77&name=a+b%26c&core=0-2&core=8&gpu=GPU-a&gpu=GPU-b",
-            "rollcall/1/8105ed7006/pending=12",
-            "rollcall/1/8105ed7006/undecided=1",
+            "rollcall/1/8105ed7006.3f9a/at=6500&cores=4&bytes=16&used_cores=0.25&used_bytes=9&new=x",
+            "rollcall/1/8105ed7006.3f9a/allocation=77&name=a+b%26c&core=0-2&core=8&gpu=GPU-a&gpu=GPU-b",
+            "rollcall/1/8105ed7006.3f9a/pending=12",
+            "rollcall/1/8105ed7006.3f9a/undecided=1",
         ]);
         let terms = Terms {
             id: "8105ed7006".into(),
@@ -237,7 +245,7 @@ mod tests {
             gpus: (0..16).map(|gpu| format!("GPU-{gpu:036}")).collect(),
             ..Terms::default()
         };
-        let names = of_terms(&terms, 0).unwrap();
+        let names = Names::new(&terms, 0).unwrap().of_terms;
         assert!(names.iter().all(|name| name.len() <= MAX_NAME_BYTES));
         assert!(names.iter().all(|name| !name.contains(['\n', ' '])));
 
@@ -252,8 +260,8 @@ mod tests {
             gpus: vec!["x".repeat(100)],
             ..Terms::default()
         };
-        assert_eq!(of_terms(&terms, 0), Err(SpellingError::TooLong("gpu")));
-        assert_eq!(of_terms(&Terms::default(), 0), Err(SpellingError::BadId));
+        assert_eq!(Names::new(&terms, 0), Err(SpellingError::TooLong("gpu")));
+        assert_eq!(Names::new(&Terms::default(), 0), Err(SpellingError::BadId));
 
         assert_eq!(read(&["rollcall/2/a/x"]), Err(NameError::OtherVersion));
         for fields in ["cores=-1", "used_cores=NaN", "core=9-1", "pending="] {

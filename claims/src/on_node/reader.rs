@@ -140,7 +140,7 @@ impl ClaimReader {
                 Some(uid) => Owner::User(uid),
                 None => Owner::UnknownOf(text),
             };
-            let claim = claims.entry((name.id, owner)).or_default();
+            let claim = claims.entry((name.id, name.tag, owner)).or_default();
             name.id.clone_into(&mut claim.terms.id);
             claim.uid = listener.uid;
             name.read_into(claim, now_ms).map_err(unreadable)?;

@@ -24,7 +24,7 @@ pub async fn run(role: Role) -> Result<(), Failure> {
     match role {
         Role::Fits { protocol } => confirm_protocol(protocol),
         Role::Daemon => serve_samples().await,
-        Role::Node => Ok(rollcall_launcher::supervise().await?),
+        Role::Node => Ok(rollcall_launcher::serve_as_agent().await?),
         Role::Bench => super::bench::serve().await,
     }
 }

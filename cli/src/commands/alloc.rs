@@ -2,13 +2,12 @@
 
 use std::ffi::OsString;
 
-use rollcall_client::run::{Job, MpiCommand};
+use rollcall_client::run::{Job, MpiCommand, ScratchDirectory};
 use rollcall_client::store::Claim;
 use rollcall_client::{Format, Placement};
-use tempfile::TempDir;
 
 use crate::failure::Failure;
-use crate::launching::{EXIT_CODES, Launch, LaunchingArgs};
+use crate::launching::{EXIT_CODES, JobKind, Launch, LaunchingArgs};
 use crate::placing::format_parser;
 
 /// Pick nodes, hold them while a command runs, and point its mpirun at them
@@ -26,13 +25,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let mut launch = Launch::prepare(&args.launching, Ok(Job::new(&args.command)), false)?;
+    let mut launch = Launch::prepare(
+        &args.launching,
+        Ok(Job::new(&args.command)),
+        JobKind::Command,
+    )?;
     let command = MpiCommand::new(&args.command).format(args.format);
 
     // An attempt's hostfiles last until the next attempt starts, or this command ends.
     let mut hostfiles = None;
     let prepare = |placement: &Placement, claim: &Claim, attempt: u32| {
-        let directory = hostfiles.insert(TempDir::with_prefix("rollcall-")?);
+        let directory = hostfiles.insert(ScratchDirectory::new()?);
         let placement = args.launching.placing.for_hostfile(placement.clone());
         command.prepare(&placement, claim, attempt, directory.path())
     };

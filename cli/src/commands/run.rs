@@ -8,7 +8,7 @@ use rollcall_client::run::Job;
 use rollcall_support::text::excerpt;
 
 use crate::failure::Failure;
-use crate::launching::{EXIT_CODES, Launch, LaunchingArgs};
+use crate::launching::{EXIT_CODES, JobKind, Launch, LaunchingArgs};
 
 /// Pick nodes, hold them, and start a process for each rank; the nodes need only sshd
 #[derive(clap::Args)]
@@ -36,55 +36,58 @@ pub struct Args {
     launching: LaunchingArgs,
 }
 
+/// The variables that one `--env` stands for.
 fn variables(word: &OsStr) -> Result<Vec<(OsString, OsString)>, Failure> {
-    let bytes = word.as_bytes();
     let wrong = |cause| {
-        Failure::Usage(format!(
-            "--env {}: {cause}",
-            excerpt(&word.to_string_lossy(), 60)
-        ))
+        let word = excerpt(&word.to_string_lossy(), 60);
+        Failure::Usage(format!("--env {word}: {cause}"))
     };
-    match (
-        bytes.iter().position(|byte| *byte == b'='),
-        bytes.strip_suffix(b"*"),
-    ) {
-        (Some(0), _) => Err(wrong("the name is missing")),
-        (Some(end), _) => Ok(vec![(
-            OsStr::from_bytes(&bytes[..end]).into(),
-            OsStr::from_bytes(&bytes[end + 1..]).into(),
-        )]),
-        (None, Some(start)) => Ok(std::env::vars_os()
-            .filter(|(name, _)| name.as_bytes().starts_with(start))
-            .collect()),
-        (None, None) => Ok(vec![(
-            word.into(),
-            std::env::var_os(word).ok_or_else(|| wrong("it is not set here"))?,
-        )]),
+    let bytes = word.as_bytes();
+    if let Some(end) = bytes.iter().position(|byte| *byte == b'=') {
+        if end == 0 {
+            return Err(wrong("the name is missing"));
+        }
+        let name = OsStr::from_bytes(&bytes[..end]);
+        let value = OsStr::from_bytes(&bytes[end + 1..]);
+        return Ok(vec![(name.into(), value.into())]);
+    }
+    if let Some(prefix) = bytes.strip_suffix(b"*") {
+        let all = std::env::vars_os();
+        return Ok(all
+            .filter(|(name, _)| name.as_bytes().starts_with(prefix))
+            .collect());
+    }
+    match std::env::var_os(word) {
+        Some(value) => Ok(vec![(word.into(), value)]),
+        None => Err(wrong("it is not set here")),
     }
 }
 
 fn job(args: &Args) -> Result<Job, Failure> {
-    let job = Job::new(&args.command)
+    let mut job = Job::new(&args.command)
         .tag_output(args.tag_output)
         .keep_going(args.keep_going)
         .node_gpus(args.node_gpus);
-    let variables = args
-        .env
-        .iter()
-        .map(|word| variables(word))
-        .collect::<Result<Vec<_>, _>>()?;
-    let job = variables
-        .into_iter()
-        .flatten()
-        .fold(job, |job, (name, value)| job.env(name, value));
-    Ok(args.chdir.iter().fold(job, Job::directory))
+    for word in &args.env {
+        for (name, value) in variables(word)? {
+            job = job.env(name, value);
+        }
+    }
+    if let Some(directory) = &args.chdir {
+        job = job.directory(directory);
+    }
+    Ok(job)
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let mut launch = Launch::prepare(&args.launching, job(&args), true)?;
-    let report = launch
-        .client
-        .run(&launch.request, &mut launch.launcher, &launch.recovery)
-        .await;
+    let mut launch = Launch::prepare(&args.launching, job(&args), JobKind::Ranks)?;
+    let Launch {
+        client,
+        request,
+        launcher,
+        recovery,
+        ..
+    } = &mut launch;
+    let report = client.run(request, launcher, recovery).await;
     launch.conclude(report).await
 }

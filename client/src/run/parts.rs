@@ -1,35 +1,83 @@
 //! Turns a placement into what the launcher needs: the way to each node, and each rank's variables.
 
 use rollcall_collector::Host;
-use rollcall_launcher::{Part, Route};
+use rollcall_launcher::{Job, Part, Route};
 use rollcall_mapper::{Assignment, Placement};
 use rollcall_schemas::model::Node;
 use rollcall_schemas::nodeset::fold_for_slurm;
 use rollcall_ssh::Target;
 
-use crate::Allocation;
+use crate::allocation::Allocation;
+use crate::os::user;
 
+/// The way to the agent of `node`.
 pub(super) fn route(node: &Node, allocation: Option<&Allocation>) -> Route {
     let entry = node
         .ssh
         .as_deref()
         .and_then(|entry| entry.parse::<Host>().ok());
-    let user = entry.as_ref().and_then(Host::user);
-    let is_us = || {
-        user.is_none_or(|user| user == crate::os::user::name(rustix::process::geteuid().as_raw()))
-    };
-    match allocation.and_then(|allocation| allocation.slurm_name(node)) {
-        _ if node.local == Some(true) && is_us() => Route::Here,
-        Some(name) => Route::Srun(name.into()),
-        None => Route::Ssh(
-            entry
-                .as_ref()
-                .map_or_else(|| Target::new(&node.name, None, None), Host::target),
-        ),
+    if node.local == Some(true) && entry.as_ref().and_then(Host::user).is_none_or(is_own_name) {
+        return Route::Here;
+    }
+    if let Some(name) = allocation.and_then(|allocation| allocation.slurm_name(node)) {
+        return Route::Srun(name.into());
+    }
+    match entry {
+        Some(entry) => Route::Ssh(entry.target()),
+        None => Route::Ssh(Target::new(&node.name, None, None)),
     }
 }
 
-/// The listed name may be an alias that only this machine's ssh knows.
+fn is_own_name(name: &str) -> bool {
+    name == user::name(rustix::process::geteuid().as_raw())
+}
+
+/// Each node's part of the attempt with this number.
+pub(super) fn of(
+    placement: &Placement,
+    attempt: u32,
+    job: &Job,
+    allocation: Option<&Allocation>,
+) -> Vec<Part> {
+    let names = placement.nodes.iter().map(|node| &*node.name);
+    let mut of_job = Variables::default();
+    of_job.set(&["ROLLCALL_SIZE", "WORLD_SIZE"], placement.ranks());
+    of_job.set(&["ROLLCALL_ATTEMPT"], attempt);
+    of_job.set(&["ROLLCALL_NODES"], fold_for_slurm(names));
+    of_job.set(&["MASTER_ADDR"], meeting_point(&placement.nodes));
+
+    let mut parts = Vec::new();
+    let mut first_rank = 0;
+    for (index, node) in placement.nodes.iter().enumerate() {
+        let mut of_node = of_job.clone();
+        of_node.set(&["ROLLCALL_LOCAL_SIZE", "LOCAL_WORLD_SIZE"], node.slots);
+        of_node.set(&["ROLLCALL_SHARE"], node.share / f64::from(node.slots));
+        of_node.set(&["ROLLCALL_NODE"], &node.name);
+        of_node.set(&["GROUP_RANK", "NODE_RANK"], index);
+
+        let mut part = Part::new(&node.name, route(&node.node, allocation), of_node.0);
+        let mut gpus_by_rank = node.gpus_by_rank();
+        for local_rank in 0..node.slots {
+            let mut of_rank = Variables::default();
+            of_rank.set(&["ROLLCALL_RANK", "RANK"], first_rank + local_rank);
+            of_rank.set(&["ROLLCALL_LOCAL_RANK", "LOCAL_RANK"], local_rank);
+            if let Some(own_gpus) = gpus_by_rank.next() {
+                let visible = if job.has_node_gpus() {
+                    &node.gpus
+                } else {
+                    own_gpus
+                };
+                of_rank.set(&[node.gpu_variable()], visible.join(","));
+            }
+            part = part.rank(of_rank.0);
+        }
+        first_rank += node.slots;
+        parts.push(part);
+    }
+    parts
+}
+
+/// Where the ranks find rank 0. Its listed name may be an alias that only this machine's ssh knows.
 fn meeting_point(nodes: &[Assignment]) -> &str {
     match nodes {
         [first, _, ..] => first.node.address.as_deref().unwrap_or(&first.node.name),
@@ -37,51 +85,14 @@ fn meeting_point(nodes: &[Assignment]) -> &str {
     }
 }
 
-fn named<const N: usize>(variables: [(&[&str], &dyn ToString); N]) -> Vec<(String, String)> {
-    variables
-        .iter()
-        .flat_map(|(names, value)| names.iter().map(|name| ((*name).into(), value.to_string())))
-        .collect()
-}
+#[derive(Clone, Default)]
+struct Variables(Vec<(String, String)>);
 
-pub(super) fn of(
-    placement: &Placement,
-    attempt: u32,
-    node_gpus: bool,
-    allocation: Option<&Allocation>,
-) -> Vec<Part> {
-    let (names, size) = (
-        fold_for_slurm(placement.nodes.iter().map(|node| &*node.name)),
-        placement.ranks(),
-    );
-    let mut ranks = 0_u32..;
-    let part = |(place, node): (usize, &Assignment)| {
-        let shared = named([
-            (&["ROLLCALL_SIZE", "WORLD_SIZE"], &size),
-            (&["ROLLCALL_LOCAL_SIZE", "LOCAL_WORLD_SIZE"], &node.slots),
-            (&["ROLLCALL_SHARE"], &(node.share / f64::from(node.slots))),
-            (&["ROLLCALL_ATTEMPT"], &attempt),
-            (&["ROLLCALL_NODES"], &names),
-            (&["ROLLCALL_NODE"], &node.name),
-            (&["GROUP_RANK", "NODE_RANK"], &place),
-            (&["MASTER_ADDR"], &meeting_point(&placement.nodes)),
-        ]);
-        let mut gpus = node.gpus_by_rank();
-        let rank = |part: Part, (local, rank): (u32, u32)| {
-            let mut own = named([
-                (&["ROLLCALL_RANK", "RANK"], &rank),
-                (&["ROLLCALL_LOCAL_RANK", "LOCAL_RANK"], &local),
-            ]);
-            let uuids = gpus
-                .next()
-                .map(|own| if node_gpus { &node.gpus } else { own });
-            own.extend(uuids.map(|uuids| (node.gpu_variable().into(), uuids.join(","))));
-            part.rank(own)
-        };
-        (0..node.slots).zip(&mut ranks).fold(
-            Part::new(&node.name, route(&node.node, allocation), shared),
-            rank,
-        )
-    };
-    placement.nodes.iter().enumerate().map(part).collect()
+impl Variables {
+    /// Gives one value to each of `names`.
+    fn set(&mut self, names: &[&str], value: impl ToString) {
+        for name in names {
+            self.0.push(((*name).into(), value.to_string()));
+        }
+    }
 }

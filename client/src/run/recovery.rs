@@ -6,7 +6,9 @@ use rollcall_launcher::Verdict;
 use rollcall_mapper::Request;
 use rollcall_support::Backoff;
 
-/// Even with jitter it is longer than a daemon's window, in which the old ranks would still show as load.
+const USUAL_RETRIES: u32 = 3;
+/// Even with jitter this is longer than a daemon's window, in which the old ranks would still show
+/// as load.
 const FIRST_PAUSE: Duration = Duration::from_millis(2400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// The pauses between attempts.
@@ -34,6 +36,8 @@ pub struct Recovery {
 }
 
 impl Recovery {
+    /// Sets what the loss of a node does.
+    ///
     /// The default is to replace a node if [`Recovery::retries`] is given, and else to abort.
     pub fn on_node_failure(self, policy: NodeFailure) -> Self {
         Self {
@@ -42,7 +46,8 @@ impl Recovery {
         }
     }
 
-    /// How often at most, for all causes together. The default is 3 if a policy or a code asks for any.
+    /// Limits the restarts, for all causes together. The default is 3 if a policy or a code asks
+    /// for any.
     pub fn retries(self, retries: u32) -> Self {
         Self {
             retries: Some(retries),
@@ -67,25 +72,30 @@ impl Recovery {
     }
 
     fn policy(&self) -> NodeFailure {
-        self.on_node_failure.unwrap_or(if self.retries > Some(0) {
-            NodeFailure::Replace
-        } else {
-            NodeFailure::Abort
-        })
+        match self.on_node_failure {
+            Some(policy) => policy,
+            None if self.retries > Some(0) => NodeFailure::Replace,
+            None => NodeFailure::Abort,
+        }
     }
 
+    /// How many attempts there may be, counting the first.
     pub(super) fn most_attempts(&self) -> u32 {
-        let is_asked = self.policy() != NodeFailure::Abort || !self.codes.is_empty();
-        self.retries
-            .unwrap_or(if is_asked { 3 } else { 0 })
-            .saturating_add(1)
+        let wants_retries = self.policy() != NodeFailure::Abort || !self.codes.is_empty();
+        match self.retries {
+            Some(retries) => retries.saturating_add(1),
+            None if wants_retries => USUAL_RETRIES + 1,
+            None => 1,
+        }
     }
 
+    /// Whether the user has said anything of what the loss of a node should do.
     pub(super) fn minds_nodes(&self) -> bool {
         self.on_node_failure.is_some() || self.retries > Some(0)
     }
 
-    /// The request for the attempt after one that had `ranks`, of which `spared` were not on a node at fault.
+    /// The request for the next attempt, if `verdict` calls for one. The last attempt had `ranks`,
+    /// of which `spared` were not on a node at fault.
     pub(super) fn next(
         &self,
         request: &Request,
@@ -93,16 +103,17 @@ impl Recovery {
         ranks: u32,
         spared: u32,
     ) -> Option<Request> {
-        let request = request.clone();
+        let mut request = request.clone();
         match (verdict, self.policy()) {
             (Verdict::Failed(code), _) if self.codes.contains(code) => Some(request),
             (Verdict::NodesRefused(..), NodeFailure::Abort | NodeFailure::Replace) => Some(request),
             (Verdict::NodesLost(_), NodeFailure::Replace) => Some(request.ranks(ranks..=ranks)),
             (Verdict::NodesLost(_) | Verdict::NodesRefused(..), NodeFailure::Shrink) => {
-                let fewest = self.fewest.map_or(request.clone(), |fewest| {
-                    request.clone().ranks(fewest..=ranks)
-                });
-                let fewest = fewest.fewest_ranks()?;
+                if let Some(fewest) = self.fewest {
+                    request = request.ranks(fewest..=ranks);
+                }
+                // The request's shape may allow only some of the counts.
+                let fewest = request.fewest_ranks()?;
                 Some(request.ranks(fewest..=spared.max(fewest)))
             }
             _ => None,
@@ -122,13 +133,12 @@ mod tests {
 
     #[test]
     fn a_nodes_fault_is_retried_and_the_jobs_own_only_if_asked() {
-        let (request, recovery) = (Request::new(4), Recovery::default().retries(2));
+        let request = Request::new(4);
+        let recovery = Recovery::default().retries(2);
         let retries =
             |recovery: &Recovery, verdict| recovery.next(&request, &verdict, 4, 2).is_some();
-        assert!(
-            retries(&recovery, lost())
-                && retries(&recovery, Verdict::NodesRefused(Vec::new(), 127))
-        );
+        assert!(retries(&recovery, lost()));
+        assert!(retries(&recovery, Verdict::NodesRefused(Vec::new(), 127)));
         assert!(!retries(&recovery, Verdict::Failed(1)));
         let asked = recovery
             .retry_on([1, 124, 127, 130])
@@ -151,10 +161,8 @@ mod tests {
 
     #[test]
     fn a_job_shrinks_to_its_survivors_but_not_below_its_fewest() {
-        let (request, shrink) = (
-            Request::range(3..=20).shape(Shape::Square),
-            Recovery::default().on_node_failure(NodeFailure::Shrink),
-        );
+        let request = Request::range(3..=20).shape(Shape::Square);
+        let shrink = Recovery::default().on_node_failure(NodeFailure::Shrink);
         let sized = |ranks| Some(request.clone().ranks(ranks));
         assert_eq!(shrink.next(&request, &lost(), 16, 12), sized(4..=12));
         assert_eq!(shrink.next(&request, &lost(), 16, 2), sized(4..=4));

@@ -4,7 +4,7 @@ use rollcall_launcher::{Attempt, RankReport, Verdict};
 use rollcall_schemas::nodeset::fold;
 use serde::Serialize;
 
-use crate::Error;
+use crate::error::Error;
 
 /// The exit code for a failure that is not the job's.
 const NOT_THE_JOBS: u8 = 125;
@@ -13,7 +13,7 @@ const NOT_THE_JOBS: u8 = 125;
 #[derive(Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Those of the last attempt.
+    /// What became of the ranks of the last attempt.
     pub ranks: Vec<RankReport>,
     /// What `rollcall run` exits with.
     pub exit_code: u8,
@@ -33,58 +33,57 @@ pub struct Report {
 pub struct ReportError {
     /// `usage`, `not_now`, `never` or `node_lost`.
     pub code: &'static str,
-    /// The same for a person.
+    /// The cause, for a person.
     pub message: String,
 }
 
 impl Report {
-    /// That of a job that was not tried, for a fault in the request or on this machine.
+    /// The report of a job that was not tried, for a fault in the request or on this machine.
     pub fn of_usage(message: &str) -> Self {
-        let error = Some(ReportError {
-            code: "usage",
-            message: message.into(),
-        });
+        Self::of_error("usage", message.into())
+    }
+
+    fn of_error(code: &'static str, message: String) -> Self {
         Self {
             exit_code: NOT_THE_JOBS,
-            error,
+            error: Some(ReportError { code, message }),
             ..Self::default()
         }
     }
 
     pub(super) fn on_attempt(&mut self, attempt: Attempt) {
         self.on_verdict(&attempt.verdict);
-        let code = match attempt.verdict {
-            Verdict::NodesLost(_) | Verdict::NodesRefused(..) => Some("node_lost"),
-            Verdict::Hopeless(_) => Some("usage"),
-            _ => None,
-        };
-        let failed = || {
-            attempt
-                .ranks
-                .iter()
-                .filter(|rank| rank.code == Some(NOT_THE_JOBS))
-        };
-        let reason = failed().next().map_or("", |rank| &rank.reason);
-        let message = format!("{}: {reason}", fold(failed().map(|rank| &*rank.node)));
-        self.error = code
-            .filter(|_| self.exit_code == NOT_THE_JOBS)
-            .map(|code| ReportError { code, message });
         self.ranks = attempt.ranks;
+        let code = match attempt.verdict {
+            _ if self.exit_code != NOT_THE_JOBS => return,
+            Verdict::NodesLost(_) | Verdict::NodesRefused(..) => "node_lost",
+            Verdict::Hopeless(_) => "usage",
+            _ => return,
+        };
+        let mut failed = self
+            .ranks
+            .iter()
+            .filter(|rank| rank.code == Some(NOT_THE_JOBS));
+        let nodes = fold(failed.clone().map(|rank| &*rank.node));
+        let reason = failed.next().map_or("", |rank| &rank.reason);
+        let message = format!("{nodes}: {reason}");
+        self.error = Some(ReportError { code, message });
     }
 
     pub(super) fn on_verdict(&mut self, verdict: &Verdict) {
-        (self.exit_code, self.error) = (verdict.exit_code(), None);
+        self.exit_code = verdict.exit_code();
+        self.error = None;
     }
 
-    /// After an attempt, what has ended that one stays the cause.
+    /// If an attempt has run, what ended that one stays the cause of the exit code.
     pub(super) fn on_unplaced(&mut self, error: Error) {
         if self.attempts == 0 {
-            *self = Self::of_usage(&error.to_string());
-            if let (Error::NoFit(no_fit), Some(own)) = (&error, &mut self.error)
-                && !no_fit.rejected.is_empty()
-            {
-                own.code = no_fit.code();
-            }
+            let code = match &error {
+                Error::NoFit(no_fit) if !no_fit.rejected.is_empty() => no_fit.code(),
+                Error::Outbid(_) => "not_now",
+                _ => "usage",
+            };
+            *self = Self::of_error(code, error.to_string());
         }
         self.unplaced = Some(error);
     }

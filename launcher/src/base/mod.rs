@@ -1,0 +1,6 @@
+//! The plain types that both ends of a connection use.
+
+pub(crate) mod clock;
+pub(crate) mod outcome;
+pub(crate) mod signals;
+pub(crate) mod stop;

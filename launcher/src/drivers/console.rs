@@ -1,0 +1,147 @@
+//! Writes the job's output. That may block for ever, so it is done on threads that nobody has to
+//! wait for.
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::sync::{Arc, OnceLock, mpsc};
+
+use rollcall_support::text::printable;
+use tokio::sync::oneshot;
+
+use crate::os::blocking_file::BlockingFile;
+use crate::pool::RequestSender;
+use crate::wire::Request;
+use crate::wire::task::{Output, TaskOrder};
+
+/// This process's standard output and standard error. Clones share them.
+#[derive(Debug, Clone)]
+pub(super) struct Console {
+    /// Indexed by [`Output`].
+    queues: [mpsc::Sender<Item>; 2],
+    /// Indexed by [`Output`].
+    pub(super) are_terminals: [bool; 2],
+    files: Arc<Files>,
+}
+
+enum Item {
+    Bytes {
+        output: Output,
+        bytes: Vec<u8>,
+        /// The task that is told when the bytes have been written. Our own lines have none.
+        source: Option<RequestSender>,
+    },
+    /// Asks for word once all that came before has been written.
+    Flush(oneshot::Sender<()>),
+}
+
+/// What the writing threads share.
+#[derive(Debug)]
+struct Files {
+    /// Indexed by [`Output`].
+    files: [BlockingFile; 2],
+    /// The first failure to write a task's output.
+    failure: OnceLock<io::Error>,
+}
+
+impl Console {
+    pub(super) fn open() -> io::Result<Self> {
+        let out = BlockingFile::duplicate(io::stdout())?;
+        let err = BlockingFile::duplicate(io::stderr())?;
+        let are_terminals = [out.0.is_terminal(), err.0.is_terminal()];
+        let are_one_file = identity(&out) == identity(&err);
+        let files = Arc::new(Files {
+            files: [out, err],
+            failure: OnceLock::new(),
+        });
+
+        let out_queue = start_writer(&files)?;
+        // Two writers of one file would cut into each other's lines.
+        let err_queue = if are_one_file {
+            out_queue.clone()
+        } else {
+            start_writer(&files)?
+        };
+        Ok(Self {
+            queues: [out_queue, err_queue],
+            are_terminals,
+            files,
+        })
+    }
+
+    pub(super) fn write(&self, output: Output, bytes: Vec<u8>, source: Option<RequestSender>) {
+        let item = Item::Bytes {
+            output,
+            bytes,
+            source,
+        };
+        let _ = self.queues[output as usize].send(item);
+    }
+
+    /// Prints a line of our own on standard error.
+    pub(super) fn say(&self, line: &str) {
+        let line = format!("{}\n", printable(line));
+        self.write(Output::Err, line.into(), None);
+    }
+
+    pub(super) async fn flush(&self) {
+        for queue in &self.queues {
+            let (sender, flushed) = oneshot::channel();
+            let _ = queue.send(Item::Flush(sender));
+            let _ = flushed.await;
+        }
+    }
+
+    /// Whether some of the job's output could not be written, for whatever reason.
+    pub(super) fn is_closed(&self) -> bool {
+        self.files.failure.get().is_some()
+    }
+
+    /// The write error, if any. A closed pipe does not count as one.
+    pub(super) fn failure(&self) -> Option<&io::Error> {
+        let failure = self.files.failure.get();
+        failure.filter(|error| error.kind() != ErrorKind::BrokenPipe)
+    }
+}
+
+/// The device and the inode of a file.
+fn identity(file: &BlockingFile) -> Option<(u64, u64)> {
+    let metadata = file.0.metadata().ok()?;
+    Some((metadata.dev(), metadata.ino()))
+}
+
+fn start_writer(files: &Arc<Files>) -> io::Result<mpsc::Sender<Item>> {
+    let (queue, items) = mpsc::channel();
+    let files = Arc::clone(files);
+    let write_all_items = move || {
+        for item in items {
+            files.write(item);
+        }
+    };
+    std::thread::Builder::new()
+        .name("output".into())
+        .spawn(write_all_items)?;
+    Ok(queue)
+}
+
+impl Files {
+    fn write(&self, item: Item) {
+        match item {
+            Item::Flush(sender) => {
+                let _ = sender.send(());
+            }
+            Item::Bytes {
+                output,
+                bytes,
+                source,
+            } => {
+                let written = (&self.files[output as usize]).write_all(&bytes);
+                let Some(source) = source else { return };
+                if let Err(error) = written {
+                    let _ = self.failure.set(error);
+                    source.send(Request::Task(TaskOrder::CloseOutput(output)));
+                }
+                source.send(Request::Task(TaskOrder::Written(bytes.len())));
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What is run, and how its ranks are treated.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::base::signals::Signal;
+use crate::base::stop::StopPlan;
+use crate::wire::Heartbeat;
+
+/// With these, a virtual or conda environment that is active here is active there.
+const CARRIED: [&str; 8] = [
+    "PATH",
+    "LD_LIBRARY_PATH",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+    "CONDA_DEFAULT_ENV",
+    "CONDA_SHLVL",
+    "CONDA_EXE",
+    "CONDA_PYTHON_EXE",
+];
+/// The limit of every duration here. It keeps sums of moments and durations from overflowing.
+const LONGEST: Duration = Duration::from_secs(365 * 86_400);
+
+/// A program, and how its ranks are treated.
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub(super) command: Vec<OsString>,
+    directory: Option<PathBuf>,
+    pub(super) environment: Vec<(OsString, OsString)>,
+    pub(super) tags_output: bool,
+    pub(super) keeps_going: bool,
+    pub(super) stop: StopPlan,
+    pub(super) heartbeat: Heartbeat,
+    pub(super) time_limit: Option<Duration>,
+    shares_gpus: bool,
+}
+
+impl Job {
+    /// A program and its arguments, which no shell reads. It gets this process's working directory,
+    /// `PATH`, `LD_LIBRARY_PATH`, and its virtual or conda environment.
+    pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self {
+            command: command.into_iter().map(Into::into).collect(),
+            directory: None,
+            environment: CARRIED
+                .iter()
+                .filter_map(|name| Some((name.into(), std::env::var_os(name)?)))
+                .collect(),
+            tags_output: false,
+            keeps_going: false,
+            stop: StopPlan {
+                checkpoint: None,
+                grace: Duration::from_secs(10),
+            },
+            heartbeat: Heartbeat {
+                link_grace: Duration::from_secs(60),
+            },
+            time_limit: None,
+            shares_gpus: false,
+        }
+    }
+
+    /// Starts the ranks in this directory.
+    pub fn directory(self, directory: impl Into<PathBuf>) -> Self {
+        Self {
+            directory: Some(directory.into()),
+            ..self
+        }
+    }
+
+    /// Sets a variable for every rank.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
+    }
+
+    /// Whether each line of output starts with its rank, as in `[3] `.
+    pub fn tag_output(self, tags_output: bool) -> Self {
+        Self {
+            tags_output,
+            ..self
+        }
+    }
+
+    /// Whether the other ranks go on when one fails. A lost node stops them all the same.
+    pub fn keep_going(self, keeps_going: bool) -> Self {
+        Self {
+            keeps_going,
+            ..self
+        }
+    }
+
+    /// Whether a rank sees all of the job's GPUs on its node, as under torchrun, and not only its
+    /// own.
+    pub fn node_gpus(self, shares_gpus: bool) -> Self {
+        Self {
+            shares_gpus,
+            ..self
+        }
+    }
+
+    /// Sends this signal, and waits for the grace time, before ranks are told to end.
+    pub fn checkpoint_signal(mut self, signal: Signal) -> Self {
+        self.stop.checkpoint = Some(signal);
+        self
+    }
+
+    /// How long ranks have after the first signal of a stop. The default is 10 s.
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.stop.grace = grace.min(LONGEST);
+        self
+    }
+
+    /// How long ranks outlive a silent link. The default is 60 s, and the least is 1 s.
+    pub fn link_grace(mut self, time: Duration) -> Self {
+        self.heartbeat.link_grace = time.clamp(Duration::from_secs(1), LONGEST);
+        self
+    }
+
+    /// Stops the job this long after its first start, whatever attempt it is in.
+    pub fn time_limit(self, time: Duration) -> Self {
+        Self {
+            time_limit: Some(time.min(LONGEST)),
+            ..self
+        }
+    }
+
+    /// The program and its arguments.
+    pub fn command(&self) -> &[OsString] {
+        &self.command
+    }
+
+    /// Whether each rank sees all of the job's GPUs on its node. [`Job::node_gpus`] sets this.
+    pub fn has_node_gpus(&self) -> bool {
+        self.shares_gpus
+    }
+
+    /// The directory in which the ranks start.
+    pub(super) fn working_directory(&self) -> io::Result<PathBuf> {
+        match &self.directory {
+            Some(directory) if directory.is_absolute() => Ok(directory.clone()),
+            Some(directory) => Ok(current_directory()?.join(directory)),
+            None => current_directory(),
+        }
+    }
+}
+
+/// This process's directory as the shell spells it. An automounted home has another real path on
+/// the node that serves it, so the real one may not exist elsewhere.
+fn current_directory() -> io::Result<PathBuf> {
+    match std::env::var_os("PWD").map(PathBuf::from) {
+        Some(spelt) if spelt.is_absolute() && is_same_file(&spelt, ".".as_ref()) => Ok(spelt),
+        _ => std::env::current_dir(),
+    }
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    match (one.metadata(), other.metadata()) {
+        (Ok(one), Ok(other)) => one.dev() == other.dev() && one.ino() == other.ino(),
+        _ => false,
+    }
+}

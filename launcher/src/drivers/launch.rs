@@ -1,0 +1,243 @@
+//! One attempt of a job whose ranks the agents start.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use procfs::process::Process;
+
+use super::launcher::Launcher;
+use super::part::Part;
+use super::record::{AttemptRecord, StopCause};
+use super::reservation::Reservation;
+use super::task_group::{Event, NodeWork, Stage, TaskGroup};
+use crate::base::clock::{until, uptime};
+use crate::base::outcome::{Attempt, Cause, Refusal, Verdict};
+use crate::base::signals::Signal;
+use crate::wire::task::{Breaks, RanksPlan, TaskOrder, Work};
+
+/// How many pieces of input may be on their way.
+const INPUT_WINDOW: u32 = 4;
+/// The exit code of a job whose output could not be written.
+const OUTPUT_LOST: u8 = 1;
+
+impl Launcher {
+    /// Starts a process for each rank of `parts`, and returns when all have ended or are lost.
+    ///
+    /// Ranks are numbered in the order of the parts. They also get `MASTER_PORT`, which is a port
+    /// that was free on the first rank's node.
+    pub async fn launch(&mut self, parts: &[Part]) -> Attempt {
+        self.launch_reserved(parts, &Reservation::default()).await
+    }
+
+    /// As [`Launcher::launch`], under the claims of a reservation that is in the order of `parts`.
+    #[doc(hidden)]
+    pub async fn launch_reserved(&mut self, parts: &[Part], reservation: &Reservation) -> Attempt {
+        let mut record = AttemptRecord::default();
+        for part in parts {
+            record.add_node(&part.name, part.ranks.len());
+        }
+        let gone_by = self.run_ranks(parts, reservation, &mut record).await;
+        Attempt {
+            ranks: record.reports(),
+            verdict: self.finish_output(record.verdict()).await,
+            gone_by,
+        }
+    }
+
+    /// Returns the time by which ranks that are left on lost nodes must be gone.
+    async fn run_ranks(
+        &mut self,
+        parts: &[Part],
+        reservation: &Reservation,
+        record: &mut AttemptRecord,
+    ) -> Option<Instant> {
+        let Ok(directory) = self.job.working_directory() else {
+            let refusal =
+                Refusal::new(Cause::NoDirectory, "the working directory no longer exists");
+            for node in 0..parts.len() {
+                record.on_refusal(node, &refusal);
+            }
+            return None;
+        };
+        let nodes = self.plan_ranks(parts, &directory);
+        let pool = self.new_pool();
+        let mut tasks =
+            TaskGroup::prepare(nodes, reservation, &pool, &self.job, &self.console).await;
+        if !self.start(&mut tasks, record).await {
+            return None;
+        }
+
+        self.input.rewind();
+        let running = RunningRanks {
+            deadline: self.deadline,
+            launcher: self,
+            tasks: &mut tasks,
+            record,
+            has_input: !parts.is_empty(),
+            pieces_in_flight: 0,
+            interrupts: 0,
+            give_up_at: None,
+        };
+        running.watch().await;
+        tasks.gone_by()
+    }
+
+    fn plan_ranks(&self, parts: &[Part], directory: &Path) -> Vec<NodeWork> {
+        let job = &self.job;
+        let rank_count: usize = parts.iter().map(|part| part.ranks.len()).sum();
+        let breaks = self.console.are_terminals.map(|is_terminal| {
+            if rank_count == 1 && !job.tags_output {
+                Breaks::Anywhere
+            } else if is_terminal {
+                Breaks::AlsoAtReturn
+            } else {
+                Breaks::AtNewline
+            }
+        });
+        let umask = own_umask();
+
+        let mut nodes = Vec::new();
+        let mut first_rank = 0;
+        for part in parts {
+            let of_node = part.variables.iter();
+            let of_node = of_node.map(|(name, value)| (name.into(), value.into()));
+            let plan = RanksPlan {
+                command: job.command.clone(),
+                directory: directory.into(),
+                environment: of_node.chain(job.environment.clone()).collect(),
+                umask,
+                first_rank,
+                ranks: part.ranks.clone(),
+                tags_output: job.tags_output,
+                breaks,
+            };
+            first_rank += part.ranks.len() as u32;
+            nodes.push(NodeWork {
+                route: part.route.clone(),
+                work: Work::Start(plan),
+            });
+        }
+        nodes
+    }
+
+    /// Waits for the output to be written, and gives the verdict with that taken into account.
+    async fn finish_output(&mut self, verdict: Verdict) -> Verdict {
+        let is_all_written = self.flush().await;
+        if let Some(cause) = self.console.failure() {
+            let message = format!("rollcall: the job's output could not be written: {cause}");
+            self.console.say(&message);
+            // The ranks' own codes only tell how they took their closed pipes.
+            return match self.told_to_end {
+                Some(_) => Verdict::Hopeless(verdict.exit_code().max(OUTPUT_LOST)),
+                None => Verdict::Hopeless(OUTPUT_LOST),
+            };
+        }
+        match &self.told_to_end {
+            // Output that was cut short is no success.
+            Some(cut_short) if !is_all_written && verdict.exit_code() == 0 => cut_short.clone(),
+            _ => verdict,
+        }
+    }
+}
+
+/// This process's umask. To ask the kernel for it would change it for a moment, under other threads.
+fn own_umask() -> Option<u32> {
+    Process::myself().ok()?.status().ok()?.umask
+}
+
+/// An attempt between the order to go and the last of its output.
+struct RunningRanks<'a> {
+    launcher: &'a mut Launcher,
+    tasks: &'a mut TaskGroup,
+    record: &'a mut AttemptRecord,
+    /// The time limit, until it is reached.
+    deadline: Option<Duration>,
+    /// Whether standard input may have more to give.
+    has_input: bool,
+    pieces_in_flight: u32,
+    /// How many signals have asked the job to end.
+    interrupts: u32,
+    /// When to stop waiting for a reader that takes no output.
+    give_up_at: Option<Duration>,
+}
+
+impl RunningRanks<'_> {
+    async fn watch(mut self) {
+        while !self.tasks.have_reached(Stage::Closed) {
+            let wants_input = self.has_input && self.pieces_in_flight < INPUT_WINDOW;
+            tokio::select! {
+                signal = self.launcher.signals.next() => self.on_signal(signal),
+                () = until(self.deadline) => self.on_time_limit(),
+                piece = self.launcher.input.next(), if wants_input => self.on_input(piece),
+                event = self.tasks.next() => self.on_event(event),
+                () = until(self.give_up_at) => return,
+            }
+            if self.launcher.told_to_end.is_some() && self.tasks.have_reached(Stage::Gone) {
+                self.give_up_at = Some(self.launcher.reader_deadline());
+            }
+        }
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        match signal {
+            Signal::TSTP => self.tasks.suspend(),
+            Signal::CONT => self.tasks.resume(),
+            _ if signal.asks_to_end() => self.on_interrupt(signal),
+            _ => self.tasks.tell_all(&TaskOrder::Signal(signal)),
+        }
+    }
+
+    fn on_interrupt(&mut self, signal: Signal) {
+        self.interrupts += 1;
+        // Only a key shows that a person insists. A hangup often comes twice, and with a TERM.
+        if self.interrupts > 1 && [Signal::INT, Signal::QUIT].contains(&signal) {
+            self.tasks.hurry();
+        }
+        self.launcher.told_to_end = Some(Verdict::Interrupted(signal.exit_code()));
+        self.stop(self.launcher.stop_by_signal(signal));
+    }
+
+    fn on_time_limit(&mut self) {
+        self.deadline = None;
+        self.launcher.told_to_end = Some(Verdict::TimedOut);
+        self.stop(StopCause::TimeLimit);
+    }
+
+    fn on_input(&mut self, piece: Vec<u8>) {
+        self.has_input = !piece.is_empty();
+        self.pieces_in_flight += 1;
+        self.tasks.tell(0, TaskOrder::Input(piece.into()));
+    }
+
+    fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Ended(node, end) => {
+                let has_failed = self.record.on_end(node, end, uptime());
+                if has_failed && !self.launcher.job.keeps_going {
+                    self.stop(StopCause::Failure);
+                }
+            }
+            Event::Lost(node, loss) => {
+                if self.record.on_loss(node, &loss) {
+                    self.stop(StopCause::Failure);
+                } else if !self.record.is_stopping() {
+                    self.launcher.console.say(&format!(
+                        "rollcall: {}: {}; the end of its output may be missing",
+                        self.record.name_of(node),
+                        loss.reason
+                    ));
+                }
+            }
+            Event::InputTaken => self.pieces_in_flight = self.pieces_in_flight.saturating_sub(1),
+            Event::Suspended => self.launcher.signals.suspend_process(),
+            Event::Refused(..) | Event::Progress => {}
+        }
+    }
+
+    /// Begins a stop, unless one has begun.
+    fn stop(&mut self, cause: StopCause) {
+        if self.record.on_stop(cause) {
+            self.tasks.stop(cause.signal());
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! What a caller does over the pool of connections.
+
+mod command_tree;
+mod console;
+mod escort;
+mod input;
+mod job;
+mod launch;
+mod launcher;
+mod part;
+mod record;
+mod reservation;
+mod task_group;
+
+pub use self::job::Job;
+pub use self::launcher::Launcher;
+pub use self::part::Part;
+pub use self::reservation::{Contest, LostBid, NodeBid, Reservation};

@@ -1,0 +1,13 @@
+//! The caller's end: one connection to each node, on which drivers open what they need.
+
+mod byte_stream;
+mod connection;
+mod connections;
+mod link;
+mod route;
+
+pub use self::byte_stream::ByteStream;
+pub(crate) use self::connection::{Connection, Handle, RequestSender};
+pub use self::connections::Pool;
+pub(crate) use self::link::{HandleEvent, HandleKind, Loss};
+pub use self::route::Route;

@@ -1,0 +1,107 @@
+//! The messages of a *task*, which is one node's processes of one attempt of a job.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use super::HandleId;
+use crate::base::outcome::{Ending, Refusal};
+use crate::base::signals::Signal;
+use crate::base::stop::StopPlan;
+
+/// How much of a task's output may be on its way.
+pub(crate) const OUTPUT_WINDOW_BYTES: usize = 256 << 10;
+
+/// `W` is the work as the caller has ordered it, or as the agent has checked it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TaskPlan<W = Work> {
+    pub(crate) work: W,
+    pub(crate) stop: StopPlan,
+    /// The claim that the task runs under.
+    pub(crate) claim: Option<HandleId>,
+    /// Whether that claim is kept for another attempt. Otherwise it ends with the task.
+    pub(crate) keeps_claim: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Work {
+    /// The agent starts the ranks.
+    Start(RanksPlan),
+    /// Another launcher starts the ranks, with this mark in their variables or arguments.
+    Watch(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RanksPlan {
+    pub(crate) command: Vec<OsString>,
+    pub(crate) directory: OsString,
+    /// The variables of all ranks. If a name comes twice, the later value holds.
+    pub(crate) environment: Vec<(OsString, OsString)>,
+    pub(crate) umask: Option<u32>,
+    pub(crate) first_rank: u32,
+    /// Each rank's own variables.
+    pub(crate) ranks: Vec<Vec<(String, String)>>,
+    pub(crate) tags_output: bool,
+    /// Indexed by [`Output`].
+    pub(crate) breaks: [Breaks; 2],
+}
+
+/// Standard output or standard error.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Output {
+    Out,
+    Err,
+}
+
+/// Where a rank's output may be cut, so that another rank's can come between.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Breaks {
+    Anywhere,
+    AtNewline,
+    /// With this, a progress bar shows on a terminal.
+    AlsoAtReturn,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum TaskOrder {
+    /// Starts the ranks, with this port in `MASTER_PORT`.
+    Go { port: u16 },
+    /// Passes a signal on to the ranks.
+    Signal(Signal),
+    /// Begins a stop, in which this signal tells the ranks to end.
+    Stop(Signal),
+    /// Skips the wait before the next step of a stop.
+    Hurry,
+    /// Standard input for rank 0. An empty buffer means end of input.
+    Input(ByteBuf),
+    /// This many bytes of output have been written, so as many more may be sent.
+    Written(usize),
+    /// Nobody reads this output any more.
+    CloseOutput(Output),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum TaskNotice {
+    /// The ranks could start. The TCP port is free on the node.
+    Ready {
+        port: u16,
+    },
+    Refused(Refusal),
+    Ended(RankEnd),
+    Output(Output, ByteBuf),
+    /// Rank 0 has taken one piece of input.
+    InputTaken,
+    /// No process of the task is left. Only output may follow.
+    Gone {
+        had_ranks: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RankEnd {
+    pub(crate) rank: u32,
+    pub(crate) ending: Ending,
+    /// Whether a stop had begun when the rank ended.
+    pub(crate) was_stopped: bool,
+}
