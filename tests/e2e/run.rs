@@ -233,13 +233,14 @@ fn a_retry_reads_a_pipe_from_its_start_or_does_not_happen() {
 #[test]
 fn a_renewal_that_fails_is_told_once_and_the_job_goes_on() {
     let directory = JobDirectory::new();
-    let script = "mv claims away; echo >claims; until [ -e told ]; do sleep 0.1; done";
-    let mut job = Running::start(&mut directory.job("", script));
+    let script = "mv claims away; until [ -e told ]; do sleep 0.1; done";
+    let mut command = directory.job("", script);
+    let mut job = Running::start(command.env("ROLLCALL_CLAIMS_DIR", directory.path("claims")));
     wait_until("the warning", || job.stderr().contains("cannot be renewed"));
 
-    finish(&mut directory.shell("rm claims; mv away claims; touch told")).success();
+    finish(&mut directory.shell("mv away claims; touch told")).success();
     let finished = job.finish();
     assert_eq!(finished.code, Some(0));
     assert_eq!(finished.stderr.lines().count(), 1, "{finished:?}");
-    assert_contains(&finished.stderr, "claims");
+    assert_contains(&finished.stderr, "does not exist");
 }

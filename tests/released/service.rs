@@ -112,6 +112,21 @@ fn read_request(stream: &TcpStream) -> HeardRequest {
     HeardRequest { head, body }
 }
 
+/// Waits for a request. A route that was added after the release gets the release's refusal.
+fn accept_known_request(listener: &TcpListener) -> (TcpStream, HeardRequest) {
+    const REFUSAL: &str = r#"{"error":{"code":"no_route","message":"there is no such path"}}"#;
+    loop {
+        let (mut stream, _) = listener.accept().unwrap();
+        let request = read_request(&stream);
+        if !request.head.contains("/confirm HTTP/") {
+            return (stream, request);
+        }
+        let length = REFUSAL.len();
+        let head = format!("HTTP/1.1 404 \r\ncontent-length: {length}\r\nconnection: close");
+        write!(stream, "{head}\r\n\r\n{REFUSAL}").unwrap();
+    }
+}
+
 impl ReleasedService {
     fn start(exchanges: &[Exchange]) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -120,8 +135,8 @@ impl ReleasedService {
         let exchanges = exchanges.to_vec();
         thread::spawn(move || {
             for exchange in exchanges {
-                let (mut stream, _) = listener.accept().unwrap();
-                heard.send(read_request(&stream)).unwrap();
+                let (mut stream, request) = accept_known_request(&listener);
+                heard.send(request).unwrap();
                 let head = format!(
                     "HTTP/1.1 {} \r\ncontent-type: {}\r\ncontent-length: {}\r\nconnection: close",
                     exchange.status,

@@ -182,7 +182,7 @@ impl<'a> Account<'a> {
         command.args(["--clear-groups", "env", "-i"]);
         command.arg(format!("HOME=/run/{name}"));
         command.arg(format!("XDG_RUNTIME_DIR=/run/{name}"));
-        command.arg(format!("PATH=/run/{name}/bin:/usr/bin:/bin"));
+        command.arg(format!("PATH=/run/{name}/bin:/usr/bin:/bin:/usr/local/bin"));
         command.args(["bash", "-c", &format!("cd work; {script}")]);
         command
     }

@@ -33,12 +33,17 @@ pub fn start_daemon(host: &TestHost, flags: &str) {
 /// Starts a daemon on every host but the head, as an admin would: unprivileged, on the usual port,
 /// and open to the cluster.
 pub fn start_cluster_daemons(network: &TestNetwork) {
+    start_cluster_daemons_with(network, "");
+}
+
+/// As [`start_cluster_daemons`], with more flags, which the shell splits.
+pub fn start_cluster_daemons_with(network: &TestNetwork, flags: &str) {
     let cidr = TestNetwork::CIDR;
     // The daemon runs from a copy, since the build directory may be closed to other users.
     let script = format!(
         "install -m 755 '{ROLLCALLD}' /run/rollcalld
          exec setpriv --reuid=65534 --regid=65534 --clear-groups /run/rollcalld --no-benchmarks \
-             --listen '[::]:7887' --allow {cidr} --allow 127.0.0.1,::1"
+             --listen '[::]:7887' --allow {cidr} --allow 127.0.0.1,::1 {flags}"
     );
     for host in &network.hosts {
         host.start_server(&script);

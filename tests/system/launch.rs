@@ -247,3 +247,24 @@ fn a_jobs_end_spares_another_on_a_connection_that_the_users_config_shares() {
     lab.shell("touch second").success();
     second.finish().success();
 }
+
+#[test]
+fn a_job_takes_one_ssh_session_on_each_node_from_its_survey_to_its_end() {
+    let lab = Lab::new(2, ROLLCALL);
+    // Sshd runs `~/.ssh/rc` at the start of each session.
+    for host in &lab.network.hosts {
+        let count_sessions = "mkdir ~/.ssh; echo 'echo session >>~/sessions' >~/.ssh/rc";
+        lab.ana().on(host).shell(count_sessions).success();
+    }
+
+    // The first of these also copies the program.
+    for command in ["run", "run", "alloc"] {
+        let flags = "-w 'ssh://n[1-2]' -n 2 --per-node 1 --oversubscribe";
+        lab.shell(&format!("rollcall {command} {flags} -- true"))
+            .success();
+        for host in &lab.network.hosts {
+            let sessions = lab.ana().on(host).shell("cat ~/sessions; rm ~/sessions");
+            assert_eq!(sessions.success(), "session\n", "{command}");
+        }
+    }
+}

@@ -4,6 +4,7 @@
 //! test outside `alone` must therefore not depend on this machine's cores being free.
 
 mod alone;
+mod claims;
 mod common;
 mod consumers;
 mod launch;

@@ -249,7 +249,8 @@ mod tests {
         assert!(names.iter().all(|name| name.len() <= MAX_NAME_BYTES));
         assert!(names.iter().all(|name| !name.contains(['\n', ' '])));
 
-        terms.name = Some("é\n/&=".repeat(4));
+        // Only the start of the job's name has room.
+        terms.name = Some("é\n/&=".repeat(3) + "é\n/&");
         assert_eq!(read(&names).unwrap().terms, terms);
     }
 

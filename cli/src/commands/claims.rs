@@ -170,10 +170,14 @@ fn what_stays(job: &ListedClaim) -> String {
     } else {
         format!("its claim on {holders} ends only with its last process there")
     };
-    format!(
-        "rollcall: a release stops no job, and {claim}; to end the job, send SIGTERM to the \
-         `rollcall run`, `rollcall alloc` or other program that started it"
-    )
+    let remedy = if job.mine {
+        "to end the job, send SIGTERM to the `rollcall run`, `rollcall alloc` or other program \
+         that started it"
+            .to_owned()
+    } else {
+        format!("the job belongs to {}", excerpt(&job.user, 60))
+    };
+    format!("rollcall: a release stops no job, and {claim}; {remedy}")
 }
 
 fn table(listing: &Listing) -> String {

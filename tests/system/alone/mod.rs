@@ -4,5 +4,6 @@
 
 mod benchmarks;
 mod calls;
+mod claim_races;
 mod figures;
 mod load;
