@@ -111,7 +111,7 @@ fn race(site: &GpuLab, users: [Account<'_>; 2], request: Request) {
         "room was left beside {ranks:?}, in spite of {refusals:#?}"
     );
     for refusal in &refusals {
-        assert_contains(refusal, "--wait");
+        assert_contains(refusal, "cannot be placed now");
     }
 
     // A rank that shares its card with another has failed.

@@ -84,7 +84,8 @@ fn a_kill_frees_the_card_of_a_job_that_ends_on_term_whoever_reports_the_node() {
         Reporter::DaemonWithoutClaims,
     ] {
         let site = GpuLab::new(reporter, 1, 1);
-        for victim in [Victim::Caller, Victim::Agent, Victim::Rank] {
+        // The caller comes last, since it leaves its record in ana's store.
+        for victim in [Victim::Agent, Victim::Rank, Victim::Caller] {
             println!("killing the {victim:?}, with {reporter:?}");
             let job = start_job(&site, "has-child");
             site.assert_cards_are_taken("n1");

@@ -46,7 +46,7 @@ fn check_that_both_users_count_the_job_once(site: &GpuLab, job: &Job<'_>, node_f
         assert_eq!(ask("map --all-cpus --gpus 1").success(), "n1 slots=3\n");
 
         let table = ask("claims").success();
-        let rows = table.lines().filter(|row| row.contains(" ana "));
+        let rows = table.lines().filter(|row| row.contains(" job end "));
         assert_eq!(rows.count(), 1, "{table}");
     }
 }
