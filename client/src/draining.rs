@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use rollcall_schemas::model::Node;
+use rollcall_schemas::model::{Node, NodeState};
 
 use crate::client::Client;
 use crate::error::Error;
@@ -18,6 +18,9 @@ pub enum Resumption {
     NotDrained,
     /// The node drains itself, by its drain file or `nologin`, which no store can undo.
     StillDrainedOnNode,
+    /// A drain of another name holds for the node, since both have one host name. The node's
+    /// `reason` has that name.
+    StillDrainedAsNamesake,
 }
 
 impl Client {
@@ -57,6 +60,8 @@ impl Client {
                 Resumption::StillDrainedOnNode
             } else if resumed.contains(&node.name) {
                 Resumption::Resumed
+            } else if node.state == NodeState::Drained {
+                Resumption::StillDrainedAsNamesake
             } else {
                 Resumption::NotDrained
             };

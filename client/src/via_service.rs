@@ -91,7 +91,7 @@ impl<'a> ViaService<'a> {
     }
 }
 
-/// A service starts the refusal of a body with the key that is wrong.
+/// The service of 0.1.0 has no code for an unknown key. It starts its message with that key.
 fn is_refusal_of_replaces(error: &CallError) -> bool {
     error.refusal().is_some_and(|refusal| {
         refusal.code == RefusalCode::Usage && refusal.message.starts_with("replaces")

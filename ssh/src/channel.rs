@@ -128,14 +128,16 @@ impl Channel {
     }
 
     /// Copies of the descriptors that keep the channel open. A process that has them keeps it open
-    /// after this one has been killed. They are left out if this process has none to spare.
-    pub fn duplicate_descriptors(&self) -> Vec<OwnedFd> {
+    /// after this one has been killed.
+    #[doc(hidden)]
+    pub fn duplicate_descriptors(&self) -> Result<Vec<OwnedFd>, SshError> {
         let mut descriptors = vec![self.writer.as_ref().as_fd()];
         if let Carrier::Session(session) = &self.carrier {
             descriptors.push(session.control.as_fd());
         }
         let copies = descriptors.iter().map(|it| it.try_clone_to_owned());
-        copies.filter_map(Result::ok).collect()
+        let copies: io::Result<_> = copies.collect();
+        copies.map_err(|cause| LocalError::NoDescriptor(error_text(&cause)).into())
     }
 
     /// The last line on standard error of a channel that has ended, which may say why it did.

@@ -127,4 +127,6 @@ pub enum LocalError {
     CannotRead { program: PathBuf, cause: String },
     #[error("not asked in time, since too many logins were under way; raise --timeout")]
     TooManyLogins,
+    #[error("no descriptor is left for its connection: {0}")]
+    NoDescriptor(String),
 }

@@ -146,6 +146,14 @@ fn through_a_service_only_a_claims_owner_can_replace_it() {
 }
 
 #[test]
+fn through_a_service_nobody_replaces_a_claim_that_only_a_node_holds() {
+    let site = ServedFleet::new(vec![idle_node(0, ANAS_JOB)]);
+    let claim = |body: &str| site.ask_as(BO, "POST /v1/claims", body).status;
+    assert_eq!(claim(r#"{"np": 3, "replaces": "a1"}"#), 409);
+    assert_eq!(claim(r#"{"np": 2, "replaces": "a1"}"#), 201);
+}
+
+#[test]
 fn a_job_in_both_counts_and_shows_once_and_goes_when_its_nodes_say_so() {
     let lab = Lab::new(2);
     start_job(&lab, 2);

@@ -213,6 +213,7 @@ fn no_shortage_of_descriptors_makes_a_claim_count_for_nothing() {
         }
     }
     assert_contains(&messages, &format!("claim-{id}.json: Too many open files"));
+    assert_lacks(&messages, "removed");
 }
 
 #[test]
@@ -360,6 +361,28 @@ fn a_config_that_is_wrong_or_piped_does_not_lead_to_another_store() {
 }
 
 #[test]
+fn a_config_behind_a_link_that_leads_nowhere_does_not_lead_to_another_store() {
+    for link in [".config/rollcall", ".config/rollcall/config.toml"] {
+        let site = Site::new();
+        let make_link = format!("mkdir -p $(dirname {link}); ln -s ~/unmounted {link}");
+        site.shell(&make_link).success();
+        let map = site.ask("ROLLCALL_CLAIMS_DIR= rollcall map --claim 1h");
+        assert_contains(&map.failure(1), &format!("{link} leads nowhere"));
+    }
+}
+
+#[test]
+fn a_damaged_claim_stops_nobody_once_it_is_older_than_any_lease() {
+    let site = Site::new();
+    site.ask("touch -d '29 days ago' store/claim-a.json; rollcall map")
+        .failure(1);
+    site.ask("touch -d '31 days ago' store/claim-a.json; rollcall map")
+        .success();
+    site.ask("touch -d '31 days ago' store/drain-a.json; rollcall map")
+        .failure(1);
+}
+
+#[test]
 fn a_claim_of_a_batch_job_is_listed_and_released_though_a_service_is_set() {
     let site = ServedFleet::idle(1);
     let store = tempfile::tempdir().unwrap();
@@ -383,6 +406,11 @@ fn a_claim_of_a_batch_job_is_listed_and_released_though_a_service_is_set() {
         run(&format!("claims --release {id}"), is_still_in_job).success();
         run("map", true).success();
     }
+
+    let id = claim_id(&run("map --claim 1h", true));
+    let no_service = format!("--from unix:{}", site.path("no-socket").display());
+    run(&format!("claims --release {id} {no_service}"), false).success();
+    run("map", true).success();
 }
 
 /// A node that calls itself `ubuntu`, as every fresh installation does.

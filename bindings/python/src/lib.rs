@@ -1,6 +1,8 @@
 //! The native part of the Python module, over the blocking client. Values cross as JSON, and the
 //! Python files in `rollcall/` give them their types.
 
+mod warnings;
+
 use std::fmt::Display;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -20,12 +22,14 @@ mod errors {
     pyo3::import_exception!(rollcall._errors, Never);
 }
 
-/// Runs `work` while other Python threads go on, and raises its error.
+/// Runs `work` while other Python threads go on, and raises its error or issues its warnings.
 fn without_gil<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T, Error> + Send,
 ) -> PyResult<T> {
-    py.detach(work).map_err(|error| exception(py, error))
+    let value = py.detach(work).map_err(|error| exception(py, error))?;
+    warnings::issue_pending(py)?;
+    Ok(value)
 }
 
 fn exception(py: Python<'_>, error: Error) -> PyErr {
@@ -110,6 +114,7 @@ impl Cluster {
                 None => Client::usual()?,
             };
             client = client.wait(duration("wait", wait_s)?);
+            client = client.observe(warnings::note);
             if let Some(timeout) = timeout {
                 client = client.adjust(|options| options.all_timeouts(timeout));
             }
@@ -186,8 +191,10 @@ struct Claim(Mutex<Option<blocking::Claim>>);
 
 #[pymethods]
 impl Claim {
-    fn is_held(&self) -> bool {
-        lock(&self.0).as_ref().is_some_and(blocking::Claim::is_held)
+    fn is_held(&self, py: Python<'_>) -> PyResult<bool> {
+        let is_held = lock(&self.0).as_ref().is_some_and(blocking::Claim::is_held);
+        warnings::issue_pending(py)?;
+        Ok(is_held)
     }
 
     fn release(&self, py: Python<'_>) -> PyResult<()> {

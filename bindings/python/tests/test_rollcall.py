@@ -39,6 +39,11 @@ class Rollcall(unittest.TestCase):
         self.assertEqual(len(list(package.parent.glob("rollcall-*.dist-info/**/LICENSE-*"))), 3)
         self.assertTrue((package / "py.typed").exists() and (package / "_native.pyi").exists())
 
+    def test_a_store_that_had_to_be_created_is_a_warning(self):
+        os.environ["ROLLCALL_STATE_DIR"] += "/unmounted"
+        with self.assertWarnsRegex(RuntimeWarning, "created the store .*/unmounted"):
+            rollcall.Cluster(BOTH).claim(np=1).release()
+
     def test_hosts_come_and_go_whether_or_not_it_is_live(self):
         for live in (False, True):
             with rollcall.Cluster("", live=live) as cluster:

@@ -135,8 +135,10 @@ impl<'a> Name<'a> {
     pub(super) fn parse(name: &'a str) -> Result<Self, NameError> {
         let (id_and_tag, fields) = match name.splitn(4, '/').collect::<Vec<_>>()[..] {
             [_, VERSION, id_and_tag, fields] => (id_and_tag, fields),
-            [_, VERSION, ..] => return Err(NameError::Damaged),
-            _ => return Err(NameError::OtherVersion),
+            [_, version, _, ..] if version != VERSION && version.parse::<u32>().is_ok() => {
+                return Err(NameError::OtherVersion);
+            }
+            _ => return Err(NameError::Damaged),
         };
         let (id, tag) = id_and_tag.split_once('.').unwrap_or((id_and_tag, ""));
         if !is_id(id) {
@@ -265,6 +267,7 @@ mod tests {
         assert_eq!(Names::new(&Terms::default(), 0), Err(SpellingError::BadId));
 
         assert_eq!(read(&["rollcall/2/a/x"]), Err(NameError::OtherVersion));
+        assert_eq!(read(&["rollcall/x"]), Err(NameError::Damaged));
         for fields in ["cores=-1", "used_cores=NaN", "core=9-1", "pending="] {
             let name = format!("rollcall/1/a/{fields}");
             assert_eq!(read(&[name]), Err(NameError::Damaged), "{fields}");

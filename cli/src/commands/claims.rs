@@ -96,7 +96,11 @@ fn warn_of_unasked(nodes: &[UnaskedNode]) {
 /// Releases the claims that `ids` name. If one of them is not in the store, none is released.
 async fn release(client: &Client, ids: &[String]) -> Result<(), Failure> {
     let store = client.claims();
-    let stored = store.list().await?;
+    let stored = match store.list().await {
+        Ok(stored) => stored,
+        Err(error) if ids.iter().any(|id| id == MINE) => return Err(error.into()),
+        Err(error) => return release_unlisted(client, ids, error.into()).await,
+    };
     for id in ids {
         if id == MINE || stored.claims.iter().any(|claim| claim.id == *id) {
             continue;
@@ -133,6 +137,18 @@ async fn release(client: &Client, ids: &[String]) -> Result<(), Failure> {
                 tell(&[format!("{} is not in the store", job.id), what_stays(&job)]);
             }
         }
+    }
+    Ok(())
+}
+
+/// Releases claims although the store cannot be listed. That works for a batch job's claim while
+/// the service is down.
+async fn release_unlisted(client: &Client, ids: &[String], cause: Failure) -> Result<(), Failure> {
+    for id in ids {
+        if !client.claims().release(id).await? {
+            return Err(cause);
+        }
+        tell(&[format!("released {id}")]);
     }
     Ok(())
 }

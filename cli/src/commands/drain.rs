@@ -86,6 +86,9 @@ fn describe(outcome: Resumption) -> &'static str {
         Resumption::StillDrainedOnNode => {
             "still drained, on the node itself by its drain file or nologin"
         }
+        Resumption::StillDrainedAsNamesake => {
+            "still drained, under another name that has its host name; `rollcall claims` lists it"
+        }
         _ => "was not drained",
     }
 }

@@ -110,6 +110,12 @@ impl Config {
 
     /// Reads the configs, and returns the store of claims that they name.
     pub(crate) fn claims_dir() -> Result<Option<PathBuf>, ConfigError> {
+        // A config on a file system that is not mounted may name another store than the default.
+        for path in Self::paths() {
+            if let Some(cause) = dangling_link_in(&path) {
+                return Err(ConfigError::Unreadable { path, cause });
+            }
+        }
         Ok(Self::load_own_files()?.claims_dir)
     }
 
@@ -207,6 +213,14 @@ pub(crate) fn is_stream(path: &Path) -> bool {
 /// Whether a read failed because there is no such file, or none that this user can see.
 fn is_absent(path: &Path, cause: &io::Error) -> bool {
     matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) || !path.exists()
+}
+
+/// Why `path` cannot be reached, if it or one of its directories is a link that leads nowhere.
+fn dangling_link_in(path: &Path) -> Option<io::Error> {
+    let mut links = path.ancestors().filter(|part| part.is_symlink());
+    let link = links.find(|link| matches!(link.try_exists(), Ok(false)))?;
+    let message = format!("the link {} leads nowhere", link.display());
+    Some(io::Error::new(ErrorKind::NotFound, message))
 }
 
 /// The text of a config, with plain spaces and its keys in lower case, so that `HOSTS =` and

@@ -52,9 +52,13 @@ impl<'a> Attempts<'a> {
             launcher.keep_input();
         }
         let does_without_nodes = matches!(starter, Starter::Command(_)) && !recovery.minds_nodes();
+        let mut pool = launcher.new_pool();
+        if does_without_nodes {
+            pool = pool.sharing_links();
+        }
         Self {
             client: client.clone(),
-            placer: Placer::new(launcher.new_pool(), launcher.job(), does_without_nodes),
+            placer: Placer::new(pool, launcher.job(), does_without_nodes),
             launcher,
             recovery,
             starter,

@@ -61,6 +61,10 @@ pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
             last_wave.extend(wave);
         } else {
             survey.ask_until_settled(wave).await;
+            // The next wave needs this one's descriptors.
+            if let Some(logins) = &options.logins {
+                logins.clear();
+            }
         }
     }
     survey.ask_until_settled(last_wave).await;

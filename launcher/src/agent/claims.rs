@@ -44,6 +44,8 @@ struct Bidding {
 /// Keeps a claim for as long as processes with a mark run, whatever becomes of the agent.
 struct Keeper {
     mark: String,
+    /// Whether the job's command runs on this node.
+    has_command: bool,
     guard: Guard,
 }
 
@@ -158,7 +160,11 @@ impl Claims {
         match Guard::start(&plan) {
             Ok(guard) => {
                 self.children.add(guard.id());
-                claim.keeper = Some(Keeper { mark, guard });
+                claim.keeper = Some(Keeper {
+                    mark,
+                    has_command: false,
+                    guard,
+                });
             }
             Err(error) => {
                 let reason = format!("{SHELL}: {}", error_text(&error));
@@ -167,16 +173,27 @@ impl Claims {
         }
     }
 
+    /// Makes a claim that has a keeper last as long as this process too, or as long as none.
+    pub(super) fn keep_for_command(&mut self, id: HandleId, command_id: Option<i32>) {
+        if let Some(claim) = self.claims.get_mut(&id)
+            && let Some(keeper) = &mut claim.keeper
+        {
+            keeper.has_command = command_id.is_some();
+            keeper.guard.keep_only(command_id.as_slice());
+        }
+    }
+
     /// Gives a claim up. It ends once no process of its job is left, which is usually at once.
     pub(super) fn release(&mut self, id: HandleId) {
         let Some(Claim { held, keeper, .. }) = self.claims.remove(&id) else {
             return;
         };
-        if let Some(Keeper { mark, guard }) = keeper
-            && marked::find(&mark).is_empty()
+        if let Some(keeper) = keeper
+            && !keeper.has_command
+            && marked::find(&keeper.mark).is_empty()
         {
-            self.children.remove(guard.id());
-            guard.dismiss();
+            self.children.remove(keeper.guard.id());
+            keeper.guard.dismiss();
         }
         drop(held);
         self.notices.about(id).send(Reply::Closed);

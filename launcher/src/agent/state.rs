@@ -134,6 +134,7 @@ impl Agent {
             Request::ListClaims => self.claims.list(id),
             Request::Claim(bid) => self.claims.publish(id, *bid),
             Request::ClaimForMark(mark) => self.claims.keep_for_mark(id, mark),
+            Request::ClaimForCommand(command_id) => self.claims.keep_for_command(id, command_id),
             Request::Prepare(plan) => self.begin_check(id, *plan),
         }
     }

@@ -21,7 +21,8 @@ use crate::os::guard::{Guard, GuardPlan, SHELL};
 use crate::os::marked;
 use crate::os::program::Search;
 use crate::pool::Route;
-use crate::wire::task::{RankEnd, Work};
+use crate::wire::Request;
+use crate::wire::task::{RankEnd, TaskOrder, Work};
 
 /// The variable that holds the job's mark. Open MPI passes on only its own variables, so this is
 /// named as one.
@@ -51,12 +52,12 @@ impl Launcher {
     ) -> Attempt {
         let mark = marked::new_mark();
         command.env(MARK_VARIABLE, &mark);
-        if watched.is_empty() {
-            if let Some(refused) = refuse_without_claims(reservation) {
-                return refused;
-            }
-            reservation.start_for_mark(&mark);
+        if watched.is_empty()
+            && let Some(refused) = refuse_without_claims(reservation)
+        {
+            return refused;
         }
+        reservation.start_for_mark(&mark);
 
         // Each watched node has one entry in the record, and the command has the one after them.
         let mut record = AttemptRecord::default();
@@ -68,6 +69,7 @@ impl Launcher {
                 work: Work::Watch(mark.clone()),
             });
         }
+        let own_node = nodes.iter().position(|node| node.route == Route::Here);
         let command_index = nodes.len();
         record.add_node("localhost", 1);
 
@@ -81,13 +83,15 @@ impl Launcher {
                 launcher: self,
                 tasks: &mut tasks,
                 record: &mut record,
+                reservation,
                 mark: &mark,
+                own_node,
                 command_index,
                 command_id: None,
                 stop_signal: None,
                 tree: None,
             };
-            if let Err(refusal) = escort.run(command, reservation).await {
+            if let Err(refusal) = escort.run(command).await {
                 hopeless = Some(Verdict::Hopeless(refusal.cause.exit_code()));
                 record.on_refusal(command_index, &refusal);
             }
@@ -156,7 +160,10 @@ struct Escort<'a> {
     launcher: &'a mut Launcher,
     tasks: &'a mut TaskGroup,
     record: &'a mut AttemptRecord,
+    reservation: &'a Reservation,
     mark: &'a str,
+    /// The index of this machine among the watched nodes. It is `None` if no node is watched.
+    own_node: Option<usize>,
     /// The command's index in the record, which is also the number of watched nodes.
     command_index: usize,
     /// The command's process id, while it runs.
@@ -170,17 +177,16 @@ struct Escort<'a> {
 }
 
 impl Escort<'_> {
-    async fn run(mut self, command: Command, reservation: &Reservation) -> Result<(), Refusal> {
-        let mut guard = self.start_guard(reservation)?;
+    async fn run(mut self, command: Command) -> Result<(), Refusal> {
+        let mut guard = self.start_guard()?;
         let outcome = match spawn(command) {
             Ok(child) => {
-                self.command_id = child.id().map(|id| id as i32);
-                if let Some(guard) = &mut guard
-                    && let Some(id) = self.command_id
-                {
-                    guard.add(id);
+                self.set_command_id(child.id().map(|id| id as i32));
+                if let Some(guard) = &mut guard {
+                    guard.keep_only(self.command_id.as_slice());
                 }
                 self.attend(child).await;
+                self.tell_of_leftover();
                 Ok(())
             }
             Err(refusal) => Err(refusal),
@@ -191,15 +197,39 @@ impl Escort<'_> {
         outcome
     }
 
+    /// Tells the agent on this machine too, which otherwise knows the command only by its mark.
+    fn set_command_id(&mut self, command_id: Option<i32>) {
+        self.command_id = command_id;
+        if let Some(claim) = self.reservation.on_this_machine() {
+            claim.send(Request::ClaimForCommand(command_id));
+        }
+        if let Some(node) = self.own_node {
+            self.tasks.tell(node, TaskOrder::Command(command_id));
+        }
+    }
+
+    /// A process that the command has left in the background may run for days, as tmux does.
+    fn tell_of_leftover(&self) {
+        if self.reservation.on_this_machine().is_some()
+            && let Some(process) = marked::find(self.mark).first()
+        {
+            self.launcher.console.say(&format!(
+                "rollcall: the command has left process {} running, which keeps the claim on this \
+                 machine until it ends",
+                process.id
+            ));
+        }
+    }
+
     /// Starts a guard that stops the command if we are killed, unless an agent here sees to that.
-    fn start_guard(&self, reservation: &Reservation) -> Result<Option<Guard>, Refusal> {
-        if self.command_index > 0 {
+    fn start_guard(&self) -> Result<Option<Guard>, Refusal> {
+        if self.own_node.is_some() {
             return Ok(None);
         }
         let plan = GuardPlan {
             mark: self.mark,
             stop: Some(self.launcher.job.stop),
-            links: reservation.link_descriptors(),
+            links: self.reservation.link_descriptors(),
             ..GuardPlan::default()
         };
         match Guard::start(&plan) {
@@ -233,7 +263,7 @@ impl Escort<'_> {
                         tree.look(self.command_id);
                     }
                 }
-                event = self.tasks.next() => self.on_event(event),
+                event = self.tasks.next() => self.on_event(event).await,
             }
             self.stop_command_after_ranks();
         }
@@ -246,7 +276,7 @@ impl Escort<'_> {
 
     /// Returns whether a stop must run its course. Otherwise the job is over.
     fn on_command_exit(&mut self, status: io::Result<ExitStatus>) -> bool {
-        self.command_id = None;
+        self.set_command_id(None);
         let was_stopped = self.stop_signal.is_some();
         let ending = status.map_or(Ending::Exited(125), Ending::from);
         let has_failed = self.record_end(self.command_index, ending, was_stopped);
@@ -285,17 +315,26 @@ impl Escort<'_> {
         }
         match signal {
             Signal::TSTP => self.tasks.suspend(),
-            Signal::CONT => self.tasks.resume(),
+            Signal::CONT => {
+                self.tasks.resume();
+                self.reservation.resume();
+            }
             _ => {}
         }
     }
 
-    fn on_event(&mut self, event: Event) {
+    async fn on_event(&mut self, event: Event) {
         match event {
             Event::Lost(node, loss) if self.record.on_loss(node, &loss) => {
                 self.stop(StopCause::Failure)
             }
-            Event::Suspended => self.launcher.signals.suspend_process(),
+            Event::Suspended => {
+                // A watched node has been suspended along with its task.
+                if self.own_node.is_none() {
+                    self.reservation.suspend().await;
+                }
+                self.launcher.signals.suspend_process();
+            }
             _ => {}
         }
     }

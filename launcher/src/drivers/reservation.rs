@@ -17,6 +17,8 @@ use crate::wire::{Reply, Request};
 
 /// How long a job that has ended waits to hear that its claims have.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the nodes have to say that they have suspended their tasks and leases.
+pub(super) const SUSPEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a job asks of one node.
 #[derive(Debug)]
@@ -56,6 +58,7 @@ pub struct Reservation {
 
 pub(super) struct ReservedNode {
     pub(super) name: String,
+    is_this_machine: bool,
     pub(super) claim: NodeClaim,
 }
 
@@ -85,7 +88,7 @@ impl Reservation {
 
         let (sender, events) = unbounded_channel();
         let mut nodes = Vec::new();
-        for (index, (NodeBid { name, bid, .. }, login)) in bids.iter().zip(logins).enumerate() {
+        for (index, (NodeBid { name, route, bid }, login)) in bids.iter().zip(logins).enumerate() {
             let sender = sender.clone();
             let on_event = move |event| {
                 let _ = sender.send((index, event));
@@ -95,8 +98,11 @@ impl Reservation {
                 Ok(agent) => NodeClaim::Held(agent.open(HandleKind::Leased, request, on_event)),
                 Err(refusal) => NodeClaim::NoLogin(refusal),
             };
-            let name = name.clone();
-            nodes.push(ReservedNode { name, claim });
+            nodes.push(ReservedNode {
+                name: name.clone(),
+                is_this_machine: *route == Route::Here,
+                claim,
+            });
         }
         let reservation = Self {
             nodes,
@@ -182,6 +188,32 @@ impl Reservation {
     pub(super) fn start_for_mark(&self, mark: &str) {
         for (_, handle) in self.held() {
             handle.send(Request::ClaimForMark(mark.into()));
+        }
+    }
+
+    /// The claim on this machine, if the job has one.
+    pub(super) fn on_this_machine(&self) -> Option<&Handle> {
+        let mut held = self.held();
+        let (_, handle) = held.find(|(index, _)| self.nodes[*index].is_this_machine)?;
+        Some(handle)
+    }
+
+    /// Has the nodes keep the claims without word from this process, until they are resumed.
+    pub(super) async fn suspend(&self) {
+        for (_, handle) in self.held() {
+            handle.connection().suspend();
+        }
+        let all_suspended = async {
+            for (_, handle) in self.held() {
+                handle.connection().until_suspended().await;
+            }
+        };
+        let _ = timeout(SUSPEND_TIMEOUT, all_suspended).await;
+    }
+
+    pub(super) fn resume(&self) {
+        for (_, handle) in self.held() {
+            handle.connection().resume();
         }
     }
 

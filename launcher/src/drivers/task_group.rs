@@ -7,7 +7,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::console::Console;
 use super::job::Job;
-use super::reservation::{NodeClaim, Reservation};
+use super::reservation::{NodeClaim, Reservation, SUSPEND_TIMEOUT};
 use crate::base::clock::{Tick, Ticker, uptime};
 use crate::base::outcome::{Cause, Refusal};
 use crate::base::signals::Signal;
@@ -19,8 +19,6 @@ use crate::wire::{HandleId, Reply, Request};
 const MARGIN: Duration = Duration::from_secs(2);
 /// How long a node may be overdue with the end of a stop.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long the nodes have to say that they have suspended their tasks.
-const SUSPEND_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a driver has to act on. A node is named by its index.
 #[derive(Debug)]
@@ -103,11 +101,13 @@ impl TaskGroup {
             };
             let handle = match reach(index, &route, reservation, pool).await {
                 Ok((connection, claim)) => {
+                    // A command may use a node for longer than the ranks that it has started there.
+                    let keeps_claim = reservation.outlasts_tasks || matches!(work, Work::Watch(_));
                     let plan = TaskPlan {
                         work,
                         stop: job.stop,
                         claim,
-                        keeps_claim: reservation.outlasts_tasks,
+                        keeps_claim,
                     };
                     let request = Request::Prepare(Box::new(plan));
                     Some(connection.open(HandleKind::Leased, request, on_event))

@@ -8,21 +8,38 @@ while read -r change more; do
     if [ "$change" = add ]; then ids="$ids $more"; else ids=$more; fi
 done
 
-# Keeps the ids that still have a live process, and adds those of the processes with the mark. The
-# mark is no argument of grep, which others would then take for a part of the job.
-look() {
-    marked=$(echo "$mark" | grep -lFf - /proc/[0-9]*/environ | tr '\n' ' ')
-    ids=$(cat /proc/[0-9]*/stat | while read -r stat; do
+# Reads lines of /proc/PID/stat, parents first, and prints the ids of the job's live processes. Those
+# are the known ones, those with the mark, and all their children, which may have overwritten it.
+select_ids() {
+    members=
+    while read -r stat; do
         process=${stat%% *}
         # shellcheck disable=SC2086
         set -- ${stat##*) }
-        if [ "$reach" = groups ]; then id=$3; else id=$process; fi
-        [ "$1" != Z ] || continue
-        case " $ids " in *" $id "*) echo "$id" && continue ;; esac
-        # An ssh may carry the sessions of other jobs.
-        case $stat in "$process (ssh) "*) continue ;; esac
-        case " $marked" in *" /proc/$process/environ "*) echo "$id" ;; esac
-    done | sort -u | tr '\n' ' ')
+        state=$1 parent=$2 group=$3
+        if [ "$reach" = groups ]; then id=$group; else id=$process; fi
+        if [ "$state" != Z ] && is_of_job; then
+            members="$members $process"
+            echo "$id"
+        fi
+    done
+}
+
+is_of_job() {
+    case " $ids " in *" $id "*) return 0 ;; esac
+    # An ssh may carry the sessions of other jobs.
+    case $stat in "$process (ssh) "*) return 1 ;; esac
+    case " $marked" in *" /proc/$process/environ "*) return 0 ;; esac
+    case "$members " in *" $parent "*) return 0 ;; esac
+    return 1
+}
+
+# The mark is no argument of grep, which others would then take for a part of the job.
+look() {
+    # shellcheck disable=SC2062
+    marked=$(echo "$mark" | grep -lF -f - /proc/[0-9]*/environ | tr '\n' ' ')
+    # Unlike sort, cat goes on after a process that has just ended.
+    ids=$(cat /proc/[0-9]*/stat | sort -n | select_ids | sort -u | tr '\n' ' ')
 }
 
 tell() {

@@ -49,6 +49,16 @@ pub(crate) fn find(mark: &str) -> Vec<MarkedProcess> {
     found
 }
 
+/// A process that belongs to a job without having its mark, if it is still alive.
+pub(crate) fn unmarked_process(id: i32) -> Option<MarkedProcess> {
+    let stat = processes::if_alive(id)?;
+    Some(MarkedProcess {
+        id,
+        parent_id: stat.ppid,
+        is_rank: false,
+    })
+}
+
 fn has_mark(text: &[u8], mark: &str) -> bool {
     memchr::memmem::find(text, mark.as_bytes()).is_some()
 }

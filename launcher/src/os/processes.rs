@@ -6,6 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use nix::libc;
+use procfs::ProcResult;
 use procfs::process::{Process, Stat, all_processes};
 
 /// Whether a process has anything left to stop. A zombie counts while its other threads run.
@@ -24,8 +25,17 @@ pub(crate) fn all() -> impl Iterator<Item = (Process, Stat)> {
     })
 }
 
+/// The process with this id, if it is alive.
+pub(crate) fn if_alive(id: i32) -> Option<Stat> {
+    Process::new(id).ok()?.stat().ok().filter(is_alive)
+}
+
 /// The children of this process for which `is_wanted` holds, and all their descendants.
 pub(crate) fn descendants(is_wanted: impl Fn(&Stat) -> bool) -> Vec<Stat> {
+    // A look at all processes of a large node takes many milliseconds, and is mostly needless.
+    if own_children().is_ok_and(|children| !children.iter().any(&is_wanted)) {
+        return Vec::new();
+    }
     let mut children_of = HashMap::<i32, Vec<Stat>>::new();
     for (_, stat) in all() {
         children_of.entry(stat.ppid).or_default().push(stat);
@@ -40,6 +50,14 @@ pub(crate) fn descendants(is_wanted: impl Fn(&Stat) -> bool) -> Vec<Stat> {
         visited += 1;
     }
     found
+}
+
+/// The main thread's children, which include the orphans that this process has adopted. Zombies are
+/// among them, since their own children may have been adopted only after the list was read.
+fn own_children() -> ProcResult<Vec<Stat>> {
+    let ids = Process::myself()?.task_main_thread()?.children()?;
+    let children = ids.into_iter().map(|id| Process::new(id as i32)?.stat());
+    children.collect()
 }
 
 /// The value of a variable in the environment that a process was started with.

@@ -45,12 +45,12 @@ impl Drop for Inner {
 }
 
 impl Connection {
-    /// Takes over the channel to an agent that has just started.
-    pub(super) fn new(channel: Channel, heartbeat: Heartbeat) -> Self {
+    /// Takes over the channel to an agent that has just started, and any copies of its descriptors.
+    pub(super) fn new(channel: Channel, descriptors: Vec<OwnedFd>, heartbeat: Heartbeat) -> Self {
         let (orders, to_send) = unbounded_channel();
         let _ = orders.send(Order::Hello(heartbeat));
         let state = Arc::new(Mutex::new(LinkState {
-            descriptors: channel.duplicate_descriptors().into(),
+            descriptors: descriptors.into(),
             ..LinkState::default()
         }));
         let link = Link {
@@ -106,10 +106,19 @@ impl Connection {
         Handle { connection, sender }
     }
 
-    /// Stops all tasks on the node. They then outlast any silence, until [`Connection::resume`].
+    /// Stops all tasks on the node. They and the claims then outlast any silence, until
+    /// [`Connection::resume`].
     pub(crate) fn suspend(&self) {
-        lock(&self.0.state).is_suspended = true;
+        let mut state = lock(&self.0.state);
+        state.is_suspended = true;
+        state.has_suspended.send_replace(false);
         let _ = self.0.orders.send(Order::Suspend);
+    }
+
+    /// Waits until the node has answered [`Connection::suspend`].
+    pub(crate) async fn until_suspended(&self) {
+        let mut answers = lock(&self.0.state).has_suspended.subscribe();
+        let _ = answers.wait_for(|has_suspended| *has_suspended).await;
     }
 
     pub(crate) fn resume(&self) {

@@ -30,6 +30,7 @@ type Slot = Arc<tokio::sync::Mutex<WeakConnection>>;
 pub struct Pool {
     ssh: Ssh,
     heartbeat: Heartbeat,
+    shares_links: bool,
     slots: Arc<Mutex<HashMap<Route, Slot>>>,
 }
 
@@ -38,7 +39,17 @@ impl Pool {
         Self {
             ssh,
             heartbeat,
+            shares_links: false,
             slots: Arc::default(),
+        }
+    }
+
+    /// Lets a guard keep this pool's links open after this process has been killed, as that of a
+    /// command does. This costs two more descriptors for each node.
+    pub fn sharing_links(self) -> Self {
+        Self {
+            shares_links: true,
+            ..self
         }
     }
 
@@ -55,7 +66,12 @@ impl Pool {
             return Ok(connection);
         }
         let channel = route.start_agent(&self.ssh).await?;
-        let connection = Connection::new(channel, self.heartbeat);
+        let descriptors = if self.shares_links {
+            channel.duplicate_descriptors()?
+        } else {
+            Vec::new()
+        };
+        let connection = Connection::new(channel, descriptors, self.heartbeat);
         *slot = connection.downgrade();
         Ok(connection)
     }

@@ -11,6 +11,7 @@ use rollcall_ssh::Channel;
 use rollcall_support::lock;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::watch;
 
 use crate::base::clock::{Tick, Ticker, uptime};
 use crate::wire::frame::{self, Garbled};
@@ -58,9 +59,11 @@ pub(super) struct LinkState {
     pub(super) heard_at: Duration,
     /// A suspended node does not beat.
     pub(super) is_suspended: bool,
+    /// Whether the node has answered the last order to suspend.
+    pub(super) has_suspended: watch::Sender<bool>,
     /// Why the agent takes no new work.
     pub(super) loss: Option<Loss>,
-    /// Copies of the channel's descriptors, until the link ends.
+    /// Copies of the channel's descriptors, if the pool wants them, until the link ends.
     pub(super) descriptors: Arc<[OwnedFd]>,
 }
 
@@ -88,6 +91,7 @@ impl LinkState {
                 let _ = orders.send(Order::Echo(time));
             }
             Notice::Suspended => {
+                self.has_suspended.send_replace(true);
                 for listener in self.listeners.values_mut() {
                     (listener.tell)(HandleEvent::Suspended);
                 }

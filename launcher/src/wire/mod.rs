@@ -45,9 +45,12 @@ pub(crate) enum Request {
     /// Asks for the claims of all users. The answer is the handle's last use.
     ListClaims,
     Claim(Box<Bid>),
-    /// Says that the claim's job has started, without a task here. Should the connection end, the
-    /// claim then lasts until no process has this mark.
+    /// Says that the claim's job has started, with processes that are not the agent's children.
+    /// Once the claim is given up, it then lasts until no process has this mark.
     ClaimForMark(String),
+    /// Names the process of such a job's command, which may overwrite its mark, or says that the
+    /// command has ended.
+    ClaimForCommand(Option<i32>),
     Prepare(Box<TaskPlan>),
     Task(TaskOrder),
     /// Closes a stream, gives up a claim, or stops a task without further word.

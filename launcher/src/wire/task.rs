@@ -67,6 +67,8 @@ pub(crate) enum Breaks {
 pub(crate) enum TaskOrder {
     /// Starts the ranks, with this port in `MASTER_PORT`.
     Go { port: u16 },
+    /// Names the process of the command that starts the ranks, or says that it has ended.
+    Command(Option<i32>),
     /// Passes a signal on to the ranks.
     Signal(Signal),
     /// Begins a stop, in which this signal tells the ranks to end.

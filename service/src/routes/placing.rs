@@ -91,8 +91,9 @@ impl PlacingTask {
         if let Some(chosen) = body.assign {
             engine.scheduler = Some(Arc::new(CallersChoice(chosen)));
         }
-        if let Some(id) = body.replaces {
-            check_may_replace(call, &id).await?;
+        if let Some(id) = body.replaces
+            && is_callers_claim(call, &id).await?
+        {
             engine.hints.replaces = Some(id);
         }
         let format = match body.format {
@@ -159,12 +160,14 @@ impl PlacingTask {
     }
 }
 
-/// Nobody gets what another user's claim holds by saying that it is theirs to give up.
-async fn check_may_replace(call: &Call, id: &str) -> Result<(), Refusal> {
+/// Nobody gets what another user's claim holds by saying that it is theirs to give up. A claim that
+/// is not in the store may be anyone's job on a node, and so goes on counting.
+async fn is_callers_claim(call: &Call, id: &str) -> Result<bool, Refusal> {
     let mut claims = call.store().list().await?.claims.into_iter();
-    match claims.find(|claim| claim.id == id && !claim.mine) {
+    match claims.find(|claim| claim.id == id) {
+        Some(claim) if claim.mine => Ok(true),
         Some(claim) => Err(StoreError::NotOwner(claim.user).into()),
-        None => Ok(()),
+        None => Ok(false),
     }
 }
 

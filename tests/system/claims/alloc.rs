@@ -1,9 +1,11 @@
 //! The claims of `alloc`, whose command runs on the caller's machine.
 
+use std::time::{Duration, Instant};
+
 use rollcall_testbed::{assert_contains, wait_until};
 
-use super::fixtures::{GpuLab, Job, Reporter};
-use crate::common::prepend_ssh_config;
+use super::fixtures::{Gate, GpuLab, Job, Reporter};
+use crate::common::{ROLLCALL, prepend_ssh_config};
 
 #[test]
 fn alloc_claims_on_the_nodes_that_let_it_in_and_in_the_store_alone_for_the_others() {
@@ -58,4 +60,85 @@ fn after_kill_9_of_alloc_a_command_that_ignores_term_keeps_its_card() {
 
     job.gate.open();
     site.assert_card_is_freed("n1");
+}
+
+/// With a policy, an agent watches the job on each node. Without one, the agents only hold claims.
+const POLICIES: [&str; 2] = ["", "--on-node-failure abort"];
+
+#[test]
+fn a_stop_keeps_the_card_until_the_command_has_ended() {
+    let site = GpuLab::new(Reporter::Ssh, 1, 1);
+    for policy in POLICIES {
+        let flags = site.flags_for("n1");
+        let alloc = format!("alloc {flags} --gpus 1 --grace 10m {policy}");
+        let mut job = Job::start(&site, site.ana(), &alloc, "ignores-signals");
+
+        job.signal_caller("TERM");
+        site.assert_cards_are_taken("n1");
+        job.gate.open();
+        job.caller.finish().failure(143);
+        site.assert_card_is_freed("n1");
+    }
+}
+
+#[test]
+fn a_suspended_alloc_keeps_its_card_past_the_link_grace() {
+    const LINK_GRACE: Duration = Duration::from_secs(4);
+    let site = GpuLab::new(Reporter::Ssh, 1, 1);
+    for policy in POLICIES {
+        let flags = site.flags_for("n1");
+        let grace_s = LINK_GRACE.as_secs();
+        let alloc = format!("alloc {flags} --gpus 1 --link-grace {grace_s}s {policy}");
+        let job = Job::start(&site, site.ana(), &alloc, "");
+
+        job.signal_caller("TSTP");
+        let suspended_at = Instant::now();
+        while suspended_at.elapsed() < 2 * LINK_GRACE {
+            site.assert_cards_are_taken("n1");
+        }
+        job.signal_caller("CONT");
+        site.assert_cards_are_taken("n1");
+        job.finish();
+    }
+}
+
+#[test]
+fn after_kill_9_of_alloc_a_command_that_has_set_its_title_keeps_its_card_and_is_stopped() {
+    let site = GpuLab::new(Reporter::Ssh, 1, 1);
+    site.lab.furnish_homes(site.host("n1"), ROLLCALL);
+    let ana = site.ana().on(site.host("n1"));
+    for policy in POLICIES {
+        let alloc = format!("alloc --timeout 60s --gpus 1 --grace 10m {policy}");
+        let job = Job::start(&site, ana, &alloc, "sets-title ignores-signals");
+        job.wait_for_title();
+        job.signal_caller("KILL");
+        site.assert_cards_are_taken("n1");
+        job.gate.open();
+        site.assert_card_is_freed("n1");
+
+        let job = Job::start(&site, ana, &alloc, "sets-title");
+        job.wait_for_title();
+        job.signal_caller("KILL");
+        site.assert_card_is_freed("n1");
+    }
+}
+
+#[test]
+fn a_process_that_the_command_leaves_on_the_node_keeps_the_card_and_is_named() {
+    let site = GpuLab::new(Reporter::Ssh, 1, 1);
+    site.lab.furnish_homes(site.host("n1"), ROLLCALL);
+    let ana = site.ana().on(site.host("n1"));
+    for policy in POLICIES {
+        let gate = Gate::closed(&site.lab);
+        let alloc = ana.shell(&format!(
+            "rollcall alloc --timeout 60s --gpus 1 {policy} -- bash rank.sh {} leaves-child",
+            gate.name
+        ));
+        assert_contains(&alloc.stderr, "keeps the claim on this machine");
+        alloc.success();
+
+        site.assert_cards_are_taken("n1");
+        gate.open();
+        site.assert_card_is_freed("n1");
+    }
 }

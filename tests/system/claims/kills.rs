@@ -77,6 +77,14 @@ fn a_claim_lasts_as_long_as_a_child_that_has_closed_its_descriptors() {
 }
 
 #[test]
+fn after_kill_9_of_the_agent_a_child_in_another_session_that_has_set_its_title_is_stopped() {
+    let site = GpuLab::new(Reporter::Ssh, 1, 1);
+    let job = start_job(&site, "closes-sockets has-child-with-title");
+    kill(&site, &job, Victim::Agent);
+    site.assert_card_is_freed("n1");
+}
+
+#[test]
 fn a_kill_frees_the_card_of_a_job_that_ends_on_term_whoever_reports_the_node() {
     for reporter in [
         Reporter::Ssh,

@@ -267,7 +267,7 @@ fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn is_out_of_descriptors(cause: &io::Error) -> bool {
+pub(super) fn is_out_of_descriptors(cause: &io::Error) -> bool {
     matches!(
         Errno::from_io_error(cause),
         Some(Errno::MFILE | Errno::NFILE)

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 
 use rollcall_support::file::is_draft;
 
-use super::directory::{ClaimFile, Directory, Kind, read_drain, system_time_s};
+use super::directory::{
+    ClaimFile, Directory, Kind, is_out_of_descriptors, read_drain, system_time_s,
+};
 use super::lock::Turn;
 use super::plain_file::modified_s;
+
 use crate::claims::records::SWEEP_AFTER_S;
-use crate::claims::{Ledger, StoreError};
+use crate::claims::{Lease, Ledger, StoreError};
 
 /// The limit of live claims, drains and unreadable files together. Expired claims do not count.
 const MAX_RECORDS: usize = 100_000;
@@ -73,6 +76,10 @@ impl Contents {
         let mut unreadable = self.unreadable.into_iter();
         match unreadable.next() {
             None => Ok(self.ledger),
+            // The file is sound, so the message must not advise its removal.
+            Some(first) if is_out_of_descriptors(&first.cause) => {
+                Err(StoreError::Io(first.path, first.cause))
+            }
             Some(first) => Err(StoreError::Unreadable {
                 path: first.path,
                 cause: first.cause,
@@ -99,7 +106,8 @@ impl Scan<'_> {
         let name = entry.file_name();
         let name = name.to_string_lossy();
         let Some((kind, id)) = Kind::and_id_of(&name) else {
-            if self.sweeps && is_draft(&name) && self.is_abandoned(entry) {
+            // The writer of an old draft must have been killed.
+            if self.sweeps && is_draft(&name) && self.is_older_than(entry, SWEEP_AFTER_S) {
                 self.directory.remove_if_allowed(&path);
             }
             return;
@@ -110,10 +118,15 @@ impl Scan<'_> {
             Kind::Drain => self.visit_drain(&path, id),
             Kind::Confirmation => return self.visit_confirmation(&path, id),
         };
-        if let Err(cause) = outcome {
-            let file = UnreadableFile { kind, path, cause };
-            self.contents.unreadable.push(file);
+        let Err(cause) = outcome else {
+            return;
+        };
+        let longest_life_s = Lease::LONGEST.as_secs_f64() + SWEEP_AFTER_S;
+        if kind == Kind::Claim && self.is_older_than(entry, longest_life_s) {
+            return;
         }
+        let file = UnreadableFile { kind, path, cause };
+        self.contents.unreadable.push(file);
     }
 
     fn visit_claim(&mut self, path: &Path, id: &str) -> io::Result<()> {
@@ -149,11 +162,10 @@ impl Scan<'_> {
         }
     }
 
-    /// Whether the writer of a draft must have been killed.
-    fn is_abandoned(&self, draft: &DirEntry) -> bool {
-        let Ok(metadata) = draft.metadata() else {
+    fn is_older_than(&self, file: &DirEntry, age_s: f64) -> bool {
+        let Ok(metadata) = file.metadata() else {
             return false;
         };
-        self.contents.ledger.now_s - modified_s(&metadata) > SWEEP_AFTER_S
+        self.contents.ledger.now_s - modified_s(&metadata) > age_s
     }
 }

@@ -6,11 +6,14 @@ use crate::base::signals::Signal;
 use crate::os::guard::Guard;
 use crate::os::marked::{self, MarkedProcess};
 use crate::os::processes::Exit;
+use crate::wire::task::TaskOrder;
 
 pub(super) struct Watched {
     mark: String,
     surroundings: Surroundings,
     guard: Option<Guard>,
+    /// The process of the other launcher, while that runs on this node.
+    command_id: Option<i32>,
     had_ranks: bool,
     /// Until the caller is gone, the other launcher's own processes are left to that launcher.
     is_orphaned: bool,
@@ -23,6 +26,7 @@ impl Watched {
             guard: Some(surroundings.start_guard(&mark, has_groups)?),
             mark,
             surroundings,
+            command_id: None,
             had_ranks: false,
             is_orphaned: false,
         })
@@ -30,6 +34,15 @@ impl Watched {
 
     fn processes(&mut self) -> Vec<MarkedProcess> {
         let mut found = marked::find(&self.mark);
+        if let Some(id) = self.command_id
+            && found.iter().all(|process| process.id != id)
+        {
+            // A command that sets its title has overwritten its mark.
+            match marked::unmarked_process(id) {
+                Some(command) => found.push(command),
+                None => self.command_id = None,
+            }
+        }
         found.retain(|process| process.is_rank || self.is_orphaned);
         self.had_ranks |= found.iter().any(|process| process.is_rank);
         found
@@ -37,6 +50,15 @@ impl Watched {
 }
 
 impl Workload for Watched {
+    fn on_order(&mut self, order: TaskOrder) {
+        if let TaskOrder::Command(command_id) = order {
+            self.command_id = command_id;
+            if let Some(guard) = &mut self.guard {
+                guard.keep_only(command_id.as_slice());
+            }
+        }
+    }
+
     fn on_exit(&mut self, exit: Exit, _is_stopping: bool) {
         if let Some(guard) = &mut self.guard {
             guard.on_exit(exit);
