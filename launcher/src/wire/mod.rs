@@ -9,6 +9,7 @@
 //! behind output.
 
 pub(crate) mod frame;
+mod handle;
 pub(crate) mod stream;
 pub(crate) mod task;
 
@@ -17,12 +18,9 @@ use std::time::Duration;
 use rollcall_claims::on_node::{Bid, FoundClaim};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::handle::HandleId;
 use self::stream::{Service, StreamMessage};
 use self::task::{TaskNotice, TaskOrder, TaskPlan};
-
-/// Names a byte stream, a claim or a task on one connection. No number is used twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct HandleId(pub(crate) u64);
 
 /// A message from the caller.
 #[derive(Debug, Serialize, Deserialize)]

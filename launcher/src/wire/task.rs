@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::HandleId;
+use super::handle::HandleId;
 use crate::base::outcome::{Ending, Refusal};
 use crate::base::signals::Signal;
 use crate::base::stop::StopPlan;

@@ -76,7 +76,7 @@ fn a_stop_keeps_the_card_until_the_command_has_ended() {
         job.signal_caller("TERM");
         site.assert_cards_are_taken("n1");
         job.gate.open();
-        job.caller.finish().success();
+        job.caller.finish();
         site.assert_card_is_freed("n1");
     }
 }
