@@ -7,7 +7,7 @@ use rollcall_testbed::{
     Behaviour, Fleet, Served, SimulatedNode, assert_contains, finish_long_work,
 };
 
-use crate::common::{ROLLCALL, cluster, in_project, packages};
+use crate::common::{ROLLCALL, ROLLCALLD, cluster, in_project, packages};
 
 /// An idle node of 4 cores and 2 GPUs, whose cores have this speed.
 fn idle_node(speed: u32) -> SimulatedNode {
@@ -73,6 +73,14 @@ fn the_c_interface_is_clean_under_valgrind() {
     let output = run_script(&script, &fleet());
     let version_line = concat!(env!("CARGO_PKG_VERSION"), "\n");
     assert!(output.ends_with(version_line), "{output}");
+}
+
+#[test]
+fn a_program_that_reads_this_machines_claims_runs_under_valgrind() {
+    let mut command = Command::new("valgrind");
+    command.args(["--quiet", "--tool=none", ROLLCALLD, "--once"]);
+    let reply = finish_long_work(&mut command).success();
+    assert!(reply.contains("claims_age_ms="), "{reply}");
 }
 
 #[test]
