@@ -49,4 +49,4 @@ pub use process::{
 pub use quota::CpuQuota;
 pub use service::{Served, free_port};
 pub use text::{assert_contains, number_after, text_between};
-pub use waiting::{PATIENCE, wait_for, wait_until};
+pub use waiting::{PATIENCE, wait_for, wait_until, wait_within};

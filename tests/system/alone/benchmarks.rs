@@ -7,10 +7,14 @@ use std::time::Duration;
 
 use rollcall_schemas::model::Availability;
 use rollcall_testbed::{
-    CpuQuota, Running, TestHost, TestNetwork, assert_contains, wait_for, wait_until,
+    CpuQuota, Running, TestHost, TestNetwork, assert_contains, wait_for, wait_until, wait_within,
 };
 
 use crate::common::{ROLLCALL, ROLLCALLD, ask, rollcall, start_daemon};
+
+/// Any short burst of work on this machine rightly ends a benchmark. The daemon then pauses for
+/// twice as long as before, and starts a run of 20 s anew. This leaves time for five such runs.
+const PATIENCE_FOR_A_WHOLE_RUN: Duration = Duration::from_secs(420);
 
 /// Keeps one core of a host busy for 8 s.
 fn start_work(host: &TestHost) -> Running {
@@ -60,7 +64,9 @@ fn a_new_daemon_measures_its_idle_node_looks_free_meanwhile_and_yields_to_work()
 
     work.finish();
     let state_directory = network.directory().join("state");
-    wait_until("the next try", || holds_results(&state_directory));
+    wait_within(PATIENCE_FOR_A_WHOLE_RUN, "a whole run", || {
+        holds_results(&state_directory).then_some(())
+    });
     wait_until("its results", || {
         capability().benchmark("triad.node").is_some()
     });
