@@ -4,76 +4,144 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::builder::TypedValueParser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rollcall_daemon::{Sampler, Settings};
-use rollcall_plugins::benchmark::{BenchError, Resources, Suite};
+use rollcall_plugins::benchmark::gpu::{self, GpuBenchError, Target};
+use rollcall_plugins::benchmark::{BenchError, Figure, Resources, Suite};
+use rollcall_plugins::gpu::{PciAddress, Vendor, nvml};
 use rollcall_schemas::Sections;
 use rollcall_schemas::text::Bytes;
 
 use crate::choices::one_of;
+
+const EXIT_FAILED: u8 = 1;
+const EXIT_BAD_USAGE: u8 = 2;
 
 /// Measures this machine and prints NAME=VALUE UNIT lines. To store them too, use `rollcall bench`.
 #[derive(clap::Parser)]
 #[command(name = "rollcall-bench", version)]
 pub struct Program {
     #[command(flatten)]
-    pub suites: Suites,
+    suites: Suites,
+    /// With the suite gpu: the OpenCL device whose name holds this, whether or not it is busy
+    #[arg(long, value_name = "TEXT")]
+    device: Option<String>,
+
+    // The flags below are for the daemon and for `rollcall bench`.
+    #[arg(long, hide = true, requires = "vendor", conflicts_with = "device")]
+    uuid: Option<String>,
+    #[arg(long, hide = true, value_parser = vendor_parser())]
+    vendor: Option<Vendor>,
+    #[arg(long, hide = true)]
+    pci_address: Option<PciAddress>,
+    #[arg(long, hide = true)]
+    serve_nvml: bool,
 }
 
 #[derive(clap::Args)]
 pub struct Suites {
     /// What to measure [default: all but disk]
-    #[arg(value_name = "SUITE", value_parser = suite_parser())]
-    suites: Vec<&'static Suite>,
+    #[arg(value_name = "SUITE", value_parser = PossibleValuesParser::new(suite_names()))]
+    suites: Vec<String>,
     /// Where the suite disk writes its 256 MiB [default: $TMPDIR]
     #[arg(long, value_name = "DIR")]
     pub scratch: Option<PathBuf>,
 }
 
-fn suite_parser() -> impl TypedValueParser<Value = &'static Suite> {
-    let choices = Suite::ALL.iter().map(|suite| (suite.name(), suite));
-    one_of(choices.collect())
+/// The names of all suites, in the order in which they run.
+fn suite_names() -> impl Iterator<Item = &'static str> {
+    Suite::ALL.iter().map(Suite::name).chain([gpu::SUITE])
+}
+
+fn vendor_parser() -> impl TypedValueParser<Value = Vendor> {
+    one_of(Vendor::ALL.map(|vendor| (vendor.name(), vendor)).into())
 }
 
 impl Suites {
     /// The suites that were named, each once and in the usual order.
-    pub fn named(&self) -> Vec<&'static Suite> {
-        let names: Vec<_> = self.suites.iter().map(|suite| suite.name()).collect();
-        Suite::ALL
-            .iter()
-            .filter(|suite| names.contains(&suite.name()))
+    pub fn named(&self) -> Vec<&'static str> {
+        suite_names()
+            .filter(|name| self.suites.iter().any(|named| named == name))
             .collect()
     }
 }
 
-/// Returns whether every suite gave its figures. A suite that fails does not stop the others.
-pub async fn run(suites: Suites) -> bool {
-    let resources = match resources(&suites).await {
+impl Program {
+    fn gpu_target(&self) -> Option<Target> {
+        if let Some(text) = &self.device {
+            return Some(Target::DeviceNamed(text.clone()));
+        }
+        Some(Target::Card {
+            vendor: self.vendor?,
+            uuid: self.uuid.clone()?,
+            pci_address: self.pci_address,
+        })
+    }
+}
+
+/// Returns the exit code.
+pub async fn run(program: Program) -> u8 {
+    if program.serve_nvml {
+        let served = nvml::serve(io::stdin().lock(), io::stdout());
+        return served.map_or(EXIT_FAILED, |()| 0);
+    }
+    let named = program.suites.named();
+    match program.gpu_target() {
+        Some(target) if named == [gpu::SUITE] => measure_gpu(&target),
+        None if !named.contains(&gpu::SUITE) => measure_processors(&program.suites).await,
+        _ => {
+            print_remark(
+                "the suite gpu goes alone, and with --device; \
+                 `rollcall bench gpu` measures each card that is free",
+            );
+            EXIT_BAD_USAGE
+        }
+    }
+}
+
+fn measure_gpu(target: &Target) -> u8 {
+    match gpu::measure(target) {
+        Ok(figures) => print_figures(&figures).map_or(EXIT_FAILED, |()| 0),
+        Err(error) => {
+            print_remark(&error.to_string());
+            match error {
+                GpuBenchError::Unreachable(_) => gpu::EXIT_UNREACHABLE,
+                _ => EXIT_FAILED,
+            }
+        }
+    }
+}
+
+/// A suite that fails does not stop the others.
+async fn measure_processors(suites: &Suites) -> u8 {
+    let resources = match resources(suites).await {
         Ok(resources) => resources,
         Err(error) => {
             print_remark(&error.to_string());
-            return false;
+            return EXIT_FAILED;
         }
     };
 
-    let mut chosen = suites.named();
+    let mut chosen: Vec<_> = suites
+        .named()
+        .into_iter()
+        .filter_map(Suite::named)
+        .collect();
     if chosen.is_empty() {
         chosen = Suite::defaults().collect();
     }
 
-    let mut is_complete = true;
+    let mut exit_code = 0;
     for suite in chosen {
         match suite.run(&resources) {
             Ok(figures) => {
-                for figure in figures {
-                    if writeln!(io::stdout(), "{figure}").is_err() {
-                        return false;
-                    }
+                if print_figures(&figures).is_err() {
+                    return EXIT_FAILED;
                 }
             }
             Err(error) => {
                 print_remark(&format!("{}: {error}", suite.name()));
-                is_complete = false;
+                exit_code = EXIT_FAILED;
             }
         }
     }
@@ -83,7 +151,14 @@ pub async fn run(suites: Suites) -> bool {
         remark += "; confined to fewer cores than the node offers, so no .node values";
     }
     print_remark(&remark);
-    is_complete
+    exit_code
+}
+
+fn print_figures(figures: &[Figure]) -> io::Result<()> {
+    for figure in figures {
+        writeln!(io::stdout(), "{figure}")?;
+    }
+    Ok(())
 }
 
 /// Limits the run to what the node offers and has free.

@@ -57,7 +57,7 @@ enum Command {
     #[command(hide = true)]
     Manual(describe::Manual),
     #[command(hide = true)]
-    BenchPlugin(bench_plugin::Suites),
+    BenchPlugin(bench_plugin::Program),
     #[command(hide = true)]
     Agent(AgentArgs),
 }
@@ -81,6 +81,8 @@ struct AgentArgs {
 
 fn main() -> ExitCode {
     static_libc::prepare();
+    // A node with only ssh has this one file, which must do the work of `rollcall-bench` too.
+    rollcall_daemon::use_this_program_as_bench("bench-plugin");
 
     // Bad usage has another exit code under a job's command, so this must be known before parsing.
     let first_word = std::env::args_os().nth(1).unwrap_or_default();
@@ -133,10 +135,10 @@ async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Serve(args) => serve::run(args).await,
         Command::Completions(args) => describe::completions(args, Command::command()),
         Command::Manual(args) => describe::manual(args, Command::command()),
-        Command::BenchPlugin(suites) => {
-            let has_succeeded = bench_plugin::run(suites).await;
-            has_succeeded.then_some(()).ok_or(Failure::Told(1))
-        }
+        Command::BenchPlugin(program) => match bench_plugin::run(program).await {
+            0 => Ok(()),
+            code => Err(Failure::Told(code)),
+        },
         Command::Agent(args) => run_agent(args).await,
     }
 }

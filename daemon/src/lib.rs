@@ -52,6 +52,7 @@ pub use rollcall_tls::{Tls, TlsError};
 #[doc(hidden)]
 pub use self::{
     capture::capture,
+    plugin_host::bench_program::use_this_program_as_bench,
     serve::{Listeners, Server, StartError, check_authority, check_settings},
     trial::{TrialError, try_plugin},
 };

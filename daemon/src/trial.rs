@@ -10,10 +10,11 @@ use crate::answer::plugins::{add_checks, add_facts, add_readings};
 use crate::config::plugin::{Kind, Plugin};
 use crate::config::{NoKindInName, Settings, dropped_in};
 use crate::helper_threads;
+use crate::plugin_host::Report;
 use crate::plugin_host::child::{Runner, let_run};
+use crate::plugin_host::gpu::{self, Prober};
 use crate::plugin_host::run::run;
 use crate::plugin_host::values::Values;
-use crate::plugin_host::{Report, gpu};
 
 /// Why a trial showed nothing.
 #[derive(Debug, thiserror::Error)]
@@ -70,7 +71,14 @@ pub fn try_plugin(
 ) -> Result<Document, TrialError> {
     let plugin = find(settings, name, kind)?;
     let mut runner = Runner::default();
-    let result = run(&plugin, &mut runner, &mut let_run);
+    let result = match plugin.kind {
+        Kind::Gpu(_) => {
+            Prober::new(&settings.root)
+                .probe(&plugin, &mut runner)
+                .result
+        }
+        _ => run(&plugin, &mut runner, &mut let_run),
+    };
     // Dropping the runner waits for the child, which may be one that cannot be killed.
     let _ = helper_threads::spawn("plugin", Box::new(move || drop(runner)));
 
@@ -82,7 +90,13 @@ pub fn try_plugin(
 
 fn find(settings: &Settings, name: &str, kind: Option<&str>) -> Result<Arc<Plugin>, TrialError> {
     let mut known = settings.plugins.clone();
-    known.extend(gpu::find_tools());
+    for tool in gpu::find_tools() {
+        // Each way to ask a driver is tried alone, so that its own failure shows.
+        let mut alone = Plugin::clone(&tool);
+        let fallback = alone.fallback.take();
+        known.push(Arc::new(alone));
+        known.extend(fallback);
+    }
     if let Some(plugin) = known.iter().find(|plugin| plugin.name == name) {
         return Ok(Arc::clone(plugin));
     }
@@ -119,6 +133,7 @@ fn document(plugin: Arc<Plugin>, values: Values) -> Document {
         plugin,
         result: Ok(Arc::new(values)),
         age: None,
+        started: None,
         running_for: Duration::ZERO,
         is_stale: false,
         version: 0,

@@ -25,6 +25,16 @@ pub struct ExitError {
 }
 
 impl Exit {
+    /// A child that printed `stdout`, and succeeded.
+    #[cfg(test)]
+    pub(crate) fn success(stdout: String) -> Self {
+        Self {
+            code: 0,
+            stdout,
+            stderr: String::new(),
+        }
+    }
+
     /// The first line of standard output, or else of standard error, to quote in a message.
     pub fn first_line(&self) -> String {
         excerpt(first_line_of([&self.stdout, &self.stderr]), 300)

@@ -1,4 +1,4 @@
-//! The built-in benchmarks, as the plug-in that the daemon runs.
+//! What the daemon runs as a child: the built-in benchmarks, and the calls into NVML.
 
 #[path = "../bench_plugin.rs"]
 mod bench_plugin;
@@ -14,9 +14,5 @@ const EXIT_BAD_USAGE: u8 = 2;
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let program: bench_plugin::Program = usage::parse(|_| EXIT_BAD_USAGE);
-    if bench_plugin::run(program.suites).await {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    }
+    ExitCode::from(bench_plugin::run(program).await)
 }

@@ -202,7 +202,7 @@ impl Publisher {
             // Each reader decides for itself which node is local.
             node.local = None;
             // Processes are not published, so neither is who runs what.
-            node.hide_claim_holders();
+            node.hide_holders();
         }
         let pack_states = move |nodes: &[Node]| {
             pack(&States {

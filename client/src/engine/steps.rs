@@ -183,7 +183,7 @@ impl Engine {
             _ => View::new(cluster, Instant::now()),
         };
         if !caller.is_this_process() && !self.shows_claim_owners {
-            view.hide_claim_holders();
+            view.hide_holders();
         }
         view
     }

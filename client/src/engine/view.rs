@@ -78,9 +78,9 @@ impl View {
     }
 
     /// Takes out of the nodes' claims whose they are, and what their jobs are called.
-    pub(super) fn hide_claim_holders(&mut self) {
+    pub(super) fn hide_holders(&mut self) {
         for node in &mut self.cluster.nodes {
-            node.hide_claim_holders();
+            node.hide_holders();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use rollcall_schemas::Section;
 use rollcall_schemas::model::{
     Availability, CpuAvailability, HungMount, NetworkTraffic, Pressure, Stat, StorageTraffic,
     Thermal, Unavailable, UnavailableCode,
@@ -62,6 +63,10 @@ pub(super) fn availability(
         && let Err(gap) = readings.gpu_tools.value()
     {
         availability.unavailable.push(gap);
+    }
+    // The amounts go to all clients, but who and what only to those that may see the processes.
+    if query.withheld.contains(Section::Pids) {
+        availability.hide_holders();
     }
     availability
 }

@@ -10,8 +10,7 @@ use super::query::Query;
 use crate::read::files::ReadError;
 use crate::sample::Readings;
 
-/// Adds the claims. Their amounts go to all clients, but who and what only to those that may see
-/// the processes.
+/// Adds the claims, with who and what.
 pub(super) fn add_claims(
     availability: &mut Availability,
     readings: &Readings,
@@ -32,9 +31,6 @@ pub(super) fn add_claims(
 
     availability.claims_age_ms = readings.claims.age_ms(now);
     availability.claims.clone_from(claims);
-    if is_anonymous {
-        availability.hide_claim_holders();
-    }
 }
 
 /// A number that changes when a claim comes, starts or goes, and stays while the claims only age.

@@ -35,7 +35,11 @@ pub(crate) fn add_facts(capability: &mut Capability, reports: &[Report]) {
         };
 
         for gpu in &values.gpus {
-            capability.gpus.push(gpu.capability.clone());
+            let mut card = gpu.capability.clone();
+            if card.unified_memory == Some(true) {
+                card.memory_bytes = card.memory_bytes.or(capability.usable_bytes());
+            }
+            capability.gpus.push(card);
         }
         for label in &values.labels {
             let labels = &mut capability.labels;
@@ -65,9 +69,12 @@ pub(crate) fn add_readings(availability: &mut Availability, reports: &[Report]) 
         };
 
         for gpu in &values.gpus {
-            let mut gpu = gpu.availability.clone();
-            gpu.age_ms = report.age.map(|age| age.as_millis() as u64);
-            availability.gpus.push(gpu);
+            let mut state = gpu.availability.clone();
+            state.age_ms = report.age.map(|age| age.as_millis() as u64);
+            if gpu.capability.unified_memory == Some(true) {
+                state.free_bytes = state.free_bytes.or(availability.available_bytes());
+            }
+            availability.gpus.push(state);
         }
         for reading in &values.readings {
             let mut reading = reading.clone();
@@ -140,8 +147,9 @@ fn gap(report: &Report) -> Option<Unavailable> {
     let name = &report.plugin.name;
     Some(match report.plugin.kind {
         Kind::Gpu(_) => {
-            let reason = format!("{name}: {trouble}");
-            Unavailable::new(Unavailable::GPUS, trouble.code(), reason)
+            let mut gap = trouble.to_gap(Unavailable::GPUS);
+            gap.reason = Some(format!("{name}: {trouble}"));
+            gap
         }
         _ => trouble.to_gap(name),
     })

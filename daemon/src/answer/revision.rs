@@ -71,8 +71,8 @@ impl CapabilityCache {
 
         let old = &self.capability;
         let mut new = capability(&node.readings, &node.settings, old);
-        add_benchmarks(&mut new, node);
         add_facts(&mut new, reports);
+        add_benchmarks(&mut new, node);
         new.unavailable.extend(gpu_search_gap(node));
 
         if without_ages(&new) != without_ages(old) {
@@ -140,7 +140,11 @@ fn without_ages(capability: &Capability) -> Capability {
     for label in &mut capability.labels {
         label.age_s = None;
     }
-    for benchmark in &mut capability.benchmarks {
+    let of_gpus = capability
+        .gpus
+        .iter_mut()
+        .flat_map(|gpu| &mut gpu.benchmarks);
+    for benchmark in of_gpus.chain(&mut capability.benchmarks) {
         benchmark.age_s = None;
     }
     capability

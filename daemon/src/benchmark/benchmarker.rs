@@ -1,19 +1,20 @@
 //! Carries out a user's plan on this machine.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use rollcall_schemas::model::{Benchmark, Unavailable};
+use rollcall_plugins::benchmark::gpu;
+use rollcall_schemas::model::{Benchmark, Unavailable, UnavailableCode};
 
-use super::executor::{
-    Executor, MeasureError, Measurement, NotMeasured, built_in_plugin, configured_plugins,
-};
+use super::cards::{CardList, CardWatch};
+use super::executor::{Executor, MeasureError, Measurement, NotMeasured};
+use super::outcome::{Outcome, Problem};
 use super::plan::{Plan, PlanError};
+use super::workload::{Workload, built_in_plugin, configured_plugins};
 use crate::answer::Sampler;
 use crate::config::Settings;
 use crate::config::plugin::Plugin;
-use crate::plugin_host::store::HistoryError;
 
 /// Runs the benchmarks of a [`Plan`] on this machine, and stores their results.
 pub struct Benchmarker {
@@ -23,90 +24,37 @@ pub struct Benchmarker {
     suite_runner: Plugin,
     /// The benchmarks of the config that the plan asks for.
     plugins: Vec<Arc<Plugin>>,
+    /// The machine's GPUs, if the plan asks for them.
+    gpus: CardList,
 }
 
 /// One run of one benchmark, from [`Benchmarker::steps`].
 #[derive(Debug, Clone)]
-pub struct Step {
-    plugin: Arc<Plugin>,
-    is_built_in: bool,
+pub struct Step(Task);
+
+#[derive(Debug, Clone)]
+enum Task {
+    /// A built-in suite that measures the processors, the memory or a disk.
+    Suite(Workload),
+    /// A benchmark of the config, or that of one GPU.
+    Other(Workload),
+    /// Says why there are no GPUs to measure, or not all.
+    TellOfMissingGpus(String),
 }
 
 impl Step {
-    /// The name of the suite, or of the config's benchmark.
+    /// The name of the suite, of the config's benchmark, or of a GPU's benchmark, such as `gpu0`.
     pub fn name(&self) -> &str {
-        &self.plugin.name
-    }
-}
-
-/// What came of a [`Step`].
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct Outcome {
-    /// The figures that were measured, whether or not they were stored.
-    pub results: Vec<Benchmark>,
-    /// The file in which they were stored.
-    pub stored_in: Option<PathBuf>,
-    /// What went wrong.
-    pub problems: Vec<Problem>,
-    /// Whether a built-in suite gave no figure for the whole node, because this process may use
-    /// fewer cores than the node offers.
-    pub was_confined: bool,
-}
-
-/// Something that went wrong in a [`Step`].
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Problem {
-    /// The benchmark gave no figures. A wrong result shows in [`Unavailable::fault`].
-    #[error("{0}")]
-    Failed(Unavailable),
-    /// The benchmark gave figures, but not all. A wrong result shows in [`Unavailable::fault`].
-    #[error("{}", .0.reason.as_deref().unwrap_or_default())]
-    Incomplete(Unavailable),
-    /// Under [`Plan::if_idle`], the benchmark did not start or was stopped, since the node has
-    /// other work. Further steps are likely to end the same way.
-    #[error("the node is not idle: {}", other_work(*other_cpus, *is_claimed))]
-    #[non_exhaustive]
-    Busy {
-        /// The CPUs' worth of that work. It is 0 if the work showed only by its claim.
-        other_cpus: f64,
-        /// Whether the work showed by a job's claim on the node.
-        is_claimed: bool,
-    },
-    /// Other work spoilt the figures, so they were not stored. [`Plan::force`] stores them.
-    #[error(
-        "{benchmark} is not stored, since other work used {other_cpus:.1} CPUs beside it; \
-         --force stores it"
-    )]
-    #[non_exhaustive]
-    Disturbed {
-        /// The benchmark's name.
-        benchmark: String,
-        /// The CPUs' worth of that work.
-        other_cpus: f64,
-    },
-    /// The figures could not be stored.
-    #[error("{benchmark} is not stored: {cause}")]
-    #[non_exhaustive]
-    NotStored {
-        /// The benchmark's name.
-        benchmark: String,
-        /// What kept them from being stored.
-        cause: HistoryError,
-    },
-}
-
-fn other_work(other_cpus: f64, is_claimed: bool) -> String {
-    if is_claimed {
-        "a job holds a claim on it".into()
-    } else {
-        format!("other work used {other_cpus:.1} CPUs")
+        match &self.0 {
+            Task::Suite(workload) | Task::Other(workload) => workload.name(),
+            Task::TellOfMissingGpus(_) => gpu::SUITE,
+        }
     }
 }
 
 impl Benchmarker {
-    /// Reads the daemon's config, and finds out which hardware the results will belong to.
+    /// Reads the daemon's config, and finds out which hardware the results will belong to. That
+    /// includes the GPUs, whose driver may take seconds to answer.
     ///
     /// The built-in suites are run by the program `rollcall-bench`, which must lie beside this
     /// program or on PATH, unless [`Benchmarker::suite_command`] names another.
@@ -118,11 +66,19 @@ impl Benchmarker {
         let plugins = chosen_plugins(&plan, &settings)?;
         let suite_runner = built_in_plugin(&settings);
 
+        let cards = Arc::new(CardWatch::new(&settings));
+        let gpus = if settings.gpus && plan.has_gpus() {
+            cards.list().await
+        } else {
+            CardList::default()
+        };
+
         let sampler = Sampler::new(settings);
         let executor = Executor {
             capability: sampler.own_capability().await,
             settings: sampler.settings(),
             activity: Arc::default(),
+            cards,
             yields: plan.if_idle,
         };
         Ok(Self {
@@ -130,6 +86,7 @@ impl Benchmarker {
             executor,
             suite_runner,
             plugins,
+            gpus,
         })
     }
 
@@ -147,19 +104,35 @@ impl Benchmarker {
     pub fn steps(&self) -> impl ExactSizeIterator<Item = Step> + use<> {
         let mut round = Vec::new();
         for suite in &self.plan.suites {
-            round.push(Step {
-                plugin: Arc::new(self.suite_plugin(suite)),
-                is_built_in: true,
-            });
+            if suite == gpu::SUITE {
+                round.extend(self.gpu_steps());
+            } else {
+                let plugin = Arc::new(self.suite_plugin(suite));
+                round.push(Step(Task::Suite(Workload::on_machine(plugin))));
+            }
         }
         for plugin in &self.plugins {
-            round.push(Step {
-                plugin: Arc::clone(plugin),
-                is_built_in: false,
-            });
+            round.push(Step(Task::Other(Workload::on_machine(Arc::clone(plugin)))));
         }
         let total = round.len() * self.plan.runs as usize;
         (0..total).map(move |index| round[index % round.len()].clone())
+    }
+
+    fn gpu_steps(&self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        if let Some(trouble) = &self.gpus.trouble {
+            steps.push(Step(Task::TellOfMissingGpus(trouble.clone())));
+        } else if self.gpus.cards.is_empty() && self.plan.insists_on_gpus() {
+            let reason = "no GPU is found that a job could get";
+            steps.push(Step(Task::TellOfMissingGpus(reason.into())));
+        }
+        for card in &self.gpus.cards {
+            steps.push(Step(Task::Other(Workload::on_card(
+                card,
+                &self.suite_runner,
+            ))));
+        }
+        steps
     }
 
     fn suite_plugin(&self, suite: &str) -> Plugin {
@@ -175,9 +148,27 @@ impl Benchmarker {
 
     /// Runs one step, and stores its results.
     pub async fn run(&self, step: &Step) -> Outcome {
-        let mut started = self.executor.start(Arc::clone(&step.plugin));
-        let problem = match started.outcome().await {
-            Ok(measurement) => return self.keep(step, measurement).await,
+        let result = match &step.0 {
+            Task::Suite(workload) | Task::Other(workload) => self.measure(workload).await,
+            Task::TellOfMissingGpus(reason) => Err(self.unmeasurable(step.name(), reason.clone())),
+        };
+        match result {
+            Ok(mut outcome) => {
+                let is_suite = matches!(step.0, Task::Suite(_));
+                outcome.was_confined = is_suite && !outcome.results.iter().any(is_of_whole_node);
+                outcome
+            }
+            Err(problem) => Outcome {
+                problems: vec![problem],
+                ..Outcome::default()
+            },
+        }
+    }
+
+    async fn measure(&self, workload: &Workload) -> Result<Outcome, Problem> {
+        let mut started = self.executor.start(workload.clone());
+        Err(match started.outcome().await {
+            Ok(measurement) => return Ok(self.keep(workload, measurement).await),
             Err(NotMeasured::Busy { other_cpus }) => Problem::Busy {
                 other_cpus,
                 is_claimed: false,
@@ -186,24 +177,35 @@ impl Benchmarker {
                 other_cpus: 0.0,
                 is_claimed: true,
             },
+            Err(NotMeasured::CardTaken(reason)) => Problem::GpuBusy {
+                benchmark: workload.name().into(),
+                reason: reason.to_string(),
+            },
+            Err(NotMeasured::Unreachable(reason)) => self.unmeasurable(workload.name(), reason),
             Err(NotMeasured::Failed(error)) => {
-                self.store_if_wrong_result(step, &error).await;
-                Problem::Failed(error.to_gap(step.name()))
+                self.store_if_wrong_result(workload, &error).await;
+                Problem::Failed(error.to_gap(workload.name()))
             }
-        };
-        Outcome {
-            problems: vec![problem],
-            ..Outcome::default()
+        })
+    }
+
+    fn unmeasurable(&self, benchmark: &str, reason: String) -> Problem {
+        if self.plan.insists_on_gpus() {
+            return Problem::Failed(Unavailable::new(benchmark, UnavailableCode::Failed, reason));
+        }
+        Problem::GpuSkipped {
+            benchmark: benchmark.into(),
+            reason,
         }
     }
 
-    async fn keep(&self, step: &Step, measurement: Measurement) -> Outcome {
+    async fn keep(&self, workload: &Workload, measurement: Measurement) -> Outcome {
         let Measurement {
             results,
             complaint,
             disturbing_cpus,
         } = measurement;
-        let benchmark = step.name().to_owned();
+        let benchmark = workload.name().to_owned();
         let mut outcome = Outcome::default();
 
         if let Some(other_cpus) = disturbing_cpus
@@ -215,7 +217,7 @@ impl Benchmarker {
             });
         } else {
             let executor = &self.executor;
-            let entry = executor.entry(&step.plugin, &results, complaint.as_ref());
+            let entry = executor.entry(workload, &results, complaint.as_ref());
             match executor.store(entry).await {
                 Ok(path) => outcome.stored_in = Some(path),
                 Err(cause) => {
@@ -226,21 +228,29 @@ impl Benchmarker {
         }
 
         if let Some(complaint) = complaint {
-            let gap = complaint.to_gap(step.name());
+            let gap = complaint.to_gap(workload.name());
             outcome.problems.push(Problem::Incomplete(gap));
         }
-        outcome.was_confined = step.is_built_in && !results.iter().any(is_of_whole_node);
         outcome.results = results;
+        // Each card has figures of the same names, which must be told apart in one list.
+        if let Some(card) = &workload.card {
+            for result in &mut outcome.results {
+                result.name = result
+                    .name
+                    .take()
+                    .map(|name| format!("{}.{name}", card.name));
+            }
+        }
         outcome
     }
 
     /// The doctor must learn of a wrong result even if nobody reads the outcome, as in a batch
     /// system's health check.
-    async fn store_if_wrong_result(&self, step: &Step, error: &MeasureError) {
+    async fn store_if_wrong_result(&self, workload: &Workload, error: &MeasureError) {
         if let MeasureError::Plugin(error) = error
             && error.is_wrong_result()
         {
-            let entry = self.executor.entry(&step.plugin, &[], Some(error));
+            let entry = self.executor.entry(workload, &[], Some(error));
             let _ = self.executor.store(entry).await;
         }
     }

@@ -2,23 +2,25 @@
 //! schedule and a user's request both go through here.
 
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rollcall_plugins::benchmark::gpu::EXIT_UNREACHABLE;
 use rollcall_schemas::model::{Benchmark, Capability, Unavailable, UnavailableCode};
 use rustix::process::Pid;
 use tokio::sync::oneshot;
 
+use super::cards::{Card, CardTaken, CardWatch};
 use super::jobs::{ClaimsUnknown, JobWatch};
 use super::load::{LoadMeter, LoadUnknown};
+use super::workload::Workload;
 use crate::config::Settings;
-use crate::config::plugin::{BUILT_IN_BENCHMARK, Kind, Plugin};
 use crate::helper_threads;
 use crate::plugin_host::activity::{Activity, Running};
 use crate::plugin_host::child::{Runner, TICK};
 use crate::plugin_host::error::PluginError;
-use crate::plugin_host::history::{Entry, Hardware, Soundness, unix_s};
+use crate::plugin_host::history::{Entry, Soundness, unix_s};
 use crate::plugin_host::run::run;
 use crate::plugin_host::store::{HistoryError, Store};
 
@@ -30,30 +32,6 @@ const DISTURBING_CPUS: f64 = 0.2;
 const JOB_CPUS: f64 = 0.35;
 /// A node's background noise grows with its size, so both limits rise by a CPU for so many cores.
 const CORES_PER_CPU_OF_NOISE: f64 = 400.0;
-
-/// The program `rollcall-bench` as a plug-in. It lies beside this program, or on PATH.
-pub(super) fn built_in_plugin(settings: &Settings) -> Plugin {
-    let beside = std::env::current_exe()
-        .ok()
-        .map(|own| own.with_file_name(BUILT_IN_BENCHMARK))
-        .filter(|path| path.exists());
-    let program = beside
-        .as_deref()
-        .and_then(Path::to_str)
-        .unwrap_or(BUILT_IN_BENCHMARK);
-
-    let mut plugin = Plugin::new(BUILT_IN_BENCHMARK, Kind::Benchmark, vec![program.into()]);
-    plugin.every = settings.benchmark_every;
-    plugin.is_ours = beside.is_some();
-    plugin
-}
-
-/// The benchmarks that the config defines.
-pub(super) fn configured_plugins(settings: &Settings) -> Vec<Arc<Plugin>> {
-    let mut plugins = settings.plugins.clone();
-    plugins.retain(|plugin| plugin.kind == Kind::Benchmark);
-    plugins
-}
 
 /// A benchmark that has run to its end.
 pub(super) struct Measurement {
@@ -73,6 +51,10 @@ pub(super) enum NotMeasured {
     },
     /// The benchmark yielded to a job's claim.
     Claimed,
+    /// A GPU's benchmark left its card alone.
+    CardTaken(CardTaken),
+    /// OpenCL does not reach a GPU. This holds the words that say what is missing.
+    Unreachable(String),
     Failed(MeasureError),
 }
 
@@ -132,21 +114,22 @@ pub(super) struct Executor {
     pub(super) settings: Arc<Settings>,
     pub(super) capability: Arc<Capability>,
     pub(super) activity: Arc<Activity>,
+    pub(super) cards: Arc<CardWatch>,
     /// Whether a benchmark starts only on an idle node, runs at the lowest priority, and stops
-    /// when work arrives.
+    /// when work arrives. That of a GPU always gives way to work on its own card.
     pub(super) yields: bool,
 }
 
 impl Executor {
     /// Starts a benchmark on a thread of its own.
-    pub(super) fn start(&self, plugin: Arc<Plugin>) -> Started {
+    pub(super) fn start(&self, workload: Workload) -> Started {
         let (outcome_sender, outcome) = oneshot::channel();
         let (alive_sender, child_alive) = oneshot::channel();
         let executor = self.clone();
         let canceller = self.activity.canceller();
         let work = move || {
             let mut runner = Runner::new(canceller);
-            let _ = outcome_sender.send(executor.measure(&plugin, &mut runner));
+            let _ = outcome_sender.send(executor.measure(&workload, &mut runner));
             executor.activity.set_running(None);
             drop(runner);
             drop(alive_sender);
@@ -159,10 +142,23 @@ impl Executor {
         }
     }
 
-    fn measure(&self, plugin: &Plugin, runner: &mut Runner) -> Result<Measurement, NotMeasured> {
+    fn measure(
+        &self,
+        workload: &Workload,
+        runner: &mut Runner,
+    ) -> Result<Measurement, NotMeasured> {
+        let card = workload.card.as_ref();
         let mut jobs = JobWatch::new(&self.settings.root);
         if self.yields {
             self.require_idle_node(&mut jobs)?;
+        }
+        if let Some(card) = card {
+            require_unclaimed_card(card, &mut jobs)?;
+            self.cards
+                .require_idle(card)
+                .map_err(NotMeasured::CardTaken)?;
+            // The driver may have taken seconds to answer.
+            require_unclaimed_card(card, &mut jobs)?;
         }
         runner.lowest_priority = self.yields;
         if let Some(cores) = self.capability.usable_cores() {
@@ -172,20 +168,34 @@ impl Executor {
 
         let mut watch = LoadWatch {
             executor: self,
+            card,
             meter: LoadMeter::new(&self.settings.root),
             jobs,
             next_sample: Instant::now(),
             stopped_for: None,
         };
         self.activity.set_running(Some(Running::default()));
-        let result = run(plugin, runner, &mut |pid| watch.on_tick(pid));
+        let result = run(&workload.plugin, runner, &mut |pid| watch.on_tick(pid));
         if let Some(reason) = watch.stopped_for {
             return Err(reason);
         }
-        let values = result?;
+        let values = match result {
+            Err(PluginError::Exited(exit))
+                if card.is_some() && exit.code == i32::from(EXIT_UNREACHABLE) =>
+            {
+                return Err(NotMeasured::Unreachable(exit.message));
+            }
+            other => other?,
+        };
+        if let Some(card) = card {
+            self.cards
+                .require_no_newcomer(card)
+                .map_err(NotMeasured::CardTaken)?;
+        }
 
+        // A card times its work by its own clock, so work on the CPUs does not spoil its figures.
         let other_cpus = watch.meter.overall_other_cpus();
-        let is_disturbed = other_cpus > DISTURBING_CPUS + self.noise_cpus();
+        let is_disturbed = card.is_none() && other_cpus > DISTURBING_CPUS + self.noise_cpus();
         Ok(Measurement {
             results: values.benchmarks,
             complaint: values.complaint,
@@ -209,10 +219,10 @@ impl Executor {
         f64::from(cores) / CORES_PER_CPU_OF_NOISE
     }
 
-    /// A run of `plugin` as the history takes it. `trouble` is what went wrong in that run.
+    /// A run of `workload` as the history takes it. `trouble` is what went wrong in that run.
     pub(super) fn entry(
         &self,
-        plugin: &Plugin,
+        workload: &Workload,
         results: &[Benchmark],
         trouble: Option<&PluginError>,
     ) -> Entry {
@@ -222,9 +232,9 @@ impl Executor {
             Some(_) => Soundness::Unknown,
         };
         Entry {
-            hardware: Hardware::of(&self.capability),
-            plugin: plugin.name.clone(),
-            lifetime: plugin.lifetime(),
+            subject: workload.subject(&self.capability),
+            plugin: workload.stored_name().into(),
+            lifetime: workload.plugin.lifetime(),
             results: results.to_vec(),
             soundness,
         }
@@ -249,9 +259,17 @@ fn require_no_claim(jobs: &mut JobWatch) -> Result<(), NotMeasured> {
     Ok(())
 }
 
+fn require_unclaimed_card(card: &Card, jobs: &mut JobWatch) -> Result<(), NotMeasured> {
+    if jobs.is_gpu_claimed(card.uuid())? {
+        return Err(NotMeasured::CardTaken(CardTaken::Claimed));
+    }
+    Ok(())
+}
+
 /// Follows the node's load and claims while a benchmark runs.
 struct LoadWatch<'a> {
     executor: &'a Executor,
+    card: Option<&'a Card>,
     meter: LoadMeter,
     jobs: JobWatch,
     next_sample: Instant,
@@ -278,9 +296,17 @@ impl LoadWatch<'_> {
         }
         // A benchmark that yields must notice a job at once, so it samples at every tick. Any
         // other samples rarely, since the samples disturb it too.
-        let pause = if executor.yields { TICK / 2 } else { TICK * 8 };
+        let is_alert = executor.yields || self.card.is_some();
+        let pause = if is_alert { TICK / 2 } else { TICK * 8 };
         self.next_sample = now + pause;
 
+        if let Some(card) = self.card {
+            require_unclaimed_card(card, &mut self.jobs)?;
+            let cards = &executor.cards;
+            cards
+                .require_only(card, benchmark)
+                .map_err(NotMeasured::CardTaken)?;
+        }
         self.meter.exclude(benchmark);
         let other_cpus = self.meter.sample()?;
         executor.activity.set_running(Some(Running {

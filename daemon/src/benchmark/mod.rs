@@ -21,12 +21,16 @@
 //! ```
 
 mod benchmarker;
+mod cards;
 mod executor;
 mod jobs;
 mod load;
+mod outcome;
 mod plan;
 pub(crate) mod schedule;
+mod workload;
 
-pub use self::benchmarker::{Benchmarker, Outcome, Problem, Step};
+pub use self::benchmarker::{Benchmarker, Step};
+pub use self::outcome::{Outcome, Problem};
 pub use self::plan::{Plan, PlanError};
 pub use crate::plugin_host::store::HistoryError;

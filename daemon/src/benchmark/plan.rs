@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use rollcall_plugins::benchmark::Suite;
+use rollcall_plugins::benchmark::{Suite, gpu};
 use serde::{Deserialize, Serialize};
 
 use crate::config::ConfigError;
@@ -14,7 +14,7 @@ use crate::config::ConfigError;
 #[serde(default)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The built-in suites to run, such as `flops`.
+    /// The built-in suites to run, such as `flops`. The suite `gpu` measures each card that is free.
     pub suites: Vec<String>,
     /// The benchmarks of the daemon's config to run after those. `None` stands for all of them.
     pub plugins: Option<Vec<String>>,
@@ -36,7 +36,7 @@ pub struct Plan {
 impl Default for Plan {
     fn default() -> Self {
         Self {
-            suites: Suite::defaults().map(|suite| suite.name().into()).collect(),
+            suites: default_suites(),
             plugins: None,
             runs: 1,
             if_idle: false,
@@ -46,6 +46,22 @@ impl Default for Plan {
             config: None,
         }
     }
+}
+
+impl Plan {
+    /// Whether the GPUs must be measured. Among the default suites, they are measured if they can be.
+    pub(super) fn insists_on_gpus(&self) -> bool {
+        self.has_gpus() && self.suites != default_suites()
+    }
+
+    pub(super) fn has_gpus(&self) -> bool {
+        self.suites.iter().any(|suite| suite == gpu::SUITE)
+    }
+}
+
+fn default_suites() -> Vec<String> {
+    let names = Suite::defaults().map(Suite::name).chain([gpu::SUITE]);
+    names.map(str::to_owned).collect()
 }
 
 /// Why a [`Plan`] cannot be carried out.

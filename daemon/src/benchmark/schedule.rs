@@ -8,17 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::Section;
-use rollcall_schemas::model::{Unavailable, UnavailableCode};
+use rollcall_schemas::model::{Capability, Unavailable, UnavailableCode};
 use rollcall_support::lock;
 use rollcall_support::text::printable;
 use tokio::time::{Instant, timeout};
 
-use super::executor::{Executor, Measurement, NotMeasured, built_in_plugin, configured_plugins};
+use super::cards::{Card, CardWatch};
+use super::executor::{Executor, Measurement, NotMeasured};
+use super::workload::{Workload, built_in_plugin, configured_plugins};
 use crate::answer::Sampler;
 use crate::config::Settings;
 use crate::config::plugin::{BUILT_IN_BENCHMARK, Plugin};
 use crate::plugin_host::activity::Activity;
-use crate::plugin_host::history::{Hardware, History, Runs, unix_s};
+use crate::plugin_host::history::{History, Runs, Subject, unix_s};
 use crate::plugin_host::task::retry_delay;
 
 /// The doctor judges a node by this many runs, so they follow each other sooner.
@@ -26,6 +28,8 @@ const FIRST_RUNS: u32 = 3;
 const FIRST_RUNS_INTERVAL: Duration = Duration::from_secs(600);
 /// The longest pause between two looks at a busy node.
 const MAX_BUSY_PAUSE: Duration = Duration::from_secs(600);
+/// How long the list of GPUs serves. Asking for it wakes the cards.
+const CARDS_MAX_AGE: Duration = Duration::from_secs(500);
 /// A batch system would start a job on a node that it takes for idle. It has a hook for work such
 /// as benchmarks, so beside one of these daemons they are off by default.
 const BATCH_DAEMONS: [&str; 2] = ["slurmd", "pbs_mom"];
@@ -43,6 +47,8 @@ pub(crate) async fn keep(sampler: &Sampler) -> Infallible {
         activity: sampler.benchmarks(),
         jitter: fastrand::f64(),
         holds: HashMap::new(),
+        card_watch: Arc::new(CardWatch::new(&sampler.settings())),
+        known_cards: None,
         has_logged_batch_system: false,
     };
     loop {
@@ -57,7 +63,14 @@ struct Schedule<'a> {
     jitter: f64,
     /// By the plug-in's name.
     holds: HashMap<String, Hold>,
+    card_watch: Arc<CardWatch>,
+    known_cards: Option<KnownCards>,
     has_logged_batch_system: bool,
+}
+
+struct KnownCards {
+    cards: Vec<Card>,
+    listed_at: Instant,
 }
 
 /// Keeps a benchmark from being tried again too soon, whatever the history says.
@@ -80,17 +93,17 @@ impl Schedule<'_> {
     /// Runs a benchmark that is due, or else waits until one is due or the plan has to change.
     async fn run_or_wait(&mut self) {
         let settings = self.sampler.settings();
-        let plugins = scheduled_plugins(&settings);
+        let workloads = self.workloads(&settings).await;
         lock(&self.activity.state)
             .troubles
-            .retain(|name, _| plugins.iter().any(|plugin| plugin.name == *name));
-        if plugins.is_empty() {
+            .retain(|name, _| workloads.iter().any(|workload| workload.name() == name));
+        if workloads.is_empty() {
             self.activity.replan.notified().await;
             return;
         }
 
         let capability = self.sampler.own_capability().await;
-        let Some((plugin, pause)) = self.soonest(plugins, &Hardware::of(&capability)) else {
+        let Some((workload, pause)) = self.soonest(workloads, &capability) else {
             return;
         };
         if !pause.is_zero() {
@@ -99,10 +112,11 @@ impl Schedule<'_> {
                 .is_ok();
             if has_changed {
                 self.holds.clear();
+                self.known_cards = None;
             }
             return;
         }
-        if settings.benchmarks.is_none() && has_batch_daemon(self.sampler).await {
+        if is_left_to_batch_system(self.sampler, &settings).await {
             self.log_batch_system_once();
             let _ = timeout(settings.benchmark_every, self.activity.replan.notified()).await;
             return;
@@ -112,30 +126,66 @@ impl Schedule<'_> {
             settings,
             capability,
             activity: Arc::clone(&self.activity),
+            cards: Arc::clone(&self.card_watch),
             yields: true,
         };
-        let attempt = attempt(&executor, &plugin).await;
+        let attempt = attempt(&executor, &workload).await;
         self.sampler.reread_histories();
-        self.hold(&plugin, attempt);
+        self.hold(&workload.plugin, attempt);
     }
 
-    /// The plug-in that is due first, and the time until then.
+    /// All that the daemon measures by itself.
+    async fn workloads(&mut self, settings: &Settings) -> Vec<Workload> {
+        if settings.benchmarks == Some(false) {
+            return Vec::new();
+        }
+        let configured = configured_plugins(settings).into_iter();
+        let mut workloads: Vec<_> = configured.map(Workload::on_machine).collect();
+
+        let mut plugins = settings.plugins.iter();
+        let is_replaced = plugins.any(|plugin| plugin.name == BUILT_IN_BENCHMARK);
+        // Under another root, the built-in benchmarks would measure the wrong machine.
+        if is_replaced || settings.root != Path::new("/") {
+            return workloads;
+        }
+        let built_in = Arc::new(built_in_plugin(settings));
+        workloads.push(Workload::on_machine(Arc::clone(&built_in)));
+        if settings.gpus {
+            let cards = self.cards().await.iter();
+            workloads.extend(cards.map(|card| Workload::on_card(card, &built_in)));
+        }
+        workloads
+    }
+
+    async fn cards(&mut self) -> &[Card] {
+        let known = match self.known_cards.take() {
+            Some(known) if known.listed_at.elapsed() < CARDS_MAX_AGE => known,
+            _ => KnownCards {
+                cards: self.card_watch.list().await.cards,
+                listed_at: Instant::now(),
+            },
+        };
+        &self.known_cards.insert(known).cards
+    }
+
+    /// The benchmark that is due first, and the time until then.
     fn soonest(
         &self,
-        plugins: Vec<Arc<Plugin>>,
-        hardware: &Hardware,
-    ) -> Option<(Arc<Plugin>, Duration)> {
+        workloads: Vec<Workload>,
+        capability: &Capability,
+    ) -> Option<(Workload, Duration)> {
         let mut histories = self.sampler.histories();
         histories.push(lock(&self.activity.state).unsaved.clone());
 
         let mut pauses = Vec::new();
-        for plugin in plugins {
-            let runs = latest_runs(&histories, hardware, &plugin.name);
-            let mut pause = time_until_due(&plugin, runs, unix_s(), self.jitter);
-            if let Some(hold) = self.holds.get(&plugin.name) {
+        for workload in workloads {
+            let subject = workload.subject(capability);
+            let runs = latest_runs(&histories, &subject, workload.stored_name());
+            let mut pause = time_until_due(&workload.plugin, runs, unix_s(), self.jitter);
+            if let Some(hold) = self.holds.get(workload.name()) {
                 pause = pause.max(hold.until - Instant::now());
             }
-            pauses.push((plugin, pause));
+            pauses.push((workload, pause));
         }
         pauses.into_iter().min_by_key(|(_, pause)| *pause)
     }
@@ -169,27 +219,11 @@ impl Schedule<'_> {
     }
 }
 
-fn scheduled_plugins(settings: &Settings) -> Vec<Arc<Plugin>> {
-    if settings.benchmarks == Some(false) {
-        return Vec::new();
-    }
-    let mut plugins = configured_plugins(settings);
-    let is_replaced = settings
-        .plugins
-        .iter()
-        .any(|plugin| plugin.name == BUILT_IN_BENCHMARK);
-    // Under another root, the built-in benchmarks would measure the wrong machine.
-    if !is_replaced && settings.root == Path::new("/") {
-        plugins.push(Arc::new(built_in_plugin(settings)));
-    }
-    plugins
-}
-
 /// The plug-in's runs, from the history that has its latest run.
-fn latest_runs(histories: &[History], hardware: &Hardware, plugin: &str) -> Option<Runs> {
+fn latest_runs(histories: &[History], subject: &Subject, plugin: &str) -> Option<Runs> {
     histories
         .iter()
-        .filter_map(|history| history.runs(hardware, plugin))
+        .filter_map(|history| history.runs(subject, plugin))
         .max_by(|a, b| a.last_unix_s.total_cmp(&b.last_unix_s))
 }
 
@@ -209,7 +243,10 @@ fn time_until_due(plugin: &Plugin, runs: Option<Runs>, now_s: f64, jitter: f64) 
     interval.mul_f64(0.9 + jitter / 5.0).saturating_sub(age)
 }
 
-async fn has_batch_daemon(sampler: &Sampler) -> bool {
+async fn is_left_to_batch_system(sampler: &Sampler, settings: &Settings) -> bool {
+    if settings.benchmarks.is_some() {
+        return false;
+    }
     let document = sampler.own_sample(Section::Pids.into()).await;
     let pids = document.proc.and_then(|proc| proc.pids).unwrap_or_default();
     let is_running = pids
@@ -223,25 +260,31 @@ async fn has_batch_daemon(sampler: &Sampler) -> bool {
 
     // Where other users' processes are hidden, it is enough that the program is installed.
     let are_hidden = pids.restricted == Some(true) || pids.processes.is_empty();
-    let settings = sampler.settings();
     let is_installed = |path: &&str| settings.root.join(path).exists();
     are_hidden && BATCH_DAEMON_PATHS.iter().any(is_installed)
 }
 
 /// Runs a benchmark and stores its results. It returns only when the child is gone, so that no two
 /// benchmarks ever run at once.
-async fn attempt(executor: &Executor, plugin: &Arc<Plugin>) -> Attempt {
+async fn attempt(executor: &Executor, workload: &Workload) -> Attempt {
+    let plugin = &workload.plugin;
     let canceller = executor.activity.canceller();
-    let mut started = executor.start(Arc::clone(plugin));
+    let mut started = executor.start(workload.clone());
     let attempt = match started.outcome().await {
         _ if canceller.is_cancelled() => Attempt::Cancelled,
         Ok(measurement) if measurement.disturbing_cpus.is_none() => {
-            keep_results(executor, plugin, measurement).await;
+            keep_results(executor, workload, measurement).await;
             Attempt::Measured
         }
-        Ok(_) | Err(NotMeasured::Busy { .. } | NotMeasured::Claimed) => {
+        Ok(_)
+        | Err(NotMeasured::Busy { .. } | NotMeasured::Claimed | NotMeasured::CardTaken(_)) => {
             tracing::debug!("the benchmark {} waits for an idle node", plugin.name);
             Attempt::NodeBusy
+        }
+        Err(NotMeasured::Unreachable(reason)) => {
+            let trouble = Unavailable::new(&plugin.name, UnavailableCode::Failed, reason);
+            set_trouble(&executor.activity, plugin, Some(trouble));
+            Attempt::Failed
         }
         Err(NotMeasured::Failed(error)) => {
             set_trouble(&executor.activity, plugin, Some(error.to_gap(&plugin.name)));
@@ -253,9 +296,10 @@ async fn attempt(executor: &Executor, plugin: &Arc<Plugin>) -> Attempt {
 }
 
 /// Stores the results, or else keeps them in memory.
-async fn keep_results(executor: &Executor, plugin: &Plugin, measurement: Measurement) {
+async fn keep_results(executor: &Executor, workload: &Workload, measurement: Measurement) {
+    let plugin = &workload.plugin;
     let complaint = measurement.complaint.as_ref();
-    let entry = executor.entry(plugin, &measurement.results, complaint);
+    let entry = executor.entry(workload, &measurement.results, complaint);
     let mut trouble = complaint.map(|complaint| complaint.to_gap(&plugin.name));
 
     if let Err(error) = executor.store(entry.clone()).await {

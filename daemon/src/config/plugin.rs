@@ -1,8 +1,9 @@
 //! The definition of a plug-in. `plugin_host` runs it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use rollcall_plugins::gpu::Vendor;
+use rollcall_plugins::gpu::{Tool, Vendor};
 
 /// The name of the benchmark program that comes with Rollcall.
 pub(crate) const BUILT_IN_BENCHMARK: &str = "rollcall-bench";
@@ -13,8 +14,24 @@ pub(crate) enum Kind {
     Check,
     Probe,
     Benchmark,
-    /// A vendor's tool. The daemon finds these itself, so no config names this kind.
-    Gpu(Vendor),
+    /// A way to ask a GPU driver. The daemon finds these itself, so no config names this kind.
+    Gpu(GpuReader),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum GpuReader {
+    /// NVIDIA's library, in a child that stays.
+    Nvml,
+    Tool(Tool),
+}
+
+impl GpuReader {
+    pub(crate) fn vendor(self) -> Vendor {
+        match self {
+            Self::Nvml => Vendor::Nvidia,
+            Self::Tool(tool) => tool.vendor(),
+        }
+    }
 }
 
 /// A program that the daemon runs as a child.
@@ -33,6 +50,8 @@ pub(crate) struct Plugin {
     pub(crate) label: Option<String>,
     /// Whether the program lies beside the daemon's own, and so is trusted as much.
     pub(crate) is_ours: bool,
+    /// For a way to ask a GPU driver, another one that is used where this does not work.
+    pub(crate) fallback: Option<Arc<Plugin>>,
 }
 
 impl Kind {
@@ -45,6 +64,13 @@ impl Kind {
             "check" => Some(Self::Check),
             "probe" => Some(Self::Probe),
             "benchmark" => Some(Self::Benchmark),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn gpu_reader(self) -> Option<GpuReader> {
+        match self {
+            Self::Gpu(reader) => Some(reader),
             _ => None,
         }
     }
@@ -79,6 +105,7 @@ impl Plugin {
             warning_fails: false,
             label: None,
             is_ours: false,
+            fallback: None,
         }
     }
 

@@ -33,7 +33,7 @@ pub struct Settings {
     pub user: Option<String>,
     /// The most clients at once.
     pub max_connections: usize,
-    /// Whether to ask `nvidia-smi` and `rocm-smi`, where they are found.
+    /// Whether to ask the drivers of NVIDIA's and AMD's GPUs, where they are found.
     pub gpus: bool,
     /// Whether a listening daemon runs benchmarks. With `None` it does, unless a batch system's
     /// daemon runs on the node.

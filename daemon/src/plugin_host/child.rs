@@ -1,10 +1,11 @@
 //! Runs a program in a session and a process group of its own, under a deadline and a limit on its
 //! output.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::fs;
+use std::io::{self, ErrorKind, Write};
 use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -17,13 +18,13 @@ use rollcall_plugins::Exit;
 use rollcall_schemas::text::Bytes;
 use rollcall_support::text::decode;
 use rollcall_support::{Backoff, lock};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitIdStatus, WaitOptions, kill_process_group,
     test_kill_process_group, waitid, waitpgid,
 };
 
+use super::child_output::Output;
 use super::error::{PluginError, SpawnError};
 use super::process_session::ProcessSession;
 
@@ -100,7 +101,7 @@ pub(crate) struct Runner {
     pub(crate) environment: Vec<(&'static str, String)>,
     /// Whether children give way to all other work, for CPUs, disks and memory.
     pub(crate) lowest_priority: bool,
-    /// Children whose groups have been killed, and that are not yet reaped.
+    /// The children so far. Their groups have been killed, unless one is running.
     unreaped: Vec<Child>,
 }
 
@@ -122,43 +123,63 @@ impl Runner {
         limits: ChildLimits,
         on_tick: OnTick<'_>,
     ) -> Result<Finished, PluginError> {
-        let started = Instant::now();
-        let mut child = self
-            .spawn(command)
-            .map_err(|cause| cannot_start(&command[0], cause))?;
-        let pid = Pid::from_child(&child);
-        let mut output = Output::of(&mut child);
-
-        self.canceller.aim_at(Some(pid));
-        let status = self.supervise(pid, &mut output, started, limits, on_tick);
-        let _ = kill_process_group(pid, Signal::KILL);
-        self.canceller.aim_at(None);
-        self.unreaped.push(child);
-
-        let status = status?;
-        let Some(code) = status.exit_status() else {
-            let signal = status.terminating_signal().unwrap_or(0);
-            return Err(PluginError::Crashed { signal });
-        };
+        let (pid, mut output) = self.start(command, Stdio::null())?;
+        let status = self.supervise(pid, &mut output, limits, on_tick, |_| false);
+        self.kill_group(pid);
         Ok(Finished {
-            exit: Exit {
-                code,
-                stdout: decode(&output.stdout.bytes),
-                stderr: decode(&output.stderr.bytes),
-            },
+            exit: exit_of(status?, &output)?,
             left_a_process: output.is_open(),
         })
     }
 
-    /// Collects the child's output until the child ends, or has to be stopped.
+    /// Starts `command`, which answers each line of its input with some output.
+    pub(super) fn start_conversation(
+        &mut self,
+        command: &[String],
+    ) -> Result<Conversation<'_>, PluginError> {
+        // Unlike a pipe, a socket raises no SIGPIPE in a program that links this library.
+        let (input, childs_end) =
+            UnixStream::pair().map_err(|cause| cannot_start(&command[0], cause))?;
+        let (pid, output) = self.start(command, OwnedFd::from(childs_end).into())?;
+        Ok(Conversation {
+            runner: self,
+            pid,
+            input,
+            output,
+        })
+    }
+
+    pub(super) fn canceller(&self) -> &Canceller {
+        &self.canceller
+    }
+
+    fn start(&mut self, command: &[String], input: Stdio) -> Result<(Pid, Output), PluginError> {
+        let mut child = self
+            .spawn(command, input)
+            .map_err(|cause| cannot_start(&command[0], cause))?;
+        let pid = Pid::from_child(&child);
+        let output = Output::of(&mut child);
+        self.canceller.aim_at(Some(pid));
+        self.unreaped.push(child);
+        Ok((pid, output))
+    }
+
+    fn kill_group(&self, leader: Pid) {
+        let _ = kill_process_group(leader, Signal::KILL);
+        self.canceller.aim_at(None);
+    }
+
+    /// Collects the child's output until the child ends, or has to be stopped. It returns `None` as
+    /// soon as the output `is_enough`.
     fn supervise(
         &self,
         pid: Pid,
         output: &mut Output,
-        started: Instant,
         limits: ChildLimits,
         on_tick: OnTick<'_>,
-    ) -> Result<WaitIdStatus, PluginError> {
+        mut is_enough: impl FnMut(&Output) -> bool,
+    ) -> Result<Option<WaitIdStatus>, PluginError> {
+        let started = Instant::now();
         let mut end: Option<End> = None;
         loop {
             // Once the output is closed, nothing wakes this thread when the child ends. Pauses in
@@ -169,6 +190,9 @@ impl Runner {
                 (started.elapsed() / 16).min(TICK)
             };
             output.read(patience);
+            if is_enough(output) {
+                return Ok(None);
+            }
 
             if end.is_none() {
                 end = End::of(pid)?;
@@ -182,7 +206,7 @@ impl Runner {
             }
             if let Some(end) = &end {
                 if !output.is_open() || end.seen_at.elapsed() > LINGER {
-                    return Ok(end.status);
+                    return Ok(Some(end.status));
                 }
             } else if started.elapsed() > limits.timeout {
                 return Err(PluginError::Timeout(limits.timeout));
@@ -194,12 +218,12 @@ impl Runner {
     }
 
     #[allow(unsafe_code)]
-    fn spawn(&self, words: &[String]) -> io::Result<Child> {
+    fn spawn(&self, words: &[String], input: Stdio) -> io::Result<Child> {
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
             .envs(self.environment.iter().cloned())
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
 
@@ -245,6 +269,64 @@ impl Drop for Runner {
             while let Ok(Some(_)) = waitpgid(group, WaitOptions::NOHANG) {}
         }
     }
+}
+
+/// A child that stays, and is asked again and again. Dropping this kills its process group.
+pub(super) struct Conversation<'a> {
+    runner: &'a Runner,
+    pid: Pid,
+    input: UnixStream,
+    output: Output,
+}
+
+impl Conversation<'_> {
+    /// Sends an empty line, and waits for a line that `read` takes for the answer.
+    pub(super) fn ask<T>(
+        &mut self,
+        limits: ChildLimits,
+        read: impl Fn(&str) -> Option<T>,
+    ) -> Result<T, PluginError> {
+        self.output.stdout.bytes.clear();
+        self.output.stderr.bytes.clear();
+        // If the child has ended, its exit tells more about that than this write does.
+        let _ = self.input.write_all(b"\n");
+
+        let mut answer = None;
+        let has_answer = |output: &Output| {
+            if output.stdout.bytes.ends_with(b"\n") {
+                answer = decode(&output.stdout.bytes).lines().find_map(&read);
+            }
+            answer.is_some()
+        };
+        let output = &mut self.output;
+        let status = self
+            .runner
+            .supervise(self.pid, output, limits, &mut let_run, has_answer)?;
+        match answer {
+            Some(answer) => Ok(answer),
+            None => Err(exit_of(status, &self.output)?.to_error().into()),
+        }
+    }
+}
+
+impl Drop for Conversation<'_> {
+    fn drop(&mut self) {
+        self.runner.kill_group(self.pid);
+    }
+}
+
+/// The exit of a child that has ended with `status`. It fails for one that a signal has killed.
+fn exit_of(status: Option<WaitIdStatus>, output: &Output) -> Result<Exit, PluginError> {
+    let status = status.ok_or(PluginError::ExitCodeLost)?;
+    let Some(code) = status.exit_status() else {
+        let signal = status.terminating_signal().unwrap_or(0);
+        return Err(PluginError::Crashed { signal });
+    };
+    Ok(Exit {
+        code,
+        stdout: decode(&output.stdout.bytes),
+        stderr: decode(&output.stderr.bytes),
+    })
 }
 
 /// Gives the calling process the idle class of the CPU and I/O schedulers, as far as it may.
@@ -293,76 +375,6 @@ impl End {
             })),
             Err(Errno::CHILD) => Err(PluginError::ExitCodeLost),
             Ok(None) | Err(_) => Ok(None),
-        }
-    }
-}
-
-/// What a child has printed so far.
-struct Output {
-    stdout: Stream,
-    stderr: Stream,
-}
-
-struct Stream {
-    /// `None` once every writer has closed it.
-    pipe: Option<File>,
-    bytes: Vec<u8>,
-}
-
-impl Output {
-    fn of(child: &mut Child) -> Self {
-        Self {
-            stdout: Stream::new(child.stdout.take()),
-            stderr: Stream::new(child.stderr.take()),
-        }
-    }
-
-    fn is_open(&self) -> bool {
-        self.stdout.pipe.is_some() || self.stderr.pipe.is_some()
-    }
-
-    fn len(&self) -> usize {
-        self.stdout.bytes.len() + self.stderr.bytes.len()
-    }
-
-    /// Waits up to `patience` for output, and reads once from each pipe that has some.
-    fn read(&mut self, patience: Duration) {
-        let mut open_streams = vec![&mut self.stdout, &mut self.stderr];
-        open_streams.retain(|stream| stream.pipe.is_some());
-
-        let mut polled: Vec<_> = open_streams
-            .iter()
-            .filter_map(|stream| stream.pipe.as_ref())
-            .map(|pipe| PollFd::new(pipe, PollFlags::IN))
-            .collect();
-        let _ = poll(&mut polled, Timespec::try_from(patience).ok().as_ref());
-        let events: Vec<_> = polled.iter().map(PollFd::revents).collect();
-
-        for (stream, events) in open_streams.into_iter().zip(events) {
-            if !events.is_empty() {
-                stream.read();
-            }
-        }
-    }
-}
-
-impl Stream {
-    fn new(pipe: Option<impl Into<OwnedFd>>) -> Self {
-        Self {
-            pipe: pipe.map(|pipe| File::from(pipe.into())),
-            bytes: Vec::new(),
-        }
-    }
-
-    fn read(&mut self) {
-        let Some(pipe) = &mut self.pipe else {
-            return;
-        };
-        let mut buffer = [0; 16 << 10];
-        match pipe.read(&mut buffer) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Ok(0) | Err(_) => self.pipe = None,
-            Ok(count) => self.bytes.extend_from_slice(&buffer[..count]),
         }
     }
 }

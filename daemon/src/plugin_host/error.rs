@@ -56,6 +56,9 @@ pub(crate) enum PluginError {
     Gpu(#[from] GpuError),
     #[error("lost since the daemon started: {}", uuids.join(", "))]
     GpusLost { uuids: Vec<String> },
+    /// A vendor's tool has failed with the inner error, on a machine without a card of that vendor.
+    #[error(transparent)]
+    NoCardOnBus(Box<PluginError>),
 }
 
 /// Why a plug-in's program could not be started.
@@ -112,6 +115,7 @@ impl PluginError {
         match self {
             Self::Pending => UnavailableCode::Pending,
             Self::Timeout(_) => UnavailableCode::Timeout,
+            Self::NoCardOnBus(cause) => cause.code(),
             _ => UnavailableCode::Failed,
         }
     }
@@ -122,7 +126,12 @@ impl PluginError {
 
     /// What the error shows to be wrong with the node.
     pub(crate) fn fault(&self) -> Option<Fault> {
-        self.is_wrong_result().then_some(Fault::WrongResult)
+        match self {
+            Self::WrongResult(_) => Some(Fault::WrongResult),
+            Self::Gpu(error) if error.is_driver_mismatch() => Some(Fault::DriverMismatch),
+            Self::NoCardOnBus(cause) => cause.fault().or(Some(Fault::NoGpu)),
+            _ => None,
+        }
     }
 
     /// The error as a reply gives it, for the plug-in named `source`.

@@ -1,17 +1,21 @@
-//! What one host's benchmarks have given, for each hardware that the host has had.
+//! What one host's benchmarks have given, for each hardware that the host has had and for each of
+//! its GPUs.
 //!
 //! The serialised types here are version 1 of the stored format. Every later release must read it,
 //! so their fields keep their names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use rollcall_schemas::model::{Benchmark, Capability, Fault, Unavailable, UnavailableCode};
+use rollcall_schemas::model::{
+    Benchmark, Capability, Fault, GpuCapability, Unavailable, UnavailableCode,
+};
 use serde::{Deserialize, Serialize};
 
 pub(super) const VERSION: u32 = 1;
 const KEPT_RUNS: usize = 10;
 const KEPT_MACHINES: usize = 8;
+const KEPT_GPUS: usize = 128;
 const KEPT_SERIES: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -19,12 +23,22 @@ pub(crate) struct History {
     version: u32,
     /// The most recently measured comes first.
     machines: Vec<Machine>,
+    /// By what [`Subject::Gpu`] holds. The first release knows no such field, and skips it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    gpus: BTreeMap<String, Results>,
 }
 
 /// What was measured while the host had one hardware.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Machine {
     hardware: Hardware,
+    #[serde(flatten)]
+    results: Results,
+}
+
+/// What was measured on one machine or one GPU.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Results {
     /// By the plug-in's name.
     plugins: BTreeMap<String, Runs>,
     /// By the name of the figure, such as `flops.core`. One plug-in may give many.
@@ -41,6 +55,14 @@ pub(crate) struct Hardware {
     cores: Option<u32>,
     threads: Option<u32>,
     memory_bytes: Option<u64>,
+}
+
+/// What a benchmark has measured.
+#[derive(Debug, Clone)]
+pub(crate) enum Subject {
+    Machine(Hardware),
+    /// This holds the text that tells the card from all others.
+    Gpu(String),
 }
 
 /// How often a plug-in has run, and when last.
@@ -66,7 +88,7 @@ struct Series {
 /// One run of a plug-in, as it is added to a history.
 #[derive(Clone)]
 pub(crate) struct Entry {
-    pub(crate) hardware: Hardware,
+    pub(crate) subject: Subject,
     pub(crate) plugin: String,
     pub(crate) lifetime: Duration,
     pub(crate) results: Vec<Benchmark>,
@@ -87,6 +109,30 @@ pub(crate) enum Soundness {
 pub(crate) fn unix_s() -> f64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     since_epoch.as_millis() as f64 / 1000.0
+}
+
+/// What the benchmark of the GPU at `position` is called, such as `gpu0`. The number is the card's
+/// index, unless that does not tell all cards apart, as on a machine with cards of two vendors.
+pub(crate) fn benchmark_name(gpus: &[GpuCapability], position: usize) -> String {
+    let indices: BTreeSet<_> = gpus.iter().filter_map(|gpu| gpu.index).collect();
+    match gpus[position].index {
+        Some(index) if indices.len() == gpus.len() => format!("gpu{index}"),
+        _ => format!("gpu{position}"),
+    }
+}
+
+impl Subject {
+    /// A card goes by its UUID. If that is a mere number, another card may have it after a change
+    /// of hardware, so the model and the slot count too.
+    pub(crate) fn of_gpu(gpu: &GpuCapability) -> Self {
+        let uuid = gpu.uuid.as_deref().unwrap_or_default();
+        if uuid.parse::<u32>().is_err() {
+            return Self::Gpu(uuid.into());
+        }
+        let model = gpu.model.as_deref().unwrap_or_default();
+        let address = gpu.pci_address.as_deref().unwrap_or_default();
+        Self::Gpu(format!("{uuid} {address} {model}"))
+    }
 }
 
 impl Hardware {
@@ -118,28 +164,34 @@ impl Default for History {
         Self {
             version: VERSION,
             machines: Vec::new(),
+            gpus: BTreeMap::new(),
         }
     }
 }
 
 impl History {
-    fn machine(&self, hardware: &Hardware) -> Option<&Machine> {
-        self.machines
-            .iter()
-            .find(|machine| machine.hardware.is_like(hardware))
+    fn results(&self, subject: &Subject) -> Option<&Results> {
+        match subject {
+            Subject::Machine(hardware) => {
+                let mut machines = self.machines.iter();
+                let machine = machines.find(|machine| machine.hardware.is_like(hardware))?;
+                Some(&machine.results)
+            }
+            Subject::Gpu(id) => self.gpus.get(id),
+        }
     }
 
-    pub(crate) fn runs(&self, hardware: &Hardware, plugin: &str) -> Option<Runs> {
-        self.machine(hardware)?.plugins.get(plugin).copied()
+    pub(crate) fn runs(&self, subject: &Subject, plugin: &str) -> Option<Runs> {
+        self.results(subject)?.plugins.get(plugin).copied()
     }
 
     /// The wrong results that no sound run has cleared, as a reply gives them.
-    pub(crate) fn wrong_results(&self, hardware: &Hardware) -> Vec<Unavailable> {
-        let Some(machine) = self.machine(hardware) else {
+    pub(crate) fn wrong_results(&self, subject: &Subject) -> Vec<Unavailable> {
+        let Some(results) = self.results(subject) else {
             return Vec::new();
         };
         let mut gaps = Vec::new();
-        for (plugin, message) in &machine.wrong_results {
+        for (plugin, message) in &results.wrong_results {
             let mut gap = Unavailable::new(plugin, UnavailableCode::Failed, message);
             gap.fault = Some(Fault::WrongResult);
             gaps.push(gap);
@@ -148,24 +200,45 @@ impl History {
     }
 
     pub(crate) fn add(&mut self, entry: &Entry, now_s: f64) {
-        let known = self
-            .machines
-            .iter()
-            .position(|machine| machine.hardware.is_like(&entry.hardware));
-        let mut machine = match known {
+        let results = match &entry.subject {
+            Subject::Machine(hardware) => self.bring_to_front(hardware),
+            Subject::Gpu(id) => self.make_room_for_gpu(id),
+        };
+        results.add(entry, now_s);
+    }
+
+    fn bring_to_front(&mut self, hardware: &Hardware) -> &mut Results {
+        let mut machines = self.machines.iter();
+        let machine = match machines.position(|machine| machine.hardware.is_like(hardware)) {
             Some(index) => self.machines.remove(index),
             None => Machine {
-                hardware: entry.hardware.clone(),
-                ..Machine::default()
+                hardware: hardware.clone(),
+                results: Results::default(),
             },
         };
-        machine.add(entry, now_s);
         self.machines.insert(0, machine);
         self.machines.truncate(KEPT_MACHINES);
+        &mut self.machines[0].results
+    }
+
+    /// A virtual machine may get other cards at each start, so those measured longest ago go.
+    fn make_room_for_gpu(&mut self, id: &str) -> &mut Results {
+        if self.gpus.len() >= KEPT_GPUS && !self.gpus.contains_key(id) {
+            let last_runs = self.gpus.values().map(Results::last_unix_s);
+            let oldest_s = last_runs.fold(f64::INFINITY, f64::min);
+            self.gpus
+                .retain(|_, results| results.last_unix_s() > oldest_s);
+        }
+        self.gpus.entry(id.into()).or_default()
     }
 }
 
-impl Machine {
+impl Results {
+    fn last_unix_s(&self) -> f64 {
+        let last_runs = self.plugins.values().map(|runs| runs.last_unix_s);
+        last_runs.fold(0.0, f64::max)
+    }
+
     fn add(&mut self, entry: &Entry, now_s: f64) {
         let runs = self.plugins.entry(entry.plugin.clone()).or_default();
         runs.count = runs.count.saturating_add(1);
@@ -229,19 +302,34 @@ impl Series {
     }
 }
 
-/// The figures for this hardware that have not expired, by name. Of a figure that several histories
+/// How many GPUs have figures that have not expired.
+pub(crate) fn measured_gpus(histories: &[&History], now_s: f64) -> u32 {
+    let mut ids = BTreeSet::new();
+    for (id, results) in histories.iter().flat_map(|history| &history.gpus) {
+        if results
+            .benchmarks
+            .values()
+            .any(|series| series.is_served(now_s))
+        {
+            ids.insert(id);
+        }
+    }
+    ids.len() as u32
+}
+
+/// The figures for `subject` that have not expired, by name. Of a figure that several histories
 /// have, the newest series is taken.
-pub(crate) fn current_results<'a>(
-    histories: impl IntoIterator<Item = &'a History>,
-    hardware: &Hardware,
+pub(crate) fn current_results(
+    histories: &[&History],
+    subject: &Subject,
     now_s: f64,
 ) -> Vec<Benchmark> {
-    let machines = histories
-        .into_iter()
-        .filter_map(|history| history.machine(hardware));
+    let all_results = histories
+        .iter()
+        .filter_map(|history| history.results(subject));
 
     let mut newest = BTreeMap::<&str, &Series>::new();
-    for (name, series) in machines.flat_map(|machine| &machine.benchmarks) {
+    for (name, series) in all_results.flat_map(|results| &results.benchmarks) {
         if series.is_served(now_s) {
             let known = newest.entry(name).or_insert(series);
             if series.last_unix_s > known.last_unix_s {
@@ -276,13 +364,13 @@ mod tests {
         serde_json::from_str(VERSION_1).unwrap()
     }
 
-    fn hardware(memory_bytes: u64) -> Hardware {
-        Hardware {
+    fn hardware(memory_bytes: u64) -> Subject {
+        Subject::Machine(Hardware {
             model: Some("A".into()),
             cores: Some(2),
             threads: Some(4),
             memory_bytes: Some(memory_bytes),
-        }
+        })
     }
 
     /// A run of the plug-in `p` that gave `x=3 GB/s`.
@@ -293,7 +381,7 @@ mod tests {
             benchmark.unit = Some("GB/s".into());
         });
         Entry {
-            hardware: hardware(memory_bytes),
+            subject: hardware(memory_bytes),
             plugin: "p".into(),
             lifetime: Duration::from_secs(9),
             results: vec![result],
@@ -302,7 +390,7 @@ mod tests {
     }
 
     fn recent(history: &History, memory_bytes: u64, now_s: f64) -> Option<String> {
-        let mut results = current_results([history], &hardware(memory_bytes), now_s);
+        let mut results = current_results(&[history], &hardware(memory_bytes), now_s);
         results.pop()?.recent
     }
 
@@ -323,6 +411,33 @@ mod tests {
         history.add(&entry(500, Soundness::Sound), 70.0);
         assert_eq!(recent(&history, 1000, 71.0).unwrap(), "3 2.5 1");
         assert_eq!(recent(&history, 500, 71.0).unwrap(), "3");
+    }
+
+    #[test]
+    fn a_cards_results_join_an_old_history_and_outlast_a_change_of_the_machine() {
+        let card = |uuid: &str, model: &str| {
+            Subject::of_gpu(&GpuCapability::with(|gpu| {
+                gpu.uuid = Some(uuid.into());
+                gpu.model = Some(model.into());
+            }))
+        };
+        let mut history = version_1();
+        for subject in [card("GPU-a", "A"), card("0", "A")] {
+            let run = entry(0, Soundness::Sound);
+            history.add(&Entry { subject, ..run }, 70.0);
+        }
+        history.add(&entry(500, Soundness::Sound), 70.0);
+
+        let stored = serde_json::to_value(&history).unwrap();
+        assert_eq!(stored["version"], 1);
+        assert_eq!(stored["gpus"]["GPU-a"]["benchmarks"]["x"]["values"][0], 3.0);
+        let history: History = serde_json::from_value(stored).unwrap();
+        let count = |subject| current_results(&[&history], &subject, 71.0).len();
+        assert_eq!(count(card("GPU-a", "renamed")), 1);
+        assert_eq!(count(card("GPU-b", "A")), 0);
+        assert_eq!((count(card("0", "A")), count(card("0", "B"))), (1, 0));
+        assert_eq!(recent(&history, 1000, 71.0).unwrap(), "2.5 1");
+        assert_eq!(measured_gpus(&[&history], 71.0), 2);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Keeps a task for each check, probe and GPU tool.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,6 +14,8 @@ use crate::config::plugin::{Kind, Plugin};
 /// All plug-ins of one sampler. Dropping it kills the children that are running.
 #[derive(Default)]
 pub(crate) struct Host {
+    /// The directory that holds `proc` and `sys`.
+    root: PathBuf,
     checks_and_probes: Vec<Task>,
     gpu_tools: Vec<Task>,
     pub(crate) benchmarks: Arc<Activity>,
@@ -21,13 +24,21 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// A host without checks or probes.
+    pub(crate) fn for_gpus(root: &Path) -> Self {
+        let mut host = Self::default();
+        root.clone_into(&mut host.root);
+        host
+    }
+
     /// Takes the plug-ins of new settings.
     pub(crate) fn configure(&mut self, settings: &Settings) {
+        self.root.clone_from(&settings.root);
         let checks_and_probes = settings
             .plugins
             .iter()
             .filter(|plugin| plugin.kind != Kind::Benchmark);
-        reconcile(&mut self.checks_and_probes, checks_and_probes);
+        reconcile(&mut self.checks_and_probes, checks_and_probes, &self.root);
         if !settings.gpus {
             self.gpu_tools.clear();
         }
@@ -49,7 +60,7 @@ impl Host {
     /// Starts the GPU tools that are due. Asking keeps an idle card awake, so this is done only
     /// for a request.
     pub(crate) fn refresh_gpus(&mut self, tools: &[Arc<Plugin>], now: Instant) {
-        reconcile(&mut self.gpu_tools, tools.iter());
+        reconcile(&mut self.gpu_tools, tools.iter(), &self.root);
         for task in &self.gpu_tools {
             task.start_if_due(now, &self.changed);
         }
@@ -74,7 +85,11 @@ impl Drop for Host {
 
 /// Makes `tasks` hold one task for each plug-in. A task whose name stays lives on, so that its
 /// plug-in never runs twice at once.
-fn reconcile<'a>(tasks: &mut Vec<Task>, plugins: impl Iterator<Item = &'a Arc<Plugin>>) {
+fn reconcile<'a>(
+    tasks: &mut Vec<Task>,
+    plugins: impl Iterator<Item = &'a Arc<Plugin>>,
+    root: &Path,
+) {
     let mut old_tasks = std::mem::take(tasks);
     for plugin in plugins {
         match old_tasks.iter().position(|task| task.is_for(&plugin.name)) {
@@ -83,7 +98,7 @@ fn reconcile<'a>(tasks: &mut Vec<Task>, plugins: impl Iterator<Item = &'a Arc<Pl
                 task.redefine(plugin);
                 tasks.push(task);
             }
-            None => tasks.push(Task::new(Arc::clone(plugin))),
+            None => tasks.push(Task::new(Arc::clone(plugin), root)),
         }
     }
 }

@@ -7,7 +7,6 @@ use rollcall_schemas::model::CheckState;
 
 use super::child::{ChildLimits, OnTick, Runner};
 use super::error::{OutputError, PluginError};
-use super::gpu;
 use super::values::{Values, Verdict};
 use crate::config::plugin::{BUILT_IN_BENCHMARK, Kind, Plugin};
 use crate::config::trust;
@@ -16,21 +15,13 @@ const MAX_OUTPUT_BYTES: usize = 1 << 20;
 /// The words by which a plug-in says that its check of its own result failed.
 const WRONG_RESULT: &str = "wrong result";
 
-/// Runs a plug-in to its end, and reads what it said. This blocks.
+/// Runs a check, a probe or a benchmark to its end, and reads what it said. This blocks.
 pub(crate) fn run(
     plugin: &Plugin,
     runner: &mut Runner,
     on_tick: OnTick<'_>,
 ) -> Result<Values, PluginError> {
-    // The program may have been replaced since the config was read.
-    if !plugin.is_ours {
-        trust::check_program(&plugin.command[0])
-            .map_err(|error| PluginError::Untrusted(Arc::new(error)))?;
-    }
-    if let Kind::Gpu(vendor) = plugin.kind {
-        return gpu::probe(vendor, plugin, runner);
-    }
-
+    check_trust(plugin)?;
     let limits = ChildLimits {
         timeout: plugin.timeout,
         output_bytes: MAX_OUTPUT_BYTES,
@@ -42,6 +33,15 @@ pub(crate) fn run(
         values.complain(PluginError::LeftProcess);
     }
     Ok(values)
+}
+
+/// Checks the plug-in's program before a run, since it may have been replaced after the last.
+pub(super) fn check_trust(plugin: &Plugin) -> Result<(), PluginError> {
+    if plugin.is_ours {
+        return Ok(());
+    }
+    trust::check_program(&plugin.command[0])
+        .map_err(|error| PluginError::Untrusted(Arc::new(error)))
 }
 
 fn read_exit(plugin: &Plugin, exit: &Exit) -> Result<Values, PluginError> {

@@ -1,5 +1,6 @@
 //! Runs one check, probe or GPU tool at its pace, never twice at once, and keeps what it last said.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::child::{Canceller, Runner, let_run};
 use super::error::PluginError;
+use super::gpu::Prober;
 use super::run::run;
 use super::values::Values;
 use crate::config::plugin::{Kind, Plugin};
@@ -38,6 +40,8 @@ struct TaskState {
     failures_in_a_row: u32,
     /// The UUIDs of the GPUs that the plug-in has ever reported.
     known_gpus: Vec<String>,
+    /// For a GPU tool, what lasts from one run to the next. The current run has it, if there is one.
+    prober: Option<Prober>,
     outcomes_recorded: u64,
 }
 
@@ -47,6 +51,8 @@ struct CurrentRun {
 }
 
 struct RunOutcome {
+    /// The task's plug-in, or its fallback.
+    plugin: Arc<Plugin>,
     ended: Instant,
     took: Duration,
     result: Result<Arc<Values>, PluginError>,
@@ -58,6 +64,8 @@ pub(crate) struct Report {
     pub(crate) result: Result<Arc<Values>, PluginError>,
     /// The time since the run that gave `result`, if one did.
     pub(crate) age: Option<Duration>,
+    /// When that run began.
+    pub(crate) started: Option<Instant>,
     /// For how long the current run has been under way. It is zero between runs.
     pub(crate) running_for: Duration,
     /// Whether the values of a GPU tool are too old to say what is free.
@@ -70,6 +78,14 @@ impl Report {
     /// Whether a better answer is on its way.
     pub(crate) fn is_pending(&self) -> bool {
         self.is_stale || matches!(self.result, Err(PluginError::Pending))
+    }
+
+    /// Whether the result is from a run that began after `moment`, or is a failure that no run is
+    /// about to replace.
+    pub(crate) fn is_final_since(&self, moment: Instant) -> bool {
+        let may_end_soon = !self.running_for.is_zero() && self.running_for < self.plugin.timeout;
+        let has_failed = self.result.is_err() && !self.is_pending() && !may_end_soon;
+        has_failed || self.started.is_some_and(|started| started >= moment)
     }
 
     /// Why the plug-in gave no values, or not all.
@@ -97,9 +113,10 @@ pub(crate) fn retry_delay(every: Duration, failures: u32) -> Duration {
 }
 
 impl Task {
-    /// A task that is due at once.
-    pub(super) fn new(plugin: Arc<Plugin>) -> Self {
+    /// A task that is due at once. `root` is the directory that holds `proc` and `sys`.
+    pub(super) fn new(plugin: Arc<Plugin>, root: &Path) -> Self {
         Self(Arc::new(Mutex::new(TaskState {
+            prober: plugin.kind.gpu_reader().map(|_| Prober::new(root)),
             plugin,
             current: None,
             last: None,
@@ -158,7 +175,10 @@ impl Task {
                     canceller,
                 });
             }
-            Err(cause) => state.record(now, Err(PluginError::NoThread(Arc::new(cause)))),
+            Err(cause) => {
+                let plugin = Arc::clone(&state.plugin);
+                state.record(plugin, now, Err(PluginError::NoThread(Arc::new(cause))));
+            }
         }
     }
 
@@ -170,6 +190,7 @@ impl Task {
             plugin: Arc::clone(&state.plugin),
             result: Err(PluginError::Pending),
             age: None,
+            started: None,
             running_for: Duration::ZERO,
             is_stale: false,
             // Until the next outcome there are three possible results, each with its own version.
@@ -178,7 +199,11 @@ impl Task {
         if let Some(run) = &state.current {
             report.running_for = now - run.started;
         }
+        if let Some(last) = &state.last {
+            report.plugin = Arc::clone(&last.plugin);
+        }
         if let Some(last) = state.valid_outcome(now) {
+            report.started = Some(last.ended - last.took);
             report.result = last.result.clone();
             report.age = Some(now - last.ended);
             report.is_stale = state.is_stale(last, now, is_periodic);
@@ -210,11 +235,21 @@ struct Worker {
 impl Worker {
     fn run(self) {
         let mut runner = Runner::new(Arc::clone(&self.canceller));
-        let result = run(&self.plugin, &mut runner, &mut let_run);
+        let mut prober = lock(&self.state).prober.take();
+        let mut plugin = self.plugin;
+        let result = match &mut prober {
+            Some(prober) => {
+                let probe = prober.probe(&plugin, &mut runner);
+                plugin = probe.plugin;
+                probe.result
+            }
+            None => run(&plugin, &mut runner, &mut let_run),
+        };
 
         let mut state = lock(&self.state);
+        state.prober = prober;
         if !self.canceller.is_cancelled() {
-            state.record(self.started, result);
+            state.record(plugin, self.started, result);
         }
         drop(state);
         self.changed.notify_waiters();
@@ -284,8 +319,13 @@ impl TaskState {
         }
     }
 
-    /// Keeps the outcome of the run that began at `started`, and plans the next run.
-    fn record(&mut self, started: Instant, mut result: Result<Values, PluginError>) {
+    /// Keeps the outcome of the run of `plugin` that began at `started`, and plans the next run.
+    fn record(
+        &mut self,
+        plugin: Arc<Plugin>,
+        started: Instant,
+        mut result: Result<Values, PluginError>,
+    ) {
         let ended = Instant::now();
         let took = ended - started;
         if self.is_gpu_tool()
@@ -294,7 +334,7 @@ impl TaskState {
             self.note_lost_gpus(values);
         }
         let result = result.map(Arc::new);
-        self.log_change(trouble_in(&result));
+        self.log_change(&plugin.name, trouble_in(&result));
 
         if result.is_ok() {
             self.failures_in_a_row = 0;
@@ -304,6 +344,7 @@ impl TaskState {
             self.due = ended + retry_delay(self.plugin.every, self.failures_in_a_row);
         }
         self.last = Some(RunOutcome {
+            plugin,
             ended,
             took,
             result,
@@ -312,8 +353,7 @@ impl TaskState {
     }
 
     /// Logs when trouble begins and when it ends, and not at each run in between.
-    fn log_change(&self, trouble: Option<&PluginError>) {
-        let name = &self.plugin.name;
+    fn log_change(&self, name: &str, trouble: Option<&PluginError>) {
         let earlier_trouble = self.last.as_ref().and_then(|last| trouble_in(&last.result));
         match (earlier_trouble, trouble) {
             (None, Some(error)) => {
@@ -346,15 +386,16 @@ impl TaskState {
 
 #[cfg(test)]
 mod tests {
-    use rollcall_plugins::gpu::Vendor;
     use rollcall_schemas::model::UnavailableCode;
 
     use super::*;
+    use crate::config::plugin::GpuReader;
 
     /// A task that has just had a successful run.
     fn answered(kind: Kind) -> Task {
-        let task = Task::new(Arc::new(Plugin::new("x", kind, vec!["true".into()])));
-        lock(&task.0).record(Instant::now(), Ok(Values::default()));
+        let plugin = Arc::new(Plugin::new("x", kind, vec!["true".into()]));
+        let task = Task::new(Arc::clone(&plugin), Path::new("/"));
+        lock(&task.0).record(plugin, Instant::now(), Ok(Values::default()));
         task
     }
 
@@ -371,7 +412,7 @@ mod tests {
 
     #[test]
     fn old_figures_of_a_gpu_go_only_to_a_client_that_keeps_asking() {
-        let tool = answered(Kind::Gpu(Vendor::Nvidia));
+        let tool = answered(Kind::Gpu(GpuReader::Nvml));
         assert!(tool.report(in_seconds(60), false).is_stale);
         assert!(!tool.report(in_seconds(60), true).is_stale);
         assert!(tool.report(in_seconds(600), true).is_stale);

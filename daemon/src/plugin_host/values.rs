@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use rollcall_plugins::gpu::Gpu;
 use rollcall_schemas::model::{
-    Availability, Benchmark, Capability, CheckState, Document, Label, Reading,
+    Availability, Benchmark, Capability, CheckState, Document, GpuAvailability, GpuCapability,
+    Label, Reading,
 };
 use rollcall_support::text::excerpt;
 
@@ -26,6 +26,15 @@ pub(crate) struct Values {
     pub(crate) gpus: Vec<Gpu>,
     /// The first thing that was wrong with a run that gave values all the same.
     pub(crate) complaint: Option<PluginError>,
+}
+
+/// One card.
+#[derive(Debug, Clone)]
+pub(crate) struct Gpu {
+    pub(crate) capability: GpuCapability,
+    pub(crate) availability: GpuAvailability,
+    /// How many of Rollcall's own benchmarks run on the card. `availability` leaves them out.
+    pub(crate) own_benchmarks: u32,
 }
 
 /// The answer of a check.
@@ -298,6 +307,7 @@ fn gpus_in(capability: &Capability, availability: &Availability) -> Vec<Gpu> {
             gpus.push(Gpu {
                 capability: capability.clone(),
                 availability: availability.clone(),
+                own_benchmarks: 0,
             });
         }
     }

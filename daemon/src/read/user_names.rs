@@ -71,6 +71,10 @@ impl UserNames {
         self.by_uid.get(&uid)?.name.clone()
     }
 
+    pub(crate) fn name_or_number(&self, uid: u32) -> String {
+        self.name_of(uid).unwrap_or_else(|| uid.to_string())
+    }
+
     /// Whether a lookup is still running, so that some names may be missing.
     pub(crate) fn is_looking_up(&self) -> bool {
         self.lookup.is_some()

@@ -19,18 +19,18 @@ pub struct Figure {
 }
 
 impl Figure {
+    /// Sums up an odd number of repeats in one scope.
+    pub(super) fn new(name: &str, scope: Scope<'_>, unit: &'static str, repeats: Vec<f64>) -> Self {
+        Self::of_repeats(format!("{name}.{}", scope.name), unit, repeats)
+    }
+
     /// Sums up an odd number of repeats.
-    pub(super) fn new(
-        name: &str,
-        scope: Scope<'_>,
-        unit: &'static str,
-        mut repeats: Vec<f64>,
-    ) -> Self {
+    pub(super) fn of_repeats(name: String, unit: &'static str, mut repeats: Vec<f64>) -> Self {
         repeats.sort_by(f64::total_cmp);
         let median = repeats[repeats.len() / 2];
         let range = repeats[repeats.len() - 1] - repeats[0];
         Self {
-            name: format!("{name}.{}", scope.name),
+            name,
             value: median,
             unit,
             spread: range / median,

@@ -13,6 +13,7 @@
 mod cpu;
 mod error;
 mod figure;
+pub mod gpu;
 mod harness;
 mod memory;
 mod resources;

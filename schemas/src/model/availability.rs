@@ -1,5 +1,6 @@
 //! The `availability` section, which says how much of the node is free now.
 
+use super::gpu::{GpuAvailability, GpuHolder, GpuShare};
 use crate::{IdSet, Words};
 
 sections! {
@@ -149,28 +150,6 @@ elements! {
         }
     }
 
-    /// How free a GPU is.
-    GpuAvailability {
-        attributes {
-            /// The id by which the vendor's runtime selects the GPU.
-            uuid: Option<String>,
-            /// The GPU's free memory, in bytes.
-            free_bytes: Option<u64>,
-            /// The share of time that the GPU is working, from 0 to 1.
-            busy: Option<f64>,
-            /// The number of compute processes on the GPU. A display server does not count.
-            processes: Option<u32>,
-            /// The GPU's temperature, in degrees Celsius.
-            celsius: Option<f64>,
-            /// Whether the GPU is being slowed for heat or by a fault in its power supply.
-            throttled: Option<bool>,
-            /// Memory errors that could not be corrected, since the driver was loaded.
-            errors: Option<u64>,
-            /// Time since these values were read, in milliseconds.
-            age_ms: Option<u64>,
-        }
-    }
-
     /// What a running job holds of this node. The claim ends with the job's last process here.
     NodeClaim [rare] {
         attributes {
@@ -201,6 +180,10 @@ elements! {
             /// get them all.
             pending: Option<bool>,
         }
+        children {
+            /// Those of `gpus` of which the job holds only a share.
+            gpu_shares: Vec<GpuShare> = "gpu_share",
+        }
     }
 }
 
@@ -213,13 +196,25 @@ impl NodeClaim {
 }
 
 impl Availability {
-    /// Removes who and what from the claims, and leaves their amounts.
+    /// Removes who and what from the claims and the GPUs' holders, and leaves their amounts.
     #[doc(hidden)]
-    pub fn hide_claim_holders(&mut self) {
+    pub fn hide_holders(&mut self) {
         for claim in &mut self.claims {
             claim.user = None;
             claim.name = None;
         }
+        for holder in self.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders) {
+            holder.pid = None;
+            holder.user = None;
+            holder.name = None;
+        }
+    }
+
+    /// Whether [`Availability::hide_holders`] has anything to remove.
+    pub(super) fn names_holders(&self) -> bool {
+        let is_named = |claim: &NodeClaim| claim.user.is_some() || claim.name.is_some();
+        let mut gpu_holders = self.gpus.iter().flat_map(|gpu| &gpu.holders);
+        self.claims.iter().any(is_named) || !gpu_holders.all(GpuHolder::is_anonymous)
     }
 
     /// Free physical cores.

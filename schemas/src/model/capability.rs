@@ -1,10 +1,16 @@
 //! The `capability` section, which says what the node can do.
 
+use super::benchmark::Benchmark;
+use super::gpu::GpuCapability;
 use crate::{IdSet, Words};
 
 sections! {
     /// What the node can do. This changes rarely, and `revision` in `status` changes with it.
     Capability {
+        attributes {
+            /// How many GPUs the node has results of benchmarks for, if it lists no GPU now.
+            former_gpus: Option<u32>,
+        }
         children {
             cpu: Option<CpuCapability> = "cpu",
             memory: Option<MemoryCapability> = "memory",
@@ -116,40 +122,6 @@ elements! {
         }
     }
 
-    /// A GPU that the node has.
-    GpuCapability {
-        attributes {
-            /// The id by which the vendor's runtime selects the GPU.
-            uuid: Option<String>,
-            /// The model name.
-            model: Option<String>,
-            /// The GPU's memory, in bytes.
-            memory_bytes: Option<u64>,
-            /// `nvidia` or `amd`.
-            vendor: Option<String>,
-            /// True if the GPU is split into MIG instances.
-            mig: Option<bool>,
-        }
-    }
-
-    /// A measured speed.
-    Benchmark {
-        attributes {
-            /// What was measured, such as `flops.core`.
-            name: Option<String>,
-            /// The result, in `unit`.
-            value: Option<f64>,
-            /// The unit, such as `GFLOP/s`.
-            unit: Option<String>,
-            /// How far the repeats of the run lay apart, as a fraction of `value`.
-            spread: Option<f64>,
-            /// Time since the measurement, in seconds.
-            age_s: Option<f64>,
-            /// The last few runs' results in `unit`, newest first, with spaces between.
-            recent: Option<String>,
-        }
-    }
-
     /// A fact about the node that requests can select by.
     Label {
         attributes {
@@ -180,9 +152,6 @@ impl Capability {
 
     /// The value of the benchmark with this name.
     pub fn benchmark(&self, name: &str) -> Option<f64> {
-        self.benchmarks
-            .iter()
-            .find(|benchmark| benchmark.name.as_deref() == Some(name))?
-            .value
+        Benchmark::value_of(&self.benchmarks, name)
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::availability::{Availability, NodeClaim};
+use super::availability::Availability;
 use super::capability::Capability;
 use super::document::pending_gaps;
+use super::gpu::GpuShare;
 use super::processes::Pids;
 use super::status::Status;
 use super::storage::Mounts;
-use super::unavailable::Unavailable;
 use crate::xml::{XmlError, read_document, write_document};
 use crate::{IdSet, Layout, Words};
 
@@ -92,6 +92,10 @@ elements! {
             /// may end in a moment.
             pending: Option<bool>,
         }
+        children {
+            /// The sum of the shares, for each of `gpus` that no claim holds as a whole.
+            gpu_shares: Vec<GpuShare> = "gpu_share",
+        }
     }
 }
 
@@ -172,14 +176,14 @@ impl Node {
         Some((boot_id, hostname))
     }
 
-    /// Removes who and what from the node's claims, for a reader who may not see its processes.
+    /// Removes who and what from the node's claims and its GPUs' holders, for a reader who may not
+    /// see its processes.
     #[doc(hidden)]
-    pub fn hide_claim_holders(&mut self) {
-        let names_holder = |claim: &NodeClaim| claim.user.is_some() || claim.name.is_some();
+    pub fn hide_holders(&mut self) {
         if let Some(availability) = &mut self.availability
-            && availability.claims.iter().any(names_holder)
+            && availability.names_holders()
         {
-            Arc::make_mut(availability).hide_claim_holders();
+            Arc::make_mut(availability).hide_holders();
         }
     }
 
@@ -202,53 +206,6 @@ impl Node {
         after_claims.or_else(|| self.availability.as_ref()?.available_bytes())
     }
 
-    /// How many GPUs the node has, and how many of them are free. A free GPU is idle, is not
-    /// claimed, and is not split by MIG.
-    pub fn gpu_counts(&self) -> (usize, usize) {
-        let Some(capability) = &self.capability else {
-            return (0, 0);
-        };
-        let free = capability
-            .gpus
-            .iter()
-            .filter(|gpu| gpu.mig != Some(true))
-            .filter_map(|gpu| gpu.uuid.as_deref())
-            .filter(|uuid| self.is_gpu_idle(uuid) && !self.is_gpu_claimed(uuid));
-        (capability.gpus.len(), free.count())
-    }
-
-    /// As [`Node::gpu_counts`], but a count is `None` if the node has not reported it.
-    pub fn known_gpus(&self) -> (Option<usize>, Option<usize>) {
-        let (all, free) = self.gpu_counts();
-        let Some(capability) = &self.capability else {
-            return (None, None);
-        };
-        if all == 0 && may_hide_gpus(&capability.unavailable) {
-            return (None, None);
-        }
-        match &self.availability {
-            Some(availability) if !may_hide_gpus(&availability.unavailable) => {
-                (Some(all), Some(free))
-            }
-            _ => (Some(all), None),
-        }
-    }
-
-    fn is_gpu_idle(&self, uuid: &str) -> bool {
-        self.availability
-            .iter()
-            .flat_map(|availability| &availability.gpus)
-            .any(|gpu| gpu.uuid.as_deref() == Some(uuid) && gpu.processes == Some(0))
-    }
-
-    fn is_gpu_claimed(&self, uuid: &str) -> bool {
-        let claimed = self
-            .claimed
-            .as_ref()
-            .and_then(|claimed| claimed.gpus.as_ref());
-        claimed.is_some_and(|uuids| uuids.contains(uuid))
-    }
-
     /// Merges another entry of the same machine into this one. The entry in the better state stays,
     /// with the other's name as an alias and the lower of the two slot limits.
     fn merge(&mut self, mut other: Node) {
@@ -266,12 +223,6 @@ impl Node {
             .collect();
         self.aliases = (!aliases.is_empty()).then(|| aliases.into_iter().collect());
     }
-}
-
-/// Whether one of a section's gaps is its GPUs, or the whole section.
-fn may_hide_gpus(gaps: &[Unavailable]) -> bool {
-    let mut sources = gaps.iter().filter_map(|gap| gap.source.as_deref());
-    sources.any(|source| [Unavailable::GPUS, "capability", "availability"].contains(&source))
 }
 
 #[cfg(test)]

@@ -5,9 +5,12 @@
 mod unavailable;
 
 mod availability;
+mod benchmark;
 mod capability;
 mod cluster;
 mod document;
+mod gpu;
+mod gpu_use;
 mod placement;
 mod proc;
 mod processes;
@@ -16,9 +19,12 @@ mod storage;
 mod system;
 
 pub use availability::*;
+pub use benchmark::*;
 pub use capability::*;
 pub use cluster::*;
 pub use document::*;
+pub use gpu::*;
+pub use gpu_use::*;
 pub use placement::*;
 pub use proc::*;
 pub use processes::*;

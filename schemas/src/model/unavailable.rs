@@ -38,6 +38,11 @@ keywords! {
     Fault {
         /// A benchmark's check of its own result failed, so the hardware is suspect.
         WrongResult = "wrong_result",
+        /// The GPU driver in the kernel is of another version than its library, as after an upgrade
+        /// without a reboot. No job can use a GPU.
+        DriverMismatch = "driver_mismatch",
+        /// A vendor's tool is installed, but the PCI bus has no GPU of that vendor.
+        NoGpu = "no_gpu",
         /// Any other fault. In JSON, a word that only a later release knows is read as this.
         #[serde(other)]
         Other = "other",

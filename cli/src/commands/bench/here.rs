@@ -53,11 +53,9 @@ async fn measure_for_caller(plan: Plan) -> NodeReport {
 
 /// Runs the plan's steps until the node is found busy, and returns the exit code.
 async fn carry_out(plan: Plan, listener: &mut impl Listener) -> Result<u8, Failure> {
-    // This program has the suites too, so a node needs no `rollcall-bench`.
     let benchmarker = Benchmarker::new(plan)
         .await
-        .map_err(|error| Failure::Usage(error.to_string()))?
-        .suite_command(&std::env::current_exe()?, &["bench-plugin"]);
+        .map_err(|error| Failure::Usage(error.to_string()))?;
 
     let mut exit_codes = Vec::new();
     let mut stored_in = None;
@@ -90,7 +88,8 @@ async fn carry_out(plan: Plan, listener: &mut impl Listener) -> Result<u8, Failu
 
 fn exit_code_for(problem: &Problem) -> u8 {
     match problem {
-        Problem::Busy { .. } | Problem::Disturbed { .. } => EXIT_NOT_IDLE,
+        Problem::Busy { .. } | Problem::Disturbed { .. } | Problem::GpuBusy { .. } => EXIT_NOT_IDLE,
+        Problem::GpuSkipped { .. } => 0,
         _ => EXIT_FAILED,
     }
 }

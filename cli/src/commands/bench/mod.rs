@@ -55,7 +55,7 @@ impl Args {
         // Once any suite or plug-in is named, only those that are named run.
         let named_suites = self.suites.named();
         if !named_suites.is_empty() || !self.plugin.is_empty() {
-            let names = named_suites.iter().map(|suite| suite.name().to_owned());
+            let names = named_suites.into_iter().map(str::to_owned);
             plan.suites = names.collect();
             plan.plugins = Some(self.plugin.clone());
         }

@@ -47,7 +47,7 @@ impl Source for Reader {
             .update_without_waiting(&request.settings.root, uids);
         for claim in &found {
             let mut report = claim.report();
-            report.user = claim.uid.map(|uid| self.name_or_number(uid));
+            report.user = claim.uid.map(|uid| self.user_names.name_or_number(uid));
             claims.push(report);
         }
         Ok(())
@@ -55,13 +55,6 @@ impl Source for Reader {
 
     fn only_rereads(&self, _: &ReadRequest) -> bool {
         true
-    }
-}
-
-impl Reader {
-    fn name_or_number(&self, uid: u32) -> String {
-        let name = self.user_names.name_of(uid);
-        name.unwrap_or_else(|| uid.to_string())
     }
 }
 

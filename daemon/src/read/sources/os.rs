@@ -83,7 +83,7 @@ fn hypervisor(files: &mut Files, path: &str) -> Option<String> {
 }
 
 /// The container runtime that systemd names, or else the one that has left its file.
-fn container(files: &mut Files) -> Option<String> {
+pub(crate) fn container(files: &mut Files) -> Option<String> {
     let marked = CONTAINERS
         .into_iter()
         .find(|(marker, _)| files.exists(marker));

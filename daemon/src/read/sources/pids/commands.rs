@@ -53,7 +53,7 @@ impl Source for Reader {
 }
 
 /// The start of a process's arguments, joined by spaces. A kernel thread has none.
-fn read_command(files: &mut Files, pid: u32) -> Option<String> {
+pub(super) fn read_command(files: &mut Files, pid: u32) -> Option<String> {
     // The read needs a lock on the process's memory, which a process in this state may be holding.
     if stat::read(files, pid)?.state == Some(DISK_SLEEP) {
         return None;
