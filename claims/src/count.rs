@@ -10,11 +10,14 @@
 //! 4. A job counts once, whether or not its load shows yet. What is taken is the largest of: the
 //!    usage now; all claims together; and for each young claim, the usage before it plus that claim
 //!    and all later ones.
+//! 5. A GPU is shared if every claim on it is a share. Otherwise it is claimed as a whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rollcall_schemas::IdSet;
-use rollcall_schemas::model::{Claimed, Node, NodeClaim};
+use rollcall_schemas::model::{Claimed, GpuShare, Node, NodeClaim};
+
+use crate::share::{self, Share};
 
 /// A job's load is taken to show once it has run for this long.
 const YOUTH_S: f64 = 60.0;
@@ -34,6 +37,8 @@ pub struct Holding {
     pub core_ids: Vec<u32>,
     pub bytes: u64,
     pub gpus: Vec<String>,
+    /// Those of `gpus` of which it holds only a share.
+    pub gpu_shares: Vec<Share>,
     /// The node's usage when the job was placed.
     pub usage_before: Usage,
     pub age_s: f64,
@@ -143,6 +148,7 @@ pub fn counted_elsewhere(node: &Node) -> Option<StoredHolding> {
         core_ids: claimed.core_ids.iter().flat_map(IdSet::iter).collect(),
         bytes: claimed_bytes,
         gpus: gpus.map(str::to_owned).collect(),
+        gpu_shares: claimed.gpu_shares.iter().map(Share::from).collect(),
         // The rest stands first among the young claims, and so brings the usage before them.
         age_s: f64::INFINITY,
         ..Holding::default()
@@ -151,7 +157,7 @@ pub fn counted_elsewhere(node: &Node) -> Option<StoredHolding> {
         rest.cores = rest.cores.saturating_sub(own.cores);
         rest.bytes = rest.bytes.saturating_sub(own.bytes);
         rest.core_ids.retain(|id| !own.core_ids.contains(id));
-        rest.gpus.retain(|uuid| !own.gpus.contains(uuid));
+        rest.subtract_gpus_of(&own);
     }
     if rest.cores == 0 && rest.bytes == 0 && rest.gpus.is_empty() {
         return None;
@@ -212,8 +218,21 @@ fn total(node: &Node, holdings: &[Holding]) -> Claimed {
     claimed.bytes = Some(bytes);
     claimed.core_ids = Some(core_ids.into_iter().collect());
     claimed.gpus = (!gpus.is_empty()).then(|| gpus.into_iter().collect());
+    claimed.gpu_shares = total_shares(holdings);
     claimed.pending = holdings.iter().any(Holding::may_end_soon).then_some(true);
     claimed
+}
+
+/// The sum of the shares of each GPU that no holding has as a whole.
+fn total_shares(holdings: &[Holding]) -> Vec<GpuShare> {
+    let mut sums = BTreeMap::<&str, Share>::new();
+    for share in holdings.iter().flat_map(|holding| &holding.gpu_shares) {
+        sums.entry(&share.uuid)
+            .and_modify(|sum| sum.add(share))
+            .or_insert_with(|| share.clone());
+    }
+    sums.retain(|uuid, _| !holdings.iter().any(|holding| holding.has_whole_gpu(uuid)));
+    sums.values().map(GpuShare::from).collect()
 }
 
 /// The highest usage that any young claim foretells: the usage before it, plus that claim and all
@@ -247,6 +266,29 @@ impl Holding {
         self.stage == Stage::Reserved || self.age_s < YOUTH_S
     }
 
+    fn has_whole_gpu(&self, uuid: &str) -> bool {
+        self.gpus.iter().any(|own| own == uuid) && share::of_card(&self.gpu_shares, uuid).is_none()
+    }
+
+    /// Takes the GPUs of `part` out of this sum of holdings. A shared GPU stays while the sum has
+    /// more ranks on it.
+    fn subtract_gpus_of(&mut self, part: &Self) {
+        let mut was_shared = Vec::new();
+        for sum in &mut self.gpu_shares {
+            if let Some(share) = share::of_card(&part.gpu_shares, &sum.uuid) {
+                sum.ranks = sum.ranks.saturating_sub(share.ranks);
+                sum.bytes = sum.bytes.saturating_sub(share.bytes);
+                was_shared.push(&share.uuid);
+            }
+        }
+        self.gpu_shares.retain(|sum| sum.ranks > 0);
+        self.gpus.retain(|uuid| {
+            let is_used_up =
+                was_shared.contains(&uuid) && share::of_card(&self.gpu_shares, uuid).is_none();
+            !is_used_up && !part.has_whole_gpu(uuid)
+        });
+    }
+
     fn may_end_soon(&self) -> bool {
         self.stage == Stage::Pending && self.age_s < LONGEST_PENDING_S
     }
@@ -258,6 +300,7 @@ impl Holding {
         self.bytes = self.bytes.max(stored.bytes);
         self.core_ids.extend(&stored.core_ids);
         self.gpus.extend_from_slice(&stored.gpus);
+        self.gpu_shares.clone_from(&stored.gpu_shares);
         self.usage_before = stored.usage_before;
         self.age_s = stored.age_s;
         self.allocation.clone_from(&stored.allocation);
@@ -276,6 +319,7 @@ impl From<&NodeClaim> for Holding {
             core_ids: claim.core_ids.iter().flat_map(IdSet::iter).collect(),
             bytes: claim.memory_bytes.unwrap_or(0),
             gpus: gpus.map(str::to_owned).collect(),
+            gpu_shares: claim.gpu_shares.iter().map(Share::from).collect(),
             usage_before: Usage {
                 cores: claim.used_cores.unwrap_or(0.0).max(0.0),
                 bytes: claim.used_bytes.unwrap_or(0),

@@ -8,3 +8,6 @@
 
 pub mod count;
 pub mod on_node;
+mod share;
+
+pub use share::Share;

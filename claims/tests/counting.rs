@@ -147,6 +147,7 @@ impl Job {
             Keeper::StoreAfterNode(seconds) => Some(seconds.into()),
         };
         let holding = Holding {
+            gpu_shares: Vec::new(),
             id: self.id.clone(),
             cores: self.cores,
             core_ids: Vec::new(),

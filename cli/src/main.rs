@@ -9,6 +9,7 @@ mod bench_plugin;
 mod choices;
 mod commands;
 mod durations;
+mod explanation;
 mod failure;
 mod launching;
 mod nodes;

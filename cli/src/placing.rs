@@ -4,15 +4,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use clap::builder::TypedValueParser;
-use rollcall_client::{
-    Client, CommandScheduler, Error, Event, Format, Placement, Rejection, Request,
-};
-use rollcall_schemas::nodeset::{fold, fold_by};
+use rollcall_client::{Client, CommandScheduler, Error, Event, Format, Placement, Request};
+use rollcall_schemas::nodeset::fold;
 use rollcall_schemas::text::parse_duration;
 use rollcall_support::lock;
 use rollcall_support::text::{counted, excerpt};
 
 use crate::choices::one_of;
+use crate::explanation::{self, reasons};
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, none_left, store_created};
 use crate::request::RequestArgs;
@@ -24,6 +23,9 @@ const SHOWN_REASONS: usize = 10;
 const REMIND_EVERY: Duration = Duration::from_secs(30);
 /// How soon a wait speaks again when its reason has changed.
 const TELL_NEW_REASON_AFTER: Duration = Duration::from_secs(5);
+
+const OVERSUBSCRIBE_HINT: &str =
+    "the GPUs are free, and only cores are short: --oversubscribe lets the ranks share cores";
 
 #[derive(clap::Args)]
 pub struct PlacingArgs {
@@ -39,7 +41,7 @@ pub struct PlacingArgs {
     #[command(flatten)]
     pub request: RequestArgs,
     #[command(flatten)]
-    nodes: NodeArgs,
+    pub nodes: NodeArgs,
 }
 
 /// The parser of a flag that names a format of placements.
@@ -102,6 +104,9 @@ impl Narrator {
 
     pub fn on_event(&self, event: &Event<'_>) {
         match event {
+            Event::Waiting(no_fit, time_left) if no_fit.lacks_only_cores() => {
+                self.remind(format!("{no_fit}; {OVERSUBSCRIBE_HINT}"), *time_left);
+            }
             Event::Waiting(no_fit, time_left) => self.remind(no_fit.to_string(), *time_left),
             Event::WaitingAfterError(error, time_left) => {
                 self.remind(error.to_string(), *time_left);
@@ -141,6 +146,9 @@ impl Narrator {
             lines.truncate(SHOWN_REASONS);
             lines.push(format!("and {more}; --explain shows all"));
         }
+        if no_fit.lacks_only_cores() {
+            lines.push(OVERSUBSCRIBE_HINT.into());
+        }
         self.tell(&lines);
         Failure::NoFit(Box::new(no_fit))
     }
@@ -148,7 +156,7 @@ impl Narrator {
     /// Explains a placement if that was asked for, and warns if it was chosen without speeds.
     pub fn explain(&self, placement: &Placement) {
         if self.explains {
-            self.tell(&explanation(placement));
+            self.tell(&explanation::of(placement));
         }
         // With one node to choose from, speed makes no difference.
         let had_choice = placement.nodes.len() + placement.spare.len() > 1;
@@ -161,33 +169,4 @@ impl Narrator {
             )]);
         }
     }
-}
-
-/// The lines of `--explain`: the nodes that were taken, the others, and a summary.
-fn explanation(placement: &Placement) -> Vec<String> {
-    let taken = placement.nodes.iter().map(|node| {
-        let ranks = counted(node.slots.into(), "rank");
-        let text = format!("takes {ranks}, with room for {}", node.room);
-        (&*node.name, text)
-    });
-    let ranks = counted(placement.ranks().into(), "rank");
-    let nodes = counted(placement.nodes.len() as u64, "node");
-
-    let mut lines = folded_lines(taken);
-    lines.extend(reasons(&placement.spare));
-    lines.extend(reasons(&placement.rejected));
-    lines.push(format!("{ranks} on {nodes}"));
-    lines
-}
-
-fn reasons(rejections: &[Rejection]) -> Vec<String> {
-    folded_lines(rejections.iter().map(|node| (&*node.name, node.reason())))
-}
-
-/// A line for each distinct text, which starts with the nodes that have that text.
-fn folded_lines<'a>(texts_by_node: impl Iterator<Item = (&'a str, String)>) -> Vec<String> {
-    fold_by(texts_by_node)
-        .into_iter()
-        .map(|(names, text)| format!("{names}: {text}"))
-        .collect()
 }

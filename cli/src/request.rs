@@ -34,6 +34,13 @@ fn flags() -> Vec<Arg> {
         number("gpus", "G").help("GPUs for each rank"),
         value("gpu-mem", "SIZE").help("Free memory on each GPU; it implies one"),
         switch("share-gpus").help("Also take GPUs that have compute processes"),
+        value("gpu-model", "TEXT")
+            .action(ArgAction::Append)
+            .help("Only GPUs whose model holds this, in any case; if repeated, any of them"),
+        switch("same-gpu-model").help("All of the job's GPUs are of one model"),
+        number("per-gpu", "K").help("Up to K ranks on a GPU, each claiming --gpu-mem of it"),
+        switch("gpu-indices")
+            .help("Tell ranks their GPUs by index, for programs that take no UUID"),
         number("per-node", "K").help("At most K ranks on a node"),
         switch("oversubscribe").help("Let ranks share cores if too few are free"),
         value("cpu-flag", "F")
@@ -62,9 +69,8 @@ fn flags() -> Vec<Arg> {
             .help("[default: fastest]"),
         value("bound", "BOUND")
             .value_parser(PossibleValuesParser::new(bounds))
-            .default_value("compute")
             .help_heading(CHOICE)
-            .help("What limits the job's speed"),
+            .help("What limits the job's speed [default: compute; for GPUs, both]"),
         value("within", "LABEL")
             .help_heading(CHOICE)
             .help("Keep the job to one value of this label, such as rack"),
@@ -92,8 +98,7 @@ fn switch(name: &'static str) -> Arg {
 fn value(name: &'static str, value_name: &'static str) -> Arg {
     let check = move |text: &str| match Request::from_flags([(name, text)]) {
         Ok(_) => Ok(text.to_owned()),
-        // This concerns -n too, so it is reported when all flags are read together.
-        Err(error) if *error.kind() == RequestErrorKind::NoCountHasShape => Ok(text.to_owned()),
+        Err(error) if concerns_another_flag(error.kind()) => Ok(text.to_owned()),
         Err(error) => Err(BadValue {
             takes_a_range: name == "np",
             kind: error.kind().clone(),
@@ -103,6 +108,14 @@ fn value(name: &'static str, value_name: &'static str) -> Arg {
         .long(name)
         .value_name(value_name)
         .value_parser(check)
+}
+
+/// Such an error is reported when all flags are read together.
+fn concerns_another_flag(kind: &RequestErrorKind) -> bool {
+    matches!(
+        kind,
+        RequestErrorKind::NoCountHasShape | RequestErrorKind::Needs { .. }
+    )
 }
 
 /// A flag that takes a count. A negative count is a wrong value, and not an unknown flag.
@@ -172,6 +185,7 @@ fn in_terms_of_flags(error: &RequestError) -> String {
         RequestErrorKind::Conflict { other } => {
             format!("{flag} cannot be used with {}", flag_for(other))
         }
+        RequestErrorKind::Needs { other } => format!("{flag} needs {}", flag_for(other)),
         RequestErrorKind::NoCountHasShape => "no count that -n allows has that --shape".into(),
         kind => format!("{flag}: {kind}"),
     }
@@ -285,6 +299,8 @@ mod tests {
             ("-n 9..2", "MIN is above MAX"),
             ("--cores -1", "'--cores <C>': expected a whole number"),
             ("--gpus 4097", "'--gpus <G>': expected a whole number"),
+            ("--per-gpu 2", "--per-gpu needs --gpu-mem"),
+            ("--gpu-model=", "it must not be empty"),
             ("-n 2 --all-cpus", "only one of -n, --all-cpus and"),
             ("--per-node 2 --all-nodes", "be used with --per-node"),
             ("--rank 1 --policy fastest", "be used with --policy"),

@@ -315,3 +315,67 @@ fn on_noisy_fleets_it_finds_the_slow_and_spares_the_sound() {
         "found 999 of 1000 slow nodes, and accused 0 of 19000"
     );
 }
+
+/// A card whose `flops` had these runs.
+fn card(index: u32, model: &str, recent: &str) -> String {
+    let flops = benchmark("flops", "GFLOP/s", recent);
+    format!("<gpu uuid='GPU-{index}' index='{index}' model='{model}'>{flops}</gpu>")
+}
+
+#[test]
+fn a_slow_card_is_named_against_its_model_on_any_machine_and_against_its_past() {
+    let sound = card(0, "A100", "100 101 99");
+    let nodes = [
+        node("A", 8, 256, &(sound.clone() + &card(1, "A100", "70 71 69"))),
+        node("B", 8, 256, &(sound + &card(1, "T4", "30 30 30"))),
+        node("C", 8, 256, &card(0, "A100", "94 95 93")),
+        node("D", 8, 256, &card(0, "Rare", "40 40 40 50 50 50")),
+        node("E", 8, 256, &card(0, "A100", "60")),
+    ];
+    assert_eq!(
+        findings(&cluster(nodes)),
+        [
+            "n0 slow_gpu: GPU 1 (A100, GPU-1): floating-point speed 28% under 4 other cards of its \
+             model, three runs in a row (flops: 70.0 GFLOP/s against 97.0)",
+            "n3 slow_gpu: GPU 0 (Rare, GPU-0): floating-point speed 20% under its own earlier runs, \
+             three runs in a row (flops: 40.0 GFLOP/s against 50.0)",
+            "n4 unconfirmed: GPU 0 (A100, GPU-0): floating-point speed 38% under 4 other cards of \
+             its model, in its only run (flops: 60.0 GFLOP/s against 97.0)",
+        ]
+    );
+}
+
+#[test]
+fn a_machine_lacks_cards_only_if_it_has_had_them() {
+    let kinds_of = |odd: String| {
+        let two_cards = "<gpu uuid='a' model='A100'/>".repeat(2);
+        kinds_beside(&[odd], usual_node(&two_cards))
+    };
+    assert_eq!(kinds_of(usual_node("")), [""; 0]);
+    assert_eq!(
+        kinds_of(usual_node("<gpu uuid='a' model='P400'/>")),
+        [""; 0]
+    );
+    let without_card = "<unavailable source='gpu' code='failed' fault='no_gpu'/>";
+    assert_eq!(kinds_of(usual_node(without_card)), ["unavailable"]);
+
+    assert_eq!(
+        kinds_of(usual_node("<gpu uuid='a' model='A100'/>")),
+        ["missing_gpus"]
+    );
+    let with_history = usual_node("").replace("<capability>", "<capability former_gpus='2'>");
+    assert_eq!(kinds_of(with_history), ["missing_gpus"]);
+}
+
+#[test]
+fn a_driver_mismatch_is_a_fault_also_from_a_daemon_that_sends_only_its_words() {
+    for attribute in [
+        "fault='driver_mismatch'",
+        "reason='Driver/library version mismatch'",
+    ] {
+        let odd = usual_node(&format!(
+            "<unavailable source='gpu' code='failed' {attribute}/>"
+        ));
+        assert_eq!(kinds_beside(&[odd], usual_node("")), ["gpu_fault"]);
+    }
+}

@@ -20,6 +20,8 @@
 // The modules stand on floors. Each imports only from those that are named before it:
 //
 // - `expression`: the language of `--where` and `--rank`.
+// - `speed`: how fast a node and a GPU are, by their benchmarks.
+// - `gpu`: how good each free GPU is, and which of a node's GPUs a job should get.
 // - `policy`: the ways to share ranks among nodes that have room.
 // - `request`: what a job needs, how it is read from flags and JSON, and how it is checked.
 // - `placement`: the answer, which is a placement or a refusal.
@@ -30,25 +32,28 @@
 mod expression;
 mod fit;
 mod format;
+mod gpu;
 mod mapping;
 mod placement;
 mod policy;
 mod request;
 mod scheduler;
+mod speed;
 
 pub use expression::{Expression, ExpressionError};
 pub use format::{Format, FormatError};
 pub use mapping::{map, map_with};
 pub use placement::{Assignment, MapError, NoFit, Placement, Rejection};
-pub use policy::{Bound, Policy};
+pub use policy::Policy;
 pub use request::{Request, RequestError, RequestErrorKind, Shape, ShapeError};
 pub use scheduler::{Offer, Scheduler};
+pub use speed::Bound;
 
 // A placement as it travels between `rollcall serve` and its client. What is promised is the JSON,
 // and not these types.
 #[doc(hidden)]
 pub use placement::{WireError, WirePlacement};
 
-// What the client needs in order to claim a placement. It is no promise to others.
+// What the client needs in order to claim and start a placement. It is no promise to others.
 #[doc(hidden)]
-pub use {fit::ClaimCeiling, mapping::repeat};
+pub use {fit::ClaimCeiling, mapping::repeat, placement::GpuSelection};

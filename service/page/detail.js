@@ -126,7 +126,7 @@ function speedSection(node) {
  */
 function describeGpu(card, states, claimedUuids) {
   let text = `${card.model ?? card.uuid}, ${formatBytes(card.memory_bytes ?? 0)}`;
-  if (claimedUuids.includes(card.uuid)) text += ", claimed";
+  if (claimedUuids.includes(card.uuid)) return `${text}, claimed`;
   const state = states.find((other) => other.uuid === card.uuid);
   if (state?.free_bytes === undefined) return text;
   const processes = state.processes ?? "unknown";

@@ -13,6 +13,7 @@ mod command;
 mod config;
 mod diagnosis;
 mod error;
+mod finder;
 mod login;
 mod mux;
 mod runtime_directory;

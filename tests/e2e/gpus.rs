@@ -11,13 +11,13 @@ use crate::fixtures::environment::SYSTEM_PATH;
 use crate::fixtures::text::{assert_contains, assert_starts_with, parse_json};
 
 /// Lets `command` find a `tool` that is this script, and runs both in the machine's directory.
-fn provide_tool(command: &mut Command, machine: &Machine, tool: &str, script: &str) {
+pub fn provide_tool(command: &mut Command, machine: &Machine, tool: &str, script: &str) {
     machine.write_program(&format!("bin/{tool}"), script);
     let path = format!("{}/bin:{SYSTEM_PATH}", machine.root().display());
     command.env("PATH", path).current_dir(machine.root());
 }
 
-fn daemon_with_nvidia_smi(machine: &Machine, script: &str) -> Daemon {
+pub fn daemon_with_nvidia_smi(machine: &Machine, script: &str) -> Daemon {
     let mut command = rollcalld_under(machine.root());
     provide_tool(&mut command, machine, "nvidia-smi", script);
     Daemon::start(&mut command)
@@ -32,7 +32,7 @@ fn document_with_tool(tool: &str, script: &str) -> Document {
 }
 
 /// A shell command that prints `text`.
-fn printing(text: &str) -> String {
+pub fn printing(text: &str) -> String {
     format!("cat <<'END'\n{text}\nEND")
 }
 
@@ -131,7 +131,7 @@ nvidia-a10g.xml                   1  A10G      23028     22569     0          0
 nvidia-gtx-1070-ti.xml            1  1070       4096      4054     0          -
 nvidia-gtx-1660-ti.xml            1  Graphics   5912      5912     0          0
 nvidia-quadro-p400.xml            1  P400       1998      1998     0          0
-nvidia-rtx-3080-v13.xml           1  3080      10240       660  0.65          0
+nvidia-rtx-3080-v13.xml           1  3080      10240       660  0.65          -
 nvidia-rtx-3090-v12.xml           1  3090      24576     24258     0          0
 nvidia-tesla-t4.xml               1  T4        15360     13939     0          1
 rocm-mi100_rocm571.json           6  MI100     32752     32745     0          0

@@ -10,6 +10,7 @@ mod counting;
 mod daemon_flags;
 mod doctor;
 mod fixtures;
+mod gpu_holders;
 mod gpus;
 mod host_sources;
 mod http;

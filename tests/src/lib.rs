@@ -26,6 +26,7 @@ mod machine;
 mod process;
 mod quota;
 mod service;
+mod stand_in_driver;
 mod text;
 mod typical;
 mod waiting;
@@ -48,5 +49,6 @@ pub use process::{
 };
 pub use quota::CpuQuota;
 pub use service::{Served, free_port};
+pub use stand_in_driver::StandInDriver;
 pub use text::{assert_contains, number_after, text_between};
 pub use waiting::{PATIENCE, wait_for, wait_until, wait_within};

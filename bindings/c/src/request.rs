@@ -59,8 +59,8 @@ pub extern "C" fn rollcall_request_new(
 }
 
 /// Sets what a flag of `rollcall map` would, by the same rules: ("np", "4..16"), ("mem", "8G"),
-/// ("no-local", "true"). The keys cpu-flag, label, mount and where add up. After a failure the
-/// request is as it was.
+/// ("no-local", "true"). The keys cpu-flag, gpu-model, label, mount and where add up. Set gpu-mem
+/// before per-gpu. After a failure the request is as it was.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn rollcall_request_set(
     request: Option<&mut Request>,

@@ -26,6 +26,10 @@ class Request(TypedDict, total=False):
     gpus: int
     gpu_mem: int | str
     share_gpus: bool
+    gpu_model: str | Sequence[str]
+    same_gpu_model: bool
+    per_gpu: int
+    gpu_indices: bool
     per_node: int
     oversubscribe: bool
     cpu_flag: str | Sequence[str]
@@ -106,7 +110,7 @@ class Assignment:
     """One node's part of a job: `slots` ranks, whose GPUs have the UUIDs `gpus`.
 
     `share` is the node's part of the job's total speed, from 0 to 1. If any chosen node is unmeasured, it is the
-    node's part of the ranks instead.
+    node's part of the ranks instead. `gpu_indices` has the indices of the same GPUs, if the request asked for them.
     """
 
     name: str
@@ -114,6 +118,7 @@ class Assignment:
     share: float
     gpus: tuple[str, ...]
     node: Node = field(repr=False)
+    gpu_indices: tuple[int, ...] = field(default=(), repr=False)
 
 
 class Placement:
@@ -123,7 +128,7 @@ class Placement:
         self._native = native
         whole = json.loads(native.text("json"))
         self.nodes: tuple[Assignment, ...] = tuple(
-            Assignment(part["name"], part["slots"], part["share"], tuple(part["gpus"]), parse_node(text))
+            Assignment(part["name"], part["slots"], part["share"], tuple(part["gpus"]), parse_node(text), tuple(part.get("gpu_indices", ())))
             for part, text in zip(whole["nodes"], native.nodes())
         )
         self.rejected: tuple[Rejection, ...] = parse_rejections(whole["rejected"])

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{FoundClaim, Terms};
 use crate::count::Viewpoint;
+use crate::share;
 
 /// A job's request for a part of one node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -81,9 +82,8 @@ impl Bid {
         let mut cores = own.cores;
         let mut bytes = own.bytes;
         for FoundClaim { terms, .. } in rivals {
-            let has_our_gpu = terms.gpus.iter().any(|uuid| own.gpus.contains(uuid));
             let has_our_core = terms.core_ids.iter().any(|id| own.core_ids.contains(id));
-            if has_our_gpu || has_our_core && self.ceiling.cores.is_some() {
+            if has_our_core && self.ceiling.cores.is_some() {
                 return false;
             }
             cores = cores.saturating_add(terms.cores);
@@ -91,5 +91,27 @@ impl Bid {
         }
         self.ceiling.cores.is_none_or(|ceiling| cores <= ceiling)
             && self.ceiling.bytes.is_none_or(|ceiling| bytes <= ceiling)
+            && own
+                .gpus
+                .iter()
+                .all(|uuid| self.gpu_fits_beside(uuid, rivals))
+    }
+
+    /// A GPU can have several claims only if all are shares, and they keep the bid's limit on memory
+    /// and every job's limit on ranks.
+    fn gpu_fits_beside(&self, uuid: &String, rivals: &[&FoundClaim]) -> bool {
+        let all_terms = rivals.iter().map(|rival| &rival.terms);
+        let mut on_card = all_terms.filter(|terms| terms.gpus.contains(uuid));
+        let Some(own) = share::of_card(&self.terms.gpu_shares, uuid) else {
+            return on_card.next().is_none();
+        };
+        let mut sum = own.clone();
+        for terms in on_card {
+            match share::of_card(&terms.gpu_shares, uuid) {
+                Some(share) => sum.add(share),
+                None => return false,
+            }
+        }
+        sum.ranks <= sum.max_ranks && sum.bytes <= own.max_bytes
     }
 }

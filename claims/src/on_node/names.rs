@@ -11,14 +11,18 @@
 //! The tag is random, and may be absent. With it, a job can hold two claims on one kernel, as when
 //! two of its nodes are containers there, and nobody can take a claim's names before it does.
 //!
-//! `core` and `gpu` may be repeated. A reader skips the fields that it does not know, so a later
-//! release can add some without a new version.
+//! A share of a GPU takes two fields beside its `gpu`: `share=UUID_RANKS_BYTES` for what it holds, and
+//! `limit=UUID_RANKS_BYTES` for what all shares of the card may hold.
+//!
+//! `core` and the fields of GPUs may be repeated. A reader skips the fields that it does not know, so
+//! a later release can add some without a new version.
 
 use std::str::FromStr;
 
 use rollcall_schemas::IdSet;
 
 use super::record::{FoundClaim, Terms};
+use crate::share::Share;
 
 pub(super) const PREFIX: &str = "rollcall/";
 const VERSION: &str = "1";
@@ -80,6 +84,14 @@ impl Names {
         }
         for uuid in &terms.gpus {
             names.add("gpu", uuid)?;
+        }
+        for share in &terms.gpu_shares {
+            let uuid = &share.uuid;
+            names.add("share", format!("{uuid}_{}_{}", share.ranks, share.bytes))?;
+            names.add(
+                "limit",
+                format!("{uuid}_{}_{}", share.max_ranks, share.max_bytes),
+            )?;
         }
         Ok(names)
     }
@@ -161,6 +173,14 @@ impl<'a> Name<'a> {
                 "name" => terms.name = Some(value.into_owned()),
                 "core" => add_core_ids(&mut terms.core_ids, &value)?,
                 "gpu" => terms.gpus.push(value.into_owned()),
+                "share" => {
+                    let (share, ranks, bytes) = share_field(&mut terms.gpu_shares, &value)?;
+                    (share.ranks, share.bytes) = (ranks, bytes);
+                }
+                "limit" => {
+                    let (share, ranks, bytes) = share_field(&mut terms.gpu_shares, &value)?;
+                    (share.max_ranks, share.max_bytes) = (ranks, bytes);
+                }
                 "pending" => claim.pending_ticket = Some(number(&value)?),
                 "undecided" => claim.is_undecided = true,
                 _ => {}
@@ -172,6 +192,29 @@ impl<'a> Name<'a> {
 
 fn number<T: FromStr>(text: &str) -> Result<T, NameError> {
     text.parse().map_err(|_| NameError::Damaged)
+}
+
+/// Reads `UUID_RANKS_BYTES`, and finds or adds the share of that GPU. Until both of its fields have
+/// been read, a share leaves no room for another.
+fn share_field<'a>(
+    shares: &'a mut Vec<Share>,
+    text: &str,
+) -> Result<(&'a mut Share, u32, u64), NameError> {
+    let [bytes, ranks, uuid] = text.rsplitn(3, '_').collect::<Vec<_>>()[..] else {
+        return Err(NameError::Damaged);
+    };
+    let known = shares.iter().position(|share| share.uuid == uuid);
+    let index = known.unwrap_or(shares.len());
+    if known.is_none() {
+        shares.push(Share {
+            uuid: uuid.into(),
+            ranks: u32::MAX,
+            bytes: 0,
+            max_ranks: 0,
+            max_bytes: 0,
+        });
+    }
+    Ok((&mut shares[index], number(ranks)?, number(bytes)?))
 }
 
 fn core_count(text: &str) -> Result<f64, NameError> {
@@ -212,6 +255,7 @@ mod tests {
         let claim = read(&[
             "rollcall/1/8105ed7006.3f9a/at=6500&cores=4&bytes=16&used_cores=0.25&used_bytes=9&new=x",
             "rollcall/1/8105ed7006.3f9a/allocation=77&name=a+b%26c&core=0-2&core=8&gpu=GPU-a&gpu=GPU-b",
+            "rollcall/1/8105ed7006.3f9a/limit=GPU-b_4_24&share=GPU-b_2_10",
             "rollcall/1/8105ed7006.3f9a/pending=12",
             "rollcall/1/8105ed7006.3f9a/undecided=1",
         ]);
@@ -222,6 +266,13 @@ mod tests {
             core_ids: vec![0, 1, 2, 8],
             bytes: 16,
             gpus: vec!["GPU-a".into(), "GPU-b".into()],
+            gpu_shares: vec![Share {
+                uuid: "GPU-b".into(),
+                ranks: 2,
+                bytes: 10,
+                max_ranks: 4,
+                max_bytes: 24,
+            }],
             used_cores: 0.25,
             used_bytes: 9,
             allocation: Some("77".into()),
@@ -245,6 +296,13 @@ mod tests {
             core_ids: (0..192).map(|core| core * 2).collect(),
             bytes: u64::MAX,
             gpus: (0..16).map(|gpu| format!("GPU-{gpu:036}")).collect(),
+            gpu_shares: vec![Share {
+                uuid: format!("GPU-{:036}", 0),
+                ranks: 4096,
+                bytes: u64::MAX,
+                max_ranks: 4096,
+                max_bytes: u64::MAX,
+            }],
             ..Terms::default()
         };
         let names = Names::new(&terms, 0).unwrap().of_terms;
@@ -268,7 +326,13 @@ mod tests {
 
         assert_eq!(read(&["rollcall/2/a/x"]), Err(NameError::OtherVersion));
         assert_eq!(read(&["rollcall/x"]), Err(NameError::Damaged));
-        for fields in ["cores=-1", "used_cores=NaN", "core=9-1", "pending="] {
+        for fields in [
+            "cores=-1",
+            "used_cores=NaN",
+            "core=9-1",
+            "share=a_1",
+            "pending=",
+        ] {
             let name = format!("rollcall/1/a/{fields}");
             assert_eq!(read(&[name]), Err(NameError::Damaged), "{fields}");
         }

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use rollcall_schemas::model::NodeClaim;
+use rollcall_schemas::model::{GpuShare, NodeClaim};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+
+use crate::share::Share;
 
 /// What a job claims of one node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +19,8 @@ pub struct Terms {
     pub core_ids: Vec<u32>,
     pub bytes: u64,
     pub gpus: Vec<String>,
+    /// Those of `gpus` of which the job holds only a share.
+    pub gpu_shares: Vec<Share>,
     /// The node's busy cores when the job was placed.
     pub used_cores: f64,
     /// The node's used memory when the job was placed.
@@ -54,6 +58,7 @@ impl FoundClaim {
             if !terms.gpus.is_empty() {
                 claim.gpus = Some(terms.gpus.iter().collect());
             }
+            claim.gpu_shares = terms.gpu_shares.iter().map(GpuShare::from).collect();
             claim.age_s = Some(self.age_s);
             claim.used_cores = Some(terms.used_cores);
             claim.used_bytes = Some(terms.used_bytes);

@@ -30,7 +30,11 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         Ok(Job::new(&args.command)),
         JobKind::Command,
     )?;
-    let command = MpiCommand::new(&args.command).format(args.format);
+    let mut command = MpiCommand::new(&args.command).format(args.format);
+    if launch.request.needs_gpus() {
+        let ssh = args.launching.placing.nodes.ssh();
+        command = command.find_gpu_exec_through(&ssh).await;
+    }
 
     // An attempt's hostfiles last until the next attempt starts, or this command ends.
     let mut hostfiles = None;

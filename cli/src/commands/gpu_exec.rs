@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let program = &args.command[0];
     let cause = Command::new(program)
         .args(&args.command[1..])
-        .env(gpus.variable, gpus.uuids)
+        .envs(gpus.variables())
         .exec();
 
     let program = program.display();

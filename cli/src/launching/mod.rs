@@ -1,6 +1,7 @@
 //! What `run` and `alloc` share: they set a job up from the same flags, and end in the same way.
 
 mod args;
+mod device_hint;
 mod news;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use rollcall_client::run::{Job, Launcher, Recovery, Report, Signal, Signals};
 use rollcall_client::{Client, Request};
 
 pub use self::args::{EXIT_CODES, LaunchingArgs};
+use self::device_hint::DeviceHint;
 pub use self::news::JobKind;
 use crate::failure::{Failure, NOT_THE_JOBS};
 use crate::placing::Narrator;
@@ -48,6 +50,8 @@ impl Launch {
 
     fn new(args: &LaunchingArgs, job: Job, kind: JobKind) -> Result<Self, Failure> {
         let (client, request) = args.placing.open()?;
+        let sees_own_gpus = kind == JobKind::Ranks && !job.has_node_gpus();
+        let device_hint = sees_own_gpus.then(DeviceHint::default);
         let launcher = Launcher::new(args.apply_to(job), Signals::of_process()?)?;
         let narrator = args.placing.narrator(launcher.voice());
         let observer = Arc::clone(&narrator);
@@ -55,6 +59,9 @@ impl Launch {
             observer.on_event(&event);
             for line in news::lines_for(&event, kind) {
                 say(&observer, &line);
+            }
+            if let Some(hint) = device_hint.as_ref().and_then(|hint| hint.for_event(&event)) {
+                say(&observer, hint);
             }
         });
         Ok(Self {

@@ -1,7 +1,7 @@
 //! The remarks that say what is claimed, and by whom.
 
 use rollcall_client::Bytes;
-use rollcall_client::model::{Node, NodeClaim};
+use rollcall_client::model::{GpuClaim, GpuUse, Node, NodeClaim};
 use rollcall_support::text::{counted, excerpt};
 
 /// A remark names this many holders, and counts the rest.
@@ -26,15 +26,22 @@ pub(super) fn of_node(node: &Node) -> Option<String> {
     })
 }
 
-/// A text such as `claimed by ana (train)`, if the GPU with this UUID is claimed.
-pub(super) fn of_gpu(node: &Node, uuid: &str) -> Option<String> {
-    if !node.claimed.as_ref()?.gpus.as_ref()?.contains(uuid) {
-        return None;
-    }
+/// A text such as `claimed by ana (train)` or `16 GiB claimed for 2 ranks`, if the GPU is claimed.
+pub(super) fn of_gpu(node: &Node, gpu: GpuUse<'_>) -> Option<String> {
+    let what = match gpu.claim {
+        GpuClaim::Unclaimed => return None,
+        GpuClaim::Whole => "claimed".to_owned(),
+        GpuClaim::Shared(shares) => {
+            let memory = Bytes(shares.memory_bytes.unwrap_or(0));
+            let ranks = counted(shares.ranks.unwrap_or(1).into(), "rank");
+            format!("{memory} claimed for {ranks}")
+        }
+    };
+    let uuid = gpu.card.uuid.as_deref()?;
     let claims = reported_claims(node).filter(|claim| claim.holds_gpu(uuid));
     Some(match holders(claims) {
-        Some(holders) => format!("claimed by {holders}"),
-        None => "claimed".into(),
+        Some(holders) => format!("{what} by {holders}"),
+        None => what,
     })
 }
 

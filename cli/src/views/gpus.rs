@@ -1,11 +1,19 @@
 //! The view with a row for each GPU.
 
-use rollcall_client::model::{GpuAvailability, GpuCapability, Node};
+use rollcall_client::model::{
+    ComputeMode, GpuAvailability, GpuCapability, GpuClaim, GpuHolder, GpuUse, Node, Unavailable,
+};
+use rollcall_support::text::excerpt;
 
-use super::cell::Cell::{Bytes, Count, Real, Share, Text};
+use super::cell::Cell::{self, Bytes, Count, Real, Seconds, Share, Text};
 use super::claims;
 use super::view::{Row, View, column};
 
+/// A remark names this many processes, and counts the rest.
+const MAX_PROCESSES: usize = 4;
+const MAX_NAME_CHARS: usize = 32;
+
+// New columns come last, since readers of CSV may go by position. The table has an order of its own.
 pub(super) const GPU: View = View {
     name: "gpu",
     columns: &[
@@ -14,40 +22,75 @@ pub(super) const GPU: View = View {
             card(row)?.memory_bytes.map(Bytes)
         }),
         column("FREE", "free_bytes", |row| {
-            usage(row)?.free_bytes.map(Bytes)
+            gpu(row)?.free_bytes().map(Bytes)
         }),
-        column("BUSY", "busy", |row| usage(row)?.busy.map(Share)),
+        column("BUSY", "busy", |row| state(row)?.busy.map(Share)),
         column("JOBS", "processes", |row| {
-            Some(Count(usage(row)?.processes?.into()))
+            Some(Count(state(row)?.processes?.into()))
         }),
-        column("TEMP", "celsius", |row| Some(Real(usage(row)?.celsius?, 0))),
+        column("TEMP", "celsius", |row| Some(Real(state(row)?.celsius?, 0))),
         column("GPU", "model", |row| card(row)?.model.clone().map(Text)),
+        column("#", "index", |row| Some(Count(card(row)?.index?.into()))),
+        column("USE", "use", |row| Some(Text(use_of(gpu(row)?)?.into()))),
+        column("GFLOP/S", "flops", |row| speed(row, "flops")),
+        column("GB/S", "triad", |row| speed(row, "triad")),
+        column("", "holders", |row| processes(state(row)?).map(Text)),
+        column("", "claim", |row| {
+            claims::of_gpu(row.node, gpu(row)?).map(Text)
+        }),
+    ],
+    table_order: &[
+        "index",
+        "use",
+        "memory_bytes",
+        "free_bytes",
+        "busy",
+        "celsius",
+        "flops",
+        "triad",
+        "model",
     ],
     items: card_indices,
     remark,
     ends_in_text: true,
+    is_shown_whole: true,
     needs_processes: false,
 };
 
 fn card_indices(node: &Node) -> Vec<usize> {
-    match &node.capability {
-        Some(capability) => (0..capability.gpus.len()).collect(),
-        None => Vec::new(),
-    }
+    (0..node.gpu_uses().len()).collect()
+}
+
+fn gpu(row: Row<'_>) -> Option<GpuUse<'_>> {
+    row.node.gpu_uses().nth(row.item?)
 }
 
 fn card(row: Row<'_>) -> Option<&GpuCapability> {
     row.capability()?.gpus.get(row.item?)
 }
 
-/// How the row's card is used now.
-fn usage(row: Row<'_>) -> Option<&GpuAvailability> {
-    let uuid = &card(row)?.uuid;
-    let cards = &row.availability()?.gpus;
-    cards.iter().find(|gpu| gpu.uuid == *uuid)
+fn state(row: Row<'_>) -> Option<&GpuAvailability> {
+    gpu(row)?.state
 }
 
-/// Who has claimed the row's card, and what is wrong with it or with the reading of the cards.
+fn speed(row: Row<'_>, benchmark: &str) -> Option<Cell> {
+    Some(Real(card(row)?.benchmark(benchmark)?, 0))
+}
+
+/// One word for whether a job can have the card.
+fn use_of(gpu: GpuUse<'_>) -> Option<&'static str> {
+    Some(match gpu.claim {
+        GpuClaim::Whole => "claimed",
+        GpuClaim::Shared(_) => "shared",
+        _ if gpu.is_free() => "free",
+        _ if gpu.card.mig == Some(true) => "split",
+        _ if !gpu.state?.takes_jobs() => "blocked",
+        _ => "busy",
+    })
+}
+
+/// Who uses and who has claimed the row's card, and what is wrong with it or with the reading of the
+/// cards.
 fn remark(row: Row<'_>) -> Option<String> {
     let availability = row.availability()?;
     let capability = row.capability()?;
@@ -55,24 +98,85 @@ fn remark(row: Row<'_>) -> Option<String> {
 
     // What concerns all cards of a node is said once, in its first row.
     if let None | Some(0) = row.item {
-        let mut gaps = availability
-            .unavailable
-            .iter()
-            .chain(&capability.unavailable);
-        if let Some(gap) = gaps.find(|gap| gap.is_of_gpus()) {
-            remarks.push(gap.to_string());
-        }
+        let gaps = || {
+            availability
+                .unavailable
+                .iter()
+                .chain(&capability.unavailable)
+        };
+        let of_reading = gaps().find(|gap| gap.is_of_gpus());
+        let of_measuring = gaps().find(|gap| is_of_a_gpus_benchmark(gap));
+        remarks.extend(of_reading.or(of_measuring).map(ToString::to_string));
     }
-    if let Some(uuid) = card(row).and_then(|card| card.uuid.as_deref()) {
-        remarks.extend(claims::of_gpu(row.node, uuid));
-    }
-    if let Some(gpu) = usage(row) {
-        if gpu.throttled == Some(true) {
-            remarks.push("throttled".into());
-        }
-        if let Some(count @ 1..) = gpu.errors {
-            remarks.push(format!("uncorrected memory errors: {count}"));
-        }
+    if let Some(gpu) = gpu(row) {
+        remarks.extend(gpu.state.and_then(processes));
+        remarks.extend(claims::of_gpu(row.node, gpu));
+        remarks.extend(gpu.state.into_iter().flat_map(troubles));
     }
     (!remarks.is_empty()).then(|| remarks.join("; "))
+}
+
+/// Such a source is called `gpu0`, `gpu1` and so on.
+fn is_of_a_gpus_benchmark(gap: &Unavailable) -> bool {
+    let number = gap
+        .source
+        .as_deref()
+        .and_then(|name| name.strip_prefix("gpu"));
+    number.is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+/// A text such as `ana: python 4711 (18.6 GiB, 1h30m)`.
+fn processes(state: &GpuAvailability) -> Option<String> {
+    let listed = state.holders.iter().take(MAX_PROCESSES);
+    let mut texts: Vec<_> = listed.map(process).collect();
+    // A node of the first release counts its processes, and lists none.
+    match (state.processes.unwrap_or(0) as usize).saturating_sub(texts.len()) {
+        0 => {}
+        1 if texts.is_empty() => texts.push("1 process".into()),
+        unlisted if texts.is_empty() => texts.push(format!("{unlisted} processes")),
+        unlisted => texts.push(format!("and {unlisted} more")),
+    }
+    (!texts.is_empty()).then(|| texts.join(", "))
+}
+
+fn process(holder: &GpuHolder) -> String {
+    let mut text = String::new();
+    if let Some(user) = &holder.user {
+        text += &format!("{}: ", excerpt(user, MAX_NAME_CHARS));
+    }
+    text += &excerpt(
+        holder.name.as_deref().unwrap_or("a process"),
+        MAX_NAME_CHARS,
+    );
+    if let Some(pid) = holder.pid {
+        text += &format!(" {pid}");
+    }
+    let age = holder.age_s.map(|seconds| Seconds(seconds as u64));
+    let amounts = holder.memory_bytes.map(Bytes).into_iter().chain(age);
+    let amounts: Vec<_> = amounts.map(|cell| cell.for_people()).collect();
+    if !amounts.is_empty() {
+        text += &format!(" ({})", amounts.join(", "));
+    }
+    text
+}
+
+fn troubles(state: &GpuAvailability) -> Vec<String> {
+    let mut troubles = Vec::new();
+    if state.needs_reset == Some(true) {
+        troubles.push("its driver asks for a reset".into());
+    }
+    match state.compute_mode {
+        Some(ComputeMode::Prohibited) => troubles.push("its compute mode is Prohibited".into()),
+        _ if state.takes_jobs() && state.processes.is_none() => {
+            troubles.push("it may have work that its driver does not list".into());
+        }
+        _ => {}
+    }
+    if state.throttled == Some(true) {
+        troubles.push("throttled".into());
+    }
+    if let Some(count @ 1..) = state.errors {
+        troubles.push(format!("uncorrected memory errors: {count}"));
+    }
+    troubles
 }

@@ -20,9 +20,11 @@ pub(super) const JOBS: View = View {
         column("TIME", "run_s", |row| process(row)?.run_s.map(Seconds)),
         column("COMMAND", "command", command),
     ],
+    table_order: &[],
     items: processes_at_work,
     remark: missing_processes,
     ends_in_text: true,
+    is_shown_whole: false,
     needs_processes: true,
 };
 

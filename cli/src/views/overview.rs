@@ -12,9 +12,11 @@ pub(super) const OVERVIEW: View = View {
         column("MEMORY FREE", "free_bytes", free_memory),
         column("GPUS FREE", "free_gpus", free_gpus),
     ],
+    table_order: &[],
     items: |_| Vec::new(),
     remark: |_| None,
     ends_in_text: false,
+    is_shown_whole: false,
     needs_processes: false,
 };
 

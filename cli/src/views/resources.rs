@@ -64,6 +64,7 @@ pub(super) const LOAD: View = of_nodes(
 
 pub(super) const MEMORY: View = View {
     ends_in_text: false,
+    is_shown_whole: false,
     ..of_nodes(
         "memory",
         &[
@@ -146,9 +147,11 @@ pub(super) const fn of_nodes(name: &'static str, columns: &'static [Column]) -> 
     View {
         name,
         columns,
+        table_order: &[],
         items: |_| Vec::new(),
         remark: hidden_obstacle,
         ends_in_text: true,
+        is_shown_whole: false,
         needs_processes: false,
     }
 }

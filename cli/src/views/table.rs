@@ -45,8 +45,20 @@ struct Widths {
 pub fn render(cluster: &Cluster, view: &View, rows: &[Row<'_>], width: usize) -> String {
     let mut figure_columns: Vec<_> = view.titled_columns().collect();
     let text_column = figure_columns.pop_if(|_| view.ends_in_text);
-    let entries = entries(view, rows, &figure_columns, text_column);
-    let widths = Widths::fit(&entries, &figure_columns, width);
+    let mut entries = entries(view, rows, &figure_columns, text_column);
+    let mut widths = Widths::fit(&entries, &figure_columns, width);
+    let is_clipped = |text: &String| text.width() > widths.text.unwrap_or(0);
+    if view.is_shown_whole
+        && entries
+            .iter()
+            .filter_map(|entry| entry.text.as_ref())
+            .any(is_clipped)
+    {
+        widths.text = None;
+        for entry in &mut entries {
+            entry.move_text_to_note();
+        }
+    }
 
     let mut table = heading(&figure_columns, text_column, &widths);
     for entry in &entries {
@@ -170,6 +182,13 @@ impl Widths {
 }
 
 impl Entry {
+    fn move_text_to_note(&mut self) {
+        self.note = match (self.text.take(), self.note.take()) {
+            (Some(text), Some(note)) => Some(format!("{text}; {note}")),
+            (text, note) => text.or(note),
+        };
+    }
+
     fn write(&self, out: &mut String, widths: &Widths) {
         let mut name = printable(&self.name);
         if name.width() > widths.name {

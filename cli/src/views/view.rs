@@ -25,12 +25,16 @@ pub struct View {
     pub name: &'static str,
     /// The view's own columns, which follow a node's name and state.
     pub columns: &'static [Column],
+    /// The keys of the columns that a table shows, if those are not all titled ones in their order.
+    pub(super) table_order: &'static [&'static str],
     /// Gives the indices of a node's items, each of which gets a row.
     pub(super) items: fn(&Node) -> Vec<usize>,
     /// Gives a note on a node that is up, if its row would puzzle a reader.
     pub remark: fn(Row<'_>) -> Option<String>,
     /// Whether the last column is text, which gets the room that is left.
     pub ends_in_text: bool,
+    /// Whether a row's text and its remark are shown on any screen, if need be on a second line.
+    pub is_shown_whole: bool,
     /// Whether nodes must be asked for their processes.
     pub needs_processes: bool,
 }
@@ -94,8 +98,15 @@ impl View {
 
     /// Those of the view's own columns that a table shows.
     pub fn titled_columns(&self) -> impl Iterator<Item = &'static Column> + use<> {
-        let columns = self.columns.iter();
-        columns.filter(|column| !column.title.is_empty())
+        let mut columns: Vec<_> = self.columns.iter().collect();
+        columns.retain(|column| !column.title.is_empty());
+        if !self.table_order.is_empty() {
+            let place =
+                |column: &Column| self.table_order.iter().position(|key| *key == column.key);
+            columns.retain(|column| place(column).is_some());
+            columns.sort_by_key(|column| place(column));
+        }
+        columns.into_iter()
     }
 
     /// The column that has `name` as its key, or else as its title.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use rollcall_claims::Share;
 use rollcall_claims::count::{Holding, Stage, StoredHolding, Usage};
 use rollcall_mapper::{Assignment, Placement};
 use rollcall_schemas::model::Node;
@@ -85,6 +86,9 @@ pub struct ClaimedNode {
     pub bytes: u64,
     /// The UUIDs of the GPUs.
     pub gpus: Vec<String>,
+    /// Those of `gpus` of which the claim holds only a share.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) gpu_shares: Vec<Share>,
     pub(crate) core_ids: Vec<u32>,
     /// The node's usage when the claim was granted.
     pub(crate) used_cores: f64,
@@ -184,6 +188,7 @@ impl Claim {
             core_ids: part.core_ids.clone(),
             bytes: part.bytes,
             gpus: part.gpus.clone(),
+            gpu_shares: part.gpu_shares.clone(),
             usage_before: Usage {
                 cores: part.used_cores.max(0.0),
                 bytes: part.used_bytes,
@@ -225,7 +230,7 @@ impl Claim {
 impl ClaimedNode {
     fn new(assignment: &Assignment, placement: &Placement) -> Self {
         let node = &assignment.node;
-        let bytes_per_rank = placement.bytes_per_rank.unwrap_or(0);
+        let shares = placement.gpu_shares_of(assignment);
         let usage = Usage::of(node);
         Self {
             name: node.name.clone(),
@@ -234,8 +239,9 @@ impl ClaimedNode {
             address: node.address.clone(),
             port: node.port,
             cores: assignment.slots.saturating_mul(placement.cores_per_rank),
-            bytes: bytes_per_rank.saturating_mul(assignment.slots.into()),
-            gpus: assignment.gpus.clone(),
+            bytes: placement.bytes_of(assignment),
+            gpus: assignment.distinct_gpus(),
+            gpu_shares: shares.iter().map(Share::from).collect(),
             core_ids: assignment.core_ids.clone(),
             used_cores: usage.cores,
             used_bytes: usage.bytes,

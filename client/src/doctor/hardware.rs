@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use rollcall_schemas::model::{Capability, Link, UnavailableCode};
+use rollcall_schemas::model::{Capability, Fault, Link, UnavailableCode};
 use rollcall_schemas::text::Bytes;
 use rollcall_support::text::counted;
 
@@ -40,7 +40,7 @@ pub(super) fn findings(class: &Class<'_>) -> Vec<Finding> {
     if let Some(design) = &class.design {
         for member in &class.members {
             findings.extend(missing_cores(member, design));
-            findings.extend(missing_gpus(member, design));
+            findings.extend(missing_gpus(member, design, class));
             findings.extend(missing_memory(member, design));
             findings.extend(silent_gpus(member, design));
         }
@@ -68,14 +68,28 @@ fn missing_cores(member: &Member<'_>, design: &Design) -> Option<Finding> {
     Some(MISSING_CORES.on(member.name, message))
 }
 
-fn missing_gpus(member: &Member<'_>, design: &Design) -> Option<Finding> {
+fn missing_gpus(member: &Member<'_>, design: &Design, class: &Class<'_>) -> Option<Finding> {
     let own = member.shape.gpus?;
     let usual = design.shape.gpus?;
-    if own >= usual {
+    if own >= usual || !was_built_with_more_gpus(member, design, class) {
         return None;
     }
     let message = contrast(&counted(own, "GPU"), design.count, usual);
     Some(MISSING_GPUS.on(member.name, message))
+}
+
+/// One model of processor is sold with any cards and with none. So a node lacks cards only if it
+/// has measured some that are gone, or if those that it has are of its like nodes' model.
+fn was_built_with_more_gpus(member: &Member<'_>, design: &Design, class: &Class<'_>) -> bool {
+    let Some(own_card) = member.capability.gpus.first() else {
+        return member.capability.former_gpus.is_some();
+    };
+    let complete = class
+        .members
+        .iter()
+        .filter(|peer| peer.shape.gpus == design.shape.gpus);
+    let mut their_cards = complete.flat_map(|peer| &peer.capability.gpus);
+    their_cards.any(|card| card.model == own_card.model)
 }
 
 fn missing_memory(member: &Member<'_>, design: &Design) -> Option<Finding> {
@@ -89,11 +103,15 @@ fn missing_memory(member: &Member<'_>, design: &Design) -> Option<Finding> {
 }
 
 /// A node whose GPU tool fails has an unknown number of cards. If its like nodes have cards, its
-/// own count as missing.
+/// own count as missing, unless its bus has none and it has never measured any.
 fn silent_gpus(member: &Member<'_>, design: &Design) -> Option<Finding> {
     let usual = design.shape.gpus?;
     let mut gaps = member.capability.unavailable.iter();
-    let has_failed = gaps.any(|gap| gap.is_of_gpus() && gap.code == Some(UnavailableCode::Failed));
+    let has_failed = gaps.any(|gap| {
+        let may_have_cards =
+            gap.fault != Some(Fault::NoGpu) || member.capability.former_gpus.is_some();
+        gap.is_of_gpus() && gap.code == Some(UnavailableCode::Failed) && may_have_cards
+    });
     if usual == 0 || member.shape.gpus.is_some() || !has_failed {
         return None;
     }

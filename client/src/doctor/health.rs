@@ -51,6 +51,11 @@ const GPU_FAULT: Kind = Kind::suspect(
     "see `dmesg` on the node, and the vendor's tool",
 );
 
+const GPU_DRIVER: Kind = Kind::suspect(
+    "gpu_fault",
+    "the GPU driver was upgraded under a running kernel; reboot the node",
+);
+
 /// Below this rate only old pages drift out, which slows nobody.
 const SWAPPING_FROM: Bytes = Bytes(1 << 20);
 /// The daemon's own check that fails while someone uses a desktop. That is no fault.
@@ -158,6 +163,9 @@ fn troubled_gpus(node: &str, availability: &Availability) -> Vec<Finding> {
             let message = with_temperature(&format!("{name} is being slowed"), gpu.celsius);
             findings.push(THROTTLED.on(node, message));
         }
+        if gpu.needs_reset == Some(true) {
+            findings.push(GPU_FAULT.on(node, format!("the driver asks for a reset of {name}")));
+        }
         if let Some(count @ 1..) = gpu.errors {
             let errors = counted(count, "uncorrected memory error");
             findings.push(GPU_FAULT.on(node, format!("{name} has {errors}")));
@@ -176,6 +184,8 @@ fn with_temperature(message: &str, celsius: Option<f64>) -> String {
 fn kind_of_gap(gap: &Unavailable, capability: &Capability) -> Kind {
     if gap.code == Some(UnavailableCode::Pending) {
         PENDING
+    } else if is_driver_mismatch(gap) {
+        GPU_DRIVER
     } else if is_gpu_fault(gap, capability) {
         GPU_FAULT
     } else if is_wrong_result(gap) {
@@ -192,6 +202,12 @@ fn is_gpu_fault(gap: &Unavailable, capability: &Capability) -> bool {
         || gap.code == Some(UnavailableCode::Timeout)
         || reason_contains(gap, "lost");
     gap.is_of_gpus() && has_sign_of_card
+}
+
+/// The first release's daemon sends no `fault`, and passes on the driver's words.
+fn is_driver_mismatch(gap: &Unavailable) -> bool {
+    gap.fault == Some(Fault::DriverMismatch)
+        || gap.is_of_gpus() && reason_contains(gap, "version mismatch")
 }
 
 fn is_wrong_result(gap: &Unavailable) -> bool {

@@ -48,6 +48,7 @@ impl Doctor {
         for node in &cluster.nodes {
             findings.extend(health::findings(node));
         }
+        findings.extend(speed::gpus::findings(cluster));
         for classes in peers::classes_by_processor(cluster) {
             for class in &classes {
                 findings.extend(hardware::findings(class));

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use rollcall_mapper::{Format, Placement};
 use rollcall_schemas::nodeset::fold_for_slurm;
+use rollcall_ssh::Ssh;
 
 use super::rank_gpus;
 use crate::store::Claim;
@@ -32,6 +33,8 @@ const KEEP_DOMAINS: [(&str, &str); 2] = [
     ("PRTE_MCA_prte_keep_fqdn_hostnames", "1"),
 ];
 
+const GPU_EXEC: &str = "gpu-exec";
+
 /// A command for [`Client::alloc`](crate::Client::alloc), set up as `rollcall alloc` does it.
 ///
 /// In its words, `{hostfile}` and `{np}` are filled in. Its environment points Open MPI, MPICH and
@@ -42,6 +45,8 @@ const KEEP_DOMAINS: [(&str, &str); 2] = [
 pub struct MpiCommand {
     words: Vec<OsString>,
     format: Format,
+    /// A script for `sh -c` that runs `rollcall gpu-exec` on any of the job's nodes.
+    gpu_exec_script: Option<String>,
 }
 
 impl MpiCommand {
@@ -50,12 +55,31 @@ impl MpiCommand {
         Self {
             words: words.into_iter().map(Into::into).collect(),
             format: Format::OpenMpi,
+            gpu_exec_script: None,
         }
     }
 
     /// Sets the format of the file that `{hostfile}` stands for. The default is Open MPI's.
     pub fn format(mut self, format: Format) -> Self {
         self.format = format;
+        self
+    }
+
+    /// Makes the words `rollcall gpu-exec` work on nodes that have only the copy that `ssh` puts
+    /// there. A script gets the same as `sh -c "$ROLLCALL_GPU_EXEC" gpu-exec PROGRAM...`.
+    pub async fn find_gpu_exec_through(mut self, ssh: &Ssh) -> Self {
+        let script = ssh.script_that_runs(GPU_EXEC).await;
+        // As the first word, `rollcall` runs on this machine.
+        let mut index = 1;
+        while let Some(pair) = self.words.get(index..index + 2) {
+            if pair == ["rollcall", GPU_EXEC] {
+                // The word `gpu-exec` stays, as the name that the shell runs under.
+                let shell = ["/bin/sh", "-c", &script].map(OsString::from);
+                self.words.splice(index..=index, shell);
+            }
+            index += 1;
+        }
+        self.gpu_exec_script = Some(script);
         self
     }
 
@@ -93,6 +117,9 @@ impl MpiCommand {
             .envs(HYDRA_HOSTFILE.map(|name| (name, &hydra_file)))
             .envs(rank_gpus::variables(placement));
 
+        if let Some(script) = &self.gpu_exec_script {
+            command.env("ROLLCALL_GPU_EXEC", script);
+        }
         set_defaults(&mut command, &NO_BINDING);
         if placement.short_name_clash().is_some() {
             set_defaults(&mut command, &KEEP_DOMAINS);

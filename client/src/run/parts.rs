@@ -56,18 +56,17 @@ pub(super) fn of(
         of_node.set(&["GROUP_RANK", "NODE_RANK"], index);
 
         let mut part = Part::new(&node.name, route(&node.node, allocation), of_node.0);
+        let node_gpus = job.has_node_gpus().then(|| node.distinct_gpus());
         let mut gpus_by_rank = node.gpus_by_rank();
         for local_rank in 0..node.slots {
             let mut of_rank = Variables::default();
             of_rank.set(&["ROLLCALL_RANK", "RANK"], first_rank + local_rank);
             of_rank.set(&["ROLLCALL_LOCAL_RANK", "LOCAL_RANK"], local_rank);
             if let Some(own_gpus) = gpus_by_rank.next() {
-                let visible = if job.has_node_gpus() {
-                    &node.gpus
-                } else {
-                    own_gpus
-                };
-                of_rank.set(&[node.gpu_variable()], visible.join(","));
+                let visible = node_gpus.as_deref().unwrap_or(own_gpus);
+                for (name, value) in node.gpu_variables(visible) {
+                    of_rank.set(&[name], value);
+                }
             }
             part = part.rank(of_rank.0);
         }

@@ -12,8 +12,9 @@ const MAX_BRACKET_DEPTH: usize = 16;
 const MAX_OPERATION_DEPTH: usize = 64;
 
 /// The fields of a node that hold short lists.
-const SHORT_LISTS: [&str; 7] = [
+const SHORT_LISTS: [&str; 8] = [
     "gpus",
+    "holders",
     "checks",
     "benchmarks",
     "labels",

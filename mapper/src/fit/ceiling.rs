@@ -27,7 +27,7 @@ impl Assignment {
             let free = room::free_cores(node).unwrap_or(0);
             ceiling.cores = Some(room::claimed_cores(node).saturating_add(free));
         }
-        if request.memory.is_some() {
+        if room::memory_per_rank(node, request).is_some() {
             let free = room::free_memory(node).map_or(0, |free| free.0);
             ceiling.bytes = Some(room::claimed_bytes(node).saturating_add(free));
         }

@@ -4,6 +4,7 @@ use rollcall_schemas::model::{Capability, Node, NodeState, Unavailable};
 use rollcall_schemas::text::Bytes;
 
 use super::{filter, gpus, holders};
+use crate::gpu::FreeGpu;
 use crate::placement::{Cause, Figure};
 use crate::request::Request;
 
@@ -35,6 +36,16 @@ impl Room {
 
 /// The room that the node would have if it were up and idle.
 pub(crate) fn at_best(node: &Node, request: &Request) -> Result<Room, Cause> {
+    let mut room = at_best_but_for_gpus(node, request)?;
+    if request.gpus > 0 {
+        let by_gpus = gpus::ranks_at_best(node, request)?;
+        room.on_own_cores = room.on_own_cores.min(by_gpus);
+        room.oversubscribed = room.oversubscribed.min(by_gpus);
+    }
+    Ok(room)
+}
+
+fn at_best_but_for_gpus(node: &Node, request: &Request) -> Result<Room, Cause> {
     filter::check_allowed(node, request)?;
     let Some(capability) = node.capability.as_deref() else {
         return Err(unreported(Figure::Cores, &[]));
@@ -53,7 +64,7 @@ pub(crate) fn at_best(node: &Node, request: &Request) -> Result<Room, Cause> {
 
     let slot_limit = node.slot_limit.unwrap_or(u32::MAX);
     let mut ranks = slot_limit.min(request.per_node.unwrap_or(u32::MAX));
-    if let Some(asked) = request.memory {
+    if let Some(asked) = memory_per_rank(node, request) {
         let Some(usable) = capability.usable_bytes().map(Bytes) else {
             return Err(unreported(Figure::Memory, &capability.unavailable));
         };
@@ -62,21 +73,37 @@ pub(crate) fn at_best(node: &Node, request: &Request) -> Result<Room, Cause> {
         }
         ranks = ranks.min(ranks_in_memory(usable, asked));
     }
-    if request.gpus > 0 {
-        ranks = ranks.min(gpus::ranks_at_best(node, request)?);
-    }
     Ok(Room::new(usable_cores / request.cores, ranks, request))
 }
 
-/// The room that the node has now.
-pub(crate) fn now(node: &Node, request: &Request) -> Result<Room, Cause> {
+/// The room that the node has now. `free_gpus` gets the GPUs that the request can have.
+pub(crate) fn now<'a>(
+    node: &'a Node,
+    request: &Request,
+    free_gpus: &mut Vec<FreeGpu<'a>>,
+) -> Result<Room, Cause> {
     if node.state != NodeState::Up {
         return Err(Cause::NotUp {
             state: node.state,
             reason: node.reason.clone(),
         });
     }
-    let mut ranks = at_best(node, request)?.oversubscribed;
+    let ranks = at_best_but_for_gpus(node, request)?.oversubscribed;
+    let room = free_room(node, request, ranks, free_gpus);
+    // A lasting lack of GPUs is the better reason. Looking for it only here saves a pass over them.
+    if room.is_err() && request.gpus > 0 {
+        gpus::ranks_at_best(node, request)?;
+    }
+    room
+}
+
+/// The room for at most `ranks` in what is free of the node.
+fn free_room<'a>(
+    node: &'a Node,
+    request: &Request,
+    mut ranks: u32,
+    free_gpus: &mut Vec<FreeGpu<'a>>,
+) -> Result<Room, Cause> {
     filter::check_changing(node, request)?;
 
     let gaps = match &node.availability {
@@ -97,7 +124,7 @@ pub(crate) fn now(node: &Node, request: &Request) -> Result<Room, Cause> {
         });
     }
 
-    if let Some(asked) = request.memory {
+    if let Some(asked) = memory_per_rank(node, request) {
         let Some(free) = free_memory(node) else {
             return Err(unreported(Figure::FreeMemory, gaps));
         };
@@ -111,7 +138,7 @@ pub(crate) fn now(node: &Node, request: &Request) -> Result<Room, Cause> {
         ranks = ranks.min(ranks_in_memory(free, asked));
     }
     if request.gpus > 0 {
-        ranks = ranks.min(gpus::ranks_now(node, request)?);
+        ranks = ranks.min(gpus::ranks_now(node, request, free_gpus)?);
     }
     Ok(Room::new(free_cores / request.cores, ranks, request))
 }
@@ -126,6 +153,13 @@ fn check_claims_are_known(gaps: &[Unavailable]) -> Result<(), Cause> {
         }),
         None => Ok(()),
     }
+}
+
+/// What each rank needs of the node's memory, if anything.
+pub(super) fn memory_per_rank(node: &Node, request: &Request) -> Option<Bytes> {
+    let own = request.memory.map_or(0, |memory| memory.0);
+    let bytes = own.saturating_add(gpus::unified_bytes_per_rank(node, request));
+    (bytes > 0).then_some(Bytes(bytes))
 }
 
 fn ranks_in_memory(memory: Bytes, per_rank: Bytes) -> u32 {

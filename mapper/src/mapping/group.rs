@@ -2,54 +2,87 @@
 
 use std::cmp::Reverse;
 
-use rollcall_schemas::model::{Cluster, Node};
+use rollcall_schemas::model::Cluster;
 
-use crate::fit::filter;
-use crate::policy::{self, Candidate, EQUAL_SPEED_RATIO, Policy};
+use crate::gpu::{Card, CardLimit};
+use crate::policy::fastest_gpus::{self, GpuJob};
+use crate::policy::{self, Candidate, Policy};
 use crate::request::{Choice, Request};
+use crate::speed::EQUAL_SPEED_RATIO;
 
 /// Candidates that one job may span, with the ranks that each would get.
 pub(super) struct Group {
     pub(super) candidates: Vec<Candidate>,
+    /// The GPUs that the job keeps to.
+    pub(super) card_limit: CardLimit,
     /// The ranks that the group takes, or `None` if the request does not fit it.
     pub(super) ranks: Option<u32>,
     /// Whether those ranks must share cores.
     pub(super) is_oversubscribed: bool,
 }
 
-/// The node's value of the label that the job must stay within, if there is such a label.
-pub(super) fn group_name<'a>(node: &'a Node, request: &Request) -> Option<&'a str> {
-    filter::label_value(node, request.within.as_ref()?)
-}
-
 impl Group {
-    /// Places as many of the request's ranks on `candidates` as fit.
-    pub(super) fn place(
-        mut candidates: Vec<Candidate>,
-        cluster: &Cluster,
-        request: &Request,
-        rng: &mut fastrand::Rng,
-    ) -> Self {
-        rng.shuffle(&mut candidates);
-        let mut group = Self {
+    pub(super) fn new(candidates: Vec<Candidate>, card_limit: CardLimit) -> Self {
+        Self {
             candidates,
+            card_limit,
             ranks: None,
             is_oversubscribed: false,
-        };
-        if let Some(ranks) = request.most_ranks_in(group.room()) {
-            match request.choice {
-                Choice::Policy(policy) => policy.place(&mut group.candidates, ranks, rng),
-                Choice::Rank(_) => policy::ranked::place(&mut group.candidates, ranks),
-            }
-            group.ranks = Some(ranks);
-        } else if let Some(ranks) = request.fewest_ranks()
-            && group.oversubscribed_room() >= ranks.into()
-        {
-            policy::oversubscribe::place(&mut group.candidates, ranks, cluster, request.cores);
-            group.ranks = Some(ranks);
-            group.is_oversubscribed = true;
         }
-        group
+    }
+
+    /// Places as many of the request's ranks as fit. `cards` are the free GPUs of the cluster.
+    pub(super) fn place(
+        &mut self,
+        cluster: &Cluster,
+        cards: &[Card],
+        request: &Request,
+        rng: &mut fastrand::Rng,
+    ) {
+        let Some(ranks) = self.count_ranks(request) else {
+            return;
+        };
+        self.ranks = Some(ranks);
+        let candidates = &mut self.candidates;
+        rng.shuffle(candidates);
+
+        if request.gpus > 0 && request.choice == Choice::Policy(Policy::Fastest) {
+            let job = GpuJob {
+                cards,
+                ranks,
+                gpus_per_rank: request.gpus,
+            };
+            let limit = self.card_limit;
+            self.card_limit = if self.is_oversubscribed {
+                fastest_gpus::place_oversubscribed(
+                    candidates,
+                    job,
+                    limit,
+                    cluster,
+                    request.cores,
+                    rng,
+                )
+            } else {
+                fastest_gpus::place(candidates, job, limit, rng)
+            };
+        } else if self.is_oversubscribed {
+            policy::oversubscribe::place(candidates, ranks, cluster, request.cores);
+        } else {
+            match request.choice {
+                Choice::Policy(policy) => policy.place(candidates, ranks, rng),
+                Choice::Rank(_) => policy::ranked::place(candidates, ranks),
+            }
+        }
+    }
+
+    /// The ranks that the group takes. This notes whether they must share cores.
+    fn count_ranks(&mut self, request: &Request) -> Option<u32> {
+        if let Some(ranks) = request.most_ranks_in(self.room()) {
+            return Some(ranks);
+        }
+        let fewest = request.fewest_ranks()?;
+        self.is_oversubscribed = self.oversubscribed_room() >= fewest.into();
+        self.is_oversubscribed.then_some(fewest)
     }
 
     fn room(&self) -> u64 {
@@ -94,7 +127,7 @@ impl Group {
 
 /// The index of the group that the job should get, or `None` if it fits none.
 ///
-/// The groups that take the most ranks come first, then those with the best merit, and then the
+/// The groups that take the most ranks come first, then those with the best GPUs or else the best merit, and then the
 /// one that uses the fewest nodes, or the most if the policy spreads.
 pub(super) fn best_index(groups: &[Group], request: &Request) -> Option<usize> {
     let choice = &request.choice;
@@ -104,13 +137,20 @@ pub(super) fn best_index(groups: &[Group], request: &Request) -> Option<usize> {
         .enumerate()
         .filter(|(_, group)| group.size() == Some(largest_size));
 
+    let best_grade = largest
+        .clone()
+        .filter_map(|(_, group)| group.card_limit.grade)
+        .max();
     let merits = largest.clone().map(|(_, group)| group.merit(choice));
     let best_merit = merits.reduce(f64::max)?;
     let good_enough = match choice {
         Choice::Rank(_) => best_merit,
         Choice::Policy(_) => best_merit * EQUAL_SPEED_RATIO,
     };
-    let finalists = largest.filter(|(_, group)| group.merit(choice) >= good_enough);
+    let finalists = largest.filter(|(_, group)| match group.card_limit.grade.zip(best_grade) {
+        Some((grade, best_grade)) => grade.is_as_good_as(best_grade),
+        None => group.merit(choice) >= good_enough,
+    });
 
     let (index, _) = if matches!(choice, Choice::Policy(Policy::Spread)) {
         finalists.min_by_key(|(_, group)| Reverse(group.used().count()))?

@@ -1,25 +1,27 @@
 //! The steps from a cluster and a request to a placement, or to a reason for each node.
 //!
 //! 1. Each node becomes a candidate with some room, or is rejected with a cause.
-//! 2. The candidates are grouped by the label that the job must stay within. Without such a label
-//!    they form one group.
+//! 2. The candidates are grouped by the label that the job must stay within, and by the model of
+//!    their GPUs if it must have one model. Otherwise they form one group.
 //! 3. The policy places the ranks in each group, and the best group is chosen.
 //! 4. The answer is written down, with a reason for each node that gets no rank.
 
 mod answer;
+mod assignment;
+mod candidates;
 mod group;
+mod refusal;
 
-use std::collections::BTreeMap;
+use rollcall_schemas::model::Cluster;
 
-use rollcall_schemas::model::{Cluster, Node};
-
-use crate::fit::{filter, room};
-use crate::placement::{Cause, MapError, NoFit, Placement};
-use crate::policy::{Candidate, Speed};
+use self::answer::Selection;
+use self::candidates::Candidates;
+use self::group::Group;
+use crate::gpu::CardLimit;
+use crate::placement::{Assignment, MapError, NoFit, Placement};
+use crate::policy::Candidate;
 use crate::request::Request;
 use crate::scheduler::{self, Scheduler};
-use answer::{Causes, Selection};
-use group::{Group, group_name};
 
 /// Places the request's ranks on nodes that are `up` and have room for them.
 ///
@@ -44,6 +46,9 @@ pub fn map_with(
     {
         scheduler::place(scheduler, &mut group.candidates, ranks, cluster)
             .map_err(|error| MapError::Scheduler(error.to_string()))?;
+        // The policy's choice of cards held for its own choice of nodes.
+        group.card_limit.grade = None;
+        group.card_limit.model = group.card_limit.model.filter(|_| request.same_gpu_model);
     }
     Ok(answer::placement(cluster, request, selection))
 }
@@ -53,46 +58,71 @@ pub fn map_with(
 ///
 /// `cluster` must have the nodes that `choice` was made on, in the same order.
 pub fn repeat(cluster: &Cluster, request: &Request, mut choice: Placement) -> Option<Placement> {
-    for assignment in &mut choice.nodes {
-        let node = cluster.nodes.get(assignment.node_index)?;
-        let room = room::now(node, request).ok()?;
-        let was_oversubscribed = assignment.slots > assignment.room;
-        let most_ranks = if was_oversubscribed {
-            room.oversubscribed
-        } else {
-            room.on_own_cores
+    let node_indices = choice.nodes.iter().map(|assignment| assignment.node_index);
+    if node_indices
+        .clone()
+        .any(|index| index >= cluster.nodes.len())
+    {
+        return None;
+    }
+    let found = Candidates::among(cluster, request, node_indices);
+    let (key, candidates) = found
+        .by_group
+        .iter()
+        .find(|(_, candidates)| have_room_for(candidates, &choice.nodes))?;
+
+    let limit = CardLimit {
+        model: key.gpu_model,
+        grade: None,
+    };
+    for (old, candidate) in choice.nodes.iter_mut().zip(candidates) {
+        let candidate = Candidate {
+            ranks: old.slots,
+            ..candidate.clone()
         };
-        if assignment.slots > most_ranks {
-            return None;
-        }
-        assignment.room = room.on_own_cores;
-        assignment.node = node.clone();
-        answer::choose_cores_and_gpus(assignment, request);
+        let new = assignment::part(cluster, request, &candidate, found.gpus.cards(), limit);
+        *old = Assignment {
+            share: old.share,
+            ..new.assignment
+        };
     }
     Some(choice)
 }
 
-fn select(cluster: &Cluster, request: &Request) -> Result<Selection, NoFit> {
-    if let Err(error) = request.check() {
-        return Err(answer::bad_request(cluster, request, error));
-    }
+/// Whether there is a candidate for each assignment, with room for its ranks.
+fn have_room_for(candidates: &[Candidate], assignments: &[Assignment]) -> bool {
+    let has_room = |(candidate, assignment): (&Candidate, &Assignment)| {
+        let was_oversubscribed = assignment.slots > assignment.room;
+        let room = if was_oversubscribed {
+            candidate.oversubscribed_room
+        } else {
+            candidate.room
+        };
+        assignment.slots <= room
+    };
+    candidates.len() == assignments.len() && candidates.iter().zip(assignments).all(has_room)
+}
 
-    let mut by_group_name: BTreeMap<Option<&str>, Vec<Candidate>> = BTreeMap::new();
-    let mut rejected = Causes::new();
-    for (node_index, node) in cluster.nodes.iter().enumerate() {
-        match candidate(node_index, node, request) {
-            Ok(candidate) => {
-                let name = group_name(node, request);
-                by_group_name.entry(name).or_default().push(candidate);
-            }
-            Err(cause) => rejected.push((node_index, cause)),
-        }
+fn select<'a>(cluster: &'a Cluster, request: &Request) -> Result<Selection<'a>, NoFit> {
+    if let Err(error) = request.check() {
+        return Err(refusal::bad_request(cluster, request, error));
     }
+    let Candidates {
+        by_group,
+        rejected,
+        gpus,
+    } = Candidates::find(cluster, request);
 
     let mut rng = fastrand::Rng::with_seed(request.seed);
-    let mut groups = Vec::with_capacity(by_group_name.len());
-    for candidates in by_group_name.into_values() {
-        groups.push(Group::place(candidates, cluster, request, &mut rng));
+    let mut groups = Vec::with_capacity(by_group.len());
+    for (key, candidates) in by_group {
+        let card_limit = CardLimit {
+            model: key.gpu_model,
+            grade: None,
+        };
+        let mut group = Group::new(candidates, card_limit);
+        group.place(cluster, gpus.cards(), request, &mut rng);
+        groups.push(group);
     }
     // The first of equally good groups is chosen, so this breaks ties at random.
     rng.shuffle(&mut groups);
@@ -102,24 +132,8 @@ fn select(cluster: &Cluster, request: &Request) -> Result<Selection, NoFit> {
             chosen: groups.swap_remove(best),
             other_groups: groups,
             rejected,
+            gpus,
         }),
-        None => Err(answer::no_fit(cluster, request, &groups, rejected)),
+        None => Err(refusal::no_fit(cluster, request, &groups, rejected)),
     }
-}
-
-fn candidate(node_index: usize, node: &Node, request: &Request) -> Result<Candidate, Cause> {
-    let room = room::now(node, request)?;
-    let score = match request.rank_expression() {
-        Some(rank) => filter::score(node, rank)?,
-        None => 0.0,
-    };
-    Ok(Candidate {
-        node_index,
-        room: room.on_own_cores,
-        oversubscribed_room: room.oversubscribed,
-        speed: Speed::of(node, request.bound, request.cores),
-        score,
-        ranks: 0,
-        is_too_slow: false,
-    })
 }

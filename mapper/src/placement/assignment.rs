@@ -1,9 +1,9 @@
 //! Where a job's ranks go.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
-use rollcall_schemas::model::Node;
+use rollcall_schemas::model::{GpuCapability, Node};
 use serde::{Deserialize, Serialize};
 
 use super::rejection::Rejection;
@@ -20,12 +20,19 @@ pub struct Placement {
     pub rejected: Vec<Rejection>,
     /// The nodes that could take a rank, but were not chosen.
     pub spare: Vec<Rejection>,
-    /// Whether a chosen node has no measured speed, so that the shares go by ranks.
+    /// Whether a chosen node has no measured speed. For a job with GPUs, whether neither a chosen GPU
+    /// nor another of its model has one.
     pub unmeasured: bool,
     /// The physical cores that each rank asked for.
     pub cores_per_rank: u32,
     /// The memory that each rank asked for.
     pub bytes_per_rank: Option<u64>,
+    /// The memory that each rank asked of each of its GPUs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes_per_gpu: Option<u64>,
+    /// If the ranks take shares of GPUs, the most ranks on one GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks_per_gpu: Option<u32>,
 }
 
 /// One node's part of a job.
@@ -36,10 +43,15 @@ pub struct Assignment {
     pub name: String,
     /// How many ranks the node gets.
     pub slots: u32,
-    /// The UUIDs of the GPUs that its ranks get, in the order of the ranks.
+    /// The UUIDs of the GPUs that its ranks get, in the order of the ranks. A GPU that ranks share
+    /// stands here once for each.
     pub gpus: Vec<String>,
-    /// The node's part of the job's total speed, from 0 to 1. If any chosen node is unmeasured,
-    /// this is its part of the ranks instead.
+    /// The indices of the same GPUs, if the request asked for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpu_indices: Vec<u32>,
+    /// The node's part of the job's total speed, from 0 to 1. That is the speed of the GPUs if the
+    /// job has some and all are measured, and else that of the cores. If any chosen node is
+    /// unmeasured too, this is its part of the ranks instead.
     pub share: f64,
     /// How many ranks the node had room for.
     pub room: u32,
@@ -57,16 +69,11 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// The environment variable that tells the driver of these GPUs which ones a process may use.
+    /// The environment variable that tells the driver of the first of these GPUs which ones a
+    /// process may use. [`Assignment::gpu_variables`] gives all that a process should get.
     pub fn gpu_variable(&self) -> &'static str {
-        let is_amd = self
-            .node
-            .capability
-            .iter()
-            .flat_map(|capability| &capability.gpus)
-            .filter(|gpu| gpu.uuid.as_ref() == self.gpus.first())
-            .any(|gpu| gpu.vendor.as_deref() == Some("amd"));
-        if is_amd {
+        let first = self.gpus.first().and_then(|uuid| self.gpu_facts(uuid));
+        if first.is_some_and(|gpu| gpu.vendor.as_deref() == Some("amd")) {
             "ROCR_VISIBLE_DEVICES"
         } else {
             "CUDA_VISIBLE_DEVICES"
@@ -77,6 +84,20 @@ impl Assignment {
     pub fn gpus_by_rank(&self) -> std::slice::Chunks<'_, String> {
         let gpus_per_rank = self.gpus.len() / self.slots.max(1) as usize;
         self.gpus.chunks(gpus_per_rank.max(1))
+    }
+
+    /// The UUIDs of the GPUs, each once.
+    pub fn distinct_gpus(&self) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let first_mentions = self.gpus.iter().filter(|uuid| seen.insert(*uuid));
+        first_mentions.cloned().collect()
+    }
+
+    /// What the node has told of its GPU with this UUID.
+    #[doc(hidden)]
+    pub fn gpu_facts(&self, uuid: &str) -> Option<&GpuCapability> {
+        let mut gpus = self.node.capability.as_ref()?.gpus.iter();
+        gpus.find(|gpu| gpu.uuid.as_deref() == Some(uuid))
     }
 
     pub(crate) fn is_local(&self) -> bool {

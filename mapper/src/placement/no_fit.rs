@@ -38,6 +38,7 @@ pub struct NoFit {
     pub rejected: Vec<Rejection>,
     pub(crate) request_error: Option<Box<RequestError>>,
     pub(crate) claims_in_the_way: ClaimsInTheWay,
+    pub(crate) lacks_only_cores: bool,
 }
 
 /// The claims on those nodes that could take a rank if they were idle.
@@ -60,6 +61,11 @@ impl NoFit {
     pub fn is_never(&self) -> bool {
         self.room_at_best
             .is_some_and(|room| room < self.asked.into())
+    }
+
+    /// Whether the request is for GPUs, and would fit now if its ranks could share cores.
+    pub fn lacks_only_cores(&self) -> bool {
+        self.lacks_only_cores
     }
 
     /// Whether a claim in the way is that of a job that may give it up in a moment.
@@ -118,6 +124,8 @@ struct ErrorJson {
     within: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     contended: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    lacks_only_cores: bool,
 }
 
 impl Serialize for NoFit {
@@ -134,6 +142,7 @@ impl Serialize for NoFit {
                 room_at_best: self.room_at_best,
                 within: self.within.clone(),
                 contended: self.is_contended(),
+                lacks_only_cores: self.lacks_only_cores,
             },
         };
         json.serialize(serializer)
@@ -156,6 +165,7 @@ impl<'de> Deserialize<'de> for NoFit {
             rejected: json.rejected.into_owned(),
             request_error: None,
             claims_in_the_way,
+            lacks_only_cores: json.error.lacks_only_cores,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Why a node got no rank.
 
 use std::fmt;
+use std::sync::Arc;
 
 use rollcall_schemas::model::NodeState;
 use rollcall_schemas::text::Bytes;
@@ -8,6 +9,7 @@ use rollcall_support::text::{counted, excerpt};
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::gpu_cause::{Counted, GpuTrouble};
 use super::holders::Holders;
 use crate::expression::EvaluationError;
 
@@ -42,6 +44,7 @@ pub(crate) enum Cause {
         figure: Figure,
         reason: Option<String>,
     },
+    NoGpuIndices,
 
     // The node fails a filter.
     LacksCpuFlag(String),
@@ -72,7 +75,7 @@ pub(crate) enum Cause {
     TooFewGpus {
         usable: u32,
         asked: u32,
-        has_split_gpus: bool,
+        counted: Counted,
     },
     GpuTooSmall {
         memory: Bytes,
@@ -96,6 +99,8 @@ pub(crate) enum Cause {
         free: u32,
         usable: u32,
         asked: u32,
+        counted: Counted,
+        trouble: Option<GpuTrouble>,
         holders: Holders,
     },
     GpuMemoryBusy {
@@ -109,6 +114,12 @@ pub(crate) enum Cause {
         room: u32,
     },
     Slower,
+    /// This holds the model of the best of the node's free GPUs that fall short, and whether that has a speed.
+    WorseGpus {
+        model: Option<Arc<str>>,
+        is_measured: bool,
+    },
+    OtherGpuModel,
     NotNeeded,
     OtherGroup,
 
@@ -126,6 +137,7 @@ pub(crate) enum Figure {
     Memory,
     FreeMemory,
     Gpus,
+    FreeGpuMemory,
     CpuFlags,
     Mounts,
     Claims,
@@ -149,7 +161,7 @@ impl Rejection {
             Cause::NoSlots => "no_slots",
             Cause::Local => "local",
             Cause::NotAdmitted { .. } => "not_admitted",
-            Cause::Unreported { .. } => "unreported",
+            Cause::Unreported { .. } | Cause::NoGpuIndices => "unreported",
             Cause::LacksCpuFlag(_) => "cpu_flag",
             Cause::LacksLabel(_) | Cause::WrongLabel { .. } => "label",
             Cause::NotMounted(_) | Cause::MountHangs(_) => "mount",
@@ -162,9 +174,9 @@ impl Rejection {
             Cause::MemoryBusy { .. } => "memory_busy",
             Cause::GpusBusy { .. } | Cause::GpuMemoryBusy { .. } => "gpus_busy",
             Cause::NotEnough { .. } => "not_enough",
-            Cause::Slower => "slower",
+            Cause::Slower | Cause::WorseGpus { .. } => "slower",
             Cause::NotNeeded => "not_needed",
-            Cause::OtherGroup => "other_group",
+            Cause::OtherGroup | Cause::OtherGpuModel => "other_group",
             Cause::BadRequest => "bad_request",
             Cause::Received(received) => &received.code,
         }
@@ -201,6 +213,7 @@ impl fmt::Display for Cause {
                 let figure = figure.name();
                 write!(f, "it does not report its {figure}{}", after_colon(reason))
             }
+            Self::NoGpuIndices => write!(f, "an index might mean another of its GPUs"),
             Self::LacksCpuFlag(flag) => write!(f, "lacks the CPU flag {flag}"),
             Self::LacksLabel(name) => write!(f, "has no label {name}"),
             Self::WrongLabel { label, asked } => write!(f, "has {label}, {asked} asked"),
@@ -222,13 +235,10 @@ impl fmt::Display for Cause {
             Self::TooFewGpus {
                 usable,
                 asked,
-                has_split_gpus,
+                counted: which,
             } => {
-                write!(f, "has {}", counted((*usable).into(), "GPU"))?;
-                if *has_split_gpus {
-                    write!(f, " not split by MIG")?;
-                }
-                write!(f, ", {asked} asked")
+                let usable = counted((*usable).into(), "GPU");
+                write!(f, "has {usable}{which}, {asked} asked")
             }
             Self::GpuTooSmall { memory, asked } => {
                 let asked = larger_size(*asked, *memory);
@@ -259,10 +269,20 @@ impl fmt::Display for Cause {
                 free,
                 usable,
                 asked,
+                counted: which,
+                trouble,
                 holders,
             } => {
                 let usable = counted((*usable).into(), "GPU");
-                write!(f, "{free} of {usable} free, {asked} asked{holders}")
+                match which {
+                    Counted::OfOneModel => write!(f, "{free} of {usable} free and of one model")?,
+                    _ => write!(f, "{free} of {usable}{which} free")?,
+                }
+                write!(f, ", {asked} asked{holders}")?;
+                match trouble {
+                    Some(trouble) => write!(f, "; {trouble}"),
+                    None => Ok(()),
+                }
             }
             Self::GpuMemoryBusy { free, asked } => {
                 let asked = larger_size(*asked, *free);
@@ -272,6 +292,19 @@ impl fmt::Display for Cause {
                 write!(f, "has room for {}", counted((*room).into(), "rank"))
             }
             Self::Slower => write!(f, "fits, but faster nodes were enough"),
+            Self::WorseGpus { model, is_measured } => {
+                let model = excerpt(model.as_deref().unwrap_or("GPU"), 60);
+                write!(f, "fits, but its {model}")?;
+                if *is_measured {
+                    write!(f, " ranks below the chosen GPUs")
+                } else {
+                    write!(
+                        f,
+                        " is unmeasured, and ranks below the chosen GPUs by its memory"
+                    )
+                }
+            }
+            Self::OtherGpuModel => write!(f, "fits, but the job is kept to another model of GPU"),
             Self::NotNeeded => write!(f, "fits, but was not needed"),
             Self::OtherGroup => write!(f, "fits, but the job is kept within another group"),
             Self::BadRequest => write!(f, "no node can meet this request"),
@@ -288,6 +321,7 @@ impl Figure {
             Self::Memory => "memory",
             Self::FreeMemory => "free memory",
             Self::Gpus => "GPUs",
+            Self::FreeGpuMemory => "GPUs' free memory",
             Self::CpuFlags => "CPU flags",
             Self::Mounts => "mounts",
             Self::Claims => "claims",

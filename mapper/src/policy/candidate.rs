@@ -1,8 +1,10 @@
 //! What a policy knows of a node, and a step that several policies share.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
-use super::speed::Speed;
+use crate::gpu::{Card, CardLimit, ModelId};
+use crate::speed::Speed;
 
 /// A node that can take at least one rank now.
 #[derive(Debug, Clone)]
@@ -17,10 +19,35 @@ pub(crate) struct Candidate {
     pub(crate) speed: Option<Speed>,
     /// The value of the request's `rank` expression for this node.
     pub(crate) score: f64,
+    /// Where its free GPUs are among those of the whole cluster.
+    pub(crate) cards: Range<u32>,
     /// The ranks that the policy has given it.
     pub(crate) ranks: u32,
     /// Whether the policy has passed it over for being slow.
     pub(crate) is_too_slow: bool,
+}
+
+impl Candidate {
+    /// Its free GPUs, from those of the whole cluster.
+    pub(crate) fn cards_in<'a>(&self, all_cards: &'a [Card]) -> &'a [Card] {
+        &all_cards[self.cards.start as usize..self.cards.end as usize]
+    }
+
+    /// The models of those of its free GPUs that `limit` allows, each once.
+    pub(crate) fn models<'a>(
+        &self,
+        all_cards: &'a [Card],
+        limit: CardLimit,
+    ) -> impl Iterator<Item = ModelId> + use<'a> {
+        let cards = self.cards_in(all_cards);
+        let allowed = move || cards.iter().filter(move |card| limit.allows(card));
+        allowed().enumerate().filter_map(move |(index, card)| {
+            let is_first = !allowed()
+                .take(index)
+                .any(|earlier| earlier.model == card.model);
+            card.model.filter(|_| is_first)
+        })
+    }
 }
 
 /// Places `ranks` on the fewest nodes, where each can take `room_of` ranks.

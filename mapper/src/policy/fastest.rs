@@ -2,9 +2,7 @@
 //! random.
 
 use super::candidate::{Candidate, fill_fewest_nodes};
-
-/// Speeds within 10% of the best count as equal to it, since benchmarks are no more exact.
-pub(crate) const EQUAL_SPEED_RATIO: f64 = 0.9;
+use crate::speed::EQUAL_SPEED_RATIO;
 
 /// The search for the best speed ends when its two bounds are within this ratio.
 const SEARCH_PRECISION: f64 = 1.0 + 1e-6;

@@ -4,16 +4,13 @@
 
 mod candidate;
 mod fastest;
+pub(crate) mod fastest_gpus;
 pub(crate) mod oversubscribe;
 mod pack;
 pub(crate) mod ranked;
-mod speed;
 mod spread;
 
 pub(crate) use candidate::Candidate;
-pub(crate) use fastest::EQUAL_SPEED_RATIO;
-pub use speed::Bound;
-pub(crate) use speed::Speed;
 
 /// Defines [`Policy`] from a list of variants. Each names its module, which is also its name.
 macro_rules! policies {
@@ -53,7 +50,8 @@ macro_rules! policies {
 }
 
 policies! {
-    /// Makes the slowest rank as fast as it can be, and then uses the fewest nodes.
+    /// Makes the slowest rank as fast as it can be, and then uses the fewest nodes. With GPUs, a
+    /// rank is as fast as its card.
     Fastest = fastest,
     /// Uses the fewest nodes, and of those the fullest, so that empty nodes stay whole.
     Pack = pack,

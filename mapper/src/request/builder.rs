@@ -8,7 +8,8 @@ use rollcall_schemas::text::Bytes;
 
 use super::shape::Shape;
 use crate::expression::Expression;
-use crate::policy::{Bound, Policy};
+use crate::policy::Policy;
+use crate::speed::Bound;
 
 /// What a job needs.
 ///
@@ -25,6 +26,11 @@ pub struct Request {
     pub(crate) gpus: u32,
     pub(crate) gpu_memory: Option<Bytes>,
     pub(crate) shares_gpus: bool,
+    /// In lower case.
+    pub(crate) gpu_models: Vec<String>,
+    pub(crate) same_gpu_model: bool,
+    pub(crate) ranks_per_gpu: Option<u32>,
+    pub(crate) gpu_indices: bool,
     pub(crate) per_node: Option<u32>,
     pub(crate) oversubscribes: bool,
     pub(crate) cpu_flags: Vec<String>,
@@ -34,7 +40,7 @@ pub struct Request {
     pub(crate) avoids_local: bool,
     pub(crate) within: Option<String>,
     pub(crate) choice: Choice,
-    pub(crate) bound: Bound,
+    pub(crate) bound: Option<Bound>,
     pub(crate) seed: u64,
     pub(crate) user: Option<User>,
 }
@@ -82,6 +88,10 @@ impl Request {
             gpus: 0,
             gpu_memory: None,
             shares_gpus: false,
+            gpu_models: Vec::new(),
+            same_gpu_model: false,
+            ranks_per_gpu: None,
+            gpu_indices: false,
             per_node: None,
             oversubscribes: false,
             cpu_flags: Vec::new(),
@@ -91,7 +101,7 @@ impl Request {
             avoids_local: false,
             within: None,
             choice: Choice::Policy(Policy::Fastest),
-            bound: Bound::Compute,
+            bound: None,
             seed: random_seed(),
             user: None,
         };
@@ -124,11 +134,14 @@ impl Request {
         self
     }
 
-    /// Sets the GPUs for each rank, which no other rank gets. A count of 0 asks for none, unless
-    /// [`Request::gpu_memory`] implies one.
+    /// Sets the GPUs for each rank. No other rank gets them, unless [`Request::per_gpu`] says so. A
+    /// count of 0 asks for none, unless something else in the request implies one.
     pub fn gpus(mut self, gpus: u32) -> Self {
-        let implied = u32::from(self.gpu_memory.is_some());
-        self.gpus = gpus.max(implied);
+        let implies_one = self.gpu_memory.is_some()
+            || !self.gpu_models.is_empty()
+            || self.same_gpu_model
+            || self.gpu_indices;
+        self.gpus = gpus.max(implies_one.into());
         self
     }
 
@@ -142,6 +155,36 @@ impl Request {
     /// Sets whether a GPU that has compute processes may be taken. A claimed GPU never is.
     pub fn share_gpus(mut self, shares_gpus: bool) -> Self {
         self.shares_gpus = shares_gpus;
+        self
+    }
+
+    /// Allows only GPUs whose model holds this text, in any letter case. After several calls, any of
+    /// the texts will do. This implies at least one GPU.
+    pub fn gpu_model(mut self, text: &str) -> Self {
+        self.gpu_models.push(text.to_lowercase());
+        self.gpus = self.gpus.max(1);
+        self
+    }
+
+    /// Sets whether all of the job's GPUs must be of one model. That implies at least one GPU.
+    pub fn same_gpu_model(mut self, is_same: bool) -> Self {
+        self.same_gpu_model = is_same;
+        self.gpus = self.gpus.max(is_same.into());
+        self
+    }
+
+    /// Lets up to this many ranks run on a GPU, those of other jobs that ask so included. Each holds
+    /// [`Request::gpu_memory`] of the card, which must be set too.
+    pub fn per_gpu(mut self, ranks: u32) -> Self {
+        self.ranks_per_gpu = Some(ranks.max(1));
+        self
+    }
+
+    /// Sets whether ranks are told their GPUs by index, for programs that take no UUID. That implies
+    /// at least one GPU, and rules out the nodes on which an index might mean another card.
+    pub fn gpu_indices(mut self, by_index: bool) -> Self {
+        self.gpu_indices = by_index;
+        self.gpus = self.gpus.max(by_index.into());
         self
     }
 
@@ -204,9 +247,10 @@ impl Request {
         self
     }
 
-    /// Says what limits the job's speed.
+    /// Says what limits the job's speed. Without this, a node goes by its arithmetic, and a GPU by
+    /// the geometric mean of its arithmetic and its memory's bandwidth.
     pub fn bound(mut self, bound: Bound) -> Self {
-        self.bound = bound;
+        self.bound = Some(bound);
         self
     }
 
@@ -276,6 +320,14 @@ impl Request {
         let usable_room = room.min(self.max_ranks.into()) as u32;
         let most = self.shape.round_down(usable_room);
         (most >= self.min_ranks).then_some(most)
+    }
+
+    pub(crate) fn allows_gpu_model(&self, model: Option<&str>) -> bool {
+        if self.gpu_models.is_empty() {
+            return true;
+        }
+        let model = model.unwrap_or_default().to_lowercase();
+        self.gpu_models.iter().any(|text| model.contains(text))
     }
 
     pub(crate) fn rank_expression(&self) -> Option<&Expression> {

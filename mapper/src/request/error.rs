@@ -54,6 +54,15 @@ pub enum RequestErrorKind {
         /// The other key.
         other: &'static str,
     },
+    /// The key makes sense only with another.
+    #[error("it needs {other}")]
+    Needs {
+        /// The other key.
+        other: &'static str,
+    },
+    /// The string is empty.
+    #[error("it must not be empty")]
+    EmptyText,
     /// The value is neither true nor false.
     #[error("expected true or false")]
     NotABool,

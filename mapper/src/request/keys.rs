@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 
 use super::builder::{Choice, Request, WantedLabel};
 use super::error::RequestErrorKind;
-use crate::policy::{Bound, Policy};
+use crate::policy::Policy;
+use crate::speed::Bound;
 
 /// The range of a count of ranks or cores.
 pub(super) const COUNTS: RangeInclusive<u32> = 1..=Request::MAX_RANKS;
 const GPUS_PER_RANK: RangeInclusive<u32> = 0..=4096;
+const RANKS_PER_GPU: RangeInclusive<u32> = 1..=4096;
 
 /// The keys that set the count of ranks. At most one of them may be given.
 pub(super) const COUNT_KEYS: [&str; 4] = ["np", "n", "all_cpus", "all_nodes"];
@@ -40,6 +42,18 @@ pub(super) const KEYS: &[Key] = &[
         .written_as(|request| json!(request.gpu_memory.map(|size| size.0))),
     Key::new("share_gpus", Form::Switch(Request::share_gpus))
         .written_as(|request| json!(request.shares_gpus)),
+    Key::new("gpu_model", Form::list(64, add_gpu_models))
+        .written_as(|request| {
+            null_unless(!request.gpu_models.is_empty(), json!(request.gpu_models))
+        })
+        .rule(check_gpu_models),
+    Key::new("same_gpu_model", Form::Switch(Request::same_gpu_model))
+        .written_as(|request| null_unless(request.same_gpu_model, json!(true))),
+    Key::new("per_gpu", Form::Count(&RANKS_PER_GPU, Request::per_gpu))
+        .written_as(|request| json!(request.ranks_per_gpu))
+        .rule(check_per_gpu),
+    Key::new("gpu_indices", Form::Switch(Request::gpu_indices))
+        .written_as(|request| null_unless(request.gpu_indices, json!(true))),
     Key::new("per_node", Form::Count(&COUNTS, Request::per_node))
         .written_as(|request| json!(request.per_node)),
     Key::new("oversubscribe", Form::Switch(Request::oversubscribe))
@@ -56,7 +70,8 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("no_local", Form::Switch(Request::no_local))
         .written_as(|request| json!(request.avoids_local)),
     Key::new("policy", Form::Text(set_policy)).written_as(policy_name),
-    Key::new("bound", Form::Text(set_bound)).written_as(|request| json!(request.bound.name())),
+    Key::new("bound", Form::Text(set_bound))
+        .written_as(|request| json!(request.bound.map(Bound::name))),
     Key::new("within", Form::Text(set_within)).written_as(|request| json!(request.within)),
     Key::new("rank", Form::Text(set_rank))
         .written_as(|request| json!(request.rank_expression().map(ToString::to_string)))
@@ -215,6 +230,26 @@ fn check_shape(request: &Request) -> Result<(), RequestErrorKind> {
     }
 }
 
+fn check_gpu_models(request: &Request) -> Result<(), RequestErrorKind> {
+    // An empty text, as from a variable that is not set, would allow every card.
+    if request.gpu_models.iter().any(|text| text.trim().is_empty()) {
+        return Err(RequestErrorKind::EmptyText);
+    }
+    Ok(())
+}
+
+fn check_per_gpu(request: &Request) -> Result<(), RequestErrorKind> {
+    let has_size = request.gpu_memory.is_some_and(|size| size.0 > 0);
+    if request.ranks_per_gpu.is_some() && !has_size {
+        return Err(RequestErrorKind::Needs { other: "gpu_mem" });
+    }
+    Ok(())
+}
+
+fn null_unless(is_set: bool, value: Value) -> Value {
+    if is_set { value } else { Value::Null }
+}
+
 fn check_mounts(request: &Request) -> Result<(), RequestErrorKind> {
     if request.mounts.iter().all(|path| path.starts_with('/')) {
         Ok(())
@@ -246,6 +281,13 @@ fn set_shape(request: Request, text: &str) -> Updated {
 fn add_cpu_flags(mut request: Request, flags: &[&str]) -> Updated {
     for flag in flags {
         request = request.cpu_flag(flag.trim());
+    }
+    Ok(request)
+}
+
+fn add_gpu_models(mut request: Request, texts: &[&str]) -> Updated {
+    for text in texts {
+        request = request.gpu_model(text.trim());
     }
     Ok(request)
 }

@@ -22,6 +22,8 @@ const BAR_LABEL_WIDTH: usize = 9;
 const MAX_BAR_WIDTH: usize = 48;
 /// Figures are measured in this many rows from the top, so that scrolling does not move columns.
 const MEASURED_ROWS: usize = 500;
+/// On a narrower screen, a view that is shown whole has two lines for each row.
+const WIDTH_FOR_ONE_LINE: usize = 150;
 /// The tab whose columns are bars.
 const OVERVIEW_TAB: usize = 0;
 
@@ -53,18 +55,28 @@ struct Fields {
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, state: &mut State) {
     let width = usize::from(area.width);
-    let page_rows = usize::from(area.height).saturating_sub(1);
+    let has_second_lines = state.view().is_shown_whole && width < WIDTH_FOR_ONE_LINE;
+    let lines_per_row = if has_second_lines { 2 } else { 1 };
+    let page_rows = usize::from(area.height).saturating_sub(1) / lines_per_row;
     state.scroll_to_selection(page_rows);
 
-    let fields = Fields::fit(state, width);
+    let mut fields = Fields::fit(state, width);
+    let text_field = fields.cells.pop_if(|_| has_second_lines);
     let mut lines = vec![heading(state, &fields)];
     let rows = state.rows.iter().enumerate();
     for (position, index) in rows.skip(state.first_visible).take(page_rows) {
-        let line = row_line(state, state.row(*index), &fields);
-        if position == state.selected {
-            lines.push(Line::from(align_left(&line.to_string(), width)).reversed());
-        } else {
-            lines.push(line);
+        let row = state.row(*index);
+        let mut of_row = vec![row_line(state, row, &fields)];
+        if let Some(field) = &text_field {
+            let text = whole_text(state, field.column, row).unwrap_or_default();
+            of_row.push(align_left(&format!("{GAP}{text}"), width).into());
+        }
+        for line in of_row {
+            if position == state.selected {
+                lines.push(Line::from(align_left(&line.to_string(), width)).reversed());
+            } else {
+                lines.push(line);
+            }
         }
     }
     frame.render_widget(Paragraph::new(lines), area);
@@ -169,7 +181,12 @@ fn row_line(state: &State, row: Row<'_>, fields: &Fields) -> Line<'static> {
         fields.state.align(node.state.as_str()).fg(colour),
     ];
 
-    let cells = fields.cells.iter().map(|field| (field.column.cell)(row));
+    let cells = fields.cells.iter().map(|field| match field.kind {
+        Kind::Text if state.view().is_shown_whole => {
+            whole_text(state, field.column, row).map(Cell::Text)
+        }
+        _ => (field.column.cell)(row),
+    });
     let cells: Vec<_> = cells.collect();
     let note = if node.state != NodeState::Up {
         node.reason.clone()
@@ -187,6 +204,15 @@ fn row_line(state: &State, row: Row<'_>, fields: &Fields) -> Line<'static> {
         spans.extend(field.spans(cell));
     }
     spans.into()
+}
+
+/// The row's text in `column`, followed by its remark.
+fn whole_text(state: &State, column: &Column, row: Row<'_>) -> Option<String> {
+    let text = (column.cell)(row)?.for_people();
+    Some(match (state.view().remark)(row) {
+        Some(remark) => format!("{text}; {remark}"),
+        None => text,
+    })
 }
 
 fn state_colour(state: NodeState) -> Color {

@@ -1,7 +1,7 @@
 //! Decides which of some like nodes are slow in one benchmark, allowing for its noise.
 
 use super::runs::Runs;
-use super::shortfall::{Shortfall, Standard};
+use super::shortfall::{Shortfall, Standard, Subject};
 use crate::doctor::statistics::{median, median_of_others, quantile, sorted};
 
 /// A slow node lies this many standard deviations under the sound ones.
@@ -9,6 +9,8 @@ const DEVIATIONS: f64 = 3.5;
 /// The least margin against peers. It lies halfway between sound and 10% slow, which runs with 2%
 /// of noise can tell apart.
 const MIN_PEER_MARGIN: f64 = 0.055;
+/// Sound cards of one model differ more, since each sets its clock by its own heat and power.
+const MIN_CARD_MARGIN: f64 = 0.1;
 /// The least margin against a node's own past. It is wider, because the past may have been
 /// measured in another season.
 const MIN_PAST_MARGIN: f64 = 0.1;
@@ -26,9 +28,13 @@ const VARIANCE_OF_MEDIAN: f64 = 1.57;
 /// The difference of two equally noisy values is this much noisier than either.
 const NOISE_OF_DIFFERENCE: f64 = 1.4;
 
-/// Judges the runs of one benchmark on like nodes. There must be at least one node.
-pub(super) fn shortfalls<'a>(all: &'a [Runs<'a>], user_floor: Option<f64>) -> Vec<Shortfall<'a>> {
-    let judge = Judge::new(all, user_floor);
+/// Judges the runs of one benchmark on like nodes or cards. There must be at least one.
+pub(super) fn shortfalls<'a>(
+    all: &'a [Runs<'a>],
+    subject: Subject,
+    user_floor: Option<f64>,
+) -> Vec<Shortfall<'a>> {
+    let judge = Judge::new(all, subject, user_floor);
     all.iter()
         .filter_map(|runs| {
             judge
@@ -40,6 +46,7 @@ pub(super) fn shortfalls<'a>(all: &'a [Runs<'a>], user_floor: Option<f64>) -> Ve
 }
 
 struct Judge {
+    subject: Subject,
     /// Each node's score, in ascending order.
     scores: Vec<f64>,
     /// The share by which a node may fall short of its peers.
@@ -51,7 +58,7 @@ struct Judge {
 }
 
 impl Judge {
-    fn new(all: &[Runs<'_>], user_floor: Option<f64>) -> Self {
+    fn new(all: &[Runs<'_>], subject: Subject, user_floor: Option<f64>) -> Self {
         let scores = sorted(all.iter().map(|runs| runs.score));
         let deviation = deviation_between_nodes(&scores).max(deviation_between_runs(all));
         let noise = DEVIATIONS * deviation;
@@ -59,9 +66,14 @@ impl Judge {
         // The median of few peers is noisy itself.
         let peers = (all.len() - 1).max(1);
         let widening = (1.0 + VARIANCE_OF_MEDIAN / peers as f64).sqrt();
+        let min_margin = match subject {
+            Subject::Node => MIN_PEER_MARGIN,
+            Subject::Card => MIN_CARD_MARGIN,
+        };
         Self {
+            subject,
             scores,
-            peer_margin: (noise.max(MIN_PEER_MARGIN) * widening).min(MAX_MARGIN),
+            peer_margin: (noise.max(min_margin) * widening).min(MAX_MARGIN),
             past_margin: (noise * NOISE_OF_DIFFERENCE).clamp(MIN_PAST_MARGIN, MAX_MARGIN),
             user_floor,
         }
@@ -72,7 +84,7 @@ impl Judge {
         let is_slow = runs.fall_short_of(expected, self.peer_margin);
         is_slow.then_some(Shortfall {
             runs,
-            standard: Standard::Peers(self.scores.len() - 1),
+            standard: Standard::Peers(self.scores.len() - 1, self.subject),
             expected,
         })
     }

@@ -1,6 +1,7 @@
 //! Finds the nodes that are slow: beside their like nodes, beside a floor, or beside their own
 //! past.
 
+pub(super) mod gpus;
 mod judge;
 mod runs;
 mod shortfall;
@@ -10,7 +11,7 @@ use std::collections::BTreeMap;
 use rollcall_schemas::model::Capability;
 
 use self::runs::Runs;
-use self::shortfall::Shortfall;
+use self::shortfall::{Shortfall, Subject};
 use super::finding::{Finding, Kind};
 use super::peers::Class;
 
@@ -27,8 +28,6 @@ const UNCONFIRMED: Kind = Kind::advisory(
 /// The built-in suites whose work does not leave the processor.
 const PROCESSOR_SUITES: [&str; 3] = ["flops", "integer", "solve"];
 const OTHER_BUILT_IN_SUITES: [&str; 3] = ["triad", "latency", "disk"];
-/// How many further benchmarks a finding names, after the worst.
-const MAX_OTHERS_NAMED: usize = 20;
 
 /// Judges the classes of one model of processor. A node gets one finding at most.
 pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) -> Vec<Finding> {
@@ -50,8 +49,8 @@ pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) ->
     let mut by_node = BTreeMap::<usize, Vec<Shortfall<'_>>>::new();
     for (comparison, all_runs) in &comparisons {
         let user_floor = floors.get(comparison.benchmark).copied();
-        for shortfall in judge::shortfalls(all_runs, user_floor) {
-            let node_index = shortfall.runs.node_index;
+        for shortfall in judge::shortfalls(all_runs, Subject::Node, user_floor) {
+            let node_index = shortfall.runs.owner;
             by_node.entry(node_index).or_default().push(shortfall);
         }
     }
@@ -105,28 +104,12 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// Describes a node's worst shortfall, and names the others. A confirmed one counts as worse than
-/// any that is not.
-fn finding(node: &str, mut shortfalls: Vec<Shortfall<'_>>) -> Option<Finding> {
-    shortfalls.sort_by(|a, b| {
-        let confirmed_first = b.runs.are_enough().cmp(&a.runs.are_enough());
-        confirmed_first.then(b.share().total_cmp(&a.share()))
-    });
-    let (worst, others) = shortfalls.split_first()?;
-
-    let mut message = worst.to_string();
-    if !others.is_empty() {
-        let names: Vec<_> = others
-            .iter()
-            .take(MAX_OTHERS_NAMED)
-            .map(|other| other.runs.name)
-            .collect();
-        message += &format!("; also slow in {}", names.join(", "));
-    }
-    let kind = if worst.runs.are_enough() {
+fn finding(node: &str, shortfalls: Vec<Shortfall<'_>>) -> Option<Finding> {
+    let summary = shortfall::summary(shortfalls)?;
+    let kind = if summary.is_confirmed {
         SLOW
     } else {
         UNCONFIRMED
     };
-    Some(kind.on(node, message))
+    Some(kind.on(node, summary.message))
 }

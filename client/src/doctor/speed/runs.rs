@@ -1,4 +1,4 @@
-//! One node's runs of one benchmark, as scores.
+//! One node's or one card's runs of one benchmark, as scores.
 //!
 //! A score is a benchmark's value, turned so that more is always better: the score of a time is
 //! its reciprocal.
@@ -18,8 +18,8 @@ const TIME_UNITS: [&str; 13] = [
 ];
 
 pub(super) struct Runs<'a> {
-    /// Tells the node from the others with its processor.
-    pub(super) node_index: usize,
+    /// Tells the node or the card from the others that it is compared with.
+    pub(super) owner: usize,
     /// The benchmark's name, such as `triad.node`.
     pub(super) name: &'a str,
     pub(super) unit: Option<&'a str>,
@@ -32,7 +32,7 @@ pub(super) struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     /// Returns `None` if the benchmark has no value.
-    pub(super) fn of(node_index: usize, benchmark: &'a Benchmark) -> Option<Self> {
+    pub(super) fn of(owner: usize, benchmark: &'a Benchmark) -> Option<Self> {
         let recent = benchmark.recent.as_deref().unwrap_or_default();
         let mut values: Vec<f64> = recent
             .split_whitespace()
@@ -48,7 +48,7 @@ impl<'a> Runs<'a> {
         let is_time = unit.is_some_and(|unit| TIME_UNITS.contains(&unit));
         let scores: Vec<f64> = values.iter().map(|value| turn(*value, is_time)).collect();
         Some(Self {
-            node_index,
+            owner,
             name: benchmark.name.as_deref().unwrap_or_default(),
             unit,
             is_time,

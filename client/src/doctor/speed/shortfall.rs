@@ -6,6 +6,44 @@ use rollcall_support::text::counted;
 
 use super::runs::Runs;
 
+/// How many further benchmarks a summary names, after the worst.
+const MAX_OTHERS_NAMED: usize = 20;
+
+/// What is judged.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Subject {
+    Node,
+    Card,
+}
+
+/// What a finding says of all shortfalls of one node or card.
+pub(super) struct Summary {
+    pub(super) message: String,
+    /// Whether there are enough runs to call it slow.
+    pub(super) is_confirmed: bool,
+}
+
+/// Describes the worst shortfall, and names the others. A confirmed one counts as worse than any
+/// that is not.
+pub(super) fn summary(mut shortfalls: Vec<Shortfall<'_>>) -> Option<Summary> {
+    shortfalls.sort_by(|a, b| {
+        let confirmed_first = b.runs.are_enough().cmp(&a.runs.are_enough());
+        confirmed_first.then(b.share().total_cmp(&a.share()))
+    });
+    let (worst, others) = shortfalls.split_first()?;
+
+    let mut message = worst.to_string();
+    if !others.is_empty() {
+        let named = others.iter().take(MAX_OTHERS_NAMED);
+        let names: Vec<_> = named.map(|other| other.runs.name).collect();
+        message += &format!("; also slow in {}", names.join(", "));
+    }
+    Some(Summary {
+        message,
+        is_confirmed: worst.runs.are_enough(),
+    })
+}
+
 /// A node's runs have fallen short of a standard.
 pub(super) struct Shortfall<'a> {
     pub(super) runs: &'a Runs<'a>,
@@ -17,8 +55,8 @@ pub(super) struct Shortfall<'a> {
 /// What a node is held to.
 #[derive(Clone, Copy)]
 pub(super) enum Standard {
-    /// The median of so many like nodes.
-    Peers(usize),
+    /// The median of so many like nodes or cards.
+    Peers(usize, Subject),
     Floor,
     OwnPast,
 }
@@ -73,7 +111,12 @@ impl fmt::Display for Shortfall<'_> {
 impl fmt::Display for Standard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Peers(count) => write!(f, "its {}", counted(count as u64, "like node")),
+            Self::Peers(count, Subject::Node) => {
+                write!(f, "its {}", counted(count as u64, "like node"))
+            }
+            Self::Peers(count, Subject::Card) => {
+                write!(f, "{} of its model", counted(count as u64, "other card"))
+            }
             Self::Floor => f.write_str("the floor"),
             Self::OwnPast => f.write_str("its own earlier runs"),
         }

@@ -89,6 +89,18 @@ pub(super) fn capability(out: &mut Exposition, capability: &Capability) {
         family.sample(&labels, gpu.memory_bytes);
     }
 
+    let mut family = out.family("gpu_benchmark", "The last result of a GPU's benchmark.");
+    for gpu in &capability.gpus {
+        for result in &gpu.benchmarks {
+            let labels = [
+                ("uuid", gpu.uuid.as_deref()),
+                ("name", result.name.as_deref()),
+                ("unit", result.unit.as_deref()),
+            ];
+            family.sample(&labels, result.value);
+        }
+    }
+
     let mut family = out.family("label_info", "A label of the node.");
     for label in &capability.labels {
         let labels = [

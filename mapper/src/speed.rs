@@ -1,6 +1,9 @@
-//! How fast a node runs ranks, by its benchmarks.
+//! How fast a node and a GPU are, by their benchmarks.
 
-use rollcall_schemas::model::{Benchmark, Node};
+use rollcall_schemas::model::{Benchmark, GpuCapability, Node};
+
+/// Speeds within 10% of the best count as equal to it, since benchmarks are no more exact.
+pub(crate) const EQUAL_SPEED_RATIO: f64 = 0.9;
 
 /// A node could report any figure. Ignoring those from here on keeps sums of speeds finite.
 const IMPLAUSIBLE_SPEED: f64 = 1e100;
@@ -9,9 +12,9 @@ const IMPLAUSIBLE_SPEED: f64 = 1e100;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Bound {
-    /// Arithmetic, of which each core has its own.
+    /// Arithmetic, of which each core and each GPU has its own.
     Compute,
-    /// Memory bandwidth, which the ranks on a node share.
+    /// Memory bandwidth, which the ranks on a node share, and of which each GPU has its own.
     Memory,
 }
 
@@ -66,6 +69,19 @@ impl Speed {
     pub(crate) fn per_rank(self, ranks: u32) -> f64 {
         self.alone.min(self.total / f64::from(ranks))
     }
+}
+
+/// The GPU's `flops` or `triad`, or without a bound the geometric mean of both.
+pub(crate) fn speed_of_gpu(gpu: &GpuCapability, bound: Option<Bound>) -> Option<f64> {
+    let flops = || result(gpu.benchmarks.iter(), "flops");
+    let triad = || result(gpu.benchmarks.iter().rev(), "triad");
+    let speed = match bound {
+        Some(Bound::Compute) => flops()?,
+        Some(Bound::Memory) => triad()?,
+        None => (flops()? * triad()?).sqrt(),
+    };
+    // The grades of GPUs are kept in single precision.
+    (speed as f32).is_normal().then_some(speed)
 }
 
 fn result<'a>(mut benchmarks: impl Iterator<Item = &'a Benchmark>, name: &str) -> Option<f64> {
