@@ -194,8 +194,8 @@ enum rollcall_status_t rollcall_release(struct rollcall_claim_t *claim);
 enum rollcall_status_t rollcall_request_new(struct rollcall_request_t **request);
 
 // Sets what a flag of `rollcall map` would, by the same rules: ("np", "4..16"), ("mem", "8G"),
-// ("no-local", "true"). The keys cpu-flag, label, mount and where add up. After a failure the
-// request is as it was.
+// ("no-local", "true"). The keys cpu-flag, gpu-model, label, mount and where add up. Set gpu-mem
+// before per-gpu. After a failure the request is as it was.
 enum rollcall_status_t rollcall_request_set(struct rollcall_request_t *request, const char *key, const char *value);
 
 // Frees the request.

@@ -60,7 +60,7 @@ fn gpus_of(node: &Assignment, placement: &Placement) -> Vec<String> {
 fn speed(gpu: &GpuCapability, placement: &Placement) -> String {
     match gpu.benchmark("flops").zip(gpu.benchmark("triad")) {
         Some((flops, triad)) => format!("{flops:.0} GFLOP/s, {triad:.0} GB/s"),
-        None if placement.unmeasured => "unmeasured".into(),
+        None if placement.unmeasured_gpus => "unmeasured".into(),
         None => "as fast as others of its model".into(),
     }
 }

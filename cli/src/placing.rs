@@ -160,7 +160,8 @@ impl Narrator {
         }
         // With one node to choose from, speed makes no difference.
         let had_choice = placement.nodes.len() + placement.spare.len() > 1;
-        if placement.unmeasured && self.wants_speed && (had_choice || self.explains) {
+        let is_unmeasured = placement.unmeasured || placement.unmeasured_gpus;
+        if is_unmeasured && self.wants_speed && (had_choice || self.explains) {
             let names = fold(placement.nodes.iter().map(|node| &*node.name));
             self.tell(&[format!(
                 "rollcall: speeds are unmeasured on some or all of {}; `rollcall bench -w` \

@@ -134,8 +134,8 @@ struct Standing {
 
 impl Standing {
     fn is_as_good_as(self, other: Self) -> bool {
-        let are_known = [self, other].map(|standing| standing.gib_if_unknown.is_infinite());
-        self >= other || are_known == [true, true] && self.speed >= 0.9 * other.speed
+        let is_known = other.gib_if_unknown.is_infinite();
+        self >= other || is_known && self.speed >= 0.9 * other.speed
     }
 }
 
@@ -176,7 +176,7 @@ impl Search<'_> {
         let as_large = (0..MODELS.len()).filter(|model| MODELS[*model].1 >= gib);
         let speeds = as_large.filter_map(|model| self.speed_of_model(model));
         Standing {
-            speed: 0.9 * speeds.fold(f64::INFINITY, f64::min),
+            speed: 0.81 * speeds.fold(f64::INFINITY, f64::min),
             gib_if_unknown: gib as f64,
         }
     }

@@ -71,7 +71,7 @@ fn the_card_decides_and_not_the_cpu() {
 
     let placement = try_map(&lab, "np=2 gpus=1 bound=compute").unwrap();
     assert_eq!(placement.nodes[0].share, 19.0 / 99.0);
-    assert!(!placement.unmeasured);
+    assert!(!placement.unmeasured_gpus);
     let reason = "fits, but its GTX 1080 Ti ranks below the chosen GPUs";
     assert_eq!(
         (placement.spare[0].code(), &*placement.spare[0].reason()),
@@ -93,7 +93,7 @@ fn an_unmeasured_card_goes_by_its_model_or_else_by_its_memory() {
     ]);
     assert_eq!(chosen(&lab, "gpus=1"), "h100");
     assert_eq!(chosen(&lab, "np=2 gpus=1"), "old h100");
-    assert!(try_map(&lab, "gpus=1").unwrap().unmeasured);
+    assert!(try_map(&lab, "gpus=1").unwrap().unmeasured_gpus);
 }
 
 #[test]

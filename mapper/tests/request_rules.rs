@@ -247,7 +247,7 @@ fn the_policy_that_an_old_client_sends_beside_a_rank_is_no_conflict() {
         json["rank"] = json!("1");
         json["policy"] = json!(policy.name());
         let by_rank = Request::new(1).seed(7).rank("1".parse().unwrap());
-        assert_eq!(from_json(&json), Ok(by_rank));
+        assert_eq!(from_json(&json), Ok(by_rank.bound(Bound::Compute)));
     }
 }
 
@@ -255,7 +255,7 @@ fn the_policy_that_an_old_client_sends_beside_a_rank_is_no_conflict() {
 fn a_plain_request_sets_no_key_that_an_old_service_would_refuse() {
     let known = sent_by_0_1_0();
     for (key, value) in Request::new(1).seed(7).to_json() {
-        assert_eq!(value, known[&key], "{key}");
+        assert!(value.is_null() || value == known[&key], "{key}");
     }
 }
 

@@ -142,7 +142,7 @@ fn gpus_are_exclusive_and_go_by_uuid() {
     assert_eq!(gpus(any().gpus(3).share_gpus(true)), "acb");
     assert_eq!(
         refusal(&nodes, any().gpus(3)),
-        "not_now: 2 of 4 GPUs free, 3 asked"
+        "not_now: 2 of 4 GPUs free, 3 asked; a card may have work that its driver does not list"
     );
     assert_eq!(
         refusal(&nodes, any().gpu_memory(Bytes(3072))),

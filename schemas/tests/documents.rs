@@ -48,7 +48,7 @@ fn unknown_parts_are_skipped_and_a_bad_value_costs_itself_alone() {
             },
             "capability": {
                 "cpu": {"cores": 48, "flags": ["sse4_2", "avx2"]},
-                "gpus": [{"uuid": "GPU-0f3e"}], "links": [], "benchmarks": [], "labels": [],
+                "gpus": [{"uuid": "GPU-0f3e", "benchmarks": []}], "links": [], "benchmarks": [], "labels": [],
             },
             "availability": {
                 "age_ms": 3, "cpu": {"free_cores": 45.9, "free_core_ids": "2-47"},

@@ -86,7 +86,10 @@ fn nobody_is_named_where_the_id_may_be_that_of_another_process() {
 fn who_and_what_go_only_to_clients_that_may_see_processes() {
     let machine = machine_with_process("python3");
     machine.write(CONFIG, "withhold = ['pids']");
-    let expected = GpuHolder::with(|holder| holder.memory_bytes = Some(2 << 30));
+    let expected = GpuHolder::with(|holder| {
+        holder.memory_bytes = Some(2 << 30);
+        holder.age_s = Some(999.0);
+    });
     assert_eq!(holder(&machine), expected);
 }
 

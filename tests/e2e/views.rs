@@ -152,7 +152,7 @@ fn what_is_claimed_is_not_free_and_has_its_holders() {
     );
     assert_contains(&view("load"), " 4-7");
     let cards = view("gpu");
-    let (first_card, second_card) = cards.split_once("second").unwrap();
+    let (first_card, second_card) = cards.split_once("first").unwrap();
     assert_lacks(first_card, "claimed");
     assert_contains(second_card, "claimed by ben (big)");
 

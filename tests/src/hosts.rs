@@ -189,11 +189,13 @@ impl TestNetwork {
 impl TestHost {
     fn boot(number: usize, directory: &Path) -> Self {
         let name = host_name(number);
+        // Without the drivers of OpenCL, which only some tests want, hwloc does not load PoCL into MPI.
         let first_process = format!(
             "echo {name} > /proc/sys/kernel/hostname
              mount --bind hosts /etc/hosts
              mount --bind nsswitch.conf /etc/nsswitch.conf
              mount -t tmpfs tmpfs /run
+             [ ! -d /etc/OpenCL ] || mount -t tmpfs tmpfs /etc/OpenCL
              ip link set lo up
              echo booted
              read -r _"

@@ -92,7 +92,6 @@ impl StandInDriver {
              mkdir -p /usr/local/nvidia/bin
              ln -s '{}' /usr/local/nvidia/lib64
              ln -s /bin/false /usr/local/nvidia/bin/nvidia-smi
-             mount -t tmpfs tmpfs /etc/OpenCL
              mount --bind /dev/null /usr/lib/*/libOpenCL.so.1",
             self.path().display()
         );

@@ -15,15 +15,15 @@ use crate::request::Request;
 
 /// The ranks that the node's GPUs could serve if they were idle, which is at least 1.
 pub(super) fn ranks_at_best(node: &Node, request: &Request) -> Result<u32, Cause> {
-    let most = ranks_at_best_by_model(node, request).into_values().max();
-    if let Some(ranks @ 1..) = most {
+    let suitable = || all_gpus(node).filter(|gpu| is_suitable(gpu, request));
+    let slots = suitable().map(|gpu| (gpu, slots_at_best(gpu, request)));
+    if let ranks @ 1.. = most_ranks(slots, request) {
         return Ok(ranks);
     }
 
     if let Some(capability) = &node.capability {
         check_reported(&capability.unavailable)?;
     }
-    let suitable = || all_gpus(node).filter(|gpu| is_suitable(gpu, request));
     let too_small = suitable().filter(|gpu| slots_at_best(gpu, request) == 0);
     let mut usable = suitable().count() as u32;
     if usable >= request.gpus
@@ -51,12 +51,11 @@ pub(super) fn ranks_at_best(node: &Node, request: &Request) -> Result<u32, Cause
     })
 }
 
-/// The ranks that the node's GPUs could serve if they were idle: for each model if the request
-/// keeps to one, and else for all together under `None`.
+/// The ranks that the node's GPUs could serve if they were idle, for each model by itself.
 pub(crate) fn ranks_at_best_by_model<'a>(
     node: &'a Node,
     request: &Request,
-) -> BTreeMap<Option<&'a str>, u32> {
+) -> BTreeMap<&'a str, u32> {
     let suitable = all_gpus(node).filter(|gpu| is_suitable(gpu, request));
     ranks_by_model(
         suitable.map(|gpu| (gpu, slots_at_best(gpu, request))),
@@ -84,12 +83,7 @@ pub(super) fn ranks_now<'a>(
         }
     }
 
-    let ranks = if request.same_gpu_model {
-        let by_model = ranks_by_model(free.iter().map(|gpu| (gpu.facts, gpu.slots)), request);
-        by_model.into_values().max().unwrap_or(0)
-    } else {
-        ranks_in_slots(free.iter().map(|gpu| gpu.slots), request.gpus)
-    };
+    let ranks = most_ranks(free.iter().map(|gpu| (gpu.facts, gpu.slots)), request);
     if ranks == 0 {
         return Err(why_none_now(node, request, free));
     }
@@ -109,14 +103,28 @@ pub(super) fn unified_bytes_per_rank(node: &Node, request: &Request) -> u64 {
     asked.0.saturating_mul(cards as u64)
 }
 
+/// The ranks that fit on GPUs with these numbers of slots, on one model if the request keeps to one.
+fn most_ranks<'a>(
+    slots: impl Iterator<Item = (&'a GpuCapability, u32)> + Clone,
+    request: &Request,
+) -> u32 {
+    if request.same_gpu_model {
+        ranks_by_model(slots, request)
+            .into_values()
+            .max()
+            .unwrap_or(0)
+    } else {
+        ranks_in_slots(slots.map(|(_, slots)| slots), request.gpus)
+    }
+}
+
 fn ranks_by_model<'a>(
     slots: impl Iterator<Item = (&'a GpuCapability, u32)>,
     request: &Request,
-) -> BTreeMap<Option<&'a str>, u32> {
+) -> BTreeMap<&'a str, u32> {
     let mut slots_by_model = BTreeMap::<_, Vec<u32>>::new();
     for (gpu, slots) in slots {
-        let model = gpu.model.as_deref().filter(|_| request.same_gpu_model);
-        if model.is_some() || !request.same_gpu_model {
+        if let Some(model) = gpu.model.as_deref() {
             slots_by_model.entry(model).or_default().push(slots);
         }
     }
@@ -250,7 +258,7 @@ fn trouble(state: &GpuAvailability) -> Option<GpuTrouble> {
     }
 }
 
-fn all_gpus(node: &Node) -> impl Iterator<Item = &GpuCapability> {
+fn all_gpus(node: &Node) -> impl Iterator<Item = &GpuCapability> + Clone {
     node.capability
         .iter()
         .flat_map(|capability| &capability.gpus)

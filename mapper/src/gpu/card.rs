@@ -24,17 +24,14 @@ pub(crate) struct Card {
 /// Which cards a job keeps to. The default is any.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct CardLimit {
-    /// Only cards that are as good as this.
-    pub(crate) grade: Option<Grade>,
+    pub(crate) least_grade: Option<Grade>,
     pub(crate) model: Option<ModelId>,
 }
 
 impl CardLimit {
     pub(crate) fn allows(&self, card: &Card) -> bool {
-        self.model.is_none_or(|model| card.model == Some(model))
-            && self
-                .grade
-                .is_none_or(|grade| card.grade.is_as_good_as(grade))
+        Some(card.grade) >= self.least_grade
+            && self.model.is_none_or(|model| card.model == Some(model))
     }
 }
 

@@ -21,7 +21,7 @@ impl Need {
 
     /// Whether the cards within `limit` that one NUMA node has would do.
     pub(crate) fn fits_one_numa_node(self, cards: &[Card], limit: CardLimit) -> bool {
-        cards.iter().any(|first| {
+        cards.iter().filter(|card| limit.allows(card)).any(|first| {
             self.is_met_by(cards, |card| {
                 card.numa_node == first.numa_node && limit.allows(card)
             })
@@ -34,7 +34,7 @@ impl Need {
 pub(crate) fn choose(cards: &[Card], limit: CardLimit, need: Need) -> Vec<Card> {
     let mut cards = cards.to_vec();
     cards.retain(|card| limit.allows(card));
-    keep_the_best(&mut cards, limit, need);
+    keep_the_best(&mut cards, need);
 
     // Shares are packed, so that whole cards stay free for the jobs that need them.
     cards.sort_by_key(|card| !card.is_shared);
@@ -46,14 +46,13 @@ pub(crate) fn choose(cards: &[Card], limit: CardLimit, need: Need) -> Vec<Card> 
 }
 
 /// Drops the cards that are worse than the worst that is needed.
-fn keep_the_best(cards: &mut Vec<Card>, limit: CardLimit, need: Need) {
+fn keep_the_best(cards: &mut Vec<Card>, need: Need) {
     let mut grades: Vec<_> = cards.iter().map(|card| card.grade).collect();
     grades.sort_unstable();
     let reachable =
         grades.partition_point(|&grade| need.is_met_by(cards, |card| card.grade >= grade));
-    let worst_needed = grades[..reachable].last().copied();
-    if let Some(worst_needed) = worst_needed.max(limit.grade) {
-        cards.retain(|card| card.grade.is_as_good_as(worst_needed));
+    if let Some(worst_needed) = grades[..reachable].last() {
+        cards.retain(|card| card.grade >= worst_needed.least_equal());
     }
 }
 

@@ -39,15 +39,14 @@ impl Grade {
         (self.memory_mib == SPEED_IS_KNOWN).then(|| f32::from_bits(self.speed_bits).into())
     }
 
-    /// Whether this grade is at least `other`, or too near it to tell them apart.
-    pub(crate) fn is_as_good_as(self, other: Self) -> bool {
-        self >= other
-            || match (self.speed(), other.speed()) {
-                (Some(own), Some(wanted)) => own >= wanted * EQUAL_SPEED_RATIO,
-                (None, None) => {
-                    f64::from(self.memory_mib) >= f64::from(other.memory_mib) * EQUAL_MEMORY_RATIO
-                }
-                _ => false,
-            }
+    /// The worst grade that is too near this one to tell them apart.
+    pub(crate) fn least_equal(self) -> Self {
+        match self.speed() {
+            Some(speed) => Self::by_memory(0, speed * EQUAL_SPEED_RATIO),
+            None => Self {
+                memory_mib: (f64::from(self.memory_mib) * EQUAL_MEMORY_RATIO) as u32,
+                ..self
+            },
+        }
     }
 }

@@ -130,8 +130,8 @@ fn grade_by_memory(memory_bytes: u64, measured: &[Option<MeasuredModel>]) -> Gra
         .flatten()
         .filter(|model| model.memory_bytes as f64 >= as_much);
     let slowest = as_large.fold(f64::INFINITY, |slowest, model| slowest.min(model.speed));
-    // The margin keeps it below those cards of that model that are a little under the median.
-    Grade::by_memory(memory_bytes, slowest * EQUAL_SPEED_RATIO)
+    // With this margin it does not count as equal to a card of that model that is under the median.
+    Grade::by_memory(memory_bytes, slowest * EQUAL_SPEED_RATIO.powi(2))
 }
 
 /// Gives each name of a model a number.

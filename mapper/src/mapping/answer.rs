@@ -34,11 +34,8 @@ pub(super) fn placement(
     let gpu_speeds: Option<Vec<f64>> = parts.iter().map(|part| part.gpu_speed).collect();
     let core_speeds: Option<Vec<f64>> =
         used.iter().map(|candidate| core_speed(candidate)).collect();
-    let unmeasured = if request.gpus > 0 {
-        gpu_speeds.is_none()
-    } else {
-        core_speeds.is_none()
-    };
+    let unmeasured = gpu_speeds.is_none() && core_speeds.is_none();
+    let unmeasured_gpus = request.gpus > 0 && gpu_speeds.is_none();
     let weights = gpu_speeds.or(core_speeds).unwrap_or_else(|| {
         used.iter()
             .map(|candidate| candidate.ranks.into())
@@ -56,6 +53,7 @@ pub(super) fn placement(
         spare: spare_nodes(cluster, request, &selection, &used),
         rejected: rejections(cluster, selection.rejected),
         unmeasured,
+        unmeasured_gpus,
         cores_per_rank: request.cores,
         bytes_per_rank: request.memory.map(|memory| memory.0),
         bytes_per_gpu: request.gpu_memory.map(|memory| memory.0),
@@ -106,11 +104,7 @@ fn why_passed_over(candidate: &Candidate, selection: &Selection<'_>) -> Cause {
     // A rank may need several cards, so the best of all may be good enough.
     let limit = selection.chosen.card_limit;
     let cards = candidate.cards_in(selection.gpus.cards()).iter();
-    let too_slow = cards.filter(|card| {
-        limit
-            .grade
-            .is_some_and(|grade| !card.grade.is_as_good_as(grade))
-    });
+    let too_slow = cards.filter(|card| Some(card.grade) < limit.least_grade);
     match too_slow.max_by_key(|card| card.grade) {
         Some(card) => Cause::WorseGpus {
             model: card.model.map(|model| selection.gpus.model_name(model)),

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use rollcall_schemas::model::Cluster;
 
-use crate::gpu::{Card, CardLimit};
-use crate::policy::fastest_gpus::{self, GpuJob};
-use crate::policy::{self, Candidate, Policy};
+use crate::gpu::{Card, CardLimit, Grade};
+use crate::policy::fastest_gpus::{self, Drawbacks};
+use crate::policy::{self, Candidate, GpuJob, Policy};
 use crate::request::{Choice, Request};
 use crate::speed::EQUAL_SPEED_RATIO;
 
@@ -21,58 +21,145 @@ pub(super) struct Group {
     pub(super) is_oversubscribed: bool,
 }
 
+/// Places the job in the group that it should get, and returns that group's index, or `None` if it
+/// fits none. `cards` are the free GPUs of the cluster.
+///
+/// The groups that take the most ranks come first. Among those the policy decides, and the first of
+/// equally good groups is taken.
+pub(super) fn place_in_best(
+    groups: &mut [Group],
+    cluster: &Cluster,
+    cards: &[Card],
+    request: &Request,
+    rng: &mut fastrand::Rng,
+) -> Option<usize> {
+    let largest_size = groups.iter().filter_map(Group::size).max()?;
+    let mut largest: Vec<(usize, &mut Group)> = groups.iter_mut().enumerate().collect();
+    largest.retain(|(_, group)| group.size() == Some(largest_size));
+    let (_, ranks) = largest_size;
+
+    if request.gpus > 0 && request.choice == Choice::Policy(Policy::Fastest) {
+        let job = GpuJob {
+            cards,
+            ranks,
+            gpus_per_rank: request.gpus,
+        };
+        return place_by_gpus(largest, job, cluster, request, rng);
+    }
+    for (_, group) in &mut largest {
+        group.place_by_nodes(ranks, cluster, request, rng);
+    }
+    best_by_merit(&largest, &request.choice)
+}
+
+/// Of the groups whose worst card can be as good as in any, takes the one with the least drawbacks.
+fn place_by_gpus(
+    groups: Vec<(usize, &mut Group)>,
+    job: GpuJob<'_>,
+    cluster: &Cluster,
+    request: &Request,
+    rng: &mut fastrand::Rng,
+) -> Option<usize> {
+    let grades: Vec<_> = groups
+        .iter()
+        .map(|(_, group)| group.best_grade(job, rng))
+        .collect();
+    let least_grade = grades.iter().flatten().max()?.least_equal();
+
+    let mut finalists = Vec::new();
+    for ((index, group), grade) in groups.into_iter().zip(grades) {
+        if grade >= Some(least_grade) {
+            group.card_limit.least_grade = Some(least_grade);
+            finalists.push((group.place_by_gpus(job, cluster, request, rng), index));
+        }
+    }
+    let (_, index) = finalists.into_iter().min()?;
+    Some(index)
+}
+
+/// Of the groups with the best merit, takes the one that uses the fewest nodes, or the most if the
+/// policy spreads.
+fn best_by_merit(groups: &[(usize, &mut Group)], choice: &Choice) -> Option<usize> {
+    let merits = groups.iter().map(|(_, group)| group.merit(choice));
+    let best_merit = merits.reduce(f64::max)?;
+    let good_enough = match choice {
+        Choice::Rank(_) => best_merit,
+        Choice::Policy(_) => best_merit * EQUAL_SPEED_RATIO,
+    };
+    let finalists = groups
+        .iter()
+        .filter(|(_, group)| group.merit(choice) >= good_enough);
+
+    let (index, _) = if matches!(choice, Choice::Policy(Policy::Spread)) {
+        finalists.min_by_key(|(_, group)| Reverse(group.used().count()))?
+    } else {
+        finalists.min_by_key(|(_, group)| group.used().count())?
+    };
+    Some(*index)
+}
+
 impl Group {
-    pub(super) fn new(candidates: Vec<Candidate>, card_limit: CardLimit) -> Self {
-        Self {
+    /// A group whose ranks are counted, and not yet placed.
+    pub(super) fn new(
+        candidates: Vec<Candidate>,
+        card_limit: CardLimit,
+        request: &Request,
+    ) -> Self {
+        let mut group = Self {
             candidates,
             card_limit,
             ranks: None,
             is_oversubscribed: false,
-        }
+        };
+        group.ranks = group.count_ranks(request);
+        group
     }
 
-    /// Places as many of the request's ranks as fit. `cards` are the free GPUs of the cluster.
-    pub(super) fn place(
+    fn place_by_nodes(
         &mut self,
+        ranks: u32,
         cluster: &Cluster,
-        cards: &[Card],
         request: &Request,
         rng: &mut fastrand::Rng,
     ) {
-        let Some(ranks) = self.count_ranks(request) else {
-            return;
-        };
-        self.ranks = Some(ranks);
         let candidates = &mut self.candidates;
         rng.shuffle(candidates);
-
-        if request.gpus > 0 && request.choice == Choice::Policy(Policy::Fastest) {
-            let job = GpuJob {
-                cards,
-                ranks,
-                gpus_per_rank: request.gpus,
-            };
-            let limit = self.card_limit;
-            self.card_limit = if self.is_oversubscribed {
-                fastest_gpus::place_oversubscribed(
-                    candidates,
-                    job,
-                    limit,
-                    cluster,
-                    request.cores,
-                    rng,
-                )
-            } else {
-                fastest_gpus::place(candidates, job, limit, rng)
-            };
-        } else if self.is_oversubscribed {
-            policy::oversubscribe::place(candidates, ranks, cluster, request.cores);
-        } else {
-            match request.choice {
-                Choice::Policy(policy) => policy.place(candidates, ranks, rng),
-                Choice::Rank(_) => policy::ranked::place(candidates, ranks),
+        match request.choice {
+            _ if self.is_oversubscribed => {
+                policy::oversubscribe::place(candidates, ranks, cluster, request.cores);
             }
+            Choice::Policy(policy) => policy.place(candidates, ranks, rng),
+            Choice::Rank(_) => policy::ranked::place(candidates, ranks),
         }
+    }
+
+    fn best_grade(&self, job: GpuJob<'_>, rng: &mut fastrand::Rng) -> Option<Grade> {
+        let room_of = |candidate: &Candidate| {
+            if self.is_oversubscribed {
+                candidate.oversubscribed_room
+            } else {
+                candidate.room
+            }
+        };
+        job.best_grade(&self.candidates, self.card_limit, room_of, rng)
+    }
+
+    fn place_by_gpus(
+        &mut self,
+        job: GpuJob<'_>,
+        cluster: &Cluster,
+        request: &Request,
+        rng: &mut fastrand::Rng,
+    ) -> Option<Drawbacks> {
+        let (candidates, limit) = (&mut self.candidates, self.card_limit);
+        if self.is_oversubscribed {
+            rng.shuffle(candidates);
+            fastest_gpus::place_oversubscribed(candidates, job, limit, cluster, request.cores);
+            return None;
+        }
+        let outcome = fastest_gpus::place(candidates, job, limit, rng)?;
+        self.card_limit = outcome.limit;
+        Some(outcome.drawbacks)
     }
 
     /// The ranks that the group takes. This notes whether they must share cores.
@@ -123,39 +210,4 @@ impl Group {
         }
         worst
     }
-}
-
-/// The index of the group that the job should get, or `None` if it fits none.
-///
-/// The groups that take the most ranks come first, then those with the best GPUs or else the best merit, and then the
-/// one that uses the fewest nodes, or the most if the policy spreads.
-pub(super) fn best_index(groups: &[Group], request: &Request) -> Option<usize> {
-    let choice = &request.choice;
-    let largest_size = groups.iter().filter_map(Group::size).max()?;
-    let largest = groups
-        .iter()
-        .enumerate()
-        .filter(|(_, group)| group.size() == Some(largest_size));
-
-    let best_grade = largest
-        .clone()
-        .filter_map(|(_, group)| group.card_limit.grade)
-        .max();
-    let merits = largest.clone().map(|(_, group)| group.merit(choice));
-    let best_merit = merits.reduce(f64::max)?;
-    let good_enough = match choice {
-        Choice::Rank(_) => best_merit,
-        Choice::Policy(_) => best_merit * EQUAL_SPEED_RATIO,
-    };
-    let finalists = largest.filter(|(_, group)| match group.card_limit.grade.zip(best_grade) {
-        Some((grade, best_grade)) => grade.is_as_good_as(best_grade),
-        None => group.merit(choice) >= good_enough,
-    });
-
-    let (index, _) = if matches!(choice, Choice::Policy(Policy::Spread)) {
-        finalists.min_by_key(|(_, group)| Reverse(group.used().count()))?
-    } else {
-        finalists.min_by_key(|(_, group)| group.used().count())?
-    };
-    Some(index)
 }

@@ -3,7 +3,7 @@
 //! 1. Each node becomes a candidate with some room, or is rejected with a cause.
 //! 2. The candidates are grouped by the label that the job must stay within, and by the model of
 //!    their GPUs if it must have one model. Otherwise they form one group.
-//! 3. The policy places the ranks in each group, and the best group is chosen.
+//! 3. The policy places the ranks in the groups that take the most, and the best is chosen.
 //! 4. The answer is written down, with a reason for each node that gets no rank.
 
 mod answer;
@@ -47,7 +47,7 @@ pub fn map_with(
         scheduler::place(scheduler, &mut group.candidates, ranks, cluster)
             .map_err(|error| MapError::Scheduler(error.to_string()))?;
         // The policy's choice of cards held for its own choice of nodes.
-        group.card_limit.grade = None;
+        group.card_limit.least_grade = None;
         group.card_limit.model = group.card_limit.model.filter(|_| request.same_gpu_model);
     }
     Ok(answer::placement(cluster, request, selection))
@@ -73,7 +73,7 @@ pub fn repeat(cluster: &Cluster, request: &Request, mut choice: Placement) -> Op
 
     let limit = CardLimit {
         model: key.gpu_model,
-        grade: None,
+        least_grade: None,
     };
     for (old, candidate) in choice.nodes.iter_mut().zip(candidates) {
         let candidate = Candidate {
@@ -118,16 +118,14 @@ fn select<'a>(cluster: &'a Cluster, request: &Request) -> Result<Selection<'a>, 
     for (key, candidates) in by_group {
         let card_limit = CardLimit {
             model: key.gpu_model,
-            grade: None,
+            least_grade: None,
         };
-        let mut group = Group::new(candidates, card_limit);
-        group.place(cluster, gpus.cards(), request, &mut rng);
-        groups.push(group);
+        groups.push(Group::new(candidates, card_limit, request));
     }
     // The first of equally good groups is chosen, so this breaks ties at random.
     rng.shuffle(&mut groups);
 
-    match group::best_index(&groups, request) {
+    match group::place_in_best(&mut groups, cluster, gpus.cards(), request, &mut rng) {
         Some(best) => Ok(Selection {
             chosen: groups.swap_remove(best),
             other_groups: groups,

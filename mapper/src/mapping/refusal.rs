@@ -95,7 +95,7 @@ fn most_room_at_best(cluster: &Cluster, request: &Request) -> Option<u64> {
                 let by_model = if request.same_gpu_model {
                     gpus::ranks_at_best_by_model(node, request)
                 } else {
-                    [(None, u32::MAX)].into()
+                    [("", u32::MAX)].into()
                 };
                 for (model, ranks) in by_model {
                     let key = (group_name(node, request), model);

@@ -20,9 +20,11 @@ pub struct Placement {
     pub rejected: Vec<Rejection>,
     /// The nodes that could take a rank, but were not chosen.
     pub spare: Vec<Rejection>,
-    /// Whether a chosen node has no measured speed. For a job with GPUs, whether neither a chosen GPU
-    /// nor another of its model has one.
+    /// Whether a chosen node has no measured speed, so that the shares go by ranks.
     pub unmeasured: bool,
+    /// Whether a GPU was chosen by its memory, since no card of its model has a measured speed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unmeasured_gpus: bool,
     /// The physical cores that each rank asked for.
     pub cores_per_rank: u32,
     /// The memory that each rank asked for.

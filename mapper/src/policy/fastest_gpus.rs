@@ -1,5 +1,7 @@
-//! The policy `fastest` for a job with GPUs. It makes the slowest card as fast as it can be. Among
-//! equal cards it prefers, in this order: one model for the whole job, few nodes, cards that share a
+//! The policy `fastest` for a job with GPUs.
+//!
+//! `gpu_job` finds how good the slowest card can be. Among the cards that count as equal to that or
+//! are better, this prefers, in order: one model for the whole job, few nodes, cards that share a
 //! NUMA node, cards of which others already hold shares, and fast CPUs. Other ties are broken at
 //! random.
 
@@ -9,28 +11,42 @@ use std::collections::BTreeMap;
 use rollcall_schemas::model::Cluster;
 
 use super::candidate::Candidate;
+use super::gpu_job::GpuJob;
 use super::oversubscribe;
 use crate::gpu::choice::Need;
-use crate::gpu::{Card, CardLimit, Grade, ModelId, ranks_in_slots, ranks_on};
+use crate::gpu::{CardLimit, ModelId};
 use crate::speed::EQUAL_SPEED_RATIO;
 
-/// The free cards of the cluster, and what a job needs of them.
-#[derive(Clone, Copy)]
-pub(crate) struct GpuJob<'a> {
-    pub(crate) cards: &'a [Card],
-    pub(crate) ranks: u32,
-    pub(crate) gpus_per_rank: u32,
+/// What came of [`place`].
+pub(crate) struct Outcome {
+    /// The cards that the job must keep to.
+    pub(crate) limit: CardLimit,
+    pub(crate) drawbacks: Drawbacks,
 }
 
-/// Shares the job's ranks among the candidates, which have room for all of them. Returns the cards
-/// that the job must keep to, of those that `limit` allows.
+/// What speaks against a way to place a job, with the weightiest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Drawbacks {
+    mixes_models: bool,
+    nodes: usize,
+    /// Those of the node that takes the last ranks. A job on one node has no other.
+    of_last_node: NodeDrawbacks,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct NodeDrawbacks {
+    spans_numa_nodes: bool,
+    has_no_shared_card: bool,
+    cpu_slowness: u32,
+}
+
+/// Shares the job's ranks among the candidates, whose cards within `limit` have room for all of them.
 pub(crate) fn place(
     candidates: &mut [Candidate],
     job: GpuJob<'_>,
     limit: CardLimit,
     rng: &mut fastrand::Rng,
-) -> CardLimit {
-    let limit = job.best_limit(candidates, limit, |candidate| candidate.room, rng);
+) -> Option<Outcome> {
     let mut openings = Vec::new();
     for (index, candidate) in candidates.iter_mut().enumerate() {
         let room = job.room_within(candidate, limit, candidate.room);
@@ -39,6 +55,8 @@ pub(crate) fn place(
             openings.push(Opening { index, room });
         }
     }
+
+    rng.shuffle(&mut openings);
 
     let planner = Planner::new(candidates, job, &openings);
     let mut plans = Vec::new();
@@ -51,33 +69,24 @@ pub(crate) fn place(
     }
 
     rng.shuffle(&mut plans);
-    let Some(best) = plans
+    let best = plans
         .into_iter()
-        .min_by_key(|plan| (plan.parts.len(), plan.drawbacks))
-    else {
-        return limit;
-    };
+        .min_by_key(|plan| plan.outcome.drawbacks)?;
     for part in best.parts {
         candidates[part.index].ranks = part.room;
     }
-    best.limit
+    Some(best.outcome)
 }
 
-/// As [`place`], for ranks that must share cores. Among equal cards, they crowd the cores least.
+/// As [`place`], for ranks that must share cores. Among the cards within `limit`, they crowd the
+/// cores least.
 pub(crate) fn place_oversubscribed(
     candidates: &mut [Candidate],
     job: GpuJob<'_>,
     limit: CardLimit,
     cluster: &Cluster,
     cores_per_rank: u32,
-    rng: &mut fastrand::Rng,
-) -> CardLimit {
-    let limit = job.best_limit(
-        candidates,
-        limit,
-        |candidate| candidate.oversubscribed_room,
-        rng,
-    );
+) {
     let mut narrowed = candidates.to_vec();
     for candidate in &mut narrowed {
         let room = job.room_within(candidate, limit, candidate.oversubscribed_room);
@@ -88,80 +97,6 @@ pub(crate) fn place_oversubscribed(
     for (candidate, narrowed) in candidates.iter_mut().zip(narrowed) {
         candidate.ranks = narrowed.ranks;
         candidate.is_too_slow = narrowed.oversubscribed_room == 0;
-    }
-    limit
-}
-
-/// A card in the search for the best grade.
-#[derive(Clone, Copy)]
-struct Contender {
-    grade: Grade,
-    slots: u32,
-    /// The index of its candidate, and the most ranks that this can take.
-    node: u32,
-    node_room: u32,
-}
-
-impl GpuJob<'_> {
-    fn room_within(self, candidate: &Candidate, limit: CardLimit, room: u32) -> u32 {
-        let cards = candidate.cards_in(self.cards);
-        room.min(ranks_on(cards, self.gpus_per_rank, |card| {
-            limit.allows(card)
-        }))
-    }
-
-    /// `limit`, with the best grade at which the whole job fits.
-    fn best_limit(
-        self,
-        candidates: &[Candidate],
-        limit: CardLimit,
-        room_of: impl Fn(&Candidate) -> u32,
-        rng: &mut fastrand::Rng,
-    ) -> CardLimit {
-        let mut contenders = Vec::new();
-        for (node, candidate) in (0..).zip(candidates) {
-            let cards = candidate.cards_in(self.cards).iter();
-            contenders.extend(
-                cards
-                    .filter(|card| limit.allows(card))
-                    .map(|card| Contender {
-                        grade: card.grade,
-                        slots: card.slots,
-                        node,
-                        node_room: room_of(candidate),
-                    }),
-            );
-        }
-
-        // Each try rules out half of the grades on average, which is quicker than sorting them.
-        let mut untried: Vec<Grade> = contenders.iter().map(|card| card.grade).collect();
-        let mut best = None;
-        while let Some(&grade) = rng.choice(&untried) {
-            if self.fits_at(grade, &contenders) {
-                best = Some(grade);
-                untried.retain(|other| *other > grade);
-                contenders.retain(|card| card.grade > grade);
-            } else {
-                untried.retain(|other| *other < grade);
-            }
-        }
-        CardLimit {
-            grade: best,
-            ..limit
-        }
-    }
-
-    fn fits_at(self, grade: Grade, contenders: &[Contender]) -> bool {
-        let mut room = 0;
-        for of_node in contenders.chunk_by(|one, other| one.node == other.node) {
-            let good = of_node.iter().filter(|card| card.grade >= grade);
-            let by_cards = ranks_in_slots(good.map(|card| card.slots), self.gpus_per_rank);
-            room += u64::from(by_cards.min(of_node[0].node_room));
-            if room >= self.ranks.into() {
-                return true;
-            }
-        }
-        false
     }
 }
 
@@ -174,18 +109,8 @@ struct Opening {
 
 /// One way to place the job.
 struct Plan {
-    limit: CardLimit,
     parts: Vec<Opening>,
-    /// Those of the node that takes the last ranks. A job on one node has no other.
-    drawbacks: Drawbacks,
-}
-
-/// What speaks against a node, with the weightiest first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Drawbacks {
-    spans_numa_nodes: bool,
-    has_no_shared_card: bool,
-    cpu_slowness: u32,
+    outcome: Outcome,
 }
 
 struct Planner<'a> {
@@ -252,7 +177,7 @@ impl<'a> Planner<'a> {
         let mut large_enough = openings.split_off(filled);
         large_enough.retain(|opening| opening.room >= ranks_left);
         rng.shuffle(&mut large_enough);
-        let (drawbacks, index) = large_enough
+        let (of_last_node, index) = large_enough
             .iter()
             .map(|opening| (self.drawbacks(opening, ranks_left, limit), opening.index))
             .min_by_key(|(drawbacks, _)| *drawbacks)?;
@@ -260,20 +185,24 @@ impl<'a> Planner<'a> {
             index,
             room: ranks_left,
         });
+        let drawbacks = Drawbacks {
+            mixes_models: limit.model.is_none(),
+            nodes: openings.len(),
+            of_last_node,
+        };
         Some(Plan {
-            limit,
             parts: openings,
-            drawbacks,
+            outcome: Outcome { limit, drawbacks },
         })
     }
 
-    fn drawbacks(&self, opening: &Opening, ranks: u32, limit: CardLimit) -> Drawbacks {
+    fn drawbacks(&self, opening: &Opening, ranks: u32, limit: CardLimit) -> NodeDrawbacks {
         let cards = self.candidates[opening.index].cards_in(self.job.cards);
         let need = Need {
             ranks,
             gpus_per_rank: self.job.gpus_per_rank,
         };
-        Drawbacks {
+        NodeDrawbacks {
             spans_numa_nodes: !need.fits_one_numa_node(cards, limit),
             has_no_shared_card: !cards
                 .iter()

@@ -5,12 +5,14 @@
 mod candidate;
 mod fastest;
 pub(crate) mod fastest_gpus;
+mod gpu_job;
 pub(crate) mod oversubscribe;
 mod pack;
 pub(crate) mod ranked;
 mod spread;
 
 pub(crate) use candidate::Candidate;
+pub(crate) use gpu_job::GpuJob;
 
 /// Defines [`Policy`] from a list of variants. Each names its module, which is also its name.
 macro_rules! policies {

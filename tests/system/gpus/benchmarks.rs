@@ -12,7 +12,7 @@ const TWO_IDLE: &str = "card 0 0 ok; card 0 0 ok";
 const NODE: &str = "-w ssh://n1 --timeout 60s";
 
 fn lab_with(driver: &StandInDriver) -> Lab {
-    let network = TestNetwork::with_idle_cores(1, 4);
+    let network = TestNetwork::idle(1);
     driver.install(&network.hosts[0]);
     Lab::on(network, ROLLCALL)
 }
