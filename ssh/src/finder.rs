@@ -10,7 +10,9 @@ impl Ssh {
     #[doc(hidden)]
     pub async fn script_that_runs(&self, subcommand: &str) -> String {
         let hash = self.binary().await.map_or("none", |binary| &binary.sha256);
+        // The program may be named /proc/self/exe, which to the script would be the shell.
         let program = self.local_program().unwrap_or_default();
+        let program = program.canonicalize().unwrap_or_default();
         let system = rustix::system::uname();
         let variables = [
             ("subcommand", subcommand),

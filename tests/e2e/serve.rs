@@ -43,6 +43,8 @@ fn each_command_says_through_the_service_what_it_says_when_it_asks_the_nodes() {
     assert_same_as_without_service(&site, "doctor");
     assert_same_as_without_service(&site, "map -n 9999 --format json");
     assert_same_as_without_service(&site, "map --gpus 4 -n 2");
+    let shares = "map -n 3 --gpu-model a100 --same-gpu-model --per-gpu 2 --gpu-mem 1G";
+    assert_same_as_without_service(&site, &format!("{shares} --seed 1 --explain --format json"));
     assert_same_as_without_service(&site, "map --where label.rack=='r9'");
 
     let listed = site.fleet.name(3);

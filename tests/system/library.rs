@@ -16,8 +16,8 @@ fn idle_node(speed: u32) -> SimulatedNode {
          <capability>
            <cpu model='Test CPU' cores='4'/>
            <memory total_bytes='8000'/>
-           <gpu uuid='a{speed}' memory_bytes='9'/>
-           <gpu uuid='b{speed}' memory_bytes='9'/>
+           <gpu uuid='a{speed}' index='0' model='Model A' memory_bytes='9'/>
+           <gpu uuid='b{speed}' index='1' model='Model B' memory_bytes='9'/>
            <benchmark name='flops.core' value='{speed}'/>
          </capability>
          <availability>

@@ -137,6 +137,28 @@ fn visit_the_other_views(window: &Window) {
 }
 
 #[test]
+fn the_view_of_gpus_has_each_cards_speed_holder_and_claim() {
+    let fleet = Fleet::start([SimulatedNode::answering(
+        "<status ready='true' boot_id='b' revision='1'/>
+         <capability>
+           <gpu uuid='a' index='0' model='First Model'><benchmark name='flops' value='19500'/></gpu>
+           <gpu uuid='b' index='1' model='Second Model'/>
+         </capability>
+         <availability>
+           <gpu uuid='a' processes='1'><holder pid='4711' user='ana' name='python3'/></gpu>
+           <gpu uuid='b' processes='0'/>
+           <claim id='c' user='ben' name='train' cores='1' gpus='b'/>
+         </availability>",
+    )]);
+    let window = Window::with_top(&format!("-w {}", fleet.hosts()));
+    window.press(&["6"]);
+    window.await_text("ana: python3");
+    for text in ["First Model", "19500", "claimed", "ben", "0 of 2 GPUs"] {
+        assert_contains(&window.screen(), text);
+    }
+}
+
+#[test]
 fn what_a_node_says_stays_text() {
     // The reason holds the control sequences that clear the screen and set the window's title.
     let fleet = Fleet::start([SimulatedNode::answering(

@@ -32,10 +32,26 @@ static rollcall_cluster_t *open_and_survey(uint32_t flags, char **hosts) {
     return cluster;
 }
 
+static void choose_cards(rollcall_cluster_t *cluster) {
+    rollcall_request_t *request;
+    rollcall_placement_t *placement;
+    OK(rollcall_request_new(&request));
+    OK(rollcall_request_set(request, "np", "2"));
+    OK(rollcall_request_set(request, "gpu-model", "model b"));
+    OK(rollcall_request_set(request, "same-gpu-model", "true"));
+    OK(rollcall_request_set(request, "gpu-mem", "4B"));
+    OK(rollcall_request_set(request, "per-gpu", "2"));
+    OK(rollcall_map(cluster, request, &placement));
+    CHECK(!strcmp(rollcall_placement_assignment(placement, 0)->gpus, "b30,b30"));
+    rollcall_placement_free(placement);
+    rollcall_request_free(request);
+}
+
 static void map_and_claim(rollcall_cluster_t *cluster) {
     rollcall_request_t *request;
     rollcall_placement_t *placement, *none;
     rollcall_claim_t *claim;
+    choose_cards(cluster);
     OK(rollcall_request_new(&request));
     OK(rollcall_request_set(request, "all-cpus", "true"));
     OK(rollcall_request_set(request, "gpus", "1"));

@@ -80,6 +80,12 @@ class Rollcall(unittest.TestCase):
         copy = pickle.loads(pickle.dumps(refusal.exception))
         self.assertEqual([it.name for it in copy.rejected], [name(SLOW), name(FAST)])
 
+    def test_a_map_chooses_cards_by_model_and_shares_them(self):
+        cluster = rollcall.Cluster(FAST)
+        (part,) = cluster.map(np=2, gpu_model="model b", per_gpu=2, gpu_mem=4, gpu_indices=True).nodes
+        self.assertEqual((part.gpus, part.gpu_indices), (("b30", "b30"), (1, 1)))
+        self.assertRaises(rollcall.Never, cluster.map, gpus=2, same_gpu_model=True)
+
     def test_bad_input_names_its_key(self):
         cluster = rollcall.Cluster(BOTH)
         for request in ({"mem": "8"}, {"np": range(3)}, {"cpus": 1}, {"where": "1 +"}, {"mount": "data"}):

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rollcall_plugins::benchmark::gpu;
 use rollcall_schemas::model::{Benchmark, Unavailable, UnavailableCode};
 
-use super::cards::{CardList, CardWatch};
+use super::cards::{CardList, CardTaken, CardWatch};
 use super::executor::{Executor, MeasureError, Measurement, NotMeasured};
 use super::outcome::{Outcome, Problem};
 use super::plan::{Plan, PlanError};
@@ -166,6 +166,14 @@ impl Benchmarker {
     }
 
     async fn measure(&self, workload: &Workload) -> Result<Outcome, Problem> {
+        if let Some(card) = &workload.card
+            && self.plan.claimed_gpus.iter().any(|id| id == card.uuid())
+        {
+            return Err(Problem::GpuBusy {
+                benchmark: workload.name().into(),
+                reason: CardTaken::Claimed.to_string(),
+            });
+        }
         let mut started = self.executor.start(workload.clone());
         Err(match started.outcome().await {
             Ok(measurement) => return Ok(self.keep(workload, measurement).await),

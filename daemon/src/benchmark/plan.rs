@@ -31,6 +31,10 @@ pub struct Plan {
     pub state_dir: Option<PathBuf>,
     /// The daemon's config file, if not the usual one.
     pub config: Option<PathBuf>,
+    /// The UUIDs of cards to leave alone, since a store holds a claim on them. The claims of running
+    /// jobs need not be listed, since each node knows its own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub claimed_gpus: Vec<String>,
 }
 
 impl Default for Plan {
@@ -44,6 +48,7 @@ impl Default for Plan {
             scratch: None,
             state_dir: None,
             config: None,
+            claimed_gpus: Vec::new(),
         }
     }
 }
@@ -54,7 +59,8 @@ impl Plan {
         self.has_gpus() && self.suites != default_suites()
     }
 
-    pub(super) fn has_gpus(&self) -> bool {
+    /// Whether the suites include `gpu`.
+    pub fn has_gpus(&self) -> bool {
         self.suites.iter().any(|suite| suite == gpu::SUITE)
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use rollcall_schemas::model::Availability;
 use rollcall_testbed::{
-    CpuQuota, Running, TestHost, TestNetwork, assert_contains, wait_for, wait_until, wait_within,
+    CpuQuota, Running, StandInDriver, TestHost, TestNetwork, assert_contains, wait_for, wait_until,
+    wait_within,
 };
 
 use crate::common::{ROLLCALL, ROLLCALLD, ask, rollcall, start_daemon};
@@ -70,6 +71,28 @@ fn a_new_daemon_measures_its_idle_node_looks_free_meanwhile_and_yields_to_work()
     wait_until("its results", || {
         capability().benchmark("triad.node").is_some()
     });
+}
+
+#[test]
+fn a_daemon_measures_its_free_card_and_leaves_the_busy_one() {
+    let network = TestNetwork::new(0);
+    let host = &network.head;
+    let driver = StandInDriver::new("card 0 900 ok; card 0 0 ok; process 0 99999 900 C");
+    driver.install(host);
+    start_daemon(host, "--user=root --state-dir state");
+
+    // The processors are measured first, and asking the daemon meanwhile would disturb that.
+    wait_within(PATIENCE_FOR_A_WHOLE_RUN, "a run on a card", || {
+        driver.cards_used().pop()
+    });
+    let cards = wait_within(PATIENCE_FOR_A_WHOLE_RUN, "its results", || {
+        std::thread::sleep(Duration::from_secs(5));
+        let capability = ask(host, "localhost", "capability").capability?;
+        let is_measured = capability.gpus.get(1)?.benchmarks.len() == 2;
+        is_measured.then(|| capability.gpus.clone())
+    });
+    assert!(cards[0].benchmarks.is_empty());
+    assert!(!driver.cards_used().contains(&0));
 }
 
 #[test]

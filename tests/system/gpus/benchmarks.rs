@@ -88,6 +88,20 @@ fn a_run_yields_to_a_process_and_a_claimed_card_is_left_alone() {
 }
 
 #[test]
+fn a_card_that_is_claimed_ahead_is_left_alone() {
+    let driver = StandInDriver::new("card 0 0 ok");
+    let lab = lab_with(&driver);
+    let claim_ahead = format!("rollcall map {NODE} --gpus 1 --claim 1h");
+    lab.shell(&claim_ahead).success();
+    assert_contains(&bench(&lab, "gpu").failure(3), "a job holds a claim on it");
+    assert!(driver.cards_used().is_empty());
+
+    lab.shell("rollcall claims --release mine").success();
+    bench(&lab, "gpu").success();
+    assert_eq!(driver.cards_used(), [0]);
+}
+
+#[test]
 fn a_wrong_result_gives_no_figure_and_reaches_the_doctor() {
     let driver = StandInDriver::new("card 0 0 ok");
     driver.write("corrupt", "");

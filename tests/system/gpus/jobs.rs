@@ -1,7 +1,7 @@
 //! Jobs of two users on the cards of nodes that have only sshd.
 
 use rollcall_testbed::{
-    Account, Lab, Running, StandInDriver, TestNetwork, assert_contains, wait_until,
+    Account, Lab, Running, StandInDriver, TestNetwork, assert_contains, nvidia_document, wait_until,
 };
 
 use crate::common::{ROLLCALL, sorted_lines};
@@ -108,6 +108,23 @@ fn ranks_get_indices_on_request_and_a_hint_when_they_take_the_wrong_device() {
 }
 
 #[test]
+fn under_wsl_a_login_finds_the_driver_outside_its_path() {
+    let lab = Lab::on(TestNetwork::idle(1), ROLLCALL);
+    lab.network.write("cards.xml", &nvidia_document(&[0]));
+    // The machine may have no /usr/lib/wsl, so an overlay lets this host alone make one.
+    let install = r#"
+        mkdir /run/upper /run/work
+        mount -t overlay -o lowerdir=/usr/lib,upperdir=/run/upper,workdir=/run/work none /usr/lib
+        mkdir -p /usr/lib/wsl/lib
+        printf '#!/bin/sh\ncat %s\n' "$PWD/cards.xml" >/usr/lib/wsl/lib/nvidia-smi
+        chmod 755 cards.xml /usr/lib/wsl/lib/nvidia-smi"#;
+    lab.network.hosts[0].shell(install).success();
+
+    let job = format!("rollcall run {NODE} --gpus 1 -- printenv CUDA_VISIBLE_DEVICES");
+    assert_eq!(lab.shell(&job).success(), "GPU-0\n");
+}
+
+#[test]
 fn gpu_exec_is_found_on_nodes_with_only_ssh() {
     let driver = StandInDriver::new("card 0 0 ok; card 0 0 ok");
     let lab = lab_with(&driver, 2, 2);
@@ -133,6 +150,10 @@ fn gpu_exec_is_found_on_nodes_with_only_ssh() {
             "{command}"
         );
     }
+
+    driver.install(&lab.network.head);
+    let here = format!("rollcall alloc --gpus 1 -- {open_mpi} rollcall gpu-exec {print}");
+    assert_contains(&lab.shell(&here).success(), "GPU-");
 
     let without_rank = format!("rollcall alloc {NODE} -n 2 --gpus 1 -- rollcall gpu-exec true");
     assert_contains(

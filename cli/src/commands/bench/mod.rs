@@ -7,12 +7,14 @@ mod remote;
 use std::path::PathBuf;
 
 use rollcall_client::benchmark::Plan;
+use rollcall_client::{Client, HostList, Options};
 
 pub use self::here::serve;
 use self::output::Format;
 use crate::bench_plugin::Suites;
 use crate::failure::Failure;
 use crate::nodes::NodeArgs;
+use crate::terminal::tell;
 
 /// Measure this machine or the nodes of -w now, and store the results there for the mapper
 #[derive(clap::Args)]
@@ -75,7 +77,18 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             "a service starts no benchmark; name the nodes with -w".into(),
         ));
     }
-    let plan = args.plan();
+    let mut plan = args.plan();
+    if plan.has_gpus() {
+        match gpus_claimed_in_store(&args.nodes).await {
+            Ok(uuids) => plan.claimed_gpus = uuids,
+            Err(failure) => {
+                let cause = failure.message().unwrap_or_default();
+                tell(&[format!(
+                    "rollcall: cards that were claimed ahead may be measured: {cause}"
+                )]);
+            }
+        }
+    }
     let exit_code = match args.nodes.named()? {
         Some(hosts) => remote::measure(&hosts, &args.nodes.ssh(), &plan, args.format).await?,
         None => here::measure(plan, args.format).await?,
@@ -84,4 +97,15 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         0 => Ok(()),
         _ => Err(Failure::Told(exit_code)),
     }
+}
+
+/// The nodes know nothing of what `map --claim` and the libraries hold.
+async fn gpus_claimed_in_store(nodes: &NodeArgs) -> Result<Vec<String>, Failure> {
+    let client = match nodes.from.client()? {
+        Some(service) => service,
+        None => Client::new(HostList::default(), Options::default()),
+    };
+    let stored = client.claims().list().await?;
+    let claimed_nodes = stored.claims.into_iter().flat_map(|claim| claim.nodes);
+    Ok(claimed_nodes.flat_map(|node| node.gpus).collect())
 }
