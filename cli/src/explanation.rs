@@ -1,6 +1,8 @@
 //! The lines of `--explain`, and those that give each node's reason.
 
-use rollcall_client::model::GpuCapability;
+use std::collections::BTreeSet;
+
+use rollcall_client::model::{Fault, GpuCapability};
 use rollcall_client::{Assignment, Bytes, Placement, Rejection};
 use rollcall_schemas::nodeset::fold_by;
 use rollcall_support::text::{counted, excerpt};
@@ -25,6 +27,29 @@ pub fn of(placement: &Placement) -> Vec<String> {
     lines.extend(reasons(&placement.rejected));
     lines.push(format!("{ranks} on {nodes}"));
     lines
+}
+
+/// What a user should know of a placement, though it fulfils the request.
+pub fn warnings(placement: &Placement) -> Vec<String> {
+    let mut wrong_results = Vec::new();
+    let mut vendors = BTreeSet::new();
+    for node in &placement.nodes {
+        let capability = node.node.capability.iter();
+        let mut gaps = capability.flat_map(|capability| &capability.unavailable);
+        if gaps.any(|gap| gap.fault == Some(Fault::WrongResult)) {
+            let text = "a benchmark has computed a wrong result there; see `rollcall doctor`";
+            wrong_results.push((&*node.name, text.to_owned()));
+        }
+        let gpus = node.gpus.iter().filter_map(|uuid| node.gpu_facts(uuid));
+        vendors.extend(gpus.filter_map(|gpu| gpu.vendor.as_deref()));
+    }
+
+    let mut lines = folded_lines(wrong_results.into_iter());
+    if vendors.len() > 1 {
+        lines.push("the job's GPUs are of several vendors; --gpu-model keeps to one".into());
+    }
+    let prefixed = lines.iter().map(|line| format!("rollcall: {line}"));
+    prefixed.collect()
 }
 
 pub fn reasons(rejections: &[Rejection]) -> Vec<String> {

@@ -158,6 +158,7 @@ impl Narrator {
         if self.explains {
             self.tell(&explanation::of(placement));
         }
+        self.tell(&explanation::warnings(placement));
         // With one node to choose from, speed makes no difference.
         let had_choice = placement.nodes.len() + placement.spare.len() > 1;
         let is_unmeasured = placement.unmeasured || placement.unmeasured_gpus;

@@ -158,6 +158,23 @@ fn a_share_joins_others_only_within_what_they_leave() {
 }
 
 #[test]
+fn a_stranger_on_a_shared_card_is_not_taken_for_a_share() {
+    let [ten, twenty, forty] = [10, 20, 40].map(|gib| gib * GIB);
+    let claimed = format!(
+        "<claimed gpus='a'><gpu_share uuid='a' ranks='1' memory_bytes='{ten}' max_ranks='4'
+                                      max_bytes='{forty}'/></claimed>"
+    );
+    let half_full = card("a", "X", 40, "").replace(
+        &format!("free_bytes='{forty}'"),
+        &format!("free_bytes='{twenty}'"),
+    );
+    let lab = cluster(&[&[half_full, claimed]]);
+    assert!(try_map(&lab, "per-gpu=4 gpu-mem=1G").is_err());
+    assert!(try_map(&lab, "per-gpu=4 gpu-mem=11G share-gpus").is_err());
+    assert_eq!(chosen(&lab, "per-gpu=4 gpu-mem=10G share-gpus"), "a");
+}
+
+#[test]
 fn a_card_is_not_given_against_its_driver() {
     let with = |attribute| cluster(&[&[card("a", "X", 24, attribute)]]);
     let reason = refusal(&with("needs_reset='true'"), "gpus=1 share-gpus");

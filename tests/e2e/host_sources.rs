@@ -126,9 +126,9 @@ fn inside_a_slurm_job_the_map_keeps_to_it_with_or_without_daemons() {
     let busy = SimulatedNode::answering(
         "<status ready='true'/>
          <capability>
-           <cpu cores='32' threads='64'/><gpu uuid='GPU-a'/><gpu uuid='GPU-b'/>
+           <cpu cores='32' threads='64'/><gpu uuid='GPU-a'/><gpu uuid='GPU-b' index='1'/>
          </capability>
-         <availability><cpu free_cores='0'/></availability>",
+         <availability><cpu free_cores='0'/><gpu uuid='GPU-a' needs_reset='true'/></availability>",
     );
     let without_daemon = SimulatedNode::that(Behaviour::Refuse);
     let outside_the_job = SimulatedNode::up(8, 8.0);
@@ -149,6 +149,20 @@ fn inside_a_slurm_job_the_map_keeps_to_it_with_or_without_daemons() {
     let mut with_gpus = user.map_command("-w NODE1:PORT --all-cpus --gpus=1 --format=json");
     let placement = parse_json(&finish(&mut with_gpus).success());
     assert_eq!(placement["nodes"][0]["gpus"], json!(["GPU-b"]));
+
+    // Its index is the one that Slurm gives CUDA, and not the node's.
+    let by_index = "-w NODE1:PORT --gpus=1 --gpu-indices";
+    assert_contains(
+        &user.map(by_index).failure(3),
+        "an index might mean another",
+    );
+    user.export("CUDA_VISIBLE_DEVICES", "0");
+    let mut by_index = user.map_command(&format!("{by_index} --format=xml"));
+    assert_contains(&finish(&mut by_index).success(), r#"gpu_indices="0""#);
+
+    user.export("SLURM_JOB_GPUS", "0");
+    let refusal = user.map("-w NODE1:PORT --gpus=1").failure(3);
+    assert_contains(&refusal, "a card needs a reset");
 }
 
 #[test]

@@ -29,6 +29,9 @@ pub(super) struct Grant {
     pub(super) cpus: Cpus,
     pub(super) memory_bytes: Option<u64>,
     pub(super) gpus: Gpus,
+    /// The indices by which CUDA knows the listed cards in the job, if the batch system tells them.
+    /// Where it hides the node's other cards, they differ from the node's.
+    pub(super) cuda_indices: Vec<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -117,8 +120,15 @@ impl Grant {
         if ids.len() != capability.gpus.len() {
             let granted = ids.iter().map(|id| self.card(id, &capability.gpus));
             capability.gpus = granted.collect();
+            if matches!(self.gpus, Gpus::Listed(_)) {
+                for (position, card) in capability.gpus.iter_mut().enumerate() {
+                    card.index = self.cuda_indices.get(position).copied();
+                }
+            }
         }
-        availability.gpus = capability.gpus.iter().map(idle).collect();
+        let states = &availability.gpus;
+        let idle_states = capability.gpus.iter().map(|card| idle(card, states));
+        availability.gpus = idle_states.collect();
         capability.unavailable.retain(|gap| !gap.is_of_gpus());
     }
 
@@ -135,9 +145,12 @@ impl Grant {
     }
 }
 
-/// The state of a card that nobody uses.
-fn idle(card: &GpuCapability) -> GpuAvailability {
+/// The state of a card that nobody uses. The limits that its driver sets in `states` still hold.
+fn idle(card: &GpuCapability, states: &[GpuAvailability]) -> GpuAvailability {
+    let reported = states.iter().find(|state| state.uuid == card.uuid);
     GpuAvailability::with(|gpu| {
+        gpu.compute_mode = reported.and_then(|state| state.compute_mode);
+        gpu.needs_reset = reported.and_then(|state| state.needs_reset);
         gpu.uuid = card.uuid.clone();
         gpu.free_bytes = card.memory_bytes;
         gpu.processes = Some(0);

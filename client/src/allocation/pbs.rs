@@ -37,6 +37,7 @@ pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, Allocati
             cpus: Cpus::Slots(slots.unwrap_or(1)),
             memory_bytes: None,
             gpus: Gpus::Listed(gpus),
+            cuda_indices: Vec::new(),
         };
         grants.insert(name, grant);
     }

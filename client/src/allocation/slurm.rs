@@ -46,6 +46,7 @@ pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, Allocati
             slurm_name: Some(host.name().into()),
             cpus: Cpus::Threads(cpus),
             memory_bytes: memory_bytes(variable, cpus),
+            cuda_indices: cuda_indices(variable, &gpus),
             gpus,
         };
         grants.insert(name, grant);
@@ -107,6 +108,16 @@ fn listed_gpus(variable: Variables<'_>) -> Option<Vec<String>> {
     let list = GPU_LIST_VARIABLES.into_iter().find_map(variable)?;
     let ids = list.split(',').filter(|id| !NO_GPU.contains(id));
     Some(ids.map(str::to_owned).collect())
+}
+
+/// Slurm gives CUDA the listed cards in the same order, unless the user has changed that variable.
+fn cuda_indices(variable: Variables<'_>, gpus: &Gpus) -> Vec<u32> {
+    let list = variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
+    let indices: Vec<u32> = list.split(',').map_while(|id| id.parse().ok()).collect();
+    match gpus {
+        Gpus::Listed(ids) if ids.len() == indices.len() => indices,
+        _ => Vec::new(),
+    }
 }
 
 /// What can be told of the job's cards on a node for which there is no list.

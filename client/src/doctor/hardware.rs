@@ -79,17 +79,19 @@ fn missing_gpus(member: &Member<'_>, design: &Design, class: &Class<'_>) -> Opti
 }
 
 /// One model of processor is sold with any cards and with none. So a node lacks cards only if it
-/// has measured some that are gone, or if those that it has are of its like nodes' model.
+/// has measured some that are gone, or if a like node has only cards of the same model.
 fn was_built_with_more_gpus(member: &Member<'_>, design: &Design, class: &Class<'_>) -> bool {
     let Some(own_card) = member.capability.gpus.first() else {
         return member.capability.former_gpus.is_some();
     };
-    let complete = class
+    let mut complete = class
         .members
         .iter()
         .filter(|peer| peer.shape.gpus == design.shape.gpus);
-    let mut their_cards = complete.flat_map(|peer| &peer.capability.gpus);
-    their_cards.any(|card| card.model == own_card.model)
+    complete.any(|peer| {
+        let mut its_cards = peer.capability.gpus.iter();
+        its_cards.all(|card| card.model == own_card.model)
+    })
 }
 
 fn missing_memory(member: &Member<'_>, design: &Design) -> Option<Finding> {

@@ -35,7 +35,7 @@ const PENDING: Kind = Kind::advisory(
 );
 const WRONG_RESULT: Kind = Kind::suspect(
     "wrong_result",
-    "take it out, and test its memory and its processors",
+    "take it out, and test its memory and its processors, or the card that is named",
 );
 const HUNG_MOUNT: Kind = Kind::suspect(
     "hung_mount",

@@ -117,6 +117,12 @@ impl MpiCommand {
             .envs(HYDRA_HOSTFILE.map(|name| (name, &hydra_file)))
             .envs(rank_gpus::variables(placement));
 
+        // A batch script has a rank of its own, which every process would else take for its.
+        if placement.nodes.iter().any(|node| !node.gpus.is_empty()) {
+            for name in rank_gpus::LOCAL_RANK_VARIABLES {
+                command.env_remove(name);
+            }
+        }
         if let Some(script) = &self.gpu_exec_script {
             command.env("ROLLCALL_GPU_EXEC", script);
         }

@@ -3,7 +3,7 @@
 //! mpirun gives every rank the same environment. So one variable holds a table of all ranks' GPUs,
 //! in which each rank looks itself up. The table has a row for each node, with `=` between rows.
 //! A row is `NAME/HOSTNAME+VARIABLE+UUIDS+UUIDS...`, with a list of UUIDs for each local rank. On
-//! a node with cards of both vendors, each list is followed by `@` and that for the other vendor.
+//! a node with cards of both vendors, a list may be followed by `@` and that for the other vendor.
 
 use rollcall_mapper::{Assignment, GpuSelection, Placement};
 use rollcall_schemas::nodeset::is_host_name;
@@ -12,7 +12,7 @@ use rollcall_schemas::nodeset::is_host_name;
 const TABLE_VARIABLE: &str = "OMPI_MCA_rollcall_gpus";
 /// Where launchers put a rank's number on its node: Open MPI, Hydra, MVAPICH, Cray's PALS, torchrun,
 /// Flux and Slurm. Those of the batch systems come last, since their ranks inherit them.
-const LOCAL_RANK_VARIABLES: [&str; 7] = [
+pub(super) const LOCAL_RANK_VARIABLES: [&str; 7] = [
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MPI_LOCALRANKID",
     "MV2_COMM_WORLD_LOCAL_RANK",
@@ -105,6 +105,7 @@ impl RankGpus {
         if self.variable == GpuSelection::AMD_VARIABLE {
             std::mem::swap(&mut selection.nvidia, &mut selection.amd);
         }
+        selection.amd.take_if(|ids| ids.is_empty());
         selection.variables()
     }
 }
@@ -134,7 +135,7 @@ fn table_row(assignment: &Assignment) -> String {
     for uuids in assignment.gpus_by_rank() {
         let GpuSelection { nvidia, amd } = assignment.gpu_selection(uuids);
         let by_vendor = match variable {
-            GpuSelection::AMD_VARIABLE => [amd, nvidia],
+            GpuSelection::AMD_VARIABLE => [Some(amd.unwrap_or_default()), nvidia],
             _ => [nvidia, amd],
         };
         lists.push(
@@ -172,7 +173,8 @@ fn before(separator: char, text: &str) -> &str {
 mod tests {
     use super::*;
 
-    const TABLE: &str = "a/a+CUDA_VISIBLE_DEVICES+2+0=b/b+ROCR_VISIBLE_DEVICES+GPU-x,GPU-y@";
+    const TABLE: &str = "a/a+CUDA_VISIBLE_DEVICES+2+0=b/b+ROCR_VISIBLE_DEVICES+GPU-x,GPU-y@\
+                         =c/c+ROCR_VISIBLE_DEVICES+GPU-z";
 
     fn variables(host: &str, local_rank: Option<usize>) -> Result<String, RankGpusError> {
         let variables = RankGpus::in_table(TABLE, host, local_rank)?.variables();
@@ -201,6 +203,11 @@ mod tests {
             variables("b", Some(0)).unwrap(),
             "CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=GPU-x,GPU-y \
              HIP_VISIBLE_DEVICES=0,1 GPU_DEVICE_ORDINAL=0,1"
+        );
+        assert_eq!(
+            variables("c", Some(0)).unwrap(),
+            "ROCR_VISIBLE_DEVICES=GPU-z HIP_VISIBLE_DEVICES=0 GPU_DEVICE_ORDINAL=0 \
+             CUDA_VISIBLE_DEVICES=0"
         );
     }
 }

@@ -166,7 +166,7 @@ fn slots_with_any_memory(gpu: &GpuUse<'_>, request: &Request) -> u32 {
     match (gpu.claim, request.ranks_per_gpu) {
         (GpuClaim::Unclaimed, _) if is_exclusive => state.is_idle().into(),
         (GpuClaim::Unclaimed, most) if state.is_idle() || request.shares_gpus => most.unwrap_or(1),
-        // The processes on the card are taken for those of the shares' holders.
+        (GpuClaim::Shared(_), _) if gpu.has_work_beyond_shares() && !request.shares_gpus => 0,
         (GpuClaim::Shared(shares), Some(most)) if !is_exclusive => {
             let most = most.min(shares.max_ranks.unwrap_or(0));
             most.saturating_sub(shares.ranks.unwrap_or(1))

@@ -32,6 +32,10 @@ fn placed_node(assignment: &Assignment) -> PlacedNode {
         if !assignment.gpus.is_empty() {
             node.gpus = Some(assignment.gpus.iter().collect());
         }
+        if !assignment.gpu_indices.is_empty() {
+            let indices = assignment.gpu_indices.iter().map(u32::to_string);
+            node.gpu_indices = Some(indices.collect());
+        }
     })
 }
 

@@ -11,7 +11,8 @@ pub struct GpuSelection {
     /// UUIDs or indices, with commas between them. `None` if the node has no such cards, and empty
     /// if the process may use none of them.
     pub nvidia: Option<String>,
-    /// The same for AMD's cards.
+    /// The same for AMD's cards, but `None` if the process gets none. CUDA's variable then hides
+    /// them from HIP.
     pub amd: Option<String>,
 }
 
@@ -32,12 +33,14 @@ impl GpuSelection {
         if let Some(ids) = &self.amd {
             variables.push((Self::AMD_VARIABLE, ids.clone()));
             // HIP and OpenCL select among the cards that ROCm's runtime leaves. A value that the
-            // process inherits, also that of CUDA's variable, would hide some of those.
+            // process inherits would hide some of those.
             let count = ids.split_terminator(',').count();
             let all: Vec<String> = (0..count).map(|index| index.to_string()).collect();
-            if count > 0 {
-                variables.push(("HIP_VISIBLE_DEVICES", all.join(",")));
-                variables.push(("GPU_DEVICE_ORDINAL", all.join(",")));
+            variables.push(("HIP_VISIBLE_DEVICES", all.join(",")));
+            variables.push(("GPU_DEVICE_ORDINAL", all.join(",")));
+            // HIP obeys CUDA's variable too, and Ray and vLLM refuse to start if the two differ.
+            if self.nvidia.is_none() {
+                variables.push((Self::NVIDIA_VARIABLE, all.join(",")));
             }
         }
         variables
@@ -62,10 +65,10 @@ impl Assignment {
                 nvidia.push(self.cuda_id(uuid));
             }
         }
-        let has_cards_of = |vendor| cards_of(&self.node).iter().any(|gpu| is_of(gpu, vendor));
+        let has_nvidias = cards_of(&self.node).iter().any(|gpu| is_of(gpu, "nvidia"));
         GpuSelection {
-            nvidia: (!nvidia.is_empty() || has_cards_of("nvidia")).then(|| nvidia.join(",")),
-            amd: has_cards_of("amd").then(|| amd.join(",")),
+            nvidia: (!nvidia.is_empty() || has_nvidias).then(|| nvidia.join(",")),
+            amd: (!amd.is_empty()).then(|| amd.join(",")),
         }
     }
 

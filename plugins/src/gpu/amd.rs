@@ -19,13 +19,20 @@ pub(super) struct Identity {
 /// AMD's tools list no program that only draws, and do not tell whether a display is attached. Any
 /// card but an accelerator may have one.
 pub(super) fn may_drive_display(model: Option<&str>) -> bool {
-    !model.is_some_and(|model| model.contains("Instinct"))
+    let model = model.unwrap_or_default().to_uppercase();
+    // Some are named as `MI300X-O` is.
+    let is_of_series_mi = |word: &str| {
+        let number = word.strip_prefix("MI").unwrap_or_default();
+        number.starts_with(|c: char| c.is_ascii_digit())
+    };
+    !model.contains("INSTINCT") && !model.split(' ').any(is_of_series_mi)
 }
 
-/// Reads a serial number such as `0x79ccd55167a2124a`.
+/// Reads a serial number such as `0x79ccd55167a2124a`. All bits clear or set stand for none.
 pub(super) fn unique_id(text: &str) -> Option<u64> {
     let digits = text.strip_prefix("0x")?;
-    u64::from_str_radix(digits, 16).ok().filter(|id| *id != 0)
+    let id = u64::from_str_radix(digits, 16).ok()?;
+    (id != 0 && id != u64::MAX).then_some(id)
 }
 
 /// Whether the card at `position` can be selected by its serial number. The partitions of one chip

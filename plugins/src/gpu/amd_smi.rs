@@ -18,6 +18,9 @@ const STATIC: &[&str] = &["static", "--asic", "--bus", "--vram", "--json"];
 const METRIC: &[&str] = &["metric", "--json"];
 const PROCESS: &[&str] = &["process", "--json"];
 const LIST: &[&str] = &["list", "--json"];
+/// On an APU a job keeps its data in the machine's memory, which the tool calls GTT. The runtime's
+/// own queues take less of that.
+const JOBS_GTT_BYTES: u64 = 1 << 30;
 
 pub(super) fn probe<E: From<GpuError>>(
     mut run_tool: impl FnMut(&[&str]) -> Result<Exit, E>,
@@ -39,6 +42,14 @@ pub(super) fn probe<E: From<GpuError>>(
         });
     }
 
+    // The serial is that of the chip. The runtime gives each of its partitions another id.
+    let slots: Vec<_> = cards.iter().map(pci_slot).collect();
+    for (identity, slot) in identities.iter_mut().zip(&slots) {
+        if slot.is_some() && slots.iter().filter(|other| *other == slot).count() > 1 {
+            identity.unique_id = None;
+        }
+    }
+
     let needs_order = |position| !amd::has_own_id(&identities, position);
     if cards.len() > 1 && (0..cards.len()).any(needs_order) {
         let listed = Entries::of(&run_tool(LIST)?).unwrap_or_default();
@@ -51,6 +62,12 @@ pub(super) fn probe<E: From<GpuError>>(
         cards,
         incomplete: None,
     })
+}
+
+/// The partitions of one chip differ only in the last part of their addresses.
+fn pci_slot(card: &CardReading) -> Option<[u32; 3]> {
+    let address = card.pci_address?;
+    Some([address.domain, address.bus, address.device])
 }
 
 /// The output of one command: an object for each card, whose key `gpu` has the card's number.
@@ -114,7 +131,10 @@ fn read_processes(entry: &Value) -> Option<Vec<Process>> {
         // Any other text stands for a list that could not be read.
         info.as_object()?;
 
-        let memory_bytes = bytes(&info["memory_usage"]["vram_mem"]).or(bytes(&info["mem_usage"]));
+        let usage = &info["memory_usage"];
+        let of_the_card = bytes(&usage["vram_mem"]).or(bytes(&info["mem_usage"]));
+        let of_the_machine = bytes(&usage["gtt_mem"]).filter(|bytes| *bytes >= JOBS_GTT_BYTES);
+        let memory_bytes = of_the_card.max(of_the_machine);
         // A process is listed for every card that its runtime has seen, whether it uses it or not.
         if memory_bytes != Some(0) {
             processes.push(Process {
@@ -215,7 +235,7 @@ mod tests {
     #[test]
     fn cards_without_a_serial_go_by_the_runtimes_order_and_a_failed_list_is_unknown() {
         let outputs = json!({
-            "static": [facts(0, "N/A"), facts(1, "0x0000000000000000")],
+            "static": [facts(0, "N/A"), facts(1, "0xFFFFFFFFFFFFFFFF")],
             "metric": [],
             "process": {"error": "Permission denied", "code": -1},
             "list": [{"gpu": 0, "node_id": 4}, {"gpu": 1, "node_id": 2}],
@@ -223,6 +243,25 @@ mod tests {
         let cards = probe_with(&outputs).unwrap().cards;
         assert_eq!([&cards[0].uuid, &cards[1].uuid], ["1", "0"]);
         assert_eq!(cards[0].processes, None);
+    }
+
+    #[test]
+    fn a_partition_goes_by_order_and_a_job_may_be_in_the_machines_memory() {
+        let mut partition = facts(1, "N/A");
+        partition["bus"]["bdf"] = "0000:00:00.1".into();
+        partition["asic"]["market_name"] = "MI300X-O".into();
+        let memory = json!({"vram_mem": 0, "gtt_mem": 60_u64 << 30});
+        let outputs = json!({
+            "static": [facts(0, "0xAB"), partition],
+            "metric": [],
+            "process": [{"gpu": 0, "process_list": [{"process_info": {"memory_usage": memory}}]}],
+            "list": [{"gpu": 0, "node_id": 2}, {"gpu": 1, "node_id": 3}],
+        });
+        let cards = probe_with(&outputs).unwrap().cards;
+        assert_eq!([&cards[0].uuid, &cards[1].uuid], ["0", "1"]);
+        let jobs = cards[0].processes.as_ref().unwrap();
+        assert_eq!(jobs[0].memory_bytes, Some(60 << 30));
+        assert!(!cards[1].drives_display);
     }
 
     #[test]

@@ -24,7 +24,7 @@ mod reading;
 mod rocm_smi;
 mod tool;
 
-pub use self::occupancy::Occupancy;
+pub use self::occupancy::{Occupancy, is_own_program};
 pub use self::pci::PciAddress;
 pub use self::reading::{CardReading, GpuError, Inventory, Process, ProcessKind, program_name};
 pub use self::tool::{Tool, Vendor};

@@ -1,5 +1,7 @@
 //! Reads NVIDIA's cards from `nvidia-smi -q -x`.
 
+use std::collections::HashSet;
+
 use quick_xml::Reader;
 use quick_xml::events::Event;
 use rollcall_schemas::model::ComputeMode;
@@ -163,14 +165,23 @@ fn with_plain_process_names(xml: &str) -> String {
     plain
 }
 
-/// The tool does not escape its values. A `<` that starts no tag of its kind, as in
-/// `<Unknown Error>`, would end the document for a parser, and so is replaced.
+/// The tool does not escape its values. A `<` within one, as in `<Unknown Error>`, would end the
+/// document for a parser, and so is replaced.
 fn without_stray_brackets(xml: &str) -> String {
+    let ends = xml.split("</").skip(1);
+    let closed_names: HashSet<&str> = ends.filter_map(|end| end.split('>').next()).collect();
+
     let mut pieces = xml.split('<');
     let mut mended = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let starts_tag = piece.starts_with(|c: char| c.is_ascii_lowercase() || "/?!".contains(c));
-        mended.push(if starts_tag { '<' } else { '[' });
+        let (tag, _) = piece.split_once('>').unwrap_or_default();
+        let name = tag.split(' ').next().unwrap_or_default();
+        // The root has no end in a document that breaks off.
+        let is_tag = tag.starts_with(['/', '?', '!'])
+            || tag.ends_with('/')
+            || name == "nvidia_smi_log"
+            || closed_names.contains(name);
+        mended.push(if is_tag { '<' } else { '[' });
         mended.push_str(piece);
     }
     mended
@@ -413,6 +424,7 @@ mod tests {
             "<fan_speed>R&D</fan_speed>",
             "<fan_speed><Unknown Error></fan_speed>",
             "<fan_speed>a < b</fan_speed>",
+            "<fan_speed><unknown error></fan_speed><serial>a<b</serial><x><unknown></x>",
             "<utilization><gpu_util>[Unknown Error]</gpu_util></utilization>",
             "<pci><pci_bus_id>?</pci_bus_id></pci>",
         ] {

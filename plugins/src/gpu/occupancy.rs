@@ -11,9 +11,11 @@ const HEAVY_LOAD: f64 = 0.5;
 const LIGHT_LOAD: f64 = 0.1;
 /// No compute process holds less memory.
 const CONTEXT_BYTES: u64 = 64 << 20;
+/// An unused card without a display has less memory in use. An MI300X has 284 MiB.
+const DRIVER_BYTES: u64 = 384 << 20;
 /// So much memory is taken for a job's. A driver or a desktop's program holds less.
 const JOB_BYTES: u64 = 1 << 30;
-/// A whole desktop holds less than this.
+/// A whole desktop holds less than this, and so does our benchmark.
 const DESKTOP_BYTES: u64 = 3 << 30;
 
 // Programs are known by the starts of their names, in lower case. The kernel's name for a process
@@ -39,8 +41,7 @@ const DESKTOP_PROGRAMS: [&str; 14] = [
 /// The programs that are jobs even if they also draw, and hold little.
 const JOB_PROGRAMS: [&str; 6] = ["blender", "ipython", "julia", "matlab", "pt_", "python"];
 const MPS_SERVER: &str = "nvidia-cuda-mps";
-/// The only one of Rollcall's programs that opens a card is its benchmark.
-const OWN_BENCHMARK: &str = "rollcall";
+const DCGM_SERVER: &str = "nv-hostengine";
 
 /// Who uses a card.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,10 +58,8 @@ impl Occupancy {
     /// Judges one card.
     pub fn of(card: &CardReading) -> Self {
         let listed = card.processes.as_deref().unwrap_or_default();
-        let (benchmarks, others): (Vec<_>, Vec<_>) = listed
-            .iter()
-            .cloned()
-            .partition(|process| is_named(process, &[OWN_BENCHMARK]));
+        let (benchmarks, others): (Vec<_>, Vec<_>) =
+            listed.iter().cloned().partition(is_own_benchmark);
 
         // The load of a benchmark says nothing of other work.
         let load = match card.busy {
@@ -83,21 +82,44 @@ impl Occupancy {
     }
 }
 
+/// Whether a program of this name is Rollcall: `rollcall`, `rollcall-bench`, or a copy that is named
+/// by its hash.
+pub fn is_own_program(name: &str) -> bool {
+    name == "rollcall" || name.starts_with("rollcall-")
+}
+
+/// The only one of Rollcall's programs that opens a card is its benchmark.
+fn is_own_benchmark(process: &Process) -> bool {
+    process.name.as_deref().is_some_and(is_own_program) && !holds(process, DESKTOP_BYTES)
+}
+
+fn holds(process: &Process, least_bytes: u64) -> bool {
+    process
+        .memory_bytes
+        .is_some_and(|bytes| bytes >= least_bytes)
+}
+
 fn is_job(process: &Process, card: &CardReading, load: f64) -> bool {
-    let holds_much = process.memory_bytes.is_some_and(|bytes| bytes >= JOB_BYTES);
+    let holds_much = holds(process, JOB_BYTES);
+    let is_desktop = is_named(process, &DESKTOP_PROGRAMS);
+    // A job that renders without a window only draws.
     if process.kind == ProcessKind::Draws {
-        return false;
+        return holds(process, DESKTOP_BYTES) && !is_desktop;
     }
-    // Under old drivers, the server stands in the list for all its clients.
-    if is_named(process, &[MPS_SERVER]) {
+    // Under old drivers, the MPS server stands in the list for all its clients.
+    if is_named(process, &[MPS_SERVER, DCGM_SERVER]) {
         return holds_much || load >= LIGHT_LOAD;
+    }
+    // In a container these servers have no name, and are known by how little they hold.
+    if process.name.is_none() && process.memory_bytes.is_some() && !holds(process, CONTEXT_BYTES) {
+        return load >= LIGHT_LOAD;
     }
     // In this mode, whoever computes keeps all others out.
     if card.compute_mode == Some(ComputeMode::Exclusive) {
         return true;
     }
-    if is_named(process, &DESKTOP_PROGRAMS) {
-        return false;
+    if is_desktop {
+        return holds(process, DESKTOP_BYTES);
     }
     // Any program that draws through Vulkan is listed as computing too, and no list has them all.
     process.kind == ProcessKind::Computes
@@ -126,7 +148,14 @@ fn shows_work(card: &CardReading, listed: &[Process], load: f64) -> bool {
     if listed.is_empty() && load >= LIGHT_LOAD {
         return unexplained_bytes.is_none_or(|bytes| bytes >= CONTEXT_BYTES);
     }
-    unexplained_bytes.is_some_and(|bytes| bytes >= JOB_BYTES)
+    // A desktop's programs do not add up to all the memory that it uses.
+    let is_quiet_desktop = card.drives_display && load < LIGHT_LOAD;
+    let allowance = if is_quiet_desktop {
+        JOB_BYTES
+    } else {
+        DRIVER_BYTES
+    };
+    unexplained_bytes.is_some_and(|bytes| bytes >= allowance)
 }
 
 fn is_named(process: &Process, starts: &[&str]) -> bool {
@@ -163,7 +192,9 @@ mod tests {
     fn work_that_no_process_explains_makes_the_count_unknown() {
         assert_eq!(jobs(&card(98, 22_000, &[])), None);
         assert_eq!(jobs(&card(0, 22_000, &[])), None);
-        assert_eq!(jobs(&card(25, 500, &[])), None);
+        assert_eq!(jobs(&card(25, 200, &[])), None);
+        assert_eq!(jobs(&card(0, 900, &[])), None);
+        assert_eq!(jobs(&card(45, 900, &[("Xorg", Draws, 4)])), None);
         assert_eq!(jobs(&card(0, 9000, &[("Xorg", Draws, 200)])), None);
         assert_eq!(jobs(&card(99, 900, &[("game", Draws, 900)])), None);
     }
@@ -199,6 +230,28 @@ mod tests {
             Some(0)
         );
         assert_eq!(jobs(&card(0, 200, &[("a.out", Computes, 200)])), Some(1));
+    }
+
+    #[test]
+    fn neither_a_name_nor_drawing_excuses_gigabytes() {
+        for (name, kind) in [
+            ("python", Draws),
+            ("sunshine_forecast", Computes),
+            ("rollcall_train", Computes),
+            ("rollcall", Computes),
+        ] {
+            let card = card(0, 20_000, &[(name, kind, 20_000)]);
+            assert_eq!(jobs(&card), Some(1), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_nameless_process_that_holds_less_than_any_job_is_none() {
+        for (mib, expected) in [(30, 0), (300, 1)] {
+            let mut card = card(0, mib, &[("", Computes, mib)]);
+            card.processes.as_mut().unwrap()[0].name = None;
+            assert_eq!(jobs(&card), Some(expected));
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Reads AMD's cards from `rocm-smi --json`.
 
+use std::collections::BTreeSet;
+
 use rollcall_support::text::excerpt;
 use serde_json::{Map, Value};
 
@@ -24,7 +26,7 @@ const ARGUMENTS: &[&str] = &[
 /// The driver itself holds some 10 MiB of a small card, and 284 MiB of an MI300X's 192 GiB. So a
 /// card is unused below this much memory, or below one part in [`UNUSED_BELOW_PARTS`] of it.
 const UNUSED_BELOW_BYTES: u64 = 64 << 20;
-const UNUSED_BELOW_PARTS: u64 = 500;
+const UNUSED_BELOW_PARTS: u64 = 600;
 
 pub(super) fn probe<E: From<GpuError>>(
     mut run_tool: impl FnMut(&[&str]) -> Result<Exit, E>,
@@ -45,25 +47,55 @@ fn read_cards(output: &Map<String, Value>) -> Vec<CardReading> {
     let identities: Vec<_> = cards.iter().map(Card::identity).collect();
     let mut readings: Vec<_> = cards.iter().map(Card::to_reading).collect();
     amd::assign_uuids(&mut readings, &identities);
-    assign_processes(&mut readings, &compute_processes(output));
+    assign_processes(&mut readings, compute_processes(output));
     readings
 }
 
-/// The tool does not say which cards a process uses. They are known only if a single card can have
-/// them. Among several that are in use, each may have some, and an unused one has none.
-fn assign_processes(cards: &mut [CardReading], processes: &[Process]) {
-    let is_alone = cards.len() == 1;
-    let cards_in_use = cards.iter().filter(|card| !is_unused(card)).count();
-    for card in cards {
-        card.processes = if processes.is_empty() || is_alone {
-            Some(processes.to_vec())
-        } else if is_unused(card) {
-            Some(Vec::new())
-        } else if cards_in_use == 1 {
-            Some(processes.to_vec())
-        } else {
-            None
-        };
+/// A process of the whole machine.
+struct ListedProcess {
+    process: Process,
+    uses_one_card: bool,
+}
+
+/// The tool does not say which cards a process uses. A process belongs to a card if no other can
+/// have it. A card that may have any other process has an unknown list.
+fn assign_processes(cards: &mut [CardReading], listed: Vec<ListedProcess>) {
+    for card in cards.iter_mut() {
+        card.processes = Some(Vec::new());
+    }
+    let mut uncertain = BTreeSet::new();
+    for ListedProcess {
+        process,
+        uses_one_card,
+    } in listed
+    {
+        let least_bytes = process.memory_bytes.filter(|_| uses_one_card);
+        match possible_cards(cards, least_bytes.unwrap_or(0))[..] {
+            [only] => cards[only].processes.get_or_insert_default().push(process),
+            ref several => uncertain.extend(several.iter().copied()),
+        }
+    }
+    for position in uncertain {
+        cards[position].processes.take_if(|known| known.is_empty());
+    }
+}
+
+/// The positions of the cards that can have a process which holds `bytes` of one.
+fn possible_cards(cards: &[CardReading], bytes: u64) -> Vec<usize> {
+    if cards.len() == 1 {
+        return vec![0];
+    }
+    let in_use = (0..cards.len()).filter(|&position| !is_unused(&cards[position]));
+    // The tool reads the cards and the processes at different moments, so half is enough.
+    let is_full_enough = |card: &CardReading| card.used_bytes.is_none_or(|used| used >= bytes / 2);
+    let full_enough: Vec<_> = in_use
+        .clone()
+        .filter(|&position| is_full_enough(&cards[position]))
+        .collect();
+    if full_enough.is_empty() {
+        in_use.collect()
+    } else {
+        full_enough
     }
 }
 
@@ -85,7 +117,7 @@ fn cards_in_order(output: &Map<String, Value>) -> Vec<Card<'_>> {
 }
 
 /// The processes that use any card. A row is "name, cards in use, memory in bytes, ...".
-fn compute_processes(output: &Map<String, Value>) -> Vec<Process> {
+fn compute_processes(output: &Map<String, Value>) -> Vec<ListedProcess> {
     let rows = output.get("system").and_then(Value::as_object);
     let mut processes = Vec::new();
     for (key, row) in rows.into_iter().flatten() {
@@ -94,11 +126,15 @@ fn compute_processes(output: &Map<String, Value>) -> Vec<Process> {
         };
         let cells: Vec<&str> = row.as_str().unwrap_or_default().split(", ").collect();
         if cells.get(1) != Some(&"0") {
-            processes.push(Process {
+            let process = Process {
                 pid: pid.trim().parse().ok(),
                 name: program_name(cells[0]).filter(|name| name != "unknown"),
                 kind: ProcessKind::Computes,
                 memory_bytes: cells.get(2).and_then(|bytes| bytes.parse().ok()),
+            };
+            processes.push(ListedProcess {
+                process,
+                uses_one_card: cells.get(1) == Some(&"1"),
             });
         }
     }
@@ -215,6 +251,13 @@ mod tests {
 
         output["card3"] = idle_card("0xac", 700);
         assert_eq!(process_counts(&cards(&output)), [Some(0), None, None]);
+
+        // A large job cannot be on the card with a desktop, and a small one can be on either.
+        output["system"] = json!({"PID7": "python, 1, 9000000000, 0, 0"});
+        assert_eq!(process_counts(&cards(&output)), [Some(0), Some(0), Some(1)]);
+        output["card3"] = idle_card("0xac", 380);
+        output["system"]["PID9"] = "small, 1, 100000000, 0, 0".into();
+        assert_eq!(process_counts(&cards(&output)), [Some(0), None, Some(1)]);
     }
 
     #[test]

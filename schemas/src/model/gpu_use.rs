@@ -32,11 +32,40 @@ impl GpuUse<'_> {
             && self.state.is_some_and(GpuAvailability::is_idle)
     }
 
+    /// Whether the GPU is shared, and more of its memory is in use than the shares explain. It then
+    /// has a job without a claim, or one that has taken more than its share.
+    pub fn has_work_beyond_shares(&self) -> bool {
+        /// What a rank's runtime may hold beside the memory that its user has thought of.
+        const RUNTIME_BYTES: u64 = 1 << 30;
+
+        let (GpuClaim::Shared(shares), Some(state)) = (self.claim, self.state) else {
+            return false;
+        };
+        let listed = state
+            .holders
+            .iter()
+            .filter_map(|holder| holder.memory_bytes);
+        let listed_bytes = listed.fold(0, u64::saturating_add);
+        // Unified memory is used by the node's other work too.
+        let taken_bytes = match (shares.max_bytes, state.free_bytes) {
+            (Some(at_first), Some(now)) if self.card.unified_memory != Some(true) => {
+                at_first.saturating_sub(now)
+            }
+            _ => 0,
+        };
+        let runtimes = RUNTIME_BYTES * u64::from(shares.ranks.unwrap_or(1));
+        listed_bytes.max(taken_bytes) > runtimes.saturating_add(shares.memory_bytes.unwrap_or(0))
+    }
+
     /// The GPU's memory that is neither used nor claimed.
     pub fn free_bytes(&self) -> Option<u64> {
         let free_bytes = self.state.and_then(|state| state.free_bytes);
         match self.claim {
             GpuClaim::Unclaimed => free_bytes,
+            // Nothing tells then how much of their memory the shares have yet to take.
+            GpuClaim::Shared(shares) if self.has_work_beyond_shares() => {
+                Some(free_bytes?.saturating_sub(shares.memory_bytes.unwrap_or(0)))
+            }
             GpuClaim::Shared(shares) => Some(shares.bytes_left(free_bytes?)),
             GpuClaim::Whole => Some(0),
         }

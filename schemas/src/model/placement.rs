@@ -27,6 +27,8 @@ elements! {
             gpus: Option<Words>,
             /// The node's part of the job's total speed, from 0 to 1.
             share: Option<f64>,
+            /// The indices of the same GPUs, if the request asked for them.
+            gpu_indices: Option<Words>,
         }
     }
 

@@ -74,10 +74,10 @@ fn a_run_yields_to_a_process_and_a_claimed_card_is_left_alone() {
     driver.set("card 0 900 ok; process 0 99999 900 C");
     assert_contains(&benchmark.finish().failure(3), "it has other work");
 
-    // The hosts have process ids of their own, so the benchmark's process looks like a job there.
+    // The hosts have process ids of their own, as containers have.
     driver.set("card 0 0 ok");
     let mut benchmark = start_held_benchmark(&lab, &driver);
-    let job = format!("rollcall run {NODE} --gpus 1 --share-gpus -- sleep 600");
+    let job = format!("rollcall run {NODE} --gpus 1 -- sleep 600");
     let _job = lab.ben().start(&job);
     assert_contains(&benchmark.finish().failure(3), "a job holds a claim on it");
 
@@ -113,6 +113,11 @@ fn a_wrong_result_gives_no_figure_and_reaches_the_doctor() {
         .stdout;
     assert_contains(&findings, "wrong_result");
     assert_contains(&findings, "gpu0: ");
+    let placed = lab.shell(&format!("rollcall map {NODE} --gpus 1"));
+    assert_contains(
+        &placed.stderr,
+        "n1: a benchmark has computed a wrong result",
+    );
 }
 
 #[test]

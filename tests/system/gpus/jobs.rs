@@ -110,7 +110,7 @@ fn ranks_get_indices_on_request_and_a_hint_when_they_take_the_wrong_device() {
 #[test]
 fn under_wsl_a_login_finds_the_driver_outside_its_path() {
     let lab = Lab::on(TestNetwork::idle(1), ROLLCALL);
-    lab.network.write("cards.xml", &nvidia_document(&[0]));
+    lab.network.write("cards.xml", nvidia_document(&[0]));
     // The machine may have no /usr/lib/wsl, so an overlay lets this host alone make one.
     let install = r#"
         mkdir /run/upper /run/work
@@ -155,7 +155,8 @@ fn gpu_exec_is_found_on_nodes_with_only_ssh() {
     let here = format!("rollcall alloc --gpus 1 -- {open_mpi} rollcall gpu-exec {print}");
     assert_contains(&lab.shell(&here).success(), "GPU-");
 
-    let without_rank = format!("rollcall alloc {NODE} -n 2 --gpus 1 -- rollcall gpu-exec true");
+    let without_rank =
+        format!("SLURM_LOCALID=0 rollcall alloc {NODE} -n 2 --gpus 1 -- rollcall gpu-exec true");
     assert_contains(
         &lab.shell(&without_rank).failure(125),
         "none of these says which this is",

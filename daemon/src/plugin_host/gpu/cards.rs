@@ -62,6 +62,9 @@ fn identify_processes(cards: &mut [CardReading], root: &Path) -> Identities {
             process.name.clone_from(name);
         }
     }
+    for card in cards {
+        table.name_own_benchmark(card);
+    }
     identities
 }
 

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use rollcall_plugins::gpu::{Process, program_name};
+use rollcall_plugins::gpu::{CardReading, Process, is_own_program, program_name};
 
+use crate::config::plugin::BUILT_IN_BENCHMARK;
 use crate::read::files::Files;
 use crate::read::sources::{os, pids};
 
@@ -39,6 +40,37 @@ impl ProcessTable {
             files,
             has_drivers_ids,
         }
+    }
+
+    /// In a container the driver lists our benchmark without a name, or not at all. The card would
+    /// then look busy, and no job would come to which the benchmark could yield.
+    pub(super) fn name_own_benchmark(&mut self, card: &mut CardReading) {
+        let (used_bytes, is_at_work) = (card.used_bytes, card.busy.is_some_and(|busy| busy > 0.0));
+        let Some(processes) = card.processes.as_mut().filter(|_| !self.has_drivers_ids) else {
+            return;
+        };
+        let name = Some(BUILT_IN_BENCHMARK.to_owned());
+        match &mut processes[..] {
+            [only] if only.name.is_none() && self.has_benchmark_of(&card.uuid) => only.name = name,
+            [] if is_at_work && self.has_benchmark_of(&card.uuid) => processes.push(Process {
+                name,
+                memory_bytes: used_bytes,
+                ..Process::default()
+            }),
+            _ => {}
+        }
+    }
+
+    fn has_benchmark_of(&mut self, uuid: &str) -> bool {
+        let flag = format!("--uuid={uuid}");
+        let names = self.files.list("proc", |_| true).unwrap_or_default();
+        let mut all_pids = names.iter().filter_map(|name| name.parse().ok());
+        all_pids.any(|pid| {
+            let found = pids::look_up(&mut self.files, pid);
+            let ours = found.filter(|found| is_own_program(&found.name));
+            let command = ours.and_then(|found| found.command).unwrap_or_default();
+            command.split([' ', '\0']).any(|word| word == flag)
+        })
     }
 
     pub(super) fn identify(&mut self, process: &Process) -> Identity {

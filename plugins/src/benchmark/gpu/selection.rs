@@ -91,7 +91,9 @@ fn is_same_uuid(bytes: [u8; 16], uuid: &str) -> bool {
 
 fn provider(vendor: Vendor) -> &'static str {
     match vendor {
-        Vendor::Nvidia => "it comes with the driver, and to a container with `compute`",
+        Vendor::Nvidia => {
+            "it comes with the driver; a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility"
+        }
         Vendor::Amd => "it is in ROCm's package rocm-opencl",
     }
 }
