@@ -128,7 +128,14 @@ class Placement:
         self._native = native
         whole = json.loads(native.text("json"))
         self.nodes: tuple[Assignment, ...] = tuple(
-            Assignment(part["name"], part["slots"], part["share"], tuple(part["gpus"]), parse_node(text), tuple(part.get("gpu_indices", ())))
+            Assignment(
+                part["name"],
+                part["slots"],
+                part["share"],
+                tuple(part["gpus"]),
+                parse_node(text),
+                tuple(part.get("gpu_indices", ())),
+            )
             for part, text in zip(whole["nodes"], native.nodes())
         )
         self.rejected: tuple[Rejection, ...] = parse_rejections(whole["rejected"])
