@@ -160,6 +160,12 @@ fn inside_a_slurm_job_the_map_keeps_to_it_with_or_without_daemons() {
     let mut by_index = user.map_command(&format!("{by_index} --format=xml"));
     assert_contains(&finish(&mut by_index).success(), r#"gpu_indices="0""#);
 
+    user.export("SLURM_JOB_NODELIST", "NODE2");
+    let mut without_daemon = user.map_command("-w NODE2:PORT --gpus=1 --format=json");
+    let placement = parse_json(&finish(&mut without_daemon).success());
+    assert_eq!(placement["nodes"][0]["gpus"], json!(["0"]));
+
+    user.export("SLURM_JOB_NODELIST", "NODE1");
     user.export("SLURM_JOB_GPUS", "0");
     let refusal = user.map("-w NODE1:PORT --gpus=1").failure(3);
     assert_contains(&refusal, "a card needs a reset");

@@ -118,13 +118,9 @@ impl Grant {
         };
         // A job that has as many cards as the node has them all, under their own UUIDs.
         if ids.len() != capability.gpus.len() {
-            let granted = ids.iter().map(|id| self.card(id, &capability.gpus));
+            let numbered = ids.iter().enumerate();
+            let granted = numbered.map(|(position, id)| self.card(position, id, &capability.gpus));
             capability.gpus = granted.collect();
-            if matches!(self.gpus, Gpus::Listed(_)) {
-                for (position, card) in capability.gpus.iter_mut().enumerate() {
-                    card.index = self.cuda_indices.get(position).copied();
-                }
-            }
         }
         let states = &availability.gpus;
         let idle_states = capability.gpus.iter().map(|card| idle(card, states));
@@ -132,14 +128,19 @@ impl Grant {
         capability.unavailable.retain(|gap| !gap.is_of_gpus());
     }
 
-    /// The card that the batch system calls `id`, with what the node has told of it.
-    fn card(&self, id: &str, cards: &[GpuCapability]) -> GpuCapability {
+    /// The job's card at `position`, which the batch system calls `id`, with what the node has told
+    /// of it.
+    fn card(&self, position: usize, id: &str, cards: &[GpuCapability]) -> GpuCapability {
         let by_index = id.parse().ok().and_then(|index: usize| cards.get(index));
         let known = by_index.or_else(|| cards.iter().find(|card| card.uuid.as_deref() == Some(id)));
         let mut card = known.cloned().unwrap_or_default();
+        card.index = self.cuda_indices.get(position).copied();
         // A card that is only counted may be any of the node's, so a rank selects it by index.
         if card.uuid.is_none() || !matches!(self.gpus, Gpus::Listed(_)) {
-            card.uuid = Some(id.into());
+            card.uuid = Some(match card.index {
+                Some(index) => index.to_string(),
+                None => id.into(),
+            });
         }
         card
     }

@@ -36,8 +36,8 @@ pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, Allocati
             slurm_name: None,
             cpus: Cpus::Slots(slots.unwrap_or(1)),
             memory_bytes: None,
+            cuda_indices: gpus.iter().map_while(|id| id.parse().ok()).collect(),
             gpus: Gpus::Listed(gpus),
-            cuda_indices: Vec::new(),
         };
         grants.insert(name, grant);
     }

@@ -3,7 +3,7 @@
 //! mpirun gives every rank the same environment. So one variable holds a table of all ranks' GPUs,
 //! in which each rank looks itself up. The table has a row for each node, with `=` between rows.
 //! A row is `NAME/HOSTNAME+VARIABLE+UUIDS+UUIDS...`, with a list of UUIDs for each local rank. On
-//! a node with cards of both vendors, a list may be followed by `@` and that for the other vendor.
+//! a node with cards of both vendors, each list is followed by `@` and that for the other vendor.
 
 use rollcall_mapper::{Assignment, GpuSelection, Placement};
 use rollcall_schemas::nodeset::is_host_name;
@@ -105,7 +105,6 @@ impl RankGpus {
         if self.variable == GpuSelection::AMD_VARIABLE {
             std::mem::swap(&mut selection.nvidia, &mut selection.amd);
         }
-        selection.amd.take_if(|ids| ids.is_empty());
         selection.variables()
     }
 }
@@ -135,7 +134,7 @@ fn table_row(assignment: &Assignment) -> String {
     for uuids in assignment.gpus_by_rank() {
         let GpuSelection { nvidia, amd } = assignment.gpu_selection(uuids);
         let by_vendor = match variable {
-            GpuSelection::AMD_VARIABLE => [Some(amd.unwrap_or_default()), nvidia],
+            GpuSelection::AMD_VARIABLE => [amd, nvidia],
             _ => [nvidia, amd],
         };
         lists.push(
@@ -174,7 +173,7 @@ mod tests {
     use super::*;
 
     const TABLE: &str = "a/a+CUDA_VISIBLE_DEVICES+2+0=b/b+ROCR_VISIBLE_DEVICES+GPU-x,GPU-y@\
-                         =c/c+ROCR_VISIBLE_DEVICES+GPU-z";
+                         =c/c+ROCR_VISIBLE_DEVICES+GPU-z=d/d+CUDA_VISIBLE_DEVICES+GPU-n@";
 
     fn variables(host: &str, local_rank: Option<usize>) -> Result<String, RankGpusError> {
         let variables = RankGpus::in_table(TABLE, host, local_rank)?.variables();
@@ -203,6 +202,10 @@ mod tests {
             variables("b", Some(0)).unwrap(),
             "CUDA_VISIBLE_DEVICES= ROCR_VISIBLE_DEVICES=GPU-x,GPU-y \
              HIP_VISIBLE_DEVICES=0,1 GPU_DEVICE_ORDINAL=0,1"
+        );
+        assert_eq!(
+            variables("d", Some(0)).unwrap(),
+            "CUDA_VISIBLE_DEVICES=GPU-n ROCR_VISIBLE_DEVICES= HIP_VISIBLE_DEVICES=GPU-n"
         );
         assert_eq!(
             variables("c", Some(0)).unwrap(),

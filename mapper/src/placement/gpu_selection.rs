@@ -11,8 +11,7 @@ pub struct GpuSelection {
     /// UUIDs or indices, with commas between them. `None` if the node has no such cards, and empty
     /// if the process may use none of them.
     pub nvidia: Option<String>,
-    /// The same for AMD's cards, but `None` if the process gets none. CUDA's variable then hides
-    /// them from HIP.
+    /// The same for AMD's cards.
     pub amd: Option<String>,
 }
 
@@ -32,16 +31,28 @@ impl GpuSelection {
         }
         if let Some(ids) = &self.amd {
             variables.push((Self::AMD_VARIABLE, ids.clone()));
-            // HIP and OpenCL select among the cards that ROCm's runtime leaves. A value that the
-            // process inherits would hide some of those.
-            let count = ids.split_terminator(',').count();
-            let all: Vec<String> = (0..count).map(|index| index.to_string()).collect();
-            variables.push(("HIP_VISIBLE_DEVICES", all.join(",")));
-            variables.push(("GPU_DEVICE_ORDINAL", all.join(",")));
-            // HIP obeys CUDA's variable too, and Ray and vLLM refuse to start if the two differ.
-            if self.nvidia.is_none() {
-                variables.push((Self::NVIDIA_VARIABLE, all.join(",")));
-            }
+            variables.extend(self.within_rocms_cards(ids));
+        }
+        variables
+    }
+
+    /// HIP and OpenCL select among the cards that ROCm's runtime leaves, so a value that the process
+    /// inherits would hide some of those. HIP obeys CUDA's variable too, and Ray and vLLM refuse to
+    /// start if that differs from HIP's own.
+    fn within_rocms_cards(&self, ids: &str) -> Vec<(&'static str, String)> {
+        const HIP_VARIABLE: &str = "HIP_VISIBLE_DEVICES";
+
+        if ids.is_empty() {
+            return vec![(HIP_VARIABLE, self.nvidia.clone().unwrap_or_default())];
+        }
+        let indices = (0..ids.split(',').count()).map(|index| index.to_string());
+        let all = indices.collect::<Vec<_>>().join(",");
+        let mut variables = vec![
+            (HIP_VARIABLE, all.clone()),
+            ("GPU_DEVICE_ORDINAL", all.clone()),
+        ];
+        if self.nvidia.is_none() {
+            variables.push((Self::NVIDIA_VARIABLE, all));
         }
         variables
     }
@@ -65,10 +76,10 @@ impl Assignment {
                 nvidia.push(self.cuda_id(uuid));
             }
         }
-        let has_nvidias = cards_of(&self.node).iter().any(|gpu| is_of(gpu, "nvidia"));
+        let has_cards_of = |vendor| cards_of(&self.node).iter().any(|gpu| is_of(gpu, vendor));
         GpuSelection {
-            nvidia: (!nvidia.is_empty() || has_nvidias).then(|| nvidia.join(",")),
-            amd: (!amd.is_empty()).then(|| amd.join(",")),
+            nvidia: (!nvidia.is_empty() || has_cards_of("nvidia")).then(|| nvidia.join(",")),
+            amd: has_cards_of("amd").then(|| amd.join(",")),
         }
     }
 

@@ -85,7 +85,10 @@ impl Occupancy {
 /// Whether a program of this name is Rollcall: `rollcall`, `rollcall-bench`, or a copy that is named
 /// by its hash.
 pub fn is_own_program(name: &str) -> bool {
-    name == "rollcall" || name.starts_with("rollcall-")
+    // The kernel's name for a copy has only the first six digits.
+    let hash = name.strip_prefix("rollcall-").and_then(|end| end.get(..6));
+    let is_copy = hash.is_some_and(|hash| hash.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    is_copy || ["rollcall", "rollcall-bench"].contains(&name)
 }
 
 /// The only one of Rollcall's programs that opens a card is its benchmark.
@@ -149,7 +152,10 @@ fn shows_work(card: &CardReading, listed: &[Process], load: f64) -> bool {
         return unexplained_bytes.is_none_or(|bytes| bytes >= CONTEXT_BYTES);
     }
     // A desktop's programs do not add up to all the memory that it uses.
-    let is_quiet_desktop = card.drives_display && load < LIGHT_LOAD;
+    let mut programs = listed.iter();
+    let has_desktop =
+        card.drives_display || programs.any(|process| is_named(process, &DESKTOP_PROGRAMS));
+    let is_quiet_desktop = has_desktop && load < LIGHT_LOAD;
     let allowance = if is_quiet_desktop {
         JOB_BYTES
     } else {
@@ -203,6 +209,7 @@ mod tests {
     fn what_a_driver_or_a_desktop_uses_is_no_work() {
         assert_eq!(jobs(&card(0, 284, &[])), Some(0));
         assert_eq!(jobs(&card(25, 1, &[])), Some(0));
+        assert_eq!(jobs(&card(0, 700, &[("Xorg", Draws, 200)])), Some(0));
         assert_eq!(jobs(&card(30, 2100, &[("Xorg", Draws, 2000)])), Some(0));
 
         let mut under_wsl = card(12, 1800, &[]);
@@ -275,5 +282,9 @@ mod tests {
         let benchmark = ("rollcall-bench", Computes, 2000);
         assert_eq!(jobs(&card(100, 2000, &[benchmark])), Some(0));
         assert_eq!(jobs(&card(100, 9000, &[benchmark])), None);
+        for (name, expected) in [("rollcall-0f3e2a", 0), ("rollcall-trainer", 1)] {
+            let card = card(100, 2000, &[(name, Computes, 2000)]);
+            assert_eq!(jobs(&card), Some(expected), "{name}");
+        }
     }
 }
