@@ -90,7 +90,9 @@ fn cluster(lab: &[Machine]) -> Cluster {
         let mut gpus = String::new();
         for (index, card) in machine.cards.iter().enumerate() {
             let (model, gib, flops, triad) = MODELS[card.model];
-            let (bytes, numa_node, processes) = (gib << 30, card.numa_node, u8::from(card.is_busy));
+            let bytes = gib << 30;
+            let numa_node = card.numa_node;
+            let processes = u8::from(card.is_busy);
             gpus += &format!(
                 "<gpu uuid='{number}-{index}' model='{model}' memory_bytes='{bytes}'
                       numa_node='{numa_node}' processes='{processes}'>"

@@ -26,7 +26,9 @@ fn measured(uuid: &str, model: &str, gib: u64, flops: u32, triad: u32) -> String
 fn cluster(nodes: &[&[String]]) -> Cluster {
     let mut xml = String::from("<cluster>");
     for (number, elements) in nodes.iter().enumerate() {
-        let (elements, bytes, speed) = (elements.concat(), 64 * GIB, 100 >> number);
+        let elements = elements.concat();
+        let bytes = 64 * GIB;
+        let speed = 100 >> number;
         xml += &format!(
             "<node name='n{number}' state='up'>
                <capability><cpu cores='8'/><memory total_bytes='{bytes}'/>{elements}

@@ -55,8 +55,12 @@ fn main() {
     println!("| Figure | Rollcall | clpeak's best | Ratio |");
     println!("|---|---|---|---|");
     for (index, (name, _)) in FIGURES.into_iter().enumerate() {
-        let (own, peak, ratio) = (ours[index].median(), theirs[index].median(), &ratios[index]);
-        let (median, least, most) = (ratio.median(), ratio.least(), ratio.most());
+        let own = ours[index].median();
+        let peak = theirs[index].median();
+        let ratio = &ratios[index];
+        let median = ratio.median();
+        let least = ratio.least();
+        let most = ratio.most();
         println!("| `{name}` | {own:.1} | {peak:.1} | {median:.2} ({least:.2} to {most:.2}) |");
     }
 }

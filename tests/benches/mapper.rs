@@ -40,7 +40,8 @@ fn gpus_xml(count: usize, rng: &mut fastrand::Rng) -> Gpus {
     for index in 0..count {
         let uuid = format!("GPU-{:08x}-aaaa-bbbb-cccc-{index:012x}", rng.u32(..));
         let [flops, triad] = [flops, triad].map(|usual| rng.u32(usual * 95 / 100..usual));
-        let (numa_node, processes) = (index / 4, rng.u8(..2));
+        let numa_node = index / 4;
+        let processes = rng.u8(..2);
         gpus.capability += &format!(
             "<gpu uuid='{uuid}' index='{index}' model='{model}' memory_bytes='{bytes}'
                   vendor='nvidia' pci_address='0000:1{index}:00.0' numa_node='{numa_node}'>

@@ -195,8 +195,8 @@ fn find<'a>(reports: &'a [Report], card: &Card) -> Option<&'a Gpu> {
     gpus_in(reports).find(|gpu| gpu.capability.uuid == card.facts.uuid)
 }
 
-/// In a container the benchmark has no name or id that we know, and counts as a job. So one job
-/// without an id is taken for the benchmark.
+/// In a container the benchmark has no id that we know, and may count as a job. So one job without
+/// an id is taken for the benchmark.
 fn has_rival(gpu: &Gpu, benchmark: Pid) -> bool {
     let state = &gpu.availability;
     let own_pid = benchmark.as_raw_pid().unsigned_abs();

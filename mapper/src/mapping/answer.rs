@@ -25,7 +25,8 @@ pub(super) fn placement(
 ) -> Placement {
     let mut used: Vec<&Candidate> = selection.chosen.used().collect();
     used.sort_unstable_by_key(|candidate| candidate.node_index);
-    let (cards, limit) = (selection.gpus.cards(), selection.chosen.card_limit);
+    let cards = selection.gpus.cards();
+    let limit = selection.chosen.card_limit;
     let parts: Vec<Part> = used
         .iter()
         .map(|candidate| assignment::part(cluster, request, candidate, cards, limit))

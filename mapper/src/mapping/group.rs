@@ -151,7 +151,8 @@ impl Group {
         request: &Request,
         rng: &mut fastrand::Rng,
     ) -> Option<Drawbacks> {
-        let (candidates, limit) = (&mut self.candidates, self.card_limit);
+        let candidates = &mut self.candidates;
+        let limit = self.card_limit;
         if self.is_oversubscribed {
             rng.shuffle(candidates);
             fastest_gpus::place_oversubscribed(candidates, job, limit, cluster, request.cores);

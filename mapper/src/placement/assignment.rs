@@ -71,17 +71,6 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// The environment variable that tells the driver of the first of these GPUs which ones a
-    /// process may use. [`Assignment::gpu_variables`] gives all that a process should get.
-    pub fn gpu_variable(&self) -> &'static str {
-        let first = self.gpus.first().and_then(|uuid| self.gpu_facts(uuid));
-        if first.is_some_and(|gpu| gpu.vendor.as_deref() == Some("amd")) {
-            "ROCR_VISIBLE_DEVICES"
-        } else {
-            "CUDA_VISIBLE_DEVICES"
-        }
-    }
-
     /// The UUIDs of each rank's GPUs. The iterator is empty if the ranks get none.
     pub fn gpus_by_rank(&self) -> std::slice::Chunks<'_, String> {
         let gpus_per_rank = self.gpus.len() / self.slots.max(1) as usize;

@@ -59,6 +59,17 @@ impl GpuSelection {
 }
 
 impl Assignment {
+    /// The environment variable that tells the driver of the first of these GPUs which ones a
+    /// process may use. [`Assignment::gpu_variables`] gives all that a process should get.
+    pub fn gpu_variable(&self) -> &'static str {
+        let first = self.gpus.first().and_then(|uuid| self.gpu_facts(uuid));
+        if first.is_some_and(is_amd) {
+            GpuSelection::AMD_VARIABLE
+        } else {
+            GpuSelection::NVIDIA_VARIABLE
+        }
+    }
+
     /// The environment variables that keep a process on this node to the GPUs with these UUIDs,
     /// which are some of [`Assignment::gpus`].
     pub fn gpu_variables(&self, uuids: &[String]) -> Vec<(&'static str, String)> {

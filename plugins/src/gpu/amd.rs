@@ -2,10 +2,9 @@
 
 use serde_json::Value;
 
+use super::number::leading_number;
 use super::reading::{CardReading, GpuError};
 use crate::exit::Exit;
-
-pub(super) const MAX_MODEL_CHARS: usize = 100;
 
 /// What tells ROCm's runtime which card is meant.
 #[derive(Debug, Clone, Copy, Default)]
@@ -58,6 +57,19 @@ pub(super) fn assign_uuids(cards: &mut [CardReading], identities: &[Identity]) {
             (_, None) => position.to_string(),
         };
     }
+}
+
+/// A figure that is a bare number, or a text that starts with one.
+pub(super) fn number(figure: &Value) -> Option<f64> {
+    match figure {
+        Value::String(text) => leading_number(text),
+        other => other.as_f64().filter(|number| *number >= 0.0),
+    }
+}
+
+/// The tools tell only the total and what is used.
+pub(super) fn free_bytes(total_bytes: Option<u64>, used_bytes: Option<u64>) -> Option<u64> {
+    total_bytes?.checked_sub(used_bytes?)
 }
 
 /// The first list or object in a tool's output. Warnings may stand before and after it.

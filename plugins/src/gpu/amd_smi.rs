@@ -4,12 +4,13 @@
 //! Its JSON has changed with the releases. A figure is a bare number, a text with a unit, or an
 //! object of `value` and `unit`; and since ROCm 7 the list of cards stands under `gpu_data`.
 
-use rollcall_support::text::excerpt;
 use serde_json::Value;
 
 use super::amd::{self, Identity};
-use super::number::{fraction, leading_number, size_in_bytes};
-use super::reading::{CardReading, GpuError, Inventory, Process, ProcessKind, program_name};
+use super::number::{fraction, size_in_bytes};
+use super::reading::{
+    CardReading, GpuError, Inventory, Process, ProcessKind, model_name, program_name,
+};
 use crate::exit::Exit;
 
 const TOOL: &str = "amd-smi";
@@ -106,14 +107,12 @@ fn read_card(facts: &Value, metrics: &Value) -> CardReading {
     let model = text(&facts["asic"]["market_name"]);
     CardReading {
         index: number(&facts["gpu"]).map(|index| index as u32),
-        model: model.map(|name| excerpt(name, amd::MAX_MODEL_CHARS)),
+        model: model.map(model_name),
         pci_address: text(&facts["bus"]["bdf"]).and_then(|text| text.parse().ok()),
         drives_display: amd::may_drive_display(model),
         total_bytes,
         used_bytes,
-        free_bytes: total_bytes
-            .zip(used_bytes)
-            .and_then(|(total, used)| total.checked_sub(used)),
+        free_bytes: amd::free_bytes(total_bytes, used_bytes),
         busy: number(&metrics["usage"]["gfx_activity"]).and_then(fraction),
         celsius: number(&temperature["edge"]).or(number(&temperature["hotspot"])),
         errors: number(&metrics["ecc"]["total_uncorrectable_count"]).map(|count| count as u64),
@@ -153,10 +152,7 @@ fn text(value: &Value) -> Option<&str> {
 }
 
 fn number(figure: &Value) -> Option<f64> {
-    match figure.get("value").unwrap_or(figure) {
-        Value::String(text) => leading_number(text),
-        other => other.as_f64().filter(|number| *number >= 0.0),
-    }
+    amd::number(figure.get("value").unwrap_or(figure))
 }
 
 /// A size in bytes, of a figure that counts in MiB unless it names its unit.

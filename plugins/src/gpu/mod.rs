@@ -8,6 +8,7 @@
 //! | `tool` | Finds the tools, and knows which reader goes with each |
 //! | `nvml` | The child that asks NVIDIA's library |
 //! | `nvidia_smi`, `amd_smi`, `rocm_smi` | The command lines of one tool, and its output |
+//! | `nvidia_xml` | Mends what `nvidia-smi` prints |
 //! | `amd`, `nvidia`, `number` | What the readers of one vendor, or all readers, share |
 //! | `occupancy` | Decides which processes are jobs, and whether a card has hidden work |
 //! | `reading`, `pci` | What a driver says of a card, in one form for all readers |
@@ -17,6 +18,7 @@ mod amd_smi;
 mod number;
 mod nvidia;
 mod nvidia_smi;
+mod nvidia_xml;
 pub mod nvml;
 mod occupancy;
 mod pci;

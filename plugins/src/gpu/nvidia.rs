@@ -4,8 +4,6 @@
 /// clouds.
 pub(super) const TOOL_DIRECTORIES: [&str; 2] = ["/usr/lib/wsl/lib", "/usr/local/nvidia/bin"];
 
-pub(super) const MAX_MODEL_CHARS: usize = 100;
-
 pub(super) fn is_uuid(text: &str) -> bool {
     let Some(id) = text.strip_prefix("GPU-") else {
         return false;

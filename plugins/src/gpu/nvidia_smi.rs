@@ -1,15 +1,16 @@
 //! Reads NVIDIA's cards from `nvidia-smi -q -x`.
 
-use std::collections::HashSet;
-
 use quick_xml::Reader;
 use quick_xml::events::Event;
 use rollcall_schemas::model::ComputeMode;
 use rollcall_support::text::excerpt;
 
 use super::number::{fraction, leading_number, size_in_bytes};
-use super::nvidia::{self, is_uuid};
-use super::reading::{CardReading, GpuError, Inventory, Process, ProcessKind, program_name};
+use super::nvidia::is_uuid;
+use super::nvidia_xml;
+use super::reading::{
+    CardReading, GpuError, Inventory, Process, ProcessKind, model_name, program_name,
+};
 use crate::exit::Exit;
 
 /// The tool's exit code when the driver has no card.
@@ -89,7 +90,7 @@ fn listed_uuids(listing: &str) -> Vec<&str> {
 
 /// A document that breaks off still gives the cards before the break.
 fn parse(output: &str) -> Inventory {
-    let output = without_stray_brackets(&with_plain_process_names(output));
+    let output = nvidia_xml::mended(output);
     // Warnings may stand before the document.
     let start = output.find("<nvidia_smi_log").unwrap_or(output.len());
     let mut reader = Reader::from_str(&output[start..]);
@@ -148,45 +149,6 @@ fn parse(output: &str) -> Inventory {
     inventory
 }
 
-/// A user can give a process any name, including one that breaks the XML or looks like a fault. So
-/// each is cut down to its program, in characters that mean nothing to XML.
-fn with_plain_process_names(xml: &str) -> String {
-    let mut pieces = xml.split("<process_name>");
-    let mut plain = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        // A name that holds the opening tag leaves a piece without the closing one.
-        let Some((command_line, rest)) = piece.rsplit_once("</process_name>") else {
-            continue;
-        };
-        let name = program_name(command_line).filter(|_| command_line != "N/A");
-        let name = name.unwrap_or_default().replace(['<', '>', '&'], "?");
-        plain += &format!("<process_name>{name}</process_name>{rest}");
-    }
-    plain
-}
-
-/// The tool does not escape its values. A `<` within one, as in `<Unknown Error>`, would end the
-/// document for a parser, and so is replaced.
-fn without_stray_brackets(xml: &str) -> String {
-    let ends = xml.split("</").skip(1);
-    let closed_names: HashSet<&str> = ends.filter_map(|end| end.split('>').next()).collect();
-
-    let mut pieces = xml.split('<');
-    let mut mended = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let (tag, _) = piece.split_once('>').unwrap_or_default();
-        let name = tag.split(' ').next().unwrap_or_default();
-        // The root has no end in a document that breaks off.
-        let is_tag = tag.starts_with(['/', '?', '!'])
-            || tag.ends_with('/')
-            || name == "nvidia_smi_log"
-            || closed_names.contains(name);
-        mended.push(if is_tag { '<' } else { '[' });
-        mended.push_str(piece);
-    }
-    mended
-}
-
 /// The elements within one `<gpu>`.
 #[derive(Default)]
 struct Card {
@@ -216,7 +178,7 @@ impl Card {
         Some(CardReading {
             uuid: uuid.into(),
             index: Some(index),
-            model: model.map(|name| excerpt(name, nvidia::MAX_MODEL_CHARS)),
+            model: model.map(model_name),
             pci_address: pci_address.and_then(|text| text.parse().ok()),
             is_split,
             has_unified_memory: !is_split && self.has_unified_memory(),

@@ -8,6 +8,7 @@ use super::pci::PciAddress;
 use crate::exit::ExitError;
 
 const MAX_NAME_CHARS: usize = 64;
+const MAX_MODEL_CHARS: usize = 100;
 
 /// The cards of one vendor.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -71,6 +72,11 @@ pub fn program_name(command_line: &str) -> Option<String> {
     let program = command_line.trim_start().split([' ', '\0']).next()?;
     let name = program.rsplit('/').next()?.trim();
     (!name.is_empty()).then(|| excerpt(name, MAX_NAME_CHARS))
+}
+
+/// A card's model as a reply gives it.
+pub(super) fn model_name(text: &str) -> String {
+    excerpt(text, MAX_MODEL_CHARS)
 }
 
 /// Why a driver told of no cards, or not of all.

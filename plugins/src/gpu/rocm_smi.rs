@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use rollcall_support::text::excerpt;
 use serde_json::{Map, Value};
 
 use super::amd::{self, Identity};
-use super::number::{fraction, leading_number};
-use super::reading::{CardReading, GpuError, Inventory, Process, ProcessKind, program_name};
+use super::number::fraction;
+use super::reading::{
+    CardReading, GpuError, Inventory, Process, ProcessKind, model_name, program_name,
+};
 use crate::exit::Exit;
 
 const TOOL: &str = "rocm-smi";
@@ -159,9 +160,7 @@ impl Card<'_> {
             pci_address: self.text("PCI Bus").and_then(|text| text.parse().ok()),
             total_bytes,
             used_bytes,
-            free_bytes: total_bytes
-                .zip(used_bytes)
-                .and_then(|(total, used)| total.checked_sub(used)),
+            free_bytes: amd::free_bytes(total_bytes, used_bytes),
             busy: self.number("GPU use (%)").and_then(fraction),
             celsius: self
                 .number("Temperature (Sensor edge) (C)")
@@ -184,7 +183,7 @@ impl Card<'_> {
             .filter_map(|key| self.text(key))
             .find(|name| !name.starts_with("0x"))
             .or_else(|| self.text("Card SKU"))?;
-        Some(excerpt(name, amd::MAX_MODEL_CHARS))
+        Some(model_name(name))
     }
 
     fn whole_number(&self, key: &str) -> Option<u64> {
@@ -192,10 +191,7 @@ impl Card<'_> {
     }
 
     fn number(&self, key: &str) -> Option<f64> {
-        match self.field(key)? {
-            Value::String(text) => leading_number(text),
-            other => other.as_f64().filter(|number| *number >= 0.0),
-        }
+        amd::number(self.field(key)?)
     }
 
     fn text(&self, key: &str) -> Option<&str> {

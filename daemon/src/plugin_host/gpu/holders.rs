@@ -45,16 +45,19 @@ impl ProcessTable {
     /// In a container the driver lists our benchmark without a name, or not at all. The card would
     /// then look busy, and no job would come to which the benchmark could yield.
     pub(super) fn name_own_benchmark(&mut self, card: &mut CardReading) {
-        let (used_bytes, is_at_work) = (card.used_bytes, card.busy.is_some_and(|busy| busy > 0.0));
-        let Some(processes) = card.processes.as_mut().filter(|_| !self.has_drivers_ids) else {
+        if self.has_drivers_ids {
+            return;
+        }
+        let Some(processes) = &mut card.processes else {
             return;
         };
+        let is_at_work = card.busy.is_some_and(|busy| busy > 0.0);
         let name = Some(BUILT_IN_BENCHMARK.to_owned());
         match &mut processes[..] {
             [only] if only.name.is_none() && self.has_benchmark_of(&card.uuid) => only.name = name,
             [] if is_at_work && self.has_benchmark_of(&card.uuid) => processes.push(Process {
                 name,
-                memory_bytes: used_bytes,
+                memory_bytes: card.used_bytes,
                 ..Process::default()
             }),
             _ => {}
@@ -66,9 +69,8 @@ impl ProcessTable {
         let names = self.files.list("proc", |_| true).unwrap_or_default();
         let mut all_pids = names.iter().filter_map(|name| name.parse().ok());
         all_pids.any(|pid| {
-            let found = pids::look_up(&mut self.files, pid);
-            let ours = found.filter(|found| is_own_program(&found.name));
-            let command = ours.and_then(|found| found.command).unwrap_or_default();
+            let command = pids::command_if_named(&mut self.files, pid, is_own_program);
+            let command = command.unwrap_or_default();
             command.split([' ', '\0']).any(|word| word == flag)
         })
     }

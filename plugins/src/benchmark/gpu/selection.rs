@@ -28,20 +28,23 @@ pub enum Target {
 }
 
 pub(super) fn find(target: &Target) -> Result<Device, GpuBenchError> {
-    let found = match target {
+    match target {
         Target::Card {
             vendor,
             uuid,
             pci_address,
         } => find_card(*vendor, uuid, *pci_address),
         Target::DeviceNamed(text) => find_named(text),
-    };
-    found.map_err(GpuBenchError::Unreachable)
+    }
 }
 
 /// The vendor's own library comes first. It needs neither a loader nor a file in /etc, and a
 /// registered driver of a third party may have the same card and be slower.
-fn find_card(vendor: Vendor, uuid: &str, address: Option<PciAddress>) -> Result<Device, String> {
+fn find_card(
+    vendor: Vendor,
+    uuid: &str,
+    address: Option<PciAddress>,
+) -> Result<Device, GpuBenchError> {
     let library = match vendor {
         Vendor::Nvidia => "libnvidia-opencl.so.1",
         Vendor::Amd => "libamdocl64.so",
@@ -57,11 +60,12 @@ fn find_card(vendor: Vendor, uuid: &str, address: Option<PciAddress>) -> Result<
         return Ok(device);
     }
 
-    Err(match own_devices {
+    let what_is_missing = match own_devices {
         Err(error @ LoadError::StaticBuild(_)) => error.to_string(),
         Err(error) => format!("{error}; {}", provider(vendor)),
         Ok(devices) => why_not_among(library, &devices),
-    })
+    };
+    Err(GpuBenchError::Unreachable(what_is_missing))
 }
 
 /// The device with the UUID, or else the one at the address. The partitions of one chip share an
@@ -109,13 +113,15 @@ fn why_not_among(library: &str, devices: &[Device]) -> String {
     }
 }
 
-fn find_named(text: &str) -> Result<Device, String> {
-    let devices = opencl::registered_devices().map_err(|error| error.to_string())?;
+fn find_named(text: &str) -> Result<Device, GpuBenchError> {
+    let devices = opencl::registered_devices()
+        .map_err(|error| GpuBenchError::Unreachable(error.to_string()))?;
     if let Some(device) = devices.iter().find(|device| device.name().contains(text)) {
         return Ok(*device);
     }
     let names: Vec<_> = devices.iter().map(Device::name).collect();
-    Err(format!("the devices are [{}]", names.join(", ")))
+    let listing = format!("the devices are [{}]", names.join(", "));
+    Err(GpuBenchError::Unreachable(listing))
 }
 
 #[cfg(test)]

@@ -11,11 +11,10 @@ use nvml_wrapper::structs::device::FieldId;
 use nvml_wrapper::sys_exports::field_id;
 use nvml_wrapper::{Device, Nvml};
 use rollcall_schemas::model::ComputeMode;
-use rollcall_support::text::excerpt;
 
 use crate::gpu::number::fraction;
 use crate::gpu::nvidia;
-use crate::gpu::reading::{CardReading, Process, ProcessKind};
+use crate::gpu::reading::{CardReading, Process, ProcessKind, model_name};
 
 /// The reasons for slowing a card that mean something is amiss. The power cap is not among them,
 /// because a card meets it in normal work.
@@ -56,7 +55,7 @@ pub(super) fn read(nvml: &Nvml, index: u32) -> Result<CardReading, NvmlError> {
     let card = CardReading {
         uuid,
         index: None,
-        model: model.map(|name| excerpt(&name, nvidia::MAX_MODEL_CHARS)),
+        model: model.as_deref().map(model_name),
         pci_address: pci.and_then(|pci| pci.bus_id.parse().ok()),
         is_split,
         has_unified_memory,

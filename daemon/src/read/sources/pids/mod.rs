@@ -15,7 +15,7 @@ use rollcall_schemas::Section;
 use rollcall_schemas::model::Process;
 use rustix::param::{clock_ticks_per_second, page_size};
 
-pub(crate) use self::one_process::look_up;
+pub(crate) use self::one_process::{command_if_named, look_up};
 use self::owner::effective_uid;
 pub(crate) use self::stat::split_at_name;
 use crate::read::files::{Files, ReadError};

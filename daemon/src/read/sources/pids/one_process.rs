@@ -28,6 +28,19 @@ pub(crate) fn look_up(files: &mut Files, pid: u32) -> Option<FoundProcess> {
     })
 }
 
+/// The start of the process's command line, if the kernel's name for it `is_wanted`. Of any other
+/// process this reads only one file.
+pub(crate) fn command_if_named(
+    files: &mut Files,
+    pid: u32,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Option<String> {
+    if !is_wanted(&stat::read(files, pid)?.name) {
+        return None;
+    }
+    read_command(files, pid)
+}
+
 fn age_s(files: &mut Files, start_ticks: u64) -> Option<f64> {
     let uptime = files.text("proc/uptime")?.split(' ').next()?;
     let start_s = start_ticks as f64 / clock_ticks_per_second() as f64;
