@@ -14,7 +14,9 @@ use super::free_memory::memory_availability;
 use super::plugins::add_readings;
 use super::query::Query;
 use super::rates;
+use super::user_limits::add_user_limits;
 use crate::plugin_host::Report;
+use crate::read::sources::os::has_made_up_load;
 use crate::sample::{NodeState, Readings, Window};
 
 pub(super) fn availability(
@@ -36,7 +38,7 @@ pub(super) fn availability(
         }
         _ => CpuAvailability::default(),
     };
-    cpu.load1 = readings.loadavg.required(gaps).and_then(|load| load.load1);
+    cpu.load1 = load1(readings, gaps);
 
     let mut memory = memory_availability(node, topology, cgroup, gaps);
     let network = network_traffic(readings, gaps).unwrap_or_default();
@@ -56,6 +58,7 @@ pub(super) fn availability(
     availability.storage = (storage != StorageTraffic::default()).then_some(storage);
 
     add_claims(&mut availability, readings, query, now);
+    add_user_limits(&mut availability, node);
     add_mounts(&mut availability, readings, now);
     availability.thermal = thermal(readings, &mut availability.unavailable, now);
     add_readings(&mut availability, reports);
@@ -80,6 +83,15 @@ fn cpu_window<'a>(readings: &'a Readings, gaps: &mut Vec<Unavailable>) -> Option
         gaps.push(Unavailable::new("stat", UnavailableCode::Pending, reason));
     }
     window
+}
+
+fn load1(readings: &Readings, gaps: &mut Vec<Unavailable>) -> Option<f64> {
+    if readings.os.value().is_ok_and(|os| has_made_up_load(os)) {
+        let reason = "this kernel states the same load at all times";
+        gaps.push(Unavailable::new("loadavg", UnavailableCode::Failed, reason));
+        return None;
+    }
+    readings.loadavg.required(gaps)?.load1
 }
 
 fn network_traffic(readings: &Readings, gaps: &mut Vec<Unavailable>) -> Option<NetworkTraffic> {

@@ -45,6 +45,7 @@ pub(super) fn capability(
     }
     capability.cpu = Some(cpu);
     capability.links = readings.links.required(gaps).cloned().unwrap_or_default();
+    capability.addresses = readings.address.required(gaps).cloned().unwrap_or_default();
 
     for (name, value) in &settings.labels {
         capability.labels.push(Label::with(|label| {

@@ -175,13 +175,14 @@ fn identity(node: &NodeState, query: &Query) -> Identity {
 
     // The address at which the client reached the node is known to work. Loopback is of no use to
     // other machines, though, so it is the last resort.
-    let mut address = query.reached_at;
-    if address.is_none_or(|address| address.is_loopback())
-        && let Ok(first_address) = node.readings.address.value()
+    if query.reached_at.is_none_or(|address| address.is_loopback())
+        && let Ok(addresses) = node.readings.address.value()
+        && let Some(best) = addresses.first()
     {
-        address = first_address.or(address);
+        identity.hostip = best.ip.clone();
+    } else {
+        identity.hostip = query.reached_at.map(|address| address.to_string());
     }
-    identity.hostip = address.map(|address| address.to_string());
     identity
 }
 

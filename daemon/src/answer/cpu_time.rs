@@ -9,39 +9,51 @@ use crate::sample::Window;
 pub(super) struct Shares {
     /// All time but idle and iowait.
     pub(super) busy: f64,
-    /// The part of `busy` that the hypervisor gave to other guests.
-    pub(super) steal: f64,
+    /// The part of `busy` that the hypervisor gave to other guests. `None` if that counter has
+    /// fallen or jumped, as it does when a guest is migrated. `busy` then leaves it out.
+    pub(super) steal: Option<f64>,
 }
 
-/// How `cpu` spent `window`. `None` if the counters do not tell: the CPU is new, or they stood
-/// still, restarted or jumped.
-pub(super) fn shares(window: &Window<'_, Stat>, cpu: u32) -> Option<Shares> {
-    let before = times_of(window.before, cpu)?;
-    let after = times_of(window.after, cpu)?;
+/// How the CPU in the row `cpuN` spent `window`. `None` if the counters do not tell: the CPU is
+/// new, or they stood still, restarted or jumped.
+pub(super) fn shares(window: &Window<'_, Stat>, row: u32) -> Option<Shares> {
+    let before = times_of(window.before, row)?;
+    let after = times_of(window.after, row)?;
     let elapsed_ticks = window.length.as_secs_f64() * window.after.ticks_per_s? as f64;
     shares_between(before, after, elapsed_ticks)
 }
 
-fn times_of(stat: &Stat, cpu: u32) -> Option<&CpuTimes> {
-    let index = stat.cpus.binary_search_by_key(&Some(cpu), |times| times.id);
+/// Whether the kernel has counted no time at all, not even idle time. gVisor's never does.
+pub(super) fn counts_nothing(stat: &Stat) -> bool {
+    let mut counters = stat
+        .cpus
+        .iter()
+        .flat_map(|times| [times.user, times.system, times.idle]);
+    !stat.cpus.is_empty() && counters.all(|ticks| ticks == Some(0))
+}
+
+fn times_of(stat: &Stat, row: u32) -> Option<&CpuTimes> {
+    let index = stat.cpus.binary_search_by_key(&Some(row), |times| times.id);
     stat.cpus.get(index.ok()?)
 }
 
 fn shares_between(before: &CpuTimes, after: &CpuTimes, elapsed_ticks: f64) -> Option<Shares> {
-    let steal = change_of_newer_column(before.steal, after.steal)?;
+    // The kernel moves time between idle and iowait after the fact, so either may fall a little.
+    let slack_ticks = 2.0 * elapsed_ticks + 100.0;
+
+    let steal = change_of_newer_column(before.steal, after.steal)
+        .filter(|ticks| (0.0..=slack_ticks).contains(ticks));
     let busy_columns = [
         change(before.user, after.user)?,
         change(before.nice, after.nice)?,
         change(before.system, after.system)?,
         change_of_newer_column(before.irq, after.irq)?,
         change_of_newer_column(before.softirq, after.softirq)?,
-        steal,
+        steal.unwrap_or(0.0),
     ];
     let idle = change(before.idle, after.idle)?;
     let iowait = change_of_newer_column(before.iowait, after.iowait)?;
 
-    // The kernel moves time between idle and iowait after the fact, so either may fall a little.
-    let slack_ticks = 2.0 * elapsed_ticks + 100.0;
     let has_restarted =
         busy_columns.iter().any(|ticks| *ticks < 0.0) || idle.min(iowait) < -slack_ticks;
     if has_restarted {
@@ -51,13 +63,13 @@ fn shares_between(before: &CpuTimes, after: &CpuTimes, elapsed_ticks: f64) -> Op
     let busy: f64 = busy_columns.iter().sum();
     let total = busy + idle.max(0.0) + iowait.max(0.0);
     // The kernel books the time of a tickless CPU in arrears, so only a gross excess is a jump.
-    let has_jumped = steal > slack_ticks || total >= 100.0 * slack_ticks;
+    let has_jumped = total >= 100.0 * slack_ticks;
     if has_jumped || total == 0.0 {
         return None;
     }
     Some(Shares {
         busy: busy / total,
-        steal: steal / total,
+        steal: steal.map(|ticks| ticks / total),
     })
 }
 
@@ -113,8 +125,29 @@ mod tests {
     fn a_restart_a_jump_or_a_standstill_gives_no_rate() {
         assert_eq!(busy([-49_000, 0, 0, 100, 0, 0]), None);
         assert_eq!(busy([1, 0, 0, -49_000, 0, 0]), None);
-        assert_eq!(busy([0, 0, 0, 100, 0, 1 << 40]), None);
         assert_eq!(busy([100, 0, 0, 1 << 32, 0, 0]), None);
         assert_eq!(busy([0; 6]), None);
+    }
+
+    #[test]
+    fn a_steal_counter_that_falls_or_jumps_costs_only_itself() {
+        let expected = Shares {
+            busy: 0.25,
+            steal: None,
+        };
+        for steal in [-1, -49_000, 1 << 40] {
+            let after = times([25, 0, 0, 75, 0, steal]);
+            assert_eq!(
+                shares_between(&times([0; 6]), &after, 100.0),
+                Some(expected)
+            );
+        }
+
+        let mut unreadable = times([25, 0, 0, 75, 0, 0]);
+        unreadable.steal = None;
+        assert_eq!(
+            shares_between(&times([0; 6]), &unreadable, 100.0),
+            Some(expected)
+        );
     }
 }

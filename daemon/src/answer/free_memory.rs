@@ -8,6 +8,11 @@ use crate::read::sources::cgroup::Cgroup;
 use crate::read::sources::topology::Topology;
 use crate::sample::{NodeState, Readings};
 
+/// The kernel is taken to keep at most a tenth of the memory for itself.
+const MOST_KERNEL_RESERVE_DIVISOR: u64 = 10;
+/// Running programs are taken to need at most a 32nd of the memory as cache.
+const NEEDED_CACHE_DIVISOR: u64 = 32;
+
 pub(super) fn memory_availability(
     node: &NodeState,
     topology: Option<&Topology>,
@@ -50,7 +55,7 @@ fn available(
     cgroup: &Cgroup,
     gaps: &mut Vec<Unavailable>,
 ) -> MemoryAvailability {
-    let stated_bytes = meminfo.bytes("MemAvailable");
+    let stated_bytes = stated_available_bytes(meminfo);
     let machine_bytes = stated_bytes.or_else(|| estimate_available_bytes(meminfo));
     if machine_bytes.is_none() {
         let reason = "it has neither MemAvailable nor MemFree";
@@ -84,16 +89,35 @@ fn available(
     memory
 }
 
-/// For kernels before 3.14, which lack `MemAvailable`: what is free, and the caches that can be
-/// dropped. Shared memory counts as cached, but cannot be dropped.
+/// `MemAvailable`, unless the rest of the file contradicts it. Some kernels and containers state 0
+/// for it, or more than all memory.
+fn stated_available_bytes(meminfo: &Meminfo) -> Option<u64> {
+    let stated = meminfo.bytes("MemAvailable")?;
+    let total = meminfo.bytes("MemTotal");
+    let is_contradicted = if stated == 0 {
+        // A full machine does have 0, beside a little memory that the kernel keeps for itself.
+        let estimate = estimate_available_bytes(meminfo).unwrap_or(0);
+        estimate > total.unwrap_or(0) / MOST_KERNEL_RESERVE_DIVISOR
+    } else {
+        total.is_some_and(|total| stated > total) && meminfo.bytes("MemFree").is_some()
+    };
+    (!is_contradicted).then_some(stated)
+}
+
+/// What is free, and the caches that can be dropped, for a kernel without a `MemAvailable` to go by.
+/// Shared memory counts as cached, but cannot be dropped.
 fn estimate_available_bytes(meminfo: &Meminfo) -> Option<u64> {
     let bytes = |name| meminfo.bytes(name).unwrap_or(0);
-    let estimate = meminfo
-        .bytes("MemFree")?
-        .saturating_add(bytes("Buffers"))
+    let cache_bytes = bytes("Buffers")
         .saturating_add(bytes("Cached").saturating_sub(bytes("Shmem")))
         .saturating_add(bytes("SReclaimable"));
-    Some(estimate)
+    // Running programs need some of the cache. The kernel's own figure leaves that out too.
+    let needed_bytes = (cache_bytes / 2).min(bytes("MemTotal") / NEEDED_CACHE_DIVISOR);
+    Some(
+        meminfo
+            .bytes("MemFree")?
+            .saturating_add(cache_bytes - needed_bytes),
+    )
 }
 
 fn add_swap_rates(
@@ -170,5 +194,22 @@ mod tests {
         let answer_in = |cgroup| answer(EIGHT_KIB_AVAILABLE, Some(100), cgroup);
         assert_eq!(answer_in(unlimited()), (Some(8292), Some(true)));
         assert_eq!(answer_in(limited(50_000, Some(30_000))), (Some(8192), None));
+    }
+
+    #[test]
+    fn a_figure_that_the_other_lines_contradict_gives_way_to_an_estimate() {
+        for stated_kib in [0, 9999] {
+            let meminfo = format!(
+                "MemTotal: 6400 kB\nMemFree: 1000 kB\nMemAvailable: {stated_kib} kB\nCached: 3000 kB"
+            );
+            let expected = (Some(3800 * 1024), Some(true));
+            assert_eq!(answer(&meminfo, None, unlimited()), expected);
+        }
+    }
+
+    #[test]
+    fn a_machine_that_is_really_full_has_nothing() {
+        let meminfo = "MemTotal: 6400 kB\nMemFree: 90 kB\nMemAvailable: 0 kB\nCached: 60 kB";
+        assert_eq!(answer(meminfo, None, unlimited()), (Some(0), None));
     }
 }

@@ -5,6 +5,7 @@ mod benchmarks;
 mod capability;
 mod claims;
 mod composer;
+mod core_load;
 mod cpu_time;
 mod free_cores;
 mod free_memory;
@@ -18,6 +19,7 @@ mod rounding;
 mod sampler;
 mod status;
 mod usable;
+mod user_limits;
 
 #[cfg(any(test, fuzzing))]
 pub(crate) use composer::Composer;

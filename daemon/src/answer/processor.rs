@@ -75,14 +75,17 @@ pub(super) fn add_cpuinfo(
 /// The cores of a hybrid processor may have different model names.
 fn model_of_fastest_class(cpu: &CpuCapability, cpuinfo: &Cpuinfo) -> Option<String> {
     let fastest_cpus = cpu.classes.first().and_then(|class| class.cpu_ids.as_ref());
-    cpuinfo
-        .processors
-        .iter()
-        .filter(|processor| match (fastest_cpus, processor.id) {
-            (Some(fastest_cpus), Some(id)) => fastest_cpus.contains(id),
-            _ => true,
-        })
-        .find_map(|processor| processor.model.clone())
+    let of_fastest_class =
+        cpuinfo
+            .processors
+            .iter()
+            .filter(|processor| match (fastest_cpus, processor.id) {
+                (Some(fastest_cpus), Some(id)) => fastest_cpus.contains(id),
+                _ => true,
+            });
+    // lxcfs renumbers the processors, so that none may have an id of that class.
+    let mut processors = of_fastest_class.chain(&cpuinfo.processors);
+    processors.find_map(|processor| processor.model.clone())
 }
 
 /// The clock of the CPU that ran fastest when /proc/cpuinfo was read.

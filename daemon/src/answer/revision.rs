@@ -110,6 +110,7 @@ fn digest_of_versions(node: &NodeState, reports: &[Report]) -> u64 {
         readings.cpuinfo.version(),
         readings.os.version(),
         readings.links.version(),
+        readings.address.version(),
         readings.stored.version(),
         lock(&node.plugins.benchmarks.state).changes,
     ];

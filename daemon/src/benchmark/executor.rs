@@ -205,6 +205,7 @@ impl Executor {
 
     fn require_idle_node(&self, jobs: &mut JobWatch) -> Result<(), NotMeasured> {
         let mut meter = LoadMeter::new(&self.settings.root);
+        meter.require_counters()?;
         meter.sample()?;
         std::thread::sleep(IDLE_BEFORE_START);
         let other_cpus = meter.sample()?;

@@ -58,6 +58,20 @@ impl LoadMeter {
         }
     }
 
+    /// Fails under a kernel such as gVisor's, whose counters all stay at 0 and would pass for idle.
+    pub(super) fn require_counters(&mut self) -> Result<(), LoadUnknown> {
+        let stat = self.files.read("proc/stat").map_err(|_| LoadUnknown)?;
+        let rows = lines(stat).take_while(|row| row.starts_with(b"cpu"));
+        if rows
+            .flat_map(words)
+            .filter_map(number)
+            .all(|ticks| ticks == 0)
+        {
+            return Err(LoadUnknown);
+        }
+        Ok(())
+    }
+
     /// Takes a sample, and returns the CPUs' worth of other work in the last window. The first
     /// sample has nothing to be compared with, and gives 0.
     pub(super) fn sample(&mut self) -> Result<f64, LoadUnknown> {

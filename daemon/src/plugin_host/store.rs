@@ -10,7 +10,7 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use rollcall_schemas::Section;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
 use rollcall_support::file::{is_draft, write_atomically};
-use rollcall_support::os::path_variable;
+use rollcall_support::os::{path_variable, state_home};
 use rustix::fs::Access;
 
 use super::history::{History, VERSION, unix_s};
@@ -98,14 +98,10 @@ fn state_directories(settings: &Settings) -> Vec<PathBuf> {
 
     let may_write_system_directory = rustix::process::geteuid().is_root()
         || rustix::fs::access(SYSTEM_DIRECTORY, Access::WRITE_OK).is_ok();
-    if !may_write_system_directory && let Some(state_home) = users_state_home() {
+    if !may_write_system_directory && let Some(state_home) = state_home() {
         return vec![state_home.join("rollcall"), SYSTEM_DIRECTORY.into()];
     }
     vec![SYSTEM_DIRECTORY.into()]
-}
-
-fn users_state_home() -> Option<PathBuf> {
-    path_variable("XDG_STATE_HOME").or_else(|| Some(path_variable("HOME")?.join(".local/state")))
 }
 
 /// The files that hold this host's history.

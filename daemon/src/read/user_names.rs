@@ -71,6 +71,11 @@ impl UserNames {
         self.by_uid.get(&uid)?.name.clone()
     }
 
+    /// Whether `uid` has been looked up, whether or not it has a name.
+    pub(crate) fn has_answer_for(&self, uid: u32) -> bool {
+        self.by_uid.contains_key(&uid)
+    }
+
     pub(crate) fn name_or_number(&self, uid: u32) -> String {
         self.name_of(uid).unwrap_or_else(|| uid.to_string())
     }

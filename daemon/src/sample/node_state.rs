@@ -91,7 +91,7 @@ impl NodeState {
         let Ok(topology) = readings.topology.value() else {
             return false;
         };
-        if online.is_empty() || **online == topology.online {
+        if online.is_empty() || **online == topology.listed_online {
             return false;
         }
         readings.topology.expire();

@@ -29,6 +29,8 @@ sections! {
             gpus: Vec<GpuAvailability> = "gpu",
             readings: Vec<Reading> = "reading",
             claims: Vec<NodeClaim> = "claim",
+            /// Present only on a node that limits its users one by one.
+            user_limits: Vec<UserLimit> = "user_limit",
         }
     }
 }
@@ -56,8 +58,8 @@ elements! {
         attributes {
             /// What a new job can take without swapping or passing a cgroup's limit, in bytes.
             available_bytes: Option<u64>,
-            /// True if `available_bytes` is an estimate, because the kernel gives no figure or
-            /// because ZFS's cache was added.
+            /// True if `available_bytes` is an estimate, because the kernel gives no credible
+            /// figure or because ZFS's cache was added.
             estimated: Option<bool>,
             /// Free swap space, in bytes.
             swap_free_bytes: Option<u64>,
@@ -187,6 +189,49 @@ elements! {
     }
 }
 
+elements! {
+    /// What one user's jobs may take of the node together, and what is left of that. A figure is
+    /// absent if the user has no such limit.
+    UserLimit [rare] {
+        attributes {
+            /// The 32-bit FNV-1a checksum of the user's name, by which a client finds its own entry.
+            /// The entry without one holds for all users who have none.
+            user_key: Option<u32>,
+            /// The user's name, or the id while no name is known. Only a client that may see `pids`
+            /// gets this.
+            user: Option<String>,
+            /// True for the user in whose login the node is being read, as over ssh.
+            own: Option<bool>,
+            /// The physical cores that the user may use.
+            usable_cores: Option<u32>,
+            /// If the user is kept to some CPUs, those CPUs.
+            cpu_ids: Option<IdSet>,
+            /// How many of `usable_cores` the user does not use now.
+            free_cores: Option<f64>,
+            /// The cores that the user's claims hold.
+            claimed_cores: Option<u32>,
+            /// The memory that the user may use, in bytes.
+            usable_bytes: Option<u64>,
+            /// How much of `usable_bytes` the user does not use now.
+            available_bytes: Option<u64>,
+            /// The memory that the user's claims hold, in bytes.
+            claimed_bytes: Option<u64>,
+        }
+    }
+}
+
+impl UserLimit {
+    /// The `user_key` of the user with this name.
+    #[doc(hidden)]
+    pub fn key_of(name: &str) -> u32 {
+        let mut key = 0x811c_9dc5_u32;
+        for byte in name.bytes() {
+            key = (key ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+        }
+        key
+    }
+}
+
 impl NodeClaim {
     /// Whether the job holds the GPU with this UUID.
     #[doc(hidden)]
@@ -196,12 +241,16 @@ impl NodeClaim {
 }
 
 impl Availability {
-    /// Removes who and what from the claims and the GPUs' holders, and leaves their amounts.
+    /// Removes who and what from the claims, the GPUs' holders and the users' limits, and leaves
+    /// their amounts.
     #[doc(hidden)]
     pub fn hide_holders(&mut self) {
         for claim in &mut self.claims {
             claim.user = None;
             claim.name = None;
+        }
+        for limit in &mut self.user_limits {
+            limit.user = None;
         }
         for holder in self.gpus.iter_mut().flat_map(|gpu| &mut gpu.holders) {
             holder.pid = None;
@@ -214,7 +263,9 @@ impl Availability {
     pub(super) fn names_holders(&self) -> bool {
         let is_named = |claim: &NodeClaim| claim.user.is_some() || claim.name.is_some();
         let mut gpu_holders = self.gpus.iter().flat_map(|gpu| &gpu.holders);
-        self.claims.iter().any(is_named) || !gpu_holders.all(GpuHolder::is_anonymous)
+        self.claims.iter().any(is_named)
+            || !gpu_holders.all(GpuHolder::is_anonymous)
+            || self.user_limits.iter().any(|limit| limit.user.is_some())
     }
 
     /// Free physical cores.

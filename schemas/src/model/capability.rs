@@ -16,6 +16,8 @@ sections! {
             memory: Option<MemoryCapability> = "memory",
             os: Option<Os> = "os",
             links: Vec<Link> = "link",
+            /// At most 32, with the one first at which other nodes most likely reach this one.
+            addresses: Vec<Address> = "address",
             gpus: Vec<GpuCapability> = "gpu",
             benchmarks: Vec<Benchmark> = "benchmark",
             labels: Vec<Label> = "label",
@@ -119,6 +121,21 @@ elements! {
             speed_mbit: Option<u64>,
             /// The largest packet, in bytes.
             mtu_bytes: Option<u64>,
+        }
+    }
+
+    /// An address of the node that is neither loopback nor link-local.
+    Address [rare] {
+        attributes {
+            /// The IPv4 or IPv6 address.
+            ip: Option<String>,
+            /// The length of its network's prefix, in bits.
+            prefix: Option<u32>,
+            /// The interface that has the address, such as `ib0`.
+            interface: Option<String>,
+            /// True if the interface is a bridge or a link to containers or guests, such as
+            /// `docker0`. Other nodes cannot reach such an address.
+            internal: Option<bool>,
         }
     }
 

@@ -35,7 +35,7 @@ elements! {
             /// Other names in the host list that turned out to be this node.
             aliases: Option<Words>,
             /// The address at which the node was reached. If that is a loopback address, this is
-            /// the node's first other address.
+            /// the first `address` of its capability.
             address: Option<String>,
             /// The port of the node's daemon, if the node is asked through one.
             port: Option<u32>,

@@ -1,7 +1,7 @@
 //! The XML form of the mapper's answer.
 
 use super::document::ErrorReply;
-use crate::xml::write_document;
+use crate::xml::{XmlError, read_document, write_document};
 use crate::{Layout, Words};
 
 elements! {
@@ -47,6 +47,11 @@ elements! {
 
 impl PlacementReport {
     pub(crate) const TAG: &str = "placement";
+
+    /// Reads what [`PlacementReport::write_xml`] wrote.
+    pub fn from_xml(xml: &[u8]) -> Result<Self, XmlError> {
+        read_document(Self::TAG, xml)
+    }
 
     /// Appends the report to `out` as one document, in UTF-8.
     pub fn write_xml(&self, layout: Layout, out: &mut Vec<u8>) {

@@ -20,7 +20,7 @@ sections! {
             /// The host name.
             hostname: Option<String> = "hostname",
             /// The address at which the node was reached. Over loopback or a pipe, this is the
-            /// node's first other address.
+            /// first `address` of its capability.
             hostip: Option<String> = "hostip",
         }
     }

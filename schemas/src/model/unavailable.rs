@@ -54,6 +54,8 @@ impl Unavailable {
     pub const GPUS: &str = "gpu";
     /// The `source` that stands for the claims that jobs hold on a node.
     pub const CLAIMS: &str = "claims";
+    /// The `source` that stands for the limits of single users.
+    pub const USER_LIMITS: &str = "user_limits";
 
     /// Whether the source that could not be read is the GPUs.
     pub fn is_of_gpus(&self) -> bool {

@@ -37,10 +37,12 @@ enum SyntaxError {
     UnclosedBracket,
     #[error("a name is longer than {MAX_NAME_BYTES} characters")]
     NameTooLong,
-    #[error("'{0}' is not a number or a range such as 1-16")]
+    #[error("'{0}' is not a number or a range such as 1-16 or 0-6/2")]
     NotARange(String),
     #[error("a number in brackets has more than {MAX_DIGITS} digits")]
     NumberTooLong,
+    #[error("the step after '/' is at least 1")]
+    NoStep,
     #[error("the range {first}-{last} runs backwards")]
     Backwards { first: String, last: String },
 }
@@ -63,6 +65,8 @@ enum Piece<'a> {
 struct Range {
     first: u64,
     last: u64,
+    /// The distance from one number to the next, which is at least 1.
+    step: u64,
     /// Numbers are padded with zeros to this many digits.
     width: usize,
 }
@@ -102,8 +106,9 @@ fn push_names(pieces: &[Piece<'_>], name: &mut String, names: &mut Vec<String>) 
             push_names(rest, name, names);
         }
         [Piece::Numbers(ranges), rest @ ..] => {
-            for &Range { first, last, width } in ranges {
-                for number in first..=last {
+            for range in ranges {
+                let width = range.width;
+                for number in (range.first..=range.last).step_by(range.step as usize) {
                     name.truncate(start_length);
                     let _ = write!(name, "{number:0width$}");
                     push_names(rest, name, names);
@@ -174,16 +179,21 @@ fn parse_pattern(mut rest: &str) -> Result<Pattern<'_>, SyntaxError> {
     Ok(pieces)
 }
 
-/// Reads `7` or `01-16`.
+/// Reads `7`, `01-16` or `0-6/2`.
 fn parse_range(text: &str) -> Result<Range, SyntaxError> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let (bounds, step) = text.split_once('/').unwrap_or((text, "1"));
+    let (first, last) = bounds.split_once('-').unwrap_or((bounds, bounds));
     let first = first.trim();
     let last = last.trim();
     let range = Range {
         first: parse_number(first, text)?,
         last: parse_number(last, text)?,
+        step: parse_number(step.trim(), text)?,
         width: first.len(),
     };
+    if range.step == 0 {
+        return Err(SyntaxError::NoStep);
+    }
     if range.first > range.last {
         return Err(SyntaxError::Backwards {
             first: first.into(),
@@ -211,7 +221,7 @@ impl Piece<'_> {
             Self::Literal(_) => 1,
             Self::Numbers(ranges) => ranges
                 .iter()
-                .map(|range| range.last - range.first + 1)
+                .map(|range| (range.last - range.first) / range.step + 1)
                 .fold(0, u64::saturating_add),
         }
     }

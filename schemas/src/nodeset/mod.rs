@@ -25,6 +25,16 @@ mod tests {
     }
 
     #[test]
+    fn a_range_may_have_a_step() {
+        assert_eq!(expand("n[0-6/2]").unwrap(), ["n0", "n2", "n4", "n6"]);
+        assert_eq!(expand("n[08-13/4,1]").unwrap(), ["n08", "n12", "n1"]);
+        assert_eq!(count("n[1-9000000/10]"), Ok(900_000));
+        for wrong in ["n[0-6/0]", "n[0-6/]", "n[0-6/x]", "n[0-6/2/2]"] {
+            assert!(expand(wrong).is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
     fn an_ipv6_address_is_not_a_range() {
         assert_eq!(
             expand("[::1]:[7001-7002]").unwrap(),

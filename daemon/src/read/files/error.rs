@@ -21,6 +21,8 @@ pub(crate) enum ReadError {
     Limit(String),
     #[error("the cgroup {0}, which the config names, does not exist")]
     NoCgroup(String),
+    #[error("more than the limit of {0} users have a slice of their own")]
+    TooManyUsers(usize),
     #[error(transparent)]
     Claims(#[from] on_node::ReadError),
     #[error("the daemon could not start a thread for it, or its reader crashed")]

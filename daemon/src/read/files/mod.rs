@@ -229,6 +229,12 @@ impl Files {
         self.root == Path::new("/")
     }
 
+    /// Closes the files that [`Files::reread`] has kept. The next pass may then block too.
+    pub(crate) fn close_kept(&mut self) {
+        self.kept.clear();
+        self.all_kept = false;
+    }
+
     /// Opens a file and reads it to its end.
     pub(crate) fn read(&mut self, path: &str) -> Result<&[u8], ReadError> {
         let file = self

@@ -33,11 +33,15 @@ const HYPERVISORS: [(&str, &str); 11] = [
     ("z/vm", "z/vm"),
 ];
 /// The file that each container runtime leaves in a container, and the name to report for it.
-const CONTAINERS: [(&str, &str); 3] = [
+const CONTAINERS: [(&str, &str); 4] = [
+    ("run/secrets/kubernetes.io", "kubernetes"),
     (".dockerenv", "docker"),
     ("run/.containerenv", "podman"),
     (".singularity.d", "apptainer"),
 ];
+
+/// How /proc/version ends under gVisor, whatever its own version is.
+const GVISOR_BUILD: &str = "#1 SMP Sun Jan 10 15:06:54 PST 2016";
 
 #[derive(Default)]
 pub(crate) struct Reader;
@@ -82,8 +86,19 @@ fn hypervisor(files: &mut Files, path: &str) -> Option<String> {
     Some(name.to_owned())
 }
 
-/// The container runtime that systemd names, or else the one that has left its file.
+/// Whether /proc/loadavg holds constants, as it does under gVisor and WSL 1. The kernels of WSL 2
+/// are real, and have `microsoft` in lower case.
+pub(crate) fn has_made_up_load(os: &Os) -> bool {
+    let kernel = os.kernel.as_deref().unwrap_or_default();
+    os.container.as_deref() == Some("gvisor") || kernel.ends_with("-Microsoft")
+}
+
+/// gVisor, or the container runtime that systemd names, or else the one that has left its file.
 pub(crate) fn container(files: &mut Files) -> Option<String> {
+    let version = files.text("proc/version").unwrap_or_default();
+    if version.ends_with(GVISOR_BUILD) {
+        return Some("gvisor".into());
+    }
     let marked = CONTAINERS
         .into_iter()
         .find(|(marker, _)| files.exists(marker));

@@ -1,6 +1,17 @@
-//! Reads the files in which a cgroup states a limit.
+//! A cgroup's limits, and how to read a file that states one.
+
+use rollcall_schemas::IdSet;
 
 use crate::read::files::{Files, ReadError};
+
+/// The tightest limit of each kind.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Limits {
+    pub(crate) cpus: Option<IdSet>,
+    pub(crate) numa_nodes: Option<IdSet>,
+    pub(crate) quota_cpus: Option<f64>,
+    pub(crate) memory_bytes: Option<u64>,
+}
 
 /// The limit in the file at `path`, or `None` if the file is absent or says that there is none.
 ///

@@ -10,8 +10,20 @@ use crate::read::sources::mountinfo::{self, MountEntry};
 const MAX_DEPTH: usize = 64;
 /// The cgroups at the top of a hierarchy that systemd manages.
 const SYSTEMD_TOP_LEVEL: [&str; 3] = ["system.slice", "user.slice", "init.scope"];
-/// How container runtimes start the names of their systemd units.
-pub(crate) const CONTAINER_UNIT_PREFIXES: [&str; 3] = ["docker-", "libpod-", "nerdctl-"];
+/// How container runtimes start the names of their cgroups.
+pub(crate) const CONTAINER_UNIT_PREFIXES: [&str; 9] = [
+    "docker-",
+    "libpod-",
+    "nerdctl-",
+    "kubepods",
+    "cri-containerd-",
+    "crio-",
+    "lxc.payload",
+    "apptainer-",
+    "singularity-",
+];
+/// The cgroup below which systemd puts all that users run.
+const USER_SLICE: &str = "/user.slice";
 
 /// The jobs' cgroup and its ancestors, in one hierarchy. A limit on any of them binds the jobs.
 pub(super) struct Chain {
@@ -19,10 +31,24 @@ pub(super) struct Chain {
     /// Where the hierarchy is mounted, relative to the root.
     pub(super) mount: String,
     /// The cgroups from the innermost outwards, such as `/a/b`, `/a` and the empty string.
+    /// There is at least one.
     pub(super) levels: Vec<String>,
 }
 
 impl Chain {
+    /// The chain of the cgroup `name` right below the innermost one, without any ancestor.
+    pub(super) fn child(&self, name: &str) -> Self {
+        Self {
+            is_v2: self.is_v2,
+            mount: self.mount.clone(),
+            levels: vec![format!("{}/{name}", self.levels[0])],
+        }
+    }
+
+    pub(super) fn innermost_directory(&self) -> String {
+        format!("{}{}", self.mount, self.levels[0])
+    }
+
     /// The directory of each level, from the innermost outwards.
     pub(super) fn directories(&self) -> impl Iterator<Item = String> {
         self.levels
@@ -57,8 +83,10 @@ impl Locator {
             memberships: read_memberships(files)?,
             jobs_path: None,
         };
-        let jobs_path = configured.or_else(|| locator.guess_jobs_path(files));
-        locator.jobs_path = jobs_path.map(str::to_owned);
+        locator.jobs_path = match configured {
+            Some(path) => Some(path.to_owned()),
+            None => locator.guess_jobs_path(files),
+        };
         Ok(locator)
     }
 
@@ -85,31 +113,47 @@ impl Locator {
         })
     }
 
+    /// Whether the jobs run in `user.slice`, where systemd gives each user a cgroup.
+    pub(super) fn jobs_are_in_user_slice(&self) -> bool {
+        let path = self.jobs_path.as_deref();
+        path.is_some_and(|path| path.ends_with(USER_SLICE))
+    }
+
+    /// The name of the cgroup right below `user.slice` that this process is in, if it is in one.
+    pub(super) fn own_user_slice(&self) -> Option<&str> {
+        let unit = self.own_cgroup("name=systemd")?.path;
+        let below_user_slice = unit.strip_prefix(self.jobs_path.as_deref()?)?;
+        below_user_slice.split('/').nth(1)
+    }
+
     /// Where jobs run, if that is not the daemon's own cgroup. Under systemd they run in
     /// `user.slice`, whatever unit the daemon is in. In a container they share its top cgroup.
-    fn guess_jobs_path(&self, files: &Files) -> Option<&'static str> {
+    fn guess_jobs_path(&self, files: &Files) -> Option<String> {
         let unit = self.own_cgroup("name=systemd").map_or("", |own| own.path);
-        let mut names = unit.split('/').skip(1);
-        let top_level = names.next().unwrap_or_default();
-        if SYSTEMD_TOP_LEVEL.contains(&top_level) {
-            // A container that shares the host's cgroup namespace sees itself as a unit of the
-            // host.
-            let is_container = names.any(is_container_unit);
-            return if is_container {
-                None
-            } else {
-                Some("/user.slice")
-            };
+        let names: Vec<&str> = unit.split('/').collect();
+
+        // A container that shares the host's cgroup namespace sees itself as a unit of the host,
+        // and the units of its own systemd below that.
+        let container = names.iter().rposition(|name| is_container_unit(name));
+        let (above, below) = names.split_at(container.unwrap_or(0) + 1);
+        if below
+            .first()
+            .is_some_and(|top| SYSTEMD_TOP_LEVEL.contains(top))
+        {
+            return Some(above.join("/") + USER_SLICE);
+        }
+        if container.is_some() {
+            return None;
         }
 
         let own = self.own_cgroup("memory")?;
         let mount = self.mount_of("memory");
         if mount.is_some_and(|mount| mount.subtree != "/") {
-            return Some("/");
+            return Some("/".into());
         }
         // The machine's top cgroup has no limits, so a top with a file for one is a container's.
         if own.is_v2 && files.exists(&format!("{}/memory.max", own.mount)) {
-            return Some("/");
+            return Some("/".into());
         }
         None
     }

@@ -11,22 +11,25 @@ const UNLIMITED_BYTES: u64 = 1 << 62;
 
 /// What one version of cgroups calls the figures of memory.
 struct MemoryNames {
-    limit_file: &'static str,
+    /// The lowest of these holds. Above `memory.high` a job is not killed, but it hardly runs.
+    limit_files: &'static [&'static str],
     usage_file: &'static str,
-    /// The key in `memory.stat` of the cache that the kernel would drop first.
-    reclaimable_key: &'static str,
+    /// The keys in `memory.stat` of the caches that the kernel drops to make room. Shared memory
+    /// and tmpfs are in none of them.
+    reclaimable_keys: &'static [&'static str],
 }
 
+/// Version 1 does not tell which of the kernel's own memory is reclaimable.
 const V1_NAMES: MemoryNames = MemoryNames {
-    limit_file: "memory.limit_in_bytes",
+    limit_files: &["memory.limit_in_bytes"],
     usage_file: "memory.usage_in_bytes",
-    reclaimable_key: "total_inactive_file",
+    reclaimable_keys: &["total_inactive_file", "total_active_file"],
 };
 
 const V2_NAMES: MemoryNames = MemoryNames {
-    limit_file: "memory.max",
+    limit_files: &["memory.max", "memory.high"],
     usage_file: "memory.current",
-    reclaimable_key: "inactive_file",
+    reclaimable_keys: &["inactive_file", "active_file", "slab_reclaimable"],
 };
 
 /// A limit, and where to read how much of it is used.
@@ -34,7 +37,7 @@ pub(super) struct MemoryMeter {
     pub(super) limit_bytes: u64,
     usage_path: String,
     stat_path: String,
-    reclaimable_key: &'static str,
+    reclaimable_keys: &'static [&'static str],
 }
 
 impl MemoryMeter {
@@ -47,8 +50,12 @@ impl MemoryMeter {
         let names = if chain.is_v2 { V2_NAMES } else { V1_NAMES };
         let stat_path = format!("{directory}/memory.stat");
 
-        let own_limit = read_number_limit(files, &format!("{directory}/{}", names.limit_file))?;
-        let mut limit_bytes = own_limit.unwrap_or(UNLIMITED_BYTES);
+        let mut limit_bytes = UNLIMITED_BYTES;
+        for name in names.limit_files {
+            if let Some(bytes) = read_number_limit(files, &format!("{directory}/{name}"))? {
+                limit_bytes = limit_bytes.min(bytes);
+            }
+        }
         // In version 1, the top cgroup that a container sees also states the tightest limit of the
         // ancestors that it cannot see.
         if !chain.is_v2
@@ -66,7 +73,7 @@ impl MemoryMeter {
             limit_bytes,
             usage_path: format!("{directory}/{}", names.usage_file),
             stat_path,
-            reclaimable_key: names.reclaimable_key,
+            reclaimable_keys: names.reclaimable_keys,
         }))
     }
 
@@ -75,9 +82,11 @@ impl MemoryMeter {
     pub(super) fn headroom_bytes(&self, files: &mut Files) -> Option<u64> {
         let charged_bytes = number(files.reread(&self.usage_path).ok()?.trim_ascii())?;
         let stat = files.reread(&self.stat_path).unwrap_or_default();
-        let reclaimable_bytes = keyed_number(stat, self.reclaimable_key).unwrap_or(0);
 
-        let used_bytes = charged_bytes.saturating_sub(reclaimable_bytes);
+        let mut used_bytes = charged_bytes;
+        for key in self.reclaimable_keys {
+            used_bytes = used_bytes.saturating_sub(keyed_number(stat, key).unwrap_or(0));
+        }
         Some(self.limit_bytes.saturating_sub(used_bytes))
     }
 }

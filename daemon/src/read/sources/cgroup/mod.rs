@@ -4,23 +4,30 @@
 //! searches, only the usage of the cgroups that have a limit is read, and most nodes have none.
 
 mod cpuset;
+mod drop_ins;
 mod limit;
 mod locate;
 mod memory;
 mod quota;
+mod users;
 
 use std::time::Instant;
 
+use rollcall_schemas::model::Unavailable;
 use rollcall_schemas::{IdSet, Section};
 
+pub(crate) use self::limit::Limits;
 pub(crate) use self::locate::CONTAINER_UNIT_PREFIXES;
 use self::locate::{Chain, Locator};
 use self::memory::MemoryMeter;
 pub(crate) use self::quota::Quota;
 use self::quota::QuotaMeter;
+pub(crate) use self::users::UserSlice;
+use self::users::{Chains, UserMeters};
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
 use crate::read::source::{Needs, ReadRequest, Source};
+use crate::read::user_names::UserNames;
 
 /// The limits on jobs, and their usage at one sample.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,15 +37,10 @@ pub(crate) struct Cgroup {
     pub(crate) quotas: Vec<Quota>,
     /// The least memory that any limit leaves. `None` beside a limit means that usage is unknown.
     pub(crate) headroom_bytes: Option<u64>,
-}
-
-/// The tightest limit of each kind.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Limits {
-    pub(crate) cpus: Option<IdSet>,
-    pub(crate) numa_nodes: Option<IdSet>,
-    pub(crate) quota_cpus: Option<f64>,
-    pub(crate) memory_bytes: Option<u64>,
+    /// The limits of single users. It is empty if no user has one.
+    pub(crate) users: Vec<UserSlice>,
+    /// Why those limits could not be read.
+    pub(crate) users_gap: Option<Unavailable>,
 }
 
 /// Holds what the last search for limits found.
@@ -48,6 +50,9 @@ pub(crate) struct Reader {
     limits: Limits,
     quota_meters: Vec<QuotaMeter>,
     memory_meters: Vec<MemoryMeter>,
+    user_meters: UserMeters,
+    users_gap: Option<Unavailable>,
+    user_names: UserNames,
 }
 
 impl Source for Reader {
@@ -68,9 +73,14 @@ impl Source for Reader {
         request: &ReadRequest,
         cgroup: &mut Cgroup,
     ) -> Result<(), ReadError> {
-        if files.may_block() && !self.only_rereads(request) {
+        if files.may_block() && self.is_search_due(request) {
             self.search(files, request.settings.cgroup.as_deref())?;
         }
+
+        let root = &request.settings.root;
+        cgroup.users = self.user_meters.sample(files, root, &mut self.user_names);
+        let gap_in_names = self.user_meters.gap_in_names(&self.user_names);
+        cgroup.users_gap = self.users_gap.clone().or(gap_in_names);
 
         // Comparing first saves the sets' allocations at nearly every sample.
         if cgroup.limits != self.limits {
@@ -94,29 +104,37 @@ impl Source for Reader {
     }
 
     fn only_rereads(&self, request: &ReadRequest) -> bool {
+        !self.is_search_due(request) && !self.user_meters.has_users()
+    }
+}
+
+impl Reader {
+    fn is_search_due(&self, request: &ReadRequest) -> bool {
         let search_every = if request.sections.contains(Section::Capability) {
             max_age::SECOND
         } else {
             max_age::SLOW
         };
         self.searched_at
-            .is_some_and(|at| at.elapsed() < search_every)
+            .is_none_or(|at| at.elapsed() >= search_every)
     }
-}
 
-impl Reader {
     /// Finds the limits afresh. `configured` is the jobs' cgroup, if the config names it.
     fn search(&mut self, files: &mut Files, configured: Option<&str>) -> Result<(), ReadError> {
-        *self = Self::default();
+        *self = Self {
+            user_names: std::mem::take(&mut self.user_names),
+            ..Self::default()
+        };
         let locator = Locator::new(files, configured)?;
         let cpuset_chain = locator.chain("cpuset");
         let cpu_chain = locator.chain("cpu");
+        let accounting = locator.chain("cpuacct").filter(|chain| !chain.is_v2);
         let memory_chain = locator.chain("memory");
 
         // A misspelt name must not pass for a cgroup without limits.
         if let Some(name) = configured {
             let mut chains = cpuset_chain.iter().chain(&cpu_chain).chain(&memory_chain);
-            if !chains.any(|chain| innermost_exists(files, chain)) {
+            if !chains.any(|chain| files.exists(&chain.innermost_directory())) {
                 return Err(ReadError::NoCgroup(name.into()));
             }
         }
@@ -126,11 +144,23 @@ impl Reader {
             self.limits.numa_nodes = cpuset::read_innermost(files, chain, "mems")?;
         }
         if let Some(chain) = &cpu_chain {
-            let accounting = locator.chain("cpuacct").filter(|chain| !chain.is_v2);
             self.find_quotas(files, chain, accounting.as_ref())?;
         }
         if let Some(chain) = &memory_chain {
             self.find_memory_limits(files, chain)?;
+        }
+        // A capture is for strangers, and leaves out who is logged in.
+        if locator.jobs_are_in_user_slice() && files.recorder().is_none() {
+            let chains = Chains {
+                cpuset: cpuset_chain.as_ref(),
+                cpu: cpu_chain.as_ref(),
+                accounting: accounting.as_ref(),
+                memory: memory_chain.as_ref(),
+            };
+            match UserMeters::find(files, &locator, &chains, self.limits.cpus.as_ref()) {
+                Ok(meters) => self.user_meters = meters,
+                Err(error) => self.users_gap = Some(error.gap(Unavailable::USER_LIMITS)),
+            }
         }
         self.searched_at = Some(Instant::now());
         Ok(())
@@ -164,9 +194,15 @@ impl Reader {
     }
 }
 
-fn innermost_exists(files: &Files, chain: &Chain) -> bool {
-    let innermost = chain.directories().next();
-    innermost.is_some_and(|directory| files.exists(&directory))
+/// The cpuset of the container that this process is in, if that can be read.
+pub(super) fn cpus_of_container(files: &mut Files) -> Option<IdSet> {
+    let locator = Locator::new(files, None).ok()?;
+    let mut chain = locator.chain("cpuset")?;
+    if locator.jobs_are_in_user_slice() {
+        chain.levels.remove(0);
+    }
+    let cpus = cpuset::read_innermost(files, &chain, "cpus").ok()??;
+    (!cpus.is_empty()).then_some(cpus)
 }
 
 #[cfg(test)]
@@ -308,5 +344,79 @@ mod tests {
         let cgroup = tree.read::<Reader>().unwrap();
         assert_eq!(cgroup.limits.memory_bytes, Some(4096));
         assert_eq!(cgroup.headroom_bytes, None);
+    }
+
+    #[test]
+    fn a_pod_or_a_container_with_systemd_may_share_the_hosts_namespace() {
+        let pod = "system.slice/containerd.service/kubepods-pod1.slice:cri-containerd:ab";
+        let files = [
+            (&*format!("{pod}/memory.max"), "3"),
+            ("user.slice/memory.max", "2"),
+        ];
+        assert_eq!(memory_limit(&format!("0::/{pod}\n"), &files), Some(3));
+
+        let files = [
+            ("lxc.payload.c1/memory.max", "5"),
+            (
+                "lxc.payload.c1/system.slice/rollcalld.service/memory.max",
+                "1",
+            ),
+        ];
+        let membership = "0::/lxc.payload.c1/system.slice/rollcalld.service\n";
+        assert_eq!(memory_limit(membership, &files), Some(5));
+    }
+
+    #[test]
+    fn the_lower_of_memory_high_and_memory_max_holds() {
+        let limit =
+            |high, max| memory_limit("0::/\n", &[("memory.high", high), ("memory.max", max)]);
+        assert_eq!(limit("5", "max"), Some(5));
+        assert_eq!(limit("5", "9"), Some(5));
+        assert_eq!(limit("9", "5"), Some(5));
+        assert_eq!(limit("max", "max"), None);
+    }
+
+    #[test]
+    fn caches_count_as_free_and_shared_memory_does_not() {
+        let stat = "anon 100\nfile 750\nshmem 50\nactive_file 600\ninactive_file 100\n\
+                    slab_reclaimable 120\nslab_unreclaimable 30\n";
+        let files = [
+            ("memory.max", "1000"),
+            ("memory.current", "1000"),
+            ("memory.stat", stat),
+        ];
+        let cgroup = machine(V2_MOUNT, "0::/\n", &files)
+            .read::<Reader>()
+            .unwrap();
+        assert_eq!(cgroup.headroom_bytes, Some(820));
+
+        let stat = "active_file 1\ntotal_active_file 600\ntotal_inactive_file 100\n";
+        let files = [
+            ("memory/memory.limit_in_bytes", "1000"),
+            ("memory/memory.usage_in_bytes", "1000"),
+            ("memory/memory.stat", stat),
+        ];
+        let cgroup = machine("", "2:memory:/\n", &files)
+            .read::<Reader>()
+            .unwrap();
+        assert_eq!(cgroup.headroom_bytes, Some(700));
+    }
+
+    #[test]
+    fn a_users_limit_that_cannot_be_read_spares_the_nodes() {
+        let files = [
+            ("user.slice/memory.max", "9"),
+            ("user.slice/user-7.slice/memory.max", "junk"),
+        ];
+        let tree = machine(V2_MOUNT, "0::/system.slice/x\n", &files);
+        let cgroup = tree.read::<Reader>().unwrap();
+        assert_eq!(cgroup.limits.memory_bytes, Some(9));
+        assert!(
+            cgroup
+                .users_gap
+                .unwrap()
+                .to_string()
+                .contains("user-7.slice/memory.max")
+        );
     }
 }

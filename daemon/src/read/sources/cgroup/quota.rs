@@ -1,5 +1,7 @@
 //! A cgroup's quota of CPU time, and the time that it has used.
 
+use std::time::Duration;
+
 use super::limit::{read_limit, read_number_limit};
 use super::locate::Chain;
 use crate::read::files::{Files, ReadError};
@@ -12,6 +14,14 @@ pub(crate) struct Quota {
     pub(crate) cpus: f64,
     /// The CPU time that the cgroup has used so far.
     pub(crate) used_us: Option<u64>,
+}
+
+impl Quota {
+    /// How many CPUs' worth of time the cgroup has used since `earlier`, which was `elapsed` ago.
+    pub(crate) fn used_cpus_since(&self, earlier: &Self, elapsed: Duration) -> Option<f64> {
+        let used_us = self.used_us?.checked_sub(earlier.used_us?)?;
+        Some(used_us as f64 / elapsed.as_micros() as f64)
+    }
 }
 
 /// A quota, and where to read how much of it is used.

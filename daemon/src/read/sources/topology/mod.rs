@@ -13,15 +13,21 @@ pub(super) use self::cpus::CPUS;
 use self::cpus::{CORE_SIBLINGS, ONLINE, SOCKET_SIBLINGS, group_siblings, read_online};
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
-use crate::read::parse::{kib_as_bytes, lines, split_once, words};
+use crate::read::parse::{contains, kib_as_bytes, lines, split_once, words};
 use crate::read::source::{ANSWERS, Needs, ReadRequest, Source};
+use crate::read::sources::{cgroup, mountinfo};
 
 const NUMA_NODES: &str = "sys/devices/system/node";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Topology {
     pub(crate) arch: Option<String>,
+    /// The online CPUs by the kernel's own ids. With lxcfs they are those of the container.
     pub(crate) online: IdSet,
+    /// The online CPUs as sysfs lists them. Only lxcfs makes that differ from `online`.
+    pub(crate) listed_online: IdSet,
+    /// Whether lxcfs stands in for files in /proc.
+    pub(crate) has_lxcfs: bool,
     /// The cores in the order of their lowest CPU. There is at least one.
     pub(crate) cores: Vec<Core>,
     /// False if the kernel does not say which CPUs share a core, so that each CPU counts as a core.
@@ -105,7 +111,15 @@ impl Source for Reader {
         _: &ReadRequest,
         topology: &mut Topology,
     ) -> Result<(), ReadError> {
-        let online = read_online(files)?;
+        let listed_online = read_online(files)?;
+        // lxcfs may list the container's CPUs, all of the host's, or as many as the quota has from
+        // 0 on. The cpuset and the directories of the CPUs always have the kernel's ids.
+        let has_lxcfs = has_lxcfs(files);
+        let mut online = listed_online.clone();
+        if has_lxcfs && let Some(cpus) = cgroup::cpus_of_container(files) {
+            online = cpus;
+        }
+
         let cpus_by_core = group_siblings(files, &online, CORE_SIBLINGS);
         let cpus_by_socket = group_siblings(files, &online, SOCKET_SIBLINGS);
 
@@ -125,6 +139,8 @@ impl Source for Reader {
         *topology = Topology {
             arch: read_arch(files),
             online,
+            listed_online,
+            has_lxcfs,
             cores,
             has_siblings,
             sockets: cpus_by_socket.map(|sockets| sockets.len() as u32),
@@ -133,6 +149,13 @@ impl Source for Reader {
         };
         Ok(())
     }
+}
+
+/// The host of containers has lxcfs mounted too, but not in /proc.
+fn has_lxcfs(files: &mut Files) -> bool {
+    let mounts = mountinfo::read_matching(files, |line| contains(line, "fuse.lxcfs"));
+    let mut mounts = mounts.iter().flatten();
+    mounts.any(|mount| mount.path.starts_with("/proc"))
 }
 
 /// Describes the core that has `cpus`, of which there is at least one.
