@@ -29,16 +29,19 @@ pub fn of(placement: &Placement) -> Vec<String> {
     lines
 }
 
-/// What a user should know of a placement, though it fulfils the request.
-pub fn warnings(placement: &Placement) -> Vec<String> {
+/// What a user should know of a placement, though it fulfils the request. `node_flags` name
+/// the nodes in another command.
+pub fn warnings(placement: &Placement, node_flags: &str) -> Vec<String> {
     let mut wrong_results = Vec::new();
     let mut vendors = BTreeSet::new();
     for node in &placement.nodes {
         let capability = node.node.capability.iter();
         let mut gaps = capability.flat_map(|capability| &capability.unavailable);
         if gaps.any(|gap| gap.fault == Some(Fault::WrongResult)) {
-            let text = "a benchmark has computed a wrong result there; see `rollcall doctor`";
-            wrong_results.push((&*node.name, text.to_owned()));
+            let text = format!(
+                "a benchmark has computed a wrong result there; see `rollcall doctor{node_flags}`"
+            );
+            wrong_results.push((&*node.name, text));
         }
         let gpus = node.gpus.iter().filter_map(|uuid| node.gpu_facts(uuid));
         vendors.extend(gpus.filter_map(|gpu| gpu.vendor.as_deref()));

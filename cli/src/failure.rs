@@ -47,6 +47,11 @@ impl From<StoreError> for Failure {
 impl From<ConfigError> for Failure {
     /// Names the flag of a wrong node set, which the library does not know.
     fn from(error: ConfigError) -> Self {
+        if let ConfigError::Unreadable { cause, .. } = &error
+            && cause.kind() == ErrorKind::TimedOut
+        {
+            return Self::Failed(error.to_string());
+        }
         Self::Usage(match error {
             ConfigError::Hosts(cause) => format!("--hosts: {cause}"),
             ConfigError::Excluded(cause) => format!("--exclude: {cause}"),

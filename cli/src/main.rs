@@ -3,7 +3,7 @@
 //! - `commands/` has a file or a folder for each command.
 //! - `nodes`, `request`, `placing` and `launching` hold the flags that several commands share.
 //! - `views/` turns nodes into tables and text.
-//! - `terminal` and `failure`, at the bottom, print and give exit codes.
+//! - `terminal`, `hints` and `failure`, at the bottom, print and give exit codes.
 
 mod bench_plugin;
 mod choices;
@@ -11,6 +11,7 @@ mod commands;
 mod durations;
 mod explanation;
 mod failure;
+mod hints;
 mod launching;
 mod nodes;
 mod placing;

@@ -13,10 +13,13 @@ use rollcall_service::HostListSource;
 
 use crate::choices::one_of;
 use crate::failure::Failure;
+use crate::hints::flag;
 use crate::terminal::tell;
 
 /// How many copies of this program to nodes are announced one by one.
 const ANNOUNCED_COPIES: usize = 20;
+/// However short `--timeout` is, a busy machine must have the time to read a file.
+const SHORTEST_FILE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Default, Clone)]
 #[command(
@@ -64,6 +67,15 @@ impl FromArg {
     /// The URL of the flag alone.
     pub fn flag(&self) -> Option<&str> {
         self.from.as_deref()
+    }
+
+    /// The flag again after a space, for a command in a hint. A URL with a password is left out.
+    pub fn repeated(&self) -> String {
+        match &self.from {
+            Some(url) if url.contains('@') => " --from URL".into(),
+            Some(url) => flag("--from", url),
+            None => String::new(),
+        }
     }
 
     /// A client of the service, if there is a URL.
@@ -116,19 +128,44 @@ impl NodeArgs {
         self.selection().names_hosts()
     }
 
-    /// The hosts that the flags name, for a command that must not take hosts from anywhere else.
-    pub fn named(&self) -> Result<Option<HostList>, Failure> {
-        let selection = self.selection();
-        if !selection.names_hosts() {
+    /// The hosts that the flags, the environment or the config name, without those that are
+    /// excluded. `None` stands for this machine.
+    pub fn hosts_or_usual(&self) -> Result<Option<HostList>, Failure> {
+        let selected = self.selection().resolve(None)?;
+        let Some(mut hosts) = selected.hosts else {
             return Ok(None);
-        }
-        let selected = selection.resolve(None)?;
-        let mut hosts = selected.hosts.unwrap_or_default();
+        };
         hosts.exclude(&selected.excluded);
         if hosts.is_empty() {
             return Err(none_left());
         }
         Ok(Some(hosts))
+    }
+
+    /// The flags again, each after a space, for a command in a hint. `None` if a host file is a
+    /// pipe, which cannot be read twice.
+    pub fn repeated(&self) -> Option<String> {
+        let mut flags = self.from.repeated();
+        for set in &self.hosts {
+            flags += &flag("-w", set);
+        }
+        for path in &self.hostfile {
+            if path.starts_with("/dev") || path.starts_with("/proc") || path.as_os_str() == "-" {
+                return None;
+            }
+            flags += &flag("-f", path.to_str()?);
+        }
+        let mut formats = HostFormat::ALL.iter();
+        if let Some((name, _)) = formats.find(|(_, format)| Some(*format) == self.hostfile_format) {
+            flags += &flag("--hostfile-format", name);
+        }
+        for set in &self.exclude {
+            flags += &flag("-x", set);
+        }
+        if self.no_copy {
+            flags += " --no-copy";
+        }
+        Some(flags)
     }
 
     /// How to log in to the nodes.
@@ -146,11 +183,15 @@ impl NodeArgs {
     }
 
     fn selection(&self) -> HostSelection {
-        let selection = HostSelection::default()
+        let mut selection = HostSelection::default()
             .hosts(&self.hosts)
             .files(&self.hostfile)
             .exclude(&self.exclude)
-            .on_repeats_counted(announce_counted_repeats);
+            .on_repeats_counted(announce_counted_repeats)
+            .on_config_skipped(|error| tell(&[format!("rollcall: {error}; going on without it")]));
+        if let Some(timeout) = self.timeout {
+            selection = selection.timeout(timeout.max(SHORTEST_FILE_TIMEOUT));
+        }
         match self.hostfile_format {
             Some(format) => selection.format(format),
             None => selection,

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use clap::builder::TypedValueParser;
-use rollcall_client::{Client, CommandScheduler, Error, Event, Format, Placement, Request};
+use rollcall_client::{
+    Allocation, Client, CommandScheduler, Error, Event, Format, Placement, Request,
+};
 use rollcall_schemas::nodeset::fold;
 use rollcall_schemas::text::parse_duration;
 use rollcall_support::lock;
@@ -13,6 +15,7 @@ use rollcall_support::text::{counted, excerpt};
 use crate::choices::one_of;
 use crate::explanation::{self, reasons};
 use crate::failure::Failure;
+use crate::hints;
 use crate::nodes::{NodeArgs, none_left, store_created};
 use crate::request::RequestArgs;
 use crate::terminal::rounded;
@@ -66,6 +69,9 @@ impl PlacingArgs {
         Arc::new(Narrator {
             explains: self.explain,
             wants_speed: self.request.wants_speed(),
+            node_flags: self.nodes.repeated(),
+            can_measure: self.nodes.from.url().is_none()
+                && matches!(Allocation::current(), Ok(None)),
             print_line: Box::new(print_line),
             last_reminder: Mutex::default(),
         })
@@ -73,7 +79,7 @@ impl PlacingArgs {
 
     /// The placement with its nodes named as a hostfile should name them.
     pub fn for_hostfile(&self, placement: Placement) -> Placement {
-        if self.addresses {
+        if self.addresses || placement.network.is_some() {
             placement.by_address()
         } else {
             placement
@@ -85,6 +91,10 @@ impl PlacingArgs {
 pub struct Narrator {
     explains: bool,
     wants_speed: bool,
+    /// The flags that name the same nodes in another command, if there are such.
+    node_flags: Option<String>,
+    /// False if the nodes are a service's or a batch job's, which a user's results do not reach.
+    can_measure: bool,
     print_line: Box<dyn Fn(&str) + Send + Sync>,
     last_reminder: Mutex<Option<Reminder>>,
 }
@@ -158,17 +168,53 @@ impl Narrator {
         if self.explains {
             self.tell(&explanation::of(placement));
         }
-        self.tell(&explanation::warnings(placement));
+        self.tell(&explanation::warnings(
+            placement,
+            self.node_flags.as_deref().unwrap_or_default(),
+        ));
         // With one node to choose from, speed makes no difference.
         let had_choice = placement.nodes.len() + placement.spare.len() > 1;
         let is_unmeasured = placement.unmeasured || placement.unmeasured_gpus;
         if is_unmeasured && self.wants_speed && (had_choice || self.explains) {
+            self.suggest_measuring(placement);
+        }
+    }
+
+    /// Says once for each list of nodes how to measure them, and with `--explain` every time.
+    fn suggest_measuring(&self, placement: &Placement) {
+        let chosen = placement.nodes.iter().map(|assignment| &assignment.node);
+        let flags = match &self.node_flags {
+            Some(flags) => flags.clone(),
+            None => hints::flag("-w", &hints::node_set(chosen)),
+        };
+        let remedy = if self.can_measure {
+            format!("`rollcall bench{flags}` measures them")
+        } else {
+            "a daemon measures its node when that is idle, and so can root".into()
+        };
+        if hints::is_new(&remedy) || self.explains {
             let names = fold(placement.nodes.iter().map(|node| &*node.name));
+            let names = excerpt(&names, 60);
             self.tell(&[format!(
-                "rollcall: speeds are unmeasured on some or all of {}; `rollcall bench -w` \
-                 measures them",
-                excerpt(&names, 60)
+                "rollcall: speeds are unmeasured on some or all of {names}; {remedy}"
             )]);
         }
     }
+}
+
+/// The warning that a hostfile for MPI has other names than the placement, if it has.
+pub fn ipv6_warning(placement: &Placement) -> Option<String> {
+    let mut renamed = placement.nodes.iter().filter_map(|node| {
+        let name = node.name_for_mpi().filter(|name| *name != node.name)?;
+        Some(format!("{} is written as {name}", node.name))
+    });
+    let first = renamed.next()?;
+    let others = match renamed.count() {
+        0 => String::new(),
+        count => format!(", and {count} more alike"),
+    };
+    Some(format!(
+        "rollcall: MPI's hostfiles take no IPv6 address, so {first}{others}; the nodes must know \
+         each other by that"
+    ))
 }

@@ -55,6 +55,9 @@ fn flags() -> Vec<Arg> {
             .action(ArgAction::Append)
             .help_heading(FILTERS)
             .help("Only nodes where this path is mounted and responds; may be repeated"),
+        value("network", "NETWORK").help_heading(FILTERS).help(
+            "Only nodes on this network, such as 192.0.2.0/24 or ib0, by their addresses there",
+        ),
         value("where", "CEL")
             .action(ArgAction::Append)
             .allow_hyphen_values(true)

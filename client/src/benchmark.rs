@@ -21,7 +21,7 @@
 use std::io;
 use std::time::Duration;
 
-use rollcall_collector::Host;
+use rollcall_collector::{Host, HostList, Options};
 pub use rollcall_daemon::benchmark::{
     Benchmarker, HistoryError, Outcome, Plan, PlanError, Problem, Step,
 };
@@ -30,6 +30,9 @@ use rollcall_ssh::{Role, Ssh};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::{sleep, timeout};
+
+use crate::inventory::{Inventory, OwnSpeeds, Source, UnlistedHosts};
+use crate::os::thread::run_blocking;
 
 /// The agent sends an empty line this often.
 const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -91,6 +94,24 @@ pub async fn measure_node(host: &Host, ssh: &Ssh, plan: &Plan) -> Result<NodeRep
             last_words: channel.last_words().await,
         }),
     }
+}
+
+/// Copies to this machine the results that the user has stored on `hosts`, or on this machine if
+/// that is `None`. A daemon sees only what root has measured, but the user's surveys of daemons then
+/// count these results too.
+pub async fn keep_copy(hosts: Option<&HostList>, ssh: &Ssh) -> io::Result<()> {
+    let source = match hosts {
+        Some(hosts) => Source::Daemons(hosts.iter().map(Host::by_login).collect()),
+        None => Source::this_machine(),
+    };
+    let options = Options::default().ssh(ssh.clone());
+    let nodes = Inventory::new(source)
+        .nodes(&options, UnlistedHosts::Omitted)
+        .await;
+    let cluster = nodes.map_err(io::Error::other)?;
+    run_blocking(move || OwnSpeeds::store(&cluster))
+        .await
+        .map_err(io::Error::other)?
 }
 
 /// Skips the heartbeats and any other line. Returns `None` if the agent ends without a report.

@@ -68,9 +68,9 @@ pub use rollcall_collector::{
     Groups, Host, HostError, HostFile, HostFormat, HostList, LiveView, Options,
 };
 pub use rollcall_mapper::{
-    Assignment, Bound, Expression, ExpressionError, Format, FormatError, MapError, NoFit, Offer,
-    Placement, Policy, Rejection, Request, RequestError, RequestErrorKind, Scheduler, Shape,
-    ShapeError, map, map_with,
+    Assignment, Bound, Expression, ExpressionError, Format, FormatError, MapError, Network,
+    NetworkError, NoFit, Offer, Placement, Policy, Rejection, Request, RequestError,
+    RequestErrorKind, Scheduler, Shape, ShapeError, map, map_with,
 };
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};

@@ -46,12 +46,15 @@ impl Client {
     }
 
     fn of_node_set(set: &str) -> Result<Self, Error> {
+        let service = usual_service()?;
         let hosts = if set.trim().is_empty() {
             HostList::default()
-        } else {
+        } else if service.is_some() {
             Self::hosts_named(set)?
+        } else {
+            config::hosts_to_ask(set).map_err(Error::of_usage)?
         };
-        match usual_service()? {
+        match service {
             Some(service) => Ok(service.only(hosts)),
             None => Ok(Self::new(hosts, Options::default())),
         }

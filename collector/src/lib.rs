@@ -30,6 +30,9 @@ mod survey;
 mod tracker;
 
 pub use hosts::{Groups, Host, HostError, HostFile, HostFormat, HostList};
+// The client reads the files that a slurm.conf includes.
+#[doc(hidden)]
+pub use hosts::ReadInclude;
 pub use live::LiveView;
 // The launcher lends its connections to a survey with these.
 #[doc(hidden)]

@@ -198,7 +198,7 @@ impl Options {
     /// How long `host` has for an answer, once it is connected. Over ssh, an agent has to start
     /// first.
     pub(crate) fn answer_time(&self, host: &Host) -> Duration {
-        if host.is_ssh() {
+        if host.has_agent() {
             self.timeout.max(self.ssh.get_timeout() / 4)
         } else {
             self.timeout

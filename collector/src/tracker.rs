@@ -2,6 +2,7 @@
 //!
 //! A tracker does no I/O and is told the time, so its tests need neither a node nor a wait.
 
+use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,7 +14,7 @@ use rollcall_schemas::model::{
 use rollcall_schemas::{IdSet, Section, Sections};
 use rollcall_support::text::excerpt;
 
-use crate::hosts::Host;
+use crate::hosts::{Host, Labels};
 use crate::link::LinkFault;
 
 /// A sample that a daemon itself calls older than this is not trusted, however promptly it came.
@@ -56,7 +57,7 @@ pub(crate) struct Tracker {
     /// Whether capability has been asked for and has not come yet.
     awaits_capability: bool,
     /// The labels from the host list. They replace the node's own of the same names.
-    labels: Vec<(String, String)>,
+    labels: Labels,
 }
 
 /// The last time that capability was asked for, or came with a report.
@@ -73,7 +74,7 @@ impl Tracker {
             node.name = host.name().into();
             node.slot_limit = host.slot_limit();
             node.ssh = host.ssh_entry();
-            node.port = (!host.is_ssh()).then(|| host.port().into());
+            node.port = (!host.has_agent()).then(|| host.port().into());
             node.tls = host.is_tls().then_some(true);
         });
         Self {
@@ -276,12 +277,18 @@ impl Tracker {
         let Some(capability) = &mut self.node.capability else {
             return;
         };
-        for (name, value) in &self.labels {
-            let labels = &mut Arc::make_mut(capability).labels;
-            labels.retain(|label| label.name.as_ref() != Some(name));
+        if self.labels.is_empty() {
+            return;
+        }
+        let listed = self.labels.for_host(&self.node.name);
+        let names: HashSet<&str> = listed.iter().map(|(name, _)| *name).collect();
+
+        let labels = &mut Arc::make_mut(capability).labels;
+        labels.retain(|own| !names.contains(own.name.as_deref().unwrap_or_default()));
+        for (name, value) in listed {
             labels.push(Label::with(|label| {
-                label.name = Some(name.clone());
-                label.value = Some(value.clone());
+                label.name = Some(name.into());
+                label.value = Some(value);
             }));
         }
     }

@@ -8,12 +8,14 @@
 mod agent;
 mod binary;
 mod bootstrap;
+mod byte_locks;
 mod channel;
 mod command;
 mod config;
 mod diagnosis;
 mod error;
 mod finder;
+mod jump;
 mod login;
 mod mux;
 mod runtime_directory;

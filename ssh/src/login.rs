@@ -10,7 +10,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use crate::agent::Role;
 use crate::bootstrap::{self, Message, Trust};
 use crate::channel::Channel;
+use crate::config::EffectiveConfig;
 use crate::error::{LocalError, SshError};
+use crate::jump::JumpPermit;
 use crate::runtime_directory;
 use crate::settings::Ssh;
 use crate::sharing::SessionPermit;
@@ -30,6 +32,9 @@ impl Ssh {
     /// Starts an agent on `target`. It never prompts for anything, and leaves host keys to the
     /// user's config.
     pub async fn open(&self, target: &Target, role: Role) -> Result<Channel, SshError> {
+        if target.is_this_machine() {
+            return self.open_here(role);
+        }
         let (mut channel, mut greeting) = self.log_in(target, role, Trust::Trusting).await?;
         if greeting == Message::Trying {
             // The node's copy does not run. A script that tests it replaces it, or says why not.
@@ -115,17 +120,26 @@ impl Ssh {
             is_connected = permit.is_connected();
         }
 
+        // Only a new connection passes through the jump hosts.
+        let mut config = EffectiveConfig::default();
+        if !is_connected {
+            let asked = timeout_at(deadline, self.effective_config(target)).await;
+            config = asked.map_err(|_| SshError::Silent(self.timeout))?;
+        }
+        let jump_permit = wait_in_line(JumpPermit::acquire(config.jump_hosts()), deadline).await?;
+
         let waiting_ended = Instant::now();
         let halfway = waiting_ended + self.timeout / 2;
         let login = async {
             let mut channel = match &permit {
                 Some(permit) if is_connected => self.reuse(target, permit, remote_command).await?,
-                Some(permit) => self.connect(target, permit, remote_command).await?,
+                Some(permit) => self.connect(target, permit, &config, remote_command)?,
                 None => self.run_ssh(target, Vec::new(), remote_command)?,
             };
             let greeting = bootstrap::greeting(&mut channel).await?;
             Ok::<_, SshError>((channel, greeting))
         };
+        let login = jump_permit.during(login);
         // A shared connection may have died without a word, as when a laptop changes its network.
         // It gets half of the timeout, which leaves time for a new one.
         let (mut channel, greeting) = if let Some(permit) = &permit
@@ -182,13 +196,13 @@ impl Ssh {
     ///
     /// If the user's config shares connections already, that is kept. A connection of the user's
     /// own may be the only way in, as where a login needs a second factor.
-    async fn connect(
+    fn connect(
         &self,
         target: &Target,
         permit: &SessionPermit,
+        config: &EffectiveConfig,
         remote_command: &str,
     ) -> Result<Channel, SshError> {
-        let config = self.effective_config(target).await;
         let options = if !config.shares_connections() {
             sharing_through(permit)
         } else if !config.keeps_connections() {

@@ -1,22 +1,19 @@
 //! Shares a user's ssh connections to a host among all of their Rollcall processes, within sshd's
 //! default limits.
 //!
-//! The processes agree through one empty file for each host. Each of its bytes stands for a right,
-//! and a process that has locked the byte has that right. The kernel ends the locks of a process
-//! that dies, so nothing is left to clean up. There are three ranges of bytes:
+//! The processes agree through one lock file for each host, which has three ranges of bytes:
 //!
 //! - A session on one of the connections.
 //! - The right to make one of the connections. The other sessions on it wait for the holder.
 //! - A place among the few logins that may be under way at once.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::ops::Range;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use sha2::{Digest, Sha256};
+
+use crate::byte_locks::{lock_any_byte, lock_byte, open_lock_file, pause, set_lock, short_id};
 
 /// sshd's `MaxSessions` is 10, and a session that has ended here may not have ended there.
 const SESSIONS_PER_CONNECTION: i64 = 8;
@@ -42,13 +39,8 @@ impl SessionPermit {
     /// Takes the first free session. `route` holds all that tells one way to a host from another.
     /// A caller that gets no permit makes a connection of its own.
     pub(crate) fn acquire(directory: PathBuf, route: &str) -> Option<Self> {
-        let mut route_id = format!("{:x}", Sha256::digest(route));
-        route_id.truncate(12);
-        let lock_file = OpenOptions::new()
-            .create(true)
-            .append(true)
-            .open(directory.join(format!("{route_id}.lock")))
-            .ok()?;
+        let route_id = short_id(route);
+        let lock_file = open_lock_file(&directory, &route_id)?;
         let session = lock_any_byte(&lock_file, SESSION_BYTES)?;
         let connection = session / SESSIONS_PER_CONNECTION;
         Some(Self {
@@ -78,7 +70,7 @@ impl SessionPermit {
     /// Waits until someone has made the connection, or it is this process's turn to make it.
     pub(crate) async fn await_turn(&self) {
         while !self.is_connected() && !self.try_to_take_turn() {
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(20..100))).await;
+            pause().await;
         }
     }
 
@@ -103,30 +95,10 @@ impl SessionPermit {
     }
 }
 
-/// Locks the first of `bytes` that is free, and says which that is.
-fn lock_any_byte(file: &File, mut bytes: Range<i64>) -> Option<i64> {
-    bytes.find(|byte| lock_byte(file, *byte))
-}
-
-fn lock_byte(file: &File, byte: i64) -> bool {
-    set_lock(file, libc::F_WRLCK, byte..byte + 1)
-}
-
-/// Locks or unlocks bytes without waiting, and says whether that worked. The lock belongs to the
-/// open file and not to the process, so two permits of one process exclude each other too.
-fn set_lock(file: &File, kind: i32, bytes: Range<i64>) -> bool {
-    let lock = libc::flock {
-        l_type: kind as _,
-        l_whence: libc::SEEK_SET as _,
-        l_start: bytes.start as _,
-        l_len: (bytes.end - bytes.start) as _,
-        l_pid: 0,
-    };
-    fcntl(file, FcntlArg::F_OFD_SETLK(&lock)).is_ok()
-}
-
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     async fn has_turn(permit: &SessionPermit) -> bool {

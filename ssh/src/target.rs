@@ -10,7 +10,20 @@ pub struct Target {
     pub(crate) port: Option<u16>,
 }
 
+/// No host has this name.
+const THIS_MACHINE: &str = ":";
+
 impl Target {
+    /// The target for which an agent is started as a child, without ssh.
+    #[doc(hidden)]
+    pub fn this_machine() -> Self {
+        Self::new(THIS_MACHINE, None, None)
+    }
+
+    pub(crate) fn is_this_machine(&self) -> bool {
+        self.host == THIS_MACHINE
+    }
+
     /// The target `user@host:port`. `host` may be an alias in the user's ssh config.
     pub fn new(host: &str, user: Option<&str>, port: Option<u16>) -> Self {
         Self {

@@ -10,6 +10,7 @@ pub mod file;
 pub mod os;
 #[cfg(feature = "server")]
 pub mod server;
+pub mod slow_file;
 mod sync;
 pub mod text;
 

@@ -30,3 +30,8 @@ pub fn raise_descriptor_limit() {
     limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
 }
+
+/// The directory for what programs keep of their own for this user, by the XDG convention.
+pub fn state_home() -> Option<PathBuf> {
+    path_variable("XDG_STATE_HOME").or_else(|| Some(path_variable("HOME")?.join(".local/state")))
+}

@@ -26,8 +26,31 @@ fn assert_same_as_without_service(site: &ServedFleet, line: &str) {
     let direct = rollcall_on(&site.fleet.hosts(), line);
     let served = site.run(NO_TOKEN, line);
     assert_eq!(served.code, direct.code, "{line}");
-    assert_eq!(served.stdout, direct.stdout, "{line}");
-    assert_eq!(served.stderr, direct.stderr, "{line}");
+    assert_eq!(
+        without_advice(&served.stdout),
+        without_advice(&direct.stdout),
+        "{line}"
+    );
+    assert_eq!(
+        without_advice(&served.stderr),
+        without_advice(&direct.stderr),
+        "{line}"
+    );
+}
+
+/// Cuts off the advice on how to measure nodes, since a user cannot do that for a service.
+fn without_advice(text: &str) -> Vec<&str> {
+    let starts = [
+        "; `rollcall bench",
+        " (run `rollcall bench",
+        "; a daemon measures",
+    ];
+    let mut lines = Vec::new();
+    for line in text.lines() {
+        let end = starts.iter().find_map(|start| line.find(start));
+        lines.push(&line[..end.unwrap_or(line.len())]);
+    }
+    lines
 }
 
 #[test]

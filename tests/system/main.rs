@@ -19,6 +19,7 @@ mod plugins;
 mod recovery;
 mod security;
 mod service;
+mod sites;
 mod ssh;
 mod ssh_reuse;
 mod stores;

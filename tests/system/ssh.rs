@@ -43,13 +43,16 @@ fn status_map_and_run_work_from_nothing_and_the_second_call_copies_nothing_and_l
     lab.network.head.shell("mv user_key.pub away").success();
     let request = format!("{hosts} -n 3 --per-node 1 --oversubscribe");
     let only_notice = "rollcall: speeds are unmeasured on some or all of n[1-3]; \
-                       `rollcall bench -w` measures them\n";
-    for script in [
-        format!("rollcall map --format list {request} | sort"),
-        format!("rollcall run {request} hostname | sort"),
+                       `rollcall bench -w 'ssh://n[1-2],ssh://ana@n3:22'` measures them\n";
+    for (script, notice) in [
+        (
+            format!("rollcall map --format list {request} | sort"),
+            only_notice,
+        ),
+        (format!("rollcall run {request} hostname | sort"), ""),
     ] {
         let later = lab.shell(&script);
-        assert_eq!(later.stderr, only_notice, "{script}");
+        assert_eq!(later.stderr, notice, "{script}");
         assert_eq!(later.stdout, "n1\nn2\nn3\n", "{script}");
     }
     let doctor = lab.shell("rollcall doctor -w 'ssh://n[1-2]' --format json");

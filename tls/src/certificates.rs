@@ -1,14 +1,20 @@
 //! A directory of certificates, and when it is read.
 
 use std::fmt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use rollcall_support::os::{config_home, path_variable};
+use rollcall_support::slow_file::access_within;
 use tokio::sync::watch;
 
 use crate::credentials::Credentials;
-use crate::error::{Cause, TlsError};
+use crate::error::{Cause, FileFlaw, TlsError};
+
+/// A connection reads the certificates within its own deadline, of which this is half by default.
+const DIRECTORY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The certificates in one directory. They are read when they are first needed, and clones share
 /// them.
@@ -67,6 +73,7 @@ impl Tls {
         if let Some(known) = &*self.0.credentials.borrow() {
             return Ok(Arc::clone(known));
         }
+        self.require_answer()?;
         let credentials = Arc::new(self.read()?);
         self.replace(Arc::clone(&credentials));
         Ok(credentials)
@@ -79,6 +86,18 @@ impl Tls {
     /// Tells of each reload.
     pub(crate) fn subscribe(&self) -> watch::Receiver<Option<Arc<Credentials>>> {
         self.0.credentials.subscribe()
+    }
+
+    /// Fails if the directory lies on a mount that hangs. Only the first call waits for it.
+    fn require_answer(&self) -> Result<(), TlsError> {
+        let directory = self.directory().ok_or(Cause::NoDirectory)?;
+        match access_within(directory, DIRECTORY_TIMEOUT, Path::metadata) {
+            Err(error) if error.kind() == ErrorKind::TimedOut => Err(TlsError::from(Cause::File {
+                path: directory.into(),
+                flaw: FileFlaw::Unreadable(error.to_string()),
+            })),
+            _ => Ok(()),
+        }
     }
 
     fn read(&self) -> Result<Credentials, TlsError> {

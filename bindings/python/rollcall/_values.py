@@ -35,6 +35,7 @@ class Request(TypedDict, total=False):
     cpu_flag: str | Sequence[str]
     label: str | Sequence[str]
     mount: str | Sequence[str]
+    network: str
     where: str | Sequence[str]
     no_local: bool
     policy: Literal["fastest", "pack", "spread"]

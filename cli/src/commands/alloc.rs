@@ -8,7 +8,8 @@ use rollcall_client::{Format, Placement};
 
 use crate::failure::Failure;
 use crate::launching::{EXIT_CODES, JobKind, Launch, LaunchingArgs};
-use crate::placing::format_parser;
+use crate::placing::{format_parser, ipv6_warning};
+use crate::terminal::tell;
 
 /// Pick nodes, hold them while a command runs, and point its mpirun at them
 #[derive(clap::Args)]
@@ -27,6 +28,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<(), Failure> {
     let mut launch = Launch::prepare(
         &args.launching,
+        &args.command,
         Ok(Job::new(&args.command)),
         JobKind::Command,
     )?;
@@ -41,6 +43,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let prepare = |placement: &Placement, claim: &Claim, attempt: u32| {
         let directory = hostfiles.insert(ScratchDirectory::new()?);
         let placement = args.launching.placing.for_hostfile(placement.clone());
+        tell(ipv6_warning(&placement).as_slice());
         command.prepare(&placement, claim, attempt, directory.path())
     };
     let Launch {

@@ -1,15 +1,17 @@
 //! `rollcall doctor`.
 
+use std::collections::HashMap;
 use std::io;
 
 use rollcall_client::doctor::{Doctor, Finding, scontrol_commands};
-use rollcall_client::model::{Capability, Cluster};
+use rollcall_client::model::{Capability, Cluster, Node};
 use rollcall_schemas::Layout;
-use rollcall_schemas::nodeset::{fold_by, fold_for_slurm};
+use rollcall_schemas::nodeset::{expand, fold_by, fold_for_slurm};
 use rollcall_support::text::{counted, excerpt};
 use serde_json::json;
 
 use crate::failure::Failure;
+use crate::hints;
 use crate::nodes::{NodeArgs, survey};
 use crate::terminal::{self, BOLD, print_json, wrap};
 
@@ -76,7 +78,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let findings = doctor.examine(&cluster);
 
     let printed = match args.format {
-        Format::Text => terminal::print(&report(&cluster, &findings, terminal::width())),
+        Format::Text => terminal::print(&report(&cluster, &findings, &args.nodes)),
         Format::Json => print_json(&json!({"findings": findings}), Layout::Indented),
         Format::Nodeset => print_suspects(&findings),
         Format::Scontrol => print_lines(&scontrol_commands(&findings)),
@@ -127,7 +129,13 @@ fn print_lines(lines: &[String]) -> io::Result<()> {
 }
 
 /// Each finding with its next step, and then a summary. Nodes with the same finding share an entry.
-fn report(cluster: &Cluster, findings: &[Finding], width: usize) -> String {
+fn report(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String {
+    let width = terminal::width();
+    let nodes_by_name: HashMap<&str, &Node> = cluster
+        .nodes
+        .iter()
+        .map(|node| (&*node.name, node))
+        .collect();
     let entries = findings
         .iter()
         .map(|finding| (&*finding.node, (&finding.message, finding.next_step)));
@@ -136,9 +144,36 @@ fn report(cluster: &Cluster, findings: &[Finding], width: usize) -> String {
     for (nodes, (message, next_step)) in fold_by(entries) {
         let headline = format!("{nodes}: {}", excerpt(message, 600));
         text += &paragraph(&headline, "", "  ", width);
-        text += &paragraph(next_step, "  next: ", "        ", width);
+        let names = expand(&nodes).unwrap_or_default();
+        let named = names
+            .iter()
+            .filter_map(|name| nodes_by_name.get(&**name).copied());
+        text += &next_step_lines(next_step, named, flags, width);
     }
-    text + &format!("{BOLD}{}{BOLD:#}\n", summary(cluster, findings))
+    text + &format!("{BOLD}{}{BOLD:#}\n", summary(cluster, findings, flags))
+}
+
+/// The next step, with its command made to name `nodes`. That command is never wrapped.
+fn next_step_lines<'a>(
+    next_step: &str,
+    nodes: impl Iterator<Item = &'a Node>,
+    flags: &NodeArgs,
+    width: usize,
+) -> String {
+    let Some((before, after)) = next_step.split_once("NODE`") else {
+        return paragraph(next_step, "  next: ", "        ", width);
+    };
+    let mut arguments = hints::quoted(&hints::node_set(nodes));
+    // A service starts no benchmark.
+    if !before.contains("`rollcall bench") {
+        arguments += &flags.from.repeated();
+    }
+    let (mark, rest) = after.split_at(after.find(' ').unwrap_or(after.len()));
+    let first_line = format!("  next: {before}{arguments}`{mark}\n");
+    match rest.trim() {
+        "" => first_line,
+        rest => first_line + &paragraph(rest, "        ", "        ", width),
+    }
 }
 
 /// Wraps `text`, and starts its first line with `lead` and the others with `indent`.
@@ -152,17 +187,24 @@ fn paragraph(text: &str, lead: &str, indent: &str, width: usize) -> String {
     paragraph
 }
 
-fn summary(cluster: &Cluster, findings: &[Finding]) -> String {
+fn summary(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String {
     let nodes = counted(cluster.nodes.len() as u64, "node");
     let mut summary = match findings.len() {
         0 => format!("{nodes}: nothing found"),
         count => format!("{nodes}: {}", counted(count as u64, "finding")),
     };
-    let unmeasured = capabilities(cluster)
-        .filter(|capability| capability.benchmarks.is_empty())
-        .count();
-    if unmeasured > 0 {
-        summary += &format!("; no speeds are measured on {unmeasured} (see `rollcall bench`)");
+    let is_unmeasured = |node: &&Node| {
+        let capability = node.capability.as_ref();
+        capability.is_some_and(|capability| capability.benchmarks.is_empty())
+    };
+    let unmeasured: Vec<&Node> = cluster.nodes.iter().filter(is_unmeasured).collect();
+    if !unmeasured.is_empty() {
+        summary += &format!("; no speeds are measured on {}", unmeasured.len());
+        // A service does not learn what a user measures.
+        if flags.from.url().is_none() {
+            let hosts = hints::flag("-w", &hints::node_set(unmeasured));
+            summary += &format!(" (run `rollcall bench{hosts}`)");
+        }
     }
     summary
 }

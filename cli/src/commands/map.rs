@@ -9,7 +9,7 @@ use rollcall_client::{Client, Error, Format, Placement, Request};
 
 use crate::durations;
 use crate::failure::Failure;
-use crate::placing::{PlacingArgs, format_parser};
+use crate::placing::{PlacingArgs, format_parser, ipv6_warning};
 use crate::terminal::{on_stdout, tell};
 
 /// Pick the nodes for a job, and print them for its launcher
@@ -57,6 +57,10 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         warn_of_short_names(&placement);
     }
 
+    if let Format::OpenMpi | Format::Rankfile | Format::Mpich | Format::Pvm = format {
+        tell(ipv6_warning(&placement).as_slice());
+    }
+
     if let Err(error) = placement.write(format, &mut out).and_then(|()| out.flush()) {
         // Nobody has learnt which nodes the claim holds, so it is of no use.
         if let Some(claim) = claim {
@@ -66,8 +70,9 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     }
     if let Some(claim) = claim {
         tell(&[format!(
-            "claimed; `rollcall claims --release {}` ends it early",
-            claim.id
+            "claimed; `rollcall claims --release {}{}` ends it early",
+            claim.id,
+            args.placing.nodes.from.repeated()
         )]);
     }
     Ok(())

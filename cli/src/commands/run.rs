@@ -80,7 +80,7 @@ fn job(args: &Args) -> Result<Job, Failure> {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let mut launch = Launch::prepare(&args.launching, job(&args), JobKind::Ranks)?;
+    let mut launch = Launch::prepare(&args.launching, &args.command, job(&args), JobKind::Ranks)?;
     let Launch {
         client,
         request,

@@ -1,12 +1,14 @@
 //! What `run` and `alloc` share: they set a job up from the same flags, and end in the same way.
 
 mod args;
+mod command_hint;
 mod device_hint;
 mod news;
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
-use rollcall_client::run::{Job, Launcher, Recovery, Report, Signal, Signals};
+use rollcall_client::run::{Cause, Job, Launcher, Recovery, Report, Signal, Signals};
 use rollcall_client::{Client, Request};
 
 pub use self::args::{EXIT_CODES, LaunchingArgs};
@@ -24,12 +26,15 @@ pub struct Launch {
     pub recovery: Recovery,
     narrator: Arc<Narrator>,
     report_file: Option<ReportFile>,
+    /// What to say if the program is not found.
+    command_hint: Option<String>,
 }
 
 impl Launch {
     /// Sets `job` up. If that or the making of `job` has failed, `--report` says so too.
     pub fn prepare(
         args: &LaunchingArgs,
+        command: &[OsString],
         job: Result<Job, Failure>,
         kind: JobKind,
     ) -> Result<Self, Failure> {
@@ -37,6 +42,7 @@ impl Launch {
         match job.and_then(|job| Self::new(args, job, kind)) {
             Ok(launch) => Ok(Self {
                 report_file,
+                command_hint: command_hint::for_missing_program(command, kind),
                 ..launch
             }),
             Err(failure) => {
@@ -71,6 +77,7 @@ impl Launch {
             recovery: args.recovery(),
             narrator,
             report_file: None,
+            command_hint: None,
         })
     }
 
@@ -78,6 +85,14 @@ impl Launch {
     pub async fn conclude(mut self, mut report: Report) -> Result<(), Failure> {
         if let Some(message) = self.last_message(&mut report) {
             say(&self.narrator, &message);
+        }
+        if report
+            .ranks
+            .iter()
+            .any(|rank| rank.cause == Some(Cause::NoProgram))
+            && let Some(hint) = &self.command_hint
+        {
+            say(&self.narrator, hint);
         }
         let mut exit_code = report.exit_code;
         if let Some(file) = self.report_file

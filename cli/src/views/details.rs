@@ -97,6 +97,10 @@ fn attribute(key: &str, value: &Value) -> String {
         if key == "bytes" {
             return format!("memory={}", Bytes(bytes)).replace(' ', "");
         }
+        // An MTU is known by its exact number.
+        if key == "mtu_bytes" {
+            return format!("mtu={bytes}");
+        }
         if let Some(name) = key.strip_suffix("_bytes") {
             return format!("{name}={}", Bytes(bytes)).replace(' ', "");
         }

@@ -73,6 +73,11 @@ impl Grant {
             availability.memory.get_or_insert_default().available_bytes = Some(bytes);
         }
         self.confine_gpus(capability, availability);
+        // A batch job runs in a cgroup of its own, and not in its user's.
+        availability.user_limits.clear();
+        availability
+            .unavailable
+            .retain(|gap| gap.source.as_deref() != Some(Unavailable::USER_LIMITS));
     }
 
     fn confine_cores(

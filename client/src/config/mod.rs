@@ -16,7 +16,7 @@
 mod selection;
 
 pub use selection::{HostSelection, SelectedHosts};
-pub(crate) use selection::{hosts_named, usual_hosts};
+pub(crate) use selection::{hosts_named, hosts_to_ask, usual_hosts};
 
 pub use crate::config_file::ConfigError;
 pub use crate::config_file::environment::service_url;

@@ -3,28 +3,48 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
-use rollcall_collector::{Groups, HostError, HostFile, HostFormat, HostList, Options};
+use rollcall_collector::{Groups, Host, HostError, HostFile, HostFormat, HostList, Options};
 use rollcall_schemas::nodeset::MAX_NAMES;
-use rollcall_support::file::read_limited;
 
-use crate::config_file::{Config, ConfigError, environment, is_stream};
+use crate::config_file::{Config, ConfigError, environment};
 use crate::{Allocation, Client};
+use rollcall_support::slow_file::{USUAL_TIMEOUT, is_stream, read_named, read_within};
 
 type FileObserver = Arc<dyn Fn(&Path) + Send + Sync>;
+type ErrorObserver = Arc<dyn Fn(&ConfigError) + Send + Sync>;
 
 /// Node sets and host files, as the flags `-w`, `-f` and `-x` give them.
 ///
 /// If it names no hosts, the first of these holds: `ROLLCALL_HOSTS`, the batch job's allocation,
 /// the config, this machine. Node sets may use the groups of the config, of ClusterShell and of the
-/// host files. The methods that read those files block.
+/// host files. A bare name is asked as the config asks it. The methods that read those files block.
 #[derive(Clone, Default)]
 pub struct HostSelection {
     sets: Vec<String>,
     files: Vec<PathBuf>,
     format: Option<HostFormat>,
     excluded: Vec<String>,
+    timeout: Option<Duration>,
     on_repeats_counted: Option<FileObserver>,
+    on_config_skipped: Option<ErrorObserver>,
+}
+
+/// What the hosts are for.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// They are asked, so a bare name takes its scheme and port from the config.
+    Asking,
+    /// They select among nodes that others ask, where a bare name stands for every port.
+    Selecting,
+}
+
+/// Who has named a host file.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Caller,
+    Config,
 }
 
 /// What a [`HostSelection`] comes to.
@@ -70,6 +90,23 @@ impl HostSelection {
         self
     }
 
+    /// Sets how long a config or a host file is waited for, as on a mount that hangs. The default is
+    /// 2 s. A pipe that the caller has named is waited for without a limit.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Lets hosts that are named be used without a config that does not answer in time, and calls
+    /// `observer` then. The default is to fail.
+    pub fn on_config_skipped(
+        mut self,
+        observer: impl Fn(&ConfigError) + Send + Sync + 'static,
+    ) -> Self {
+        self.on_config_skipped = Some(Arc::new(observer));
+        self
+    }
+
     /// Whether it has a node set or a host file, so that no default applies.
     pub fn names_hosts(&self) -> bool {
         !self.sets.is_empty() || !self.files.is_empty()
@@ -77,12 +114,17 @@ impl HostSelection {
 
     /// Reads the config and the host files, and evaluates the node sets.
     pub fn resolve(&self, allocation: Option<&Allocation>) -> Result<SelectedHosts, ConfigError> {
-        let mut config = Config::load()?;
-        let hosts = if self.names_hosts() {
-            Some(self.named_hosts(&mut config.groups)?)
-        } else {
-            self.default_hosts(&mut config, allocation)?
-        };
+        self.resolve_for(allocation, Purpose::Asking)
+    }
+
+    fn resolve_for(
+        &self,
+        allocation: Option<&Allocation>,
+        purpose: Purpose,
+    ) -> Result<SelectedHosts, ConfigError> {
+        let is_named = self.names_hosts() || environment::hosts().is_some();
+        let mut config = self.load_config(is_named || allocation.is_some())?;
+        let hosts = self.hosts_with(&mut config, allocation, purpose)?;
         match &hosts {
             Some(hosts) if hosts.is_empty() => return Err(ConfigError::NoHosts),
             Some(hosts) if hosts.iter().len() > MAX_NAMES => return Err(ConfigError::TooManyHosts),
@@ -104,8 +146,10 @@ impl HostSelection {
         let selected = if service.is_some() && !self.names_hosts() {
             SelectedHosts {
                 hosts: None,
-                excluded: self.excluded_hosts(&Config::load()?.groups)?,
+                excluded: self.excluded_hosts(&self.load_config(true)?.groups)?,
             }
+        } else if service.is_some() {
+            self.resolve_for(allocation.as_ref(), Purpose::Selecting)?
         } else {
             self.resolve(allocation.as_ref())?
         };
@@ -122,15 +166,74 @@ impl HostSelection {
     ///
     /// There are none if a host file is a pipe, since what a pipe has given cannot be read again.
     pub fn files_to_watch(&self) -> Vec<PathBuf> {
-        if self.files.iter().any(|path| is_stream(path)) {
+        if self
+            .files
+            .iter()
+            .any(|path| is_stream(path, self.file_timeout()))
+        {
             return Vec::new();
         }
         let mut files = self.files.clone();
         files.extend(Config::paths());
-        if let Ok(config) = Config::load() {
+        if let Ok(config) = Config::load(self.file_timeout()) {
             files.extend(config.hostfile);
         }
         files
+    }
+
+    fn file_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(USUAL_TIMEOUT)
+    }
+
+    /// `is_dispensable` says that the hosts come from elsewhere.
+    fn load_config(&self, is_dispensable: bool) -> Result<Config, ConfigError> {
+        let mut config = Config::load(self.file_timeout())?;
+        match (config.require_whole(), &self.on_config_skipped) {
+            (Ok(()), _) => {}
+            (Err(error), Some(observer)) if is_dispensable => observer(&error),
+            (Err(error), _) => return Err(error),
+        }
+        Ok(config)
+    }
+
+    /// The selected hosts. `None` stands for this machine.
+    fn hosts_with(
+        &self,
+        config: &mut Config,
+        allocation: Option<&Allocation>,
+        purpose: Purpose,
+    ) -> Result<Option<HostList>, ConfigError> {
+        let variable = environment::hosts();
+        if !self.names_hosts() && variable.is_none() && allocation.is_none() {
+            let hosts = self.configured_hosts(config)?;
+            return Ok(hosts.map(|hosts| hosts.with_ways_from(&config.groups.entries_with_ways())));
+        }
+
+        // The config's host file may define groups. What is wrong in it is reported only when its
+        // hosts are asked for, so that a flag can still name others.
+        let mut groups = config.groups.clone();
+        let configured = self.configured_hosts(config).ok().flatten();
+        groups.adopt_sets_of(&config.groups);
+        let hosts = if self.names_hosts() {
+            self.named_hosts(&mut groups)?
+        } else if let Some(set) = variable {
+            groups.hosts(&set).map_err(ConfigError::HostsVariable)?
+        } else {
+            allocation
+                .map(Allocation::hosts)
+                .cloned()
+                .unwrap_or_default()
+        };
+
+        let in_groups = config.groups.entries_with_ways();
+        config.groups = groups;
+        if purpose == Purpose::Selecting || !hosts.iter().any(Host::is_bare) {
+            return Ok(Some(hosts));
+        }
+        let known = configured.unwrap_or_default().with_ways_from(&in_groups);
+        Ok(Some(hosts.with_ways_from(
+            &known.into_iter().chain(in_groups).collect(),
+        )))
     }
 
     /// The hosts of the node sets, and then those of the files.
@@ -139,9 +242,9 @@ impl HostSelection {
         let uses_groups = self.sets.iter().any(|set| names_a_group(set));
         let mut from_files = Vec::new();
         for path in &self.files {
-            let file = self.read_host_file(path, groups)?;
-            // Beside a set that names a group, a file of groups only defines them.
-            if !(uses_groups && file.format == HostFormat::Groups) {
+            let file = self.read_host_file(path, Origin::Caller, groups)?;
+            // Beside a set that names a group, a file with groups only defines them.
+            if !(uses_groups && file.format.has_groups()) {
                 from_files.extend(file.hosts);
             }
         }
@@ -153,22 +256,10 @@ impl HostSelection {
         union(&self.excluded, groups).map_err(ConfigError::Excluded)
     }
 
-    /// The hosts of a caller that names none. `None` stands for this machine.
-    fn default_hosts(
-        &self,
-        config: &mut Config,
-        allocation: Option<&Allocation>,
-    ) -> Result<Option<HostList>, ConfigError> {
-        if let Some(set) = environment::hosts() {
-            let hosts = config.groups.hosts(&set);
-            return hosts.map(Some).map_err(ConfigError::HostsVariable);
-        }
-        if let Some(allocation) = allocation {
-            return Ok(Some(allocation.hosts().clone()));
-        }
-
+    /// The hosts of the keys `hosts` and `hostfile`. The file's groups are added to the config's.
+    fn configured_hosts(&self, config: &mut Config) -> Result<Option<HostList>, ConfigError> {
         let file = match &config.hostfile {
-            Some(path) => Some(self.read_host_file(path, &mut config.groups)?),
+            Some(path) => Some(self.read_host_file(path, Origin::Config, &mut config.groups)?),
             None => None,
         };
         let Some(configured) = &config.hosts else {
@@ -176,8 +267,8 @@ impl HostSelection {
         };
         let hosts = configured.evaluate(&config.groups)?;
         match file {
-            // Beside a set, a file of groups only defines them.
-            Some(file) if file.format != HostFormat::Groups => {
+            // Beside a set, a file with groups only defines them.
+            Some(file) if !file.format.has_groups() => {
                 Ok(Some(hosts.into_iter().chain(file.hosts).collect()))
             }
             _ => Ok(Some(hosts)),
@@ -185,22 +276,40 @@ impl HostSelection {
     }
 
     /// Reads a host file, and adds the groups that it defines to `groups`.
-    fn read_host_file(&self, path: &Path, groups: &mut Groups) -> Result<HostFile, ConfigError> {
-        let content = read_limited(path).map_err(|cause| ConfigError::Unreadable {
+    fn read_host_file(
+        &self,
+        path: &Path,
+        origin: Origin,
+        groups: &mut Groups,
+    ) -> Result<HostFile, ConfigError> {
+        let timeout = self.file_timeout();
+        let content = match origin {
+            Origin::Caller => read_named(path, timeout),
+            Origin::Config => read_within(path, timeout),
+        };
+        let content = content.map_err(|cause| ConfigError::Unreadable {
             path: path.into(),
             cause,
         })?;
-        let format = self.format.or_else(|| format_by_name(path));
-        let file =
-            HostFile::read(&content, format, groups).map_err(|cause| ConfigError::HostFile {
-                path: path.into(),
-                cause,
-            })?;
+
+        // With files of the caller's, the format that it names is theirs alone.
+        let is_format_meant = origin == Origin::Caller || !self.names_hosts();
+        let format = self
+            .format
+            .filter(|_| is_format_meant)
+            .or_else(|| format_by_name(path));
+        let mut read_include = |name: &str| read_within(&path.with_file_name(name), timeout);
+        let file = HostFile::read_with_includes(&content, format, groups, &mut read_include);
+        let file = file.map_err(|cause| ConfigError::HostFile {
+            path: path.into(),
+            cause,
+        })?;
         if file.hosts.is_empty() {
             return Err(ConfigError::EmptyHostFile(path.into()));
         }
         if file.format == HostFormat::Pbs
             && self.format.is_none()
+            && is_format_meant
             && let Some(observer) = &self.on_repeats_counted
         {
             observer(path);
@@ -222,15 +331,30 @@ impl fmt::Debug for HostSelection {
 
 /// Evaluates a node set with the groups of the config. The result may be empty.
 pub(crate) fn hosts_named(set: &str) -> Result<HostList, ConfigError> {
-    let groups = Config::load()?.groups;
-    groups.hosts(set).map_err(ConfigError::Hosts)
+    evaluate(set, Purpose::Selecting)
+}
+
+/// As [`hosts_named`], for hosts that are to be asked.
+pub(crate) fn hosts_to_ask(set: &str) -> Result<HostList, ConfigError> {
+    evaluate(set, Purpose::Asking)
+}
+
+fn evaluate(set: &str, purpose: Purpose) -> Result<HostList, ConfigError> {
+    let selection = HostSelection::default().hosts([set]);
+    let hosts = selection.hosts_with(&mut selection.load_config(false)?, None, purpose)?;
+    Ok(hosts.unwrap_or_default())
 }
 
 /// The hosts of a caller that names none, which may be empty. `None` stands for this machine.
 pub(crate) fn usual_hosts(
     allocation: Option<&Allocation>,
 ) -> Result<Option<HostList>, ConfigError> {
-    HostSelection::default().default_hosts(&mut Config::load()?, allocation)
+    let selection = HostSelection::default();
+    selection.hosts_with(
+        &mut selection.load_config(false)?,
+        allocation,
+        Purpose::Asking,
+    )
 }
 
 fn union(sets: &[String], groups: &Groups) -> Result<HostList, HostError> {

@@ -7,4 +7,4 @@ mod error;
 mod read;
 
 pub use self::error::ConfigError;
-pub(crate) use self::read::{Config, is_stream};
+pub(crate) use self::read::Config;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use rollcall_collector::{Groups, HostList};
 use rollcall_support::file::read_limited;
@@ -16,6 +17,7 @@ use toml::Spanned;
 
 use super::environment;
 use super::error::{ConfigError, VERSION};
+use rollcall_support::slow_file::{USUAL_TIMEOUT, access_within, is_stream, read_within};
 
 const SYSTEM_CONFIG: &str = "/etc/rollcall/config.toml";
 const SYSTEM_CLUSTERSHELL: &str = "/etc/clustershell";
@@ -27,6 +29,8 @@ pub(crate) struct Config {
     pub(crate) hostfile: Option<PathBuf>,
     pub(crate) groups: Groups,
     claims_dir: Option<PathBuf>,
+    /// The error of a config that has not answered in time, and is missing from the rest.
+    pub(crate) timed_out: Option<ConfigError>,
 }
 
 /// The node set of the key `hosts`, and where it stands. It is evaluated only when it is needed,
@@ -101,30 +105,42 @@ impl Config {
         paths
     }
 
-    /// Reads the configs, and after them ClusterShell's groups.
-    pub(crate) fn load() -> Result<Self, ConfigError> {
-        let mut config = Self::load_own_files()?;
-        config.add_clustershell_groups();
+    /// Reads the configs, and after them ClusterShell's groups. `timeout` is for each file.
+    pub(crate) fn load(timeout: Duration) -> Result<Self, ConfigError> {
+        let mut config = Self::load_own_files(timeout)?;
+        if config.timed_out.is_none() {
+            config.add_clustershell_groups(timeout);
+        }
         Ok(config)
+    }
+
+    /// Fails if a config has not answered, for a caller that cannot do without it.
+    pub(crate) fn require_whole(&mut self) -> Result<(), ConfigError> {
+        self.timed_out.take().map_or(Ok(()), Err)
     }
 
     /// Reads the configs, and returns the store of claims that they name.
     pub(crate) fn claims_dir() -> Result<Option<PathBuf>, ConfigError> {
+        let mut config = Self::load_own_files(USUAL_TIMEOUT)?;
+        config.require_whole()?;
         // A config on a file system that is not mounted may name another store than the default.
         for path in Self::paths() {
             if let Some(cause) = dangling_link_in(&path) {
                 return Err(ConfigError::Unreadable { path, cause });
             }
         }
-        Ok(Self::load_own_files()?.claims_dir)
+        Ok(config.claims_dir)
     }
 
-    fn load_own_files() -> Result<Self, ConfigError> {
+    fn load_own_files(timeout: Duration) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         let must_exist = environment::config_file().is_some();
         for path in Self::paths() {
-            match read_config(&path) {
+            match read_config(&path, must_exist, timeout) {
                 Ok(content) => config.add(&path, &content)?,
+                Err(cause) if cause.kind() == ErrorKind::TimedOut => {
+                    config.timed_out = Some(ConfigError::Unreadable { path, cause });
+                }
                 Err(cause) if !must_exist && is_absent(&path, &cause) => {}
                 Err(cause) => return Err(ConfigError::Unreadable { path, cause }),
             }
@@ -176,11 +192,14 @@ impl Config {
     }
 
     /// These files are another program's, so one that cannot be read is no error of ours.
-    fn add_clustershell_groups(&mut self) {
+    fn add_clustershell_groups(&mut self, timeout: Duration) {
         let users = config_home().map(|home| home.join("clustershell"));
         for directory in users.into_iter().chain([SYSTEM_CLUSTERSHELL.into()]) {
+            if access_within(&directory, timeout, Path::metadata).is_err() {
+                continue;
+            }
             for name in ["groups.d/local.cfg", "groups"] {
-                if let Ok(content) = read_limited(&directory.join(name)) {
+                if let Ok(content) = read_within(&directory.join(name), timeout) {
                     self.groups.read(&content);
                 }
             }
@@ -188,13 +207,13 @@ impl Config {
     }
 }
 
-/// Reads a config. A pipe gives its content only once, but both the hosts and the store depend on
+/// Reads a config. If the user has named it, it may be a pipe. That gives its content only once, but both the hosts and the store depend on
 /// it, so that content is kept.
-fn read_config(path: &Path) -> io::Result<Vec<u8>> {
+fn read_config(path: &Path, is_named: bool, timeout: Duration) -> io::Result<Vec<u8>> {
     static PIPED: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
 
-    if !is_stream(path) {
-        return read_limited(path);
+    if !is_named || !is_stream(path, timeout) {
+        return read_within(path, timeout);
     }
     let mut piped = lock(&PIPED);
     if let Some(content) = piped.get(path) {
@@ -203,11 +222,6 @@ fn read_config(path: &Path) -> io::Result<Vec<u8>> {
     let content = read_limited(path)?;
     piped.insert(path.into(), content.clone());
     Ok(content)
-}
-
-/// Whether `path` is standard input, a pipe or a device.
-pub(crate) fn is_stream(path: &Path) -> bool {
-    path.as_os_str() == "-" || path.metadata().is_ok_and(|metadata| !metadata.is_file())
 }
 
 /// Whether a read failed because there is no such file, or none that this user can see.

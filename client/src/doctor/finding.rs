@@ -12,7 +12,7 @@ pub struct Finding {
     pub kind: &'static str,
     /// The fault and its evidence, for a person. It may quote the node.
     pub message: String,
-    /// What to do about the fault.
+    /// What to do about the fault. In a command, `NODE` stands for the node.
     pub next_step: &'static str,
     /// Whether jobs should keep off the node until someone has looked at it.
     pub suspect: bool,

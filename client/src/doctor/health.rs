@@ -21,7 +21,7 @@ const UNKNOWN: Kind = Kind::advisory(
     "unknown",
     "the fault is on this machine; mend it and ask again",
 );
-const UNREADY: Kind = Kind::suspect("unready", "`rollcall show` has all that it reports");
+const UNREADY: Kind = Kind::suspect("unready", "`rollcall show NODE` has all that it reports");
 const TRY_THE_CHECK: &str = "run the check on the node with `rollcalld --try-plugin NAME`";
 const FAILED_CHECK: Kind = Kind::suspect("failed_check", TRY_THE_CHECK);
 const CHECK_WARNING: Kind = Kind::advisory("check_warning", TRY_THE_CHECK);
@@ -43,7 +43,7 @@ const HUNG_MOUNT: Kind = Kind::suspect(
 );
 const SWAPPING: Kind = Kind::advisory(
     "swapping",
-    "find the job with `rollcall status --view jobs --sort memory`",
+    "find the job with `rollcall status --view jobs --sort memory -w NODE`",
 );
 const THROTTLED: Kind = Kind::advisory("throttled", "check its fans, its airflow and its power");
 const GPU_FAULT: Kind = Kind::suspect(

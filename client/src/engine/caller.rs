@@ -1,7 +1,7 @@
 //! For whom the engine works.
 
 use rollcall_mapper::Request;
-use rollcall_schemas::model::Cluster;
+use rollcall_schemas::model::{Cluster, Node};
 
 use crate::claims::Actor;
 use crate::os::machine::Machine;
@@ -46,6 +46,20 @@ impl Caller {
         }
     }
 
+    /// As [`Caller::with_user`]. To look the user up can be slow, so it is only done if one of `nodes`
+    /// cares.
+    pub(crate) async fn with_user_for<'a>(
+        &self,
+        request: &Request,
+        mut nodes: impl Iterator<Item = &'a Node>,
+    ) -> Request {
+        if nodes.any(tells_users_apart) {
+            self.with_user(request).await
+        } else {
+            request.clone()
+        }
+    }
+
     /// Makes a request of this process its user's, unless it names one. A remote caller's request
     /// stays as it is, and never becomes that of the user who runs the service.
     pub(crate) async fn with_user(&self, request: &Request) -> Request {
@@ -57,4 +71,12 @@ impl Caller {
         }
         request.clone()
     }
+}
+
+/// Whether the node admits only some users, or has limits for single ones.
+fn tells_users_apart(node: &Node) -> bool {
+    let status = node.status.as_ref();
+    let availability = node.availability.as_ref();
+    status.is_some_and(|status| status.admit.is_some())
+        || availability.is_some_and(|availability| !availability.user_limits.is_empty())
 }

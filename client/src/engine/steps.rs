@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rollcall_collector::Options;
 use rollcall_mapper::{Placement, Request, Scheduler};
-use rollcall_schemas::model::{Cluster, Node, NodeState};
+use rollcall_schemas::model::{Cluster, NodeState};
 
 use super::caller::Caller;
 use super::hints::ClaimHints;
@@ -240,12 +240,7 @@ impl Engine {
         }
         // This comes second, since a batch job's node has a report only now if it has no daemon.
         self.hints.update_reports(cluster, start.elapsed());
-        // To look up the user can be slow, so it is only done if some node cares.
-        let request = if cluster.nodes.iter().any(admits_only_some_users) {
-            caller.with_user(request).await
-        } else {
-            request.clone()
-        };
+        let request = caller.with_user_for(request, cluster.nodes.iter()).await;
         Mapping {
             view,
             request,
@@ -271,11 +266,6 @@ impl Engine {
         let ledger = self.store.read().await?;
         Ok((mapping, ledger))
     }
-}
-
-fn admits_only_some_users(node: &Node) -> bool {
-    let status = node.status.as_ref();
-    status.is_some_and(|status| status.admit.is_some())
 }
 
 /// Any node may be drained while the store cannot be read, so none counts as up.

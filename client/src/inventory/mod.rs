@@ -1,5 +1,6 @@
 //! Which nodes there are, and what they report before claims and drains are counted.
 
+mod own_speeds;
 mod source;
 mod this_machine;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use rollcall_collector::{Host, HostList, LiveView, Options};
 use rollcall_schemas::model::{Cluster, Node};
 
+pub(crate) use self::own_speeds::OwnSpeeds;
 pub(crate) use self::source::Source;
 use crate::error::Error;
 
@@ -149,7 +151,12 @@ impl Inventory {
         Ok(match &*self.source {
             Source::ThisMachine(_) if self.excludes_localhost() => Cluster::default(),
             Source::ThisMachine(machine) => Cluster::new(machine.sample(options).await),
-            Source::Daemons(hosts) => survey_without(hosts, &self.excluded, options).await,
+            Source::Daemons(hosts) => {
+                let survey = survey_without(hosts, &self.excluded, options);
+                let (mut cluster, own_speeds) = tokio::join!(survey, OwnSpeeds::load());
+                own_speeds.apply(&mut cluster);
+                cluster
+            }
             Source::Live(view) => view.cluster_with(options).await,
             Source::Service(remote) => remote.nodes(self.only.as_ref(), options).await?,
             #[cfg(feature = "nats")]

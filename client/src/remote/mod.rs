@@ -12,8 +12,8 @@ use hyper::{Response, StatusCode};
 use rollcall_collector::{HostList, Options};
 use rollcall_mapper::{NoFit, Placement};
 use rollcall_schemas::model::{Cluster, Node};
-use rollcall_support::file::read_limited;
 use rollcall_support::os::path_variable;
+use rollcall_support::slow_file::{USUAL_TIMEOUT, read_named};
 use rollcall_support::text::{decode, excerpt};
 use rollcall_tls::TlsError;
 use serde::Serialize;
@@ -256,7 +256,7 @@ impl Remote {
 /// The first word outside comments of `$ROLLCALL_TOKEN_FILE`, or else of `$ROLLCALL_TOKEN`.
 fn read_token() -> Result<Option<String>, SetupError> {
     let text = match path_variable("ROLLCALL_TOKEN_FILE") {
-        Some(path) => decode(&read_limited(&path).map_err(SetupError::TokenFile)?),
+        Some(path) => decode(&read_named(&path, USUAL_TIMEOUT).map_err(SetupError::TokenFile)?),
         None => std::env::var("ROLLCALL_TOKEN").unwrap_or_default(),
     };
     let mut words = text

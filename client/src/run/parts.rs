@@ -2,7 +2,7 @@
 
 use rollcall_collector::Host;
 use rollcall_launcher::{Job, Part, Route};
-use rollcall_mapper::{Assignment, Placement};
+use rollcall_mapper::Placement;
 use rollcall_schemas::model::Node;
 use rollcall_schemas::nodeset::fold_for_slurm;
 use rollcall_ssh::Target;
@@ -44,7 +44,7 @@ pub(super) fn of(
     of_job.set(&["ROLLCALL_SIZE", "WORLD_SIZE"], placement.ranks());
     of_job.set(&["ROLLCALL_ATTEMPT"], attempt);
     of_job.set(&["ROLLCALL_NODES"], fold_for_slurm(names));
-    of_job.set(&["MASTER_ADDR"], meeting_point(&placement.nodes));
+    of_job.set(&["MASTER_ADDR"], meeting_point(placement));
 
     let mut parts = Vec::new();
     let mut first_rank = 0;
@@ -77,10 +77,13 @@ pub(super) fn of(
 }
 
 /// Where the ranks find rank 0. Its listed name may be an alias that only this machine's ssh knows.
-fn meeting_point(nodes: &[Assignment]) -> &str {
-    match nodes {
-        [first, _, ..] => first.node.address.as_deref().unwrap_or(&first.node.name),
-        _ => "127.0.0.1",
+fn meeting_point(placement: &Placement) -> String {
+    let [first, _, ..] = &placement.nodes[..] else {
+        return "127.0.0.1".into();
+    };
+    match placement.addresses()[0] {
+        Some(address) => address.to_string(),
+        None => first.node.name.clone(),
     }
 }
 

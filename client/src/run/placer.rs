@@ -18,7 +18,7 @@ use rollcall_support::Backoff;
 use super::grant::{Grant, release_record};
 use super::{parts, samples};
 use crate::client::Client;
-use crate::engine::ClaimHints;
+use crate::engine::{Caller, ClaimHints};
 use crate::error::Error;
 use crate::store::{Claim, Lease};
 use crate::waiting::Waiter;
@@ -121,7 +121,10 @@ impl Placer {
             let hints = self.hints(&contested, replaces).await;
             let setback = match client.claim_once(request, self.lease.clone(), &hints).await {
                 Ok((placement, claim)) => {
-                    let bids = self.bids(client, request, &placement, &claim, replaces);
+                    // The nodes are asked for the room of the same user as the map has counted.
+                    let nodes = placement.nodes.iter().map(|assignment| &assignment.node);
+                    let request = Caller::ThisProcess.with_user_for(request, nodes).await;
+                    let bids = self.bids(client, &request, &placement, &claim, replaces);
                     match self.bid(client, bids, &claim, &mut contested).await {
                         Ok(reservation) => return Ok(self.grant(placement, claim, reservation)),
                         Err(outbid) => outbid,

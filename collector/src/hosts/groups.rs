@@ -3,30 +3,23 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use rollcall_schemas::nodeset::{self, MAX_NAMES};
-use rollcall_support::text::{decode, excerpt};
+use rollcall_schemas::nodeset::MAX_NAMES;
+use rollcall_support::text::decode;
 
 use super::error::HostError;
+use super::evaluate::{Definitions, Evaluator};
 use super::host::Host;
-use super::list::{HostList, HostMatcher};
-
-/// Groups that are nested this deep are taken to contain themselves.
-const MAX_DEPTH: usize = 32;
-/// How many groups the message about an unknown one names.
-const SHOWN_GROUPS: usize = 30;
-
-const UNION: char = ',';
-const DIFFERENCE: char = '!';
-const INTERSECTION: char = '&';
+use super::list::HostList;
 
 /// Names for node sets. `@name` in a node set stands for one.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Groups(BTreeMap<String, String>);
+pub struct Groups(Definitions);
 
 impl Groups {
     /// Defines a group, unless there is one of that name. The set may refer to other groups.
     pub fn define(&mut self, name: &str, nodeset: &str) {
         self.0
+            .sets
             .entry(name.to_lowercase())
             .or_insert_with(|| nodeset.into());
     }
@@ -52,29 +45,49 @@ impl Groups {
     /// Reads a node set from left to right: `,` joins, `!` takes away, and `&` keeps what is in
     /// both.
     pub fn hosts(&self, nodeset: &str) -> Result<HostList, HostError> {
-        let hosts = Evaluator::new(self).evaluate(nodeset)?;
-        Ok(HostList::from_iter(hosts))
+        let hosts = HostList::from_iter(self.evaluator().evaluate(nodeset)?);
+        if hosts.iter().len() > MAX_NAMES {
+            return Err(HostError::too_many(nodeset));
+        }
+        Ok(hosts)
+    }
+
+    /// The entries of all groups that have a scheme or a port. What is wrong in a group is left out.
+    #[doc(hidden)]
+    pub fn entries_with_ways(&self) -> HostList {
+        let mut evaluator = self.evaluator();
+        let mut hosts = Vec::new();
+        for set in self.0.sets.values() {
+            hosts.extend(evaluator.entries_with_ways(set));
+        }
+        HostList::from_iter(hosts)
+    }
+
+    pub(super) fn evaluator(&self) -> Evaluator<'_> {
+        Evaluator::new(&self.0)
     }
 
     /// Adds the groups of `newer`, which replace those of the same names.
     pub(super) fn override_with(&mut self, newer: Self) {
-        self.0.extend(newer.0);
+        self.0.sets.extend(newer.0.sets);
     }
 
-    /// The node set of the group `name`, which `term` refers to.
-    fn look_up(&self, name: &str, term: &str) -> Result<&str, HostError> {
-        if let Some(set) = self.0.get(&name.to_lowercase()) {
-            return Ok(set);
+    /// Takes the groups of `other` in place of those of the same names, but not what it knows of
+    /// hosts.
+    #[doc(hidden)]
+    pub fn adopt_sets_of(&mut self, other: &Self) {
+        self.0.sets.extend(other.0.sets.clone());
+    }
+
+    /// Makes the names of these hosts stand for them, with all that their file says of them.
+    pub(super) fn describe<'a>(&mut self, hosts: impl IntoIterator<Item = &'a Host>) {
+        for host in hosts {
+            if host.tells_the_way() || !host.labels.is_empty() || host.slot_limit.is_some() {
+                self.0
+                    .hosts
+                    .insert(host.name().to_lowercase(), host.clone());
+            }
         }
-        let names = self.0.keys().take(SHOWN_GROUPS);
-        let names: Vec<_> = names.map(String::as_str).collect();
-        let hint = if names.is_empty() {
-            "none is defined".into()
-        } else {
-            format!("the groups are: {}", excerpt(&names.join(" "), 300))
-        };
-        let cause = format!("there is no such group; {hint}");
-        Err(HostError::entry(term, cause))
     }
 }
 
@@ -105,126 +118,6 @@ pub(super) fn parse_definition(line: &str) -> Option<(&str, &str)> {
     let first_word = rest.split_whitespace().next().unwrap_or_default();
     let is_slot_limit = first_word.trim_end_matches(',').parse::<u32>().is_ok();
     (is_set_off && !is_slot_limit).then_some((name, rest.trim()))
-}
-
-/// Evaluates node sets within one limit on work, since groups that refer to each other can multiply
-/// the work without end.
-pub(super) struct Evaluator<'a> {
-    groups: &'a Groups,
-    /// The work that is left, counted in hosts.
-    budget: usize,
-}
-
-impl<'a> Evaluator<'a> {
-    pub(super) fn new(groups: &'a Groups) -> Self {
-        Self {
-            groups,
-            budget: 4 * MAX_NAMES,
-        }
-    }
-
-    /// The hosts of a node set, with repeats.
-    pub(super) fn evaluate(&mut self, set: &str) -> Result<Vec<Host>, HostError> {
-        self.evaluate_nested(set, 0)
-    }
-
-    fn evaluate_nested(&mut self, set: &str, depth: usize) -> Result<Vec<Host>, HostError> {
-        if !set.contains(['@', DIFFERENCE, INTERSECTION]) {
-            let hosts = expand(set)?;
-            self.spend(hosts.len(), set)?;
-            return Ok(hosts);
-        }
-
-        let mut hosts = Vec::new();
-        let mut operator = UNION;
-        for (term, separator) in terms(set) {
-            if !term.is_empty() {
-                let operand = self.evaluate_term(term, depth)?;
-                if hosts.len() + operand.len() > 2 * MAX_NAMES {
-                    return Err(HostError::too_many(set));
-                }
-                self.spend(cost(operator, &hosts, &operand), set)?;
-                apply(operator, &mut hosts, operand);
-                operator = UNION;
-            }
-            // An operator may have spaces around it, which make empty terms.
-            if let DIFFERENCE | INTERSECTION = separator {
-                operator = separator;
-            }
-        }
-        if operator != UNION {
-            let cause = format!("nothing follows the '{operator}'");
-            return Err(HostError::entry(set, cause));
-        }
-        Ok(hosts)
-    }
-
-    fn evaluate_term(&mut self, term: &str, depth: usize) -> Result<Vec<Host>, HostError> {
-        let Some(name) = term.strip_prefix('@') else {
-            return expand(term);
-        };
-        if depth == MAX_DEPTH {
-            return Err(HostError::entry(term, "the group contains itself"));
-        }
-        let set = self.groups.look_up(name, term)?;
-        self.evaluate_nested(set, depth + 1)
-    }
-
-    /// Takes one step of `set` from the budget. Even a step without hosts costs something.
-    fn spend(&mut self, hosts: usize, set: &str) -> Result<(), HostError> {
-        let left = self.budget.checked_sub(hosts + 1);
-        self.budget = left.ok_or_else(|| HostError::too_many(set))?;
-        Ok(())
-    }
-}
-
-/// The hosts of a node set that has neither groups nor operators.
-fn expand(set: &str) -> Result<Vec<Host>, HostError> {
-    let entries = nodeset::expand(set)?;
-    entries.iter().map(|entry| entry.parse()).collect()
-}
-
-/// The work of [`apply`], in hosts. To filter a host is much cheaper than to parse one.
-fn cost(operator: char, hosts: &[Host], operand: &[Host]) -> usize {
-    match operator {
-        UNION => operand.len(),
-        _ => operand.len() + hosts.len() / 16,
-    }
-}
-
-fn apply(operator: char, hosts: &mut Vec<Host>, operand: Vec<Host>) {
-    if operator == UNION {
-        hosts.extend(operand);
-        return;
-    }
-    let operand = HostMatcher::new(&operand);
-    if operator == INTERSECTION {
-        hosts.retain(|host| operand.matches(host));
-    } else {
-        hosts.retain(|host| !operand.matches(host));
-    }
-}
-
-/// Splits a node set at the operators and spaces outside brackets. Each term comes with the
-/// character that ends it.
-fn terms(set: &str) -> Vec<(&str, char)> {
-    let mut terms = Vec::new();
-    let mut start = 0;
-    let mut in_brackets = false;
-    for (offset, c) in set.char_indices() {
-        let is_separator = matches!(c, UNION | DIFFERENCE | INTERSECTION) || c.is_whitespace();
-        match c {
-            '[' => in_brackets = true,
-            ']' => in_brackets = false,
-            _ if is_separator && !in_brackets => {
-                terms.push((&set[start..offset], c));
-                start = offset + c.len_utf8();
-            }
-            _ => {}
-        }
-    }
-    terms.push((&set[start..], UNION));
-    terms
 }
 
 #[cfg(test)]
@@ -258,5 +151,40 @@ mod tests {
             let message = groups().hosts(set).unwrap_err().to_string();
             assert!(message.contains(hint), "{set}: {message}");
         }
+    }
+
+    #[test]
+    fn a_later_term_brings_back_what_an_earlier_one_took_away() {
+        let hosts = groups().hosts("n[1-4]!n[1-3],n2&n[2-9]!n4,n1");
+        assert_eq!(hosts, "n2,n1".parse());
+    }
+
+    #[test]
+    fn thousands_of_hosts_can_be_taken_away_one_by_one() {
+        let set: String = (1..=3000).map(|number| format!("!n{number}")).collect();
+        let hosts = groups().hosts(&format!("n[1-65536]{set}")).unwrap();
+        assert_eq!(hosts.iter().len(), 62_536);
+    }
+
+    /// Groups `g0` to `gN`, each of which is the next one so many times.
+    fn nested(depth: usize, times: usize, innermost: &str) -> Groups {
+        let mut groups = Groups::default();
+        for level in 0..depth {
+            groups.define(
+                &format!("g{level}"),
+                &format!("@g{},", level + 1).repeat(times),
+            );
+        }
+        groups.define(&format!("g{depth}"), innermost);
+        groups
+    }
+
+    #[test]
+    fn deep_or_multiplying_groups_are_refused_for_what_they_are() {
+        assert_eq!(nested(99, 1, "n1").hosts("@g0"), "n1".parse());
+
+        let message = |groups: Groups| groups.hosts("@g0").unwrap_err().to_string();
+        assert!(message(nested(100, 1, "n1")).contains("nested more than the limit of 100 deep"));
+        assert!(message(nested(60, 2, "")).contains("counting repeats"));
     }
 }

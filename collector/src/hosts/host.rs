@@ -8,6 +8,7 @@ use rollcall_schemas::nodeset::is_host_name;
 use rollcall_ssh::Target;
 
 use super::error::HostError;
+use super::labels::Labels;
 
 /// In a bare `n1:N`, an N below this is a slot limit, as in MPI's files.
 const FIRST_PORT: u16 = 1024;
@@ -18,20 +19,40 @@ const SSH_PORT: u16 = 22;
 pub(super) enum Scheme {
     Tcp,
     Tls,
-    Ssh { user: Option<Box<str>> },
+    Ssh {
+        user: Option<Box<str>>,
+    },
+    /// It is this machine, which is read without a daemon.
+    Local,
 }
 
-/// A node to ask: `n1`, `n1:7887`, `[::1]:7887`, `tcp://n1:7887`, `tls://n1`, `ssh://ana@n1`, or
-/// `n1:4` for at most four ranks.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// A node to ask: `n1`, `n1:7887`, `[::1]:7887`, `tcp://n1:7887`, `tls://n1`, `ssh://ana@n1`,
+/// `local://n1` for this machine, or `n1:4` for at most four ranks.
+#[derive(Debug, Clone, Eq)]
 pub struct Host {
     name: String,
+    /// Where the host is reached, if a host file says that it is not at its name.
+    address: Option<Box<str>>,
     pub(super) scheme: Scheme,
+    /// Whether the entry leaves open how the host is asked. It then has the default scheme.
+    pub(super) is_bare: bool,
     /// The port, if the entry names one.
     pub(super) port: Option<u16>,
     pub(super) slot_limit: Option<u32>,
-    /// The labels that a host file gives the host, as names and values.
-    pub(crate) labels: Vec<(String, String)>,
+    /// The labels that a host file gives the host.
+    pub(crate) labels: Labels,
+}
+
+impl PartialEq for Host {
+    /// `n1` and `tcp://n1` are the same host.
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.address == other.address
+            && self.scheme == other.scheme
+            && self.port == other.port
+            && self.slot_limit == other.slot_limit
+            && self.labels == other.labels
+    }
 }
 
 /// What is the same for two entries that lead to one daemon.
@@ -44,7 +65,7 @@ pub(crate) struct HostKey {
 /// What is wrong with an entry.
 #[derive(Debug, thiserror::Error)]
 enum EntryError {
-    #[error("the schemes are tcp://, tls:// and ssh://")]
+    #[error("the schemes are tcp://, tls://, ssh:// and local://")]
     UnknownScheme,
     #[error("a user goes only with ssh, as in ssh://ana@n1")]
     UserWithoutSsh,
@@ -87,6 +108,22 @@ impl Host {
         matches!(self.scheme, Scheme::Ssh { .. })
     }
 
+    /// Whether an agent is started for the host, in place of a daemon that is asked.
+    pub(crate) fn has_agent(&self) -> bool {
+        matches!(self.scheme, Scheme::Ssh { .. } | Scheme::Local)
+    }
+
+    /// The name or the address to connect to.
+    pub(crate) fn address(&self) -> &str {
+        self.address.as_deref().unwrap_or(&self.name)
+    }
+
+    /// Whether the entry is a name alone, without a scheme or a port.
+    #[doc(hidden)]
+    pub fn is_bare(&self) -> bool {
+        self.is_bare
+    }
+
     pub(crate) fn is_tls(&self) -> bool {
         self.scheme == Scheme::Tls
     }
@@ -95,7 +132,7 @@ impl Host {
     pub fn user(&self) -> Option<&str> {
         match &self.scheme {
             Scheme::Ssh { user } => user.as_deref(),
-            Scheme::Tcp | Scheme::Tls => None,
+            Scheme::Tcp | Scheme::Tls | Scheme::Local => None,
         }
     }
 
@@ -106,8 +143,23 @@ impl Host {
 
     /// How to log in to the host, whether or not it is asked through ssh.
     pub fn target(&self) -> Target {
+        if self.scheme == Scheme::Local {
+            return Target::this_machine();
+        }
         let ssh_port = self.port.filter(|_| self.is_ssh());
-        Target::new(&self.name, self.user(), ssh_port)
+        Target::new(self.address(), self.user(), ssh_port)
+    }
+
+    /// The same host, asked over the login of [`Host::target`].
+    #[doc(hidden)]
+    pub fn by_login(&self) -> Self {
+        let mut host = self.clone();
+        if !host.has_agent() {
+            host.scheme = Scheme::Ssh { user: None };
+            host.port = None;
+            host.is_bare = false;
+        }
+        host
     }
 
     /// The entry in the form `ssh://USER@NAME:PORT`, if the host is asked through ssh.
@@ -115,9 +167,9 @@ impl Host {
         let user = match &self.scheme {
             Scheme::Ssh { user: Some(user) } => format!("{user}@"),
             Scheme::Ssh { user: None } => String::new(),
-            Scheme::Tcp | Scheme::Tls => return None,
+            Scheme::Tcp | Scheme::Tls | Scheme::Local => return None,
         };
-        let name = &self.name;
+        let name = self.address();
         Some(match self.port {
             Some(port) if name.contains(':') => format!("ssh://{user}[{name}]:{port}"),
             Some(port) => format!("ssh://{user}{name}:{port}"),
@@ -129,6 +181,47 @@ impl Host {
         HostKey {
             lowercase_name: self.name.to_ascii_lowercase(),
             port: self.port(),
+        }
+    }
+
+    /// A host that is asked through ssh. `user` and `port` are texts from a host file.
+    pub(super) fn through_ssh(
+        name: &str,
+        user: Option<&str>,
+        port: Option<&str>,
+    ) -> Result<Self, HostError> {
+        let user = user.map(|user| format!("{user}@")).unwrap_or_default();
+        match port {
+            Some(port) if is_ipv6(name) => format!("ssh://{user}[{name}]:{port}").parse(),
+            Some(port) => format!("ssh://{user}{name}:{port}").parse(),
+            None => format!("ssh://{user}{name}").parse(),
+        }
+    }
+
+    /// Makes the host be reached at `address`, while it keeps its name.
+    pub(super) fn set_address(&mut self, address: &str) -> Result<(), HostError> {
+        if !is_host_name(address) {
+            return Err(HostError::entry(address, EntryError::BadName));
+        }
+        self.address = (address != self.name).then(|| address.into());
+        Ok(())
+    }
+
+    /// Whether the entry says more of how to reach the host than its name does.
+    pub(super) fn tells_the_way(&self) -> bool {
+        !self.is_bare || self.address.is_some()
+    }
+
+    /// If this entry is bare, gives it the scheme, user, port and address of `known`.
+    pub(super) fn take_way_from(&mut self, known: &Self) {
+        if !self.is_bare {
+            return;
+        }
+        self.scheme = known.scheme.clone();
+        self.port = known.port;
+        self.is_bare = known.is_bare;
+        if self.address.is_none() {
+            self.address.clone_from(&known.address);
         }
     }
 
@@ -168,10 +261,12 @@ fn parse(entry: &str) -> Result<Host, EntryError> {
 
     let mut host = Host {
         name: name.into(),
+        address: None,
         scheme,
+        is_bare: written_scheme.is_none(),
         port: None,
         slot_limit: None,
-        labels: Vec::new(),
+        labels: Labels::default(),
     };
     if let Some(number) = number {
         let Ok(number @ 1..) = number.parse::<u16>() else {
@@ -179,6 +274,7 @@ fn parse(entry: &str) -> Result<Host, EntryError> {
         };
         if written_scheme.is_some() || number >= FIRST_PORT {
             host.port = Some(number);
+            host.is_bare = false;
         } else {
             host.slot_limit = Some(number.into());
         }
@@ -190,7 +286,8 @@ fn parse_scheme(scheme: &str, user: Option<&str>) -> Result<Scheme, EntryError> 
     match (scheme.to_ascii_lowercase().as_str(), user) {
         ("tcp", None) => Ok(Scheme::Tcp),
         ("tls", None) => Ok(Scheme::Tls),
-        ("tcp" | "tls", Some(_)) => Err(EntryError::UserWithoutSsh),
+        ("local", None) => Ok(Scheme::Local),
+        ("tcp" | "tls" | "local", Some(_)) => Err(EntryError::UserWithoutSsh),
         ("ssh", Some(user)) if !is_safe_user_name(user) => Err(EntryError::BadUser),
         ("ssh", user) => Ok(Scheme::Ssh {
             user: user.map(Into::into),
@@ -223,7 +320,7 @@ fn split_name_and_number(text: &str) -> Result<(&str, Option<&str>), EntryError>
 }
 
 /// Whether `text` is an IPv6 address, with or without a zone such as `%eth0`.
-fn is_ipv6(text: &str) -> bool {
+pub(super) fn is_ipv6(text: &str) -> bool {
     let address = text.split('%').next().unwrap_or_default();
     address.parse::<Ipv6Addr>().is_ok()
 }

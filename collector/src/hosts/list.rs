@@ -26,6 +26,22 @@ impl HostList {
         list
     }
 
+    /// Gives each bare name the scheme, user and port of the first entry of that name in `known`.
+    #[doc(hidden)]
+    pub fn with_ways_from(self, known: &HostList) -> Self {
+        let mut by_name = HashMap::new();
+        for host in known.0.iter().rev() {
+            by_name.insert(host.name().to_lowercase(), host);
+        }
+        let mut hosts = self.0;
+        for host in &mut hosts {
+            if let Some(known) = by_name.get(&host.name().to_lowercase()) {
+                host.take_way_from(known);
+            }
+        }
+        Self::from_iter(hosts)
+    }
+
     /// Takes out the hosts that `excluded` names. An entry without a port excludes every port.
     pub fn exclude(&mut self, excluded: &HostList) {
         let excluded = HostMatcher::new(&excluded.0);
@@ -63,18 +79,38 @@ impl FromIterator<Host> for HostList {
     /// A host that is named twice keeps its first place, its lower slot limit, and all its labels.
     /// If one entry has TLS and the other plain TCP, TLS holds.
     fn from_iter<I: IntoIterator<Item = Host>>(entries: I) -> Self {
-        let mut hosts = Vec::new();
-        let mut indices = HashMap::<HostKey, usize>::new();
+        let mut builder = HostListBuilder::default();
+        builder.add(entries);
+        builder.finish()
+    }
+}
+
+/// Makes a [`HostList`] from entries that come bit by bit, and holds each host only once.
+#[derive(Default)]
+pub(super) struct HostListBuilder {
+    hosts: Vec<Host>,
+    indices: HashMap<HostKey, usize>,
+}
+
+impl HostListBuilder {
+    pub(super) fn add(&mut self, entries: impl IntoIterator<Item = Host>) {
         for host in entries {
-            match indices.entry(host.key()) {
-                Entry::Occupied(index) => merge(&mut hosts[*index.get()], host),
+            match self.indices.entry(host.key()) {
+                Entry::Occupied(index) => merge(&mut self.hosts[*index.get()], host),
                 Entry::Vacant(index) => {
-                    index.insert(hosts.len());
-                    hosts.push(host);
+                    index.insert(self.hosts.len());
+                    self.hosts.push(host);
                 }
             }
         }
-        Self(hosts)
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.hosts.len()
+    }
+
+    pub(super) fn finish(self) -> HostList {
+        HostList(self.hosts)
     }
 }
 
@@ -94,8 +130,9 @@ fn merge(first: &mut Host, repeat: Host) {
     }
     if repeat.is_tls() && !first.is_ssh() {
         first.scheme = repeat.scheme;
+        first.is_bare = false;
     }
-    first.labels.extend(repeat.labels);
+    first.labels.append(repeat.labels);
 }
 
 /// One way to write a host or a node.
@@ -130,12 +167,19 @@ impl Spelling {
 }
 
 /// Tells whether a host is among some entries. An entry without a port stands for every port.
+#[derive(Default)]
 pub(super) struct HostMatcher(HashSet<Spelling>);
 
 impl HostMatcher {
     pub(super) fn new(entries: &[Host]) -> Self {
+        let mut matcher = Self::default();
+        matcher.add(entries);
+        matcher
+    }
+
+    pub(super) fn add(&mut self, entries: &[Host]) {
         let as_written = |host: &Host| Spelling::new(host.name(), host.port.map(u32::from));
-        Self(entries.iter().map(as_written).collect())
+        self.0.extend(entries.iter().map(as_written));
     }
 
     pub(super) fn matches(&self, host: &Host) -> bool {

@@ -20,7 +20,7 @@ static LOOKUPS: Semaphore = Semaphore::const_new(256);
 
 /// The host's addresses, if they can be found by `deadline`.
 pub(crate) async fn resolve(host: &Host, deadline: Instant) -> Result<Vec<SocketAddr>, LinkFault> {
-    if let Ok(address) = host.name().parse::<IpAddr>() {
+    if let Ok(address) = host.address().parse::<IpAddr>() {
         return Ok(vec![SocketAddr::new(address, host.port())]);
     }
     let outcome = timeout_at(deadline, look_up(host)).await;
@@ -31,7 +31,7 @@ pub(crate) async fn resolve(host: &Host, deadline: Instant) -> Result<Vec<Socket
 /// that is dropped would wait for one that ran in its own pool.
 async fn look_up(host: &Host) -> Result<Vec<SocketAddr>, LinkFault> {
     let permit = LOOKUPS.acquire().await;
-    let name_and_port = (host.name().to_owned(), host.port());
+    let name_and_port = (host.address().to_owned(), host.port());
     let (sender, answer) = oneshot::channel();
     std::thread::Builder::new()
         .name("lookup".into())

@@ -109,7 +109,7 @@ struct Reports {
 
 impl Reports {
     async fn start(host: &Host, options: &Options) -> Result<Self, LinkFault> {
-        let mut connection = if host.is_ssh() {
+        let mut connection = if host.has_agent() {
             Box::pin(Connection::log_in(host, options)).await?
         } else {
             let addresses = resolve(host, Instant::now() + options.down_after()).await?;

@@ -53,7 +53,7 @@ pub async fn survey(hosts: &HostList, options: &Options) -> Cluster {
         .iter()
         .enumerate()
         .map(|(index, host)| Respondent::new(index, host))
-        .partition(|respondent| respondent.host.is_ssh());
+        .partition(|respondent| respondent.host.has_agent());
     while !by_ssh.is_empty() {
         let count = (descriptors::available() / DESCRIPTORS_PER_LOGIN).clamp(1, by_ssh.len());
         let wave = survey.log_in(by_ssh.drain(..count)).await;

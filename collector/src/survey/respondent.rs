@@ -70,7 +70,7 @@ impl Respondent {
     ) -> Box<Tracker> {
         let answer = match self.ask_if_connected(options).await {
             Some(answer) => answer,
-            None if self.host.is_ssh() => Box::pin(self.ask_after_new_login(options)).await,
+            None if self.host.has_agent() => Box::pin(self.ask_after_new_login(options)).await,
             None => self.ask_daemon(options, deadline, after_reply).await,
         };
         match answer {
@@ -88,7 +88,7 @@ impl Respondent {
     /// daemon closes idle connections, and an agent may have ended since the last survey.
     async fn ask_if_connected(&mut self, options: &Options) -> Option<Result<Document, LinkFault>> {
         let mut connection = self.connection.take()?;
-        let may_reconnect = !self.host.is_ssh() || self.is_login_untried;
+        let may_reconnect = !self.host.has_agent() || self.is_login_untried;
         self.is_login_untried = false;
 
         match ask_over(&mut connection, options, options.answer_time(&self.host)).await {

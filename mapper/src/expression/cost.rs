@@ -254,7 +254,7 @@ impl<'a> Estimator<'a> {
     }
 }
 
-fn keys_and_values(entries: &[IdedEntryExpr]) -> Vec<&IdedExpr> {
+pub(super) fn keys_and_values(entries: &[IdedEntryExpr]) -> Vec<&IdedExpr> {
     let mut members = Vec::new();
     for entry in entries {
         match &entry.expr {

@@ -29,6 +29,11 @@ pub(super) enum Problem {
     Unreadable,
     #[error("unknown name '{0}'; the names are: {names}", names = variables::names())]
     UnknownName(String),
+    #[error(
+        "unknown function '{0}'; there are size(x), x.contains(y), x.startsWith(y), x.endsWith(y), \
+         x.matches(y), and for a list 'y' in x"
+    )]
+    UnknownFunction(String),
     #[error(transparent)]
     TooCostly(#[from] TooCostly),
 }
@@ -43,8 +48,11 @@ pub(super) struct Position {
 impl Position {
     pub(super) const START: Self = Self { line: 1, column: 1 };
 
-    /// The last place of `name` on the first line of `text` that has it.
-    pub(super) fn of_name(text: &str, name: &str) -> Self {
+    /// The last place of the name that is unknown, on the first line of `text` that has it.
+    pub(super) fn of_problem(text: &str, problem: &Problem) -> Self {
+        let (Problem::UnknownName(name) | Problem::UnknownFunction(name)) = problem else {
+            return Self::START;
+        };
         for (index, line) in text.lines().enumerate() {
             if let Some(offset) = line.rfind(name) {
                 return Self {

@@ -2,6 +2,7 @@
 
 mod cost;
 mod error;
+mod names;
 mod variables;
 
 use std::fmt;
@@ -16,6 +17,7 @@ use rollcall_support::text::excerpt;
 pub(crate) use error::EvaluationError;
 pub use error::ExpressionError;
 use error::{MAX_BYTES, Position, Problem};
+use names::NameCheck;
 use variables::{VARIABLES, Variable};
 
 static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| Arc::new(Env::stdlib()));
@@ -41,23 +43,21 @@ impl FromStr for Expression {
         cost::check_brackets(text).map_err(|limit| too_costly(limit, text))?;
         let program = compile(text)?;
         let steps = cost::steps(program.expression()).map_err(|limit| too_costly(limit, text))?;
+        if let Err(problem) = NameCheck::new(&ENVIRONMENT).check(program.expression()) {
+            let position = Position::of_problem(text, &problem);
+            return Err(ExpressionError::new(problem, text, position));
+        }
         let variables = VARIABLES
             .into_iter()
             .filter(|variable| program.references().has_variable(variable.name))
             .collect();
-        let expression = Self {
+        Ok(Self {
             text: text.into(),
             program: Arc::new(program),
             variables,
             steps,
             deadline: None,
-        };
-        if let Some(name) = expression.unknown_name() {
-            let position = Position::of_name(text, &name);
-            let problem = Problem::UnknownName(name);
-            return Err(ExpressionError::new(problem, text, position));
-        }
-        Ok(expression)
+        })
     }
 }
 
@@ -76,18 +76,6 @@ fn compile(text: &str) -> Result<Program, ExpressionError> {
         };
         ExpressionError::new(Problem::Syntax(excerpt(&first.msg, 200)), text, position)
     })
-}
-
-fn empty_context() -> Context<'static, 'static> {
-    Context::with_env(Arc::clone(&ENVIRONMENT))
-}
-
-/// The name that a run stopped at because nothing declares it.
-fn undeclared_name(outcome: Result<Value, ExecutionError>) -> Option<String> {
-    match outcome {
-        Err(ExecutionError::UndeclaredReference(name)) => Some(name.to_string()),
-        _ => None,
-    }
 }
 
 impl Expression {
@@ -153,35 +141,11 @@ impl Expression {
     }
 
     fn run(&self, node: &Node) -> Result<Value, ExecutionError> {
-        let mut context = empty_context();
+        let mut context = Context::with_env(Arc::clone(&ENVIRONMENT));
         for variable in &self.variables {
             context.add_variable_from_value(variable.name, variable.value_for(node));
         }
         self.program.execute(&context)
-    }
-
-    /// Finds a misspelt variable or function, which would otherwise reject every node.
-    fn unknown_name(&self) -> Option<String> {
-        // Only a run shows an unknown function.
-        self.unknown_variable()
-            .or_else(|| undeclared_name(self.run(&Node::default())))
-    }
-
-    /// A variable that is neither a node's, nor bound by a loop as in `all(g, ...)`, nor one of
-    /// CEL's own names such as `string`.
-    fn unknown_variable(&self) -> Option<String> {
-        let without_spaces = self.text.replace(char::is_whitespace, "");
-        let references = self.program.references();
-        references
-            .variables()
-            .into_iter()
-            .filter(|name| !self.reads_variable(name))
-            .filter(|name| !without_spaces.contains(&format!("({name},")))
-            .filter_map(|name| {
-                let name_alone = ENVIRONMENT.compile(name).ok()?;
-                undeclared_name(name_alone.execute(&empty_context()))
-            })
-            .min()
     }
 }
 
@@ -246,6 +210,49 @@ mod tests {
                 error.contains("the limit of") || error.contains("written out"),
                 "{error}"
             );
+        }
+    }
+
+    #[test]
+    fn an_undefined_name_is_refused_wherever_it_stands() {
+        for (text, expected) in [
+            (
+                "capability.cpu.flags.includes('avx2')",
+                "function 'includes'",
+            ),
+            ("true || len(name) > 1", "function 'len'"),
+            ("false ? name.lower() == 'a' : true", "function 'lower'"),
+            (
+                "capability.gpus.exists(g, g.model.has('A'))",
+                "function 'has'",
+            ),
+            (
+                "[{'a': floor(availability.cpu.load1)}].size() > 0",
+                "function 'floor'",
+            ),
+            ("capability.gpus.any(g, true)", "function 'any'"),
+            ("startsWith(label.rack, 'a')", "function 'startsWith'"),
+            ("capability.gpus.all(g, true) && g.index == 0", "name 'g'"),
+            ("size([1]) == int(cores, 1)", "name 'cores'"),
+        ] {
+            let error = text.parse::<Expression>().unwrap_err().to_string();
+            assert!(
+                error.contains(&format!("unknown {expected}")),
+                "{text}: {error}"
+            );
+        }
+    }
+
+    #[test]
+    fn every_kind_of_defined_name_is_taken() {
+        for text in [
+            "has(label.rack) && label.rack.startsWith('a') && name.contains('n')",
+            "double(size(capability.gpus)) > 0.0 && capability.gpus.size() > 0",
+            "type(name) == string && uint(1) < 2u",
+            "capability.gpus.exists_one(g, g.model.endsWith('0')) && !('a' in [name][0])",
+            "optional.of(name).hasValue()",
+        ] {
+            text.parse::<Expression>().unwrap();
         }
     }
 }

@@ -1,6 +1,7 @@
 //! How much all claims on a node may hold together, for a node that checks a claim by itself.
 
 use super::room;
+use super::user_share::UserShare;
 use crate::placement::Assignment;
 use crate::request::Request;
 
@@ -23,12 +24,18 @@ impl Assignment {
             cores: None,
             bytes: None,
         };
+        // The node cannot tell the user's claims from others', so any claim that arrives counts
+        // against what the user has left. The job is then placed again.
+        let share = UserShare::of(node, request);
         if !request.oversubscribes {
-            let free = room::free_cores(node).unwrap_or(0);
+            let left = share.and_then(UserShare::free_cores).unwrap_or(u32::MAX);
+            let free = room::free_cores(node).unwrap_or(0).min(left);
             ceiling.cores = Some(room::claimed_cores(node).saturating_add(free));
         }
         if room::memory_per_rank(node, request).is_some() {
+            let left = share.and_then(UserShare::free_memory);
             let free = room::free_memory(node).map_or(0, |free| free.0);
+            let free = left.map_or(free, |left| free.min(left.0));
             ceiling.bytes = Some(room::claimed_bytes(node).saturating_add(free));
         }
         ceiling

@@ -3,6 +3,9 @@
 use rollcall_schemas::IdSet;
 use rollcall_schemas::model::Node;
 
+use super::user_share::UserShare;
+use crate::request::Request;
+
 /// A physical core, by both of its names.
 pub(crate) struct Core {
     /// The lowest CPU of the core, as the kernel numbers CPUs.
@@ -13,7 +16,7 @@ pub(crate) struct Core {
 
 /// Chooses `count` of the node's usable cores: first the free, then the busy, then the claimed.
 /// A node that is oversubscribed has fewer than `count`.
-pub(crate) fn choose(node: &Node, count: usize) -> Vec<Core> {
+pub(crate) fn choose(node: &Node, request: &Request, count: usize) -> Vec<Core> {
     let free_ids = node
         .availability
         .as_ref()
@@ -24,6 +27,9 @@ pub(crate) fn choose(node: &Node, count: usize) -> Vec<Core> {
         .and_then(|claimed| claimed.core_ids.as_ref());
 
     let mut cores = usable_cores(node);
+    if let Some(allowed) = UserShare::of(node, request).and_then(UserShare::cpu_ids) {
+        keep_to(&mut cores, allowed);
+    }
     cores.sort_by_key(|core| {
         let is_claimed = claimed_ids.is_some_and(|ids| ids.contains(core.id));
         let is_busy = free_ids.is_some_and(|ids| !ids.contains(core.id));
@@ -31,6 +37,18 @@ pub(crate) fn choose(node: &Node, count: usize) -> Vec<Core> {
     });
     cores.truncate(count);
     cores
+}
+
+/// Leaves the cores that are among `allowed`, and numbers them anew, as MPI does inside a cpuset.
+fn keep_to(cores: &mut Vec<Core>, allowed: &IdSet) {
+    // A cpuset of only second threads names no core by its lowest CPU.
+    if !cores.iter().any(|core| allowed.contains(core.id)) {
+        return;
+    }
+    cores.retain(|core| allowed.contains(core.id));
+    for (core, index) in cores.iter_mut().zip(0..) {
+        core.index = index;
+    }
 }
 
 /// The node's usable cores in its own order. If it reports no order, they are numbered from 0.

@@ -55,6 +55,11 @@ pub(super) fn check_lasting(
     for label in &request.labels {
         check_label(node, &label.name, label.value.as_deref())?;
     }
+    if let Some(network) = &request.network
+        && network.address_of(node).is_none()
+    {
+        return Err(Cause::NotOnNetwork(network.to_string()));
+    }
     if let Some(name) = &request.within {
         check_label(node, name, None)?;
     }

@@ -6,5 +6,7 @@ pub(crate) mod filter;
 pub(crate) mod gpus;
 mod holders;
 pub(crate) mod room;
+mod rounding;
+mod user_share;
 
 pub use ceiling::ClaimCeiling;

@@ -1,8 +1,10 @@
 //! How many ranks one node can take: now, and if it were idle.
 
-use rollcall_schemas::model::{Capability, Node, NodeState, Unavailable};
+use rollcall_schemas::model::{Capability, Node, NodeState, Unavailable, UnavailableCode};
 use rollcall_schemas::text::Bytes;
 
+use super::rounding::offered_cores;
+use super::user_share::UserShare;
 use super::{filter, gpus, holders};
 use crate::gpu::FreeGpu;
 use crate::placement::{Cause, Figure};
@@ -52,7 +54,7 @@ fn at_best_but_for_gpus(node: &Node, request: &Request) -> Result<Room, Cause> {
     };
     filter::check_lasting(node, capability, request)?;
 
-    let Some(usable_cores) = capability.usable_cores() else {
+    let Some(mut usable_cores) = capability.usable_cores() else {
         return Err(unreported(Figure::Cores, &capability.unavailable));
     };
     if usable_cores < request.cores {
@@ -60,6 +62,17 @@ fn at_best_but_for_gpus(node: &Node, request: &Request) -> Result<Room, Cause> {
             usable: usable_cores,
             asked: request.cores,
         });
+    }
+
+    let share = UserShare::of(node, request);
+    if let Some(allowed) = share.and_then(UserShare::usable_cores) {
+        if allowed < request.cores {
+            return Err(Cause::TooFewCoresForUser {
+                allowed,
+                asked: request.cores,
+            });
+        }
+        usable_cores = usable_cores.min(allowed);
     }
 
     let slot_limit = node.slot_limit.unwrap_or(u32::MAX);
@@ -72,6 +85,12 @@ fn at_best_but_for_gpus(node: &Node, request: &Request) -> Result<Room, Cause> {
             return Err(Cause::TooLittleMemory { usable, asked });
         }
         ranks = ranks.min(ranks_in_memory(usable, asked));
+        if let Some(allowed) = share.and_then(UserShare::usable_memory) {
+            if allowed < asked {
+                return Err(Cause::TooLittleMemoryForUser { allowed, asked });
+            }
+            ranks = ranks.min(ranks_in_memory(allowed, asked));
+        }
     }
     Ok(Room::new(usable_cores / request.cores, ranks, request))
 }
@@ -110,31 +129,13 @@ fn free_room<'a>(
         Some(availability) => availability.unavailable.as_slice(),
         None => &[],
     };
-    check_claims_are_known(gaps)?;
-    let Some(free_cores) = free_cores(node) else {
-        return Err(unreported(Figure::FreeCores, gaps));
-    };
-    if free_cores < request.cores && !request.oversubscribes {
-        return Err(Cause::CoresBusy {
-            free: free_cores,
-            usable: usable_cores(node),
-            claimed: claimed_cores(node),
-            asked: request.cores,
-            holders: holders::of_cores(node),
-        });
-    }
+    check_is_known(gaps, Unavailable::CLAIMS, Figure::Claims)?;
+    check_is_known(gaps, Unavailable::USER_LIMITS, Figure::UserLimits)?;
+    let share = UserShare::of(node, request);
 
+    let free_cores = cores_for_request(node, request, share, gaps)?;
     if let Some(asked) = memory_per_rank(node, request) {
-        let Some(free) = free_memory(node) else {
-            return Err(unreported(Figure::FreeMemory, gaps));
-        };
-        if free < asked {
-            return Err(Cause::MemoryBusy {
-                free,
-                asked,
-                holders: holders::of_memory(node),
-            });
-        }
+        let free = memory_for_request(node, asked, share, gaps)?;
         ranks = ranks.min(ranks_in_memory(free, asked));
     }
     if request.gpus > 0 {
@@ -143,16 +144,91 @@ fn free_room<'a>(
     Ok(Room::new(free_cores / request.cores, ranks, request))
 }
 
-/// Anything may be taken on a node that could not read its claims.
-fn check_claims_are_known(gaps: &[Unavailable]) -> Result<(), Cause> {
+/// The free cores that the request's user can have. They are enough for a rank, unless the request
+/// may oversubscribe.
+fn cores_for_request(
+    node: &Node,
+    request: &Request,
+    share: Option<UserShare<'_>>,
+    gaps: &[Unavailable],
+) -> Result<u32, Cause> {
+    let Some(free) = free_cores(node) else {
+        if node.availability.is_none() || has_pending_load(gaps) {
+            return Err(unreported(Figure::FreeCores, gaps));
+        }
+        if request.oversubscribes {
+            return Ok(0);
+        }
+        return Err(Cause::LoadUnknown(related_gap(Figure::FreeCores, gaps)));
+    };
+    let asked = request.cores;
+    if free < asked && !request.oversubscribes {
+        return Err(Cause::CoresBusy {
+            free,
+            usable: usable_cores(node),
+            claimed: claimed_cores(node),
+            asked,
+            holders: holders::of_cores(node),
+        });
+    }
+
+    let Some(left) = share.and_then(UserShare::free_cores) else {
+        return Ok(free);
+    };
+    if left < asked && !request.oversubscribes {
+        return Err(Cause::UsersCoresBusy { left, asked });
+    }
+    Ok(free.min(left))
+}
+
+/// The free memory that the request's user can have, which is enough for a rank.
+fn memory_for_request(
+    node: &Node,
+    asked: Bytes,
+    share: Option<UserShare<'_>>,
+    gaps: &[Unavailable],
+) -> Result<Bytes, Cause> {
+    let Some(free) = free_memory(node) else {
+        return Err(unreported(Figure::FreeMemory, gaps));
+    };
+    if free < asked {
+        return Err(Cause::MemoryBusy {
+            free,
+            asked,
+            holders: holders::of_memory(node),
+        });
+    }
+    match share.and_then(UserShare::free_memory) {
+        Some(left) if left < asked => Err(Cause::UsersMemoryBusy { left, asked }),
+        Some(left) => Ok(free.min(left)),
+        None => Ok(free),
+    }
+}
+
+fn has_pending_load(gaps: &[Unavailable]) -> bool {
+    gaps.iter().any(|gap| {
+        gap.source.as_deref() == Some("stat") && gap.code == Some(UnavailableCode::Pending)
+    })
+}
+
+/// Anything may be taken on a node that could not read its claims, or its users' limits.
+fn check_is_known(gaps: &[Unavailable], source: &str, figure: Figure) -> Result<(), Cause> {
     let mut gaps = gaps.iter();
-    match gaps.find(|gap| gap.source.as_deref() == Some(Unavailable::CLAIMS)) {
+    match gaps.find(|gap| gap.source.as_deref() == Some(source)) {
         Some(gap) => Err(Cause::Unreported {
-            figure: Figure::Claims,
+            figure,
             reason: Some(gap.reason.clone().unwrap_or_else(|| gap.to_string())),
         }),
         None => Ok(()),
     }
+}
+
+/// Whether the node limits the user's cores, or memory that the request asks for.
+pub(crate) fn limits_user(node: &Node, request: &Request) -> bool {
+    UserShare::of(node, request).is_some_and(|share| {
+        let limits_memory = request.memory.is_some() && share.usable_memory().is_some();
+        share.usable_cores().is_some() || limits_memory
+    })
 }
 
 /// What each rank needs of the node's memory, if anything.
@@ -206,13 +282,6 @@ pub(super) fn free_cores(node: &Node) -> Option<u32> {
     Some(offered_cores(usable, free).min(unclaimed))
 }
 
-/// Rounds `free` to whole cores, with an allowance that keeps background noise from costing one.
-fn offered_cores(usable: u32, free: f64) -> u32 {
-    let allowance = (f64::from(usable) / 100.0).max(0.5);
-    // The last term keeps a sum such as 126.72 + 1.28 from falling short by a rounding error.
-    usable.min((free.max(0.0) + allowance + 1e-9) as u32)
-}
-
 /// The memory that is neither used nor claimed.
 pub(super) fn free_memory(node: &Node) -> Option<Bytes> {
     let available = node.availability.as_ref()?.available_bytes()?;
@@ -220,21 +289,23 @@ pub(super) fn free_memory(node: &Node) -> Option<Bytes> {
     Some(Bytes(available.min(after_claims.unwrap_or(u64::MAX))))
 }
 
-/// The cause for a node that lacks a figure of its cores or memory. It quotes the first gap in a
-/// source that the figure comes from, or else the first gap of all.
+/// The cause for a node that lacks a figure of its cores or memory.
 fn unreported(figure: Figure, gaps: &[Unavailable]) -> Cause {
+    let reason = related_gap(figure, gaps);
+    Cause::Unreported { figure, reason }
+}
+
+/// Quotes the first gap in a source that the figure comes from, or else the first gap of all.
+fn related_gap(figure: Figure, gaps: &[Unavailable]) -> Option<String> {
     let sources = match figure {
         Figure::Cores | Figure::FreeCores => ["topology", "cgroup", "stat"],
         _ => ["meminfo", "cgroup", "topology"],
     };
-    let related_gap = gaps.iter().find(|gap| {
+    let related = gaps.iter().find(|gap| {
         let source = gap.source.as_deref();
         source.is_some_and(|source| sources.contains(&source))
     });
-    Cause::Unreported {
-        figure,
-        reason: related_gap.or(gaps.first()).map(ToString::to_string),
-    }
+    related.or(gaps.first()).map(ToString::to_string)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The lines of a hostfile, which has one for each host.
 
 use std::collections::HashMap;
+use std::io;
 
 use crate::placement::{Assignment, Placement};
 
@@ -9,6 +10,18 @@ pub(super) struct Host<'a> {
     pub(super) first: &'a Assignment,
     /// The slots of all assignments that have that name.
     pub(super) slots: u32,
+}
+
+/// The node's name in a file for MPI or PVM, neither of which takes an IPv6 address.
+pub(super) fn name_for_mpi(assignment: &Assignment) -> io::Result<String> {
+    assignment.name_for_mpi().ok_or_else(|| {
+        let message = format!(
+            "MPI's hostfiles take no IPv6 address, and {} has neither a host name nor an IPv4 \
+             address; list it by a name",
+            assignment.name
+        );
+        io::Error::new(io::ErrorKind::InvalidData, message)
+    })
 }
 
 /// Merges the placement's nodes by name. Daemons on two ports of one host share a name, and

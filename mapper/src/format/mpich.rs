@@ -2,12 +2,12 @@
 
 use std::io::{self, Write};
 
-use super::hosts::hosts;
+use super::hosts::{hosts, name_for_mpi};
 use crate::placement::Placement;
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
     for host in hosts(placement) {
-        writeln!(out, "{}:{}", host.first.name, host.slots)?;
+        writeln!(out, "{}:{}", name_for_mpi(host.first)?, host.slots)?;
     }
     Ok(())
 }

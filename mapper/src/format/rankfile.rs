@@ -4,11 +4,13 @@ use std::io::{self, Write};
 
 use rollcall_schemas::IdSet;
 
+use super::hosts::name_for_mpi;
 use crate::placement::Placement;
 
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
     let mut rank = 0;
     for node in &placement.nodes {
+        let name = name_for_mpi(node)?;
         let cores_per_rank = node
             .core_indices
             .len()
@@ -17,7 +19,7 @@ pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()
         let mut cores = node.core_indices.iter().copied().cycle();
         for _ in 0..node.slots {
             let own_cores: IdSet = cores.by_ref().take(cores_per_rank).collect();
-            writeln!(out, "rank {rank}={} slot={own_cores}", node.name)?;
+            writeln!(out, "rank {rank}={name} slot={own_cores}")?;
             rank += 1;
         }
     }

@@ -59,6 +59,7 @@ pub(super) fn placement(
         bytes_per_rank: request.memory.map(|memory| memory.0),
         bytes_per_gpu: request.gpu_memory.map(|memory| memory.0),
         ranks_per_gpu: request.ranks_per_gpu,
+        network: request.network.clone(),
     }
 }
 

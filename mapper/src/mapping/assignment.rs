@@ -28,7 +28,7 @@ pub(super) fn part(
 ) -> Part {
     let node = &cluster.nodes[candidate.node_index];
     let core_count = (candidate.ranks as usize).saturating_mul(request.cores as usize);
-    let cores = cores::choose(node, core_count);
+    let cores = cores::choose(node, request, core_count);
     let mut assignment = Assignment {
         name: node.name.clone(),
         slots: candidate.ranks,

@@ -24,7 +24,8 @@ pub(super) fn no_fit(
     candidates.sort_by_key(|candidate| candidate.oversubscribed_room);
     let with_some_room = candidates.into_iter().map(|candidate| {
         let room = candidate.oversubscribed_room;
-        (candidate.node_index, Cause::NotEnough { room })
+        let is_limited = room::limits_user(&cluster.nodes[candidate.node_index], request);
+        (candidate.node_index, Cause::NotEnough { room, is_limited })
     });
     let most_room = groups.iter().map(Group::oversubscribed_room).max();
     NoFit {

@@ -7,6 +7,7 @@ use rollcall_schemas::model::{GpuCapability, Node};
 use serde::{Deserialize, Serialize};
 
 use super::rejection::Rejection;
+use crate::network::Network;
 
 /// Where a job's ranks go.
 ///
@@ -35,6 +36,9 @@ pub struct Placement {
     /// If the ranks take shares of GPUs, the most ranks on one GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ranks_per_gpu: Option<u32>,
+    /// The network that the request has named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
 }
 
 /// One node's part of a job.
@@ -118,17 +122,5 @@ impl Placement {
             }
         }
         None
-    }
-
-    /// Names each chosen node by its address, where that is known.
-    pub fn by_address(mut self) -> Self {
-        for assignment in &mut self.nodes {
-            if let Some(address) = &assignment.node.address
-                && let Ok(address) = address.parse::<IpAddr>()
-            {
-                assignment.name = address.to_string();
-            }
-        }
-        self
     }
 }

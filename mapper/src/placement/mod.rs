@@ -1,5 +1,6 @@
 //! The answer to a request: a placement, or a refusal with a reason for each node.
 
+mod addresses;
 mod amounts;
 mod assignment;
 mod gpu_cause;

@@ -44,6 +44,8 @@ pub(crate) enum Cause {
         figure: Figure,
         reason: Option<String>,
     },
+    /// The node does not know how busy its cores are. This holds its reason.
+    LoadUnknown(Option<String>),
     NoGpuIndices,
 
     // The node fails a filter.
@@ -54,6 +56,7 @@ pub(crate) enum Cause {
         label: Box<str>,
         asked: Box<str>,
     },
+    NotOnNetwork(String),
     NotMounted(String),
     MountHangs(String),
     /// The expression is false, or has the given error.
@@ -70,6 +73,14 @@ pub(crate) enum Cause {
     },
     TooLittleMemory {
         usable: Bytes,
+        asked: Bytes,
+    },
+    TooFewCoresForUser {
+        allowed: u32,
+        asked: u32,
+    },
+    TooLittleMemoryForUser {
+        allowed: Bytes,
         asked: Bytes,
     },
     TooFewGpus {
@@ -95,6 +106,14 @@ pub(crate) enum Cause {
         asked: Bytes,
         holders: Holders,
     },
+    UsersCoresBusy {
+        left: u32,
+        asked: u32,
+    },
+    UsersMemoryBusy {
+        left: Bytes,
+        asked: Bytes,
+    },
     GpusBusy {
         free: u32,
         usable: u32,
@@ -112,6 +131,8 @@ pub(crate) enum Cause {
     /// All nodes together have too little.
     NotEnough {
         room: u32,
+        /// Whether the node has a limit for the user.
+        is_limited: bool,
     },
     Slower,
     /// This holds the model of the best of the node's free GPUs that fall short, and whether that has a speed.
@@ -141,6 +162,7 @@ pub(crate) enum Figure {
     CpuFlags,
     Mounts,
     Claims,
+    UserLimits,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -161,17 +183,20 @@ impl Rejection {
             Cause::NoSlots => "no_slots",
             Cause::Local => "local",
             Cause::NotAdmitted { .. } => "not_admitted",
-            Cause::Unreported { .. } | Cause::NoGpuIndices => "unreported",
+            Cause::Unreported { .. } | Cause::LoadUnknown(_) | Cause::NoGpuIndices => "unreported",
             Cause::LacksCpuFlag(_) => "cpu_flag",
             Cause::LacksLabel(_) | Cause::WrongLabel { .. } => "label",
+            Cause::NotOnNetwork(_) => "network",
             Cause::NotMounted(_) | Cause::MountHangs(_) => "mount",
             Cause::FailsCondition { .. } => "where",
             Cause::Unranked(_) => "rank",
-            Cause::TooFewCores { .. } => "too_few_cores",
-            Cause::TooLittleMemory { .. } => "too_little_memory",
+            Cause::TooFewCores { .. } | Cause::TooFewCoresForUser { .. } => "too_few_cores",
+            Cause::TooLittleMemory { .. } | Cause::TooLittleMemoryForUser { .. } => {
+                "too_little_memory"
+            }
             Cause::TooFewGpus { .. } | Cause::GpuTooSmall { .. } => "too_few_gpus",
-            Cause::CoresBusy { .. } => "cores_busy",
-            Cause::MemoryBusy { .. } => "memory_busy",
+            Cause::CoresBusy { .. } | Cause::UsersCoresBusy { .. } => "cores_busy",
+            Cause::MemoryBusy { .. } | Cause::UsersMemoryBusy { .. } => "memory_busy",
             Cause::GpusBusy { .. } | Cause::GpuMemoryBusy { .. } => "gpus_busy",
             Cause::NotEnough { .. } => "not_enough",
             Cause::Slower | Cause::WorseGpus { .. } => "slower",
@@ -213,10 +238,16 @@ impl fmt::Display for Cause {
                 let figure = figure.name();
                 write!(f, "it does not report its {figure}{}", after_colon(reason))
             }
+            Self::LoadUnknown(reason) => write!(
+                f,
+                "it does not report its free cores{}; --oversubscribe uses it whatever its load",
+                after_colon(reason)
+            ),
             Self::NoGpuIndices => write!(f, "an index might mean another of its GPUs"),
             Self::LacksCpuFlag(flag) => write!(f, "lacks the CPU flag {flag}"),
             Self::LacksLabel(name) => write!(f, "has no label {name}"),
             Self::WrongLabel { label, asked } => write!(f, "has {label}, {asked} asked"),
+            Self::NotOnNetwork(network) => write!(f, "has no address on {network}"),
             Self::NotMounted(path) => write!(f, "{path} is not mounted"),
             Self::MountHangs(path) => write!(f, "the mount {path} does not respond"),
             Self::FailsCondition { condition, error } => match error {
@@ -231,6 +262,22 @@ impl fmt::Display for Cause {
             Self::TooLittleMemory { usable, asked } => {
                 let asked = larger_size(*asked, *usable);
                 write!(f, "has {usable} of usable memory, {asked} asked")
+            }
+            Self::TooFewCoresForUser { allowed, asked } => {
+                let allowed = counted((*allowed).into(), "core");
+                write!(f, "limits the user to {allowed}, {asked} asked")
+            }
+            Self::TooLittleMemoryForUser { allowed, asked } => {
+                let asked = larger_size(*asked, *allowed);
+                write!(f, "limits the user to {allowed} of memory, {asked} asked")
+            }
+            Self::UsersCoresBusy { left, asked } => {
+                let left = counted((*left).into(), "core");
+                write!(f, "{left} left of the user's limit, {asked} asked")
+            }
+            Self::UsersMemoryBusy { left, asked } => {
+                let asked = larger_size(*asked, *left);
+                write!(f, "{left} left of the user's limit, {asked} asked")
             }
             Self::TooFewGpus {
                 usable,
@@ -288,8 +335,12 @@ impl fmt::Display for Cause {
                 let asked = larger_size(*asked, *free);
                 write!(f, "{free} free on a GPU, {asked} asked")
             }
-            Self::NotEnough { room } => {
-                write!(f, "has room for {}", counted((*room).into(), "rank"))
+            Self::NotEnough { room, is_limited } => {
+                write!(f, "has room for {}", counted((*room).into(), "rank"))?;
+                if *is_limited {
+                    write!(f, " within the user's limit")?;
+                }
+                Ok(())
             }
             Self::Slower => write!(f, "fits, but faster nodes were enough"),
             Self::WorseGpus { model, is_measured } => {
@@ -325,6 +376,7 @@ impl Figure {
             Self::CpuFlags => "CPU flags",
             Self::Mounts => "mounts",
             Self::Claims => "claims",
+            Self::UserLimits => "limits on users",
         }
     }
 }

@@ -8,6 +8,7 @@ use rollcall_schemas::text::Bytes;
 
 use super::shape::Shape;
 use crate::expression::Expression;
+use crate::network::Network;
 use crate::policy::Policy;
 use crate::speed::Bound;
 
@@ -36,6 +37,7 @@ pub struct Request {
     pub(crate) cpu_flags: Vec<String>,
     pub(crate) labels: Vec<WantedLabel>,
     pub(crate) mounts: Vec<String>,
+    pub(crate) network: Option<Network>,
     pub(crate) conditions: Vec<Expression>,
     pub(crate) avoids_local: bool,
     pub(crate) within: Option<String>,
@@ -97,6 +99,7 @@ impl Request {
             cpu_flags: Vec::new(),
             labels: Vec::new(),
             mounts: Vec::new(),
+            network: None,
             conditions: Vec::new(),
             avoids_local: false,
             within: None,
@@ -223,6 +226,12 @@ impl Request {
         self
     }
 
+    /// Allows only nodes on this network, and gives the ranks their addresses on it.
+    pub fn network(mut self, network: Network) -> Self {
+        self.network = Some(network);
+        self
+    }
+
     /// Allows only nodes for which this expression is true.
     pub fn condition(mut self, condition: Expression) -> Self {
         self.conditions.push(condition);
@@ -260,7 +269,8 @@ impl Request {
         self
     }
 
-    /// Says whose job it is. Without a user, a node that admits only some users is not chosen.
+    /// Says whose job it is. Without a user, a node that admits only some users is not chosen,
+    /// and only the limits count that a node sets on all its users alike.
     pub fn user(mut self, name: &str, groups: &[String]) -> Self {
         self.user = Some(User {
             name: name.into(),

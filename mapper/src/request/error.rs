@@ -5,6 +5,7 @@ use rollcall_support::text::excerpt;
 
 use super::shape::ShapeError;
 use crate::expression::ExpressionError;
+use crate::network::NetworkError;
 use crate::policy::Policy;
 
 /// A key of a request, and what is wrong with it.
@@ -98,6 +99,9 @@ pub enum RequestErrorKind {
     /// The string is not an expression, or the expression is too costly.
     #[error(transparent)]
     Expression(#[from] ExpressionError),
+    /// The string is not a network.
+    #[error(transparent)]
+    Network(#[from] NetworkError),
     /// The string names no policy.
     #[error("expected one of {}", policy_names())]
     UnknownPolicy,

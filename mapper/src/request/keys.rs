@@ -65,6 +65,7 @@ pub(super) const KEYS: &[Key] = &[
     Key::new("mount", Form::list(64, add_mounts))
         .written_as(|request| json!(request.mounts))
         .rule(check_mounts),
+    Key::new("network", Form::Text(set_network)).written_as(|request| json!(request.network)),
     Key::new("where", Form::list(16, add_conditions))
         .written_as(|request| request.conditions.iter().map(ToString::to_string).collect()),
     Key::new("no_local", Form::Switch(Request::no_local))
@@ -314,6 +315,10 @@ fn add_mounts(mut request: Request, paths: &[&str]) -> Updated {
         request = request.mount(path);
     }
     Ok(request)
+}
+
+fn set_network(request: Request, text: &str) -> Updated {
+    Ok(request.network(text.parse()?))
 }
 
 fn add_conditions(mut request: Request, conditions: &[&str]) -> Updated {

@@ -140,7 +140,7 @@ impl PlacingTask {
             placement.spare.clear();
         }
         if self.format != Format::Json {
-            return text_reply(&placement, self.format);
+            return text_reply(placement, self.format);
         }
         let placement = if self.wants_details {
             WirePlacement::whole(placement)
@@ -200,10 +200,13 @@ fn too_costly() -> Refusal {
 }
 
 /// A placement as XML or as a hostfile.
-fn text_reply(placement: &Placement, format: Format) -> Answer {
+fn text_reply(mut placement: Placement, format: Format) -> Answer {
     if placement.ranks() > MAX_LISTED_RANKS {
         let message = format!("format: past {MAX_LISTED_RANKS} ranks, only json is given");
         return Err(Refusal::usage(message));
+    }
+    if placement.network.is_some() && format != Format::Xml {
+        placement = placement.by_address();
     }
     let mut bytes = Vec::new();
     let written = placement.write(format, &mut bytes);

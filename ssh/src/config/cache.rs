@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use tokio::task::spawn_blocking;
 
-use super::effective::EffectiveConfig;
+use super::effective::{EffectiveConfig, KEYWORDS};
 use super::sources::Sources;
 use crate::runtime_directory;
 
@@ -26,7 +26,11 @@ impl CacheEntry {
     /// could change unnoticed.
     pub(crate) async fn find(query: &Command) -> Option<Self> {
         let arguments: Vec<_> = query.as_std().get_args().collect();
-        let name = format!("{:x}", Sha256::digest(format!("{arguments:?}")));
+        // An answer that was cut down to other keywords is of no use.
+        let name = format!(
+            "{:x}",
+            Sha256::digest(format!("{arguments:?} {KEYWORDS:?}"))
+        );
         // A home on a network file system may hang.
         let sources = spawn_blocking(Sources::read).await.ok()??;
         let path = runtime_directory::find()?.join("config").join(name);

@@ -7,10 +7,12 @@ use glob::Pattern;
 use crate::mux::SessionSettings;
 
 /// The options that are read here. The other lines of `ssh -G` are not kept.
-const KEYWORDS: [&str; 5] = [
+pub(super) const KEYWORDS: [&str; 7] = [
     "controlpath",
     "controlpersist",
     "forwardagent",
+    "proxycommand",
+    "proxyjump",
     "sendenv",
     "setenv",
 ];
@@ -46,6 +48,22 @@ impl EffectiveConfig {
         self.value("controlpersist") != Some("no")
     }
 
+    /// A name for each sshd that a login passes through on its way.
+    pub(crate) fn jump_hosts(&self) -> Vec<String> {
+        if let Some(hops) = self.value("proxyjump") {
+            // Whoever logs in, it is the same sshd.
+            let hosts = hops.split(',').filter_map(|hop| hop.rsplit('@').next());
+            return hosts.map(str::to_lowercase).collect();
+        }
+        // The older way is `ProxyCommand ssh -W %h:%p HOST`, which reads the same for all targets.
+        let command = self.value("proxycommand").unwrap_or_default();
+        let mut words = command.split_whitespace();
+        if words.any(|word| word.rsplit('/').next() == Some("ssh")) {
+            return vec![command.to_owned()];
+        }
+        Vec::new()
+    }
+
     /// What an ssh with this config and `environment` would ask of a shared connection. It is
     /// `None` unless that is certain.
     pub(crate) fn session_settings(
@@ -53,7 +71,8 @@ impl EffectiveConfig {
         environment: impl Iterator<Item = (OsString, OsString)>,
     ) -> Option<SessionSettings> {
         // Some versions of ssh print a token such as `%C` as it is, and some what it stands for.
-        if self.0.contains(['%', char::REPLACEMENT_CHARACTER]) {
+        let mut lines = self.0.lines().filter(|line| !line.starts_with("proxy"));
+        if lines.any(|line| line.contains(['%', char::REPLACEMENT_CHARACTER])) {
             return None;
         }
         let mut variables = self.sent_variables(environment)?;
@@ -133,5 +152,20 @@ mod tests {
         ] {
             assert_eq!(session_settings(output), None, "{output}");
         }
+    }
+
+    #[test]
+    fn jump_hosts_are_found_in_either_option() {
+        let jump_hosts = |output| EffectiveConfig::parse(output).jump_hosts();
+        assert_eq!(
+            jump_hosts("proxyjump ana@Gate,inner:2222"),
+            ["gate", "inner:2222"]
+        );
+        assert_eq!(
+            jump_hosts("proxycommand exec /usr/bin/ssh -W %h:%p gate").len(),
+            1
+        );
+        assert!(jump_hosts("proxycommand nc %h %p").is_empty());
+        assert!(jump_hosts("user ana").is_empty());
     }
 }

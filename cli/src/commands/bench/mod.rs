@@ -6,8 +6,8 @@ mod remote;
 
 use std::path::PathBuf;
 
-use rollcall_client::benchmark::Plan;
-use rollcall_client::{Client, HostList, Options};
+use rollcall_client::benchmark::{Plan, keep_copy};
+use rollcall_client::{Allocation, Client, HostList, Options, Ssh};
 
 pub use self::here::serve;
 use self::output::Format;
@@ -16,7 +16,7 @@ use crate::failure::Failure;
 use crate::nodes::NodeArgs;
 use crate::terminal::tell;
 
-/// Measure this machine or the nodes of -w now, and store the results there for the mapper
+/// Measure nodes now, and store the results there for the mapper
 #[derive(clap::Args)]
 #[command(after_help = "Exit codes: 0 stored, 1 failed, 2 bad usage, 3 the node was not idle.")]
 pub struct Args {
@@ -25,6 +25,9 @@ pub struct Args {
     /// Run this benchmark of the config; with no suite and none of these, all are run
     #[arg(long, value_name = "NAME")]
     plugin: Vec<String>,
+    /// Measure this machine, whatever hosts the config names
+    #[arg(long, conflicts_with_all = ["hosts", "hostfile"])]
+    here: bool,
     /// How often to run them; doctor judges a node by three runs
     #[arg(long, value_name = "N", default_value = "1")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=100))]
@@ -46,12 +49,25 @@ pub struct Args {
     format: Format,
     #[command(
         flatten,
-        next_help_heading = "Which nodes, through ssh (default: this machine)"
+        next_help_heading = "Which nodes, through ssh (default: $ROLLCALL_HOSTS, the config, this machine)"
     )]
     nodes: NodeArgs,
 }
 
 impl Args {
+    /// The nodes to measure. `None` stands for this machine.
+    fn hosts(&self) -> Result<Option<HostList>, Failure> {
+        // A health check, a timer or a batch job runs this on each node, and each must not then
+        // measure the whole cluster.
+        let is_on_each_node = self.if_idle
+            || std::env::var_os("SLURMD_NODENAME").is_some()
+            || !matches!(Allocation::current(), Ok(None));
+        if self.here || (is_on_each_node && !self.nodes.names_hosts()) {
+            return Ok(None);
+        }
+        self.nodes.hosts_or_usual()
+    }
+
     fn plan(&self) -> Plan {
         let mut plan = Plan::default();
         // Once any suite or plug-in is named, only those that are named run.
@@ -89,13 +105,38 @@ pub async fn run(args: Args) -> Result<(), Failure> {
             }
         }
     }
-    let exit_code = match args.nodes.named()? {
-        Some(hosts) => remote::measure(&hosts, &args.nodes.ssh(), &plan, args.format).await?,
-        None => here::measure(plan, args.format).await?,
+    let is_in_usual_place = plan.state_dir.is_none() && plan.config.is_none();
+    let hosts = args.hosts()?;
+    let ssh = args.nodes.ssh();
+    let exit_code = match &hosts {
+        Some(hosts) => {
+            let measured = remote::measure(hosts, &ssh, &plan, args.format).await?;
+            if is_in_usual_place && !measured.hosts_with_results.is_empty() {
+                copy_results(Some(&measured.hosts_with_results), &ssh).await;
+            }
+            measured.exit_code
+        }
+        None => {
+            let exit_code = here::measure(plan, args.format).await?;
+            // What root stores, the daemon reads by itself.
+            if is_in_usual_place && !rustix::process::geteuid().is_root() {
+                copy_results(None, &ssh).await;
+            }
+            exit_code
+        }
     };
     match exit_code {
         0 => Ok(()),
         _ => Err(Failure::Told(exit_code)),
+    }
+}
+
+async fn copy_results(hosts: Option<&HostList>, ssh: &Ssh) {
+    if let Err(cause) = keep_copy(hosts, ssh).await {
+        tell(&[format!(
+            "rollcall: unless they are root's, the results count only when the nodes are asked \
+             through ssh://, since no copy can be kept here: {cause}"
+        )]);
     }
 }
 

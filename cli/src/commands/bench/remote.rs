@@ -20,13 +20,18 @@ struct MeasuredNode<'a> {
     report: NodeReport,
 }
 
-/// Measures the nodes, and returns the exit code.
+/// How the measuring of all nodes has ended.
+pub struct Measured {
+    pub exit_code: u8,
+    pub hosts_with_results: HostList,
+}
+
 pub async fn measure(
     hosts: &HostList,
     ssh: &Ssh,
     plan: &Plan,
     format: Format,
-) -> Result<u8, Failure> {
+) -> Result<Measured, Failure> {
     let count = counted(hosts.iter().len() as u64, "node");
     tell(&[format!("measuring {count}")]);
     let name_lengths = hosts.iter().map(|host| host.name().len());
@@ -50,7 +55,14 @@ pub async fn measure(
         print_json(&json!({"nodes": nodes}), Layout::Indented)?;
     }
     let exit_codes = nodes.iter().map(|node| node.report.exit_code);
-    Ok(combined_exit_code(exit_codes))
+    let with_results = hosts
+        .iter()
+        .zip(&nodes)
+        .filter(|(_, node)| !node.report.results.is_empty());
+    Ok(Measured {
+        exit_code: combined_exit_code(exit_codes),
+        hosts_with_results: with_results.map(|(host, _)| host.clone()).collect(),
+    })
 }
 
 /// A node that gives no report counts as failed. Only a fault of the plan ends the command.
@@ -81,8 +93,9 @@ fn tell_messages(nodes: &[MeasuredNode<'_>]) {
     for node in nodes {
         for message in &node.report.messages {
             // Each node has a file of its own, whose name would keep the nodes from sharing a line.
-            let message = if message.starts_with(STORED_IN) {
-                "stored there".to_owned()
+            let message = if let Some(path) = message.strip_prefix(STORED_IN) {
+                let (directory, _file) = path.rsplit_once('/').unwrap_or_default();
+                format!("stored there, in {}", excerpt(directory, 600))
             } else {
                 excerpt(message, 600)
             };

@@ -59,9 +59,10 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         .nodes
         .open(|options| options.interval(args.interval).patience(Duration::ZERO))?;
     if !io::stdout().is_terminal() {
-        return Err(Failure::Usage(
-            "top needs a terminal; `rollcall status --every 1s` does not".into(),
-        ));
+        let flags = args.nodes.repeated().unwrap_or_default();
+        return Err(Failure::Usage(format!(
+            "top needs a terminal; `rollcall status --every 1s{flags}` does not"
+        )));
     }
     let mut signals = Signals::catch()?;
     let mut screen = Screen::take()?;

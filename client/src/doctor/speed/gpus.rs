@@ -13,12 +13,12 @@ use crate::doctor::finding::{Finding, Kind};
 
 const SLOW_GPU: Kind = Kind::suspect(
     "slow_gpu",
-    "repeat with `rollcall bench gpu` on the node; \
+    "repeat with `rollcall bench gpu -w NODE`; \
      then check the card's cooling, power limit and clocks with the vendor's tool",
 );
 const UNCONFIRMED: Kind = Kind::advisory(
     "unconfirmed",
-    "a card is judged by three runs: run `rollcall bench gpu --runs 3` on its node",
+    "a card is judged by three runs: run `rollcall bench gpu --runs 3 -w NODE`",
 );
 
 /// Figures are compared with each other if all of this is the same.

@@ -17,12 +17,12 @@ use super::peers::Class;
 
 const SLOW: Kind = Kind::suspect(
     "slow",
-    "repeat with `rollcall bench` on the node; \
+    "repeat with `rollcall bench -w NODE`; \
      then check its cooling, power settings, DIMMs and CPU quota",
 );
 const UNCONFIRMED: Kind = Kind::advisory(
     "unconfirmed",
-    "a node is judged by three runs: run `rollcall bench --runs 3` on it",
+    "a node is judged by three runs: run `rollcall bench --runs 3 -w NODE`",
 );
 
 /// The built-in suites whose work does not leave the processor.

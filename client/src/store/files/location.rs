@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use rollcall_support::os::path_variable;
+use rollcall_support::os::{path_variable, state_home};
 use rustix::fs::{Access, access};
 
 use crate::claims::StoreError;
@@ -102,8 +102,4 @@ impl Location {
             Err(cause) => Err(StoreError::Io(path.into(), cause)),
         }
     }
-}
-
-fn state_home() -> Option<PathBuf> {
-    path_variable("XDG_STATE_HOME").or_else(|| Some(path_variable("HOME")?.join(".local/state")))
 }

@@ -4,12 +4,38 @@ use std::collections::{HashMap, HashSet};
 
 use super::format::HostFormat;
 use super::line::{Line, is_mpi_option, is_np_option, is_slots_option, parse_count};
+use super::{ansible, parallel, rankfile, report, slurm};
 use crate::hosts::error::HostError;
-use crate::hosts::groups::parse_definition;
+use crate::hosts::groups::{parse_definition, without_comment};
+
+/// The format of a file that has a syntax of its own, and is not made of [`Line`]s.
+pub(super) fn format_with_own_syntax(text: &str) -> Option<HostFormat> {
+    if report::is_report(text) {
+        return Some(HostFormat::Report);
+    }
+    if text.trim_start().starts_with('<') {
+        return Some(HostFormat::Wulfhosts);
+    }
+    for line in text.lines().map(without_comment) {
+        if slurm::is_telltale(line) {
+            return Some(HostFormat::Slurm);
+        }
+        if ansible::is_telltale(line) {
+            return Some(HostFormat::Ansible);
+        }
+    }
+    None
+}
 
 /// The format of a file with these lines. The surest signs are looked for first. A file that could
 /// mean two things is refused.
 pub(super) fn format_of(lines: &[Line<'_>]) -> Result<HostFormat, HostError> {
+    if lines.iter().any(parallel::is_telltale) {
+        return Ok(HostFormat::Parallel);
+    }
+    if lines.iter().any(|line| rankfile::host_in(line).is_some()) {
+        return Ok(HostFormat::Rankfile);
+    }
     if lines.iter().any(defines_a_group) {
         return Ok(HostFormat::Groups);
     }

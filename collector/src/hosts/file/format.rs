@@ -16,6 +16,16 @@ pub enum HostFormat {
     Groups,
     /// wulfstat's XML.
     Wulfhosts,
+    /// Ansible's INI inventory, with its groups.
+    Ansible,
+    /// GNU parallel's sshloginfile.
+    Parallel,
+    /// The nodes of a slurm.conf. Features become labels, and partitions groups.
+    Slurm,
+    /// Open MPI's rankfile.
+    Rankfile,
+    /// The JSON, XML or CSV that `rollcall status` or `rollcall map` has written.
+    Report,
 }
 
 impl HostFormat {
@@ -27,5 +37,19 @@ impl HostFormat {
         ("genders", Self::Genders),
         ("groups", Self::Groups),
         ("wulfhosts", Self::Wulfhosts),
+        ("ansible", Self::Ansible),
+        ("parallel", Self::Parallel),
+        ("slurm", Self::Slurm),
+        ("rankfile", Self::Rankfile),
+        ("report", Self::Report),
     ];
+
+    /// Whether such a file defines groups, so that a node set can select from its hosts.
+    #[doc(hidden)]
+    pub fn has_groups(self) -> bool {
+        matches!(
+            self,
+            Self::Groups | Self::Ansible | Self::Parallel | Self::Slurm
+        )
+    }
 }

@@ -2,8 +2,9 @@
 
 use super::format::HostFormat;
 use crate::hosts::error::HostError;
-use crate::hosts::groups::Evaluator;
+use crate::hosts::evaluate::Evaluator;
 use crate::hosts::host::Host;
+use crate::hosts::labels::LineLabels;
 
 /// The options that limit a host's slots, and that no other format would use as an attribute.
 const SLOTS_KEYS: [&str; 4] = ["slots", "max_slots", "max-slots", "slots-max"];
@@ -15,6 +16,7 @@ const IGNORED_KEYS: [&str; 14] = [
     "id",
 ];
 const MAX_LABELS: usize = 256;
+const MAX_LABEL_BYTES: usize = 4096;
 
 pub(super) struct Line<'a> {
     /// The line's number, from 1.
@@ -76,7 +78,7 @@ impl<'a> Line<'a> {
                 Item::Nodeset(set) => hosts.extend(evaluator.evaluate(set)?),
                 Item::SlotLimit(limit) => slot_limit = Some(limit.min(slot_limit.unwrap_or(limit))),
                 Item::Processors(count) => slot_limit = Some(count),
-                Item::Label { name, value } => labels.push((name, value)),
+                Item::Label { name, value } => labels.push((name.to_owned(), value.to_owned())),
                 Item::Ignored => {}
             }
         }
@@ -89,15 +91,12 @@ impl<'a> Line<'a> {
             return Err(HostError::entry(&self.text, cause));
         }
 
+        let labels = LineLabels::from(labels);
         for host in &mut hosts {
             if let Some(limit) = slot_limit {
                 host.limit_slots(limit);
             }
-            for &(name, value) in &labels {
-                // In genders, `%n` stands for the host's name.
-                let value = value.replace("%n", host.name());
-                host.labels.push((name.into(), value));
-            }
+            host.labels.add(&labels);
         }
         Ok(hosts)
     }
@@ -135,6 +134,10 @@ fn parse_word(word: &str, format: HostFormat, position: Position) -> Result<Item
         (Torque, _, Some("np")) => Ok(Item::Processors(parse_count(word)?)),
         (Torque, _, Some("gpus")) => Ok(Item::Ignored),
         (Torque | Genders, Position::Later, _) => {
+            if word.len() > MAX_LABEL_BYTES {
+                let cause = format!("it is longer than the limit of {MAX_LABEL_BYTES} bytes");
+                return Err(HostError::entry(word, cause));
+            }
             let (name, value) = word.split_once('=').unwrap_or((word, "true"));
             Ok(Item::Label { name, value })
         }
@@ -179,6 +182,11 @@ pub(super) fn is_mpi_option(word: &str) -> bool {
 /// Whether `word` is `slots=N` or the like. One typing error is allowed for, so that the error is
 /// reported and not taken for an attribute.
 pub(super) fn is_slots_option(word: &str) -> bool {
+    // This is asked of every word of a file, and most are told apart at a glance.
+    let has_letters = |letter: char| word.contains([letter, letter.to_ascii_uppercase()]);
+    if !has_letters('s') || !(has_letters('l') || has_letters('o')) {
+        return false;
+    }
     let Some(key) = key(word) else {
         return false;
     };

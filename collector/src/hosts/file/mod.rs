@@ -1,19 +1,30 @@
 //! Host files as other tools write them. The format is told from the content.
 
+mod ansible;
 mod detect;
 mod format;
+mod limits;
 mod line;
+mod parallel;
+mod rankfile;
+mod report;
+mod slurm;
+mod words;
 mod wulfhosts;
+
+use std::io;
 
 use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_support::text::decode;
 
 pub use self::format::HostFormat;
 use self::line::Line;
+pub use self::slurm::ReadInclude;
 use super::error::HostError;
-use super::groups::{Evaluator, Groups, parse_definition, without_comment};
+use super::evaluate::Evaluator;
+use super::groups::{Groups, parse_definition, without_comment};
 use super::host::Host;
-use super::list::HostList;
+use super::list::{HostList, HostListBuilder};
 
 /// What a host file holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,41 +44,81 @@ impl HostFile {
         format: Option<HostFormat>,
         groups: &mut Groups,
     ) -> Result<Self, HostError> {
-        let text = decode(content);
-        let looks_like_xml = text.trim_start().starts_with('<');
-        if format == Some(HostFormat::Wulfhosts) || (format.is_none() && looks_like_xml) {
-            return Ok(Self {
-                hosts: HostList::from_iter(wulfhosts::read(&text)?),
-                format: HostFormat::Wulfhosts,
-            });
-        }
+        let mut refuse = |_: &str| Err(io::Error::other("an included file cannot be read here"));
+        Self::read_with_includes(content, format, groups, &mut refuse)
+    }
 
-        let lines = significant_lines(&text);
+    /// As [`HostFile::read`], for a caller that can read the files which a slurm.conf includes.
+    #[doc(hidden)]
+    pub fn read_with_includes(
+        content: &[u8],
+        format: Option<HostFormat>,
+        groups: &mut Groups,
+        read_include: ReadInclude<'_>,
+    ) -> Result<Self, HostError> {
+        let text = decode(content);
+        let Some(format) = format.or_else(|| detect::format_with_own_syntax(&text)) else {
+            return Self::read_lines(&text, None, groups);
+        };
+        let hosts = match format {
+            HostFormat::Wulfhosts => HostList::from_iter(wulfhosts::read(&text)?),
+            HostFormat::Report => report::read(&text)?,
+            HostFormat::Ansible => ansible::read(&text, groups)?,
+            HostFormat::Slurm => slurm::read(&text, groups, read_include)?,
+            _ => return Self::read_lines(&text, Some(format), groups),
+        };
+        Ok(Self { hosts, format })
+    }
+
+    fn read_lines(
+        text: &str,
+        format: Option<HostFormat>,
+        groups: &mut Groups,
+    ) -> Result<Self, HostError> {
+        limits::check_attributes(text)?;
+        let lines = significant_lines(text);
         let format = match format {
             Some(format) => format,
             None => detect::format_of(&lines)?,
         };
         if format == HostFormat::Groups {
             let mut own = Groups::default();
-            own.read(content);
+            own.read(text.as_bytes());
             groups.override_with(own);
         }
-
-        let mut evaluator = Evaluator::new(groups);
-        let mut hosts = Vec::new();
-        for line in &lines {
-            let more = hosts_of(line, format, &mut evaluator);
-            hosts.extend(more.map_err(|error| error.at_line(line.number))?);
-            if hosts.len() > MAX_NAMES {
-                return Err(HostError::too_many(line.written).at_line(line.number));
-            }
-        }
         let hosts = match format {
-            HostFormat::Pbs => HostList::counting_repeats(hosts),
-            _ => HostList::from_iter(hosts),
+            HostFormat::Parallel => parallel::read(&lines, groups)?,
+            HostFormat::Rankfile => rankfile::read(&lines)?,
+            _ => hosts_of_node_sets(&lines, format, groups)?,
         };
         Ok(Self { hosts, format })
     }
+}
+
+/// The hosts of a file in which each line has a node set.
+fn hosts_of_node_sets(
+    lines: &[Line<'_>],
+    format: HostFormat,
+    groups: &Groups,
+) -> Result<HostList, HostError> {
+    let mut evaluator = groups.evaluator();
+    let mut list = HostListBuilder::default();
+    let mut with_repeats = Vec::new();
+    for line in lines {
+        let hosts = hosts_of(line, format, &mut evaluator);
+        let hosts = hosts.map_err(|error| error.at_line(line.number))?;
+        match format {
+            HostFormat::Pbs => with_repeats.extend(hosts),
+            _ => list.add(hosts),
+        }
+        if list.len().max(with_repeats.len()) > MAX_NAMES {
+            return Err(HostError::too_many(line.written).at_line(line.number));
+        }
+    }
+    Ok(match format {
+        HostFormat::Pbs => HostList::counting_repeats(with_repeats),
+        _ => list.finish(),
+    })
 }
 
 /// The lines that have more than a comment.
@@ -111,7 +162,7 @@ mod tests {
             if let Some(number) = host.slot_limit.or(host.port.map(u32::from)) {
                 text += &format!(":{number}");
             }
-            for (name, value) in &host.labels {
+            for (name, value) in host.labels.for_host(host.name()) {
                 text += &format!("+{name}={value}");
             }
         }
