@@ -157,6 +157,18 @@ fn a_rankfile_gives_each_host_a_slot_for_each_rank() {
 }
 
 #[test]
+fn our_own_csv_is_read_as_a_spreadsheet_saves_it() {
+    for csv in [
+        "name,state,reason\nn1,up,\nn2,down,\"a, b\"\n",
+        "\u{feff}State;Name\r\nup;n1\r\n;\r\ndown; n2\r\n \r\n",
+        "\"name\"\t\"state\"\n\"n1\"\tup\nn2\tup",
+    ] {
+        let file = HostFile::read(csv.as_bytes(), None, &mut Groups::default()).unwrap();
+        assert_eq!(describe_all(file.hosts.iter()), "n1 n2", "{csv}");
+    }
+}
+
+#[test]
 fn what_cannot_be_read_whole_is_refused_with_its_cause() {
     for (text, cause) in [
         ("[a]\nn[3:1]", "line 2: 'n[3:1]': a range is like"),

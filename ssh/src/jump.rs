@@ -19,7 +19,7 @@ const LONGEST_TURN: Duration = Duration::from_secs(3);
 pub(crate) struct JumpPermit(Vec<File>);
 
 impl JumpPermit {
-    /// Waits for a turn at each of `hosts`. Without a runtime directory there is no bound.
+    /// Waits for a turn at each of `hosts`.
     pub(crate) async fn acquire(mut hosts: Vec<String>) -> Self {
         // Taking the turns in one order keeps two logins from waiting for each other.
         hosts.sort_unstable();

@@ -126,7 +126,12 @@ impl Ssh {
             let asked = timeout_at(deadline, self.effective_config(target)).await;
             config = asked.map_err(|_| SshError::Silent(self.timeout))?;
         }
-        let jump_permit = wait_in_line(JumpPermit::acquire(config.jump_hosts()), deadline).await?;
+        // Without a permit, this machine has no place for locks, or no such locks.
+        let jump_hosts = match permit {
+            Some(_) => config.jump_hosts(),
+            None => Vec::new(),
+        };
+        let jump_permit = wait_in_line(JumpPermit::acquire(jump_hosts), deadline).await?;
 
         let waiting_ended = Instant::now();
         let halfway = waiting_ended + self.timeout / 2;

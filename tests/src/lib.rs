@@ -26,6 +26,7 @@ mod machine;
 mod process;
 mod quota;
 mod service;
+mod stalled_mount;
 mod stand_in_driver;
 mod text;
 mod typical;

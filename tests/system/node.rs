@@ -178,15 +178,7 @@ fn mount_responds(host: &TestHost, path: &str) -> Option<bool> {
 fn a_stalled_fuse_mount_costs_itself_and_one_thread_until_it_returns() {
     let network = TestNetwork::new(0);
     let host = &network.head;
-    let mount = "
-        mkdir behind /run/stalled
-        bindfs -f behind /run/stalled &
-        echo $! > bindfs.pid";
-    host.shell(mount).success();
-    wait_until("the mount", || {
-        host.shell("mountpoint /run/stalled").code == Some(0)
-    });
-    host.shell("kill -STOP $(cat bindfs.pid)").success();
+    host.stall_a_mount();
 
     start_daemon(host, "--no-benchmarks");
     assert_eq!(mount_responds(host, "/run/stalled"), Some(false));
@@ -199,7 +191,7 @@ fn a_stalled_fuse_mount_costs_itself_and_one_thread_until_it_returns() {
     let count_threads = "grep -lx statfs /proc/$(pgrep -x rollcalld)/task/*/comm | wc -l";
     assert_eq!(host.shell(count_threads).success(), "1\n");
 
-    host.shell("kill -CONT $(cat bindfs.pid)").success();
+    host.resume_the_mount();
     wait_until("the mount to return", || {
         mount_responds(host, "/run/stalled") == Some(true)
     });

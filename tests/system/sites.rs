@@ -1,7 +1,7 @@
 //! Hosts as they really are: with several networks, a jump host, limits on users, a home that hangs,
-//! and no measured speeds.
+//! a sandbox, and no measured speeds.
 
-use rollcall_testbed::{Lab, TestHost, TestNetwork, assert_contains, text_between, wait_until};
+use rollcall_testbed::{Lab, TestHost, TestNetwork, assert_contains, text_between};
 
 use crate::common::{
     ROLLCALL, RUN, ask, prepend_ssh_config, start_cluster_daemons, start_cluster_daemons_with,
@@ -155,15 +155,7 @@ fn every_command_ends_although_the_home_hangs() {
     let lab = Lab::on(TestNetwork::idle(1), ROLLCALL);
     start_cluster_daemons(&lab.network);
     let head = &lab.network.head;
-    let mount = "
-        mkdir behind /run/stalled
-        bindfs -f behind /run/stalled &
-        echo $! > bindfs.pid";
-    head.shell(mount).success();
-    wait_until("the mount", || {
-        head.shell("mountpoint /run/stalled").code == Some(0)
-    });
-    head.shell("kill -STOP $(cat bindfs.pid)").success();
+    head.stall_a_mount();
 
     let run = |arguments: &str| lab.shell(&format!("HOME=/run/stalled rollcall {arguments}"));
     assert_contains(&run("status -w n1").stdout, "drains cannot be read");
@@ -182,7 +174,7 @@ fn every_command_ends_although_the_home_hangs() {
         let finished = run(arguments);
         assert_contains(&finished.stderr, "/run/stalled/");
     }
-    head.shell("kill -CONT $(cat bindfs.pid)").success();
+    head.resume_the_mount();
 }
 
 #[test]
@@ -214,4 +206,19 @@ fn the_hint_to_measure_comes_once_and_works_as_printed_for_nodes_with_daemons() 
     assert_contains(&here.stderr, "benchmarks-head.json");
     let in_health_check = lab.shell("SLURMD_NODENAME=head rollcall bench integer --force");
     assert_contains(&in_health_check.stderr, "benchmarks-head.json");
+}
+
+#[test]
+fn under_gvisor_a_job_runs_once_it_may_oversubscribe() {
+    let network = TestNetwork::new(0);
+    let in_sandbox = |arguments: &str| {
+        network.head.shell(&format!(
+            "runsc --network=none --ignore-cgroups do \
+                 env ROLLCALL_STATE_DIR=/tmp/state '{ROLLCALL}' run --timeout 60s --chdir / {arguments}"
+        ))
+    };
+    let refusal = in_sandbox("true").failure(125);
+    assert_contains(&refusal, "the load cannot be known; --oversubscribe");
+    let job = in_sandbox("--oversubscribe -n 2 echo ran");
+    assert_eq!(job.success(), "ran\nran\n");
 }

@@ -115,6 +115,8 @@ fn try_range_lock(path: &Path) -> io::Result<Option<File>> {
             Ok(Some(lock.file))
         }
         Err(Errno::EAGAIN | Errno::EACCES) => Ok(None),
+        // gVisor has long lacked this kind of lock. There `flock` is all that callers have.
+        Err(Errno::EINVAL) => Ok(Some(lock.file)),
         Err(errno) => Err(errno.into()),
     }
 }

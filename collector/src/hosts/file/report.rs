@@ -8,8 +8,8 @@ use crate::hosts::error::HostError;
 use crate::hosts::host::{Host, is_ipv6};
 use crate::hosts::list::HostList;
 
-/// The columns that each CSV has side by side.
-const CSV_COLUMNS: &str = "name,state,reason";
+/// A spreadsheet may save CSV with any of these.
+const CSV_DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
 
 #[derive(Deserialize)]
 struct JsonReport {
@@ -29,9 +29,8 @@ struct ReportedNode {
 
 pub(super) fn is_report(text: &str) -> bool {
     let text = text.trim_start();
-    let first_line = text.lines().next().unwrap_or_default();
     let is_our_xml = text.starts_with('<') && (is_cluster(text) || text.contains("<placement"));
-    is_our_xml || text.starts_with('{') || first_line.replace('"', "").contains(CSV_COLUMNS)
+    is_our_xml || text.starts_with('{') || CsvLayout::of(text).is_some()
 }
 
 fn is_cluster(xml: &str) -> bool {
@@ -45,7 +44,11 @@ pub(super) fn read(text: &str) -> Result<HostList, HostError> {
     } else if text.starts_with('<') {
         read_xml(text).map_err(|error| HostError::entry("XML", error))?
     } else {
-        read_csv(text).map_err(|error| HostError::entry("CSV", error))?
+        let cause = "its first line has no columns name and state";
+        let layout = CsvLayout::of(text).ok_or_else(|| HostError::entry("CSV", cause))?;
+        layout
+            .read(text)
+            .map_err(|error| HostError::entry("CSV", error))?
     };
     nodes.iter().map(ReportedNode::host).collect()
 }
@@ -82,20 +85,44 @@ fn read_xml(text: &str) -> Result<Vec<ReportedNode>, rollcall_schemas::XmlError>
     Ok(nodes.collect())
 }
 
-fn read_csv(text: &str) -> csv::Result<Vec<ReportedNode>> {
-    #[derive(Deserialize)]
-    struct Row {
-        name: String,
+struct CsvLayout {
+    delimiter: u8,
+    name_column: usize,
+}
+
+impl CsvLayout {
+    /// The layout of `text`, if its first line has the columns that each of our CSVs has.
+    fn of(text: &str) -> Option<Self> {
+        let header = text.lines().next()?.to_lowercase();
+        CSV_DELIMITERS.into_iter().find_map(|delimiter| {
+            let titles = header.split(char::from(delimiter));
+            let titles: Vec<&str> = titles.map(|title| title.trim().trim_matches('"')).collect();
+            let name_column = titles.iter().position(|title| *title == "name")?;
+            titles.contains(&"state").then_some(Self {
+                delimiter,
+                name_column,
+            })
+        })
     }
 
-    let mut nodes = Vec::new();
-    for row in csv::Reader::from_reader(text.as_bytes()).deserialize::<Row>() {
-        nodes.push(ReportedNode {
-            name: row?.name,
-            ..ReportedNode::default()
-        });
+    /// A row without a name is one that a spreadsheet has left empty.
+    fn read(&self, text: &str) -> csv::Result<Vec<ReportedNode>> {
+        let mut reader = csv::ReaderBuilder::new()
+            .delimiter(self.delimiter)
+            .flexible(true)
+            .trim(csv::Trim::All)
+            .from_reader(text.as_bytes());
+        let mut nodes = Vec::new();
+        for row in reader.records() {
+            if let Some(name) = row?.get(self.name_column).filter(|name| !name.is_empty()) {
+                nodes.push(ReportedNode {
+                    name: name.into(),
+                    ..ReportedNode::default()
+                });
+            }
+        }
+        Ok(nodes)
     }
-    Ok(nodes)
 }
 
 impl ReportedNode {

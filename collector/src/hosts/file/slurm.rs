@@ -151,6 +151,9 @@ impl SlurmConfig {
         }
 
         let names = nodeset::expand(set)?;
+        if names.is_empty() {
+            return Err(HostError::entry("NodeName", "the line names no host"));
+        }
         let addresses = match value_of("nodeaddr").or(value_of("nodehostname")) {
             Some(addresses) => nodeset::expand(addresses)?,
             None => names.clone(),

@@ -28,8 +28,7 @@ const INTERNAL_PREFIXES: [&str; 14] = [
     "cilium", "cali", "kube-", "weave",
 ];
 
-// The scope and the flags of an IPv6 address, from <linux/if_addr.h>.
-const GLOBAL_SCOPE: u32 = 0;
+/// The flags of an IPv6 address that will not last, from <linux/if_addr.h>.
 const TEMPORARY_OR_DEPRECATED_OR_FAILED: u32 = 0x01 | 0x20 | 0x08;
 
 #[derive(Default)]
@@ -110,16 +109,18 @@ impl FoundAddress {
     /// is not global, or will not last, gives `None`.
     fn of_ipv6_line(line: &str) -> Option<Self> {
         let fields: Vec<&str> = line.split_whitespace().collect();
-        let [ip, _index, prefix_bits, scope, flags, interface] = fields[..] else {
+        let [ip, _index, prefix_bits, _scope, flags, interface] = fields[..] else {
             return None;
         };
-        let scope = u32::from_str_radix(scope, 16).ok()?;
         let flags = u32::from_str_radix(flags, 16).ok()?;
-        if scope != GLOBAL_SCOPE || flags & TEMPORARY_OR_DEPRECATED_OR_FAILED != 0 {
+        let ip = Ipv6Addr::from(u128::from_str_radix(ip, 16).ok()?);
+        // The line's own scope is of no use, since gVisor calls every address global.
+        let is_global = !ip.is_loopback() && !ip.is_unicast_link_local();
+        if !is_global || flags & TEMPORARY_OR_DEPRECATED_OR_FAILED != 0 {
             return None;
         }
         Some(Self {
-            ip: Ipv6Addr::from(u128::from_str_radix(ip, 16).ok()?).into(),
+            ip: ip.into(),
             prefix_bits: u8::from_str_radix(prefix_bits, 16).ok(),
             interface: Some(interface.to_owned()),
         })
@@ -238,7 +239,7 @@ mod tests {
     fn a_lasting_ipv6_address_comes_before_that_of_a_bridge() {
         let machine = machine(&[("docker0", "172.17.0.1/16")], None);
         let table = "\
-00000000000000000000000000000001 01 80 10 80       lo
+00000000000000000000000000000001 01 80 00 80       lo
 fe800000000000000000000000000001 02 40 20 80     eth0
 20010db80000000000000000000000aa 02 40 00 01     eth0
 20010db8000000000000000000000001 02 40 00 80     eth0
