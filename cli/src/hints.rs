@@ -35,12 +35,12 @@ pub fn node_set<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
 }
 
 fn entry(node: &Node) -> String {
-    let name = &node.name;
+    let name = node.reachable_name();
     let scheme = if node.tls == Some(true) { "tls" } else { "tcp" };
     match (&node.ssh, node.port) {
         (Some(entry), _) => entry.clone(),
         (None, None) => format!("local://{name}"),
-        (None, Some(port)) if port == u32::from(DEFAULT_PORT) && scheme == "tcp" => name.clone(),
+        (None, Some(port)) if port == u32::from(DEFAULT_PORT) && scheme == "tcp" => name.into(),
         (None, Some(port)) if name.contains(':') => format!("{scheme}://[{name}]:{port}"),
         (None, Some(port)) => format!("{scheme}://{name}:{port}"),
     }

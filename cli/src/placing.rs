@@ -205,8 +205,9 @@ impl Narrator {
 /// The warning that a hostfile for MPI has other names than the placement, if it has.
 pub fn ipv6_warning(placement: &Placement) -> Option<String> {
     let mut renamed = placement.nodes.iter().filter_map(|node| {
-        let name = node.name_for_mpi().filter(|name| *name != node.name)?;
-        Some(format!("{} is written as {name}", node.name))
+        let address = node.reachable_name();
+        let name = node.name_for_mpi().filter(|name| name != address)?;
+        Some(format!("{address} is written as {name}"))
     });
     let first = renamed.next()?;
     let others = match renamed.count() {

@@ -72,6 +72,7 @@ impl Tracker {
     pub(crate) fn new(host: &Host) -> Self {
         let node = Node::with(|node| {
             node.name = host.name().into();
+            node.reached_at = (host.address() != host.name()).then(|| host.address().into());
             node.slot_limit = host.slot_limit();
             node.ssh = host.ssh_entry();
             node.port = (!host.has_agent()).then(|| host.port().into());

@@ -69,7 +69,8 @@ fn refusal(text: &str) -> String {
 fn an_ansible_inventory_has_ranges_groups_and_inherited_logins() {
     let inventory = r#"
 ; The head comes first.
-head:2200 motd="a # b" ansible_user=admin
+head:2200 motd="a # b" ansible_user=admin path="{{ home }}/bin"
+g08
 
 [gpu]  # the workstations
 g[08:10:2]
@@ -124,6 +125,18 @@ fn gnu_parallel_has_slots_logins_and_groups() {
     let hosts = "n1 n2/8 g1=ana@22/2 g2=bo@2222/4 g3=@23 ::1/2";
     let sets = [("@gpu", "g1=ana@22/2 g3=@23"), ("@big", "g1=ana@22/2")];
     assert_reads(list, HostFormat::Parallel, hosts, &sets);
+    assert_reads(
+        "ssh n1\nssh ana@n2\n",
+        HostFormat::Parallel,
+        "n1=@22 n2=ana@22",
+        &[],
+    );
+    assert_reads("/usr/bin/ssh n1\n", HostFormat::Parallel, "n1=@22", &[]);
+
+    let file = HostFile::read(b"ssh slots=2", None, &mut Groups::default()).unwrap();
+    assert_eq!(describe_all(file.hosts.iter()), "ssh/2");
+    let file = HostFile::read(b"n1,n2,:", None, &mut Groups::default()).unwrap();
+    assert_eq!(file.hosts.iter().len(), 3);
 }
 
 #[test]
@@ -173,7 +186,32 @@ fn what_cannot_be_read_whole_is_refused_with_its_cause() {
     for (text, cause) in [
         ("[a]\nn[3:1]", "line 2: 'n[3:1]': a range is like"),
         ("[a]\nn1 n2", "line 2: 'n2': expected NAME=VALUE"),
-        ("[a]\nn1 x='y", "line 2: 'n1 x='y': a quote is not closed"),
+        ("[a]\nn1 x='y", "line 2: 'n1': a quote is not closed"),
+        (
+            "[a]\nn1 ansible_host='{{ ip }}'",
+            "line 2: 'n1': its ansible_host is a template",
+        ),
+        (
+            "[a]\nn1\n[all:vars]\nansible_user={{ me }}",
+            "its ansible_user is a template",
+        ),
+        (
+            "[Web]\nn1\n[web]\nn2",
+            "line 3: 'web': there is a group Web too",
+        ),
+        (
+            "[gpu]\nn1\n[lab:children]\ngpus",
+            "'gpus': it is a child of lab, but has no section",
+        ),
+        (
+            "all:\n  hosts:\n    n1:\n",
+            "'YAML': only Ansible's INI inventory",
+        ),
+        (
+            "ClusterName=a\nInclude nodes/*.conf",
+            "Slurm reads no pattern",
+        ),
+        ("ClusterName=Lab\nInclude %c.conf", "line 2: 'lab.conf'"),
         ("[a]\nn1 ansible_user='a;b'", "a user's name has only"),
         ("[a]\nn1 ansible_host=-oProxyCommand", "a host name has"),
         (
@@ -210,4 +248,16 @@ fn attributes_are_limited_for_the_whole_file_however_they_are_laid_out() {
     let within_limit = format!("n[1-65536] {}", attributes[..60].join(","));
     let file = HostFile::read(within_limit.as_bytes(), None, &mut Groups::default()).unwrap();
     assert_eq!(file.hosts.iter().len(), 65_536);
+}
+
+#[test]
+fn what_is_copied_to_each_host_or_partition_is_limited() {
+    let long = "x".repeat(1 << 20);
+    let inventory = format!("[a]\nn[1:60000]\n[a:vars]\nansible_user={long}");
+    assert!(refusal(&inventory).contains("a user's name has only"));
+
+    let nodes = (0..2000).map(|number| format!("NodeName={}{number}\n", &long[..200]));
+    let partitions = (0..2000).map(|number| format!("PartitionName=p{number} Nodes=ALL\n"));
+    let config: String = nodes.chain(partitions).collect();
+    assert!(refusal(&config).contains("more than the limit of 64 MiB"));
 }

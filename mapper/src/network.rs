@@ -81,9 +81,11 @@ fn parse_ip(text: &Option<String>) -> Option<IpAddr> {
 
 impl Network {
     /// The node's address on this network. An interface's IPv4 address goes before its others.
+    /// An address such as docker0's does not count, since it leads each node to itself.
     pub(crate) fn address_of(&self, node: &Node) -> Option<IpAddr> {
         let on_network = addresses_of(node)
             .into_iter()
+            .filter(|address| !address.is_internal)
             .filter(|address| match &self.0 {
                 Kind::Range(range) => range.contains(&address.ip),
                 Kind::Interface(name) => address.interface == Some(name),

@@ -105,8 +105,17 @@ fn a_named_network_gives_the_addresses_and_rules_out_the_nodes_that_lack_it() {
         assert_eq!(names_by_address(&nodes, request.clone()), ["198.51.100.11"]);
         let rejected = place(&nodes, request).rejected.remove(0);
         assert_eq!(rejected.code(), "network");
-        assert_eq!(rejected.reason(), format!("has no address on {network}"));
+        assert_eq!(
+            rejected.reason(),
+            format!("has no address on {network} that other nodes reach")
+        );
     }
+    let with_docker = [
+        node("n1", "192.0.2.11", &["docker0=172.17.0.1/16"]),
+        node("n2", "172.17.0.2", &["lan=172.17.0.2/16"]),
+    ];
+    let request = Request::from_flags([("network", "172.17.0.0/16")]).unwrap();
+    assert_eq!(names_by_address(&with_docker, request), ["172.17.0.2"]);
     for wrong in ["192.0.2.0", "192.0.2.0/33", "", "a b"] {
         assert!(
             Request::from_flags([("network", wrong)]).is_err(),

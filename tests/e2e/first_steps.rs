@@ -60,6 +60,27 @@ fn a_bare_name_is_asked_as_the_config_asks_it() {
 }
 
 #[test]
+fn a_group_does_not_change_how_the_configs_hosts_are_asked() {
+    let home = Machine::new(1);
+    home.write(
+        USER_CONFIG,
+        "hosts = '127.0.0.9'\n[groups]\nlogins = 'ssh://127.0.0.9'",
+    );
+    assert_eq!(ways(&home, "--timeout=1s"), ["127.0.0.9:7887"]);
+    assert_eq!(ways(&home, "-w 127.0.0.9"), ["127.0.0.9:7887"]);
+}
+
+#[test]
+fn a_fault_in_the_configs_hosts_is_told_when_a_name_or_a_group_may_depend_on_them() {
+    let home = Machine::new(1);
+    home.write(USER_CONFIG, "hostfile = '~/gone'");
+    let told = |set: &str| finish(&mut at_home(&home, &format!("status -w {set}"))).stderr;
+    assert_contains(&told("127.0.0.9"), "gone: No such file");
+    assert_contains(&told("@gpu"), "gone: No such file");
+    assert_lacks(&told("tcp://127.0.0.9"), "gone");
+}
+
+#[test]
 fn the_configs_inventory_gives_groups_logins_and_addresses() {
     let home = Machine::new(1);
     home.write(USER_CONFIG, "hostfile = '~/inventory'");
@@ -83,7 +104,19 @@ fn a_slurm_conf_is_followed_into_its_includes_and_its_nodes_to_their_addresses()
         format!("NodeName=n1 NodeAddr={address} Features=big\n"),
     );
     let map = format!("map -f slurm/slurm.conf --label big --format list {LONG_TIMEOUT}");
-    assert_eq!(finish(&mut at_home(&home, &map)).success(), "n1\n");
+    let listed = finish(&mut at_home(&home, &map)).success();
+    assert_eq!(listed, format!("{address}\n"));
+    let for_slurm = map.replace("--format list", "--format nodeset");
+    assert_eq!(finish(&mut at_home(&home, &for_slurm)).success(), "n1\n");
+
+    // The address is kept in a report that is read back.
+    let status = format!("status -f slurm/slurm.conf --format json {LONG_TIMEOUT}");
+    home.write("report", finish(&mut at_home(&home, &status)).success());
+    let again = format!("map -f report --format mpich {LONG_TIMEOUT}");
+    assert_eq!(
+        finish(&mut at_home(&home, &again)).success(),
+        format!("{address}:1\n")
+    );
 
     home.write("slurm/nodes.conf", "Include slurm.conf\n");
     let refusal = finish(&mut at_home(&home, &map)).failure(2);

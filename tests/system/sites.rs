@@ -82,6 +82,18 @@ fn open_mpi_starts_on_a_node_that_is_listed_by_its_ipv6_address() {
 }
 
 #[test]
+fn a_job_runs_on_the_machine_whose_daemon_was_asked_whatever_its_name_resolves_to() {
+    let lab = Lab::new(2, ROLLCALL);
+    start_cluster_daemons(&lab.network);
+    lab.shell("echo n1 ansible_host=n2 >~/inventory").success();
+
+    let job = lab.shell(&format!("{RUN} -f ~/inventory hostname"));
+    assert_eq!(job.success(), "n2\n");
+    let hostfile = lab.shell("rollcall map --oversubscribe -f ~/inventory");
+    assert_eq!(hostfile.success(), "n2 slots=1\n");
+}
+
+#[test]
 fn a_jump_host_is_never_given_more_logins_than_it_takes() {
     let lab = Lab::new(2, ROLLCALL);
     // This sshd has the default limit of ten logins at once, but drops every one past it.
@@ -160,6 +172,8 @@ fn every_command_ends_although_the_home_hangs() {
     let run = |arguments: &str| lab.shell(&format!("HOME=/run/stalled rollcall {arguments}"));
     assert_contains(&run("status -w n1").stdout, "drains cannot be read");
     assert_contains(&run("status -w tls://n1").stdout, "/rollcall/tls");
+    let own_speeds = run("doctor -w local://head --format json");
+    assert_contains(&own_speeds.stdout, "benchmarks-head.json: it does not answer");
     for arguments in [
         "status",
         "show n1",
@@ -169,6 +183,7 @@ fn every_command_ends_although_the_home_hangs() {
         "drain n1 --reason fan",
         "claims",
         "bench",
+        "bench --here integer --force",
         "status -w n1 -f /run/stalled/hosts",
     ] {
         let finished = run(arguments);

@@ -11,32 +11,50 @@ const SHELL_MARKS: [char; 13] = [
     '|', '&', ';', '<', '>', '$', '`', '(', '*', '?', '~', '\n', '#',
 ];
 /// Commands that are no programs, and are of use only to a shell that goes on.
-const SHELL_COMMANDS: [&str; 6] = ["cd", "export", "source", ".", "module", "ulimit"];
+const SHELL_COMMANDS: [&str; 4] = ["cd", "export", ".", "ulimit"];
+/// Commands that only bash has, or that its login scripts define.
+const LOGIN_COMMANDS: [&str; 3] = ["source", "module", "ml"];
+
+const CAUSE: &str = "no shell reads the command";
 
 /// The hint for a `command` whose program was not found, if the way it was written explains that.
 pub(super) fn for_missing_program(command: &[OsString], kind: JobKind) -> Option<String> {
-    let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-    let mut words: Vec<&str> = words.iter().map(|word| &**word).collect();
-    let first = *words.first()?;
+    let given: Vec<String> = command
+        .iter()
+        .map(|word| word.to_string_lossy().into())
+        .collect();
+    let (first, later_words) = given.split_first()?;
 
-    let is_one_text =
-        words.len() == 1 || (first.contains(char::is_whitespace) && !is_assignment(first));
-    let own_words = shlex::split(first).unwrap_or_default();
-    let program = own_words.first().map_or(first, String::as_str);
-    if (is_one_text && first.contains(SHELL_MARKS)) || SHELL_COMMANDS.contains(&program) {
-        let script = quoted(&words.join(" "));
-        return Some(format!(
-            "no shell reads the command; write: -- sh -c {script}"
-        ));
+    // In `'A=x y' prog`, the space belongs to the value.
+    let is_script = later_words.is_empty() || !is_assignment(first);
+    let mut words = vec![first.clone()];
+    if is_script {
+        words = shlex::split(first).unwrap_or(words);
     }
-    if is_one_text && own_words.len() > 1 {
-        words.splice(..1, own_words.iter().map(String::as_str));
-    } else if !is_assignment(first) {
-        return None;
-    }
+    let was_split = words.len() > 1;
+    words.extend_from_slice(later_words);
 
     let assignment_count = words.iter().take_while(|word| is_assignment(word)).count();
     let (assignments, program_and_arguments) = words.split_at(assignment_count);
+    let program = program_and_arguments.first().map_or("", String::as_str);
+    if (is_script && first.contains(SHELL_MARKS))
+        || SHELL_COMMANDS.contains(&program)
+        || LOGIN_COMMANDS.contains(&program)
+    {
+        let start = if is_script {
+            first.clone()
+        } else {
+            quoted_assignment(first)
+        };
+        return Some(for_script(start, later_words));
+    }
+    if program.is_empty() && !assignments.is_empty() {
+        return Some("that sets a variable, and names no program".into());
+    }
+    if !was_split && assignments.is_empty() {
+        return None;
+    }
+
     let mut rewritten = Vec::new();
     if kind == JobKind::Ranks {
         for assignment in assignments {
@@ -49,10 +67,26 @@ pub(super) fn for_missing_program(command: &[OsString], kind: JobKind) -> Option
         rewritten.extend(assignments.iter().map(|word| quoted_assignment(word)));
     }
     rewritten.extend(program_and_arguments.iter().map(|word| quoted(word)));
-    Some(format!(
-        "no shell reads the command; write: {}",
-        rewritten.join(" ")
-    ))
+    Some(format!("{CAUSE}; write: {}", rewritten.join(" ")))
+}
+
+/// The hint to give `script` to a shell, followed by words that are each to stay one word.
+fn for_script(mut script: String, later_words: &[String]) -> String {
+    for word in later_words {
+        script.push(' ');
+        if is_assignment(word) {
+            script += &quoted_assignment(word);
+        } else {
+            script += &quoted(word);
+        }
+    }
+    let mut words = script.split(|c: char| c.is_whitespace() || ";&|(".contains(c));
+    let shell = if words.any(|word| LOGIN_COMMANDS.contains(&word)) {
+        "bash -lc"
+    } else {
+        "sh -c"
+    };
+    format!("{CAUSE}; write: -- {shell} {}", quoted(&script))
 }
 
 /// Whether `word` is like `NAME=value`.
@@ -93,11 +127,24 @@ mod tests {
                 "-- sh -c 'make && ./a.out > log'",
             ),
             (&["cd", "src"], "-- sh -c 'cd src'"),
+            (&["cd", "my src"], r#"-- sh -c "cd 'my src'""#),
+            (&["FOO=1 cd /tmp"], "-- sh -c 'FOO=1 cd /tmp'"),
+            (
+                &["module load gcc; make"],
+                "-- bash -lc 'module load gcc; make'",
+            ),
+            (&["source", "env"], "-- bash -lc 'source env'"),
         ] {
             assert_eq!(to_write(command, JobKind::Ranks).unwrap(), expected);
         }
         let for_alloc = to_write(&["FOO=1", "mpirun"], JobKind::Command);
         assert_eq!(for_alloc.unwrap(), "-- env FOO=1 mpirun");
+    }
+
+    #[test]
+    fn a_variable_alone_is_called_that() {
+        let hint = for_missing_program(&["FOO=1".into()], JobKind::Ranks);
+        assert_eq!(hint.unwrap(), "that sets a variable, and names no program");
     }
 
     #[test]

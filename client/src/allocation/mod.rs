@@ -53,6 +53,8 @@ impl Allocation {
                 continue;
             };
             grant.confine(node, threads_here);
+            // Inside a job, MPI takes only the names that the batch system has given it.
+            node.reached_at = None;
             if let NodeState::Down | NodeState::Late | NodeState::Unknown = node.state {
                 assume_up(node, this_host.trim());
             }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use rollcall_collector::{Groups, Host, HostError, HostFile, HostFormat, HostList, Options};
 use rollcall_schemas::nodeset::MAX_NAMES;
+use rollcall_support::slow_file::{USUAL_TIMEOUT, is_stream, read_named, read_within};
 
 use crate::config_file::{Config, ConfigError, environment};
 use crate::{Allocation, Client};
-use rollcall_support::slow_file::{USUAL_TIMEOUT, is_stream, read_named, read_within};
 
 type FileObserver = Arc<dyn Fn(&Path) + Send + Sync>;
 type ErrorObserver = Arc<dyn Fn(&ConfigError) + Send + Sync>;
@@ -98,7 +98,8 @@ impl HostSelection {
     }
 
     /// Lets hosts that are named be used without a config that does not answer in time, and calls
-    /// `observer` then. The default is to fail.
+    /// `observer` then. The default is to fail. It is also called if a bare name is asked through
+    /// its daemon only because the config's hosts cannot be read.
     pub fn on_config_skipped(
         mut self,
         observer: impl Fn(&ConfigError) + Send + Sync + 'static,
@@ -205,35 +206,47 @@ impl HostSelection {
     ) -> Result<Option<HostList>, ConfigError> {
         let variable = environment::hosts();
         if !self.names_hosts() && variable.is_none() && allocation.is_none() {
-            let hosts = self.configured_hosts(config)?;
-            return Ok(hosts.map(|hosts| hosts.with_ways_from(&config.groups.entries_with_ways())));
+            return self.configured_hosts(config);
         }
 
-        // The config's host file may define groups. What is wrong in it is reported only when its
-        // hosts are asked for, so that a flag can still name others.
+        // The config's host file may define groups. What is wrong in it ends only a command that
+        // needs them, so that a flag can still name other hosts.
         let mut groups = config.groups.clone();
-        let configured = self.configured_hosts(config).ok().flatten();
+        let configured = self.configured_hosts(config);
         groups.adopt_sets_of(&config.groups);
         let hosts = if self.names_hosts() {
-            self.named_hosts(&mut groups)?
-        } else if let Some(set) = variable {
-            groups.hosts(&set).map_err(ConfigError::HostsVariable)?
+            self.named_hosts(&mut groups)
+        } else if let Some(set) = &variable {
+            groups.hosts(set).map_err(ConfigError::HostsVariable)
         } else {
-            allocation
+            Ok(allocation
                 .map(Allocation::hosts)
                 .cloned()
-                .unwrap_or_default()
+                .unwrap_or_default())
         };
-
-        let in_groups = config.groups.entries_with_ways();
-        config.groups = groups;
-        if purpose == Purpose::Selecting || !hosts.iter().any(Host::is_bare) {
-            return Ok(Some(hosts));
+        let is_bare = |hosts: &HostList| hosts.iter().any(Host::is_bare);
+        let needs_ways = purpose == Purpose::Asking && hosts.as_ref().is_ok_and(is_bare);
+        let may_lack_group = hosts.is_err()
+            && self
+                .sets
+                .iter()
+                .chain(&variable)
+                .any(|set| names_a_group(set));
+        if let (Err(error), Some(observer)) = (&configured, &self.on_config_skipped)
+            && (needs_ways || may_lack_group)
+        {
+            observer(error);
         }
-        let known = configured.unwrap_or_default().with_ways_from(&in_groups);
-        Ok(Some(hosts.with_ways_from(
-            &known.into_iter().chain(in_groups).collect(),
-        )))
+
+        let mut hosts = hosts?;
+        if needs_ways {
+            // A group tells the way only to a name that is not among the config's hosts.
+            let configured = configured.ok().flatten().unwrap_or_default();
+            let in_groups = config.groups.entries_with_ways();
+            hosts = hosts.with_ways_from(configured.iter().chain(in_groups.iter()));
+        }
+        config.groups = groups;
+        Ok(Some(hosts))
     }
 
     /// The hosts of the node sets, and then those of the files.

@@ -10,6 +10,7 @@ use rollcall_collector::{Groups, HostList};
 use rollcall_support::file::read_limited;
 use rollcall_support::lock;
 use rollcall_support::os::config_home;
+use rollcall_support::slow_file::{USUAL_TIMEOUT, access_within, is_stream, read_within};
 use rollcall_support::text::{decode, excerpt, line_at};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -17,7 +18,6 @@ use toml::Spanned;
 
 use super::environment;
 use super::error::{ConfigError, VERSION};
-use rollcall_support::slow_file::{USUAL_TIMEOUT, access_within, is_stream, read_within};
 
 const SYSTEM_CONFIG: &str = "/etc/rollcall/config.toml";
 const SYSTEM_CLUSTERSHELL: &str = "/etc/clustershell";
@@ -207,8 +207,8 @@ impl Config {
     }
 }
 
-/// Reads a config. If the user has named it, it may be a pipe. That gives its content only once, but both the hosts and the store depend on
-/// it, so that content is kept.
+/// Reads a config. If the user has named it, it may be a pipe. That gives its content only once,
+/// but both the hosts and the store depend on it, so that content is kept.
 fn read_config(path: &Path, is_named: bool, timeout: Duration) -> io::Result<Vec<u8>> {
     static PIPED: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
 

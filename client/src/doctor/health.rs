@@ -72,6 +72,7 @@ pub(super) fn findings(node: &Node) -> Vec<Finding> {
         findings.extend(swapping(&node.name, availability));
         findings.extend(throttled_cpus(&node.name, availability));
         findings.extend(troubled_gpus(&node.name, availability));
+        findings.extend(unreadable_user_limits(&node.name, availability));
     }
     if let Some(capability) = &node.capability {
         for gap in &capability.unavailable {
@@ -81,6 +82,17 @@ pub(super) fn findings(node: &Node) -> Vec<Finding> {
         }
     }
     findings
+}
+
+fn unreadable_user_limits(node: &str, availability: &Availability) -> Option<Finding> {
+    let sources = [
+        Some(Unavailable::USER_LIMITS),
+        Some(Unavailable::USER_DROP_INS),
+    ];
+    let gap = availability.unavailable.iter().find(|gap| {
+        sources.contains(&gap.source.as_deref()) && gap.code == Some(UnavailableCode::Failed)
+    })?;
+    Some(UNAVAILABLE.on(node, gap.to_string()))
 }
 
 fn troubled_checks(node: &str, status: &Status) -> Vec<Finding> {

@@ -12,10 +12,10 @@ use std::time::{Duration, SystemTime};
 use rollcall_schemas::model::{Benchmark, Capability, Cluster, Node};
 use rollcall_support::file::write_atomically;
 use rollcall_support::os::{path_variable, state_home};
+use rollcall_support::slow_file::{USUAL_TIMEOUT, read_within};
 use serde::{Deserialize, Serialize};
 
 use crate::os::thread::run_blocking;
-use rollcall_support::slow_file::{USUAL_TIMEOUT, read_within};
 
 const VERSION: u32 = 1;
 const FILE_NAME: &str = "measured-nodes.json";

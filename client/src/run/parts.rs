@@ -24,7 +24,7 @@ pub(super) fn route(node: &Node, allocation: Option<&Allocation>) -> Route {
     }
     match entry {
         Some(entry) => Route::Ssh(entry.target()),
-        None => Route::Ssh(Target::new(&node.name, None, None)),
+        None => Route::Ssh(Target::new(node.reachable_name(), None, None)),
     }
 }
 
@@ -83,7 +83,7 @@ fn meeting_point(placement: &Placement) -> String {
     };
     match placement.addresses()[0] {
         Some(address) => address.to_string(),
-        None => first.node.name.clone(),
+        None => first.node.reachable_name().into(),
     }
 }
 

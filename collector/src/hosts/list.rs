@@ -28,10 +28,10 @@ impl HostList {
 
     /// Gives each bare name the scheme, user and port of the first entry of that name in `known`.
     #[doc(hidden)]
-    pub fn with_ways_from(self, known: &HostList) -> Self {
+    pub fn with_ways_from<'a>(self, known: impl IntoIterator<Item = &'a Host>) -> Self {
         let mut by_name = HashMap::new();
-        for host in known.0.iter().rev() {
-            by_name.insert(host.name().to_lowercase(), host);
+        for host in known {
+            by_name.entry(host.name().to_lowercase()).or_insert(host);
         }
         let mut hosts = self.0;
         for host in &mut hosts {

@@ -246,7 +246,7 @@ impl Executor {
         let settings = Arc::clone(&self.settings);
         let storing = tokio::task::spawn_blocking(move || {
             let store = Store::of(&settings);
-            let path = store.update(|history| history.add(&entry, unix_s()))?;
+            let path = store.update(move |history| history.add(&entry, unix_s()))?;
             Ok(path.to_owned())
         });
         storing.await.unwrap_or(Err(HistoryError::Interrupted))

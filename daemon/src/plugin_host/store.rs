@@ -11,6 +11,7 @@ use rollcall_schemas::Section;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
 use rollcall_support::file::{is_draft, write_atomically};
 use rollcall_support::os::{path_variable, state_home};
+use rollcall_support::slow_file::{USUAL_TIMEOUT, access_within};
 use rustix::fs::Access;
 
 use super::history::{History, VERSION, unix_s};
@@ -25,6 +26,8 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 const MAX_HOST_NAME_BYTES: usize = 70;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// Longer than the wait for the lock, so that only a mount that hangs meets it.
+const UPDATE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A draft of this age was left by a writer that was killed. A younger one may be that of another
 /// host, which is still writing it.
 const DRAFT_MAX_AGE: Duration = Duration::from_secs(3600);
@@ -120,27 +123,49 @@ impl Store {
     }
 
     /// Changes the history under a lock, and returns its file. This blocks.
-    pub(crate) fn update(&self, change: impl FnOnce(&mut History)) -> Result<&Path, HistoryError> {
+    pub(crate) fn update(
+        &self,
+        change: impl FnOnce(&mut History) + Send + 'static,
+    ) -> Result<&Path, HistoryError> {
         let path = self.paths.first().ok_or(HistoryError::NoDirectory)?;
-        let io_error = |cause| HistoryError::io(path, cause);
-        if let Some(directory) = path.parent() {
-            fs::create_dir_all(directory).map_err(io_error)?;
-        }
-        let _lock = lock_file(&path.with_extension("lock")).map_err(io_error)?;
-
-        let mut history = match read(path) {
-            Ok(history) => history,
-            Err(HistoryError::Damaged { .. }) => {
-                set_aside(path).map_err(io_error)?;
-                History::default()
-            }
-            Err(error) => return Err(error),
-        };
-        change(&mut history);
-        remove_abandoned_drafts(path);
-        write(path, &history).map_err(io_error)?;
+        within(path, UPDATE_TIMEOUT, |path| update(path, change))?;
         Ok(path)
     }
+
+    /// Whether the file with this index lies in the user's home.
+    fn is_at_home(&self, index: usize) -> bool {
+        index == 0 && self.paths.len() > 1
+    }
+}
+
+/// Does `work` on a history whose mount may hang.
+fn within<T: Send + 'static>(
+    path: &Path,
+    timeout: Duration,
+    work: impl FnOnce(&Path) -> Result<T, HistoryError> + Send + 'static,
+) -> Result<T, HistoryError> {
+    let outcome = access_within(path, timeout, |path| Ok(work(path)));
+    outcome.map_err(|cause| HistoryError::io(path, cause))?
+}
+
+fn update(path: &Path, change: impl FnOnce(&mut History)) -> Result<(), HistoryError> {
+    let io_error = |cause| HistoryError::io(path, cause);
+    if let Some(directory) = path.parent() {
+        fs::create_dir_all(directory).map_err(io_error)?;
+    }
+    let _lock = lock_file(&path.with_extension("lock")).map_err(io_error)?;
+
+    let mut history = match read(path) {
+        Ok(history) => history,
+        Err(HistoryError::Damaged { .. }) => {
+            set_aside(path).map_err(io_error)?;
+            History::default()
+        }
+        Err(error) => return Err(error),
+    };
+    change(&mut history);
+    remove_abandoned_drafts(path);
+    write(path, &history).map_err(io_error)
 }
 
 /// Unusual bytes of the host's name are escaped, so that no name can lead to another directory.
@@ -280,8 +305,14 @@ impl Source for Reader {
         stored: &mut Stored,
     ) -> Result<(), ReadError> {
         *stored = Stored::default();
-        for (index, path) in Store::of(&request.settings).paths.iter().enumerate() {
-            match read(path) {
+        let store = Store::of(&request.settings);
+        for (index, path) in store.paths.iter().enumerate() {
+            let history = if store.is_at_home(index) {
+                within(path, USUAL_TIMEOUT, read)
+            } else {
+                read(path)
+            };
+            match history {
                 Ok(history) => stored.histories.push(history),
                 // A user with a directory of their own need not have access to the system's.
                 Err(HistoryError::Io { .. }) if index > 0 => {}

@@ -30,10 +30,16 @@ pub(super) enum Problem {
     #[error("unknown name '{0}'; the names are: {names}", names = variables::names())]
     UnknownName(String),
     #[error(
-        "unknown function '{0}'; there are size(x), x.contains(y), x.startsWith(y), x.endsWith(y), \
-         x.matches(y), and for a list 'y' in x"
+        "unknown function '{0}'; there are 'y' in LIST, size(x), and for a text x.contains(y), \
+         x.startsWith(y), x.endsWith(y) and x.matches(y)"
     )]
     UnknownFunction(String),
+    #[error("'{name}' is written as {usage}")]
+    WrongArguments { name: String, usage: String },
+    #[error("unknown function '{0}' for a list; write 'y' in LIST, or LIST.exists(x, x == 'y')")]
+    NotForLists(String),
+    #[error("the pattern of matches() is no regular expression")]
+    BadPattern,
     #[error(transparent)]
     TooCostly(#[from] TooCostly),
 }
@@ -48,10 +54,15 @@ pub(super) struct Position {
 impl Position {
     pub(super) const START: Self = Self { line: 1, column: 1 };
 
-    /// The last place of the name that is unknown, on the first line of `text` that has it.
+    /// The last place of the name that is wrong, on the first line of `text` that has it.
     pub(super) fn of_problem(text: &str, problem: &Problem) -> Self {
-        let (Problem::UnknownName(name) | Problem::UnknownFunction(name)) = problem else {
-            return Self::START;
+        let name = match problem {
+            Problem::UnknownName(name)
+            | Problem::UnknownFunction(name)
+            | Problem::NotForLists(name)
+            | Problem::WrongArguments { name, .. } => name,
+            Problem::BadPattern => "matches",
+            _ => return Self::START,
         };
         for (index, line) in text.lines().enumerate() {
             if let Some(offset) = line.rfind(name) {

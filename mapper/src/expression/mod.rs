@@ -244,6 +244,24 @@ mod tests {
     }
 
     #[test]
+    fn a_call_that_can_work_on_no_node_is_refused() {
+        for (text, expected) in [
+            ("capability.cpu.flags.contains('avx2')", "write 'y' in LIST"),
+            ("size(name, 1) > 0", "written as size(x)"),
+            ("name.startsWith()", "written as x.startsWith(y)"),
+            (
+                "capability.cpu.flags.exists(name)",
+                "written as LIST.exists(x, ...)",
+            ),
+            (".foo(name)", "unknown function '.foo'"),
+            ("name.matches('(')", "no regular expression"),
+        ] {
+            let error = text.parse::<Expression>().unwrap_err().to_string();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+    }
+
+    #[test]
     fn every_kind_of_defined_name_is_taken() {
         for text in [
             "has(label.rack) && label.rack.startsWith('a') && name.contains('n')",
@@ -251,6 +269,7 @@ mod tests {
             "type(name) == string && uint(1) < 2u",
             "capability.gpus.exists_one(g, g.model.endsWith('0')) && !('a' in [name][0])",
             "optional.of(name).hasValue()",
+            "label.flags.contains('a') && name.matches('^n')",
         ] {
             text.parse::<Expression>().unwrap();
         }

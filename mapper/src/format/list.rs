@@ -7,7 +7,7 @@ use crate::placement::Placement;
 pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()> {
     for node in &placement.nodes {
         for _ in 0..node.slots {
-            writeln!(out, "{}", node.name)?;
+            writeln!(out, "{}", node.reachable_name())?;
         }
     }
     Ok(())

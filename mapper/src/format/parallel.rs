@@ -10,7 +10,7 @@ pub(super) fn write(placement: &Placement, out: &mut dyn Write) -> io::Result<()
         let login = if host.first.is_local() {
             ":"
         } else {
-            &host.first.name
+            host.first.reachable_name()
         };
         writeln!(out, "{}/{login}", host.slots)?;
     }

@@ -37,15 +37,15 @@ impl Placement {
 }
 
 impl Assignment {
-    /// The node's name in a hostfile of MPI, which takes no IPv6 address. In place of one, this is
-    /// the name in the host list, the node's IPv4 address or the host name that it reports. `None`
-    /// if it has none of these.
+    /// The node's name in a hostfile of MPI. That is where the host list says that it is reached.
+    ///
+    /// MPI takes no IPv6 address. In place of one, this is the name in the host list, the node's
+    /// IPv4 address or the host name that it reports. `None` if it has none of these.
     pub fn name_for_mpi(&self) -> Option<String> {
-        if !is_ipv6(&self.name) {
-            return Some(self.name.clone());
-        }
-        if !is_ipv6(&self.node.name) {
-            return Some(self.node.name.clone());
+        for name in [self.reachable_name(), self.node.reachable_name()] {
+            if !is_ipv6(name) {
+                return Some(name.into());
+            }
         }
         let mut addresses = addresses_of(&self.node).into_iter();
         if let Some(ipv4) = addresses.find(|address| address.ip.is_ipv4() && !address.is_internal) {

@@ -95,6 +95,17 @@ impl Assignment {
         gpus.find(|gpu| gpu.uuid.as_deref() == Some(uuid))
     }
 
+    /// The node's name for a program that logs in to it.
+    #[doc(hidden)]
+    pub fn reachable_name(&self) -> &str {
+        let has_listed_name = self.name == self.node.name;
+        if has_listed_name {
+            self.node.reachable_name()
+        } else {
+            &self.name
+        }
+    }
+
     pub(crate) fn is_local(&self) -> bool {
         self.node.local == Some(true)
     }
@@ -111,7 +122,7 @@ impl Placement {
     pub fn short_name_clash(&self) -> Option<(&str, &str)> {
         let mut by_short_name = HashMap::new();
         for node in &self.nodes {
-            let name = node.name.as_str();
+            let name = node.reachable_name();
             if name.parse::<IpAddr>().is_ok() {
                 continue;
             }

@@ -247,7 +247,9 @@ impl fmt::Display for Cause {
             Self::LacksCpuFlag(flag) => write!(f, "lacks the CPU flag {flag}"),
             Self::LacksLabel(name) => write!(f, "has no label {name}"),
             Self::WrongLabel { label, asked } => write!(f, "has {label}, {asked} asked"),
-            Self::NotOnNetwork(network) => write!(f, "has no address on {network}"),
+            Self::NotOnNetwork(network) => {
+                write!(f, "has no address on {network} that other nodes reach")
+            }
             Self::NotMounted(path) => write!(f, "{path} is not mounted"),
             Self::MountHangs(path) => write!(f, "the mount {path} does not respond"),
             Self::FailsCondition { condition, error } => match error {

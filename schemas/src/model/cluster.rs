@@ -34,6 +34,9 @@ elements! {
             hostname: Option<String>,
             /// Other names in the host list that turned out to be this node.
             aliases: Option<Words>,
+            /// Where the host list says that the node is reached, if that is not at its name:
+            /// Ansible's `ansible_host`, or Slurm's `NodeAddr`.
+            reached_at: Option<String>,
             /// The address at which the node was reached. If that is a loopback address, this is
             /// the first `address` of its capability.
             address: Option<String>,
@@ -174,6 +177,12 @@ impl Node {
         let boot_id = self.status.as_ref()?.boot_id.as_deref()?;
         let hostname = self.hostname.as_deref()?;
         Some((boot_id, hostname))
+    }
+
+    /// The name or the address to connect to. The node's name may be known to its host list alone.
+    #[doc(hidden)]
+    pub fn reachable_name(&self) -> &str {
+        self.reached_at.as_deref().unwrap_or(&self.name)
     }
 
     /// Removes who and what from the node's claims and its GPUs' holders, for a reader who may not

@@ -56,6 +56,9 @@ impl Unavailable {
     pub const CLAIMS: &str = "claims";
     /// The `source` that stands for the limits of single users.
     pub const USER_LIMITS: &str = "user_limits";
+    /// The source of the limits that systemd will give a user who is not logged in.
+    #[doc(hidden)]
+    pub const USER_DROP_INS: &str = "user_drop_ins";
 
     /// Whether the source that could not be read is the GPUs.
     pub fn is_of_gpus(&self) -> bool {

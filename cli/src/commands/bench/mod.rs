@@ -18,7 +18,11 @@ use crate::terminal::tell;
 
 /// Measure nodes now, and store the results there for the mapper
 #[derive(clap::Args)]
-#[command(after_help = "Exit codes: 0 stored, 1 failed, 2 bad usage, 3 the node was not idle.")]
+#[command(
+    after_help = "Nodes are measured through ssh. In a Slurm or PBS job, and with --if-idle, \
+                        the default is this machine.\n\
+                        Exit codes: 0 stored, 1 failed, 2 bad usage, 3 the node was not idle."
+)]
 pub struct Args {
     #[command(flatten)]
     suites: Suites,
@@ -47,10 +51,7 @@ pub struct Args {
     /// How to print the results
     #[arg(long, default_value = "table")]
     format: Format,
-    #[command(
-        flatten,
-        next_help_heading = "Which nodes, through ssh (default: $ROLLCALL_HOSTS, the config, this machine)"
-    )]
+    #[command(flatten)]
     nodes: NodeArgs,
 }
 

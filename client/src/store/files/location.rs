@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use rollcall_support::os::{path_variable, state_home};
+use rollcall_support::slow_file::{USUAL_TIMEOUT, access_within};
 use rustix::fs::{Access, access};
 
 use crate::claims::StoreError;
@@ -73,10 +74,16 @@ impl Location {
     /// Whether the directory exists. It is an error if it must and does not. This blocks.
     pub(super) fn exists(&self) -> Result<bool, StoreError> {
         let path = self.path()?;
-        let exists = match path.metadata() {
+        let metadata = match self {
+            // A home that hangs must not hold up the commands that only look at the claims.
+            Self::Personal(_) => access_within(path, USUAL_TIMEOUT, Path::metadata),
+            _ => path.metadata(),
+        };
+        let exists = match metadata {
             Ok(metadata) => metadata.is_dir(),
             Err(cause) => match cause.kind() {
                 ErrorKind::NotFound | ErrorKind::NotADirectory => false,
+                ErrorKind::TimedOut => return Err(StoreError::Hung(path.into())),
                 // Under sudo or in a container, HOME often names the home of someone else.
                 ErrorKind::PermissionDenied if self.is_personal() => false,
                 _ => return Err(StoreError::Io(path.into(), cause)),

@@ -16,6 +16,9 @@ pub(super) fn format_with_own_syntax(text: &str) -> Option<HostFormat> {
     if text.trim_start().starts_with('<') {
         return Some(HostFormat::Wulfhosts);
     }
+    if ansible::is_yaml(text) {
+        return Some(HostFormat::Ansible);
+    }
     for line in text.lines().map(without_comment) {
         if slurm::is_telltale(line) {
             return Some(HostFormat::Slurm);

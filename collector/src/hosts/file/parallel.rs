@@ -21,8 +21,11 @@ pub(super) fn is_telltale(line: &Line<'_>) -> bool {
         let prefix = prefix.trim();
         prefix.parse::<u32>().is_ok() || (prefix.starts_with('@') && !prefix.contains([':', '[']))
     });
-    let has_command = is_ssh(first_word) && words.next().is_some_and(|word| word.starts_with('-'));
-    line.written == THIS_MACHINE || has_prefix || has_command
+    // In `ssh slots=4`, that is the name of a host.
+    let is_argument = |word: &str| word.starts_with('-') || !word.contains('=');
+    let has_command = is_ssh(first_word) && words.next().is_some_and(is_argument);
+    let mut entries = line.written.split(',');
+    entries.any(|entry| entry.trim() == THIS_MACHINE) || has_prefix || has_command
 }
 
 /// Reads the hosts, and defines the file's groups.

@@ -22,6 +22,7 @@ struct ReportedNode {
     name: String,
     #[serde(alias = "slot_limit")]
     slots: Option<u32>,
+    reached_at: Option<String>,
     ssh: Option<String>,
     port: Option<u32>,
     tls: Option<bool>,
@@ -68,6 +69,7 @@ fn read_xml(text: &str) -> Result<Vec<ReportedNode>, rollcall_schemas::XmlError>
         let nodes = nodes.map(|node| ReportedNode {
             name: node.name,
             slots: node.slot_limit,
+            reached_at: node.reached_at,
             ssh: node.ssh,
             port: node.port,
             tls: node.tls,
@@ -144,6 +146,9 @@ impl ReportedNode {
         } else {
             format!("{scheme}://{name}:{port}").parse()?
         };
+        if let Some(address) = &self.reached_at {
+            host.set_address(address)?;
+        }
         if let Some(slots) = self.slots {
             host.limit_slots(slots);
         }

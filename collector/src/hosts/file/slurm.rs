@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::rc::Rc;
 
 use rollcall_schemas::nodeset::{self, MAX_NAMES};
-use rollcall_support::text::decode;
+use rollcall_support::text::{decode, excerpt};
 
 use super::limits::{MAX_LABELS_IN_FILE, too_many_labels};
-use super::words::{quoted_words, setting};
+use super::words::{first_word, quoted_words, setting};
 use crate::hosts::error::HostError;
 use crate::hosts::groups::{Groups, without_comment};
 use crate::hosts::host::Host;
@@ -16,6 +17,10 @@ use crate::hosts::list::HostList;
 
 /// The most files that are included in all, which also ends a file that includes itself.
 const MAX_INCLUDES: usize = 100;
+/// Slurm allows 40.
+const MAX_CLUSTER_NAME_CHARS: usize = 64;
+/// The most text of all partitions and node sets together, once `ALL` and features are written out.
+const MAX_GROUP_BYTES: usize = 64 << 20;
 /// The keys that start a line about nodes.
 const NODE_KEYS: [&str; 3] = ["nodename", "partitionname", "nodeset"];
 /// Every slurm.conf has one of these, even if its nodes are in another file.
@@ -42,7 +47,7 @@ pub(super) fn read(
 ) -> Result<HostList, HostError> {
     let mut config = SlurmConfig::default();
     config.add_file(text, read_include)?;
-    groups.override_with(config.groups());
+    groups.override_with(config.groups()?);
     groups.describe(&config.hosts);
     Ok(HostList::from_iter(config.hosts))
 }
@@ -52,18 +57,20 @@ struct SlurmConfig {
     hosts: Vec<Host>,
     label_count: u64,
     include_count: usize,
+    /// What `%c` in an `Include` line stands for.
+    cluster_name: Option<String>,
     /// What the lines `NodeName=DEFAULT` have set so far.
     node_defaults: Settings,
     /// The nodes of a line `PartitionName=DEFAULT`.
-    partition_default: String,
+    partition_default: Rc<str>,
     /// The value of each `NodeName` that has hosts, and the same by each of their features.
-    all_sets: Vec<String>,
-    sets_by_feature: HashMap<String, Vec<String>>,
+    all_sets: Vec<Rc<str>>,
+    sets_by_feature: HashMap<String, Vec<Rc<str>>>,
     /// The nodes that are only planned, which partitions may name already.
     future_sets: Vec<String>,
     node_sets: BTreeMap<String, Settings>,
     /// The value of `Nodes` for each partition.
-    partitions: BTreeMap<String, String>,
+    partitions: BTreeMap<String, Rc<str>>,
 }
 
 impl SlurmConfig {
@@ -90,10 +97,15 @@ impl SlurmConfig {
         {
             return self.include(path.trim(), read_include);
         }
-        let Some((kind, _)) = setting(line).filter(|(key, _)| NODE_KEYS.contains(&key.as_str()))
-        else {
+        let Some((kind, value)) = setting(line) else {
             return Ok(());
         };
+        if kind == "clustername" {
+            self.cluster_name = Some(first_word(value).trim_matches('"').to_lowercase());
+        }
+        if !NODE_KEYS.contains(&kind.as_str()) {
+            return Ok(());
+        }
 
         let mut settings = Settings::new();
         for word in quoted_words(line)? {
@@ -116,7 +128,7 @@ impl SlurmConfig {
                 self.node_sets.insert(name, settings);
             }
             _ => {
-                let nodes = settings.remove("nodes");
+                let nodes = settings.remove("nodes").map(Rc::from);
                 let nodes = nodes.unwrap_or_else(|| self.partition_default.clone());
                 if is_default {
                     self.partition_default = nodes;
@@ -134,6 +146,14 @@ impl SlurmConfig {
             let cause = format!("more than the limit of {MAX_INCLUDES} files are included");
             return Err(HostError::entry(path, cause));
         }
+        if path.contains('*') {
+            let cause = "Slurm reads no pattern in an Include line; name each file";
+            return Err(HostError::entry(path, cause));
+        }
+        let path = &match &self.cluster_name {
+            Some(name) => path.replace("%c", &excerpt(name, MAX_CLUSTER_NAME_CHARS)),
+            None => path.into(),
+        };
         let content = read_include(path).map_err(|cause| HostError::entry(path, cause))?;
         match self.add_file(&decode(&content), read_include) {
             Ok(()) => Ok(()),
@@ -182,59 +202,106 @@ impl SlurmConfig {
             host.labels.add(&labels);
             self.hosts.push(host);
         }
+        let set = Rc::<str>::from(set);
         for (feature, _) in labels.iter() {
             let sets = self.sets_by_feature.entry(feature.clone()).or_default();
-            sets.push(set.into());
+            sets.push(Rc::clone(&set));
         }
-        self.all_sets.push(set.into());
+        self.all_sets.push(set);
         Ok(())
     }
 
     /// A partition goes before a node set of the same name.
-    fn groups(&self) -> Groups {
-        let mut groups = Groups::default();
+    fn groups(&self) -> Result<Groups, HostError> {
+        let mut groups = GroupsBuilder::default();
         for (name, nodes) in &self.partitions {
-            let mut sets = Vec::new();
             for item in nodes.split(',') {
                 match self.node_sets.get(item) {
-                    Some(node_set) => sets.push(self.members(node_set)),
-                    None => sets.push(item.to_owned()),
+                    Some(node_set) => self.add_node_set(node_set, &mut groups)?,
+                    None => self.add_list(item, &mut groups)?,
                 }
             }
-            groups.define(name, &self.existing(&sets.join(",")));
+            groups.finish_group(name, &self.future_sets);
         }
         for (name, node_set) in &self.node_sets {
-            groups.define(name, &self.existing(&self.members(node_set)));
+            self.add_node_set(node_set, &mut groups)?;
+            groups.finish_group(name, &self.future_sets);
         }
+        self.add_list("ALL", &mut groups)?;
+        groups.finish_group("all", &self.future_sets);
+
+        let mut groups = groups.finished;
         if !self.future_sets.is_empty() {
             groups.define(FUTURE_GROUP, &self.future_sets.join(","));
         }
-        groups.define("all", &self.existing("ALL"));
-        groups
+        Ok(groups)
     }
 
-    fn members(&self, node_set: &Settings) -> String {
-        let mut sets: Vec<&str> = Vec::new();
-        sets.extend(node_set.get("nodes").map(String::as_str));
-        for feature in node_set
-            .get("features")
-            .into_iter()
-            .flat_map(|list| list.split(','))
-        {
-            let with_feature = self.sets_by_feature.get(feature).into_iter().flatten();
-            sets.extend(with_feature.map(String::as_str));
+    fn add_node_set(
+        &self,
+        node_set: &Settings,
+        groups: &mut GroupsBuilder,
+    ) -> Result<(), HostError> {
+        if let Some(nodes) = node_set.get("nodes") {
+            self.add_list(nodes, groups)?;
         }
-        sets.join(",")
+        let features = node_set.get("features").map_or("", String::as_str);
+        groups.spend(features)?;
+        for feature in features.split(',') {
+            for set in self.sets_by_feature.get(feature).into_iter().flatten() {
+                groups.add(set)?;
+            }
+        }
+        Ok(())
     }
 
-    /// The node set for Slurm's list `nodes`, without the nodes that are only planned.
-    fn existing(&self, nodes: &str) -> String {
-        if nodes.eq_ignore_ascii_case("all") {
-            return self.all_sets.join(",");
+    fn add_list(&self, nodes: &str, groups: &mut GroupsBuilder) -> Result<(), HostError> {
+        if !nodes.eq_ignore_ascii_case("all") {
+            return groups.add(nodes);
         }
-        if self.future_sets.is_empty() {
-            return nodes.into();
+        for set in &self.all_sets {
+            groups.add(set)?;
         }
-        format!("{nodes}!@{FUTURE_GROUP}")
+        Ok(())
+    }
+}
+
+/// Writes the node sets of groups, one group after another, within one limit for all.
+#[derive(Default)]
+struct GroupsBuilder {
+    finished: Groups,
+    current_sets: String,
+    total_bytes: usize,
+}
+
+impl GroupsBuilder {
+    fn add(&mut self, set: &str) -> Result<(), HostError> {
+        self.spend(set)?;
+        if !self.current_sets.is_empty() {
+            self.current_sets.push(',');
+        }
+        self.current_sets.push_str(set);
+        Ok(())
+    }
+
+    fn spend(&mut self, text: &str) -> Result<(), HostError> {
+        self.total_bytes += text.len() + 1;
+        if self.total_bytes > MAX_GROUP_BYTES {
+            let cause = format!(
+                "the lists of all partitions and node sets come to more than the limit of {} MiB",
+                MAX_GROUP_BYTES >> 20
+            );
+            return Err(HostError::entry(text, cause));
+        }
+        Ok(())
+    }
+
+    /// Gives a name to what has been added, without the nodes that are only planned.
+    fn finish_group(&mut self, name: &str, future_sets: &[String]) {
+        let mut sets = std::mem::take(&mut self.current_sets);
+        if !future_sets.is_empty() {
+            sets += &format!("!@{FUTURE_GROUP}");
+        }
+        self.finished.define(name, &sets);
     }
 }

@@ -6,7 +6,7 @@ use crate::hosts::error::HostError;
 pub(super) fn quoted_words(line: &str) -> Result<Vec<String>, HostError> {
     let plain_spaces = line.replace(char::is_whitespace, " ");
     let Some(pieces) = shlex::split(&plain_spaces) else {
-        return Err(HostError::entry(line, "a quote is not closed"));
+        return Err(HostError::entry(first_word(line), "a quote is not closed"));
     };
 
     let mut words: Vec<String> = Vec::with_capacity(pieces.len());
@@ -25,4 +25,9 @@ pub(super) fn quoted_words(line: &str) -> Result<Vec<String>, HostError> {
 pub(super) fn setting(word: &str) -> Option<(String, &str)> {
     let (key, value) = word.split_once('=')?;
     Some((key.trim().to_lowercase(), value.trim()))
+}
+
+/// As much of a line as a message may quote, since the rest can hold a password.
+pub(super) fn first_word(line: &str) -> &str {
+    line.split_whitespace().next().unwrap_or_default()
 }

@@ -1,5 +1,7 @@
 //! The variables by which Ansible logs in to a host, and which of their values holds.
 
+use std::rc::Rc;
+
 use crate::hosts::error::HostError;
 use crate::hosts::host::Host;
 
@@ -7,13 +9,15 @@ use crate::hosts::host::Host;
 /// groups at the same depth, the name that sorts later holds.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Origin {
-    Group { depth: usize, name: String },
+    Group { depth: usize, name: Rc<str> },
     Host,
 }
 
+/// The texts are shared, since a group's value is copied to each of its hosts.
 #[derive(Debug, Clone)]
 struct Value {
-    text: String,
+    text: Rc<str>,
+    is_template: bool,
     origin: Origin,
 }
 
@@ -38,6 +42,7 @@ impl Login {
         if let Some(variable) = self.variable(name) {
             *variable = Some(Value {
                 text: text.into(),
+                is_template: text.contains("{{") || text.contains("{%"),
                 origin: Origin::Host,
             });
         }
@@ -51,8 +56,7 @@ impl Login {
 
     /// Takes those values of `other` that hold over this one's.
     pub(super) fn merge(&mut self, other: &Self) {
-        let others = [&other.address, &other.user, &other.port, &other.connection];
-        for (own, other) in self.variables_mut().into_iter().zip(others) {
+        for (own, (_, other)) in self.variables_mut().into_iter().zip(other.variables()) {
             if let Some(other) = other
                 && own.as_ref().is_none_or(|own| own.origin <= other.origin)
             {
@@ -64,8 +68,17 @@ impl Login {
     /// The host of this name. It is asked through ssh if the inventory says how to log in to it.
     pub(super) fn host(&self, name: &str) -> Result<Host, HostError> {
         fn text_of(variable: &Option<Value>) -> Option<&str> {
-            let text = variable.as_ref().map(|value| value.text.as_str());
+            let text = variable.as_ref().map(|value| &*value.text);
             text.filter(|text| !text.is_empty())
+        }
+        for (variable, value) in self.variables() {
+            if value.as_ref().is_some_and(|value| value.is_template) {
+                let cause = format!(
+                    "its {variable} is a template, which only Ansible can fill in; write the \
+                     value out"
+                );
+                return Err(HostError::entry(name, cause));
+            }
         }
         let user = text_of(&self.user);
         let port = text_of(&self.port);
@@ -90,6 +103,15 @@ impl Login {
             "ansible_connection" => Some(&mut self.connection),
             _ => None,
         }
+    }
+
+    fn variables(&self) -> [(&'static str, &Option<Value>); 4] {
+        [
+            ("ansible_host", &self.address),
+            ("ansible_user", &self.user),
+            ("ansible_port", &self.port),
+            ("ansible_connection", &self.connection),
+        ]
     }
 
     fn variables_mut(&mut self) -> [&mut Option<Value>; 4] {

@@ -2,13 +2,15 @@
 
 mod login;
 mod pattern;
+mod section;
 
 use std::collections::{BTreeMap, HashMap};
 
 use rollcall_schemas::nodeset::MAX_NAMES;
 
 use self::login::{Login, Origin};
-use super::words::{quoted_words, setting};
+use self::section::{Section, SectionKind};
+use super::words::{first_word, quoted_words, setting};
 use crate::hosts::error::HostError;
 use crate::hosts::evaluate::{MAX_DEPTH, MAX_MENTIONS, too_deep, too_many_mentions};
 use crate::hosts::groups::{Groups, without_comment};
@@ -16,52 +18,29 @@ use crate::hosts::list::HostList;
 
 /// The group above all others.
 const ALL: &str = "all";
-/// The group of the hosts before the first section.
+/// The group of the hosts that are in no other.
 const UNGROUPED: &str = "ungrouped";
-
-/// A heading such as `[web]` or `[web:vars]`, in lower case.
-struct Section {
-    group: String,
-    kind: SectionKind,
-}
-
-enum SectionKind {
-    Hosts,
-    Variables,
-    Children,
-}
-
-impl Section {
-    fn parse(line: &str) -> Option<Self> {
-        let inside = without_comment(line).strip_prefix('[')?.strip_suffix(']')?;
-        let inside = inside.replace(char::is_whitespace, "").to_lowercase();
-        let (group, kind) = match inside.split_once(':') {
-            None => (&*inside, SectionKind::Hosts),
-            Some((group, "hosts")) => (group, SectionKind::Hosts),
-            Some((group, "vars")) => (group, SectionKind::Variables),
-            Some((group, "children")) => (group, SectionKind::Children),
-            Some(_) => return None,
-        };
-        let is_name_character = |c: char| c.is_alphanumeric() || "-_.".contains(c);
-        let is_name = !group.is_empty() && group.chars().all(is_name_character);
-        is_name.then(|| Self {
-            group: group.into(),
-            kind,
-        })
-    }
-}
 
 /// Whether a line has something that only this format has.
 pub(super) fn is_telltale(line: &str) -> bool {
-    let mut words = line.split_whitespace();
-    let first_word = words.next().unwrap_or_default();
+    let mut words = line.split_whitespace().skip(1);
     Section::parse(line).is_some()
-        || pattern::has_range(first_word)
+        || pattern::has_range(first_word(line))
         || words.any(|word| login::is_variable(word.split('=').next().unwrap_or_default()))
+}
+
+/// Whether `text` is an inventory in YAML, which could pass for a file of ClusterShell's groups.
+pub(super) fn is_yaml(text: &str) -> bool {
+    let is_key_of_hosts = |line: &str| line.starts_with(' ') && without_comment(line) == "hosts:";
+    text.lines().any(is_key_of_hosts)
 }
 
 /// Reads the hosts, and defines the file's groups.
 pub(super) fn read(text: &str, groups: &mut Groups) -> Result<HostList, HostError> {
+    if is_yaml(text) {
+        let cause = "only Ansible's INI inventory is read; write the hosts as one, or as a list";
+        return Err(HostError::entry("YAML", cause));
+    }
     let mut inventory = Inventory::default();
     let mut section = Section {
         group: UNGROUPED.into(),
@@ -71,14 +50,16 @@ pub(super) fn read(text: &str, groups: &mut Groups) -> Result<HostList, HostErro
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
         }
-        if let Some(next) = Section::parse(line) {
-            inventory.groups.entry(next.group.clone()).or_default();
+        let added = if let Some(next) = Section::parse(line) {
             section = next;
+            inventory.add_section(&section)
         } else {
-            let added = inventory.add_line(&section, line, index + 1);
-            added.map_err(|error| error.at_line(index + 1))?;
-        }
+            inventory.add_line(&section, line, index + 1)
+        };
+        added.map_err(|error| error.at_line(index + 1))?;
     }
+    inventory.check_children()?;
+    inventory.settle_ungrouped();
 
     let hosts = inventory.hosts()?;
     groups.override_with(inventory.definitions());
@@ -91,6 +72,7 @@ struct Inventory {
     /// The hosts in the order of their first lines.
     hosts: Vec<InventoryHost>,
     index_by_name: HashMap<String, usize>,
+    /// The groups by their names in lower case.
     groups: BTreeMap<String, Group>,
     mention_count: usize,
 }
@@ -103,6 +85,8 @@ struct InventoryHost {
 
 #[derive(Default)]
 struct Group {
+    /// The name in the heading of its hosts or children, if it has such a section.
+    heading: Option<String>,
     /// Indices of the inventory's hosts.
     members: Vec<usize>,
     children: Vec<String>,
@@ -118,13 +102,55 @@ struct Inherited {
 }
 
 impl Inventory {
+    fn add_section(&mut self, section: &Section) -> Result<(), HostError> {
+        let group = self.group(&section.group.to_lowercase());
+        if section.kind == SectionKind::Variables {
+            return Ok(());
+        }
+        let heading = group.heading.get_or_insert_with(|| section.group.clone());
+        if *heading != section.group {
+            let cause =
+                format!("there is a group {heading} too, and case does not tell them apart");
+            return Err(HostError::entry(&section.group, cause));
+        }
+        Ok(())
+    }
+
+    /// A child without a section is misspelt, and would silently leave its hosts out.
+    fn check_children(&self) -> Result<(), HostError> {
+        for (name, group) in &self.groups {
+            if let Some(parent) = group.parents.first()
+                && group.heading.is_none()
+                && name != UNGROUPED
+            {
+                let cause = format!("it is a child of {parent}, but has no section");
+                return Err(HostError::entry(name, cause));
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves in `ungrouped` exactly the hosts that are in no other group.
+    fn settle_ungrouped(&mut self) {
+        let mut is_grouped = vec![false; self.hosts.len()];
+        for (name, group) in &self.groups {
+            if name != ALL && name != UNGROUPED {
+                for index in &group.members {
+                    is_grouped[*index] = true;
+                }
+            }
+        }
+        let ungrouped = (0..self.hosts.len()).filter(|index| !is_grouped[*index]);
+        self.group(UNGROUPED).members = ungrouped.collect();
+    }
+
     fn add_line(&mut self, section: &Section, line: &str, number: usize) -> Result<(), HostError> {
-        let group = &section.group;
+        let group = &section.group.to_lowercase();
         match section.kind {
             SectionKind::Hosts => self.add_hosts(group, line, number)?,
             SectionKind::Variables => {
                 let Some((name, value)) = setting(line) else {
-                    return Err(HostError::entry(line, "expected NAME=VALUE"));
+                    return Err(HostError::entry(first_word(line), "expected NAME=VALUE"));
                 };
                 let value = without_comment(value).trim_matches(['"', '\'']);
                 self.group(group).login.set(&name, value);
@@ -144,10 +170,10 @@ impl Inventory {
 
     fn add_hosts(&mut self, group: &str, line: &str, line_number: usize) -> Result<(), HostError> {
         let words = quoted_words(line)?;
-        let Some((first_word, variables)) = words.split_first() else {
+        let Some((hosts, variables)) = words.split_first() else {
             return Ok(());
         };
-        let (pattern, port) = pattern::split_port(first_word);
+        let (pattern, port) = pattern::split_port(hosts);
         let mut login = Login::default();
         if let Some(port) = port {
             login.set("ansible_port", port);

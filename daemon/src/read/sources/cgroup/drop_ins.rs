@@ -5,59 +5,111 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rollcall_schemas::IdSet;
-use rollcall_schemas::text::Bytes;
-
 use super::limit::Limits;
+use super::slice_settings::SliceSettings;
 use crate::read::files::{Files, ReadError};
 use crate::read::parse::{keyed_number, text};
 
 /// Where units are configured. Of two drop-ins with one name, that in the earlier place holds.
-const UNIT_DIRECTORIES: [&str; 6] = [
+const UNIT_DIRECTORIES: [&str; 7] = [
     "etc/systemd/system.control",
     "run/systemd/system.control",
     "etc/systemd/system",
     "run/systemd/system",
     "usr/local/lib/systemd/system",
+    "lib/systemd/system",
     "usr/lib/systemd/system",
 ];
 /// The drop-ins in this directory hold for every `user-UID.slice`.
 const OF_ALL_USERS: &str = "user-.slice.d";
+/// Those in this one hold for every slice, unless a more specific one has the same name.
+const OF_ALL_SLICES: &str = "slice.d";
 
 /// The limits that a user's slice gets when it is made.
 #[derive(Debug, Default)]
 pub(super) struct DeclaredLimits {
-    /// For each user who has drop-ins of their own, by id.
+    /// For each user who has a unit file or drop-ins of their own, by id.
     pub(super) by_uid: BTreeMap<u32, Limits>,
     pub(super) of_other_users: Limits,
+    /// The first file or directory that could not be read, and so may hide a limit.
+    pub(super) unreadable: Option<ReadError>,
 }
 
 /// The paths of drop-ins by their file names, which is the order in which systemd reads them.
 type DropIns = BTreeMap<String, String>;
 
 impl DeclaredLimits {
-    pub(super) fn read(files: &mut Files) -> Result<Self, ReadError> {
+    pub(super) fn read(files: &mut Files) -> Self {
+        let mut declared = Self::default();
         let mut uids = BTreeSet::new();
-        for directory in UNIT_DIRECTORIES {
-            let names = files.list(directory, |name| uid_of_drop_ins(name).is_some());
-            uids.extend(
-                names
-                    .iter()
-                    .flatten()
-                    .filter_map(|name| uid_of_drop_ins(name)),
-            );
+        for place in UNIT_DIRECTORIES {
+            let names = declared.list(files, place, |name| uid_of_unit(name).is_some());
+            uids.extend(names.iter().filter_map(|name| uid_of_unit(name)));
         }
 
-        let mut declared = Self {
-            by_uid: BTreeMap::new(),
-            of_other_users: read_limits(files, &[OF_ALL_USERS])?,
-        };
+        declared.of_other_users = declared.read_limits(files, None);
         for uid in uids {
-            let own = format!("user-{uid}.slice.d");
-            let limits = read_limits(files, &[&own, OF_ALL_USERS])?;
+            let limits = declared.read_limits(files, Some(&format!("user-{uid}.slice")));
             declared.by_uid.insert(uid, limits);
         }
-        Ok(declared)
+        declared
+    }
+
+    /// The limits of the slice named `unit`, or of one that has no files of its own.
+    fn read_limits(&mut self, files: &mut Files, unit: Option<&str>) -> Limits {
+        let mut paths = Vec::new();
+        if let Some(unit) = unit {
+            let mut unit_files = UNIT_DIRECTORIES
+                .iter()
+                .map(|place| format!("{place}/{unit}"));
+            paths.extend(unit_files.find(|path| files.exists(path)));
+        }
+        paths.extend(self.drop_ins(files, unit).into_values());
+        if paths.is_empty() {
+            return Limits::default();
+        }
+
+        let meminfo = files.read("proc/meminfo").unwrap_or_default();
+        let total_kib = keyed_number(meminfo, "MemTotal:");
+        let mut settings = SliceSettings::new(total_kib.map(|kib| kib.saturating_mul(1024)));
+        for path in paths {
+            match files.read(&path) {
+                Ok(content) => settings.add_file(&text(content)),
+                Err(error) => self.note(error),
+            }
+        }
+        settings.into_limits()
+    }
+
+    fn drop_ins(&mut self, files: &Files, unit: Option<&str>) -> DropIns {
+        let mut directories = Vec::new();
+        for place in UNIT_DIRECTORIES {
+            directories.extend(unit.map(|unit| format!("{place}/{unit}.d")));
+            directories.push(format!("{place}/{OF_ALL_USERS}"));
+        }
+        directories.extend(UNIT_DIRECTORIES.map(|place| format!("{place}/{OF_ALL_SLICES}")));
+
+        let mut drop_ins = DropIns::new();
+        for directory in directories {
+            for name in self.list(files, &directory, |name| name.ends_with(".conf")) {
+                let path = format!("{directory}/{name}");
+                drop_ins.entry(name).or_insert(path);
+            }
+        }
+        drop_ins
+    }
+
+    fn list(&mut self, files: &Files, path: &str, is_wanted: fn(&str) -> bool) -> Vec<String> {
+        files.list(path, is_wanted).unwrap_or_else(|error| {
+            self.note(error);
+            Vec::new()
+        })
+    }
+
+    fn note(&mut self, error: ReadError) {
+        if !error.is_absent() {
+            self.unreadable.get_or_insert(error);
+        }
     }
 }
 
@@ -69,110 +121,22 @@ pub(super) fn uid_of_slice(name: &str) -> Option<u32> {
         .ok()
 }
 
-fn uid_of_drop_ins(name: &str) -> Option<u32> {
-    uid_of_slice(name.strip_suffix(".d")?)
-}
-
-/// The limits in the drop-ins of these directories, of which the most specific comes first.
-fn read_limits(files: &mut Files, directory_names: &[&str]) -> Result<Limits, ReadError> {
-    let mut drop_ins = DropIns::new();
-    for place in UNIT_DIRECTORIES {
-        for directory_name in directory_names {
-            let directory = format!("{place}/{directory_name}");
-            let names = files.list(&directory, |name| name.ends_with(".conf"));
-            for name in names.unwrap_or_default() {
-                let path = format!("{directory}/{name}");
-                drop_ins.entry(name).or_insert(path);
-            }
-        }
-    }
-
-    let mut settings = SliceSettings::default();
-    for path in drop_ins.values() {
-        match files.read(path) {
-            Ok(content) => settings.add(&text(content)),
-            Err(error) if error.is_absent() => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(settings.into_limits(files))
-}
-
-/// The keys of the section `[Slice]`, each with its last value.
-#[derive(Default)]
-struct SliceSettings(BTreeMap<String, String>);
-
-impl SliceSettings {
-    fn add(&mut self, drop_in: &str) {
-        let mut is_in_section = false;
-        for line in drop_in
-            .lines()
-            .map(|line| line.trim_start_matches('\u{feff}').trim())
-        {
-            if line.starts_with('[') {
-                is_in_section = line == "[Slice]";
-            } else if is_in_section && let Some((key, value)) = line.split_once('=') {
-                self.0.insert(key.trim().into(), value.trim().into());
-            }
-        }
-    }
-
-    /// systemd ignores a value that it cannot understand. An empty one, and `infinity`, is no limit.
-    fn into_limits(self, files: &mut Files) -> Limits {
-        let value_of = |key: &str| self.0.get(key).map(String::as_str);
-
-        // `MemoryLimit` is the old name, which counts only without the new ones.
-        let mut memory_values = vec![value_of("MemoryMax"), value_of("MemoryHigh")];
-        if memory_values.iter().all(Option::is_none) {
-            memory_values.push(value_of("MemoryLimit"));
-        }
-        let memory_values = memory_values.into_iter().flatten();
-        let cpus = value_of("AllowedCPUs").and_then(|list| {
-            let items: Vec<&str> = list
-                .split([' ', ','])
-                .filter(|item| !item.is_empty())
-                .collect();
-            IdSet::parse(&items.join(","))
-        });
-
-        Limits {
-            cpus: cpus.filter(|cpus| !cpus.is_empty()),
-            numa_nodes: None,
-            quota_cpus: value_of("CPUQuota").and_then(parse_share),
-            memory_bytes: memory_values
-                .filter_map(|value| parse_memory(files, value))
-                .min(),
-        }
-    }
-}
-
-/// Parses a text such as `150%`.
-fn parse_share(value: &str) -> Option<f64> {
-    let percent: f64 = value.strip_suffix('%')?.parse().ok()?;
-    (percent.is_finite() && percent > 0.0).then_some(percent / 100.0)
-}
-
-/// Parses a size such as `8G`, or a share of the machine's memory.
-fn parse_memory(files: &mut Files, value: &str) -> Option<u64> {
-    if let Some(share) = parse_share(value) {
-        let total_kib = keyed_number(files.read("proc/meminfo").ok()?, "MemTotal:")?;
-        return Some((total_kib as f64 * 1024.0 * share) as u64);
-    }
-    match value.parse::<u64>() {
-        Ok(bytes) => Some(bytes),
-        Err(_) => value.parse().ok().map(|Bytes(bytes)| bytes),
-    }
+/// The id in the name of a slice's unit file, or of its directory of drop-ins.
+fn uid_of_unit(name: &str) -> Option<u32> {
+    uid_of_slice(name.strip_suffix(".d").unwrap_or(name))
 }
 
 #[cfg(test)]
 mod tests {
+    use rollcall_schemas::IdSet;
+
     use super::*;
     use crate::fixture::Tree;
 
     fn declared(files: &[(&str, &str)]) -> DeclaredLimits {
         let tree = Tree::new(files);
         tree.write("proc/meminfo", "MemTotal: 1000 kB\n");
-        DeclaredLimits::read(&mut tree.files()).unwrap()
+        DeclaredLimits::read(&mut tree.files())
     }
 
     #[test]
@@ -230,5 +194,42 @@ MemoryHigh=50%
         assert_eq!(declared.by_uid[&0].memory_bytes, None);
         assert_eq!(declared.by_uid[&7].memory_bytes, Some(4096));
         assert_eq!(declared.by_uid[&8].memory_bytes, Some(8 << 30));
+    }
+
+    #[test]
+    fn a_unit_file_and_the_drop_ins_of_all_slices_count_too() {
+        let declared = declared(&[
+            (
+                "etc/systemd/system/user-7.slice",
+                "[Slice]\nMemoryMax=1G\nCPUQuota=300%",
+            ),
+            ("lib/systemd/system/user-7.slice", "[Slice]\nMemoryHigh=1M"),
+            (
+                "etc/systemd/system/slice.d/a.conf",
+                "[Slice]\nCPUQuota=200%",
+            ),
+            (
+                "etc/systemd/system/slice.d/b.conf",
+                "[Slice]\nCPUQuota=100%",
+            ),
+            ("lib/systemd/system/user-.slice.d/b.conf", ""),
+        ]);
+        assert_eq!(declared.by_uid[&7].memory_bytes, Some(1 << 30));
+        assert_eq!(declared.by_uid[&7].quota_cpus, Some(2.0));
+        assert_eq!(declared.of_other_users.quota_cpus, Some(2.0));
+        assert!(declared.unreadable.is_none());
+    }
+
+    #[test]
+    fn a_drop_in_that_cannot_be_read_is_named_and_spares_the_others() {
+        let declared = declared(&[
+            ("etc/systemd/system/user-.slice.d/a.conf/is-a-directory", ""),
+            (
+                "etc/systemd/system/user-.slice.d/b.conf",
+                "[Slice]\nMemoryMax=1G",
+            ),
+        ]);
+        assert_eq!(declared.of_other_users.memory_bytes, Some(1 << 30));
+        assert!(declared.unreadable.unwrap().to_string().contains("a.conf"));
     }
 }

@@ -9,6 +9,7 @@ mod limit;
 mod locate;
 mod memory;
 mod quota;
+mod slice_settings;
 mod users;
 
 use std::time::Instant;
@@ -79,8 +80,8 @@ impl Source for Reader {
 
         let root = &request.settings.root;
         cgroup.users = self.user_meters.sample(files, root, &mut self.user_names);
-        let gap_in_names = self.user_meters.gap_in_names(&self.user_names);
-        cgroup.users_gap = self.users_gap.clone().or(gap_in_names);
+        let lesser_gap = self.user_meters.gap(&self.user_names);
+        cgroup.users_gap = self.users_gap.clone().or(lesser_gap);
 
         // Comparing first saves the sets' allocations at nearly every sample.
         if cgroup.limits != self.limits {

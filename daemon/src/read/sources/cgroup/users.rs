@@ -15,8 +15,10 @@ use super::quota::{Quota, QuotaMeter};
 use crate::read::files::{Files, ReadError};
 use crate::read::user_names::UserNames;
 
-/// The most users with a slice or drop-ins of their own. Each costs three reads at every sample.
+/// The most users who are listed with their limits. Each costs three reads at every sample.
 const MAX_USERS: usize = 2000;
+/// The most slices that are searched for limits.
+const MAX_SLICES: usize = 50_000;
 
 /// One user's limits, and their usage at one sample.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -46,6 +48,8 @@ pub(super) struct UserMeters {
     by_uid: BTreeMap<u32, UserMeter>,
     of_other_users: Option<Limits>,
     own_uid: Option<u32>,
+    /// Why the limits of users who are not logged in may be incomplete.
+    drop_ins_gap: Option<Unavailable>,
 }
 
 #[derive(Default)]
@@ -73,10 +77,10 @@ impl UserMeters {
         chains: &Chains<'_>,
         cpus_of_all: Option<&IdSet>,
     ) -> Result<Self, ReadError> {
-        let declared = DeclaredLimits::read(files)?;
+        let declared = DeclaredLimits::read(files);
         let logged_in = slice_directories(files, chains);
-        if logged_in.len().max(declared.by_uid.len()) > MAX_USERS {
-            return Err(ReadError::TooManyUsers(MAX_USERS));
+        if logged_in.len() > MAX_SLICES {
+            return Err(ReadError::TooManyUsers(MAX_SLICES));
         }
 
         let mut by_uid = BTreeMap::new();
@@ -103,7 +107,14 @@ impl UserMeters {
         if of_other_users.is_none() {
             by_uid.retain(|_, meter| meter.limits != unlimited);
         }
+        if by_uid.len() > MAX_USERS {
+            return Err(ReadError::TooManyUsers(MAX_USERS));
+        }
+        let drop_ins_gap = declared
+            .unreadable
+            .map(|error| error.gap(Unavailable::USER_DROP_INS));
         Ok(Self {
+            drop_ins_gap,
             by_uid,
             of_other_users,
             own_uid: locator.own_user_slice().and_then(uid_of_slice),
@@ -115,12 +126,15 @@ impl UserMeters {
         !self.by_uid.is_empty()
     }
 
-    /// Clients find their limits by their names, so they must wait while one is being looked up.
-    pub(super) fn gap_in_names(&self, names: &UserNames) -> Option<Unavailable> {
-        let is_pending = self.by_uid.keys().any(|uid| !names.has_answer_for(*uid));
-        let reason = "the names of users are being looked up";
-        is_pending
-            .then(|| Unavailable::new(Unavailable::USER_LIMITS, UnavailableCode::Pending, reason))
+    /// What is missing from the limits that were found.
+    pub(super) fn gap(&self, names: &UserNames) -> Option<Unavailable> {
+        // Clients find their limits by their names, so they must wait while one is looked up.
+        if self.by_uid.keys().any(|uid| !names.has_answer_for(*uid)) {
+            let reason = "the names of users are being looked up";
+            let code = UnavailableCode::Pending;
+            return Some(Unavailable::new(Unavailable::USER_LIMITS, code, reason));
+        }
+        self.drop_ins_gap.clone()
     }
 
     /// If [`UserMeters::has_users`], this must be called in a pass that may block.
