@@ -28,13 +28,13 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    agent, alloc, bench, claims, describe, doctor, drain, gpu_exec, map, run, serve, show, status,
-    top,
+    agent, alloc, bench, claims, describe, doctor, drain, each, gpu_exec, map, run, serve, show,
+    status, top,
 };
 use crate::failure::{BAD_USAGE, Failure, NOT_THE_JOBS};
 
 /// The commands that exit with a job's exit code.
-const JOB_COMMANDS: [&str; 3] = ["run", "alloc", "gpu-exec"];
+const JOB_COMMANDS: [&str; 4] = ["run", "each", "alloc", "gpu-exec"];
 
 /// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on
 /// them.
@@ -46,6 +46,7 @@ enum Command {
     Top(top::Args),
     Map(map::Args),
     Run(run::Args),
+    Each(each::Args),
     Alloc(alloc::Args),
     GpuExec(gpu_exec::Args),
     Doctor(doctor::Args),
@@ -127,6 +128,7 @@ async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Top(args) => top::run(args).await,
         Command::Map(args) => map::run(args).await,
         Command::Run(args) => run::run(args).await,
+        Command::Each(args) => each::run(args).await,
         Command::Alloc(args) => alloc::run(args).await,
         Command::GpuExec(args) => gpu_exec::run(args),
         Command::Doctor(args) => doctor::run(args).await,

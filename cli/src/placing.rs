@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use clap::builder::TypedValueParser;
+use rollcall_client::each::SweepEvent;
 use rollcall_client::{
     Allocation, Client, CommandScheduler, Error, Event, Format, Placement, Request,
 };
@@ -22,6 +23,7 @@ use crate::terminal::rounded;
 
 /// How many kinds of reason a refusal shows without `--explain`.
 const SHOWN_REASONS: usize = 10;
+const REASONS_WHILE_WAITING: usize = 3;
 /// How often a wait says that it goes on, while its reason stays the same.
 const REMIND_EVERY: Duration = Duration::from_secs(30);
 /// How soon a wait speaks again when its reason has changed.
@@ -115,20 +117,23 @@ impl Narrator {
     pub fn on_event(&self, event: &Event<'_>) {
         match event {
             Event::Waiting(no_fit, time_left) if no_fit.lacks_only_cores() => {
-                self.remind(format!("{no_fit}; {OVERSUBSCRIBE_HINT}"), *time_left);
+                self.remind(format!("{no_fit}; {OVERSUBSCRIBE_HINT}"), Some(*time_left));
             }
-            Event::Waiting(no_fit, time_left) => self.remind(no_fit.to_string(), *time_left),
+            Event::Waiting(no_fit, time_left) => self.remind(no_fit.to_string(), Some(*time_left)),
             Event::WaitingAfterError(error, time_left) => {
-                self.remind(error.to_string(), *time_left);
+                self.remind(error.to_string(), Some(*time_left));
             }
+            Event::Sweep(SweepEvent::Waiting(error)) => self.remind(why_no_task_runs(error), None),
             Event::StoreCreated(path) => self.tell(&[format!("rollcall: {}", store_created(path))]),
-            Event::Placed(_, placement) => self.explain(placement),
+            Event::Placed(_, placement) | Event::Sweep(SweepEvent::Placed(placement)) => {
+                self.explain(placement);
+            }
             _ => {}
         }
     }
 
     /// Says why the request waits, unless that was said a moment ago.
-    fn remind(&self, reason: String, time_left: Duration) {
+    fn remind(&self, reason: String, time_left: Option<Duration>) {
         let mut last_reminder = lock(&self.last_reminder);
         let is_due = match &*last_reminder {
             Some(last) if last.reason == reason => last.told_at.elapsed() > REMIND_EVERY,
@@ -136,8 +141,11 @@ impl Narrator {
             None => true,
         };
         if is_due {
-            let time_left = rounded(time_left);
-            self.tell(&[format!("rollcall: {reason}; waiting up to {time_left}")]);
+            let limit = time_left.map(|time| format!(" up to {}", rounded(time)));
+            self.tell(&[format!(
+                "rollcall: {reason}; waiting{}",
+                limit.unwrap_or_default()
+            )]);
             let told_at = Instant::now();
             *last_reminder = Some(Reminder { reason, told_at });
         }
@@ -200,6 +208,19 @@ impl Narrator {
             )]);
         }
     }
+}
+
+/// A sweep may wait for hours, so this names what is in the way on the first few nodes.
+fn why_no_task_runs(error: &Error) -> String {
+    let Error::NoFit(no_fit) = error else {
+        return error.to_string();
+    };
+    let mut lines = reasons(&no_fit.rejected);
+    lines.truncate(REASONS_WHILE_WAITING);
+    if no_fit.lacks_only_cores() {
+        lines.push(OVERSUBSCRIBE_HINT.into());
+    }
+    format!("there is no room for a task ({})", lines.join("; "))
 }
 
 /// The warning that a hostfile for MPI has other names than the placement, if it has.

@@ -9,6 +9,7 @@ use rollcall_mapper::{NoFit, Placement};
 
 use crate::claims::StoreError;
 use crate::error::Error;
+use crate::sweep_event::SweepEvent;
 
 pub(crate) type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;
 
@@ -57,6 +58,8 @@ pub enum Event<'a> {
     ClaimLeft(&'a StoreError),
     /// The claim could not be renewed. It is tried again, and expires unless a try succeeds.
     RenewalFailed(&'a StoreError),
+    /// Something has happened in a sweep.
+    Sweep(SweepEvent<'a>),
     /// A store that the caller has named did not exist, and has been created in this directory.
     StoreCreated(&'a Path),
 }

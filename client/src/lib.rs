@@ -20,6 +20,7 @@ pub mod benchmark;
 pub mod blocking;
 pub mod config;
 mod draining;
+pub mod each;
 mod list_claims;
 mod opening;
 pub mod run;
@@ -57,6 +58,7 @@ pub mod doctor;
 mod error;
 mod event;
 mod os;
+mod sweep_event;
 
 pub use allocation::{Allocation, AllocationError};
 pub use client::Client;

@@ -11,11 +11,14 @@ use crate::event::Event;
 const PAUSES: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(5))
     .growth(1.05)
     .jitter(0.5, 1.5);
+const EAGER_PAUSE: Duration = Duration::from_millis(200);
 
 /// The time for which one request is tried.
 pub(crate) struct Waiter {
     start: Instant,
     wait: Duration,
+    /// Whether room is being made for the request, and stands idle until the next try.
+    pub(crate) is_eager: bool,
 }
 
 impl Waiter {
@@ -24,7 +27,13 @@ impl Waiter {
         Self {
             start: Instant::now(),
             wait,
+            is_eager: false,
         }
+    }
+
+    /// Whether another try follows `error`.
+    pub(crate) fn will_wait_after(&self, error: &Error) -> bool {
+        self.start.elapsed() < self.wait && error.may_pass()
     }
 
     /// Returns when the next try is due. If the time is up, or `error` cannot pass, it gives that
@@ -35,14 +44,18 @@ impl Waiter {
         notify: impl Fn(Event<'_>),
     ) -> Result<(), Error> {
         let time_left = self.wait.saturating_sub(self.start.elapsed());
-        if time_left.is_zero() || !error.may_pass() {
+        if !self.will_wait_after(&error) {
             return Err(error.into_public());
         }
         match &error {
             Error::NoFit(no_fit) => notify(Event::Waiting(no_fit, time_left)),
             other => notify(Event::WaitingAfterError(other, time_left)),
         }
-        let pause = PAUSES.delay_after(self.start.elapsed());
+        let pause = if self.is_eager {
+            EAGER_PAUSE
+        } else {
+            PAUSES.delay_after(self.start.elapsed())
+        };
         tokio::time::sleep(pause.min(time_left)).await;
         Ok(())
     }

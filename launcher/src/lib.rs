@@ -13,7 +13,7 @@
 //!
 //! | Floor | Job |
 //! |---|---|
-//! | `drivers` | What a caller does over the pool: reserve nodes, launch ranks, escort a command |
+//! | `drivers` | What a caller does over the pool: reserve nodes, launch ranks, escort a command, keep slots |
 //! | `pool`, `agent` | The caller's and the node's end of the connection |
 //! | `wire` | What the two ends say to each other |
 //! | `os` | Processes, programs and blocking files |
@@ -34,7 +34,9 @@ pub use self::drivers::{Job, Launcher};
 #[doc(hidden)]
 pub use self::{
     agent::serve_as_agent,
+    base::process_result::ProcessResult,
+    drivers::{CommandOutput, SlotEvent, SlotId, SlotPlan, Slots},
     drivers::{Contest, LostBid, NodeBid, Part, Reservation},
     os::scratch::ScratchDirectory,
-    pool::{ByteStream, Pool, Route},
+    pool::{ByteStream, Pool, RoomRequest, Route},
 };

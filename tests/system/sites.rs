@@ -173,7 +173,10 @@ fn every_command_ends_although_the_home_hangs() {
     assert_contains(&run("status -w n1").stdout, "drains cannot be read");
     assert_contains(&run("status -w tls://n1").stdout, "/rollcall/tls");
     let own_speeds = run("doctor -w local://head --format json");
-    assert_contains(&own_speeds.stdout, "benchmarks-head.json: it does not answer");
+    assert_contains(
+        &own_speeds.stdout,
+        "benchmarks-head.json: it does not answer",
+    );
     for arguments in [
         "status",
         "show n1",

@@ -9,6 +9,7 @@ Calls release the GIL while they wait, and Ctrl-C ends them.
 from ._cluster import Claim, Cluster
 from ._errors import Error, Never, NoFit, NotNow, UsageError
 from ._native import VERSION as __version__
+from ._sweep import SetAside, SweepReport, TaskFailure
 from ._values import Assignment, Format, Node, Placement, Rejection, Request, State
 
 __all__ = [
@@ -24,7 +25,10 @@ __all__ = [
     "Placement",
     "Rejection",
     "Request",
+    "SetAside",
     "State",
+    "SweepReport",
+    "TaskFailure",
     "UsageError",
     "__version__",
 ]

@@ -5,10 +5,12 @@ from __future__ import annotations
 import json
 import sys
 import weakref
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from . import _native
 from ._errors import UsageError
+from ._sweep import SweepPlan, SweepReport, Word, as_text, as_words, parse_report
 from ._values import Node, Placement, Request, parse_node
 
 if sys.version_info >= (3, 11):
@@ -99,6 +101,42 @@ class Cluster:
     def claim(self, *, note: str | None = None, **request: Unpack[Request]) -> Claim:
         """Maps and claims in one step. `note` says in `rollcall claims` what the claim is for."""
         return Claim(*self._open().claim(_request_json(request), note))
+
+    def each(
+        self,
+        command: Iterable[Word],
+        *values: Iterable[Word],
+        jobs: int | None = None,
+        logs: Word | None = None,
+        resume: bool = False,
+        time_limit: float | None = None,
+        retries: int = 3,
+        retry_on: Iterable[int] = (),
+        env: Mapping[str, Word] | None = None,
+        chdir: Word | None = None,
+        **request: Unpack[Request],
+    ) -> SweepReport:
+        """Runs `command` for each combination of one value from each list, as `rollcall each` does.
+
+        The request describes one task, and the other arguments are the command's flags. Failed tasks raise nothing,
+        and are in the report. Ctrl-C stops the tasks, and raises KeyboardInterrupt once they are gone. The program
+        `rollcall` must be in PATH.
+        """
+        plan = SweepPlan(
+            command=as_words("command", command),
+            lists=[as_words("values", one_list) for one_list in values],
+            jobs=jobs,
+            logs=None if logs is None else as_text(logs),
+            resume=resume,
+            time_limit=time_limit,
+            retries=retries,
+            retry_on=list(retry_on),
+            env=[(name, as_text(value)) for name, value in (env or {}).items()],
+            chdir=None if chdir is None else as_text(chdir),
+        )
+        if not plan.command or not plan.lists:
+            raise UsageError("expected a command and at least one list of values")
+        return parse_report(self._open().each(_request_json(request), plan))
 
     def close(self) -> None:
         """Closes the cluster's connections. Its claims go on until they are released."""

@@ -1,6 +1,7 @@
 //! The native part of the Python module, over the blocking client. Values cross as JSON, and the
 //! Python files in `rollcall/` give them their types.
 
+mod sweep;
 mod warnings;
 
 use std::fmt::Display;
@@ -14,6 +15,8 @@ use rollcall_client::{Client, Error, Format, Request, blocking};
 use rollcall_support::lock;
 use rollcall_support::text::duration_from_seconds;
 use serde_json::json;
+
+use self::sweep::{SweepPlan, report_json};
 
 mod errors {
     pyo3::import_exception!(rollcall._errors, Error);
@@ -143,6 +146,19 @@ impl Cluster {
 
     fn map(&self, py: Python<'_>, request: &str) -> PyResult<Placement> {
         without_gil(py, || self.0.map(&parse_request(request)?).map(Placement))
+    }
+
+    fn each(&self, py: Python<'_>, request: &str, plan: SweepPlan) -> PyResult<String> {
+        without_gil(py, || {
+            let job = plan.job()?;
+            let mut report = self
+                .0
+                .each(&parse_request(request)?, job, plan.into_sweep())?;
+            match report.error.take() {
+                Some(error) => Err(error),
+                None => Ok(report_json(&report)),
+            }
+        })
     }
 
     fn claim(

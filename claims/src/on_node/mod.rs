@@ -18,8 +18,10 @@ mod held;
 mod names;
 mod reader;
 mod record;
+mod waiting;
 
 pub use self::contest::{Bid, Ceiling, Judgement, judge};
 pub use self::held::{ClaimSockets, HeldClaim, PublishError};
 pub use self::reader::{ClaimReader, ReadError, SOCKET_TABLE};
 pub use self::record::{FoundClaim, Terms};
+pub use self::waiting::{WaitMark, Waiter};

@@ -75,6 +75,9 @@ impl Names {
         if let Some(allocation) = &terms.allocation {
             names.add("allocation", allocation)?;
         }
+        if terms.yields {
+            names.add("yields", 1)?;
+        }
         if let Some(name) = &terms.name {
             names.add_start_of("name", name);
         }
@@ -182,6 +185,7 @@ impl<'a> Name<'a> {
                     (share.max_ranks, share.max_bytes) = (ranks, bytes);
                 }
                 "pending" => claim.pending_ticket = Some(number(&value)?),
+                "yields" => terms.yields = true,
                 "undecided" => claim.is_undecided = true,
                 _ => {}
             }
@@ -275,6 +279,7 @@ mod tests {
             }],
             used_cores: 0.25,
             used_bytes: 9,
+            yields: true,
             allocation: Some("77".into()),
         };
         let expected = FoundClaim {

@@ -94,7 +94,7 @@ impl ClaimReader {
 
     fn update(&mut self, table: &[u8]) -> Result<(), ReadError> {
         let mut listed = BTreeMap::new();
-        for (name, inode) in claim_sockets(table) {
+        for (name, inode) in sockets_named(PREFIX, table) {
             listed.insert(name, inode);
             if listed.len() > MAX_SOCKETS {
                 return Err(ReadError::TooMany);
@@ -152,17 +152,21 @@ impl ClaimReader {
     }
 }
 
-/// The name and the inode of each listening stream socket in `table` that is named as a claim.
-fn claim_sockets(table: &[u8]) -> impl Iterator<Item = (&str, u64)> {
+/// The name and the inode of each listening stream socket in `table` whose name starts with `prefix`.
+pub(super) fn sockets_named<'a>(
+    prefix: &'a str,
+    table: &'a [u8],
+) -> impl Iterator<Item = (&'a str, u64)> {
     // Most nodes have many sockets and no claim, and one search is much quicker than parsing lines.
-    let has_claims = memchr::memmem::find(table, PREFIX.as_bytes()).is_some();
-    let table = if has_claims { table } else { &[] };
-    table.split(|byte| *byte == b'\n').filter_map(parse_line)
+    let has_any = memchr::memmem::find(table, prefix.as_bytes()).is_some();
+    let table = if has_any { table } else { &[] };
+    let lines = table.split(|byte| *byte == b'\n');
+    lines.filter_map(move |line| parse_line(line, prefix))
 }
 
-fn parse_line(line: &[u8]) -> Option<(&str, u64)> {
+fn parse_line<'a>(line: &'a [u8], prefix: &str) -> Option<(&'a str, u64)> {
     let (columns, name) = str::from_utf8(line).ok()?.split_once(" @")?;
-    if !name.starts_with(PREFIX) || columns.len() + 1 < NAME_COLUMN {
+    if !name.starts_with(prefix) || columns.len() + 1 < NAME_COLUMN {
         return None;
     }
     match columns.split_whitespace().collect::<Vec<_>>()[..] {
@@ -259,11 +263,11 @@ mod tests {
     fn a_line_that_no_socket_stands_behind_is_no_claim() {
         let line =
             "0000000000000000: 00000002 00000000 00010000 0001 01  4711 @rollcall/1/a/cores=9";
-        assert_eq!(claim_sockets(line.as_bytes()).count(), 1);
+        assert_eq!(sockets_named(PREFIX, line.as_bytes()).count(), 1);
         let claims = ClaimReader::default().read_table(line.as_bytes());
         assert_eq!(claims.unwrap(), []);
 
         let squeezed = "0: 2 0 00010000 0001 01 4711 @rollcall/1/a/cores=9";
-        assert_eq!(claim_sockets(squeezed.as_bytes()).count(), 0);
+        assert_eq!(sockets_named(PREFIX, squeezed.as_bytes()).count(), 0);
     }
 }

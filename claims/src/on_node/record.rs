@@ -27,6 +27,8 @@ pub struct Terms {
     pub used_bytes: u64,
     /// The batch job in which the claim is made.
     pub allocation: Option<String>,
+    /// Whether the holder gives the claim up between two tasks if another job waits, as a sweep does.
+    pub yields: bool,
 }
 
 /// A claim that was read from this node's sockets.
@@ -63,6 +65,7 @@ impl FoundClaim {
             claim.used_cores = Some(terms.used_cores);
             claim.used_bytes = Some(terms.used_bytes);
             claim.allocation.clone_from(&terms.allocation);
+            claim.yields = terms.yields.then_some(true);
             claim.pending = self.pending_ticket.map(|_| true);
         })
     }

@@ -7,6 +7,7 @@ pub mod claims;
 pub mod describe;
 pub mod doctor;
 pub mod drain;
+pub mod each;
 pub mod gpu_exec;
 pub mod map;
 pub mod run;

@@ -21,20 +21,36 @@ const POLICIES: [(&str, NodeFailure); 3] = [
 ];
 
 #[derive(clap::Args)]
+pub struct StopArgs {
+    /// Send this signal, such as USR1, and wait for the grace time before any stop
+    #[arg(long, value_name = "SIGNAL")]
+    checkpoint_signal: Option<Signal>,
+    /// How long processes have after the first signal of a stop
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = durations::grace)]
+    grace: Duration,
+    /// How long processes outlive a silent link
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = durations::link_grace)]
+    link_grace: Duration,
+}
+
+impl StopArgs {
+    pub fn apply_to(&self, job: Job) -> Job {
+        let job = job.grace(self.grace).link_grace(self.link_grace);
+        match self.checkpoint_signal {
+            Some(signal) => job.checkpoint_signal(signal),
+            None => job,
+        }
+    }
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "Stopping and recovery")]
 pub struct LaunchingArgs {
     /// Stop the job this long after its first start
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     time_limit: Option<Duration>,
-    /// Send this signal, such as USR1, and wait for the grace time before any stop
-    #[arg(long, value_name = "SIGNAL")]
-    checkpoint_signal: Option<Signal>,
-    /// How long ranks have after the first signal of a stop
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = durations::grace)]
-    grace: Duration,
-    /// How long ranks outlive a silent link
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = durations::link_grace)]
-    link_grace: Duration,
+    #[command(flatten)]
+    stop: StopArgs,
     /// End the job, or start it again smaller or at full size [default: abort; with --retries, replace]
     #[arg(long, value_name = "POLICY", value_parser = one_of(POLICIES.into()))]
     on_node_failure: Option<NodeFailure>,
@@ -54,14 +70,11 @@ pub struct LaunchingArgs {
 impl LaunchingArgs {
     /// Gives `job` the flags that say how it is stopped.
     pub(super) fn apply_to(&self, job: Job) -> Job {
-        let mut job = job.grace(self.grace).link_grace(self.link_grace);
-        if let Some(limit) = self.time_limit {
-            job = job.time_limit(limit);
+        let job = self.stop.apply_to(job);
+        match self.time_limit {
+            Some(limit) => job.time_limit(limit),
+            None => job,
         }
-        if let Some(signal) = self.checkpoint_signal {
-            job = job.checkpoint_signal(signal);
-        }
-        job
     }
 
     pub(super) fn recovery(&self) -> Recovery {
@@ -81,9 +94,9 @@ impl LaunchingArgs {
 
 #[derive(Debug, thiserror::Error)]
 #[error("expected exit codes from 1 to 255, such as 75,137-143, or 'any'")]
-struct ExitCodesError;
+pub struct ExitCodesError;
 
-fn parse_exit_codes(text: &str) -> Result<IdSet, ExitCodesError> {
+pub fn parse_exit_codes(text: &str) -> Result<IdSet, ExitCodesError> {
     let failures = 1..=255;
     if text.eq_ignore_ascii_case("any") {
         return Ok(failures.collect());

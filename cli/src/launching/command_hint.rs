@@ -18,7 +18,7 @@ const LOGIN_COMMANDS: [&str; 3] = ["source", "module", "ml"];
 const CAUSE: &str = "no shell reads the command";
 
 /// The hint for a `command` whose program was not found, if the way it was written explains that.
-pub(super) fn for_missing_program(command: &[OsString], kind: JobKind) -> Option<String> {
+pub fn for_missing_program(command: &[OsString], kind: JobKind) -> Option<String> {
     let given: Vec<String> = command
         .iter()
         .map(|word| word.to_string_lossy().into())

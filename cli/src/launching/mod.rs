@@ -1,9 +1,11 @@
-//! What `run` and `alloc` share: they set a job up from the same flags, and end in the same way.
+//! What the commands that start processes share. `run` and `alloc` set a job up from the same flags
+//! and end in the same way, and `each` has some of those flags.
 
 mod args;
-mod command_hint;
+pub mod command_hint;
 mod device_hint;
 mod news;
+mod setting;
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -11,9 +13,10 @@ use std::sync::Arc;
 use rollcall_client::run::{Cause, Job, Launcher, Recovery, Report, Signal, Signals};
 use rollcall_client::{Client, Request};
 
-pub use self::args::{EXIT_CODES, LaunchingArgs};
+pub use self::args::{EXIT_CODES, LaunchingArgs, StopArgs, parse_exit_codes};
 use self::device_hint::DeviceHint;
 pub use self::news::JobKind;
+pub use self::setting::SettingArgs;
 use crate::failure::{Failure, NOT_THE_JOBS};
 use crate::placing::Narrator;
 use crate::report_file::ReportFile;

@@ -14,6 +14,7 @@
 mod claim;
 mod worker;
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -21,7 +22,9 @@ use rollcall_support::lock;
 
 pub use self::claim::Claim;
 use self::worker::Worker;
+use crate::each::{Sweep, SweepReport};
 use crate::model::Cluster;
+use crate::run::{Job, Launcher, Signal, Signals};
 use crate::store::Lease;
 use crate::{Error, HostList, Placement, Request};
 
@@ -127,6 +130,35 @@ impl Client {
             Ok((placement, granted, client.claims().clone()))
         })?;
         Ok(Claim::hold(granted, placement, lease_time, store, worker))
+    }
+
+    /// Like [`Client::each`](crate::Client::each), for `job`.
+    ///
+    /// If the call is [interrupted](Client::interruptible), the tasks are stopped as by Ctrl-C. It
+    /// ends with [`Error::Interrupted`] once they are gone.
+    pub fn each(&self, request: &Request, job: Job, sweep: Sweep) -> Result<SweepReport, Error> {
+        self.worker.refuse_if_forked()?;
+        let client = lock(&self.inner).clone();
+        let request = request.clone();
+        let (signals, send_signal) = Signals::by_hand();
+        let sweeping = async move {
+            let mut launcher = Launcher::new(job, signals).map_err(Error::System)?;
+            Ok(client.each(&request, &mut launcher, sweep).await)
+        };
+
+        let was_interrupted = Cell::new(false);
+        let pass_on_interrupt = || {
+            if !was_interrupted.get() && (self.is_interrupted)() {
+                was_interrupted.set(true);
+                send_signal(Signal::INT);
+            }
+            false
+        };
+        let report = self.worker.run(sweeping, &pass_on_interrupt)?;
+        if was_interrupted.get() {
+            return Err(Error::Interrupted);
+        }
+        report
     }
 
     /// Runs `work` on the worker with a clone of the async client, so that no lock is held

@@ -8,6 +8,7 @@ mod hints;
 mod mapping;
 #[cfg(feature = "nats")]
 mod publisher;
+mod snapshot;
 mod steps;
 mod view;
 
@@ -15,6 +16,7 @@ pub use self::caller::Caller;
 pub use self::hints::ClaimHints;
 #[cfg(feature = "nats")]
 pub use self::publisher::{PublishError, Publisher};
+pub(crate) use self::snapshot::Snapshot;
 pub use self::steps::Engine;
 pub(crate) use self::steps::MAX_CHOICES;
 pub use crate::claims::Actor;

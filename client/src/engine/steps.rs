@@ -10,6 +10,7 @@ use rollcall_schemas::model::{Cluster, NodeState};
 use super::caller::Caller;
 use super::hints::ClaimHints;
 use super::mapping::{Mapped, Mapping};
+use super::snapshot::Snapshot;
 use super::view::View;
 use crate::allocation::Allocation;
 use crate::claims::Ledger;
@@ -106,6 +107,18 @@ impl Engine {
             drop(cluster);
         });
         outcome
+    }
+
+    /// Surveys the nodes for what `request` needs to know of them, and reads the store.
+    pub(crate) async fn snapshot(&self, request: &Request) -> Result<Snapshot, Error> {
+        let taken_at = Instant::now();
+        let preparing = self.prepare_with_ledger(&Caller::ThisProcess, request);
+        let (mapping, ledger) = Box::pin(preparing).await?;
+        Ok(Snapshot {
+            mapping,
+            ledger,
+            taken_at,
+        })
     }
 
     /// Like [`Engine::map`], and claims the placement before any other caller can.

@@ -64,7 +64,9 @@ impl View {
             let mut stored = stored_by_node.next().unwrap_or_default();
             // Whoever made the view has counted the node's own claims, and on most nodes of a large
             // cluster that count stands.
-            let is_counted = node.claimed.is_some() || reported_claims(node).is_empty();
+            let has_claims =
+                || !reported_claims(node).is_empty() || self.in_service.contains_key(&index);
+            let is_counted = node.claimed.is_some() || !has_claims();
             if is_counted && stored.is_empty() && !ignores_some {
                 continue;
             }

@@ -13,15 +13,16 @@
 //! # }
 //! ```
 
+pub(crate) mod asking;
 mod attempts;
 mod grant;
 mod mpi;
-mod parts;
-mod placer;
+pub(crate) mod parts;
+pub(crate) mod placer;
 mod rank_gpus;
 mod recovery;
 mod report;
-mod samples;
+pub(crate) mod samples;
 
 use std::io;
 use std::process::Command;

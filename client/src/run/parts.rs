@@ -11,7 +11,7 @@ use crate::allocation::Allocation;
 use crate::os::user;
 
 /// The way to the agent of `node`.
-pub(super) fn route(node: &Node, allocation: Option<&Allocation>) -> Route {
+pub(crate) fn route(node: &Node, allocation: Option<&Allocation>) -> Route {
     let entry = node
         .ssh
         .as_deref()

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rollcall_claims::count::Usage;
 use rollcall_claims::on_node::{Bid, Ceiling, FoundClaim, Terms};
@@ -15,6 +15,7 @@ use rollcall_launcher::{Contest, Job, LostBid, NodeBid, Pool, Reservation, Route
 use rollcall_mapper::{NoFit, Placement, Request};
 use rollcall_support::Backoff;
 
+use super::asking::{SweepAsker, new_ticket};
 use super::grant::{Grant, release_record};
 use super::{parts, samples};
 use crate::client::Client;
@@ -50,18 +51,14 @@ struct ContestedNode {
 
 impl Placer {
     pub(super) fn new(pool: Pool, job: &Job, does_without_nodes: bool) -> Self {
-        // The arguments may hold secrets, and everyone can read the claims.
         let program = job.command().first().map_or(Path::new(""), Path::new);
         let lease = Lease::for_a_job().note(&program.to_string_lossy());
-        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             logins: Arc::new(samples::logins_through(&pool)),
             pool,
             lease: lease.bound_for_nodes(),
-            name: program
-                .file_name()
-                .map(|name| name.to_string_lossy().into()),
-            ticket: since_epoch.as_millis() as u64,
+            name: name_for_claims(job),
+            ticket: new_ticket(),
             does_without_nodes,
             undecided: None,
         }
@@ -81,15 +78,24 @@ impl Placer {
         let client = client.clone().adjust(|options| options.logins(logins));
         let replaces = replaced.map(|grant| &*grant.claim.id);
         let mut waiter = Waiter::new(client.wait);
+        let mut asker = SweepAsker::new(&self.pool, client.allocation(), self.ticket);
         loop {
-            match self.race(&client, request, replaces).await {
+            let error = match self.race(&client, request, replaces).await {
                 Ok(grant) => return Ok(grant),
-                Err(error) => {
-                    waiter
-                        .pause_after(error, |event| client.notify(event))
-                        .await?
-                }
+                Err(error) => error,
+            };
+            let mut snapshot = None;
+            if let Error::NoFit(no_fit) = &error
+                && no_fit.meets_sweeps()
+                && waiter.will_wait_after(&error)
+            {
+                snapshot = client.engine.snapshot(request).await.ok();
             }
+            asker.update(snapshot.as_ref()).await;
+            waiter.is_eager = asker.is_asking();
+            waiter
+                .pause_after(error, |event| client.notify(event))
+                .await?;
         }
     }
 
@@ -191,6 +197,7 @@ impl Placer {
                 used_cores: usage.cores,
                 used_bytes: usage.bytes,
                 allocation: client.allocation().map(|job| job.id.clone()),
+                yields: false,
             };
             let ceiling = assignment.claim_ceiling(request);
             let bid = Bid {
@@ -244,6 +251,12 @@ impl Placer {
             does_without_nodes: self.does_without_nodes,
         }
     }
+}
+
+/// What the nodes call `job`. The arguments may hold secrets, and everyone can read the claims.
+pub(crate) fn name_for_claims(job: &Job) -> Option<String> {
+    let name = Path::new(job.command().first()?).file_name()?;
+    Some(name.to_string_lossy().into())
 }
 
 /// Whether a refusal may rest on the claim of a job that has just ended.

@@ -8,7 +8,7 @@ use rollcall_collector::{AgentStream, Logins};
 use rollcall_launcher::{ByteStream, Pool, Route};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-pub(super) fn logins_through(pool: &Pool) -> Logins {
+pub(crate) fn logins_through(pool: &Pool) -> Logins {
     let pool = pool.clone();
     Logins::new(move |target| {
         let pool = pool.clone();

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use rollcall_claims::on_node::{Bid, ClaimReader, ClaimSockets, HeldClaim, Judgement, judge};
+use rollcall_claims::on_node::{
+    Bid, ClaimReader, ClaimSockets, FoundClaim, HeldClaim, Judgement, judge,
+};
 use rollcall_support::Backoff;
 use rollcall_support::os::error_text;
 
@@ -63,6 +65,10 @@ impl Claims {
         self.claims.is_empty()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.claims.len()
+    }
+
     /// Tells the caller the claims of all users.
     pub(super) fn list(&mut self, id: HandleId) {
         let reply = match self.reader.read() {
@@ -96,27 +102,30 @@ impl Claims {
     pub(super) fn decide_bids(&mut self, now: Duration) -> Option<Duration> {
         let is_due = |claim: &Claim| claim.look_at().is_some_and(|at| at <= now);
         let due = self.claims.iter().filter(|(_, claim)| is_due(claim));
-        for id in due.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.decide(id, now);
+        let due_ids: Vec<_> = due.map(|(id, _)| *id).collect();
+        if !due_ids.is_empty() {
+            let others = self.reader.read();
+            for id in due_ids {
+                match &others {
+                    Ok(others) => self.decide(id, others, now),
+                    Err(error) => {
+                        let reason = format!("its claims cannot be read: {error}");
+                        self.refuse(id, Reply::Failed(reason));
+                    }
+                }
+            }
         }
         self.claims.values().filter_map(Claim::look_at).min()
     }
 
-    fn decide(&mut self, id: HandleId, now: Duration) {
-        let others = match self.reader.read() {
-            Ok(others) => others,
-            Err(error) => {
-                let reason = format!("its claims cannot be read: {error}");
-                return self.refuse(id, Reply::Failed(reason));
-            }
-        };
+    fn decide(&mut self, id: HandleId, others: &[FoundClaim], now: Duration) {
         let Some(claim) = self.claims.get_mut(&id) else {
             return;
         };
         let Some(bidding) = &mut claim.bidding else {
             return;
         };
-        match judge(&bidding.bid, nix::unistd::geteuid().as_raw(), &others) {
+        match judge(&bidding.bid, nix::unistd::geteuid().as_raw(), others) {
             Judgement::Won => {
                 claim.bidding = None;
                 claim.held.mark_won();

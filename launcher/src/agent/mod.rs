@@ -8,9 +8,11 @@ mod link;
 mod state;
 mod streams;
 mod task;
+mod waiters;
 mod workload;
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -43,7 +45,14 @@ pub async fn serve_as_agent() -> io::Result<()> {
 
     let (event_sender, mut events) = unbounded_channel();
     let mut agent = Agent::new(heartbeat, link.notices.clone(), event_sender);
+    let wake = Arc::clone(&agent.wake);
     loop {
+        // Orders that have come together are taken together, which spares their bids many readings.
+        while agent.has_caller()
+            && let Ok(order) = link.orders.try_recv()
+        {
+            agent.on_order(order);
+        }
         let due_at = agent.advance();
         if agent.is_finished() {
             break;
@@ -55,6 +64,7 @@ pub async fn serve_as_agent() -> io::Result<()> {
             },
             Some(event) = events.recv() => agent.on_event(event),
             signal = signals.next() => agent.on_signal(signal),
+            () = wake.notified() => {}
             _ = child_exits.recv() => {}
             () = until(Some(due_at)) => {}
         }

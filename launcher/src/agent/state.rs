@@ -2,9 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rollcall_claims::on_node::ClaimSockets;
+use rollcall_claims::on_node::{Bid, ClaimSockets, WaitMark};
+use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::children::Children;
@@ -13,7 +15,8 @@ use super::lease::Lease;
 use super::link::Notices;
 use super::streams::Streams;
 use super::task::{Progress, Task};
-use super::workload::{self, CheckedWork, Surroundings};
+use super::waiters::Waiters;
+use super::workload::{self, CheckedWork, Surroundings, allow_descriptors};
 use crate::base::clock::uptime;
 use crate::base::outcome::{Cause, Refusal};
 use crate::base::signals::Signal;
@@ -24,6 +27,8 @@ use crate::wire::{HandleId, Heartbeat, Notice, Order, Reply, Request};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// While suspended, a rare beat lets TCP find out that the caller's machine is gone.
 const SUSPENDED_BEAT: Duration = Duration::from_secs(30);
+/// What a slot of a sweep takes: its claim's sockets, its guard's input, and its command's pipes.
+const DESCRIPTORS_PER_CLAIM: usize = 10;
 /// The port that torch.distributed takes if it is given none.
 const USUAL_PORT: u16 = 29500;
 
@@ -58,6 +63,11 @@ pub(super) struct Agent {
     /// The tasks whose directory and program are being checked.
     checking: HashSet<HandleId>,
     tasks: HashMap<HandleId, Task>,
+    /// The marks by which the caller asks sweeps for room.
+    wait_marks: HashMap<HandleId, WaitMark>,
+    waiters: Waiters,
+    /// A task notifies this when it has work to do.
+    pub(super) wake: Arc<Notify>,
     children: Children,
     notices: Notices,
     events: UnboundedSender<Event>,
@@ -82,6 +92,9 @@ impl Agent {
             streams: Streams::new(notices.clone(), children.clone()),
             checking: HashSet::new(),
             tasks: HashMap::new(),
+            wait_marks: HashMap::new(),
+            waiters: Waiters::default(),
+            wake: Arc::default(),
             children,
             notices,
             events,
@@ -132,18 +145,36 @@ impl Agent {
             Request::OpenStream(service) => self.streams.open(id, service),
             Request::Stream(message) => self.streams.deliver(id, message),
             Request::ListClaims => self.claims.list(id),
-            Request::Claim(bid) => self.claims.publish(id, *bid),
+            Request::Claim(bid) => self.bid(id, *bid),
+            Request::Wait(waiter) => {
+                self.needed_at = uptime();
+                if let Ok(mark) = waiter.publish() {
+                    self.wait_marks.insert(id, mark);
+                }
+            }
             Request::ClaimForMark(mark) => self.claims.keep_for_mark(id, mark),
             Request::ClaimForCommand(command_id) => self.claims.keep_for_command(id, command_id),
             Request::Prepare(plan) => self.begin_check(id, *plan),
         }
     }
 
+    /// A claim that would yield to a waiting job is not taken before that job has its room.
+    fn bid(&mut self, id: HandleId, bid: Bid) {
+        if bid.terms.yields
+            && let Some(ticket) = self.waiters.oldest_ticket(bid.terms.allocation.as_deref())
+            && ticket < bid.ticket
+        {
+            return self.notices.about(id).finish_with(Reply::ClaimLost);
+        }
+        allow_descriptors((self.claims.len() + 1) * DESCRIPTORS_PER_CLAIM);
+        self.claims.publish(id, bid);
+    }
+
     fn on_task_order(&mut self, id: HandleId, order: TaskOrder) {
         let Some(task) = self.tasks.get_mut(&id) else {
             return;
         };
-        if let TaskOrder::Go { .. } = order
+        if let TaskOrder::Go { .. } | TaskOrder::Run(_) = order
             && let Some(claim) = task.claim
         {
             self.claims.mark_started(claim);
@@ -155,6 +186,7 @@ impl Agent {
         self.streams.close(id);
         self.claims.release(id);
         self.checking.remove(&id);
+        self.wait_marks.remove(&id);
         if let Some(task) = self.tasks.get_mut(&id) {
             task.orphan(&self.lease);
         }
@@ -162,7 +194,8 @@ impl Agent {
 
     /// A stop that has begun is not suspended, since the caller counts on its end.
     fn suspend(&mut self) {
-        if !self.tasks.values().any(Task::is_stopping) {
+        let mut tasks = self.tasks.values_mut();
+        if !tasks.any(|task| task.is_stopping() && task.workload.has_processes()) {
             for task in self.tasks.values_mut() {
                 task.suspend();
             }
@@ -213,11 +246,16 @@ impl Agent {
             Some(claim) => self.claims.sockets(claim),
             None => Some(ClaimSockets::default()),
         };
+        if self.tasks.is_empty() {
+            self.children.note_strangers();
+        }
         let surroundings = Surroundings {
             claim: claim.ok_or_else(|| Refusal::new(Cause::NoClaim, "its claim has ended"))?,
             stop: plan.stop,
             children: self.children.clone(),
             replies: self.notices.about(id),
+            waiters: self.waiters.clone(),
+            wake: Arc::clone(&self.wake),
         };
         let mut task = Task::new(workload::prepare(plan.work, surroundings)?, plan.stop);
         task.claim = plan.claim;
@@ -263,6 +301,7 @@ impl Agent {
     fn leave(&mut self, phase: Phase) {
         self.phase = phase;
         self.checking.clear();
+        self.wait_marks.clear();
         self.streams.close_all();
         self.claims.release_all();
     }

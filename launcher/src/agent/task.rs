@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::lease::Lease;
-use super::workload::Workload;
+use super::workload::{LINGER, LOOK_EVERY, Workload};
 use crate::base::clock::uptime;
 use crate::base::signals::Signal;
 use crate::base::stop::{StopPlan, StopSequence};
@@ -11,10 +11,6 @@ use crate::os::processes::Exit;
 use crate::wire::HandleId;
 use crate::wire::task::TaskOrder;
 
-/// How long what the ranks have left in the background may take to end by itself.
-const LINGER: Duration = Duration::from_secs(1);
-/// How often a stop looks for processes that are left.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
 /// How long processes that a kill does not end are waited for, when there is nobody to tell.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -118,9 +114,13 @@ impl Task {
         if self.is_gone {
             return Progress::Running(None);
         }
-        // Ranks start one at a time, so that an order to stop need not wait for them all.
-        if !self.is_stopping() && lease.is_running() && self.workload.start_next_rank() {
-            return Progress::Running(Some(now));
+        let mut due_at = None;
+        if !self.is_stopping() && lease.is_running() {
+            due_at = self.workload.advance(now);
+            // Ranks start one at a time, so that an order to stop need not wait for them all.
+            if self.workload.start_next() {
+                return Progress::Running(Some(now));
+            }
         }
         if self.workload.have_ranks_ended() {
             let ended_at = *self.ranks_ended_at.get_or_insert(now);
@@ -128,7 +128,7 @@ impl Task {
                 self.begin_stop(Signal::TERM, lease);
             }
         } else if !self.is_stopping() {
-            return Progress::Running(None);
+            return Progress::Running(due_at);
         }
 
         self.send_due_signal(now);
@@ -150,14 +150,9 @@ impl Task {
         let Some(stop) = &mut self.stop else {
             return;
         };
-        let due = stop.take_due(now);
+        stop.signal_if_due(now, |signal| self.workload.signal_all(signal));
         if stop.next_at().is_none() {
-            // The kill is repeated at each look, for what was forked meanwhile.
             self.killed_at.get_or_insert(now);
-            self.workload.signal_all(Signal::KILL);
-        } else if let Some(signal) = due {
-            self.workload.signal_all(signal);
-            self.workload.signal_all(Signal::CONT);
         }
     }
 }

@@ -2,5 +2,6 @@
 
 pub(crate) mod clock;
 pub(crate) mod outcome;
+pub(crate) mod process_result;
 pub(crate) mod signals;
 pub(crate) mod stop;

@@ -84,6 +84,18 @@ impl StopSequence {
         signal
     }
 
+    /// Gives `send` the signals that are due. A process that is suspended is continued, so that it
+    /// can answer. The kill is repeated at each call, for what was forked meanwhile.
+    pub(crate) fn signal_if_due(&mut self, now: Duration, mut send: impl FnMut(Signal)) {
+        let due = self.take_due(now);
+        if self.next_at().is_none() {
+            send(Signal::KILL);
+        } else if let Some(signal) = due {
+            send(signal);
+            send(Signal::CONT);
+        }
+    }
+
     /// Makes the next step due now, and moves the later ones up by as much.
     pub(crate) fn hurry(&mut self, now: Duration) {
         let saved = self.next_at().unwrap_or_default().saturating_sub(now);

@@ -3,8 +3,9 @@
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
+use rollcall_support::lock;
 use rollcall_support::text::printable;
 use tokio::sync::oneshot;
 
@@ -12,6 +13,9 @@ use crate::os::blocking_file::BlockingFile;
 use crate::pool::RequestSender;
 use crate::wire::Request;
 use crate::wire::task::{Output, TaskOrder};
+
+/// Takes a terminal's cursor to the start of its line, and erases that line.
+const CLEAR_LINE: &str = "\r\x1b[K";
 
 /// This process's standard output and standard error. Clones share them.
 #[derive(Debug, Clone)]
@@ -30,6 +34,8 @@ enum Item {
         /// The task that is told when the bytes have been written. Our own lines have none.
         source: Option<RequestSender>,
     },
+    /// Replaces the status line.
+    Status(String),
     /// Asks for word once all that came before has been written.
     Flush(oneshot::Sender<()>),
 }
@@ -41,6 +47,10 @@ struct Files {
     files: [BlockingFile; 2],
     /// The first failure to write a task's output.
     failure: OnceLock<io::Error>,
+    /// Indexed by [`Output`].
+    are_terminals: [bool; 2],
+    /// The line that stays below all output on a terminal. It is empty if there is none.
+    status: Mutex<String>,
 }
 
 impl Console {
@@ -52,6 +62,8 @@ impl Console {
         let files = Arc::new(Files {
             files: [out, err],
             failure: OnceLock::new(),
+            are_terminals,
+            status: Mutex::default(),
         });
 
         let out_queue = start_writer(&files)?;
@@ -81,6 +93,15 @@ impl Console {
     pub(super) fn say(&self, line: &str) {
         let line = format!("{}\n", printable(line));
         self.write(Output::Err, line.into(), None);
+    }
+
+    /// Keeps `line` below all output, which must come in whole lines from now on. It does nothing
+    /// unless standard error is a terminal.
+    pub(super) fn show_status(&self, line: &str) {
+        if self.are_terminals[Output::Err as usize] {
+            let item = Item::Status(printable(line).into_owned());
+            let _ = self.queues[Output::Err as usize].send(item);
+        }
     }
 
     pub(super) async fn flush(&self) {
@@ -124,17 +145,44 @@ fn start_writer(files: &Arc<Files>) -> io::Result<mpsc::Sender<Item>> {
 }
 
 impl Files {
+    fn draw_status(&self, line: &str) {
+        let text = format!("{CLEAR_LINE}{line}");
+        let _ = (&self.files[Output::Err as usize]).write_all(text.as_bytes());
+    }
+
+    fn write_above_status(&self, output: Output, bytes: &[u8]) -> io::Result<()> {
+        let mut file = &self.files[output as usize];
+        if !self.are_terminals[output as usize] {
+            return file.write_all(bytes);
+        }
+        let status = lock(&self.status).clone();
+        if status.is_empty() {
+            return file.write_all(bytes);
+        }
+        self.draw_status("");
+        let written = file.write_all(bytes);
+        self.draw_status(&status);
+        written
+    }
+
     fn write(&self, item: Item) {
         match item {
             Item::Flush(sender) => {
                 let _ = sender.send(());
+            }
+            Item::Status(line) => {
+                let mut status = lock(&self.status);
+                if *status != line {
+                    self.draw_status(&line);
+                    *status = line;
+                }
             }
             Item::Bytes {
                 output,
                 bytes,
                 source,
             } => {
-                let written = (&self.files[output as usize]).write_all(&bytes);
+                let written = self.write_above_status(output, &bytes);
                 let Some(source) = source else { return };
                 if let Err(error) = written {
                     let _ = self.failure.set(error);

@@ -6,9 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use procfs::process::Process;
+
 use crate::base::signals::Signal;
 use crate::base::stop::StopPlan;
 use crate::wire::Heartbeat;
+use crate::wire::task::Setting;
 
 /// With these, a virtual or conda environment that is active here is active there.
 const CARRIED: [&str; 8] = [
@@ -21,6 +24,8 @@ const CARRIED: [&str; 8] = [
     "CONDA_EXE",
     "CONDA_PYTHON_EXE",
 ];
+/// The time for a kill to take effect and be reported.
+pub(super) const KILL_MARGIN: Duration = Duration::from_secs(2);
 /// The limit of every duration here. It keeps sums of moments and durations from overflowing.
 const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 
@@ -120,7 +125,8 @@ impl Job {
         self
     }
 
-    /// Stops the job this long after its first start, whatever attempt it is in.
+    /// Stops the job this long after its first start, whatever attempt it is in. In a sweep, each
+    /// attempt of each task has this long.
     pub fn time_limit(self, time: Duration) -> Self {
         Self {
             time_limit: Some(time.min(LONGEST)),
@@ -138,14 +144,36 @@ impl Job {
         self.shares_gpus
     }
 
+    /// The time from the last word of a lost node until the job's processes there must be gone.
+    pub(super) fn fence(&self) -> Duration {
+        let fence = self.heartbeat.lease() + self.stop.length();
+        // Two machines' clocks differ in speed by far less than this.
+        let drift = fence / 1000;
+        fence + drift + KILL_MARGIN
+    }
+
+    /// What the job's processes inherit. It fails if the working directory is gone.
+    pub(super) fn setting(&self) -> io::Result<Setting> {
+        Ok(Setting {
+            directory: self.working_directory()?.into(),
+            environment: self.environment.clone(),
+            umask: own_umask(),
+        })
+    }
+
     /// The directory in which the ranks start.
-    pub(super) fn working_directory(&self) -> io::Result<PathBuf> {
+    fn working_directory(&self) -> io::Result<PathBuf> {
         match &self.directory {
             Some(directory) if directory.is_absolute() => Ok(directory.clone()),
             Some(directory) => Ok(current_directory()?.join(directory)),
             None => current_directory(),
         }
     }
+}
+
+/// This process's umask. To ask the kernel for it would change it for a moment, under other threads.
+fn own_umask() -> Option<u32> {
+    Process::myself().ok()?.status().ok()?.umask
 }
 
 /// This process's directory as the shell spells it. An automounted home has another real path on

@@ -1,9 +1,6 @@
 //! One attempt of a job whose ranks the agents start.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
-
-use procfs::process::Process;
 
 use super::launcher::Launcher;
 use super::part::Part;
@@ -13,7 +10,7 @@ use super::task_group::{Event, NodeWork, Stage, TaskGroup};
 use crate::base::clock::{until, uptime};
 use crate::base::outcome::{Attempt, Cause, Refusal, Verdict};
 use crate::base::signals::Signal;
-use crate::wire::task::{Breaks, RanksPlan, TaskOrder, Work};
+use crate::wire::task::{Breaks, RanksPlan, Setting, TaskOrder, Work};
 
 /// How many pieces of input may be on their way.
 const INPUT_WINDOW: u32 = 4;
@@ -51,7 +48,7 @@ impl Launcher {
         reservation: &Reservation,
         record: &mut AttemptRecord,
     ) -> Option<Instant> {
-        let Ok(directory) = self.job.working_directory() else {
+        let Ok(setting) = self.job.setting() else {
             let refusal =
                 Refusal::new(Cause::NoDirectory, "the working directory no longer exists");
             for node in 0..parts.len() {
@@ -59,7 +56,7 @@ impl Launcher {
             }
             return None;
         };
-        let nodes = self.plan_ranks(parts, &directory);
+        let nodes = self.plan_ranks(parts, &setting);
         let pool = self.new_pool();
         let mut tasks =
             TaskGroup::prepare(nodes, reservation, &pool, &self.job, &self.console).await;
@@ -82,7 +79,7 @@ impl Launcher {
         tasks.gone_by()
     }
 
-    fn plan_ranks(&self, parts: &[Part], directory: &Path) -> Vec<NodeWork> {
+    fn plan_ranks(&self, parts: &[Part], setting: &Setting) -> Vec<NodeWork> {
         let job = &self.job;
         let rank_count: usize = parts.iter().map(|part| part.ranks.len()).sum();
         let breaks = self.console.are_terminals.map(|is_terminal| {
@@ -94,18 +91,13 @@ impl Launcher {
                 Breaks::AtNewline
             }
         });
-        let umask = own_umask();
 
         let mut nodes = Vec::new();
         let mut first_rank = 0;
         for part in parts {
-            let of_node = part.variables.iter();
-            let of_node = of_node.map(|(name, value)| (name.into(), value.into()));
             let plan = RanksPlan {
                 command: job.command.clone(),
-                directory: directory.into(),
-                environment: of_node.chain(job.environment.clone()).collect(),
-                umask,
+                setting: setting.with_defaults(&part.variables),
                 first_rank,
                 ranks: part.ranks.clone(),
                 tags_output: job.tags_output,
@@ -138,11 +130,6 @@ impl Launcher {
             _ => verdict,
         }
     }
-}
-
-/// This process's umask. To ask the kernel for it would change it for a moment, under other threads.
-fn own_umask() -> Option<u32> {
-    Process::myself().ok()?.status().ok()?.umask
 }
 
 /// An attempt between the order to go and the last of its output.

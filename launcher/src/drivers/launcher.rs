@@ -167,6 +167,18 @@ impl Launcher {
         self.ssh = ssh;
     }
 
+    /// Gives a function that keeps a line below the output of a sweep, if standard error is a
+    /// terminal. The line must fit the terminal's width. An empty one removes it.
+    pub fn status_line(&self) -> impl Fn(&str) + Send + Sync + Clone + 'static {
+        let console = self.console.clone();
+        move |line| console.show_status(line)
+    }
+
+    /// Why the job's output could not be printed, unless that was only a closed pipe.
+    pub fn output_failure(&self) -> Option<String> {
+        self.console.failure().map(ToString::to_string)
+    }
+
     /// An empty pool, whose connections have the job's link grace.
     pub fn new_pool(&self) -> Pool {
         Pool::new(self.ssh.clone(), self.job.heartbeat)

@@ -10,9 +10,11 @@ mod launcher;
 mod part;
 mod record;
 mod reservation;
+mod slots;
 mod task_group;
 
 pub use self::job::Job;
 pub use self::launcher::Launcher;
 pub use self::part::Part;
 pub use self::reservation::{Contest, LostBid, NodeBid, Reservation};
+pub use self::slots::{CommandOutput, SlotEvent, SlotId, SlotPlan, Slots};

@@ -5,15 +5,11 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use rollcall_support::text::excerpt;
-
-use crate::base::outcome::{Cause, Ending, Outcome, RankReport, Refusal, Verdict};
+use crate::base::outcome::{Cause, Ending, RankReport, Refusal, Verdict};
+use crate::base::process_result::ProcessResult;
 use crate::base::signals::Signal;
 use crate::pool::Loss;
 use crate::wire::task::RankEnd;
-
-/// How much of a node's own words a report quotes.
-const MAX_REASON_CHARS: usize = 600;
 
 /// Why ranks are stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -252,36 +248,27 @@ impl AttemptRecord {
     }
 
     fn report(&self, node: &str, rank: usize) -> RankReport {
-        let mut report = RankReport {
-            rank: rank as u32,
-            node: node.into(),
-            outcome: Outcome::Cancelled,
-            code: None,
-            reason: String::new(),
-            cause: None,
-            signal: None,
-        };
-        match &self.fates[rank] {
-            Some(Fate::Ended(ending)) => describe_ending(ending, &mut report),
-            Some(Fate::Lost(reason)) => {
-                report.outcome = Outcome::NodeLost;
-                report.code = Some(125);
-                report.reason = format!("node lost: {}", excerpt(reason, MAX_REASON_CHARS));
-            }
-            Some(Fate::Stopped(StopCause::TimeLimit)) => {
-                report.outcome = Outcome::TimedOut;
-                report.code = Some(124);
-                report.reason = "stopped at the time limit".into();
-            }
+        let result = match &self.fates[rank] {
+            Some(Fate::Ended(ending)) => ProcessResult::of_ending(ending),
+            Some(Fate::Lost(reason)) => ProcessResult::node_lost(reason),
+            Some(Fate::Stopped(StopCause::TimeLimit)) => ProcessResult::timed_out(),
             Some(Fate::Stopped(cause)) => {
-                report.reason = format!("stopped, since {}", self.explain(*cause));
+                ProcessResult::cancelled(format!("stopped, since {}", self.explain(*cause)))
             }
             None => {
                 let cause = self.stop.unwrap_or(StopCause::Failure);
-                report.reason = format!("held back, since {}", self.explain(cause));
+                ProcessResult::cancelled(format!("held back, since {}", self.explain(cause)))
             }
+        };
+        RankReport {
+            rank: rank as u32,
+            node: node.into(),
+            outcome: result.outcome,
+            code: result.code,
+            reason: result.reason,
+            cause: result.cause,
+            signal: result.signal,
         }
-        report
     }
 
     fn explain(&self, cause: StopCause) -> String {
@@ -291,27 +278,6 @@ impl AttemptRecord {
             (StopCause::Failure, Some(failure)) => format!("rank {} failed", failure.rank),
             _ if self.lost_nodes.is_empty() => "other ranks could not start".into(),
             _ => "a node was lost".into(),
-        }
-    }
-}
-
-fn describe_ending(ending: &Ending, report: &mut RankReport) {
-    report.code = Some(ending.exit_code());
-    match ending {
-        Ending::Exited(code) => {
-            report.outcome = Outcome::Exited;
-            report.reason = format!("ran and exited with code {code}");
-        }
-        Ending::Signalled(signal) => {
-            report.outcome = Outcome::Signalled;
-            report.signal = Some(signal.0);
-            report.reason = format!("killed by {signal}");
-        }
-        Ending::NotLaunched(refusal) => {
-            let reason = excerpt(&refusal.reason, MAX_REASON_CHARS);
-            report.outcome = Outcome::NotLaunched;
-            report.cause = Some(refusal.cause);
-            report.reason = format!("never started: {reason}");
         }
     }
 }

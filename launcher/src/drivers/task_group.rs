@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::console::Console;
-use super::job::Job;
+use super::job::{Job, KILL_MARGIN};
 use super::reservation::{NodeClaim, Reservation, SUSPEND_TIMEOUT};
 use crate::base::clock::{Tick, Ticker, uptime};
 use crate::base::outcome::{Cause, Refusal};
@@ -15,10 +15,8 @@ use crate::pool::{Connection, Handle, HandleEvent, HandleKind, Loss, Pool, Route
 use crate::wire::task::{RankEnd, TaskNotice, TaskOrder, TaskPlan, Work};
 use crate::wire::{HandleId, Reply, Request};
 
-/// The time for a kill to take effect and be reported.
-const MARGIN: Duration = Duration::from_secs(2);
 /// How long a node may be overdue with the end of a stop.
-const STOP_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a driver has to act on. A node is named by its index.
 #[derive(Debug)]
@@ -126,15 +124,12 @@ impl TaskGroup {
             });
         }
 
-        let fence = job.heartbeat.lease() + job.stop.length();
-        // Two machines' clocks differ in speed by far less than this.
-        let drift = fence / 1000;
         Self {
             tasks,
             events,
             console: console.clone(),
             ticker: Ticker::new(job.heartbeat.period() / 2),
-            fence: fence + drift + MARGIN,
+            fence: job.fence(),
             stop_length: job.stop.length(),
             suspension: Suspension::None,
             ready_by: uptime() + pool.answer_time(),
@@ -200,11 +195,11 @@ impl TaskGroup {
                 self.next().await;
             }
         };
-        let _ = tokio::time::timeout(MARGIN, all_gone).await;
+        let _ = tokio::time::timeout(KILL_MARGIN, all_gone).await;
     }
 
     pub(super) fn hurry(&mut self) {
-        self.stop_by = self.stop_by.min(Some(uptime() + MARGIN * 2));
+        self.stop_by = self.stop_by.min(Some(uptime() + KILL_MARGIN * 2));
         self.tell_all(&TaskOrder::Hurry);
     }
 
@@ -299,7 +294,7 @@ impl TaskGroup {
             }
             HandleEvent::Leaving(mut loss) => {
                 // The node's ranks may have had the same signal, and have been reported first.
-                loss.heard_at = loss.heard_at.saturating_sub(MARGIN);
+                loss.heard_at = loss.heard_at.saturating_sub(KILL_MARGIN);
                 Some(Event::Lost(node, loss))
             }
             HandleEvent::Lost(loss) => {
@@ -332,6 +327,7 @@ impl TaskGroup {
                 self.console.write(output, bytes.into_vec(), source);
                 None
             }
+            TaskNotice::CommandEnded(_) | TaskNotice::Returned(_) | TaskNotice::Yielded => None,
             TaskNotice::InputTaken => Some(Event::InputTaken),
             TaskNotice::Gone { had_ranks } => {
                 task.stage = Stage::Gone;

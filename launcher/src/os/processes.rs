@@ -52,6 +52,16 @@ pub(crate) fn descendants(is_wanted: impl Fn(&Stat) -> bool) -> Vec<Stat> {
     found
 }
 
+/// Whether this process may have a child whose id is not `is_known`. This is much quicker than
+/// [`descendants`].
+pub(crate) fn may_have_other_child(is_known: impl Fn(i32) -> bool) -> bool {
+    let Ok(ids) = std::fs::read_to_string("/proc/thread-self/children") else {
+        return true;
+    };
+    let mut ids = ids.split_whitespace();
+    !ids.all(|id| id.parse().is_ok_and(&is_known))
+}
+
 /// The main thread's children, which include the orphans that this process has adopted. Zombies are
 /// among them, since their own children may have been adopted only after the list was read.
 fn own_children() -> ProcResult<Vec<Stat>> {

@@ -115,6 +115,11 @@ impl Connection {
         let _ = self.0.orders.send(Order::Suspend);
     }
 
+    /// Whether the node has answered [`Connection::suspend`].
+    pub(crate) fn has_suspended(&self) -> bool {
+        *lock(&self.0.state).has_suspended.borrow()
+    }
+
     /// Waits until the node has answered [`Connection::suspend`].
     pub(crate) async fn until_suspended(&self) {
         let mut answers = lock(&self.0.state).has_suspended.subscribe();

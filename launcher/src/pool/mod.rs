@@ -4,10 +4,12 @@ mod byte_stream;
 mod connection;
 mod connections;
 mod link;
+mod room_request;
 mod route;
 
 pub use self::byte_stream::ByteStream;
 pub(crate) use self::connection::{Connection, Handle, RequestSender};
 pub use self::connections::Pool;
 pub(crate) use self::link::{HandleEvent, HandleKind, Loss};
+pub use self::room_request::RoomRequest;
 pub use self::route::Route;

@@ -15,7 +15,7 @@ pub(crate) mod task;
 
 use std::time::Duration;
 
-use rollcall_claims::on_node::{Bid, FoundClaim};
+use rollcall_claims::on_node::{Bid, FoundClaim, Waiter};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::handle::HandleId;
@@ -49,6 +49,8 @@ pub(crate) enum Request {
     /// Names the process of such a job's command, which may overwrite its mark, or says that the
     /// command has ended.
     ClaimForCommand(Option<i32>),
+    /// Asks the node's sweeps to leave room, until the mark lapses or the handle is closed.
+    Wait(Waiter),
     Prepare(Box<TaskPlan>),
     Task(TaskOrder),
     /// Closes a stream, gives up a claim, or stops a task without further word.

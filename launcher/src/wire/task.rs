@@ -1,6 +1,8 @@
-//! The messages of a *task*, which is one node's processes of one attempt of a job.
+//! The messages of a *task*, which is one node's processes of one attempt of a job, or the
+//! commands that one slot of a sweep runs in turn.
 
 use std::ffi::OsString;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -30,15 +32,67 @@ pub(crate) enum Work {
     Start(RanksPlan),
     /// Another launcher starts the ranks, with this mark in their variables or arguments.
     Watch(String),
+    /// The agent runs the commands that it is given, one after another.
+    Serve(SeriesPlan),
+}
+
+/// What a process inherits.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Setting {
+    pub(crate) directory: OsString,
+    /// If a name comes twice, the later value holds.
+    pub(crate) environment: Vec<(OsString, OsString)>,
+    pub(crate) umask: Option<u32>,
+}
+
+impl Setting {
+    /// This setting with more variables, over which its own hold.
+    pub(crate) fn with_defaults(&self, variables: &[(String, String)]) -> Self {
+        let defaults = variables
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        Self {
+            directory: self.directory.clone(),
+            environment: defaults.chain(self.environment.clone()).collect(),
+            umask: self.umask,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SeriesPlan {
+    /// The program of all commands, if they have the same.
+    pub(crate) program: Option<OsString>,
+    pub(crate) setting: Setting,
+    /// How long each command may run.
+    pub(crate) time_limit: Option<Duration>,
+    /// Whether output goes out in lines that start with the command's number, or else as it comes.
+    pub(crate) tags_output: bool,
+    /// The batch job whose waiting jobs the series gives way to.
+    pub(crate) allocation: Option<String>,
+}
+
+/// One command of a series.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct SeriesCommand {
+    pub(crate) number: u64,
+    pub(crate) attempt: u32,
+    pub(crate) words: Vec<ByteBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct CommandEnd {
+    pub(crate) ending: Ending,
+    pub(crate) duration: Duration,
+    /// Whether the series was being stopped when the command ended.
+    pub(crate) was_stopped: bool,
+    pub(crate) has_timed_out: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct RanksPlan {
     pub(crate) command: Vec<OsString>,
-    pub(crate) directory: OsString,
-    /// The variables of all ranks. If a name comes twice, the later value holds.
-    pub(crate) environment: Vec<(OsString, OsString)>,
-    pub(crate) umask: Option<u32>,
+    pub(crate) setting: Setting,
     pub(crate) first_rank: u32,
     /// Each rank's own variables.
     pub(crate) ranks: Vec<Vec<(String, String)>>,
@@ -67,6 +121,8 @@ pub(crate) enum Breaks {
 pub(crate) enum TaskOrder {
     /// Starts the ranks, with this port in `MASTER_PORT`.
     Go { port: u16 },
+    /// Adds a command to the end of a series.
+    Run(SeriesCommand),
     /// Names the process of the command that starts the ranks, or says that it has ended.
     Command(Option<i32>),
     /// Passes a signal on to the ranks.
@@ -91,6 +147,12 @@ pub(crate) enum TaskNotice {
     },
     Refused(Refusal),
     Ended(RankEnd),
+    /// The oldest command of a series has ended, and all its output has been sent.
+    CommandEnded(CommandEnd),
+    /// The commands of a series with these numbers have not started, and never will.
+    Returned(Vec<u64>),
+    /// Another job waits for room, so the series starts no more commands.
+    Yielded,
     Output(Output, ByteBuf),
     /// Rank 0 has taken one piece of input.
     InputTaken,

@@ -37,7 +37,13 @@ pub(super) fn no_fit(
         request_error: None,
         claims_in_the_way: claims_in_the_way(cluster, request),
         lacks_only_cores: lacks_only_cores(cluster, request),
+        meets_sweeps: cluster.nodes.iter().any(has_sweep),
     }
+}
+
+fn has_sweep(node: &Node) -> bool {
+    let mut claims = node.availability.iter().flat_map(|report| &report.claims);
+    claims.any(|claim| claim.yields == Some(true))
 }
 
 fn lacks_only_cores(cluster: &Cluster, request: &Request) -> bool {
@@ -84,6 +90,7 @@ pub(super) fn bad_request(cluster: &Cluster, request: &Request, error: RequestEr
         request_error: Some(Box::new(error)),
         claims_in_the_way: ClaimsInTheWay::Absent,
         lacks_only_cores: false,
+        meets_sweeps: false,
     }
 }
 

@@ -39,6 +39,7 @@ pub struct NoFit {
     pub(crate) request_error: Option<Box<RequestError>>,
     pub(crate) claims_in_the_way: ClaimsInTheWay,
     pub(crate) lacks_only_cores: bool,
+    pub(crate) meets_sweeps: bool,
 }
 
 /// The claims on those nodes that could take a rank if they were idle.
@@ -72,6 +73,12 @@ impl NoFit {
     #[doc(hidden)]
     pub fn is_contended(&self) -> bool {
         self.claims_in_the_way == ClaimsInTheWay::Pending
+    }
+
+    /// Whether some node has the claim of a sweep, which would give way to a job that waits.
+    #[doc(hidden)]
+    pub fn meets_sweeps(&self) -> bool {
+        self.meets_sweeps
     }
 
     /// Whether the end of a claim may make room.
@@ -126,6 +133,8 @@ struct ErrorJson {
     contended: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     lacks_only_cores: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    meets_sweeps: bool,
 }
 
 impl Serialize for NoFit {
@@ -143,6 +152,7 @@ impl Serialize for NoFit {
                 within: self.within.clone(),
                 contended: self.is_contended(),
                 lacks_only_cores: self.lacks_only_cores,
+                meets_sweeps: self.meets_sweeps,
             },
         };
         json.serialize(serializer)
@@ -166,6 +176,7 @@ impl<'de> Deserialize<'de> for NoFit {
             request_error: None,
             claims_in_the_way,
             lacks_only_cores: json.error.lacks_only_cores,
+            meets_sweeps: json.error.meets_sweeps,
         })
     }
 }

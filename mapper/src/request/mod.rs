@@ -12,6 +12,7 @@ mod error;
 mod keys;
 mod read;
 mod shape;
+mod task;
 
 pub(crate) use builder::Choice;
 pub use builder::Request;

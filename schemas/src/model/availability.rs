@@ -181,6 +181,9 @@ elements! {
             /// True while the job waits for its other nodes. It gives the claim up if it does not
             /// get them all.
             pending: Option<bool>,
+            /// True for the claim of a sweep, which gives it up between two tasks if another job
+            /// waits.
+            yields: Option<bool>,
         }
         children {
             /// Those of `gpus` of which the job holds only a share.

@@ -1,12 +1,16 @@
 //! What a task asks of its processes, whoever has started them.
 
 use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
 use rollcall_claims::on_node::ClaimSockets;
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::agent::children::Children;
 use crate::agent::link::Replies;
+use crate::agent::waiters::Waiters;
 use crate::base::outcome::Refusal;
 use crate::base::signals::Signal;
 use crate::base::stop::StopPlan;
@@ -14,14 +18,24 @@ use crate::os::guard::{Guard, GuardPlan, SHELL};
 use crate::os::processes::Exit;
 use crate::wire::task::TaskOrder;
 
+/// How long what a rank or a command has left in the background may take to end by itself.
+pub(in crate::agent) const LINGER: Duration = Duration::from_secs(1);
+/// How often a stop looks for processes that are left.
+pub(in crate::agent) const LOOK_EVERY: Duration = Duration::from_millis(200);
+
 /// The processes that a task answers for.
 pub(in crate::agent) trait Workload {
     /// Takes the orders that concern the start, the input and the output.
     fn on_order(&mut self, _order: TaskOrder) {}
 
-    /// Starts one rank if one is due, and returns whether it did.
-    fn start_next_rank(&mut self) -> bool {
+    /// Starts one process if one is due, and returns whether it did.
+    fn start_next(&mut self) -> bool {
         false
+    }
+
+    /// Does what else is due while the task runs, and says when to call again.
+    fn advance(&mut self, _now: Duration) -> Option<Duration> {
+        None
     }
 
     /// Hears of each child of the agent that ends, whether or not it is of this workload.
@@ -71,6 +85,9 @@ pub(in crate::agent) struct Surroundings {
     pub(in crate::agent) stop: StopPlan,
     pub(in crate::agent) children: Children,
     pub(in crate::agent) replies: Replies,
+    pub(in crate::agent) waiters: Waiters,
+    /// Makes the agent look at its tasks again.
+    pub(in crate::agent) wake: Arc<Notify>,
 }
 
 impl Surroundings {

@@ -1,32 +1,49 @@
-//! The processes of a task: ranks that the agent starts, or ranks that it only watches.
+//! The processes of a task: ranks that the agent starts, ranks that it only watches, or a series of
+//! commands.
 
+mod command;
+mod family;
 mod interface;
 mod lines;
 mod pipes;
 mod ranks;
+mod series;
 mod watched;
 
-pub(super) use self::interface::{Surroundings, Workload};
+pub(super) use self::command::allow_descriptors;
+use self::command::{check_directory, find_program};
+pub(super) use self::interface::{LINGER, LOOK_EVERY, Surroundings, Workload};
 use self::ranks::Ranks;
+use self::series::Series;
 use self::watched::Watched;
 use crate::base::outcome::Refusal;
 use crate::os::program::Program;
-use crate::wire::task::{RanksPlan, TaskPlan, Work};
+use crate::wire::task::{RanksPlan, SeriesPlan, TaskPlan, Work};
 
 /// Work whose directory and program have been found.
 pub(super) enum CheckedWork {
     Start(RanksPlan, Program),
     Watch(String),
+    Serve(SeriesPlan, Option<Program>),
 }
 
 /// Finds out whether the task could start. It blocks for as long as a file system does.
 pub(super) fn check(plan: TaskPlan) -> Result<TaskPlan<CheckedWork>, Refusal> {
     let work = match plan.work {
         Work::Start(ranks) => {
-            let program = ranks::find_program(&ranks)?;
+            let name = ranks.command.first().cloned().unwrap_or_default();
+            let program = find_program(&name, &ranks.setting)?;
             CheckedWork::Start(ranks, program)
         }
         Work::Watch(mark) => CheckedWork::Watch(mark),
+        Work::Serve(series) => {
+            check_directory(&series.setting)?;
+            let program = match &series.program {
+                Some(name) => Some(find_program(name, &series.setting)?),
+                None => None,
+            };
+            CheckedWork::Serve(series, program)
+        }
     };
     Ok(TaskPlan {
         work,
@@ -44,5 +61,8 @@ pub(super) fn prepare(
     Ok(match work {
         CheckedWork::Start(plan, program) => Box::new(Ranks::prepare(plan, program, surroundings)?),
         CheckedWork::Watch(mark) => Box::new(Watched::prepare(mark, surroundings)?),
+        CheckedWork::Serve(plan, program) => {
+            Box::new(Series::prepare(plan, program, surroundings)?)
+        }
     })
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,13 +45,22 @@ impl Pipes {
         }
     }
 
-    /// Sends what a rank writes to `pipe`, cut by `lines`.
-    pub(super) fn forward(
+    /// Sends what `child` writes to its pipes, each cut by the [`Lines`] that `lines` makes.
+    pub(super) fn forward_output(
         &mut self,
-        pipe: OwnedFd,
-        output: Output,
-        lines: Lines,
+        child: &mut Child,
+        lines: impl Fn(Output) -> Lines,
     ) -> io::Result<()> {
+        if let Some(pipe) = child.stdout.take() {
+            self.forward(pipe.into(), Output::Out, lines(Output::Out))?;
+        }
+        if let Some(pipe) = child.stderr.take() {
+            self.forward(pipe.into(), Output::Err, lines(Output::Err))?;
+        }
+        Ok(())
+    }
+
+    fn forward(&mut self, pipe: OwnedFd, output: Output, lines: Lines) -> io::Result<()> {
         let reader = Reader {
             pipe: pipe::Receiver::from_owned_fd(pipe)?,
             output,
@@ -89,8 +99,9 @@ impl Pipes {
         self.credit.close();
     }
 
+    /// Is called once the processes that write to the pipes so far are gone. Others may follow.
     pub(super) fn finish(&mut self) -> LastOutput {
-        self.is_job_gone.send_replace(true);
+        std::mem::take(&mut self.is_job_gone).send_replace(true);
         LastOutput(std::mem::take(&mut self.readers))
     }
 }
