@@ -10,6 +10,8 @@ mod containers;
 mod counting;
 mod daemon_flags;
 mod doctor;
+mod each;
+mod each_logs;
 mod first_steps;
 mod fixtures;
 mod gpu_holders;

@@ -271,3 +271,27 @@ fn inside_a_slurm_job_run_leaves_remote_ranks_to_srun() {
     assert_eq!(ranks, ["0 n2 step 300000", "1 n3 step 0"], "{ended:?}");
     assert_contains(&ended.failure(7), "left to srun");
 }
+
+#[test]
+fn inside_a_slurm_job_a_sweep_uses_the_jobs_nodes_and_no_ssh() {
+    let network = slurm_cluster();
+    // Each task waits until both nodes have had one.
+    let task = "touch on.$(hostname); until [ -e on.n2 -a -e on.n3 ]; do sleep 0.1; done; echo $SLURM_STEP_ID";
+    let script = format!(
+        "seq 12 | HOME=$PWD ROLLCALL_SSH=/no/ssh salloc -Q -w 'n[2-3]' rollcall each -- sh -c '{task}'
+         ls on.*"
+    );
+    let output = on_head(&network, &script).success();
+    assert_eq!(
+        output
+            .lines()
+            .filter(|line| line.ends_with([']', ' ']))
+            .count(),
+        0,
+        "{output}"
+    );
+    assert_eq!(
+        output.lines().skip(12).collect::<Vec<_>>(),
+        ["on.n2", "on.n3"]
+    );
+}

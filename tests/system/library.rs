@@ -114,6 +114,8 @@ fn the_wheel_passes_its_tests_in_a_fresh_environment() {
     let binding = in_project("bindings/python").display().to_string();
     let script = format!(
         r#"python3 -m venv env
+           ln -s '{ROLLCALL}' env/bin
+           PATH=$PWD/env/bin:$PATH
            env/bin/pip install --quiet --no-index {packages}/*.whl
            env/bin/python {binding}/tests/test_rollcall.py
            env/bin/python {binding}/examples/share_out.py "$NODES""#

@@ -7,6 +7,7 @@ mod alone;
 mod claims;
 mod common;
 mod consumers;
+mod each;
 mod gpus;
 mod launch;
 mod library;

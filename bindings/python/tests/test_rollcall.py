@@ -133,6 +133,31 @@ class Rollcall(unittest.TestCase):
             self.assertRaises(KeyboardInterrupt, rollcall.Cluster(entry, timeout=3600).survey)
         peers[0].close()
 
+    def test_a_sweep_runs_here_and_is_resumed(self):
+        work = Path(os.environ["ROLLCALL_STATE_DIR"])
+        command = ["sh", "-c", 'echo "$0 $1 $WORD"; [ $1 != 2 ] || [ -e mended ]']
+        options = {"logs": work / "logs", "chdir": work, "env": {"WORD": "w"}, "jobs": 2, "oversubscribe": True}
+        cluster = rollcall.Cluster("local://here", timeout=60)
+
+        report = cluster.each(command, ["a b"], range(1, 4), **options)
+        self.assertEqual((report.exit_code, report.succeeded, report.failed), (1, 2, 1))
+        self.assertEqual([(one.task, one.values, one.code) for one in report.failures], [(2, ("a b", "2"), 1)])
+        self.assertEqual((work / "logs/3.out").read_text(), "a b 3 w\n")
+
+        self.assertRaisesRegex(rollcall.UsageError, "earlier sweep", cluster.each, command, ["a"], [1], **options)
+        (work / "mended").touch()
+        report = cluster.each(command, ["a b"], range(1, 4), resume=True, **options)
+        self.assertEqual((report.exit_code, report.succeeded, report.skipped), (0, 1, 2))
+        self.assertRaises(rollcall.Never, cluster.each, ["true"], [1], mem="900T")
+        self.assertRaisesRegex(rollcall.UsageError, "expected a list", cluster.each, "true", [1])
+
+    def test_ctrl_c_ends_a_sweep_once_its_tasks_are_gone(self):
+        pid_file = Path(os.environ["ROLLCALL_STATE_DIR"]) / "pid"
+        command = ["sh", "-c", f"echo $$ >{pid_file}; kill -INT $0; exec sleep 600"]
+        cluster = rollcall.Cluster("local://here", timeout=60)
+        self.assertRaises(KeyboardInterrupt, cluster.each, command, [os.getpid()], oversubscribe=True)
+        self.assertRaises(ProcessLookupError, os.kill, int(pid_file.read_text()), 0)
+
     def test_its_threads_leave_signals_to_the_program(self):
         script = f"""import os, rollcall, signal
 cluster = rollcall.Cluster({BOTH!r}, live=True)
