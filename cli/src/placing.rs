@@ -124,6 +124,12 @@ impl Narrator {
                 self.remind(error.to_string(), Some(*time_left));
             }
             Event::Sweep(SweepEvent::Waiting(error)) => self.remind(why_no_task_runs(error), None),
+            Event::Sweep(SweepEvent::AwaitingEarlierSweep) => {
+                self.remind(
+                    "tasks of the earlier sweep are still being stopped".into(),
+                    None,
+                );
+            }
             Event::StoreCreated(path) => self.tell(&[format!("rollcall: {}", store_created(path))]),
             Event::Placed(_, placement) | Event::Sweep(SweepEvent::Placed(placement)) => {
                 self.explain(placement);

@@ -26,6 +26,8 @@ pub enum SweepEvent<'a> {
     },
     /// No task runs, since there is no room for this reason.
     Waiting(&'a Error),
+    /// No task runs, since those of a sweep with the same logs are still being stopped.
+    AwaitingEarlierSweep,
     /// Tasks fail at once on this node or card, so it gets few of them until the cause is clear.
     Suspected(&'a str),
     /// A node or a card gets no more tasks.

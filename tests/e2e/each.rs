@@ -288,3 +288,44 @@ fn what_cannot_work_is_refused_before_any_task_starts() {
         assert!(!directory.path("ran").exists(), "{sweep}");
     }
 }
+
+#[test]
+fn no_hint_gives_a_command_that_would_fail_again_or_renumber_the_tasks() {
+    let directory = JobDirectory::new();
+    let summary = shell(&directory, "each 'echo {} | wc' ::: 1").failure(1);
+    assert_contains(&summary, "no shell reads the command");
+    assert_lacks(&summary, "to run again");
+    assert_lacks(
+        &shell(&directory, "each false {#} ::: 1").failure(1),
+        "to run again",
+    );
+    let of_pipe = shell(&directory, "each --logs logs false :::: <(echo 1)").failure(1);
+    assert_lacks(&of_pipe, "/dev/fd");
+}
+
+#[test]
+fn ctrl_c_with_a_reader_that_takes_nothing_blames_no_node() {
+    let directory = JobDirectory::new();
+    let mut command = directory.each("-j1");
+    command.args(["sh", "-c", "seq 25000; touch started; exec yes", ":::", "1"]);
+    let messages = std::fs::File::create(directory.path("messages")).unwrap();
+    let mut sweep = command
+        .stdout(Stdio::piped())
+        .stderr(messages)
+        .spawn()
+        .unwrap();
+    let _unread = sweep.stdout.take();
+    wait_until("the task", || directory.path("started").exists());
+    shell(&directory, &format!("kill -INT {}", sweep.id())).success();
+    assert_eq!(sweep.wait().unwrap().code(), Some(130));
+    assert_lacks(&directory.read("messages"), "lost");
+}
+
+#[test]
+fn few_descriptors_cost_no_task_and_no_log() {
+    let directory = JobDirectory::new();
+    let sweep =
+        "ulimit -n 300; seq 200 | each -j100 --logs logs sh -c 'echo a; echo b >&2; sleep 1'";
+    assert_contains(&shell(&directory, sweep).stderr, "200 tasks succeeded, in");
+    assert_eq!(directory.read("logs/200.err"), "b\n");
+}

@@ -146,3 +146,23 @@ fn logs_that_cannot_be_written_end_the_sweep_and_record_no_success() {
     assert_contains(&ended.failure(125), "the logs cannot be written");
     assert_eq!(journal(&directory), [] as [Value; 0]);
 }
+
+#[test]
+fn after_a_kill_no_task_starts_again_while_its_old_run_still_saves() {
+    let directory = JobDirectory::new();
+    let task = "
+        [ ! -e started ] || exec test -e saved
+        trap 'until [ -e may-save ]; do sleep 0.05; done; touch saved; exit' TERM
+        touch started; while :; do sleep 0.05; done";
+    let start =
+        |flags: &str| Running::start(directory.each(flags).args(["sh", "-c", task, ":::", "1"]));
+    let mut first = start("--logs logs --grace 60s");
+    wait_until("the task", || directory.path("started").exists());
+    first.signal(Signal::KILL);
+    first.finish();
+
+    let mut second = start("--logs logs --resume");
+    second.wait_for_log("tasks of the earlier sweep are still being stopped");
+    std::fs::write(directory.path("may-save"), "").unwrap();
+    second.finish().success();
+}

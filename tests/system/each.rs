@@ -288,3 +288,16 @@ fn a_terminal_shows_a_bar_below_the_output_and_keeps_none_of_it() {
     );
     assert!(!screen().contains("running"));
 }
+
+#[test]
+fn bad_values_do_not_slow_a_sweep_whose_only_other_card_is_taken() {
+    let site = GpuLab::new(Reporter::Ssh, 1, 2);
+    let flags = format!("{} --gpus 1", site.flags_for("n1"));
+    let job = Job::start(&site, site.ben(), &format!("run {flags}"), "");
+    let summary = site
+        .lab
+        .shell(&format!("seq 40 | rollcall each {flags} test 30 -lt"))
+        .failure(1);
+    assert_contains(&summary, "10 tasks succeeded, 30 failed");
+    job.finish();
+}

@@ -3,10 +3,12 @@
 //! A thread writes them, so that a slow disk holds up no heartbeat. It writes a task's output before
 //! its line in the journal, and nothing after a failure. So a task that is recorded has its logs.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, TryLockError};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufReader, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -21,6 +23,8 @@ use crate::sweep_event::TaskAttempt;
 const JOURNAL: &str = "tasks.jsonl";
 /// The extensions of standard output and standard error.
 const EXTENSIONS: [&str; 2] = ["out", "err"];
+/// Thousands of tasks may run, and a process often has only 1,024 descriptors.
+const MAX_OPEN_FILES: usize = 128;
 /// No task starts while so many have ended and are not recorded yet.
 const MAX_UNRECORDED: usize = 1000;
 
@@ -43,6 +47,7 @@ pub(super) enum LogsError {
 
 /// The way to the thread that writes the folder.
 pub(super) struct Logs {
+    folder_id: u32,
     items: mpsc::Sender<Item>,
     shared: Arc<Shared>,
     /// It is dropped once the thread has let go of the folder.
@@ -66,8 +71,10 @@ struct Writer {
     keys: Keys,
     /// Whether any task may find files of an earlier attempt under its number.
     is_resumed: bool,
-    /// The files of the attempts that have written something, indexed like [`EXTENSIONS`].
-    files_by_task: HashMap<u64, [Option<File>; 2]>,
+    /// The tasks that run, and whose attempt has written something.
+    tasks_with_output: HashSet<u64>,
+    /// Some of their files, by task and extension.
+    open_files: HashMap<(u64, &'static str), File>,
 }
 
 impl Logs {
@@ -112,13 +119,14 @@ impl Logs {
             journal,
             keys,
             is_resumed: has_logs,
-            files_by_task: HashMap::new(),
+            tasks_with_output: HashSet::new(),
+            open_files: HashMap::new(),
         };
-        let logs = Self::start(writer).map_err(folder_error)?;
+        let logs = Self::start(writer, id_of(folder, &metadata)).map_err(folder_error)?;
         Ok((logs, recorded.successes))
     }
 
-    fn start(writer: Writer) -> io::Result<Self> {
+    fn start(writer: Writer, folder_id: u32) -> io::Result<Self> {
         let (items, to_write) = mpsc::channel();
         let (is_writing, finished) = oneshot::channel();
         let shared = Arc::new(Shared::default());
@@ -130,10 +138,16 @@ impl Logs {
                 drop(is_writing);
             })?;
         Ok(Self {
+            folder_id,
             items,
             shared,
             finished,
         })
+    }
+
+    /// A number that is the same for all sweeps that write to this folder.
+    pub(super) fn folder_id(&self) -> u32 {
+        self.folder_id
     }
 
     pub(super) fn write(&self, task: u64, output: CommandOutput) {
@@ -159,6 +173,12 @@ impl Logs {
         let _ = self.finished.await;
         self.shared.failure.get().map(ToString::to_string)
     }
+}
+
+fn id_of(folder: &Path, journal: &fs::Metadata) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (folder.canonicalize().ok(), journal.ino()).hash(&mut hasher);
+    hasher.finish() as u32
 }
 
 fn has_output_files(folder: &Path) -> io::Result<bool> {
@@ -194,26 +214,30 @@ impl Writer {
     }
 
     fn write_output(&mut self, task: u64, output: &CommandOutput) -> Result<(), LogsError> {
-        let files = match self.files_by_task.entry(task) {
+        if self.tasks_with_output.insert(task) {
+            keep_earlier_files(&self.folder, task)?;
+        }
+        if self.open_files.len() >= MAX_OPEN_FILES {
+            self.open_files.clear();
+        }
+        let extension = EXTENSIONS[usize::from(output.is_error())];
+        let path = self.folder.join(format!("{task}.{extension}"));
+        let error = |cause| LogsError::Io(path.clone(), cause);
+        let file = match self.open_files.entry((task, extension)) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                keep_earlier_files(&self.folder, task)?;
-                entry.insert(Default::default())
+                let opened = File::options().append(true).create(true).open(&path);
+                entry.insert(opened.map_err(error)?)
             }
         };
-        let index = usize::from(output.is_error());
-        let path = self.folder.join(format!("{task}.{}", EXTENSIONS[index]));
-        let written = match &mut files[index] {
-            Some(file) => file.write_all(output.bytes()),
-            none => {
-                File::create_new(&path).and_then(|file| none.insert(file).write_all(output.bytes()))
-            }
-        };
-        written.map_err(|cause| LogsError::Io(path, cause))
+        file.write_all(output.bytes()).map_err(error)
     }
 
     fn record(&mut self, attempt: &TaskAttempt) -> Result<(), LogsError> {
-        let was_silent = self.files_by_task.remove(&attempt.task).is_none();
+        for extension in EXTENSIONS {
+            self.open_files.remove(&(attempt.task, extension));
+        }
+        let was_silent = !self.tasks_with_output.remove(&attempt.task);
         // The files of an earlier attempt must not pass for this one's.
         if was_silent && (self.is_resumed || attempt.attempt > 1) {
             keep_earlier_files(&self.folder, attempt.task)?;

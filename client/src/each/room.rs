@@ -27,14 +27,18 @@ const MAX_SLOTS_ON_NODE: u32 = 512;
 const RIVALS_LAST: Duration = Duration::from_secs(5);
 
 pub(super) struct RoomFinder {
-    /// What the ids of the sweep's claims start with.
+    /// What the ids of the claims of all sweeps with the same logs start with.
+    folder_prefix: Option<String>,
+    /// What the ids of this sweep's claims start with.
     id_prefix: String,
-    claim_count: u64,
+    claim_count: u16,
     /// What the nodes call the sweep.
     name: Option<String>,
     allocation: Option<Allocation>,
     /// Whether the user has said how many tasks may run.
     is_bounded: bool,
+    /// The most slots on each node that has run out of processes or descriptors.
+    node_limits: HashMap<String, u32>,
     rivals: HashMap<String, (Instant, Vec<NodeClaim>)>,
 }
 
@@ -53,17 +57,40 @@ pub(super) struct NodeSlots {
 impl RoomFinder {
     pub(super) fn new(
         name: Option<String>,
+        folder_id: Option<u32>,
         allocation: Option<&Allocation>,
         is_bounded: bool,
     ) -> Self {
+        // With the count, an id has the 16 characters that a claim's may.
+        let start = format!(
+            "{:07x}s",
+            folder_id.unwrap_or_else(|| fastrand::u32(..)) >> 4
+        );
         Self {
-            id_prefix: format!("{:08x}s", fastrand::u32(..)),
+            id_prefix: format!("{start}{:04x}", fastrand::u16(..)),
+            folder_prefix: folder_id.map(|_| start),
+            node_limits: HashMap::new(),
             claim_count: 0,
             name,
             allocation: allocation.cloned(),
             is_bounded,
             rivals: HashMap::new(),
         }
+    }
+
+    /// Whether some node has a claim of another sweep with the same logs.
+    pub(super) fn sees_earlier_sweep(&self, snapshot: &Snapshot) -> bool {
+        let Some(prefix) = &self.folder_prefix else {
+            return false;
+        };
+        let claims = snapshot.nodes().iter().flat_map(reported_claims);
+        claims
+            .filter_map(|claim| claim.id.as_ref())
+            .any(|id| id.starts_with(prefix))
+    }
+
+    pub(super) fn limit_slots(&mut self, node: &str, most: u32) {
+        self.node_limits.insert(node.into(), most);
     }
 
     pub(super) fn note_rivals(&mut self, node: &str, claims: &[FoundClaim]) {
@@ -93,7 +120,10 @@ impl RoomFinder {
 
             let natural_limit = request.natural_limit_on(node).filter(|_| !self.is_bounded);
             let limit = request.rank_limit_on(node).or(natural_limit);
-            let limit = limit.unwrap_or(u32::MAX).min(MAX_SLOTS_ON_NODE);
+            let most = self.node_limits.get(&node.name).copied();
+            let limit = limit
+                .unwrap_or(u32::MAX)
+                .min(most.unwrap_or(MAX_SLOTS_ON_NODE));
             node.slot_limit = Some(limit.saturating_sub(own.len() as u32));
             for place in closed {
                 if place.node == node.name {
@@ -198,9 +228,9 @@ impl RoomFinder {
             .core_ids
             .chunks(placement.cores_per_rank as usize);
         let usage = Usage::of(&assignment.node);
-        self.claim_count += 1;
+        self.claim_count = self.claim_count.wrapping_add(1);
         Terms {
-            id: format!("{}{:x}", self.id_prefix, self.claim_count % (1 << 28)),
+            id: format!("{}{:x}", self.id_prefix, self.claim_count),
             name: self.name.clone(),
             cores: placement.cores_per_rank,
             core_ids: core_ids_by_rank.nth(index).unwrap_or_default().to_vec(),

@@ -97,6 +97,12 @@ impl Suspicion {
         news
     }
 
+    /// Whether a task has succeeded at some place that is not suspected.
+    pub(super) fn has_other_place_worked(&self) -> bool {
+        let mut records = self.records.iter();
+        records.any(|(place, record)| record.successes > 0 && !self.is_suspected(place))
+    }
+
     pub(super) fn is_suspected(&self, place: &Place) -> bool {
         self.suspects.contains_key(place)
     }

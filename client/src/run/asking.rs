@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use rollcall_claims::count::reported_claims;
+use rollcall_claims::count::{Usage, reported_claims};
 use rollcall_claims::on_node::Waiter;
 use rollcall_launcher::{Pool, RoomRequest};
 use rollcall_schemas::model::{Availability, Capability, Node, NodeClaim};
@@ -20,6 +20,8 @@ const SETTLING_TIME: Duration = Duration::from_secs(6);
 /// The pauses after asking has brought no room, as when other work hides behind a sweep's tasks.
 const PAUSES_AFTER_FAILURE: Backoff =
     Backoff::new(Duration::from_secs(2), Duration::from_secs(600));
+const PAUSES_BEFORE_BOLD_GUESS: Backoff =
+    Backoff::new(Duration::from_secs(30), Duration::from_secs(86_400)).growth(8.0);
 /// So many nodes are asked beyond those that a job needs. Each costs a login.
 const MAX_SPARE_NODES: usize = 64;
 
@@ -31,6 +33,17 @@ pub(crate) struct SweepAsker {
     asked: HashMap<String, AskedNode>,
     pauses: Backoff,
     quiet_until: Instant,
+    bold_pauses: Backoff,
+    bold_from: Instant,
+}
+
+/// How much of a node's load is taken to be that of its sweeps. The node does not tell.
+#[derive(Clone, Copy)]
+enum LoadGuess {
+    /// What they claim, and what has come since they did.
+    Careful,
+    /// All of it. If that is wrong, the sweeps leave the node for nothing, so it is tried rarely.
+    Bold,
 }
 
 struct AskedNode {
@@ -46,7 +59,10 @@ pub(crate) fn new_ticket() -> u64 {
 
 impl SweepAsker {
     pub(crate) fn new(pool: &Pool, allocation: Option<&Allocation>, ticket: u64) -> Self {
+        let mut bold_pauses = PAUSES_BEFORE_BOLD_GUESS;
         Self {
+            bold_from: Instant::now() + bold_pauses.next_delay(),
+            bold_pauses,
             pool: pool.clone(),
             allocation: allocation.cloned(),
             ticket,
@@ -71,7 +87,12 @@ impl SweepAsker {
         if let Some(snapshot) = snapshot
             && Instant::now() >= self.quiet_until
         {
-            let useful_names = nodes_of_use_without_sweeps(snapshot).await;
+            let guess = if Instant::now() >= self.bold_from {
+                LoadGuess::Bold
+            } else {
+                LoadGuess::Careful
+            };
+            let useful_names = nodes_of_use_without_sweeps(snapshot, guess).await;
             for node in snapshot.nodes() {
                 if useful_names.contains(&node.name) {
                     self.ask(node);
@@ -82,6 +103,7 @@ impl SweepAsker {
             .retain(|_, node| node.was_of_use_at.elapsed() < SETTLING_TIME);
         if was_asking && !self.is_asking() {
             self.quiet_until = Instant::now() + self.pauses.next_delay();
+            self.bold_from = Instant::now() + self.bold_pauses.next_delay();
         }
     }
 
@@ -110,10 +132,10 @@ fn yields(claim: &NodeClaim) -> bool {
 
 /// The nodes that could take a rank if all sweeps were gone. There are none unless the whole job
 /// would fit then.
-async fn nodes_of_use_without_sweeps(snapshot: &Snapshot) -> HashSet<String> {
+async fn nodes_of_use_without_sweeps(snapshot: &Snapshot, guess: LoadGuess) -> HashSet<String> {
     let mut imagined = snapshot.clone().without_scheduler();
     for node in imagined.nodes_mut() {
-        remove_sweeps(node);
+        remove_sweeps(node, guess);
     }
     let Ok(placement) = imagined.place(snapshot.request().clone()).await else {
         return HashSet::new();
@@ -123,11 +145,12 @@ async fn nodes_of_use_without_sweeps(snapshot: &Snapshot) -> HashSet<String> {
     chosen.chain(spare.take(MAX_SPARE_NODES)).collect()
 }
 
-/// Makes `node` look as if the sweeps' tasks had ended, and had each used all that it claims.
-fn remove_sweeps(node: &mut Node) {
+/// Makes `node` look as if the sweeps' tasks had ended.
+fn remove_sweeps(node: &mut Node, guess: LoadGuess) {
     if !reported_claims(node).iter().any(yields) {
         return;
     }
+    let usage = Usage::of(node);
     let (Some(capability), Some(report)) = (&node.capability, &mut node.availability) else {
         return;
     };
@@ -136,20 +159,37 @@ fn remove_sweeps(node: &mut Node) {
         .claims
         .extract_if(.., |claim| yields(claim))
         .collect();
+    let remaining = match guess {
+        LoadGuess::Careful => usage_without(usage, &of_sweeps),
+        LoadGuess::Bold => Usage::default(),
+    };
+    give_back_cores_and_memory(report, usage, remaining);
     for claim in &of_sweeps {
-        give_back_cores_and_memory(report, claim);
+        give_back_claimed(report, claim);
         give_back_gpus(report, capability, claim);
     }
     node.claimed = None;
 }
 
-/// The figures may come to more than the node has. The mapper gives out no more than that.
-fn give_back_cores_and_memory(report: &mut Availability, claim: &NodeClaim) {
-    let cores = claim.cores.unwrap_or(0);
-    let bytes = claim.memory_bytes.unwrap_or(0);
-    let more_cores = |free: f64| free + f64::from(cores);
-    let more_bytes = |free: u64| free.saturating_add(bytes);
+/// What is left of `usage` once these jobs have ended. Tasks often use more than they claim, so it
+/// is no more than what was there before any of them.
+fn usage_without(usage: Usage, claims: &[NodeClaim]) -> Usage {
+    let mut left = usage;
+    for claim in claims {
+        left.cores = (left.cores - f64::from(claim.cores.unwrap_or(0))).max(0.0);
+        left.bytes = left.bytes.saturating_sub(claim.memory_bytes.unwrap_or(0));
+    }
+    for claim in claims {
+        left.cores = left.cores.min(claim.used_cores.unwrap_or(f64::MAX));
+        left.bytes = left.bytes.min(claim.used_bytes.unwrap_or(u64::MAX));
+    }
+    left
+}
 
+/// A user's figures may come to more than their limit. The mapper gives out no more than that.
+fn give_back_cores_and_memory(report: &mut Availability, usage: Usage, remaining: Usage) {
+    let more_cores = |free: f64| free + usage.cores - remaining.cores;
+    let more_bytes = |free: u64| free.saturating_add(usage.bytes - remaining.bytes);
     if let Some(cpu) = &mut report.cpu {
         cpu.free_cores = cpu.free_cores.map(more_cores);
     }
@@ -159,19 +199,20 @@ fn give_back_cores_and_memory(report: &mut Availability, claim: &NodeClaim) {
     for limit in &mut report.user_limits {
         limit.free_cores = limit.free_cores.map(more_cores);
         limit.available_bytes = limit.available_bytes.map(more_bytes);
+    }
+    // Another job may have noted the tasks' load as a part of what was there before it.
+    for other in &mut report.claims {
+        other.used_cores = other.used_cores.map(|used| used.min(remaining.cores));
+        other.used_bytes = other.used_bytes.map(|used| used.min(remaining.bytes));
+    }
+}
+
+fn give_back_claimed(report: &mut Availability, claim: &NodeClaim) {
+    let cores = claim.cores.unwrap_or(0);
+    let bytes = claim.memory_bytes.unwrap_or(0);
+    for limit in &mut report.user_limits {
         limit.claimed_cores = limit.claimed_cores.map(|held| held.saturating_sub(cores));
         limit.claimed_bytes = limit.claimed_bytes.map(|held| held.saturating_sub(bytes));
-    }
-    // A later job has noted the task's load as a part of what was there before it.
-    for later in report
-        .claims
-        .iter_mut()
-        .filter(|other| other.age_s < claim.age_s)
-    {
-        later.used_cores = later
-            .used_cores
-            .map(|used| (used - f64::from(cores)).max(0.0));
-        later.used_bytes = later.used_bytes.map(|used| used.saturating_sub(bytes));
     }
 }
 
@@ -188,5 +229,29 @@ fn give_back_gpus(report: &mut Availability, capability: &Capability, claim: &No
         state.free_bytes = card.and_then(|card| card.memory_bytes);
         state.processes = Some(0);
         state.holders.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn task(used_cores_before: f64) -> NodeClaim {
+        NodeClaim::with(|claim| {
+            claim.cores = Some(1);
+            claim.used_cores = Some(used_cores_before);
+            claim.used_bytes = Some(100);
+        })
+    }
+
+    #[test]
+    fn load_beyond_the_claims_is_the_tasks_unless_it_was_there_before_them() {
+        let usage = Usage {
+            cores: 8.0,
+            bytes: 900,
+        };
+        let left = usage_without(usage, &[task(3.0), task(5.0)]);
+        assert_eq!((left.cores, left.bytes), (3.0, 100));
+        assert_eq!(usage_without(usage, &[task(7.5), task(8.0)]).cores, 6.0);
     }
 }

@@ -7,3 +7,4 @@ mod calls;
 mod claim_races;
 mod figures;
 mod load;
+mod sweeps;

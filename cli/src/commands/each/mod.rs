@@ -140,6 +140,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         .await;
     launcher.status_line()("");
     let rerun = summary::Rerun {
+        command: line.command,
         words_of_values: args.command.len() - line.command.len(),
         reads_input: line.reads_input(),
         logs: args.logs.as_deref(),
@@ -163,7 +164,13 @@ fn tell_error(report: &mut SweepReport, narrator: &Narrator, command: &[OsString
     let Some(error) = report.error.take() else {
         return;
     };
-    let mut messages = Vec::from_iter(narrator.refuse(error).message());
+    let mut messages = match narrator.refuse(error) {
+        Failure::NoFit(no_fit) if no_fit.is_never() => {
+            vec!["a task can never fit on these nodes".into()]
+        }
+        Failure::NoFit(_) => vec!["there is no room for a task now".into()],
+        other => Vec::from_iter(other.message()),
+    };
     if report
         .set_aside
         .iter()

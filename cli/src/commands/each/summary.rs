@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rollcall_client::each::{SweepReport, TaskAttempt};
-use rollcall_client::run::Signal;
+use rollcall_client::run::{Outcome, Signal};
 use rollcall_schemas::nodeset::fold;
 use rollcall_support::text::{counted, excerpt};
 
@@ -19,9 +19,12 @@ const SHOWN_FAILURES: usize = 5;
 /// A longer command is no help to a person.
 const MAX_COMMAND_CHARS: usize = 1000;
 const MAX_LIST_CHARS: usize = 200;
+const SHELL_HINT: &str = "no shell reads the command; give its words one by one, or give a shell \
+                          the value, as in: sh -c 'sort \"$1\" | head' sh {}";
 
 /// What a hint needs to know of this process's command line.
 pub(super) struct Rerun<'a> {
+    pub(super) command: &'a [OsString],
     /// How many words at its end give the values.
     pub(super) words_of_values: usize,
     pub(super) reads_input: bool,
@@ -49,10 +52,11 @@ pub(super) fn lines(report: &SweepReport, time: Duration, rerun: &Rerun<'_>) -> 
         lines.push(format!("set aside: {}", excerpt(&names, MAX_LIST_CHARS)));
     }
     if progress.failed > SHOWN_FAILURES as u64 {
-        lines.push(format!(
-            "failed: tasks {}",
-            excerpt(&ranges_of(&report.failures), MAX_LIST_CHARS)
-        ));
+        let mut numbers = excerpt(&ranges_of(&report.failures), MAX_LIST_CHARS);
+        if progress.failed > report.failures.len() as u64 {
+            numbers += " and more";
+        }
+        lines.push(format!("failed: tasks {numbers}"));
     }
     for attempt in report.failures.iter().take(SHOWN_FAILURES) {
         lines.push(format!("failed: {}", describe(attempt)));
@@ -101,7 +105,17 @@ fn ranges_of(attempts: &[TaskAttempt]) -> String {
 }
 
 impl Rerun<'_> {
+    /// GNU parallel takes the whole command as one word, such as `'sort {} | head'`.
+    fn is_written_for_a_shell(&self, report: &SweepReport) -> bool {
+        let mut failures = report.failures.iter();
+        self.command[0].to_string_lossy().contains(' ')
+            && failures.any(|attempt| attempt.outcome == Outcome::NotLaunched)
+    }
+
     fn hint(&self, report: &SweepReport) -> Vec<String> {
+        if self.is_written_for_a_shell(report) {
+            return vec![SHELL_HINT.into()];
+        }
         let mut words: Vec<OsString> = std::env::args_os().collect();
         if self.logs.is_some() {
             if !self.is_resumed {
@@ -112,7 +126,11 @@ impl Rerun<'_> {
             } else {
                 ""
             };
-            return vec![match command_line(&words) {
+            // The shell has put such a path in place of `<(...)`.
+            let names_a_pipe = words
+                .iter()
+                .any(|word| Path::new(word).starts_with("/dev/fd"));
+            return vec![match command_line(&words).filter(|_| !names_a_pipe) {
                 Some(line) => format!("to run what has not succeeded{input}: {line}"),
                 None => format!(
                     "to run what has not succeeded, give the same command{input} with --resume"
@@ -121,7 +139,12 @@ impl Rerun<'_> {
         }
 
         words.truncate(words.len() - self.words_of_values);
-        match commands_for_failures(&words, report) {
+        // In a shorter list the tasks get other numbers, and might overwrite other tasks' results.
+        let has_number = self
+            .command
+            .iter()
+            .any(|word| word.to_string_lossy().contains("{#}"));
+        match commands_for_failures(&words, report).filter(|_| !has_number) {
             Some(commands) => commands
                 .iter()
                 .map(|line| format!("to run again: {line}"))

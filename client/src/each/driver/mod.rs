@@ -1,9 +1,11 @@
 //! The loop of a sweep. It hears of slots, tasks, surveys and the clock, and acts on each.
 
 mod feeding;
+mod openings;
 mod results;
 mod searching;
 mod state;
+mod waiting;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -23,7 +25,7 @@ impl Driver<'_> {
     pub(super) async fn run(mut self) -> SweepReport {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        while !self.has_ended() {
+        while !(self.list.is_exhausted() && self.table.is_empty()) {
             tokio::select! {
                 event = self.slots.next() => self.on_event(event),
                 received = self.list.receive(), if self.list.wants_more() => {
@@ -39,15 +41,15 @@ impl Driver<'_> {
             if std::mem::take(&mut self.search.is_due) {
                 Box::pin(self.search_for_room()).await;
             }
+            if self.list.is_exhausted() {
+                self.wind_down();
+            }
         }
         self.finish().await
     }
 
-    /// Whether all is done. Once the list is, this closes each slot that has no task.
-    fn has_ended(&mut self) -> bool {
-        if !self.list.is_exhausted() {
-            return false;
-        }
+    /// Closes the slots that have no task, unless a last judgement of the suspects brings new ones.
+    fn wind_down(&mut self) {
         if !self.list.is_given_up() && !self.has_running_tasks() {
             for conviction in self.suspicion.on_end_of_list() {
                 self.on_conviction(conviction);
@@ -56,7 +58,6 @@ impl Driver<'_> {
         if self.list.is_exhausted() {
             self.close_slots_without_tasks(Duration::ZERO);
         }
-        self.list.is_exhausted() && self.table.is_empty()
     }
 
     fn on_event(&mut self, event: SlotEvent) {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rollcall_launcher::{Cause, Outcome, ProcessResult, SlotId};
 
 use super::state::Driver;
+use crate::each::slot_table::SlotState;
 use crate::each::suspicion::{AT_ONCE, Conviction, Finding};
 use crate::each::task::{Place, Task};
 use crate::sweep_event::{SetAside, SweepEvent, TaskAttempt};
@@ -34,8 +35,30 @@ impl Driver<'_> {
             }
         }
         let place = slot.room.place.clone();
-        self.settle(task, &place, result, duration, now);
+        if result.cause == Some(Cause::NoResources) && self.shed_slot(id, &place.node) {
+            self.suspicion.on_no_result(&place);
+            self.list.put_back(std::iter::once(task));
+        } else {
+            self.settle(task, &place, result, duration, now);
+        }
         self.feed(id);
+    }
+
+    /// Gives up a slot for good, on a node that has too few processes or descriptors for all of
+    /// them. It returns false if that would leave the node none.
+    fn shed_slot(&mut self, id: SlotId, node: &str) -> bool {
+        let slots = self.table.iter().filter(|(other_id, slot)| {
+            **other_id != id && slot.room.place.node == node && slot.state == SlotState::Serving
+        });
+        let others = slots.count() as u32;
+        if others == 0 {
+            return false;
+        }
+        self.search.finder.limit_slots(node, others);
+        if let Some(slot) = self.table.get_mut(&id) {
+            slot.retire();
+        }
+        true
     }
 
     /// Of the tasks that were sent ahead, any may have run. So all wait until they must be gone.

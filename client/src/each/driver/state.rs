@@ -64,6 +64,8 @@ pub(super) struct Search {
     pub(super) setbacks: HashMap<String, Setback>,
     /// It is `Some` while tasks are ready and the sweep has no slot.
     pub(super) stall: Option<Stall>,
+    /// Whether room has ever been found.
+    pub(super) has_placed: bool,
     /// The nodes on which a slot has ever been ready.
     pub(super) proven_nodes: HashSet<String>,
 }
@@ -113,12 +115,18 @@ impl<'a> Driver<'a> {
             started_at,
             pool: pool.clone(),
             surveys: Surveys::start(engine, request.clone()),
-            finder: RoomFinder::new(name, client.allocation(), sweep.most_running.is_some()),
+            finder: RoomFinder::new(
+                name,
+                logs.as_ref().map(Logs::folder_id),
+                client.allocation(),
+                sweep.most_running.is_some(),
+            ),
             snapshot: None,
             is_due: false,
             settled_at: started_at,
             setbacks: HashMap::new(),
             stall: None,
+            has_placed: false,
             proven_nodes: HashSet::new(),
         };
 

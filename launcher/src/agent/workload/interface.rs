@@ -66,9 +66,9 @@ pub(in crate::agent) trait Workload {
     fn finish(&mut self) -> LastOutput;
 }
 
-/// The output that a workload's processes have left in their pipes.
+/// The tasks that send what a workload's processes have left in their pipes.
 #[derive(Default)]
-pub(in crate::agent) struct LastOutput(pub(super) [JoinSet<()>; 2]);
+pub(in crate::agent) struct LastOutput(pub(super) Vec<JoinSet<()>>);
 
 impl LastOutput {
     /// Waits until all of it has been sent, or dropped for lack of a reader.

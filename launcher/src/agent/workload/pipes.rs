@@ -102,7 +102,7 @@ impl Pipes {
     /// Is called once the processes that write to the pipes so far are gone. Others may follow.
     pub(super) fn finish(&mut self) -> LastOutput {
         std::mem::take(&mut self.is_job_gone).send_replace(true);
-        LastOutput(std::mem::take(&mut self.readers))
+        LastOutput(std::mem::take(&mut self.readers).into())
     }
 }
 

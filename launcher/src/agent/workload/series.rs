@@ -274,6 +274,6 @@ impl Workload for Series {
         self.hand_back_queue();
         self.conclude();
         self.family.finish();
-        LastOutput([std::mem::take(&mut self.reporting), JoinSet::new()])
+        LastOutput(vec![std::mem::take(&mut self.reporting)])
     }
 }

@@ -82,6 +82,11 @@ impl<'a> Slots<'a> {
         })
     }
 
+    /// The time from the last word of a lost node until the commands there must be gone.
+    pub fn fence(&self) -> Duration {
+        self.launcher.job.fence()
+    }
+
     /// Begins to open slots on one node, and gives their ids in the same order.
     pub fn open(&mut self, route: &Route, plans: Vec<SlotPlan>) -> Vec<SlotId> {
         let mut ids = Vec::new();
@@ -296,7 +301,16 @@ impl<'a> Slots<'a> {
                 let reason = "it is stuck; does a file system hang there?";
                 self.refuse(id, Refusal::new(Cause::Unreachable, reason));
             }
-            Stage::Serving | Stage::Stopping | Stage::Gone => {
+            // Only its output is left, which nobody reads.
+            Stage::Gone => {
+                self.events.push_back(SlotEvent::Ended {
+                    slot: id,
+                    result: ProcessResult::cancelled("stopped, and its last output is lost".into()),
+                    duration: Duration::ZERO,
+                });
+                self.remove(id, SlotEvent::Closed(id));
+            }
+            Stage::Serving | Stage::Stopping => {
                 let reason = "it does not tell that its tasks have ended".into();
                 let heard_at = uptime();
                 self.on_loss(id, &Loss { reason, heard_at });
