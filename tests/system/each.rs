@@ -9,13 +9,14 @@ use crate::claims::fixtures::{Gate, GpuLab, Job, Reporter};
 use crate::common::{ROLLCALL, sorted_lines};
 
 /// A task that holds its cards for as many seconds as its first argument says. It fails with 99 if
-/// any other process has one of them.
+/// any other process has one of them. It waits while a file `hold.NODE` exists.
 const USE_CARDS: &str = r#"
     umask 0
     for card in ${CUDA_VISIBLE_DEVICES//,/ }; do
         exec {lock}>>"card.$ROLLCALL_NODE.$card"
         flock -n "$lock" || exit 99
     done
+    while [ -e "hold.$ROLLCALL_NODE" ]; do sleep 0.1; done
     sleep "$1""#;
 
 fn journal(lab: &Lab) -> Vec<Value> {
@@ -63,24 +64,23 @@ fn interrupt(site: &GpuLab, mut sweep: Running) {
 fn two_hundred_tasks_each_succeed_once_while_a_node_is_cut_off_and_returns() {
     let site = GpuLab::new(Reporter::Ssh, 2, 2);
     let lab = &site.lab;
-    // The last tasks are held back until the node has returned, however slow this machine is.
-    let list = "(seq 150; until [ -e returned ]; do sleep 0.1; done; seq 151 200)";
     let flags = "-w 'ssh://n[1-2]' --link-grace 4s --grace 1s";
-    let mut sweep = start_sweep(&site, flags, list, 0.2);
+    let mut sweep = start_sweep(&site, flags, "seq 200", 0.2);
     wait_until("work on n2", || successes(lab, "n2").len() >= 5);
 
     site.host("n2").cut_link();
     sweep.wait_for_log("on n2: node lost");
     let before_return = successes(lab, "n2").len();
+    // This leaves tasks for the node that returns, however long that takes.
+    lab.write("hold.n1", "");
     site.host("n2").heal_link();
-    let has_agent = |line: &String| line.starts_with("n2: ") && line.contains("agent daemon");
-    wait_until("the first tasks", || successes(lab, "").len() == 150);
-    wait_until("a new login", || lab.processes().iter().any(has_agent));
-    lab.write("returned", "");
+    wait_until("more work on n2", || {
+        successes(lab, "n2").len() > before_return
+    });
+    std::fs::remove_file(lab.work.join("hold.n1")).unwrap();
 
     assert_contains(&sweep.finish().stderr, "200 tasks succeeded");
     assert_eq!(successes(lab, ""), Vec::from_iter(1..=200));
-    assert!(successes(lab, "n2").len() > before_return);
     for line in journal(lab).iter().filter(|line| line["code"] != 0) {
         assert_eq!(
             (&line["outcome"], &line["node"]),
