@@ -279,7 +279,7 @@ mod tests {
             }],
             used_cores: 0.25,
             used_bytes: 9,
-            yields: true,
+            yields: false,
             allocation: Some("77".into()),
         };
         let expected = FoundClaim {
