@@ -24,7 +24,8 @@ const WITNESSED_TRIALS: u32 = 2;
 const CHANCE_IF_NEW: f64 = 1e-3;
 const CHANCE_IF_PROVEN: f64 = 1e-5;
 /// While no witness comes, as when the other tasks take hours, trials are this far apart.
-const TRIAL_PAUSES: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+const TRIAL_PAUSES: Backoff =
+    Backoff::new(Duration::from_secs(2), Duration::from_secs(60)).jitter(1.0, 1.0);
 /// A suspicion that is settled sooner than this is not worth a word.
 const TELL_AFTER: Duration = Duration::from_secs(5);
 /// So many of a place's failed tasks are kept, to run again if the place is at fault.
