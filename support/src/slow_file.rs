@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use crate::file::read_limited;
@@ -34,24 +34,30 @@ pub fn access_within<T: Send + 'static>(
         return Err(timed_out());
     }
 
-    let (sender, receiver) = mpsc::channel();
+    // This is not a channel, because waiting on one leaves memory with a C program's main thread.
+    let handover = Arc::new((Mutex::new(None), Condvar::new()));
+    let threads_handover = Arc::clone(&handover);
     let threads_path = path.to_owned();
-    std::thread::Builder::new().spawn(move || {
+    let thread = std::thread::Builder::new().spawn(move || {
         let outcome = work(&threads_path);
-        let mut hanging = lock(&HANGING);
-        hanging.remove(&threads_path);
-        let _ = sender.send(outcome);
+        let (slot, is_filled) = &*threads_handover;
+        // Both changes are made under the slot's lock, so that no mark outlasts its thread.
+        let mut slot = lock(slot);
+        lock(&HANGING).remove(&threads_path);
+        *slot = Some(outcome);
+        is_filled.notify_one();
     })?;
-    if let Ok(outcome) = receiver.recv_timeout(timeout) {
-        return outcome;
-    }
 
-    // The thread sends under the lock, so that a path is never marked after its thread has ended.
-    let mut hanging = lock(&HANGING);
-    receiver.try_recv().unwrap_or_else(|_| {
-        hanging.insert(path.into());
-        Err(timed_out())
-    })
+    let (slot, is_filled) = &*handover;
+    let (mut slot, _) = is_filled
+        .wait_timeout_while(lock(slot), timeout, |slot| slot.is_none())
+        .unwrap_or_else(PoisonError::into_inner);
+    let Some(outcome) = slot.take() else {
+        lock(&HANGING).insert(path.into());
+        return Err(timed_out());
+    };
+    let _ = thread.join();
+    outcome
 }
 
 /// Reads a file. A pipe in its place must deliver within the timeout too.
