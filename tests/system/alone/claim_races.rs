@@ -1,5 +1,7 @@
 //! Many callers ask at once for more than there is. Nothing is given twice, and nothing is left
 //! idle that a refused caller could have had.
+//!
+//! `ROLLCALL_RACE_ROUNDS=20` gives every race that many rounds, as after a change to the claims.
 
 use std::collections::BTreeSet;
 
@@ -11,8 +13,9 @@ use crate::common::ROLLCALL;
 const CALLERS: usize = 40;
 /// Each lab has room for this many ranks, whichever of the requests below they make.
 const PLACES: usize = 16;
+/// A round starts some hundred processes, and takes 7 to 14 s on two cores.
 const ROUNDS: usize = 20;
-/// The rounds of a test that varies only who calls, or what reports the nodes.
+/// The rounds of a test that varies only what is asked for, who calls, or what reports the nodes.
 const FEW_ROUNDS: usize = 3;
 
 /// What each caller of a round asks for.
@@ -122,7 +125,11 @@ fn race(site: &GpuLab, users: [Account<'_>; 2], request: Request) {
 }
 
 fn race_in_rounds(site: &GpuLab, users: [Account<'_>; 2], request: Request, rounds: usize) {
-    for round in 1..=rounds {
+    let at_least = match std::env::var("ROLLCALL_RACE_ROUNDS") {
+        Ok(number) => number.parse().expect("a number of rounds"),
+        Err(_) => 0,
+    };
+    for round in 1..=rounds.max(at_least) {
         println!("round {round} of {request:?}");
         race(site, users, request);
     }
@@ -139,24 +146,24 @@ fn two_users_race_for_cards() {
 
 #[test]
 fn two_users_race_for_cores() {
-    race_of_two_users(&lab(Reporter::Ssh, 2), CORES, ROUNDS);
+    race_of_two_users(&lab(Reporter::Ssh, 2), CORES, FEW_ROUNDS);
 }
 
 #[test]
 fn two_users_race_for_memory() {
-    race_of_two_users(&lab(Reporter::Ssh, 2), MEMORY, ROUNDS);
+    race_of_two_users(&lab(Reporter::Ssh, 2), MEMORY, FEW_ROUNDS);
 }
 
 #[test]
 fn jobs_of_several_nodes_race_and_get_all_or_none() {
-    race_of_two_users(&lab(Reporter::Ssh, 4), CARDS_ON_TWO_NODES, ROUNDS);
+    race_of_two_users(&lab(Reporter::Ssh, 4), CARDS_ON_TWO_NODES, FEW_ROUNDS);
 }
 
 #[test]
 fn two_users_race_on_nodes_with_daemons() {
     let site = lab(Reporter::Daemon, 4);
     for request in [CARD, CORES, MEMORY, CARDS_ON_TWO_NODES] {
-        race_of_two_users(&site, request, FEW_ROUNDS);
+        race_of_two_users(&site, request, 2);
     }
 }
 
