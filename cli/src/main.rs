@@ -17,6 +17,7 @@ mod nodes;
 mod placing;
 mod report_file;
 mod request;
+mod results;
 mod static_libc;
 mod systemd;
 mod terminal;
@@ -28,13 +29,13 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    agent, alloc, bench, claims, describe, doctor, drain, each, gpu_exec, map, run, serve, show,
-    status, top,
+    agent, alloc, bench, claims, describe, doctor, drain, each, gpu_exec, jobs, map, run, serve,
+    shell, show, status, top,
 };
 use crate::failure::{BAD_USAGE, Failure, NOT_THE_JOBS};
 
 /// The commands that exit with a job's exit code.
-const JOB_COMMANDS: [&str; 4] = ["run", "each", "alloc", "gpu-exec"];
+const JOB_COMMANDS: [&str; 5] = ["run", "shell", "each", "alloc", "gpu-exec"];
 
 /// Tells which machines of a cluster are up, what they can do and what is free, and places jobs on
 /// them.
@@ -46,7 +47,13 @@ enum Command {
     Top(top::Args),
     Map(map::Args),
     Run(run::Args),
+    Shell(shell::Args),
     Each(each::Args),
+    Jobs(jobs::ListArgs),
+    Logs(jobs::LogsArgs),
+    Stop(jobs::StopArgs),
+    Fetch(jobs::FetchArgs),
+    Forget(jobs::ForgetArgs),
     Alloc(alloc::Args),
     GpuExec(gpu_exec::Args),
     Doctor(doctor::Args),
@@ -129,6 +136,12 @@ async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Map(args) => map::run(args).await,
         Command::Run(args) => run::run(args).await,
         Command::Each(args) => each::run(args).await,
+        Command::Shell(args) => shell::run(args).await,
+        Command::Jobs(args) => jobs::list(args).await,
+        Command::Logs(args) => jobs::logs(args).await,
+        Command::Stop(args) => jobs::stop(args).await,
+        Command::Fetch(args) => jobs::fetch(args).await,
+        Command::Forget(args) => jobs::forget(args).await,
         Command::Alloc(args) => alloc::run(args).await,
         Command::GpuExec(args) => gpu_exec::run(args),
         Command::Doctor(args) => doctor::run(args).await,

@@ -114,6 +114,11 @@ impl Narrator {
         }
     }
 
+    /// Tells one line, after the program's name.
+    pub fn say(&self, line: &str) {
+        (self.print_line)(&format!("rollcall: {line}"));
+    }
+
     pub fn on_event(&self, event: &Event<'_>) {
         match event {
             Event::Waiting(no_fit, time_left) if no_fit.lacks_only_cores() => {

@@ -12,6 +12,7 @@ use crate::allocation::Allocation;
 use crate::engine::{Caller, ClaimHints, Engine};
 use crate::error::Error;
 use crate::event::Event;
+use crate::extras::JobExtras;
 use crate::inventory::Source;
 use crate::store::{Claim, Lease, Store};
 use crate::via_service::ViaService;
@@ -28,6 +29,7 @@ pub struct Client {
     pub(crate) wait: Duration,
     /// Whether a service should list the nodes that it did not take.
     pub(crate) wants_reasons: bool,
+    pub(crate) extras: JobExtras,
 }
 
 impl Client {
@@ -57,6 +59,7 @@ impl Client {
             engine: Engine::new(source),
             wait: Duration::ZERO,
             wants_reasons: true,
+            extras: JobExtras::default(),
         }
     }
 
@@ -146,6 +149,13 @@ impl Client {
     pub fn observe(mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
         self.engine.observer = Arc::new(observer);
         self.engine.store = self.engine.store.observed_by(&self.engine.observer);
+        self
+    }
+
+    /// Gives the one job that this client runs its files, its keeper and its ports.
+    #[doc(hidden)]
+    pub fn extras(mut self, extras: JobExtras) -> Self {
+        self.extras = extras;
         self
     }
 

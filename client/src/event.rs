@@ -62,4 +62,31 @@ pub enum Event<'a> {
     Sweep(SweepEvent<'a>),
     /// A store that the caller has named did not exist, and has been created in this directory.
     StoreCreated(&'a Path),
+    /// The job's processes start. These are the nodes of its attempt, or all that a sweep has had.
+    #[doc(hidden)]
+    Started(&'a [String]),
+    /// A node is sent the files of the working directory that it lacks.
+    #[doc(hidden)]
+    SendingFiles {
+        node: &'a str,
+        files: u64,
+        bytes: u64,
+    },
+    /// The job has started, and its node keeps it from now on.
+    #[doc(hidden)]
+    HandedOver { node: &'a str, ends_at_logout: bool },
+    /// A port of this machine leads to one of a node.
+    #[doc(hidden)]
+    Forwarding {
+        local: u16,
+        node: &'a str,
+        remote: u16,
+    },
+    /// A connection could not be passed on. Of a series of failures, only the first is reported.
+    #[doc(hidden)]
+    ForwardFailed {
+        node: &'a str,
+        remote: u16,
+        reason: &'a str,
+    },
 }

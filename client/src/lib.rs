@@ -21,6 +21,9 @@ pub mod blocking;
 pub mod config;
 mod draining;
 pub mod each;
+// The module is public only for `rollcall jobs` and the like. It is no promise to others.
+#[doc(hidden)]
+pub mod jobs;
 mod list_claims;
 mod opening;
 pub mod run;
@@ -34,6 +37,11 @@ mod waiting;
 // drives an engine of its own. It is no promise to others.
 #[doc(hidden)]
 pub mod engine;
+
+// What a job takes along: its files, its keeper and its ports. The module is public only for the
+// `rollcall` program. It is no promise to others.
+#[doc(hidden)]
+pub mod extras;
 
 // Where nodes and claims come from.
 mod inventory;

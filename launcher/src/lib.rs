@@ -36,7 +36,8 @@ pub use self::{
     agent::serve_as_agent,
     base::process_result::ProcessResult,
     drivers::{CommandOutput, SlotEvent, SlotId, SlotPlan, Slots},
-    drivers::{Contest, LostBid, NodeBid, Part, Reservation},
+    drivers::{Contest, Handover, LostBid, NodeBid, Part, Reservation, SlotDirectory},
     os::scratch::ScratchDirectory,
-    pool::{ByteStream, Pool, RoomRequest, Route},
+    pool::{ByteStream, Pool, RoomRequest, Route, StreamGuard},
+    wire::stream::Service,
 };

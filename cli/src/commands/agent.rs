@@ -3,9 +3,12 @@
 
 use std::path::Path;
 
+use rollcall_client::extras::keep_for_caller;
 use rollcall_daemon::{Server, Settings};
+use rollcall_spool::{Channel, Spool};
 
 use crate::failure::Failure;
+use crate::launching::lines_for_log;
 use crate::terminal::print_plain;
 
 #[derive(clap::Subcommand)]
@@ -18,6 +21,10 @@ pub enum Role {
     Node,
     /// Run benchmarks
     Bench,
+    /// Answer for the user's snapshots and detached jobs
+    Spool,
+    /// Take a detached job over from the caller
+    Keeper,
 }
 
 pub async fn run(role: Role) -> Result<(), Failure> {
@@ -26,6 +33,11 @@ pub async fn run(role: Role) -> Result<(), Failure> {
         Role::Daemon => serve_samples().await,
         Role::Node => Ok(rollcall_launcher::serve_as_agent().await?),
         Role::Bench => super::bench::serve().await,
+        Role::Spool => {
+            rollcall_spool::serve(Channel::on_standard_input()?, Spool::usual());
+            Ok(())
+        }
+        Role::Keeper => Ok(keep_for_caller(lines_for_log).await?),
     }
 }
 

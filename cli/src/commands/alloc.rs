@@ -7,7 +7,9 @@ use rollcall_client::store::Claim;
 use rollcall_client::{Format, Placement};
 
 use crate::failure::Failure;
-use crate::launching::{EXIT_CODES, JobKind, Launch, LaunchingArgs};
+use crate::launching::{
+    ContextPlan, EXIT_CODES, FilesArgs, JobKind, Launch, LaunchPlan, LaunchingArgs, Role,
+};
 use crate::placing::{format_parser, ipv6_warning};
 use crate::terminal::tell;
 
@@ -26,12 +28,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let mut launch = Launch::prepare(
-        &args.launching,
-        &args.command,
-        Ok(Job::new(&args.command)),
-        JobKind::Command,
-    )?;
+    let plan = LaunchPlan {
+        command: &args.command,
+        kind: JobKind::Command,
+        context: ContextPlan {
+            role: Role::Attached,
+            files: &FilesArgs::default(),
+            chdir: None,
+        },
+        forwards: &[],
+        has_terminal: false,
+    };
+    let mut launch = Launch::prepare(&args.launching, Ok(Job::new(&args.command)), plan)?;
     let mut command = MpiCommand::new(&args.command).format(args.format);
     if launch.request.needs_gpus() {
         let ssh = args.launching.placing.nodes.ssh();

@@ -5,11 +5,15 @@ use std::ffi::OsString;
 use rollcall_client::run::Job;
 
 use crate::failure::Failure;
-use crate::launching::{EXIT_CODES, JobKind, Launch, LaunchingArgs, SettingArgs};
+use crate::launching::{
+    ContextPlan, DetachArgs, EXIT_CODES, FilesArgs, ForwardArgs, JobKind, Launch, LaunchPlan,
+    LaunchingArgs, SettingArgs, warn_of_unread_input,
+};
 
 /// Pick nodes, hold them, and start a process for each rank; the nodes need only sshd
 #[derive(clap::Args)]
 #[command(after_help = EXIT_CODES)]
+#[command(mut_arg("detach", |flag| flag.conflicts_with_all(["pty", "forwards", "report", "overwrite"])))]
 pub struct Args {
     /// Start each line of output with its rank
     #[arg(long)]
@@ -22,9 +26,18 @@ pub struct Args {
     /// Show each rank all of the job's GPUs on its node, as torchrun does
     #[arg(long)]
     node_gpus: bool,
+    /// Give the job's one process a terminal, as for a debugger or an editor
+    #[arg(long, conflicts_with = "tag_output")]
+    pty: bool,
+    #[command(flatten)]
+    ports: ForwardArgs,
     /// The program and its arguments; no shell reads them
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    files: FilesArgs,
+    #[command(flatten)]
+    detach: DetachArgs,
     #[command(flatten)]
     launching: LaunchingArgs,
 }
@@ -34,18 +47,26 @@ fn job(args: &Args) -> Result<Job, Failure> {
         .tag_output(args.tag_output)
         .keep_going(args.keep_going)
         .node_gpus(args.node_gpus);
-    args.setting.apply_to(job)
+    args.setting.apply_to(args.detach.apply_name_to(job))
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let mut launch = Launch::prepare(&args.launching, &args.command, job(&args), JobKind::Ranks)?;
-    let Launch {
-        client,
-        request,
-        launcher,
-        recovery,
-        ..
-    } = &mut launch;
-    let report = client.run(request, launcher, recovery).await;
-    launch.conclude(report).await
+    let Some(role) = args.detach.take_role().await? else {
+        warn_of_unread_input();
+        return Ok(());
+    };
+    let plan = LaunchPlan {
+        command: &args.command,
+        kind: JobKind::Ranks,
+        context: ContextPlan {
+            role,
+            files: &args.files,
+            chdir: args.setting.chdir.as_deref(),
+        },
+        forwards: &args.ports.forwards,
+        has_terminal: args.pty,
+    };
+    Launch::prepare(&args.launching, job(&args), plan)?
+        .run()
+        .await
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rollcall_client::extras::Forward;
 use rollcall_client::run::{Job, NodeFailure, Recovery, Signal};
 use rollcall_schemas::IdSet;
 use rollcall_schemas::text::parse_duration;
@@ -41,6 +42,13 @@ impl StopArgs {
             None => job,
         }
     }
+}
+
+#[derive(clap::Args)]
+pub struct ForwardArgs {
+    /// Lead this port on localhost to the job's node, as in 8888 or 9000:8888; may be repeated
+    #[arg(short = 'L', long = "forward", value_name = "[HERE:]PORT")]
+    pub forwards: Vec<Forward>,
 }
 
 #[derive(clap::Args)]

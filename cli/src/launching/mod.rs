@@ -1,25 +1,41 @@
-//! What the commands that start processes share. `run` and `alloc` set a job up from the same flags
-//! and end in the same way, and `each` has some of those flags.
+//! What the commands that start processes share. `run`, `shell` and `alloc` set a job up from the
+//! same flags and end in the same way, and `each` has some of those flags.
 
 mod args;
 pub mod command_hint;
+mod context;
+mod detach;
 mod device_hint;
+mod files;
 mod news;
 mod setting;
 
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use rollcall_client::run::{Cause, Job, Launcher, Recovery, Report, Signal, Signals};
+use rollcall_client::extras::{Forward, JobExtras};
+use rollcall_client::run::{Cause, Job, Launcher, Recovery, Report, Signal};
 use rollcall_client::{Client, Request};
 
-pub use self::args::{EXIT_CODES, LaunchingArgs, StopArgs, parse_exit_codes};
+pub use self::args::{EXIT_CODES, ForwardArgs, LaunchingArgs, StopArgs, parse_exit_codes};
+pub use self::context::{ContextPlan, Fetching, JobContext};
+pub use self::detach::{DetachArgs, Role, parse_name, warn_of_unread_input};
 use self::device_hint::DeviceHint;
-pub use self::news::JobKind;
+pub use self::files::{FilesArgs, own_directory, result_path_parser};
+pub use self::news::{JobKind, lines_for_log};
 pub use self::setting::SettingArgs;
 use crate::failure::{Failure, NOT_THE_JOBS};
-use crate::placing::Narrator;
 use crate::report_file::ReportFile;
+
+/// What a command wants started.
+pub struct LaunchPlan<'a> {
+    pub command: &'a [OsString],
+    pub kind: JobKind,
+    pub context: ContextPlan<'a>,
+    pub forwards: &'a [Forward],
+    /// Whether the job gets a terminal.
+    pub has_terminal: bool,
+}
 
 /// A job that is ready to start.
 pub struct Launch {
@@ -27,7 +43,7 @@ pub struct Launch {
     pub request: Request,
     pub launcher: Launcher,
     pub recovery: Recovery,
-    narrator: Arc<Narrator>,
+    context: JobContext,
     report_file: Option<ReportFile>,
     /// What to say if the program is not found.
     command_hint: Option<String>,
@@ -37,15 +53,13 @@ impl Launch {
     /// Sets `job` up. If that or the making of `job` has failed, `--report` says so too.
     pub fn prepare(
         args: &LaunchingArgs,
-        command: &[OsString],
         job: Result<Job, Failure>,
-        kind: JobKind,
+        plan: LaunchPlan<'_>,
     ) -> Result<Self, Failure> {
         let report_file = args.report.as_deref().map(ReportFile::create).transpose()?;
-        match job.and_then(|job| Self::new(args, job, kind)) {
+        match job.and_then(|job| Self::new(args, job, plan)) {
             Ok(launch) => Ok(Self {
                 report_file,
-                command_hint: command_hint::for_missing_program(command, kind),
                 ..launch
             }),
             Err(failure) => {
@@ -57,37 +71,59 @@ impl Launch {
         }
     }
 
-    fn new(args: &LaunchingArgs, job: Job, kind: JobKind) -> Result<Self, Failure> {
+    fn new(args: &LaunchingArgs, job: Job, plan: LaunchPlan<'_>) -> Result<Self, Failure> {
         let (client, request) = args.placing.open()?;
+        if plan.has_terminal && !request.is_for_one_rank() {
+            let message = "a terminal is for one process; give that more with --cores or --gpus";
+            return Err(Failure::Usage(message.into()));
+        }
+        Forward::check_all(plan.forwards).map_err(|cause| Failure::Usage(cause.to_string()))?;
+
+        let kind = plan.kind;
         let sees_own_gpus = kind == JobKind::Ranks && !job.has_node_gpus();
         let device_hint = sees_own_gpus.then(DeviceHint::default);
-        let launcher = Launcher::new(args.apply_to(job), Signals::of_process()?)?;
-        let narrator = args.placing.narrator(launcher.voice());
-        let observer = Arc::clone(&narrator);
+        let job = args.apply_to(job).terminal(plan.has_terminal);
+        let (context, launcher) = JobContext::new(plan.context, &args.placing, job)?;
+        let narrator = Arc::clone(&context.narrator);
+        let observe = context.observer();
         let client = client.observe(move |event| {
-            observer.on_event(&event);
+            observe(&event);
             for line in news::lines_for(&event, kind) {
-                say(&observer, &line);
+                narrator.say(&line);
             }
             if let Some(hint) = device_hint.as_ref().and_then(|hint| hint.for_event(&event)) {
-                say(&observer, hint);
+                narrator.say(hint);
             }
         });
+        let extras = JobExtras {
+            forwards: plan.forwards.into(),
+            ..context.extras()
+        };
         Ok(Self {
-            client,
+            client: client.extras(extras),
             request,
             launcher,
             recovery: args.recovery(),
-            narrator,
+            context,
             report_file: None,
-            command_hint: None,
+            command_hint: command_hint::for_missing_program(plan.command, kind),
         })
     }
 
-    /// Tells how the job has ended, writes the report, and gives the exit code.
+    /// Starts the job's ranks, and concludes once they have ended for good.
+    pub async fn run(mut self) -> Result<(), Failure> {
+        let running = self
+            .client
+            .run(&self.request, &mut self.launcher, &self.recovery);
+        let report = running.await;
+        self.conclude(report).await
+    }
+
+    /// Tells how the job has ended, fetches its results, writes the report, and gives the exit code.
     pub async fn conclude(mut self, mut report: Report) -> Result<(), Failure> {
+        let narrator = &self.context.narrator;
         if let Some(message) = self.last_message(&mut report) {
-            say(&self.narrator, &message);
+            narrator.say(&message);
         }
         if report
             .ranks
@@ -95,13 +131,16 @@ impl Launch {
             .any(|rank| rank.cause == Some(Cause::NoProgram))
             && let Some(hint) = &self.command_hint
         {
-            say(&self.narrator, hint);
+            narrator.say(hint);
+        }
+        if self.context.settle_files(&mut self.launcher).await == Fetching::Failed {
+            report.on_failed_fetch();
         }
         let mut exit_code = report.exit_code;
         if let Some(file) = self.report_file
             && let Err(error) = file.write(&report)
         {
-            say(&self.narrator, &error.to_string());
+            narrator.say(&error.to_string());
             if exit_code == 0 {
                 exit_code = NOT_THE_JOBS;
             }
@@ -111,10 +150,7 @@ impl Launch {
         if exit_code == Signal::INT.exit_code() {
             self.launcher.pass_on_interrupt();
         }
-        match exit_code {
-            0 => Ok(()),
-            code => Err(Failure::Told(code)),
-        }
+        self.context.end(exit_code)
     }
 
     /// Why the job did not start, or did not start again. An attempt has told of its own end.
@@ -122,7 +158,7 @@ impl Launch {
         let failure = report
             .unplaced
             .take()
-            .map(|error| self.narrator.refuse(error));
+            .map(|error| self.context.narrator.refuse(error));
         if report.attempts == 0 {
             return match failure {
                 Some(failure) => failure.message(),
@@ -135,8 +171,4 @@ impl Launch {
         };
         Some(format!("the job cannot start again: {cause}"))
     }
-}
-
-fn say(narrator: &Narrator, line: &str) {
-    narrator.tell(&[format!("rollcall: {line}")]);
 }

@@ -20,6 +20,8 @@ pub enum JobKind {
     Ranks,
     /// A command starts its own ranks, and speaks for them.
     Command,
+    /// We start a shell, whose exit code is only that of its last command.
+    Shell,
 }
 
 /// The lines that tell of `event`, without the program's name before them.
@@ -60,12 +62,32 @@ pub(super) fn lines_for(event: &Event<'_>, kind: JobKind) -> Vec<String> {
             "the claim was released or has expired in the store; the job's nodes still hold it"
                 .into()
         }
+        Event::Forwarding {
+            local,
+            node,
+            remote,
+        } => {
+            format!("localhost:{local} leads to port {remote} on {node}")
+        }
+        Event::ForwardFailed {
+            node,
+            remote,
+            reason,
+        } => {
+            format!("port {remote} on {node} cannot be reached: {reason}")
+        }
         Event::ClaimLeft(error) => {
             format!("the claim is not released, and expires within a minute: {error}")
         }
         _ => return Vec::new(),
     };
     vec![line]
+}
+
+/// The last lines in the log of a job that its node has kept.
+pub fn lines_for_log(attempt: &Attempt) -> Vec<String> {
+    let lines = endings(attempt, JobKind::Ranks).into_iter();
+    lines.map(|line| format!("rollcall: {line}")).collect()
 }
 
 /// Ranks that ended alike share a line. Those that we stopped come last.
@@ -102,12 +124,12 @@ fn ending(alike: &[&RankReport], kind: JobKind) -> String {
     let numbers: IdSet = alike.iter().map(|rank| rank.rank).collect();
     let numbers = excerpt(&numbers.to_string(), MAX_SET_CHARS);
     match kind {
-        JobKind::Command => format!("{nodes}: {reason}"),
+        JobKind::Command | JobKind::Shell => format!("{nodes}: {reason}"),
         JobKind::Ranks if alike.len() == 1 => format!("rank {numbers} on {nodes}: {reason}"),
         JobKind::Ranks => format!("ranks {numbers} on {nodes}: {reason}"),
     }
 }
 
-fn node_set<'a>(names: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn node_set<'a>(names: impl Iterator<Item = &'a str>) -> String {
     excerpt(&nodeset::fold(names), MAX_SET_CHARS)
 }

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use rollcall_client::config;
 use rollcall_client::run::Job;
 use rollcall_support::text::excerpt;
 
@@ -16,11 +17,17 @@ pub struct SettingArgs {
     env: Vec<OsString>,
     /// Start the command here, and not in the working directory
     #[arg(long, value_name = "DIR")]
-    chdir: Option<PathBuf>,
+    pub chdir: Option<PathBuf>,
 }
 
 impl SettingArgs {
     pub fn apply_to(&self, mut job: Job) -> Result<Job, Failure> {
+        for entry in config::job_variables()? {
+            // A config serves many shells, so a variable that this one lacks is no error.
+            for (name, value) in variables(entry.as_ref()).unwrap_or_default() {
+                job = job.env(name, value);
+            }
+        }
         for word in &self.env {
             for (name, value) in variables(word)? {
                 job = job.env(name, value);

@@ -20,3 +20,9 @@ pub(crate) use selection::{hosts_named, hosts_to_ask, usual_hosts};
 
 pub use crate::config_file::ConfigError;
 pub use crate::config_file::environment::service_url;
+
+/// The variables that the configs give to every job, each as `--env` takes it. It blocks.
+#[doc(hidden)]
+pub fn job_variables() -> Result<Vec<String>, ConfigError> {
+    crate::config_file::Config::job_variables()
+}

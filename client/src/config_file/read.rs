@@ -29,6 +29,8 @@ pub(crate) struct Config {
     pub(crate) hostfile: Option<PathBuf>,
     pub(crate) groups: Groups,
     claims_dir: Option<PathBuf>,
+    /// The entries of the key `env`. Those of the config that holds come last.
+    variables: Vec<String>,
     /// The error of a config that has not answered in time, and is missing from the rest.
     pub(crate) timed_out: Option<ConfigError>,
 }
@@ -50,6 +52,7 @@ struct File {
     hosts: Option<Spanned<Nodeset>>,
     hostfile: Option<PathBuf>,
     claims_dir: Option<Spanned<PathBuf>>,
+    env: Option<Spanned<Variables>>,
     #[serde(default)]
     groups: BTreeMap<String, Nodeset>,
 }
@@ -66,6 +69,16 @@ struct Versioned {
     expecting = "expected a node set in quotes, or a list of them"
 )]
 enum Nodeset {
+    One(String),
+    Many(Vec<String>),
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "expected a list of variables in quotes, such as [\"HF_TOKEN\", \"LANG=C\"]"
+)]
+enum Variables {
     One(String),
     Many(Vec<String>),
 }
@@ -132,6 +145,12 @@ impl Config {
         Ok(config.claims_dir)
     }
 
+    /// Reads the configs, and returns the variables that they give to every job. A config that does
+    /// not answer is left to whoever needs its hosts or its store.
+    pub(crate) fn job_variables() -> Result<Vec<String>, ConfigError> {
+        Ok(Self::load_own_files(USUAL_TIMEOUT)?.variables)
+    }
+
     fn load_own_files(timeout: Duration) -> Result<Self, ConfigError> {
         let mut config = Self::default();
         let must_exist = environment::config_file().is_some();
@@ -185,6 +204,26 @@ impl Config {
             }
             self.claims_dir.get_or_insert(locate(name.get_ref(), path));
         }
+        if let Some(variables) = file.env {
+            let line = line_at(&text, variables.span().start);
+            let entries = match variables.into_inner() {
+                Variables::One(entry) => vec![entry],
+                Variables::Many(entries) => entries,
+            };
+            if let Some(entry) = entries.iter().find(|entry| !is_variable(entry)) {
+                let message = format!(
+                    "env: expected NAME, NAME=VALUE or a start such as NCCL_*, not '{}'",
+                    excerpt(entry, 60)
+                );
+                let path = path.into();
+                return Err(ConfigError::Syntax {
+                    path,
+                    line,
+                    message,
+                });
+            }
+            self.variables.splice(..0, entries);
+        }
         for (name, set) in file.groups {
             self.groups.define(&name, &set.into_text());
         }
@@ -205,6 +244,16 @@ impl Config {
             }
         }
     }
+}
+
+/// Whether `entry` names a variable, sets one, or gives the start of some names.
+fn is_variable(entry: &str) -> bool {
+    let name = match entry.split_once('=') {
+        Some((name, _)) => name,
+        None => entry.strip_suffix('*').unwrap_or(entry),
+    };
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    is_plain && !name.is_empty() && !entry.contains('\0')
 }
 
 /// Reads a config. If the user has named it, it may be a pipe. That gives its content only once,

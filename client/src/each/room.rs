@@ -49,6 +49,7 @@ pub(super) struct FoundRoom {
 
 /// The slots to open on one node.
 pub(super) struct NodeSlots {
+    pub(super) name: String,
     pub(super) route: Route,
     pub(super) plans: Vec<SlotPlan>,
     pub(super) rooms: Vec<SlotRoom>,
@@ -178,6 +179,7 @@ impl RoomFinder {
         for assignment in &placement.nodes {
             let ceiling = assignment.claim_ceiling(&request);
             let mut slots = NodeSlots {
+                name: assignment.name.clone(),
                 route: parts::route(&assignment.node, self.allocation.as_ref()),
                 plans: Vec::new(),
                 rooms: Vec::new(),

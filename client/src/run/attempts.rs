@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rollcall_collector::HostList;
-use rollcall_launcher::{Attempt, Launcher, Part, Route, Verdict};
+use rollcall_launcher::{Launcher, Part, Route, Verdict};
 use rollcall_mapper::{Assignment, Placement, Request};
 
 use super::grant::Grant;
@@ -13,6 +13,7 @@ use super::parts;
 use super::placer::Placer;
 use super::recovery::{PAUSES, Recovery};
 use super::report::Report;
+use super::starting::{Conclusion, Start};
 use crate::client::Client;
 use crate::event::Event;
 use crate::store::Claim;
@@ -108,7 +109,12 @@ impl<'a> Attempts<'a> {
         self.client
             .notify(Event::Placed(self.report.attempts, placement));
         let attempt = match self.start(grant).await {
-            Ok(attempt) => attempt,
+            Ok(Conclusion::Ended(attempt)) => attempt,
+            Ok(Conclusion::HandedOver) => return None,
+            Ok(Conclusion::Stopped(verdict)) => {
+                self.report.on_verdict(&verdict);
+                return None;
+            }
             Err(error) => {
                 self.report = Report::of_usage(&error.to_string());
                 return None;
@@ -142,7 +148,7 @@ impl<'a> Attempts<'a> {
     }
 
     /// Starts the ranks or the command, and returns when that has ended.
-    async fn start(&mut self, grant: &Grant) -> io::Result<Attempt> {
+    async fn start(&mut self, grant: &Grant) -> io::Result<Conclusion> {
         let Grant {
             placement,
             claim,
@@ -159,8 +165,15 @@ impl<'a> Attempts<'a> {
                 if routes.any(|route| matches!(route, Route::Srun(_))) {
                     self.client.notify(Event::LeftToSrun);
                 }
-                let parts = parts::of(placement, number, self.launcher.job(), allocation);
-                Ok(self.launcher.launch_reserved(&parts, reservation).await)
+                let start = Start {
+                    client: &self.client,
+                    parts: parts::of(placement, number, self.launcher.job(), allocation),
+                    launcher: self.launcher,
+                    pool: self.placer.pool(),
+                    reservation,
+                    may_restart: self.recovery.most_attempts() > 1,
+                };
+                Box::pin(start.run()).await
             }
             Starter::Command(make_command) => {
                 let command = make_command(placement, claim, number)?;
@@ -170,10 +183,10 @@ impl<'a> Attempts<'a> {
                         watched.push(Part::new(&node.name, route(node), Vec::new()));
                     }
                 }
-                Ok(self
+                let escort = self
                     .launcher
-                    .escort_reserved(command, &watched, reservation)
-                    .await)
+                    .escort_reserved(command, &watched, reservation);
+                Ok(Conclusion::Ended(escort.await))
             }
         }
     }

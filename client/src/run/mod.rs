@@ -23,6 +23,7 @@ mod rank_gpus;
 mod recovery;
 mod report;
 pub(crate) mod samples;
+mod starting;
 
 use std::io;
 use std::process::Command;

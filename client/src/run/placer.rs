@@ -52,7 +52,7 @@ struct ContestedNode {
 impl Placer {
     pub(super) fn new(pool: Pool, job: &Job, does_without_nodes: bool) -> Self {
         let program = job.command().first().map_or(Path::new(""), Path::new);
-        let lease = Lease::for_a_job().note(&program.to_string_lossy());
+        let lease = Lease::for_a_job().note(job.name().unwrap_or(&program.to_string_lossy()));
         Self {
             logins: Arc::new(samples::logins_through(&pool)),
             pool,
@@ -62,6 +62,11 @@ impl Placer {
             does_without_nodes,
             undecided: None,
         }
+    }
+
+    /// The connections that hold the job's claims.
+    pub(super) fn pool(&self) -> &Pool {
+        &self.pool
     }
 
     /// Claims room for `request`, and waits for it as long as `client` does. `replaced` is the job's
@@ -255,6 +260,9 @@ impl Placer {
 
 /// What the nodes call `job`. The arguments may hold secrets, and everyone can read the claims.
 pub(crate) fn name_for_claims(job: &Job) -> Option<String> {
+    if let Some(name) = job.name() {
+        return Some(name.into());
+    }
     let name = Path::new(job.command().first()?).file_name()?;
     Some(name.to_string_lossy().into())
 }

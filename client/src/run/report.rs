@@ -31,7 +31,7 @@ pub struct Report {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ReportError {
-    /// `usage`, `not_now`, `never` or `node_lost`.
+    /// `usage`, `not_now`, `never`, `node_lost` or `fetch`.
     pub code: &'static str,
     /// The cause, for a person.
     pub message: String,
@@ -41,6 +41,19 @@ impl Report {
     /// The report of a job that was not tried, for a fault in the request or on this machine.
     pub fn of_usage(message: &str) -> Self {
         Self::of_error("usage", message.into())
+    }
+
+    /// Notes that some results are not where they were asked for. A failure of the job comes first.
+    #[doc(hidden)]
+    pub fn on_failed_fetch(&mut self) {
+        if self.exit_code == 0 {
+            let message = "some results are not where they were asked for".into();
+            self.exit_code = NOT_THE_JOBS;
+            self.error = Some(ReportError {
+                code: "fetch",
+                message,
+            });
+        }
     }
 
     fn of_error(code: &'static str, message: String) -> Self {

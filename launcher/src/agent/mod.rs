@@ -5,6 +5,7 @@ mod children;
 mod claims;
 mod lease;
 mod link;
+mod ports;
 mod state;
 mod streams;
 mod task;

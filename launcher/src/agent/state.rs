@@ -1,7 +1,6 @@
 //! What the agent holds, and how it answers its caller, its signals and the clock.
 
 use std::collections::{HashMap, HashSet};
-use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use super::children::Children;
 use super::claims::Claims;
 use super::lease::Lease;
 use super::link::Notices;
+use super::ports::{free_port, is_port_free};
 use super::streams::Streams;
 use super::task::{Progress, Task};
 use super::waiters::Waiters;
@@ -29,8 +29,6 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const SUSPENDED_BEAT: Duration = Duration::from_secs(30);
 /// What a slot of a sweep takes: its claim's sockets, its guard's input, and its command's pipes.
 const DESCRIPTORS_PER_CLAIM: usize = 10;
-/// The port that torch.distributed takes if it is given none.
-const USUAL_PORT: u16 = 29500;
 
 /// The end of work that ran beside the agent's loop.
 pub(super) enum Event {
@@ -145,6 +143,11 @@ impl Agent {
             Request::OpenStream(service) => self.streams.open(id, service),
             Request::Stream(message) => self.streams.deliver(id, message),
             Request::ListClaims => self.claims.list(id),
+            Request::CheckPort(port) => {
+                let reply = Reply::PortIsFree(is_port_free(port));
+                self.notices.about(id).finish_with(reply);
+            }
+            Request::Settle => self.claims.mark_started(id),
             Request::Claim(bid) => self.bid(id, *bid),
             Request::Wait(waiter) => {
                 self.needed_at = uptime();
@@ -408,11 +411,4 @@ impl Agent {
         self.beat_at = uptime();
         self.notices.send(Notice::Beat(self.beat_at));
     }
-}
-
-/// A TCP port that is free on this node now.
-fn free_port() -> u16 {
-    let listener = TcpListener::bind("[::]:0").or_else(|_| TcpListener::bind("0.0.0.0:0"));
-    let address = listener.and_then(|listener| listener.local_addr());
-    address.map_or(USUAL_PORT, |address| address.port())
 }

@@ -1,7 +1,7 @@
 //! The agent's ends of byte streams.
 //!
-//! Each stream leads to a child. A read of the node that hangs, or a plug-in that misbehaves, thus
-//! holds up no signal and is never taken for a part of a job.
+//! A stream leads to a port or to a child. A read of the node that hangs, or a plug-in that
+//! misbehaves, thus holds up no signal and is never taken for a part of a job.
 
 use std::collections::HashMap;
 use std::io;
@@ -14,11 +14,12 @@ use rollcall_support::os::error_text;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, JoinHandle};
 use tokio::time::timeout;
 
 use super::children::Children;
 use super::link::{Notices, Replies};
+use super::ports;
 use crate::wire::stream::{self, Inbox, Pump, Service, StreamMessage};
 use crate::wire::{HandleId, Reply};
 
@@ -60,16 +61,30 @@ impl Streams {
 
     pub(super) fn open(&mut self, id: HandleId, service: Service) {
         let replies = self.notices.about(id);
-        let child = match self.start_child(service) {
-            Ok(child) => child,
-            Err(error) => {
-                let reason = format!("its sampler cannot be started: {}", error_text(&error));
-                return replies.finish_with(Reply::Failed(reason));
-            }
-        };
         let (inbox, pump) = stream::new_end();
-        let carrier = tokio::spawn(carry(child, pump, replies)).abort_handle();
+        let carrier = match service {
+            Service::Samples => self.carry_to_child("daemon", pump, replies),
+            Service::Spool => self.carry_to_child("spool", pump, replies),
+            Service::Keeper => self.carry_to_child("keeper", pump, replies),
+            Service::Port(port) => tokio::spawn(carry_to_port(port, pump, replies)),
+        };
+        self.streams
+            .retain(|_, stream| !stream.carrier.is_finished());
+        let carrier = carrier.abort_handle();
         self.streams.insert(id, Stream { inbox, carrier });
+    }
+
+    fn carry_to_child(&self, role: &str, pump: Pump, replies: Replies) -> JoinHandle<()> {
+        let child = self.start_child(role);
+        tokio::spawn(async move {
+            match child {
+                Ok(child) => carry(child, pump, replies).await,
+                Err(error) => {
+                    let reason = format!("its agent cannot start a child: {}", error_text(&error));
+                    replies.finish_with(Reply::Failed(reason));
+                }
+            }
+        })
     }
 
     pub(super) fn deliver(&mut self, id: HandleId, message: StreamMessage) {
@@ -86,10 +101,7 @@ impl Streams {
         self.streams.clear();
     }
 
-    fn start_child(&self, service: Service) -> io::Result<ChildStreams> {
-        let role = match service {
-            Service::Samples => "daemon",
-        };
+    fn start_child(&self, role: &str) -> io::Result<ChildStreams> {
         let (our_end, childs_end) = std::os::unix::net::UnixStream::pair()?;
         let (stderr, childs_stderr) = io::pipe()?;
         #[allow(clippy::zombie_processes, reason = "the agent reaps all its children")]
@@ -125,6 +137,17 @@ async fn carry(child: ChildStreams, pump: Pump, replies: Replies) {
     match timeout(STDERR_TIMEOUT, last_words).await {
         Ok(Ok(Some(words))) => replies.finish_with(Reply::Failed(words)),
         _ => replies.finish_with(Reply::Stream(StreamMessage::End)),
+    }
+}
+
+async fn carry_to_port(port: u16, pump: Pump, replies: Replies) {
+    match ports::connect(port).await {
+        Ok(socket) => {
+            let send = |message| replies.send(Reply::Stream(message));
+            pump.run_both_ways(socket, send).await;
+            replies.send(Reply::Closed);
+        }
+        Err(error) => replies.finish_with(Reply::Failed(error_text(&error))),
     }
 }
 

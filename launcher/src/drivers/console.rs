@@ -2,7 +2,9 @@
 //! wait for.
 
 use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 
 use rollcall_support::lock;
@@ -51,12 +53,14 @@ struct Files {
     are_terminals: [bool; 2],
     /// The line that stays below all output on a terminal. It is empty if there is none.
     status: Mutex<String>,
+    /// Whether the terminal is raw, so that a line feed does not return its cursor.
+    is_raw: AtomicBool,
 }
 
 impl Console {
-    pub(super) fn open() -> io::Result<Self> {
-        let out = BlockingFile::duplicate(io::stdout())?;
-        let err = BlockingFile::duplicate(io::stderr())?;
+    pub(super) fn open(out: impl AsFd, err: impl AsFd) -> io::Result<Self> {
+        let out = BlockingFile::duplicate(out)?;
+        let err = BlockingFile::duplicate(err)?;
         let are_terminals = [out.0.is_terminal(), err.0.is_terminal()];
         let are_one_file = identity(&out) == identity(&err);
         let files = Arc::new(Files {
@@ -64,6 +68,7 @@ impl Console {
             failure: OnceLock::new(),
             are_terminals,
             status: Mutex::default(),
+            is_raw: AtomicBool::new(false),
         });
 
         let out_queue = start_writer(&files)?;
@@ -91,8 +96,15 @@ impl Console {
 
     /// Prints a line of our own on standard error.
     pub(super) fn say(&self, line: &str) {
-        let line = format!("{}\n", printable(line));
+        let is_raw = self.files.is_raw.load(Ordering::Relaxed);
+        let needs_return = is_raw && self.are_terminals[Output::Err as usize];
+        let line_end = if needs_return { "\r\n" } else { "\n" };
+        let line = format!("{}{line_end}", printable(line));
         self.write(Output::Err, line.into(), None);
+    }
+
+    pub(super) fn set_raw(&self, is_raw: bool) {
+        self.files.is_raw.store(is_raw, Ordering::Relaxed);
     }
 
     /// Keeps `line` below all output, which must come in whole lines from now on. It does nothing

@@ -42,6 +42,18 @@ enum Kind {
 }
 
 impl Input {
+    /// An input that is at its end from the start, and leaves standard input alone.
+    pub(super) fn none() -> Self {
+        let reader = Reader {
+            kind: Kind::Pipe,
+            pieces: mpsc::channel(1).1,
+        };
+        Self {
+            reader: Some(reader),
+            ..Self::default()
+        }
+    }
+
     /// Keeps what a pipe gives from now on, unless some of it is gone already.
     pub(super) fn keep(&mut self) {
         if self.given_bytes == 0 {

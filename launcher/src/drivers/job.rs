@@ -24,6 +24,8 @@ const CARRIED: [&str; 8] = [
     "CONDA_EXE",
     "CONDA_PYTHON_EXE",
 ];
+/// These tell a program what its terminal can do.
+const OF_TERMINAL: [&str; 2] = ["TERM", "COLORTERM"];
 /// The time for a kill to take effect and be reported.
 pub(super) const KILL_MARGIN: Duration = Duration::from_secs(2);
 /// The limit of every duration here. It keeps sums of moments and durations from overflowing.
@@ -33,13 +35,17 @@ const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 #[derive(Debug, Clone)]
 pub struct Job {
     pub(super) command: Vec<OsString>,
+    name: Option<String>,
     directory: Option<PathBuf>,
     pub(super) environment: Vec<(OsString, OsString)>,
+    /// It is `None` for this process's own.
+    pub(super) umask: Option<u32>,
     pub(super) tags_output: bool,
     pub(super) keeps_going: bool,
     pub(super) stop: StopPlan,
     pub(super) heartbeat: Heartbeat,
     pub(super) time_limit: Option<Duration>,
+    pub(super) has_terminal: bool,
     shares_gpus: bool,
 }
 
@@ -49,11 +55,10 @@ impl Job {
     pub fn new(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self {
             command: command.into_iter().map(Into::into).collect(),
+            name: None,
             directory: None,
-            environment: CARRIED
-                .iter()
-                .filter_map(|name| Some((name.into(), std::env::var_os(name)?)))
-                .collect(),
+            environment: variables_here(&CARRIED),
+            umask: None,
             tags_output: false,
             keeps_going: false,
             stop: StopPlan {
@@ -64,8 +69,27 @@ impl Job {
                 link_grace: Duration::from_secs(60),
             },
             time_limit: None,
+            has_terminal: false,
             shares_gpus: false,
         }
+    }
+
+    /// Gives the job the name under which all users see its claim. The default is the program's.
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
+    }
+
+    /// Whether rank 0 gets a terminal in place of pipes. This process's own terminal then passes
+    /// every key on to it. That suits only a job of one rank.
+    pub fn terminal(mut self, has_terminal: bool) -> Self {
+        if has_terminal {
+            self.environment.splice(..0, variables_here(&OF_TERMINAL));
+        }
+        self.has_terminal = has_terminal;
+        self
     }
 
     /// Starts the ranks in this directory.
@@ -139,6 +163,11 @@ impl Job {
         &self.command
     }
 
+    /// The name that [`Job::named`] has given.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
     /// Whether each rank sees all of the job's GPUs on its node. [`Job::node_gpus`] sets this.
     pub fn has_node_gpus(&self) -> bool {
         self.shares_gpus
@@ -157,18 +186,25 @@ impl Job {
         Ok(Setting {
             directory: self.working_directory()?.into(),
             environment: self.environment.clone(),
-            umask: own_umask(),
+            umask: self.umask.or_else(own_umask),
         })
     }
 
-    /// The directory in which the ranks start.
-    fn working_directory(&self) -> io::Result<PathBuf> {
+    /// The directory in which the ranks start. It fails if this process's own is gone.
+    #[doc(hidden)]
+    pub fn working_directory(&self) -> io::Result<PathBuf> {
         match &self.directory {
             Some(directory) if directory.is_absolute() => Ok(directory.clone()),
             Some(directory) => Ok(current_directory()?.join(directory)),
             None => current_directory(),
         }
     }
+}
+
+/// Those of the variables with these names that this process has.
+fn variables_here(names: &[&str]) -> Vec<(OsString, OsString)> {
+    let with_value = |name: &&str| Some((name.into(), std::env::var_os(name)?));
+    names.iter().filter_map(with_value).collect()
 }
 
 /// This process's umask. To ask the kernel for it would change it for a moment, under other threads.

@@ -2,13 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use tokio::signal::unix::{self, SignalKind, signal};
+use tokio::time::timeout;
+
 use super::launcher::Launcher;
 use super::part::Part;
 use super::record::{AttemptRecord, StopCause};
 use super::reservation::Reservation;
 use super::task_group::{Event, NodeWork, Stage, TaskGroup};
+use super::terminal::{RawTerminal, window_size};
 use crate::base::clock::{until, uptime};
-use crate::base::outcome::{Attempt, Cause, Refusal, Verdict};
+use crate::base::outcome::{Attempt, Cause, Ending, Refusal, Verdict};
 use crate::base::signals::Signal;
 use crate::wire::task::{Breaks, RanksPlan, Setting, TaskOrder, Work};
 
@@ -16,6 +20,10 @@ use crate::wire::task::{Breaks, RanksPlan, Setting, TaskOrder, Work};
 const INPUT_WINDOW: u32 = 4;
 /// The exit code of a job whose output could not be written.
 const OUTPUT_LOST: u8 = 1;
+/// A terminal's input cannot be closed. The first Ctrl-D ends a line, and the second the input.
+const END_OF_INPUT_KEYS: &[u8] = b"\x04\x04";
+/// How long the terminal stays raw for output that it has not taken.
+const SCREEN_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Launcher {
     /// Starts a process for each rank of `parts`, and returns when all have ended or are lost.
@@ -56,6 +64,16 @@ impl Launcher {
             }
             return None;
         };
+        if parts.iter().any(|part| part.refusal.is_some()) {
+            for (node, part) in parts.iter().enumerate() {
+                if let Some(refusal) = &part.refusal {
+                    record.on_refusal(node, refusal);
+                }
+            }
+            return None;
+        }
+        let has_terminal = self.job.has_terminal;
+        let resizes = has_terminal.then(|| signal(SignalKind::window_change()).ok());
         let nodes = self.plan_ranks(parts, &setting);
         let pool = self.new_pool();
         let mut tasks =
@@ -67,6 +85,11 @@ impl Launcher {
         self.input.rewind();
         let running = RunningRanks {
             deadline: self.deadline,
+            terminal: has_terminal
+                .then(|| RawTerminal::enter(&self.console))
+                .flatten(),
+            resizes: resizes.flatten(),
+            has_exited: false,
             launcher: self,
             tasks: &mut tasks,
             record,
@@ -97,11 +120,12 @@ impl Launcher {
         for part in parts {
             let plan = RanksPlan {
                 command: job.command.clone(),
-                setting: setting.with_defaults(&part.variables),
+                setting: part.setting(setting),
                 first_rank,
                 ranks: part.ranks.clone(),
                 tags_output: job.tags_output,
                 breaks,
+                terminal: job.has_terminal.then(window_size),
             };
             first_rank += part.ranks.len() as u32;
             nodes.push(NodeWork {
@@ -139,6 +163,12 @@ struct RunningRanks<'a> {
     record: &'a mut AttemptRecord,
     /// The time limit, until it is reached.
     deadline: Option<Duration>,
+    /// This process's terminal, if rank 0 has the use of it.
+    terminal: Option<RawTerminal>,
+    /// The changes of that terminal's size.
+    resizes: Option<unix::Signal>,
+    /// Whether a rank has exited by itself, and so has had the chance to tidy the screen up.
+    has_exited: bool,
     /// Whether standard input may have more to give.
     has_input: bool,
     pieces_in_flight: u32,
@@ -157,11 +187,34 @@ impl RunningRanks<'_> {
                 () = until(self.deadline) => self.on_time_limit(),
                 piece = self.launcher.input.next(), if wants_input => self.on_input(piece),
                 event = self.tasks.next() => self.on_event(event),
-                () = until(self.give_up_at) => return,
+                () = next_resize(&mut self.resizes) => self.resize(),
+                () = until(self.give_up_at) => break,
             }
             if self.launcher.told_to_end.is_some() && self.tasks.have_reached(Stage::Gone) {
                 self.give_up_at = Some(self.launcher.reader_deadline());
             }
+        }
+        if let Some(terminal) = &self.terminal {
+            if !self.has_exited {
+                terminal.reset_screen();
+            }
+            // What was printed for a raw terminal should reach it as one.
+            let _ = timeout(SCREEN_TIMEOUT, self.launcher.console.flush()).await;
+        }
+    }
+
+    fn resize(&self) {
+        self.tasks.tell(0, TaskOrder::Resize(window_size()));
+    }
+
+    fn suspend_process(&self) {
+        if let Some(terminal) = &self.terminal {
+            terminal.restore();
+        }
+        self.launcher.signals.suspend_process();
+        if let Some(terminal) = &self.terminal {
+            terminal.make_raw();
+            self.resize();
         }
     }
 
@@ -190,8 +243,11 @@ impl RunningRanks<'_> {
         self.stop(StopCause::TimeLimit);
     }
 
-    fn on_input(&mut self, piece: Vec<u8>) {
+    fn on_input(&mut self, mut piece: Vec<u8>) {
         self.has_input = !piece.is_empty();
+        if piece.is_empty() && self.launcher.job.has_terminal {
+            piece = END_OF_INPUT_KEYS.into();
+        }
         self.pieces_in_flight += 1;
         self.tasks.tell(0, TaskOrder::Input(piece.into()));
     }
@@ -199,6 +255,7 @@ impl RunningRanks<'_> {
     fn on_event(&mut self, event: Event) {
         match event {
             Event::Ended(node, end) => {
+                self.has_exited |= matches!(end.ending, Ending::Exited(_)) && !end.was_stopped;
                 let has_failed = self.record.on_end(node, end, uptime());
                 if has_failed && !self.launcher.job.keeps_going {
                     self.stop(StopCause::Failure);
@@ -216,7 +273,7 @@ impl RunningRanks<'_> {
                 }
             }
             Event::InputTaken => self.pieces_in_flight = self.pieces_in_flight.saturating_sub(1),
-            Event::Suspended => self.launcher.signals.suspend_process(),
+            Event::Suspended => self.suspend_process(),
             Event::Refused(..) | Event::Progress => {}
         }
     }
@@ -226,5 +283,14 @@ impl RunningRanks<'_> {
         if self.record.on_stop(cause) {
             self.tasks.stop(cause.signal());
         }
+    }
+}
+
+async fn next_resize(resizes: &mut Option<unix::Signal>) {
+    match resizes {
+        Some(resizes) => {
+            resizes.recv().await;
+        }
+        None => std::future::pending().await,
     }
 }

@@ -1,12 +1,14 @@
 //! What lasts from one attempt of a job to the next.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::sys::signal::Signal::SIGINT;
 use nix::sys::signal::{SigHandler, raise, signal};
 use nix::unistd::{getpid, getsid};
 use rollcall_ssh::Ssh;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::console::Console;
@@ -38,21 +40,29 @@ pub struct Launcher {
     /// The verdict of a signal or of the time limit, after which no attempt follows.
     pub(super) told_to_end: Option<Verdict>,
     reader_deadline: Option<Duration>,
+    /// Counts the attempts whose ranks have been told to start.
+    starts: watch::Sender<u32>,
 }
 
 impl Launcher {
     /// A launcher for `job`. It starts nothing yet.
     pub fn new(job: Job, signals: Signals) -> io::Result<Self> {
-        Ok(Self {
+        let console = Console::open(io::stdout(), io::stderr())?;
+        Ok(Self::with(job, signals, console, Input::default()))
+    }
+
+    fn with(job: Job, signals: Signals, console: Console, input: Input) -> Self {
+        Self {
             job,
             ssh: Ssh::default(),
-            console: Console::open()?,
-            input: Input::default(),
+            console,
+            input,
             signals,
             deadline: None,
             told_to_end: None,
             reader_deadline: None,
-        })
+            starts: watch::Sender::new(0),
+        }
     }
 
     /// The launcher's job.
@@ -146,6 +156,7 @@ impl Launcher {
             self.deadline.get_or_insert(uptime() + limit);
         }
         tasks.go();
+        self.starts.send_modify(|count| *count += 1);
         true
     }
 
@@ -162,6 +173,37 @@ impl Launcher {
 // also maps, which this crate knows nothing of, so the loop cannot move here.
 #[doc(hidden)]
 impl Launcher {
+    /// A launcher for a job that nobody watches. That has no input, and all its output goes to `log`.
+    pub fn unattended(job: Job, signals: Signals, log: impl AsFd) -> io::Result<Self> {
+        let console = Console::open(&log, &log)?;
+        Ok(Self::with(job, signals, console, Input::none()))
+    }
+
+    /// Gives a future that is ready once the ranks of the next attempt have been told to start.
+    pub fn next_start(&self) -> impl Future<Output = ()> + Send + use<> {
+        let mut starts = self.starts.subscribe();
+        async move {
+            if starts.changed().await.is_err() {
+                std::future::pending().await
+            }
+        }
+    }
+
+    /// Does `work` once the job is over, however that has ended, unless a signal says not to.
+    pub async fn afterwards<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Signal> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                outcome = &mut work => return Ok(outcome),
+                signal = self.signals.next() => match signal {
+                    Signal::TSTP => self.signals.suspend_process(),
+                    _ if signal.asks_to_end() => return Err(signal),
+                    _ => {}
+                },
+            }
+        }
+    }
+
     /// Reaches other machines in this way from now on.
     pub fn use_ssh(&mut self, ssh: Ssh) {
         self.ssh = ssh;

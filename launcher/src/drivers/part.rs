@@ -1,6 +1,10 @@
 //! One node's part of a job.
 
+use std::path::PathBuf;
+
+use crate::base::outcome::{Cause, Refusal};
 use crate::pool::Route;
+use crate::wire::task::Setting;
 
 /// One node's part of a job.
 #[derive(Debug, Clone)]
@@ -11,6 +15,10 @@ pub struct Part {
     pub(super) variables: Vec<(String, String)>,
     /// Each rank's own variables.
     pub(super) ranks: Vec<Vec<(String, String)>>,
+    /// Where its ranks start, if that is not the job's directory.
+    directory: Option<PathBuf>,
+    /// Why its ranks cannot start, if that is known beforehand.
+    pub(super) refusal: Option<Refusal>,
 }
 
 impl Part {
@@ -21,6 +29,8 @@ impl Part {
             route,
             variables,
             ranks: Vec::new(),
+            directory: None,
+            refusal: None,
         }
     }
 
@@ -28,5 +38,39 @@ impl Part {
     pub fn rank(mut self, variables: Vec<(String, String)>) -> Self {
         self.ranks.push(variables);
         self
+    }
+
+    /// The node's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The way to the node's agent.
+    pub fn route(&self) -> &Route {
+        &self.route
+    }
+
+    /// Starts the node's ranks in this directory.
+    pub fn start_in(&mut self, directory: PathBuf) {
+        self.directory = Some(directory);
+    }
+
+    /// What the node's ranks inherit, in a job with this setting.
+    pub(super) fn setting(&self, of_job: &Setting) -> Setting {
+        let mut setting = of_job.with_defaults(&self.variables);
+        if let Some(directory) = &self.directory {
+            setting.directory = directory.into();
+        }
+        setting
+    }
+
+    /// Whether [`Part::refuse`] has been called.
+    pub fn is_refused(&self) -> bool {
+        self.refusal.is_some()
+    }
+
+    /// Keeps the attempt from starting, with this node to blame.
+    pub fn refuse(&mut self, cause: Cause, reason: String) {
+        self.refusal = Some(Refusal::new(cause, reason));
     }
 }

@@ -59,6 +59,7 @@ pub struct Reservation {
 pub(super) struct ReservedNode {
     pub(super) name: String,
     is_this_machine: bool,
+    pub(super) bid: Bid,
     pub(super) claim: NodeClaim,
 }
 
@@ -101,6 +102,7 @@ impl Reservation {
             nodes.push(ReservedNode {
                 name: name.clone(),
                 is_this_machine: *route == Route::Here,
+                bid: bid.clone(),
                 claim,
             });
         }
@@ -157,6 +159,19 @@ impl Reservation {
     /// attempt.
     pub fn keep_for_next_attempt(&mut self) {
         self.outlasts_tasks = true;
+    }
+
+    /// Whether each node holds the job's claim.
+    pub fn is_whole(&self) -> bool {
+        self.held().count() == self.nodes.len()
+    }
+
+    /// Tells other jobs that this one has all its nodes, so that they need not wait for it to give
+    /// up. The start of its ranks tells the same.
+    pub fn settle(&self) {
+        for (_, handle) in self.held() {
+            handle.send(Request::Settle);
+        }
     }
 
     /// The names of the nodes that took the job's claim.

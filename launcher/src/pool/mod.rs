@@ -7,7 +7,7 @@ mod link;
 mod room_request;
 mod route;
 
-pub use self::byte_stream::ByteStream;
+pub use self::byte_stream::{ByteStream, StreamGuard};
 pub(crate) use self::connection::{Connection, Handle, RequestSender};
 pub use self::connections::Pool;
 pub(crate) use self::link::{HandleEvent, HandleKind, Loss};

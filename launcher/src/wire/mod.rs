@@ -42,7 +42,11 @@ pub(crate) enum Request {
     Stream(StreamMessage),
     /// Asks for the claims of all users. The answer is the handle's last use.
     ListClaims,
+    /// Asks whether this TCP port is free on loopback. The answer is the handle's last use.
+    CheckPort(u16),
     Claim(Box<Bid>),
+    /// Says that the claim's job has all its nodes, though its start may take a while.
+    Settle,
     /// Says that the claim's job has started, with processes that are not the agent's children.
     /// Once the claim is given up, it then lasts until no process has this mark.
     ClaimForMark(String),
@@ -74,6 +78,7 @@ pub(crate) enum Notice {
 pub(crate) enum Reply {
     Stream(StreamMessage),
     Claims(Vec<FoundClaim>),
+    PortIsFree(bool),
     ClaimWon,
     /// Other claims have taken the room.
     ClaimLost,

@@ -8,16 +8,23 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-/// How much of one stream may be on its way in each direction.
-const WINDOW_BYTES: usize = 256 << 10;
+/// How much of one stream may be on its way in each direction. With this, a copy fills 100 Mbit/s
+/// across a continent.
+const WINDOW_BYTES: usize = 1 << 20;
 /// A signal waits behind no more than one piece of each stream.
-pub(crate) const PIECE_BYTES: usize = 32 << 10;
+pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
 /// What is at the agent's end of a stream.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Service {
+pub enum Service {
     /// A sampler that speaks the daemon's protocol.
     Samples,
+    /// The user's spool, with its snapshots and the records of its jobs.
+    Spool,
+    /// A process that takes a job over, and outlives the agent.
+    Keeper,
+    /// This TCP port on the node's loopback.
+    Port(u16),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -65,11 +72,17 @@ impl Inbox {
             StreamMessage::End => self.data = None,
         }
     }
+
+    /// Ends both directions, since the other end is gone.
+    pub(crate) fn close(&mut self) {
+        self.data = None;
+        self.credit.close();
+    }
 }
 
 impl Drop for Inbox {
     fn drop(&mut self) {
-        self.credit.close();
+        self.close();
     }
 }
 
@@ -90,6 +103,21 @@ impl Pump {
             () = receiving => {}
             () = send_data(reader, &self.credit, &send) => {}
         }
+    }
+
+    /// As [`Pump::run`], for a socket whose two directions end apart. It sends the end itself, and
+    /// returns once both directions have ended.
+    pub(crate) async fn run_both_ways(
+        self,
+        local: impl AsyncRead + AsyncWrite,
+        send: impl Fn(StreamMessage),
+    ) {
+        let (reader, writer) = tokio::io::split(local);
+        let sending = async {
+            send_data(reader, &self.credit, &send).await;
+            send(StreamMessage::End);
+        };
+        tokio::join!(receive_data(self.data, writer, &send), sending);
     }
 }
 

@@ -70,6 +70,9 @@ pub(crate) struct SeriesPlan {
     pub(crate) tags_output: bool,
     /// The batch job whose waiting jobs the series gives way to.
     pub(crate) allocation: Option<String>,
+    /// The snapshot of which the series gets a tree of its own. The setting's directory is then
+    /// relative to that tree.
+    pub(crate) snapshot: Option<OsString>,
 }
 
 /// One command of a series.
@@ -99,6 +102,15 @@ pub(crate) struct RanksPlan {
     pub(crate) tags_output: bool,
     /// Indexed by [`Output`].
     pub(crate) breaks: [Breaks; 2],
+    /// The size of the terminal that rank 0 gets in place of pipes.
+    pub(crate) terminal: Option<WindowSize>,
+}
+
+/// A terminal's size in characters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct WindowSize {
+    pub(crate) rows: u16,
+    pub(crate) columns: u16,
 }
 
 /// Standard output or standard error.
@@ -133,6 +145,8 @@ pub(crate) enum TaskOrder {
     Hurry,
     /// Standard input for rank 0. An empty buffer means end of input.
     Input(ByteBuf),
+    /// Gives rank 0's terminal another size.
+    Resize(WindowSize),
     /// This many bytes of output have been written, so as many more may be sent.
     Written(usize),
     /// Nobody reads this output any more.

@@ -11,15 +11,18 @@ use std::time::{Duration, Instant};
 
 use rollcall_client::Event;
 use rollcall_client::each::{Sweep, SweepReport, Values};
-use rollcall_client::run::{Cause, Job, Launcher, Signal, Signals};
+use rollcall_client::run::{Cause, Job, Signal};
 use rollcall_schemas::IdSet;
 use rollcall_schemas::text::parse_duration;
 use rollcall_support::lock;
 
 use self::news::News;
 use self::sources::CommandLine;
-use crate::failure::Failure;
-use crate::launching::{JobKind, SettingArgs, StopArgs, command_hint, parse_exit_codes};
+use crate::failure::{Failure, NOT_THE_JOBS};
+use crate::launching::{
+    ContextPlan, DetachArgs, Fetching, FilesArgs, JobContext, JobKind, Role, SettingArgs, StopArgs,
+    command_hint, parse_exit_codes,
+};
 use crate::placing::{Narrator, PlacingArgs};
 
 const AFTER_HELP: &str = "\
@@ -57,6 +60,10 @@ pub struct Args {
     #[arg(value_name = "COMMAND", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
     #[command(flatten)]
+    files: FilesArgs,
+    #[command(flatten)]
+    detach: DetachArgs,
+    #[command(flatten)]
     recovery: RecoveryArgs,
     #[command(flatten)]
     placing: PlacingArgs,
@@ -82,6 +89,7 @@ struct RecoveryArgs {
 fn adapt_flag(flag: clap::Arg) -> clap::Arg {
     match flag.get_id().as_str() {
         "wait" => flag.help("Give up when no task has had room for this long [default: never]"),
+        "detach" => flag.conflicts_with("overwrite"),
         "per-node" => flag.help("At most K tasks on a node"),
         "oversubscribe" => flag.help("Let tasks share cores, up to -j of them"),
         name if FLAGS_OF_RANKS.contains(&name) => flag.hide(true),
@@ -91,7 +99,9 @@ fn adapt_flag(flag: clap::Arg) -> clap::Arg {
 
 impl Args {
     fn job(&self, command: &[OsString]) -> Result<Job, Failure> {
-        let job = self.setting.apply_to(Job::new(command))?;
+        let job = self
+            .setting
+            .apply_to(self.detach.apply_name_to(Job::new(command)))?;
         let job = self.recovery.stop.apply_to(job);
         Ok(match self.recovery.time_limit {
             Some(limit) => job.time_limit(limit),
@@ -118,17 +128,30 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
+    let Some(role) = args.detach.take_role().await? else {
+        return Ok(());
+    };
     let line = CommandLine::split(&args.command)?;
     let job = args.job(line.command)?;
     let (client, request) = args.placing.open()?;
-    let values = line.values(args.null)?;
+    let values = line.values(args.null, matches!(role, Role::Keeper { .. }))?;
 
-    let mut launcher = Launcher::new(job, Signals::of_process()?)?;
-    let narrator = args.placing.narrator(launcher.voice());
-    let observer = Arc::clone(&narrator);
-    let news = Mutex::new(News::new(launcher.voice(), launcher.status_line()));
-    let client = client.observe(move |event| {
-        observer.on_event(&event);
+    let plan = ContextPlan {
+        role,
+        files: &args.files,
+        chdir: args.setting.chdir.as_deref(),
+    };
+    let (context, mut launcher) = JobContext::new(plan, &args.placing, job)?;
+    let narrator = Arc::clone(&context.narrator);
+    let voice = Arc::clone(&narrator);
+    let news = News::new(
+        move |line| voice.tell(&[line.into()]),
+        launcher.status_line(),
+    );
+    let news = Mutex::new(news);
+    let observe = context.observer();
+    let client = client.extras(context.extras()).observe(move |event| {
+        observe(&event);
         if let Event::Sweep(event) = &event {
             lock(&news).on_event(event);
         }
@@ -149,15 +172,16 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     };
     tell_error(&mut report, &narrator, line.command);
     narrator.tell(&summary::lines(&report, started_at.elapsed(), &rerun));
+    let fetching = context.settle_files(&mut launcher).await;
+    if fetching == Fetching::Failed && report.exit_code == 0 {
+        report.exit_code = NOT_THE_JOBS;
+    }
     launcher.flush().await;
 
     if report.exit_code == Signal::INT.exit_code() {
         launcher.pass_on_interrupt();
     }
-    match report.exit_code {
-        0 => Ok(()),
-        code => Err(Failure::Told(code)),
-    }
+    context.end(report.exit_code)
 }
 
 fn tell_error(report: &mut SweepReport, narrator: &Narrator, command: &[OsString]) {
@@ -179,6 +203,6 @@ fn tell_error(report: &mut SweepReport, narrator: &Narrator, command: &[OsString
         messages.extend(command_hint::for_missing_program(command, JobKind::Ranks));
     }
     for message in messages {
-        narrator.tell(&[format!("rollcall: {message}")]);
+        narrator.say(&message);
     }
 }

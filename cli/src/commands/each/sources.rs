@@ -1,10 +1,11 @@
 //! Splits the end of the command line into the command and the sources of its values.
 
 use std::ffi::OsString;
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Read};
 use std::path::Path;
 
 use rollcall_client::each::Values;
+use rollcall_support::file::read_limited;
 use rollcall_support::os::error_text;
 use rollcall_support::slow_file::{USUAL_TIMEOUT, read_named};
 
@@ -50,16 +51,25 @@ impl<'a> CommandLine<'a> {
         self.sources.is_empty() || self.sources == [FILES_FOLLOW, "-"]
     }
 
-    /// `has_nuls` says that NULs end the values on standard input.
-    pub(super) fn values(&self, has_nuls: bool) -> Result<Values, Failure> {
+    /// `has_nuls` says that NULs end the values on standard input. A sweep that `is_detached` reads
+    /// all of that now, since its writer may not outlive the terminal.
+    pub(super) fn values(&self, has_nuls: bool, is_detached: bool) -> Result<Values, Failure> {
         if self.reads_input() {
             if io::stdin().is_terminal() {
                 tell(&["rollcall: reading values from the terminal, one on each line; Ctrl-D ends them".into()]);
             }
-            return Ok(if has_nuls {
-                Values::nul_separated(io::stdin())
+            let input: Box<dyn Read + Send> = if is_detached {
+                let content = read_limited("-".as_ref()).map_err(|cause| {
+                    Failure::Usage(format!("standard input: {}", error_text(&cause)))
+                })?;
+                Box::new(io::Cursor::new(content))
             } else {
-                Values::lines(io::stdin())
+                Box::new(io::stdin())
+            };
+            return Ok(if has_nuls {
+                Values::nul_separated(input)
+            } else {
+                Values::lines(input)
             });
         }
         if has_nuls {

@@ -9,6 +9,7 @@ use rollcall_support::Backoff;
 use super::state::{Driver, Setback};
 use crate::each::slot_table::SlotState;
 use crate::each::task::Place;
+use crate::event::Event;
 
 /// A node on which a bid was lost is left alone until the next survey can tell why.
 const PAUSE_AFTER_LOST_BID: Duration = Duration::from_millis(500);
@@ -23,9 +24,11 @@ impl Driver<'_> {
             return;
         };
         self.search.stall = None;
-        self.search
-            .proven_nodes
-            .insert(slot.room.place.node.clone());
+        let proven_nodes = &mut self.search.proven_nodes;
+        if proven_nodes.insert(slot.room.place.node.clone()) {
+            let nodes: Vec<_> = proven_nodes.iter().cloned().collect();
+            self.client.notify(Event::Started(&nodes));
+        }
         self.search.setbacks.remove(&slot.room.place.node);
         if slot.state == SlotState::Opening {
             slot.state = SlotState::Serving;

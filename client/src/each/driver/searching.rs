@@ -1,13 +1,14 @@
 //! Opens slots where there is room, and gives up those that should go.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Instant;
 
-use rollcall_launcher::SlotId;
+use rollcall_launcher::{Cause, SlotDirectory, SlotId};
 use rollcall_schemas::model::NodeState;
 
 use super::state::Driver;
-use crate::each::room::{FoundRoom, why_hopeless};
+use crate::each::room::{FoundRoom, NodeSlots, why_hopeless};
 use crate::each::slot_table::{HeldSlot, SlotState};
 use crate::each::task::Place;
 use crate::engine::Snapshot;
@@ -173,13 +174,35 @@ impl Driver<'_> {
         }
     }
 
+    /// Where the tasks on a node start, once that has the sweep's files.
+    fn directory_on(
+        &self,
+        node: &NodeSlots,
+    ) -> impl Future<Output = Result<SlotDirectory, (Cause, String)>> + Send + use<> {
+        let files = self.client.extras.files.clone();
+        let (name, route) = (node.name.clone(), node.route.clone());
+        let pool = self.search.pool.clone();
+        let observer = Arc::clone(&self.client.engine.observer);
+        async move {
+            let Some(files) = files else {
+                return Ok(SlotDirectory::Usual);
+            };
+            let is_alone = false;
+            let building = files
+                .clone()
+                .snapshot_on(name, route, pool, is_alone, observer);
+            Ok(files.slot_directory_in(building.await?))
+        }
+    }
+
     fn take_room(&mut self, found: FoundRoom) {
         if !std::mem::replace(&mut self.search.has_placed, true) {
             self.notify(SweepEvent::Placed(&found.placement));
         }
         let now = Instant::now();
         for node in found.nodes {
-            let ids = self.slots.open(&node.route, node.plans);
+            let directory = self.directory_on(&node);
+            let ids = self.slots.open(&node.route, node.plans, directory);
             for (id, room) in ids.into_iter().zip(node.rooms) {
                 self.table.insert(id, HeldSlot::new(room, now));
             }

@@ -41,14 +41,16 @@ pub(super) fn check_directory(setting: &Setting) -> Result<(), Refusal> {
             Err(Refusal::new(Cause::NoPermission, reason))
         }
         Err(_) => {
-            let reason = format!("no such directory: {name}; --chdir names another");
+            let reason = format!(
+                "no such directory: {name}; --sync copies yours, and --chdir names another"
+            );
             Err(Refusal::new(Cause::NoDirectory, reason))
         }
     }
 }
 
-/// A command for `program`, which the user has called `name`. It has no variables yet, writes to
-/// pipes, and leads a process group.
+/// A command for `program`, which the user has called `name`. It has no variables yet, and its
+/// standard streams are not set.
 pub(super) fn command_for(program: &Program, name: &OsStr, setting: &Setting) -> Command {
     let mut command;
     if program.needs_shell {
@@ -58,12 +60,17 @@ pub(super) fn command_for(program: &Program, name: &OsStr, setting: &Setting) ->
         command = Command::new(&program.file);
         command.arg0(name);
     }
+    command.env("PWD", &setting.directory);
     command
-        .env("PWD", &setting.directory)
+}
+
+/// Lets `command` write to pipes, and lead a process group.
+pub(super) fn attach_pipes(command: &mut Command, stdin: Stdio) {
+    command
+        .stdin(stdin)
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .process_group(0);
-    command
 }
 
 /// Raises the limit no further than needed, since ranks inherit it and `select` breaks past 1024.

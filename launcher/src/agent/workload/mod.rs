@@ -5,26 +5,28 @@ mod command;
 mod family;
 mod interface;
 mod lines;
+mod own_tree;
 mod pipes;
+mod pty;
 mod ranks;
 mod series;
 mod watched;
 
 pub(super) use self::command::allow_descriptors;
-use self::command::{check_directory, find_program};
+use self::command::find_program;
 pub(super) use self::interface::{LINGER, LOOK_EVERY, Surroundings, Workload};
 use self::ranks::Ranks;
-use self::series::Series;
+use self::series::{CheckedSeries, Series};
 use self::watched::Watched;
 use crate::base::outcome::Refusal;
 use crate::os::program::Program;
-use crate::wire::task::{RanksPlan, SeriesPlan, TaskPlan, Work};
+use crate::wire::task::{RanksPlan, TaskPlan, Work};
 
 /// Work whose directory and program have been found.
 pub(super) enum CheckedWork {
     Start(RanksPlan, Program),
     Watch(String),
-    Serve(SeriesPlan, Option<Program>),
+    Serve(CheckedSeries),
 }
 
 /// Finds out whether the task could start. It blocks for as long as a file system does.
@@ -36,14 +38,7 @@ pub(super) fn check(plan: TaskPlan) -> Result<TaskPlan<CheckedWork>, Refusal> {
             CheckedWork::Start(ranks, program)
         }
         Work::Watch(mark) => CheckedWork::Watch(mark),
-        Work::Serve(series) => {
-            check_directory(&series.setting)?;
-            let program = match &series.program {
-                Some(name) => Some(find_program(name, &series.setting)?),
-                None => None,
-            };
-            CheckedWork::Serve(series, program)
-        }
+        Work::Serve(series) => CheckedWork::Serve(CheckedSeries::check(series)?),
     };
     Ok(TaskPlan {
         work,
@@ -61,8 +56,6 @@ pub(super) fn prepare(
     Ok(match work {
         CheckedWork::Start(plan, program) => Box::new(Ranks::prepare(plan, program, surroundings)?),
         CheckedWork::Watch(mark) => Box::new(Watched::prepare(mark, surroundings)?),
-        CheckedWork::Serve(plan, program) => {
-            Box::new(Series::prepare(plan, program, surroundings)?)
-        }
+        CheckedWork::Serve(series) => Box::new(Series::prepare(series, surroundings)?),
     })
 }

@@ -1,7 +1,6 @@
 //! Carries the ranks' output to the caller, against credit, and the caller's input to rank 0.
 
 use std::io;
-use std::os::fd::OwnedFd;
 use std::process::Child;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +13,9 @@ use tokio::task::JoinSet;
 
 use super::interface::LastOutput;
 use super::lines::Lines;
+use super::pty::Pty;
 use crate::agent::link::Replies;
-use crate::wire::task::{OUTPUT_WINDOW_BYTES, Output, TaskNotice, TaskOrder};
+use crate::wire::task::{Breaks, OUTPUT_WINDOW_BYTES, Output, TaskNotice, TaskOrder};
 
 const READ_BYTES: usize = 32 << 10;
 /// How long a pipe is still read that something outside the job keeps open.
@@ -52,33 +52,41 @@ impl Pipes {
         lines: impl Fn(Output) -> Lines,
     ) -> io::Result<()> {
         if let Some(pipe) = child.stdout.take() {
-            self.forward(pipe.into(), Output::Out, lines(Output::Out))?;
+            let pipe = pipe::Receiver::from_owned_fd(pipe.into())?;
+            self.forward(pipe, Output::Out, lines(Output::Out));
         }
         if let Some(pipe) = child.stderr.take() {
-            self.forward(pipe.into(), Output::Err, lines(Output::Err))?;
+            let pipe = pipe::Receiver::from_owned_fd(pipe.into())?;
+            self.forward(pipe, Output::Err, lines(Output::Err));
         }
         Ok(())
     }
 
-    fn forward(&mut self, pipe: OwnedFd, output: Output, lines: Lines) -> io::Result<()> {
+    /// Sends what is printed on `pty` as it comes, and types the caller's input there.
+    pub(super) fn connect_terminal(&mut self, pty: &Pty) -> io::Result<()> {
+        // A terminal is no pipe, but is read and written as one.
+        let screen = pipe::Receiver::from_owned_fd_unchecked(pty.duplicate()?)?;
+        self.forward(screen, Output::Out, Lines::new(Breaks::Anywhere, None));
+        self.feed(pipe::Sender::from_owned_fd_unchecked(pty.duplicate()?)?);
+        Ok(())
+    }
+
+    fn forward(&mut self, pipe: pipe::Receiver, output: Output, lines: Lines) {
         let reader = Reader {
-            pipe: pipe::Receiver::from_owned_fd(pipe)?,
+            pipe,
             output,
             replies: self.replies.clone(),
             credit: Arc::clone(&self.credit),
             is_job_gone: self.is_job_gone.subscribe(),
         };
         self.readers[output as usize].spawn(reader.forward(lines));
-        Ok(())
     }
 
     /// Writes the caller's input to `pipe`.
-    pub(super) fn feed(&mut self, pipe: OwnedFd) -> io::Result<()> {
-        let pipe = pipe::Sender::from_owned_fd(pipe)?;
+    pub(super) fn feed(&mut self, pipe: pipe::Sender) {
         if let Some(pieces) = self.unfed_input.take() {
             tokio::spawn(write_input(pieces, pipe, self.replies.clone()));
         }
-        Ok(())
     }
 
     pub(super) fn on_order(&mut self, order: TaskOrder) {

@@ -5,11 +5,14 @@ use std::io;
 use std::ops::Range;
 use std::process::{Child, Command, Stdio};
 
-use super::command::{allow_descriptors, command_for};
+use tokio::net::unix::pipe;
+
+use super::command::{allow_descriptors, attach_pipes, command_for};
 use super::family::Family;
 use super::interface::{LastOutput, Surroundings, Workload};
 use super::lines::Lines;
 use super::pipes::Pipes;
+use super::pty::Pty;
 use crate::base::outcome::{Ending, Refusal};
 use crate::base::signals::Signal;
 use crate::os::processes::Exit;
@@ -21,6 +24,8 @@ pub(super) struct Ranks {
     program: Program,
     family: Family,
     pipes: Pipes,
+    /// Rank 0's terminal, if it has one and has started.
+    pty: Option<Pty>,
     /// It comes with the order to go.
     master_port: Option<u16>,
     /// The indices in the plan of the ranks that have yet to start.
@@ -42,6 +47,7 @@ impl Ranks {
             program,
             pipes: Pipes::new(surroundings.replies.clone()),
             family: Family::new(surroundings)?,
+            pty: None,
             master_port: None,
             running: HashMap::new(),
         })
@@ -53,27 +59,30 @@ impl Ranks {
 
     fn command(&self, index: usize, master_port: u16) -> Command {
         let plan = &self.plan;
-        let stdin = match self.rank_at(index) {
-            0 => Stdio::piped(),
-            _ => Stdio::null(),
-        };
         let mut command = command_for(&self.program, &plan.command[0], &plan.setting);
         command
             .args(&plan.command[1..])
             .env("MASTER_PORT", master_port.to_string())
             .envs(plan.setting.environment.iter().cloned())
-            .envs(plan.ranks[index].iter().cloned())
-            .stdin(stdin);
+            .envs(plan.ranks[index].iter().cloned());
         command
     }
 
     fn start(&mut self, index: usize, master_port: u16) -> io::Result<()> {
         let mut command = self.command(index, master_port);
+        let rank = self.rank_at(index);
+        match (rank, self.plan.terminal) {
+            (0, Some(size)) => {
+                let pty = self.pty.insert(Pty::attach(&mut command, size)?);
+                self.pipes.connect_terminal(pty)?;
+            }
+            (0, None) => attach_pipes(&mut command, Stdio::piped()),
+            _ => attach_pipes(&mut command, Stdio::null()),
+        }
         let child = self.family.spawn(&mut command, &self.plan.setting)?;
         self.family.update_guard();
 
         let id = child.id() as i32;
-        let rank = self.rank_at(index);
         self.connect_pipes(child, rank)?;
         self.running.insert(id, rank);
         Ok(())
@@ -83,8 +92,8 @@ impl Ranks {
         let tag = self.plan.tags_output.then(|| format!("[{rank}] "));
         let lines = |output: Output| Lines::new(self.plan.breaks[output as usize], tag.clone());
         self.pipes.forward_output(&mut child, lines)?;
-        if let Some(pipe) = child.stdin {
-            self.pipes.feed(pipe.into())?;
+        if let Some(input) = child.stdin {
+            self.pipes.feed(pipe::Sender::from_owned_fd(input.into())?);
         }
         Ok(())
     }
@@ -106,6 +115,10 @@ impl Workload for Ranks {
     fn on_order(&mut self, order: TaskOrder) {
         match order {
             TaskOrder::Go { port } => self.master_port = Some(port),
+            TaskOrder::Resize(size) => match &self.pty {
+                Some(pty) => pty.resize(size),
+                None => self.plan.terminal = self.plan.terminal.and(Some(size)),
+            },
             other => self.pipes.on_order(other),
         }
     }

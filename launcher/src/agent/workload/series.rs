@@ -11,14 +11,16 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::command::{command_for, find_program};
+use super::command::{attach_pipes, check_directory, command_for, find_program};
 use super::family::Family;
 use super::interface::{LINGER, LOOK_EVERY, LastOutput, Surroundings, Workload};
 use super::lines::Lines;
+use super::own_tree::OwnTree;
 use super::pipes::Pipes;
 use crate::base::clock::uptime;
 use crate::base::outcome::{Ending, Refusal};
@@ -31,16 +33,26 @@ use crate::wire::task::{Breaks, CommandEnd, SeriesCommand, SeriesPlan, TaskNotic
 /// A command that has run for this long is not a short one.
 const SHORT_COMMAND: Duration = Duration::from_millis(100);
 
-pub(super) struct Series {
+/// A series whose directory and program have been found.
+pub(in crate::agent) struct CheckedSeries {
     plan: SeriesPlan,
     /// The program of all commands, if they have the same.
     program: Option<Program>,
+    own_tree: Option<OwnTree>,
+}
+
+pub(super) struct Series {
+    plan: SeriesPlan,
+    program: Option<Program>,
+    own_tree: Option<OwnTree>,
     family: Family,
     pipes: Pipes,
     queue: VecDeque<SeriesCommand>,
     current: Option<Current>,
     /// Sends the last output of a command that has ended, and then its end.
     reporting: JoinSet<()>,
+    /// It is set if a command's results are still where the next one would overwrite them.
+    is_blocked: Arc<AtomicBool>,
     /// The first command runs even if another job waits, so that two sweeps can take turns.
     has_run_any: bool,
     has_yielded: bool,
@@ -48,6 +60,8 @@ pub(super) struct Series {
 
 /// The command that runs, or that has left processes behind.
 struct Current {
+    number: u64,
+    attempt: u32,
     started_at: Duration,
     /// It is `None` while the command's own process runs.
     end: Option<CommandEnd>,
@@ -55,20 +69,41 @@ struct Current {
     stop: Option<StopSequence>,
 }
 
-impl Series {
-    pub(super) fn prepare(
-        plan: SeriesPlan,
-        program: Option<Program>,
-        surroundings: Surroundings,
-    ) -> Result<Self, Refusal> {
+impl CheckedSeries {
+    /// This blocks for as long as a file system does.
+    pub(super) fn check(mut plan: SeriesPlan) -> Result<Self, Refusal> {
+        let own_tree = plan.snapshot.as_deref().map(OwnTree::create).transpose()?;
+        if let Some(tree) = &own_tree {
+            plan.setting.directory = tree.join(&plan.setting.directory).into();
+        }
+        check_directory(&plan.setting)?;
+        let program = match &plan.program {
+            Some(name) => Some(find_program(name, &plan.setting)?),
+            None => None,
+        };
         Ok(Self {
             plan,
             program,
+            own_tree,
+        })
+    }
+}
+
+impl Series {
+    pub(super) fn prepare(
+        checked: CheckedSeries,
+        surroundings: Surroundings,
+    ) -> Result<Self, Refusal> {
+        Ok(Self {
+            plan: checked.plan,
+            program: checked.program,
+            own_tree: checked.own_tree,
             pipes: Pipes::new(surroundings.replies.clone()),
             family: Family::new(surroundings)?,
             queue: VecDeque::new(),
             current: None,
             reporting: JoinSet::new(),
+            is_blocked: Arc::default(),
             has_run_any: false,
             has_yielded: false,
         })
@@ -85,15 +120,16 @@ impl Series {
         }
     }
 
-    /// Whether another job waits for the room. Once it does, the series is over.
+    /// Whether another job waits for the room, or the directory is blocked. The series is then over.
     fn must_yield(&mut self) -> bool {
         let waiters = &self.family.surroundings.waiters;
-        if self.has_run_any
-            && !self.has_yielded
-            && waiters
+        let is_awaited = || {
+            waiters
                 .oldest_ticket(self.plan.allocation.as_deref())
                 .is_some()
-        {
+        };
+        let is_blocked = self.is_blocked.load(Ordering::Relaxed);
+        if self.has_run_any && !self.has_yielded && (is_blocked || is_awaited()) {
             self.has_yielded = true;
             self.tell(TaskNotice::Yielded);
         }
@@ -117,8 +153,8 @@ impl Series {
                     .map(|(name, value)| (name, value)),
             )
             .env("ROLLCALL_TASK", next.number.to_string())
-            .env("ROLLCALL_ATTEMPT", next.attempt.to_string())
-            .stdin(Stdio::null());
+            .env("ROLLCALL_ATTEMPT", next.attempt.to_string());
+        attach_pipes(&mut command, Stdio::null());
 
         let lines = |_| {
             if self.plan.tags_output {
@@ -136,7 +172,13 @@ impl Series {
 
     /// Reports the end of the current command, of which no process is left.
     fn conclude(&mut self) {
-        let Some(end) = self.current.take().and_then(|current| current.end) else {
+        let Some(Current {
+            number,
+            attempt,
+            end: Some(end),
+            ..
+        }) = self.current.take()
+        else {
             return;
         };
         self.family.forget_groups();
@@ -147,7 +189,14 @@ impl Series {
         let last_output = self.pipes.finish();
         let replies = self.family.surroundings.replies.clone();
         let wake = Arc::clone(&self.family.surroundings.wake);
+        let own_tree = self.own_tree.clone();
+        let is_blocked = Arc::clone(&self.is_blocked);
         self.reporting.spawn(async move {
+            if let Some(tree) = own_tree
+                && !tree.put_results_aside(number, attempt).await
+            {
+                is_blocked.store(true, Ordering::Relaxed);
+            }
             last_output.sent().await;
             replies.of_task(TaskNotice::CommandEnded(end));
             wake.notify_one();
@@ -230,6 +279,8 @@ impl Workload for Series {
             has_timed_out: false,
         });
         self.current = Some(Current {
+            number: next.number,
+            attempt: next.attempt,
             started_at,
             end,
             stop: None,
@@ -274,6 +325,16 @@ impl Workload for Series {
         self.hand_back_queue();
         self.conclude();
         self.family.finish();
-        LastOutput(vec![std::mem::take(&mut self.reporting)])
+
+        let reports = LastOutput(vec![std::mem::take(&mut self.reporting)]);
+        let Some(tree) = self.own_tree.take() else {
+            return reports;
+        };
+        let mut clearing = JoinSet::new();
+        clearing.spawn(async move {
+            reports.sent().await;
+            tree.clear().await;
+        });
+        LastOutput(vec![clearing])
     }
 }

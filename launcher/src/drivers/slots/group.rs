@@ -11,7 +11,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 
 use super::events::{CommandOutput, SlotEvent, SlotId};
-use super::slot::{Message, Slot, Stage, Subject};
+use super::slot::{Message, Slot, SlotDirectory, Stage, Subject};
 use crate::base::clock::{Tick, Ticker, uptime};
 use crate::base::outcome::{Cause, Ending, Refusal, Verdict};
 use crate::base::process_result::ProcessResult;
@@ -87,8 +87,14 @@ impl<'a> Slots<'a> {
         self.launcher.job.fence()
     }
 
-    /// Begins to open slots on one node, and gives their ids in the same order.
-    pub fn open(&mut self, route: &Route, plans: Vec<SlotPlan>) -> Vec<SlotId> {
+    /// Begins to open slots on one node, and gives their ids in the same order. `directory` is
+    /// awaited after the login, and may say why the node is of no use.
+    pub fn open(
+        &mut self,
+        route: &Route,
+        plans: Vec<SlotPlan>,
+        directory: impl Future<Output = Result<SlotDirectory, (Cause, String)>> + Send + 'static,
+    ) -> Vec<SlotId> {
         let mut ids = Vec::new();
         for SlotPlan { bid, variables } in plans {
             let series = SeriesPlan {
@@ -97,6 +103,7 @@ impl<'a> Slots<'a> {
                 time_limit: self.launcher.job.time_limit,
                 tags_output: self.prints_output,
                 allocation: bid.terms.allocation.clone(),
+                snapshot: None,
             };
             let id = SlotId(self.next_id);
             self.next_id += 1;
@@ -110,8 +117,14 @@ impl<'a> Slots<'a> {
         let sender = self.sender.clone();
         let of_login = ids.clone();
         self.logins.spawn(async move {
-            let login = pool.connect(&route).await.map_err(Refusal::from);
-            let _ = sender.send(Message::LoggedIn(of_login, login));
+            let log_in = async {
+                let connection = pool.connect(&route).await?;
+                match directory.await {
+                    Ok(directory) => Ok((connection, directory)),
+                    Err((cause, reason)) => Err(Refusal::new(cause, reason)),
+                }
+            };
+            let _ = sender.send(Message::LoggedIn(of_login, log_in.await));
         });
         ids
     }
@@ -323,7 +336,8 @@ impl<'a> Slots<'a> {
             Message::LoggedIn(ids, login) => {
                 for id in ids {
                     match (&login, self.slots.get_mut(&id)) {
-                        (Ok(connection), Some(slot)) => {
+                        (Ok((connection, directory)), Some(slot)) => {
+                            slot.start_in(directory);
                             slot.bid(connection, self.pool.answer_time())
                         }
                         (Err(refusal), _) => self.refuse(id, refusal.clone()),

@@ -10,3 +10,4 @@ mod slot;
 
 pub use self::events::{CommandOutput, SlotEvent, SlotId};
 pub use self::group::{SlotPlan, Slots};
+pub use self::slot::SlotDirectory;

@@ -1,5 +1,6 @@
 //! One slot, from its bid to its end.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rollcall_claims::on_node::Bid;
@@ -16,7 +17,7 @@ use crate::wire::task::{SeriesPlan, TaskOrder, TaskPlan, Work};
 /// What comes from the nodes, for all slots in one queue.
 pub(super) enum Message {
     /// The login for these slots is over.
-    LoggedIn(Vec<SlotId>, Result<Connection, Refusal>),
+    LoggedIn(Vec<SlotId>, Result<(Connection, SlotDirectory), Refusal>),
     Of(SlotId, Subject, HandleEvent),
 }
 
@@ -57,6 +58,18 @@ pub(super) struct Slot {
     messages: UnboundedSender<Message>,
 }
 
+/// Where the commands of a node's slots start.
+#[derive(Debug, Clone)]
+pub enum SlotDirectory {
+    /// In the job's directory.
+    Usual,
+    /// In this directory.
+    Shared(PathBuf),
+    /// Each slot gets a tree of its own in `snapshot`, and starts in `inside` of that.
+    #[allow(missing_docs)]
+    Own { snapshot: PathBuf, inside: PathBuf },
+}
+
 impl Slot {
     pub(super) fn new(
         id: SlotId,
@@ -81,6 +94,18 @@ impl Slot {
 
     pub(super) fn connection(&self) -> Option<&Connection> {
         self.claim.as_ref().map(Handle::connection)
+    }
+
+    pub(super) fn start_in(&mut self, directory: &SlotDirectory) {
+        let Some(plan) = &mut self.plan else { return };
+        match directory {
+            SlotDirectory::Usual => {}
+            SlotDirectory::Shared(path) => plan.setting.directory = path.into(),
+            SlotDirectory::Own { snapshot, inside } => {
+                plan.snapshot = Some(snapshot.into());
+                plan.setting.directory = inside.into();
+            }
+        }
     }
 
     pub(super) fn bid(&mut self, connection: &Connection, answer_time: Duration) {

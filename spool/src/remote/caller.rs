@@ -1,0 +1,243 @@
+//! The caller's end of the conversation. It trusts nothing that the node sends.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+
+use rollcall_support::text::excerpt;
+use serde::de::DeserializeOwned;
+
+use super::channel::Channel;
+use super::protocol::{Answer, Content, Delivery, Inventory, Request};
+use super::target::{Conflict, Stored, Target};
+use crate::base::{AtPath, SpoolError, TreePath};
+use crate::job::{JobState, LogPiece};
+use crate::snapshot::{About, FrozenTree, Leftovers, Readiness};
+use crate::tree::{Item, Manifest};
+
+/// The most results and problems that one fetch takes from a node.
+const MAX_DELIVERIES: usize = 1_000_000;
+
+/// The spool of one node. After an error, it takes no more requests.
+pub struct NodeSpool {
+    channel: Channel,
+}
+
+/// What a fetch from one snapshot has brought.
+#[derive(Debug, Default)]
+pub struct Fetched {
+    /// The results that are now on this machine, the conflicts included.
+    pub files: u64,
+    pub bytes: u64,
+    /// Those of the paths that were asked for at which there was a result.
+    pub fruitful_paths: HashSet<TreePath>,
+    pub conflicts: Vec<Conflict>,
+    /// Why some results have not come.
+    pub problems: Vec<String>,
+}
+
+impl NodeSpool {
+    pub fn new(channel: Channel) -> Self {
+        Self { channel }
+    }
+
+    /// Has the node build the snapshot `name`, and sends it the files that it lacks. Without a tree,
+    /// the snapshot is empty. `announce` is told the number and the size of those files beforehand.
+    pub fn sync(
+        &mut self,
+        name: &str,
+        about: About,
+        tree: Option<&FrozenTree>,
+        announce: impl FnOnce(u64, u64),
+    ) -> Result<Readiness, SpoolError> {
+        let empty = Manifest::new();
+        let manifest = tree.map_or(&empty, |tree| &tree.manifest);
+        let missing: Vec<TreePath> = self.ask(&Request::Sync {
+            name: name.into(),
+            about,
+            manifest: Cow::Borrowed(manifest),
+        })?;
+
+        let mut bytes = 0;
+        for path in &missing {
+            let Some(Item::File(file)) = manifest.get(path) else {
+                return Err(SpoolError::Garbled(
+                    "a request for a file that is not the job's",
+                ));
+            };
+            bytes += file.stamp.bytes;
+        }
+        announce(missing.len() as u64, bytes);
+        let sent = self.send_files(&missing, tree);
+        self.answer_after(sent)
+    }
+
+    fn send_files(
+        &mut self,
+        paths: &[TreePath],
+        tree: Option<&FrozenTree>,
+    ) -> Result<(), SpoolError> {
+        if let Some(tree) = tree {
+            for path in paths {
+                let path = tree.path_of(path);
+                self.channel
+                    .queue_content(File::open(&path).at(&path)?)?
+                    .at(&path)?;
+            }
+        }
+        self.channel.send(&())
+    }
+
+    /// Tells the node that the job of the snapshot that [`NodeSpool::sync`] has built is over.
+    pub fn release(&mut self) -> Result<Leftovers, SpoolError> {
+        self.ask(&Request::Release)
+    }
+
+    /// Stores the snapshot's results at `paths` in `target`. The node hears that they are safe only
+    /// once they are on the disk.
+    pub fn fetch(
+        &mut self,
+        snapshot: &str,
+        paths: &[TreePath],
+        mut target: Target,
+    ) -> Result<Fetched, SpoolError> {
+        self.channel.send(&Request::Fetch {
+            snapshot: snapshot.into(),
+            paths: paths.into(),
+        })?;
+        let mut fetched = Fetched::default();
+        let mut unstored = HashSet::new();
+        for number in 0.. {
+            if number > MAX_DELIVERIES {
+                return Err(SpoolError::Garbled("more than a million files"));
+            }
+            // All problems come after the last result.
+            let (area, path, content) = match self.answer()? {
+                Delivery::Result {
+                    area,
+                    path,
+                    content,
+                } => (area, path, content),
+                Delivery::Problem(reason) => {
+                    fetched.problems.push(excerpt(&reason, 300));
+                    continue;
+                }
+                Delivery::End => break,
+            };
+            if !path.is_within_any(paths) {
+                return Err(SpoolError::Garbled("a file that was not asked for"));
+            }
+            let asked = paths
+                .iter()
+                .filter(|asked| path.is_within_any(std::slice::from_ref(asked)));
+            fetched.fruitful_paths.extend(asked.cloned());
+
+            match self.store(&mut target, &area, &path, content)? {
+                Ok(Stored { bytes, conflict }) => {
+                    fetched.files += 1;
+                    fetched.bytes += bytes;
+                    fetched.conflicts.extend(conflict);
+                }
+                Err(problem) => {
+                    unstored.insert(number);
+                    fetched.problems.push(problem);
+                }
+            }
+        }
+        target.write_to_disk()?;
+        self.channel.send(&unstored)?;
+        self.answer::<()>()?;
+        Ok(fetched)
+    }
+
+    /// The inner error says why this one result is not stored. The fetch goes on after it.
+    fn store(
+        &mut self,
+        target: &mut Target,
+        area: &str,
+        path: &TreePath,
+        content: Content,
+    ) -> Result<Result<Stored, String>, SpoolError> {
+        let place = target.prepare(area, path)?;
+        let stamp = match content {
+            Content::File(stamp) => stamp,
+            Content::Link(link) => {
+                let stored = place.and_then(|place| place.store_link(&link));
+                return Ok(stored.map_err(|error| error.to_string()));
+            }
+        };
+
+        let draft = place.and_then(|place| Ok((place.draft()?, place)));
+        match &draft {
+            Ok((draft, place)) => self
+                .channel
+                .receive_content(draft.as_file(), place.path())?,
+            Err(_) => self.channel.receive_content(io::sink(), path.as_path())?,
+        };
+        if let Some(reason) = self.channel.receive::<Option<String>>()? {
+            return Ok(Err(excerpt(&reason, 300)));
+        }
+        let stored = draft.and_then(|(draft, place)| place.store_file(draft, stamp));
+        Ok(stored.map_err(|error| error.to_string()))
+    }
+
+    pub fn list(&mut self, counts_leftovers: bool) -> Result<Inventory, SpoolError> {
+        let inventory: Inventory = self.ask(&Request::List { counts_leftovers })?;
+        // An id becomes a part of paths and of commands.
+        let of_jobs = inventory.jobs.iter().map(|job| &job.record.id);
+        let of_snapshots = inventory.snapshots.iter().map(|it| &it.about.job_id);
+        if !of_jobs
+            .chain(of_snapshots)
+            .all(|id| crate::base::is_plain_name(id))
+        {
+            return Err(SpoolError::Garbled("an id that is no job's"));
+        }
+        Ok(inventory)
+    }
+
+    /// The state of a job, and what its log had at `position` after that. It is `None` if the job is
+    /// not there any more.
+    pub fn read_log(
+        &mut self,
+        key: &str,
+        position: u64,
+    ) -> Result<Option<(JobState, LogPiece)>, SpoolError> {
+        let key = key.into();
+        self.ask(&Request::ReadLog { key, position })
+    }
+
+    /// Tells a job's keeper to stop the job. It does not wait for that.
+    pub fn stop(&mut self, key: &str) -> Result<(), SpoolError> {
+        self.ask(&Request::Stop { key: key.into() })
+    }
+
+    /// Removes the record, the log and the results of a job that is over.
+    pub fn forget(&mut self, job_id: &str) -> Result<(), SpoolError> {
+        let job_id = job_id.into();
+        self.ask(&Request::Forget { job_id })
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request<'_>) -> Result<T, SpoolError> {
+        let sent = self.channel.send(request);
+        self.answer_after(sent)
+    }
+
+    /// A node that has stopped reading has said why, so its answer is read all the same.
+    fn answer_after<T: DeserializeOwned>(
+        &mut self,
+        sent: Result<(), SpoolError>,
+    ) -> Result<T, SpoolError> {
+        match sent {
+            Err(SpoolError::Link(error)) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            other => other?,
+        }
+        self.answer()
+    }
+
+    fn answer<T: DeserializeOwned>(&mut self) -> Result<T, SpoolError> {
+        self.channel
+            .receive::<Answer<T>>()?
+            .map_err(SpoolError::OnNode)
+    }
+}

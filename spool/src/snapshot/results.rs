@@ -1,0 +1,206 @@
+//! Tells a snapshot's results from what was copied there, and from what has been fetched.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::about::Leftovers;
+use super::directory::{Snapshot, TREE};
+use crate::base::{SpoolError, TreePath, stored};
+use crate::tree::{Found, Manifest, Stamp, Walk};
+
+/// What Python and its tools write by themselves. It would make every job seem to leave results.
+const CACHES: [&str; 4] = ["__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
+
+/// The stamp that each result had when it was fetched, by its area and its path.
+type FetchedResults = BTreeMap<(String, TreePath), Stamp>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// It is as the manifest says.
+    Copied,
+    /// The job has made or changed this file or link, and nobody has fetched it since.
+    Unfetched,
+    Fetched,
+    /// A cache, or something without content, such as a directory or a socket.
+    Worthless,
+}
+
+/// All that is in one area of a snapshot.
+pub(super) struct Area {
+    pub(super) name: String,
+    pub(super) root: PathBuf,
+    /// A directory comes before all that is in it.
+    pub(super) entries: Vec<(Found, Kind)>,
+    errors: Vec<SpoolError>,
+}
+
+/// A file or a link that a job has made or changed.
+pub(crate) struct ResultFile {
+    pub(crate) area: String,
+    pub(crate) path: TreePath,
+    pub(crate) whole_path: PathBuf,
+    pub(crate) is_link: bool,
+    pub(crate) stamp: Stamp,
+}
+
+impl Area {
+    /// Sorts what is at `starts` in the area with this name.
+    pub(super) fn survey(
+        snapshot: &Snapshot,
+        name: &str,
+        manifest: &Manifest,
+        starts: &[TreePath],
+    ) -> Self {
+        let root = match &snapshot.about().outside {
+            Some(directory) => PathBuf::from(directory),
+            None => snapshot.path.join(name),
+        };
+        let walk = Walk::of(&root, starts);
+        let mut entries = Vec::with_capacity(walk.found.len());
+        for found in walk.found {
+            let kind = kind_of(&found, &root, manifest);
+            entries.push((found, kind));
+        }
+        Self {
+            name: name.into(),
+            root,
+            entries,
+            errors: walk.errors,
+        }
+    }
+
+    fn note_fetched(&mut self, fetched: &FetchedResults) {
+        for (found, kind) in &mut self.entries {
+            if *kind == Kind::Unfetched
+                && fetched.get(&(self.name.clone(), found.path.clone()))
+                    == Some(&Stamp::of(&found.metadata))
+            {
+                *kind = Kind::Fetched;
+            }
+        }
+    }
+
+    /// Whether something may be lost if the area is removed.
+    pub(super) fn may_hold_results(&self) -> bool {
+        let mut kinds = self.entries.iter().map(|(_, kind)| *kind);
+        !self.errors.is_empty() || kinds.any(|kind| kind == Kind::Unfetched)
+    }
+
+    /// Removes all but the results that nobody has fetched. What cannot be removed stays.
+    pub(super) fn strip(&self) {
+        for (found, kind) in self.entries.iter().rev() {
+            let path = found.path.under(&self.root);
+            if found.metadata.is_dir() {
+                let _ = fs::remove_dir(path);
+            } else if *kind != Kind::Unfetched {
+                let _ = fs::remove_file(path);
+            }
+        }
+        let _ = fs::remove_dir(&self.root);
+    }
+}
+
+fn kind_of(found: &Found, root: &Path, manifest: &Manifest) -> Kind {
+    let Found { path, metadata } = found;
+    let item = manifest.get(path);
+    if item.is_some_and(|item| item.describes(metadata, &path.under(root))) {
+        return Kind::Copied;
+    }
+    let mut names = path.as_path().iter();
+    let is_cache = names.any(|name| CACHES.iter().any(|cache| name == *cache));
+    if is_cache || !(metadata.is_file() || metadata.is_symlink()) {
+        return Kind::Worthless;
+    }
+    Kind::Unfetched
+}
+
+fn fetched_results(snapshot: &Snapshot) -> FetchedResults {
+    let fetched = stored::read(&snapshot.path.join("fetched"));
+    fetched.ok().flatten().unwrap_or_default()
+}
+
+/// Sorts all that the snapshot holds. One that only leads to a directory outside holds nothing.
+pub(super) fn survey_whole(
+    snapshot: &Snapshot,
+    manifest: &Manifest,
+) -> Result<Vec<Area>, SpoolError> {
+    if snapshot.about().outside.is_some() {
+        return Ok(Vec::new());
+    }
+    let fetched = fetched_results(snapshot);
+    let mut areas = Vec::new();
+    for name in snapshot.areas()? {
+        let mut area = Area::survey(snapshot, &name, manifest, &[TreePath::default()]);
+        area.note_fetched(&fetched);
+        areas.push(area);
+    }
+    Ok(areas)
+}
+
+/// Sums up the results that nobody has fetched.
+pub(crate) fn leftovers(snapshot: &Snapshot) -> Result<Leftovers, SpoolError> {
+    let areas = survey_whole(snapshot, &snapshot.manifest())?;
+    let entries = areas.iter().flat_map(|area| &area.entries);
+    let results = entries.filter(|(_, kind)| *kind == Kind::Unfetched);
+    let results: Vec<&Found> = results.map(|(found, _)| found).collect();
+    let largest = results.iter().max_by_key(|found| found.metadata.len());
+    Ok(Leftovers {
+        files: results.len() as u64,
+        bytes: results.iter().map(|found| found.metadata.len()).sum(),
+        example: largest.map(|found| found.path.clone()),
+    })
+}
+
+/// The results at `paths`, also those that were fetched before, and why some may be missing.
+pub(crate) fn results_at(
+    snapshot: &Snapshot,
+    paths: &[TreePath],
+) -> Result<(Vec<ResultFile>, Vec<SpoolError>), SpoolError> {
+    let manifest = snapshot.manifest();
+    let names = match snapshot.about().outside {
+        Some(_) => vec![TREE.into()],
+        None => snapshot.areas()?,
+    };
+    let mut results = Vec::new();
+    let mut errors = Vec::new();
+    for name in names {
+        let area = Area::survey(snapshot, &name, &manifest, &outermost(paths));
+        for (found, kind) in area.entries {
+            if kind == Kind::Unfetched {
+                results.push(ResultFile {
+                    area: name.clone(),
+                    whole_path: found.path.under(&area.root),
+                    path: found.path,
+                    is_link: found.metadata.is_symlink(),
+                    stamp: Stamp::of(&found.metadata),
+                });
+            }
+        }
+        errors.extend(area.errors);
+    }
+    Ok((results, errors))
+}
+
+/// Those of `paths` that lie inside no other.
+pub(super) fn outermost(paths: &[TreePath]) -> Vec<TreePath> {
+    let mut sorted = paths.to_vec();
+    sorted.sort();
+    let mut outermost = Vec::new();
+    for path in sorted {
+        if !path.is_within_any(&outermost) {
+            outermost.push(path);
+        }
+    }
+    outermost
+}
+
+/// Notes that `results` are safe elsewhere, as long as they stay as they are.
+pub(crate) fn mark_fetched(snapshot: &Snapshot, results: Vec<ResultFile>) {
+    let mut fetched = fetched_results(snapshot);
+    for result in results {
+        fetched.insert((result.area, result.path), result.stamp);
+    }
+    // If this fails, as on a full disk, the results are only kept for longer.
+    let _ = stored::write(&snapshot.path.join("fetched"), &fetched);
+}

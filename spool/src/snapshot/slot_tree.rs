@@ -1,0 +1,101 @@
+//! The directory of one slot of a sweep, which keeps its tasks' results apart from those of others.
+//!
+//! Its files are hard links to the job's snapshot, except for those at the paths to fetch. After
+//! each task, what the task has left at those paths is moved to an area of its own.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::directory::{SLOT_PREFIX, Snapshot, TASK_PREFIX};
+use super::results::{Area, Kind, outermost};
+use crate::base::{AtPath, SpoolError, TreePath};
+use crate::tree::{Item, Manifest};
+
+pub struct SlotTree {
+    snapshot: Snapshot,
+    manifest: Manifest,
+    fetch_paths: Vec<TreePath>,
+    area: String,
+}
+
+impl SlotTree {
+    /// Makes a new slot's directory in the snapshot at `snapshot`.
+    pub fn create(snapshot: &Path) -> Result<Self, SpoolError> {
+        let snapshot = Snapshot::hold(snapshot)?;
+        let slot = Self {
+            manifest: snapshot.manifest(),
+            fetch_paths: outermost(&snapshot.about().fetch_paths),
+            area: format!("{SLOT_PREFIX}{:08x}", fastrand::u32(..)),
+            snapshot,
+        };
+        let root = slot.root();
+        fs::create_dir(&root).at(&root)?;
+        for (path, item) in &slot.manifest {
+            slot.make(path, item)?;
+        }
+        Ok(slot)
+    }
+
+    pub fn root(&self) -> PathBuf {
+        self.snapshot.path.join(&self.area)
+    }
+
+    fn make(&self, path: &TreePath, item: &Item) -> Result<(), SpoolError> {
+        let source = path.under(&self.snapshot.tree());
+        let target = path.under(&self.root());
+        let made = match item {
+            Item::File(file) if path.is_within_any(&self.fetch_paths) => File::create_new(&target)
+                .and_then(|mut copy| {
+                    io::copy(&mut File::open(source)?, &mut copy)?;
+                    file.stamp.apply_to(&copy).map(drop)
+                }),
+            Item::File(_) => fs::hard_link(source, &target),
+            other => other.create_unless_file(&target),
+        };
+        made.at(&target)
+    }
+
+    /// Moves away the results of a task that has ended, and restores what it has changed at the
+    /// paths to fetch. If this fails, no further task may run here.
+    pub fn put_results_aside(&self, task: u64, attempt: u32) -> Result<(), SpoolError> {
+        let aside = self.snapshot.path.join(match attempt {
+            ..=1 => format!("{TASK_PREFIX}{task}"),
+            _ => format!("{TASK_PREFIX}{task}.{attempt}"),
+        });
+        let area = Area::survey(
+            &self.snapshot,
+            &self.area,
+            &self.manifest,
+            &self.fetch_paths,
+        );
+        for (found, kind) in area.entries.iter().rev() {
+            let path = found.path.under(&area.root);
+            match kind {
+                Kind::Copied => {}
+                Kind::Unfetched | Kind::Fetched => {
+                    let target = found.path.under(&aside);
+                    fs::create_dir_all(target.parent().unwrap_or(&aside)).at(&target)?;
+                    fs::rename(&path, &target).at(&target)?;
+                }
+                Kind::Worthless if found.metadata.is_dir() => fs::remove_dir(&path).at(&path)?,
+                Kind::Worthless => fs::remove_file(&path).at(&path)?,
+            }
+        }
+
+        for (path, item) in &self.manifest {
+            if path.is_within_any(&self.fetch_paths)
+                && path.under(&area.root).symlink_metadata().is_err()
+            {
+                self.make(path, item)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the slot's directory, but for the results that are left in it.
+    pub fn clear(&self) {
+        let whole = [TreePath::default()];
+        Area::survey(&self.snapshot, &self.area, &self.manifest, &whole).strip();
+    }
+}

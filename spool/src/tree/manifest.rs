@@ -1,0 +1,119 @@
+//! The list of what a tree holds.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use sha2::{Digest, Sha256};
+
+use crate::base::TreePath;
+
+/// A directory comes before all that is in it. The top of the tree is not listed.
+pub(crate) type Manifest = BTreeMap<TreePath, Item>;
+
+pub(crate) type ContentHash = [u8; 32];
+
+/// Stands for the hash of a file that has not been read yet.
+pub(crate) const UNKNOWN_HASH: ContentHash = [0; 32];
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Item {
+    Directory { mode: u32 },
+    Link { target: ByteBuf },
+    File(FileItem),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FileItem {
+    pub(crate) stamp: Stamp,
+    #[serde(with = "serde_bytes")]
+    pub(crate) hash: ContentHash,
+    /// Tells whether the user's own file has changed since it was read; see `origin_of`.
+    pub(crate) origin: Option<u64>,
+}
+
+/// What is kept of a file beside its content. If the stamp is the same, so is the content.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub(crate) bytes: u64,
+    pub(crate) mode: u32,
+    /// The time from 1970 to the last change of the content.
+    pub(crate) modified: Duration,
+}
+
+impl Stamp {
+    /// The bits that make a program run as its owner or its group are not kept.
+    const MODE_BITS: u32 = 0o777;
+
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        let modified = metadata.modified().unwrap_or(UNIX_EPOCH);
+        Self {
+            bytes: metadata.len(),
+            mode: metadata.mode() & Self::MODE_BITS,
+            modified: modified.duration_since(UNIX_EPOCH).unwrap_or_default(),
+        }
+    }
+
+    /// Gives `file` this mode and time. It returns the stamp that the file then has, since some
+    /// file systems round the time.
+    pub(crate) fn apply_to(self, file: &File) -> io::Result<Self> {
+        file.set_permissions(Permissions::from_mode(self.mode & Self::MODE_BITS))?;
+        if let Some(time) = UNIX_EPOCH.checked_add(self.modified) {
+            file.set_modified(time)?;
+        }
+        Ok(Self::of(&file.metadata()?))
+    }
+}
+
+impl Item {
+    /// A directory stays open to its owner, who must fill it and remove it.
+    pub(crate) fn directory(metadata: &Metadata) -> Self {
+        let mode = metadata.mode() & 0o1777 | 0o700;
+        Self::Directory { mode }
+    }
+
+    /// Whether the entry at `path` is still what this item says.
+    pub(crate) fn describes(&self, metadata: &Metadata, path: &Path) -> bool {
+        match self {
+            Self::Directory { .. } => metadata.is_dir(),
+            Self::File(file) => metadata.is_file() && file.stamp == Stamp::of(metadata),
+            Self::Link { target } => {
+                fs::read_link(path).is_ok_and(|found| found.as_os_str().as_bytes() == **target)
+            }
+        }
+    }
+
+    /// Makes a directory or a link at `path`. It does nothing for a file.
+    pub(crate) fn create_unless_file(&self, path: &Path) -> io::Result<()> {
+        match self {
+            Self::Directory { mode } => {
+                fs::create_dir(path)?;
+                fs::set_permissions(path, Permissions::from_mode(*mode))
+            }
+            Self::Link { target } => {
+                std::os::unix::fs::symlink(std::ffi::OsStr::from_bytes(target), path)
+            }
+            Self::File(_) => Ok(()),
+        }
+    }
+}
+
+/// Copies all of `source`, and gives the hash of what it has copied.
+pub(crate) fn copy_and_hash(
+    mut source: impl Read,
+    mut copy: impl Write,
+) -> io::Result<ContentHash> {
+    let mut hasher = Sha256::new();
+    let mut buffer = [0; 64 << 10];
+    while let count @ 1.. = source.read(&mut buffer)? {
+        hasher.update(&buffer[..count]);
+        copy.write_all(&buffer[..count])?;
+    }
+    Ok(hasher.finalize().into())
+}

@@ -1,0 +1,11 @@
+//! Manifests, and how a directory is scanned for one or compared with one.
+
+mod manifest;
+mod scan;
+mod walk;
+
+pub(crate) use self::manifest::{
+    ContentHash, FileItem, Item, Manifest, Stamp, UNKNOWN_HASH, copy_and_hash,
+};
+pub(crate) use self::scan::{origin_of, scan};
+pub(crate) use self::walk::{Found, Walk};
