@@ -9,6 +9,7 @@ mod common;
 mod consumers;
 mod each;
 mod gpus;
+mod laptop;
 mod launch;
 mod library;
 mod mpi;

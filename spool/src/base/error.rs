@@ -27,8 +27,6 @@ pub enum SpoolError {
          name them in .gitignore or .rollcallignore"
     )]
     TooManyFiles { limit: usize, largest: String },
-    #[error("the files to copy cannot be listed: {0}")]
-    Unlisted(String),
     #[error("its link {}", describe_break(.0))]
     Link(io::Error),
     #[error("it has sent {0}")]

@@ -118,3 +118,54 @@ fn start_ticks_of(pid: i32) -> Option<u64> {
     let stat = Process::new(pid).ok()?.stat().ok()?;
     (stat.state != 'Z').then_some(stat.starttime)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST_VERSION: &str = r#"{
+        "version": 1, "id": "3f9c2a41be", "name": "train", "user": "ana",
+        "command": ["python", "train.py"], "nodes": ["gpu2"], "created_ms": 1798761600000,
+        "keeper": {"hostname": "gpu2", "boot_id": "b", "pid": 4711, "start_ticks": 99}
+    }"#;
+
+    fn read(json: &str) -> Result<Option<Record>, SpoolError> {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join(RECORD_FILE), json).unwrap();
+        Record::read(directory.path())
+    }
+
+    #[test]
+    fn a_record_of_the_first_version_is_read_whole_and_one_of_a_later_is_named_as_such() {
+        let record = read(FIRST_VERSION).unwrap().unwrap();
+        let stored: serde_json::Value = serde_json::from_str(FIRST_VERSION).unwrap();
+        assert_eq!(serde_json::to_value(record).unwrap(), stored);
+
+        let error = read(r#"{"version": 2}"#).unwrap_err().to_string();
+        assert!(
+            error.ends_with("it has version 2, which is a later release's"),
+            "{error}"
+        );
+    }
+
+    #[test]
+    fn a_process_of_another_boot_or_start_is_not_the_keeper_although_it_has_its_id() {
+        let own = Record::new("id", None, String::new(), Vec::new()).keeper;
+        assert!(own.runs_here());
+        let boot_id = "another".into();
+        assert!(
+            !KeeperProcess {
+                boot_id,
+                ..own.clone()
+            }
+            .runs_here()
+        );
+        assert!(
+            !KeeperProcess {
+                start_ticks: own.start_ticks + 1,
+                ..own
+            }
+            .runs_here()
+        );
+    }
+}

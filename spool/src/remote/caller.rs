@@ -241,3 +241,80 @@ impl NodeSpool {
             .map_err(SpoolError::OnNode)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::net::UnixStream;
+    use std::path::Path;
+
+    use serde_bytes::ByteBuf;
+
+    use super::*;
+    use crate::tree::Stamp;
+
+    /// An area, a path, and a link's target or else nothing for a file.
+    type Sent<'a> = (&'a str, &'a str, Option<&'a Path>);
+
+    /// Fetches `out` into `root` from a node that sends these results, whatever they are.
+    fn fetch(root: &Path, results: &[Sent<'_>]) -> Result<Fetched, SpoolError> {
+        let (ours, nodes) = UnixStream::pair().unwrap();
+        let mut node = Channel::new(nodes).unwrap();
+        for (area, path, link) in results {
+            let stamp = Stamp {
+                bytes: 1,
+                mode: 0o6777,
+                modified: std::time::Duration::MAX,
+            };
+            let content = match link {
+                Some(target) => Content::Link(ByteBuf::from(target.to_str().unwrap())),
+                None => Content::File(stamp),
+            };
+            // This has the form of `Delivery::Result`, which takes no wrong path.
+            node.queue(&Answer::Ok((0_u32, area, ByteBuf::from(*path), content)))
+                .unwrap();
+            if link.is_none() {
+                node.queue_content(&b"x"[..]).unwrap().unwrap();
+                node.queue(&None::<String>).unwrap();
+            }
+        }
+        node.queue(&Answer::Ok(Delivery::End)).unwrap();
+        node.send(&Answer::Ok(())).unwrap();
+
+        let target = Target::apart(root, "id", "../..").overwrite(true);
+        let asked = [TreePath::new("out".as_ref()).unwrap()];
+        NodeSpool::new(Channel::new(ours).unwrap()).fetch("id", &asked, target)
+    }
+
+    #[test]
+    fn whatever_a_node_sends_nothing_is_written_outside_the_target() {
+        let outer = tempfile::tempdir().unwrap();
+        let (root, victim) = (outer.path().join("root"), outer.path().join("victim"));
+        fs::create_dir(&root).unwrap();
+        fs::write(&victim, "mine").unwrap();
+
+        for (area, path) in [
+            ("tree", "out/../../../../../victim"),
+            ("tree", victim.to_str().unwrap()),
+            ("tree", "unasked"),
+            ("task-1/../../../..", "out"),
+        ] {
+            let outcome = fetch(&root, &[(area, path, None)]);
+            assert!(matches!(outcome, Err(SpoolError::Garbled(_))), "{path}");
+        }
+        let through_links = [
+            ("tree", "out/up", Some(outer.path())),
+            ("tree", "out/up/victim", None),
+            ("tree", "out/file", Some(&*victim)),
+            ("tree", "out/file", None),
+        ];
+        let fetched = fetch(&root, &through_links).unwrap();
+        assert_eq!((fetched.files, fetched.problems.len()), (3, 1));
+
+        assert_eq!(fs::read_to_string(&victim).unwrap(), "mine");
+        assert_eq!(fs::read_dir(&outer).unwrap().count(), 2);
+        let file = root.join("rollcall-results/id/_../out/file");
+        let mode = std::os::unix::fs::MetadataExt::mode(&file.symlink_metadata().unwrap());
+        assert_eq!(mode, 0o100_777);
+    }
+}

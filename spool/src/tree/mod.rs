@@ -1,5 +1,6 @@
 //! Manifests, and how a directory is scanned for one or compared with one.
 
+mod ignore_rules;
 mod manifest;
 mod scan;
 mod walk;

@@ -1,16 +1,17 @@
 //! Finds the files of the user's working directory that a job gets.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
+use std::fs::{self, DirEntry, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ignore::WalkBuilder;
 use rollcall_schemas::text::Bytes;
 
+use super::ignore_rules::{GITS_FILE, IgnoreRules, OUR_FILE};
 use super::manifest::{FileItem, Item, Manifest, Stamp, UNKNOWN_HASH};
 use crate::base::{AtPath, SpoolError, TreePath};
 
@@ -23,28 +24,14 @@ const TIME_GRANULARITY: Duration = Duration::from_secs(2);
 /// Lists what is in `root`, without what git would ignore, and without `spool`. No file is read, so
 /// no hash is known.
 pub(crate) fn scan(root: &Path, spool: &Path, limit: Bytes) -> Result<Manifest, SpoolError> {
-    let now = SystemTime::now();
-    let mut manifest = Manifest::new();
-    for entry in walker(root, spool).build() {
-        let entry = entry.map_err(|error| SpoolError::Unlisted(error.to_string()))?;
-        // The rules after an unreadable line are missing, and may have kept secrets out.
-        if let Some(error) = entry.error().filter(|error| has_unread_rules(error)) {
-            return Err(SpoolError::Unlisted(error.to_string()));
-        }
-        let path = entry.path().strip_prefix(root).ok();
-        let Some(Ok(path)) = path.map(TreePath::new).filter(|_| entry.depth() > 0) else {
-            continue;
-        };
-        if let Some(item) = item_at(entry.path(), now)? {
-            manifest.insert(path, item);
-        }
-        if manifest.len() > MAX_ENTRIES {
-            return Err(SpoolError::TooManyFiles {
-                limit: MAX_ENTRIES,
-                largest: largest_parts(&manifest, |_| 1, |count| count.to_string()),
-            });
-        }
-    }
+    let mut scan = Scan {
+        root,
+        spool: spool.canonicalize().ok(),
+        now: SystemTime::now(),
+        manifest: Manifest::new(),
+    };
+    scan.add_directory(&TreePath::default(), &IgnoreRules::above(root)?)?;
+    let manifest = scan.manifest;
 
     let size = Bytes(manifest.values().map(bytes_of).fold(0, u64::saturating_add));
     if size > limit {
@@ -58,53 +45,82 @@ pub(crate) fn scan(root: &Path, spool: &Path, limit: Bytes) -> Result<Manifest, 
     Ok(manifest)
 }
 
-fn walker(root: &Path, spool: &Path) -> WalkBuilder {
-    let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let spool = spool.canonicalize().ok();
-    let mut walker = WalkBuilder::new(root);
-    walker
-        .hidden(false)
-        .ignore(false)
-        .add_custom_ignore_filename(".rollcallignore")
-        // Outside a repository, the files above may be another's, such as the home's own.
-        .require_git(in_repository)
-        .parents(in_repository)
-        .filter_entry(move |entry| {
-            entry.file_name() != ".git" && Some(entry.path()) != spool.as_deref()
-        });
-    walker
+struct Scan<'a> {
+    root: &'a Path,
+    spool: Option<PathBuf>,
+    now: SystemTime,
+    manifest: Manifest,
 }
 
-/// A pattern that is merely malformed does not count, since git passes over it too.
-fn has_unread_rules(error: &ignore::Error) -> bool {
-    match error {
-        ignore::Error::Partial(errors) => errors.iter().any(has_unread_rules),
-        other => other.is_io(),
+impl Scan<'_> {
+    fn add_directory(
+        &mut self,
+        directory: &TreePath,
+        inherited: &IgnoreRules,
+    ) -> Result<(), SpoolError> {
+        let whole_path = directory.under(self.root);
+        let entries = fs::read_dir(&whole_path).at(&whole_path)?;
+        let entries: Vec<_> = entries.collect::<io::Result<_>>().at(&whole_path)?;
+        let has_rules = |entry: &DirEntry| {
+            [GITS_FILE, OUR_FILE]
+                .iter()
+                .any(|name| entry.file_name() == *name)
+        };
+        let own_rules = entries
+            .iter()
+            .any(has_rules)
+            .then(|| inherited.with_those_in(&whole_path));
+        let own_rules = own_rules.transpose()?;
+        let rules = own_rules.as_ref().unwrap_or(inherited);
+
+        for entry in entries {
+            let path = directory.join(&entry.file_name());
+            let item = match self.item_for(&entry, rules) {
+                Ok(Some(item)) => item,
+                Ok(None) => continue,
+                // An editor's or a build's temporary file may be gone already.
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                Err(error) => return Err(error).at(&entry.path()),
+            };
+            let is_directory = matches!(item, Item::Directory { .. });
+            self.manifest.insert(path.clone(), item);
+            if self.manifest.len() > MAX_ENTRIES {
+                return Err(SpoolError::TooManyFiles {
+                    limit: MAX_ENTRIES,
+                    largest: largest_parts(&self.manifest, |_| 1, |count| count.to_string()),
+                });
+            }
+            if is_directory {
+                self.add_directory(&path, rules)?;
+            }
+        }
+        Ok(())
     }
-}
 
-/// The item for an entry, unless that is a socket, a pipe or a device.
-fn item_at(path: &Path, now: SystemTime) -> Result<Option<Item>, SpoolError> {
-    let metadata = match path.symlink_metadata() {
-        // An editor's or a build's temporary file may be gone already.
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
-        other => other.at(path)?,
-    };
-    Ok(if metadata.is_dir() {
-        Some(Item::directory(&metadata))
-    } else if metadata.is_symlink() {
-        let target = fs::read_link(path).at(path)?.into_os_string();
-        let target = target.into_vec().into();
-        Some(Item::Link { target })
-    } else if metadata.is_file() {
-        Some(Item::File(FileItem {
-            stamp: Stamp::of(&metadata),
-            hash: UNKNOWN_HASH,
-            origin: origin_of(&metadata, now),
-        }))
-    } else {
-        None
-    })
+    /// The item for an entry, unless that is ignored, or is a socket, a pipe or a device.
+    fn item_for(&self, entry: &DirEntry, rules: &IgnoreRules) -> io::Result<Option<Item>> {
+        let path = entry.path();
+        let kind = entry.file_type()?;
+        let is_spool = kind.is_dir() && self.spool.as_ref() == Some(&path);
+        if entry.file_name() == ".git" || is_spool || rules.ignore(&path, kind.is_dir()) {
+            return Ok(None);
+        }
+        Ok(if kind.is_dir() {
+            Some(Item::directory(&entry.metadata()?))
+        } else if kind.is_symlink() {
+            let target = fs::read_link(path)?.into_os_string().into_vec().into();
+            Some(Item::Link { target })
+        } else if kind.is_file() {
+            let metadata = entry.metadata()?;
+            Some(Item::File(FileItem {
+                stamp: Stamp::of(&metadata),
+                hash: UNKNOWN_HASH,
+                origin: origin_of(&metadata, self.now),
+            }))
+        } else {
+            None
+        })
+    }
 }
 
 /// A number that changes whenever the file does, even if its size and time are kept. A file that
