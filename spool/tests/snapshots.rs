@@ -248,6 +248,31 @@ fn two_jobs_share_no_file_and_a_file_that_one_has_changed_is_not_passed_on() {
 }
 
 #[test]
+fn an_idle_snapshot_or_a_frozen_copy_that_has_been_damaged_is_not_passed_on() {
+    let site = Site::with(&[("a", "1"), ("b", "2")]);
+    let mut first = site.start();
+    first.node.release().unwrap();
+    fs::remove_file(first.tree.join("a")).unwrap();
+    let mut second = site.start();
+    assert_eq!(contents(&second.tree), contents(&site.project()));
+    second.node.release().unwrap();
+
+    let frozen = site.freeze("id", 100).unwrap();
+    write(site.0.path(), "caller/frozen/id/tree/b", "x");
+    let synced = site
+        .connect()
+        .sync("id", About::default(), Some(&frozen), |_, _| {});
+    assert!(
+        synced
+            .unwrap_err()
+            .to_string()
+            .ends_with("start the job again")
+    );
+    drop(frozen);
+    assert_eq!(contents(&site.start().tree), contents(&site.project()));
+}
+
+#[test]
 fn a_job_whose_caller_has_vanished_keeps_its_files() {
     let site = Site::with(&[("a", "1")]);
     let tree = site.start().tree;
@@ -266,7 +291,13 @@ fn old_snapshots_go_but_results_stay_until_they_are_fetched() {
     for path in ["out/model", "notes", "__pycache__/code.pyc"] {
         write(&first.tree, path, "new");
     }
-    assert_eq!(first.node.release().unwrap().files, 2);
+    first.node.release().unwrap();
+    assert_eq!(
+        site.connect().list(true).unwrap().snapshots[0]
+            .leftovers
+            .files,
+        2
+    );
     let long_ago = SystemTime::now() - Duration::from_secs(400 * 86_400);
     File::open(&first.snapshot)
         .unwrap()

@@ -21,10 +21,15 @@ pub(crate) struct Garbled;
 
 /// Appends the frame of `message` to `bytes`.
 pub(crate) fn encode(message: &impl Serialize, bytes: &mut Vec<u8>) -> io::Result<()> {
-    let body = postcard::to_stdvec(message).map_err(io::Error::other)?;
+    let start = bytes.len();
     bytes.extend_from_slice(MAGIC);
-    bytes.extend_from_slice(&(body.len() as u32).to_le_bytes());
-    bytes.extend_from_slice(&body);
+    bytes.extend_from_slice(&0_u32.to_le_bytes());
+    if let Err(error) = postcard::to_io(message, &mut *bytes) {
+        bytes.truncate(start);
+        return Err(io::Error::other(error));
+    }
+    let length = (bytes.len() - start - HEADER_BYTES) as u32;
+    bytes[start + MAGIC.len()..start + HEADER_BYTES].copy_from_slice(&length.to_le_bytes());
     // `srun` holds output back until a line feed comes.
     bytes.push(b'\n');
     Ok(())

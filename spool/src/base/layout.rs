@@ -20,7 +20,7 @@ pub struct Spool {
 }
 
 /// A folder of the spool. It has a directory for each of its things.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Shelf {
     /// The records and logs of detached jobs.
     Jobs,

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
-use std::fs::File;
 use std::io;
 
 use rollcall_support::text::excerpt;
@@ -11,10 +10,10 @@ use serde::de::DeserializeOwned;
 use super::channel::Channel;
 use super::protocol::{Answer, Content, Delivery, Inventory, Request};
 use super::target::{Conflict, Stored, Target};
-use crate::base::{AtPath, SpoolError, TreePath};
+use crate::base::{AtPath, SpoolError, TreePath, is_plain_name};
 use crate::job::{JobState, LogPiece};
 use crate::snapshot::{About, FrozenTree, Leftovers, Readiness};
-use crate::tree::{Item, Manifest};
+use crate::tree::Manifest;
 
 /// The most results and problems that one fetch takes from a node.
 const MAX_DELIVERIES: usize = 1_000_000;
@@ -51,42 +50,38 @@ impl NodeSpool {
         tree: Option<&FrozenTree>,
         announce: impl FnOnce(u64, u64),
     ) -> Result<Readiness, SpoolError> {
-        let empty = Manifest::new();
+        let empty = Manifest::default();
         let manifest = tree.map_or(&empty, |tree| &tree.manifest);
-        let missing: Vec<TreePath> = self.ask(&Request::Sync {
+        let missing: Vec<usize> = self.ask(&Request::Sync {
             name: name.into(),
             about,
             manifest: Cow::Borrowed(manifest),
         })?;
+        let files: Option<Vec<_>> = missing
+            .iter()
+            .map(|index| manifest.file_at(*index))
+            .collect();
+        let Some(files) = files.filter(|_| missing.is_sorted_by(|one, next| one < next)) else {
+            return Err(SpoolError::Garbled(
+                "a request for a file that is not the job's",
+            ));
+        };
+        announce(
+            files.len() as u64,
+            files.iter().map(|(_, file)| file.stamp.bytes).sum(),
+        );
 
-        let mut bytes = 0;
-        for path in &missing {
-            let Some(Item::File(file)) = manifest.get(path) else {
-                return Err(SpoolError::Garbled(
-                    "a request for a file that is not the job's",
-                ));
-            };
-            bytes += file.stamp.bytes;
-        }
-        announce(missing.len() as u64, bytes);
-        let sent = self.send_files(&missing, tree);
-        self.answer_after(sent)
-    }
-
-    fn send_files(
-        &mut self,
-        paths: &[TreePath],
-        tree: Option<&FrozenTree>,
-    ) -> Result<(), SpoolError> {
-        if let Some(tree) = tree {
-            for path in paths {
-                let path = tree.path_of(path);
-                self.channel
-                    .queue_content(File::open(&path).at(&path)?)?
-                    .at(&path)?;
+        let mut send_files = || {
+            if let Some(tree) = tree {
+                for (path, item) in &files {
+                    let (file, path) = tree.open(path, item)?;
+                    self.channel.queue_content(file)?.at(&path)?;
+                }
             }
-        }
-        self.channel.send(&())
+            self.channel.send(&())
+        };
+        let sent = send_files();
+        self.answer_after(sent)
     }
 
     /// Tells the node that the job of the snapshot that [`NodeSpool::sync`] has built is over.
@@ -187,10 +182,7 @@ impl NodeSpool {
         // An id becomes a part of paths and of commands.
         let of_jobs = inventory.jobs.iter().map(|job| &job.record.id);
         let of_snapshots = inventory.snapshots.iter().map(|it| &it.about.job_id);
-        if !of_jobs
-            .chain(of_snapshots)
-            .all(|id| crate::base::is_plain_name(id))
-        {
+        if !of_jobs.chain(of_snapshots).all(|id| is_plain_name(id)) {
             return Err(SpoolError::Garbled("an id that is no job's"));
         }
         Ok(inventory)

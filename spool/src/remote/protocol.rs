@@ -20,14 +20,15 @@ pub(super) type Answer<T> = Result<T, String>;
 pub(super) enum Request<'a> {
     /// Builds a snapshot, and holds it until the conversation ends.
     ///
-    /// The node answers with the files that it lacks. The caller sends the content of each, and
+    /// The node answers with the indices of the files that it lacks. The caller sends the content of each, and
     /// then an empty message. The node answers with the snapshot's `Readiness`.
     Sync {
         name: String,
         about: About,
         manifest: Cow<'a, Manifest>,
     },
-    /// Says that the job of the snapshot that is held is over. The answer is its `Leftovers`.
+    /// Says that the job of the snapshot that is held is over. The answer is the `Leftovers`
+    /// among its new files.
     Release,
     /// Asks for the results at `paths`.
     ///

@@ -1,6 +1,9 @@
 //! The node's end of the conversation.
 
+use std::collections::HashSet;
+use std::convert::Infallible;
 use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 
 use serde::Serialize;
@@ -9,8 +12,8 @@ use super::channel::Channel;
 use super::protocol::{Answer, Content, Delivery, Inventory, Request};
 use crate::base::{AtPath, Shelf, Spool, SpoolError, TreePath};
 use crate::job;
-use crate::snapshot::{self, About, Draft, ResultFile, Snapshot};
-use crate::tree::Manifest;
+use crate::snapshot::{self, About, Draft, ResultFile, Scope, Snapshot};
+use crate::tree::{Manifest, Stamp};
 
 /// Answers a caller until that has gone, or something has failed.
 pub fn serve(channel: Channel, spool: Result<Spool, SpoolError>) {
@@ -25,11 +28,11 @@ pub fn serve(channel: Channel, spool: Result<Spool, SpoolError>) {
 struct Server {
     channel: Channel,
     /// The snapshot that this conversation has built.
-    held: Option<Snapshot>,
+    held: Option<(Snapshot, Manifest)>,
 }
 
 impl Server {
-    fn answer_all(&mut self, spool: &Spool) -> Result<std::convert::Infallible, SpoolError> {
+    fn answer_all(&mut self, spool: &Spool) -> Result<Infallible, SpoolError> {
         loop {
             match self.channel.receive()? {
                 Request::Sync {
@@ -74,26 +77,30 @@ impl Server {
         about: About,
         manifest: Manifest,
     ) -> Result<(), SpoolError> {
-        let (mut draft, missing) = Draft::begin(spool, Shelf::Snapshots, name, about, manifest)?;
+        let donors = snapshot::find_donors(spool, Shelf::Snapshots, &about);
+        let (mut draft, missing) =
+            Draft::begin(spool, Shelf::Snapshots, name, about, manifest, donors)?;
         self.answer(&missing)?;
-        for path in &missing {
-            draft.fill(path, |file, whole_path, item| {
-                if self.channel.receive_content(file, whole_path)? != item.stamp.bytes {
+        for index in missing {
+            let file = draft.make_file(index, |file, path, item| {
+                if self.channel.receive_content(file, path)? != item.stamp.bytes {
                     return Err(SpoolError::Garbled("a file of the wrong length"));
                 }
                 Ok(())
             })?;
+            draft.note_made(index, file);
         }
         self.channel.receive::<()>()?;
-        let (snapshot, _) = draft.finish()?;
-        let readiness = self.held.insert(snapshot).readiness();
+        let (snapshot, _) = self.held.insert(draft.finish(Vec::new())?);
+        let readiness = snapshot.readiness();
         self.answer(readiness)
     }
 
     fn release(&mut self) -> Result<(), SpoolError> {
-        let held = self.held.take();
-        let held = held.ok_or(SpoolError::Garbled("a release without a snapshot"))?;
-        let leftovers = snapshot::leftovers(&held)?;
+        let Some((held, manifest)) = self.held.take() else {
+            return Err(SpoolError::Garbled("a release without a snapshot"));
+        };
+        let leftovers = snapshot::leftovers(&held, &manifest, Scope::NewFiles)?;
         held.release();
         // The lock is gone before the caller hears of it, so that its next job finds the files free.
         drop(held);
@@ -117,7 +124,7 @@ impl Server {
         }
         self.answer(Delivery::End)?;
 
-        let unstored: std::collections::HashSet<usize> = self.channel.receive()?;
+        let unstored: HashSet<usize> = self.channel.receive()?;
         let stored = sent
             .into_iter()
             .enumerate()
@@ -143,10 +150,10 @@ impl Server {
         }
 
         let file = File::open(path).at(path)?;
-        let stamp = crate::tree::Stamp::of(&file.metadata().at(path)?);
+        let stamp = Stamp::of(&file.metadata().at(path)?);
         self.channel.queue(&delivery(Content::File(stamp)))?;
         // A file of a job that still runs is sent up to where it was.
-        let content = std::io::Read::take(file, stamp.bytes);
+        let content = file.take(stamp.bytes);
         let read = self.channel.queue_content(content)?.at(path);
         self.channel
             .queue(&read.err().map(|error| error.to_string()))

@@ -4,16 +4,17 @@
 //! of a job that is over are moved, and those of a job that runs are copied.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::about::About;
 use super::directory::{Snapshot, TREE};
-use super::results::{Area, Kind, survey_whole};
-use super::shelf::{Donor, find_donors, strip};
+use super::results::{Kind, Scope, survey_whole};
+use super::shelf::{Donor, strip};
 use crate::base::{AtPath, Shelf, Spool, SpoolError, TreePath};
-use crate::tree::{ContentHash, FileItem, Item, Manifest, Stamp, UNKNOWN_HASH};
+use crate::tree::{ContentHash, Entry, FileItem, Found, Item, Manifest, Stamp, UNKNOWN_HASH};
 
 /// A snapshot that lacks some files. If this is dropped unfinished, the snapshot is removed.
 pub(crate) struct Draft {
@@ -22,9 +23,11 @@ pub(crate) struct Draft {
     tree: PathBuf,
     /// What the tree is to hold. The stamp of a file that is there is the one on the disk.
     manifest: Manifest,
-    /// The entries that the tree has kept from its last job.
-    kept: HashSet<TreePath>,
-    /// Files on this machine, by their content.
+    /// For each of those entries, whether the tree has kept it from its last job.
+    is_kept: Vec<bool>,
+    /// The contents of the files that are not kept.
+    needed: HashSet<ContentHash>,
+    /// Files on this machine that have such a content.
     stock: HashMap<ContentHash, StockFile>,
 }
 
@@ -34,170 +37,245 @@ struct StockFile {
     may_move: bool,
 }
 
+/// How a tree without results differs from its manifest.
+struct Wear {
+    /// For each entry of the manifest, whether it is there as it was copied.
+    is_intact: Vec<bool>,
+    /// All else that is there. A directory comes before all that is in it.
+    extras: Vec<Found>,
+}
+
 impl Draft {
-    /// Builds all of `manifest` that earlier snapshots have. It also gives the files that they
-    /// lack, each of which must then be filled.
+    /// Builds all of `manifest` that the donors have. It also gives the indices of the files that
+    /// they lack, each of which must then be made.
     pub(crate) fn begin(
         spool: &Spool,
         shelf: Shelf,
         name: &str,
         about: About,
         manifest: Manifest,
-    ) -> Result<(Self, Vec<TreePath>), SpoolError> {
-        let mut donors = find_donors(spool, shelf, &about);
+        mut donors: Vec<Donor>,
+    ) -> Result<(Self, Vec<usize>), SpoolError> {
         let snapshot = Snapshot::create(spool, shelf, name, about)?;
         let mut draft = Self {
             tree: snapshot.tree(),
+            is_kept: vec![false; manifest.entries.len()],
             manifest,
-            kept: HashSet::new(),
+            needed: HashSet::new(),
             stock: HashMap::new(),
             snapshot: Some(snapshot),
         };
 
-        // The idle donor comes last, so that its files, which need no copying, are preferred.
-        for donor in &donors {
-            draft.draw_on(donor)?;
+        let idle = donors.pop_if(|donor| donor.is_idle);
+        let wear = idle.as_ref().and_then(|donor| Wear::of(donor, shelf));
+        let is_taken_over = wear.is_some();
+        match idle.as_ref().zip(wear) {
+            Some((donor, wear)) => draft.take_over(donor, wear)?,
+            None => {
+                fs::create_dir(&draft.tree).at(&draft.tree)?;
+                draft.note_needs();
+            }
         }
-        if !draft.tree.exists() {
-            fs::create_dir(&draft.tree).at(&draft.tree)?;
+        // The idle donor comes first, since its files need no copying.
+        for donor in idle.iter().filter(|_| !is_taken_over).chain(&donors) {
+            draft.take_stock_of(donor);
         }
         let missing = draft.make_entries()?;
-        if let Some(Donor::Idle(snapshot)) = donors.pop() {
-            strip(&snapshot);
+
+        match idle {
+            Some(donor) if is_taken_over => drop(donor.snapshot.remove()),
+            Some(donor) => strip(&donor.snapshot),
+            None => {}
         }
         Ok((draft, missing))
     }
 
-    fn draw_on(&mut self, donor: &Donor) -> Result<(), SpoolError> {
-        let (Donor::Idle(snapshot) | Donor::Busy(snapshot)) = donor;
-        let manifest = snapshot.manifest();
-        let is_idle = matches!(donor, Donor::Idle(_));
-        if is_idle
-            && let Ok(areas) = survey_whole(snapshot, &manifest)
-            && let [area] = &areas[..]
-            && area.name == TREE
-            && !area.may_hold_results()
-        {
-            return self.take_over(area, &manifest);
-        }
-        let tree = snapshot.tree();
-        for (path, item) in manifest {
-            if let Item::File(file) = item {
-                self.add_to_stock(&file, path.under(&tree), is_idle);
+    fn note_needs(&mut self) {
+        for (entry, is_kept) in self.manifest.entries.iter().zip(&self.is_kept) {
+            if let (Item::File(file), false) = (&entry.item, is_kept)
+                && file.hash != UNKNOWN_HASH
+            {
+                self.needed.insert(file.hash);
             }
         }
-        Ok(())
+    }
+
+    fn take_stock_of(&mut self, donor: &Donor) {
+        let tree = donor.snapshot.tree();
+        for Entry { path, item } in &donor.manifest.entries {
+            if let Item::File(file) = item
+                && self.lacks(file)
+            {
+                self.add_to_stock(file, path.under(&tree), donor.is_idle);
+            }
+        }
+    }
+
+    fn lacks(&self, file: &FileItem) -> bool {
+        self.needed.contains(&file.hash) && !self.stock.contains_key(&file.hash)
     }
 
     fn add_to_stock(&mut self, file: &FileItem, path: PathBuf, may_move: bool) {
         let stamp = file.stamp;
-        let in_stock = StockFile {
-            path,
-            stamp,
-            may_move,
-        };
-        self.stock.insert(file.hash, in_stock);
+        self.stock.insert(
+            file.hash,
+            StockFile {
+                path,
+                stamp,
+                may_move,
+            },
+        );
     }
 
-    /// Takes a whole tree that holds no results, and clears it of all that is not wanted as it is.
-    fn take_over(&mut self, area: &Area, old_manifest: &Manifest) -> Result<(), SpoolError> {
-        fs::rename(&area.root, &self.tree).at(&self.tree)?;
-        // A file that may have got another name waits in the old snapshot, which is removed later.
-        let waiting_room = area.root.with_file_name("old-files");
-        fs::create_dir(&waiting_room).at(&waiting_room)?;
+    /// Takes a donor's whole tree, and clears it of all that is not wanted as it is.
+    fn take_over(&mut self, donor: &Donor, wear: Wear) -> Result<(), SpoolError> {
+        fs::rename(donor.snapshot.tree(), &self.tree).at(&self.tree)?;
+        for extra in wear.extras.iter().rev() {
+            extra.remove_from(&self.tree)?;
+        }
 
-        for (number, (found, kind)) in area.entries.iter().enumerate().rev() {
-            let path = found.path.under(&self.tree);
-            let old = old_manifest
-                .get(&found.path)
-                .filter(|_| *kind == Kind::Copied);
-            let wanted = self.manifest.get(&found.path);
-            let is_kept = match (old, wanted) {
-                (_, Some(wanted @ Item::Directory { mode })) if found.metadata.is_dir() => {
-                    if Item::directory(&found.metadata) != *wanted {
-                        let mode = std::os::unix::fs::PermissionsExt::from_mode(*mode);
-                        fs::set_permissions(&path, mode).at(&path)?;
-                    }
-                    true
-                }
-                (Some(Item::File(old)), Some(Item::File(wanted))) => {
-                    old.hash == wanted.hash && old.stamp == wanted.stamp
-                }
-                (Some(link @ Item::Link { .. }), Some(wanted)) => link == wanted,
-                _ => false,
-            };
+        let mut stays = vec![false; donor.manifest.entries.len()];
+        for (old_index, index) in donor.manifest.pair_with(&self.manifest) {
+            let old = &donor.manifest.entries[old_index].item;
+            stays[old_index] = wear.is_intact[old_index] && self.keep(old, index)?;
+            self.is_kept[index] = stays[old_index];
+        }
+        self.note_needs();
 
-            match old {
-                Some(Item::File(file)) if is_kept => self.add_to_stock(file, path, false),
-                _ if is_kept => {}
-                Some(Item::File(file)) => {
-                    let aside = waiting_room.join(number.to_string());
-                    fs::rename(&path, &aside).at(&path)?;
+        for (old_index, Entry { path, item }) in donor.manifest.entries.iter().enumerate().rev() {
+            let whole_path = || path.under(&self.tree);
+            match item {
+                _ if !wear.is_intact[old_index] => {}
+                Item::File(file) if self.lacks(file) && stays[old_index] => {
+                    self.add_to_stock(file, whole_path(), false);
+                }
+                _ if stays[old_index] => {}
+                // A file that has got another name waits in the old snapshot, which goes later.
+                Item::File(file) if self.lacks(file) => {
+                    let aside = donor.snapshot.path.join(format!("old-{old_index}"));
+                    fs::rename(whole_path(), &aside).at(&aside)?;
                     self.add_to_stock(file, aside, true);
                 }
-                _ if found.metadata.is_dir() => fs::remove_dir(&path).at(&path)?,
-                _ => fs::remove_file(&path).at(&path)?,
-            }
-            if is_kept {
-                self.kept.insert(found.path.clone());
+                Item::Directory { .. } => fs::remove_dir(whole_path()).at(&whole_path())?,
+                _ => fs::remove_file(whole_path()).at(&whole_path())?,
             }
         }
         Ok(())
     }
 
+    /// Returns whether `old`, which is in the tree, does for the entry with this index.
+    fn keep(&self, old: &Item, index: usize) -> Result<bool, SpoolError> {
+        let Entry { path, item } = &self.manifest.entries[index];
+        Ok(match (old, item) {
+            (Item::Directory { .. }, Item::Directory { mode }) => {
+                let path = path.under(&self.tree);
+                fs::set_permissions(&path, Permissions::from_mode(*mode)).at(&path)?;
+                true
+            }
+            (Item::File(old), Item::File(wanted)) => {
+                old.hash == wanted.hash && old.stamp == wanted.stamp
+            }
+            _ => old == item,
+        })
+    }
+
     /// Makes the directories, the links, and the files that are in stock. It returns the other files.
-    fn make_entries(&mut self) -> Result<Vec<TreePath>, SpoolError> {
+    fn make_entries(&mut self) -> Result<Vec<usize>, SpoolError> {
         let mut missing = Vec::new();
-        for (path, item) in &mut self.manifest {
-            if self.kept.contains(path) {
+        for (index, Entry { path, item }) in self.manifest.entries.iter_mut().enumerate() {
+            if self.is_kept[index] {
                 continue;
             }
-            let whole_path = path.under(&self.tree);
+            let path = path.under(&self.tree);
             let Item::File(file) = item else {
-                item.create_unless_file(&whole_path).at(&whole_path)?;
+                item.create_unless_file(&path).at(&path)?;
                 continue;
             };
-            let in_stock = self.stock.get_mut(&file.hash);
-            let made = match in_stock.filter(|_| file.hash != UNKNOWN_HASH) {
-                Some(in_stock) => in_stock.place(&whole_path, file.stamp).at(&whole_path)?,
+            let made = match self.stock.get_mut(&file.hash) {
+                Some(in_stock) => in_stock.place(&path, file.stamp).at(&path)?,
                 None => None,
             };
             match made {
                 Some(stamp) => file.stamp = stamp,
-                None => missing.push(path.clone()),
+                None => missing.push(index),
             }
         }
         Ok(missing)
     }
 
-    /// Makes a file that is missing. `write` writes its content, and may correct its item.
-    pub(crate) fn fill(
-        &mut self,
-        path: &TreePath,
+    /// The path of the entry with this index.
+    pub(super) fn path_at(&self, index: usize) -> &TreePath {
+        &self.manifest.entries[index].path
+    }
+
+    /// Makes a file that is missing, and gives its item for [`Draft::note_made`]. `write` writes its
+    /// content, and may correct the item. Several threads may do this at once.
+    pub(crate) fn make_file(
+        &self,
+        index: usize,
         write: impl FnOnce(&File, &Path, &mut FileItem) -> Result<(), SpoolError>,
-    ) -> Result<(), SpoolError> {
-        let Some(Item::File(item)) = self.manifest.get_mut(path) else {
+    ) -> Result<FileItem, SpoolError> {
+        let Some((path, &(mut item))) = self.manifest.file_at(index) else {
             return Err(SpoolError::Garbled("a file that is not in the manifest"));
         };
         let path = path.under(&self.tree);
         let file = File::create_new(&path).at(&path)?;
-        write(&file, &path, item)?;
+        write(&file, &path, &mut item)?;
         item.stamp = item.stamp.apply_to(&file).at(&path)?;
-        Ok(())
+        Ok(item)
     }
 
-    /// Leaves out a file that is missing.
-    pub(super) fn leave_out(&mut self, path: &TreePath) {
-        self.manifest.remove(path);
+    pub(crate) fn note_made(&mut self, index: usize, file: FileItem) {
+        self.manifest.entries[index].item = Item::File(file);
     }
 
-    pub(crate) fn finish(mut self) -> Result<(Snapshot, Manifest), SpoolError> {
+    /// Completes the snapshot, without the files whose indices are `left_out`.
+    pub(crate) fn finish(
+        mut self,
+        mut left_out: Vec<usize>,
+    ) -> Result<(Snapshot, Manifest), SpoolError> {
+        let mut manifest = std::mem::take(&mut self.manifest);
+        left_out.sort_unstable();
+        for index in left_out.into_iter().rev() {
+            manifest.entries.remove(index);
+        }
         let snapshot = self.snapshot.take().expect("only this takes the snapshot");
-        if let Err(error) = snapshot.complete(&self.manifest) {
+        if let Err(error) = snapshot.complete(&manifest) {
             self.snapshot = Some(snapshot);
             return Err(error);
         }
-        Ok((snapshot, std::mem::take(&mut self.manifest)))
+        Ok((snapshot, manifest))
+    }
+}
+
+impl Wear {
+    /// It is `None` if the donor's tree cannot be taken over, since that may hold results.
+    fn of(donor: &Donor, shelf: Shelf) -> Option<Self> {
+        let count = donor.manifest.entries.len();
+        // No job has run in a frozen tree, and each of its files is checked when it is sent.
+        if shelf == Shelf::Frozen {
+            return (count > 0 && donor.snapshot.tree().is_dir()).then(|| Self {
+                is_intact: vec![true; count],
+                extras: Vec::new(),
+            });
+        }
+
+        let areas = survey_whole(&donor.snapshot, &donor.manifest, Scope::AllFiles).ok()?;
+        let [area] = <[_; 1]>::try_from(areas).ok()?;
+        if area.name != TREE || area.may_hold_results() {
+            return None;
+        }
+        let mut wear = Self {
+            is_intact: vec![false; count],
+            extras: Vec::new(),
+        };
+        for (found, kind) in area.entries {
+            match kind {
+                Kind::Copied(index) => wear.is_intact[index] = true,
+                _ => wear.extras.push(found),
+            }
+        }
+        Some(wear)
     }
 }
 

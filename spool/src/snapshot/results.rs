@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::about::Leftovers;
-use super::directory::{Snapshot, TREE};
+use super::directory::{Snapshot, TASK_PREFIX, TREE};
 use crate::base::{SpoolError, TreePath, stored};
 use crate::tree::{Found, Manifest, Stamp, Walk};
 
@@ -17,8 +17,8 @@ type FetchedResults = BTreeMap<(String, TreePath), Stamp>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Kind {
-    /// It is as the manifest says.
-    Copied,
+    /// It is as the manifest's entry with this index says.
+    Copied(usize),
     /// The job has made or changed this file or link, and nobody has fetched it since.
     Unfetched,
     Fetched,
@@ -26,7 +26,15 @@ pub(super) enum Kind {
     Worthless,
 }
 
-/// All that is in one area of a snapshot.
+/// Which of a snapshot's files are looked at.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    AllFiles,
+    /// Only those whose names the manifest lacks. That spares a system call for each of the others.
+    NewFiles,
+}
+
+/// What is in one area of a snapshot.
 pub(super) struct Area {
     pub(super) name: String,
     pub(super) root: PathBuf,
@@ -51,30 +59,33 @@ impl Area {
         name: &str,
         manifest: &Manifest,
         starts: &[TreePath],
+        scope: Scope,
     ) -> Self {
         let root = match &snapshot.about().outside {
             Some(directory) => PathBuf::from(directory),
             None => snapshot.path.join(name),
         };
-        let walk = Walk::of(&root, starts);
-        let mut entries = Vec::with_capacity(walk.found.len());
-        for found in walk.found {
+        // All that has been put aside for a task is a result.
+        let passes_over_known = scope == Scope::NewFiles && !name.starts_with(TASK_PREFIX);
+        let is_passed_over =
+            |path: &TreePath| passes_over_known && manifest.index_of(path).is_some();
+        let walk = Walk::of(&root, starts, is_passed_over);
+        let with_kind = |found| {
             let kind = kind_of(&found, &root, manifest);
-            entries.push((found, kind));
-        }
+            (found, kind)
+        };
         Self {
             name: name.into(),
-            root,
-            entries,
+            entries: walk.found.into_iter().map(with_kind).collect(),
             errors: walk.errors,
+            root,
         }
     }
 
     fn note_fetched(&mut self, fetched: &FetchedResults) {
         for (found, kind) in &mut self.entries {
             if *kind == Kind::Unfetched
-                && fetched.get(&(self.name.clone(), found.path.clone()))
-                    == Some(&Stamp::of(&found.metadata))
+                && fetched.get(&(self.name.clone(), found.path.clone())) == Some(&found.stamp)
             {
                 *kind = Kind::Fetched;
             }
@@ -90,11 +101,8 @@ impl Area {
     /// Removes all but the results that nobody has fetched. What cannot be removed stays.
     pub(super) fn strip(&self) {
         for (found, kind) in self.entries.iter().rev() {
-            let path = found.path.under(&self.root);
-            if found.metadata.is_dir() {
-                let _ = fs::remove_dir(path);
-            } else if *kind != Kind::Unfetched {
-                let _ = fs::remove_file(path);
+            if *kind != Kind::Unfetched {
+                let _ = found.remove_from(&self.root);
             }
         }
         let _ = fs::remove_dir(&self.root);
@@ -102,14 +110,14 @@ impl Area {
 }
 
 fn kind_of(found: &Found, root: &Path, manifest: &Manifest) -> Kind {
-    let Found { path, metadata } = found;
-    let item = manifest.get(path);
-    if item.is_some_and(|item| item.describes(metadata, &path.under(root))) {
-        return Kind::Copied;
+    if let Some(index) = manifest.index_of(&found.path)
+        && found.is(&manifest.entries[index].item, root)
+    {
+        return Kind::Copied(index);
     }
-    let mut names = path.as_path().iter();
+    let mut names = found.path.as_path().iter();
     let is_cache = names.any(|name| CACHES.iter().any(|cache| name == *cache));
-    if is_cache || !(metadata.is_file() || metadata.is_symlink()) {
+    if is_cache || !(found.file_type.is_file() || found.file_type.is_symlink()) {
         return Kind::Worthless;
     }
     Kind::Unfetched
@@ -124,6 +132,7 @@ fn fetched_results(snapshot: &Snapshot) -> FetchedResults {
 pub(super) fn survey_whole(
     snapshot: &Snapshot,
     manifest: &Manifest,
+    scope: Scope,
 ) -> Result<Vec<Area>, SpoolError> {
     if snapshot.about().outside.is_some() {
         return Ok(Vec::new());
@@ -131,7 +140,7 @@ pub(super) fn survey_whole(
     let fetched = fetched_results(snapshot);
     let mut areas = Vec::new();
     for name in snapshot.areas()? {
-        let mut area = Area::survey(snapshot, &name, manifest, &[TreePath::default()]);
+        let mut area = Area::survey(snapshot, &name, manifest, &[TreePath::default()], scope);
         area.note_fetched(&fetched);
         areas.push(area);
     }
@@ -139,15 +148,19 @@ pub(super) fn survey_whole(
 }
 
 /// Sums up the results that nobody has fetched.
-pub(crate) fn leftovers(snapshot: &Snapshot) -> Result<Leftovers, SpoolError> {
-    let areas = survey_whole(snapshot, &snapshot.manifest())?;
+pub(crate) fn leftovers(
+    snapshot: &Snapshot,
+    manifest: &Manifest,
+    scope: Scope,
+) -> Result<Leftovers, SpoolError> {
+    let areas = survey_whole(snapshot, manifest, scope)?;
     let entries = areas.iter().flat_map(|area| &area.entries);
     let results = entries.filter(|(_, kind)| *kind == Kind::Unfetched);
     let results: Vec<&Found> = results.map(|(found, _)| found).collect();
-    let largest = results.iter().max_by_key(|found| found.metadata.len());
+    let largest = results.iter().max_by_key(|found| found.stamp.bytes);
     Ok(Leftovers {
         files: results.len() as u64,
-        bytes: results.iter().map(|found| found.metadata.len()).sum(),
+        bytes: results.iter().map(|found| found.stamp.bytes).sum(),
         example: largest.map(|found| found.path.clone()),
     })
 }
@@ -165,15 +178,21 @@ pub(crate) fn results_at(
     let mut results = Vec::new();
     let mut errors = Vec::new();
     for name in names {
-        let area = Area::survey(snapshot, &name, &manifest, &outermost(paths));
+        let area = Area::survey(
+            snapshot,
+            &name,
+            &manifest,
+            &outermost(paths),
+            Scope::AllFiles,
+        );
         for (found, kind) in area.entries {
             if kind == Kind::Unfetched {
                 results.push(ResultFile {
                     area: name.clone(),
                     whole_path: found.path.under(&area.root),
                     path: found.path,
-                    is_link: found.metadata.is_symlink(),
-                    stamp: Stamp::of(&found.metadata),
+                    is_link: found.file_type.is_symlink(),
+                    stamp: found.stamp,
                 });
             }
         }

@@ -5,22 +5,24 @@ use std::fs;
 
 use super::about::{About, ListedSnapshot};
 use super::directory::Snapshot;
-use super::results::{Area, leftovers, survey_whole};
+use super::results::{Area, Scope, leftovers, survey_whole};
 use crate::base::{KEPT_FOR, Shelf, Spool, SpoolError, age_of, hostname};
+use crate::tree::Manifest;
 
 /// An earlier snapshot, from which a new one takes files.
-pub(super) enum Donor {
-    /// Its job is over and its lock is ours, so its files can be moved.
-    Idle(Snapshot),
-    /// Its files must be copied, and may change meanwhile.
-    Busy(Snapshot),
+pub(crate) struct Donor {
+    pub(super) snapshot: Snapshot,
+    pub(super) manifest: Manifest,
+    /// Whether its job is over and its lock is ours, so that its files can be moved. Otherwise they
+    /// must be copied, and may change meanwhile.
+    pub(super) is_idle: bool,
 }
 
 /// Finds the snapshots from which one for `about` is best built, and tidies the others up.
 ///
 /// Those are the project's newest idle snapshot, and its newest one if that is busy.
-pub(super) fn find_donors(spool: &Spool, shelf: Shelf, about: &About) -> Vec<Donor> {
-    let mut donors = Vec::new();
+pub(crate) fn find_donors(spool: &Spool, shelf: Shelf, about: &About) -> Vec<Donor> {
+    let mut donors = Vec::<Donor>::new();
     for snapshot in newest_first(spool, shelf).unwrap_or_default() {
         if !snapshot.is_complete() {
             if snapshot.try_to_own() {
@@ -31,13 +33,16 @@ pub(super) fn find_donors(spool: &Spool, shelf: Shelf, about: &About) -> Vec<Don
         let is_of_project = is_same_project(snapshot.about(), about);
         let is_idle =
             (is_of_project || snapshot.is_old()) && snapshot.is_released() && snapshot.try_to_own();
-        let has_idle_donor = matches!(donors.last(), Some(Donor::Idle(_)));
-        if is_idle && is_of_project && !has_idle_donor {
-            donors.push(Donor::Idle(snapshot));
+        let is_needed = donors.last().is_none_or(|last| is_idle && !last.is_idle);
+        if is_of_project && is_needed {
+            let manifest = snapshot.manifest();
+            donors.push(Donor {
+                snapshot,
+                manifest,
+                is_idle,
+            });
         } else if is_idle {
             strip(&snapshot);
-        } else if is_of_project && donors.is_empty() {
-            donors.push(Donor::Busy(snapshot));
         }
     }
     donors
@@ -50,7 +55,7 @@ fn is_same_project(one: &About, other: &About) -> bool {
 
 /// Removes a snapshot whose lock is ours, but for the results that nobody has fetched.
 pub(super) fn strip(snapshot: &Snapshot) {
-    let Ok(areas) = survey_whole(snapshot, &snapshot.manifest()) else {
+    let Ok(areas) = survey_whole(snapshot, &snapshot.manifest(), Scope::AllFiles) else {
         return;
     };
     if !areas.iter().any(Area::may_hold_results) {
@@ -63,7 +68,7 @@ pub(super) fn strip(snapshot: &Snapshot) {
 }
 
 /// The snapshots on a shelf that this release can read.
-pub(super) fn newest_first(spool: &Spool, shelf: Shelf) -> Result<Vec<Snapshot>, SpoolError> {
+fn newest_first(spool: &Spool, shelf: Shelf) -> Result<Vec<Snapshot>, SpoolError> {
     let mut snapshots = Vec::new();
     for path in spool.all_on(shelf)? {
         match Snapshot::open(&path) {
@@ -95,7 +100,8 @@ pub(crate) fn list(
             continue;
         }
         let is_in_use = snapshot.is_in_use();
-        let counted = (counts_leftovers && !is_in_use).then(|| leftovers(&snapshot));
+        let counted = (counts_leftovers && !is_in_use)
+            .then(|| leftovers(&snapshot, &snapshot.manifest(), Scope::AllFiles));
         let name = snapshot.path.file_name().unwrap_or_default();
         listed.push(ListedSnapshot {
             name: name.to_string_lossy().into(),

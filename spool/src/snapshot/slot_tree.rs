@@ -8,9 +8,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::directory::{SLOT_PREFIX, Snapshot, TASK_PREFIX};
-use super::results::{Area, Kind, outermost};
+use super::results::{Area, Kind, Scope, outermost};
 use crate::base::{AtPath, SpoolError, TreePath};
-use crate::tree::{Item, Manifest};
+use crate::tree::{Entry, Item, Manifest};
 
 pub struct SlotTree {
     snapshot: Snapshot,
@@ -31,7 +31,7 @@ impl SlotTree {
         };
         let root = slot.root();
         fs::create_dir(&root).at(&root)?;
-        for (path, item) in &slot.manifest {
+        for Entry { path, item } in &slot.manifest.entries {
             slot.make(path, item)?;
         }
         Ok(slot)
@@ -63,27 +63,20 @@ impl SlotTree {
             ..=1 => format!("{TASK_PREFIX}{task}"),
             _ => format!("{TASK_PREFIX}{task}.{attempt}"),
         });
-        let area = Area::survey(
-            &self.snapshot,
-            &self.area,
-            &self.manifest,
-            &self.fetch_paths,
-        );
+        let area = self.survey(&self.fetch_paths);
         for (found, kind) in area.entries.iter().rev() {
-            let path = found.path.under(&area.root);
             match kind {
-                Kind::Copied => {}
+                Kind::Copied(_) => {}
                 Kind::Unfetched | Kind::Fetched => {
                     let target = found.path.under(&aside);
                     fs::create_dir_all(target.parent().unwrap_or(&aside)).at(&target)?;
-                    fs::rename(&path, &target).at(&target)?;
+                    fs::rename(found.path.under(&area.root), &target).at(&target)?;
                 }
-                Kind::Worthless if found.metadata.is_dir() => fs::remove_dir(&path).at(&path)?,
-                Kind::Worthless => fs::remove_file(&path).at(&path)?,
+                Kind::Worthless => found.remove_from(&area.root)?,
             }
         }
 
-        for (path, item) in &self.manifest {
+        for Entry { path, item } in &self.manifest.entries {
             if path.is_within_any(&self.fetch_paths)
                 && path.under(&area.root).symlink_metadata().is_err()
             {
@@ -95,7 +88,16 @@ impl SlotTree {
 
     /// Removes the slot's directory, but for the results that are left in it.
     pub fn clear(&self) {
-        let whole = [TreePath::default()];
-        Area::survey(&self.snapshot, &self.area, &self.manifest, &whole).strip();
+        self.survey(&[TreePath::default()]).strip();
+    }
+
+    fn survey(&self, starts: &[TreePath]) -> Area {
+        Area::survey(
+            &self.snapshot,
+            &self.area,
+            &self.manifest,
+            starts,
+            Scope::AllFiles,
+        )
     }
 }

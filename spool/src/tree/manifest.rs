@@ -1,6 +1,5 @@
 //! The list of what a tree holds.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -14,8 +13,18 @@ use sha2::{Digest, Sha256};
 
 use crate::base::TreePath;
 
-/// A directory comes before all that is in it. The top of the tree is not listed.
-pub(crate) type Manifest = BTreeMap<TreePath, Item>;
+/// The entries are sorted by their paths, so a directory comes before all that is in it. The top of
+/// the tree is not listed.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) entries: Vec<Entry>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) path: TreePath,
+    pub(crate) item: Item,
+}
 
 pub(crate) type ContentHash = [u8; 32];
 
@@ -47,6 +56,41 @@ pub(crate) struct Stamp {
     pub(crate) modified: Duration,
 }
 
+impl Manifest {
+    pub(crate) fn index_of(&self, path: &TreePath) -> Option<usize> {
+        self.entries
+            .binary_search_by(|entry| entry.path.cmp(path))
+            .ok()
+    }
+
+    /// The indices, in this manifest and in `other`, of each path that both have.
+    pub(crate) fn pair_with(&self, other: &Self) -> Vec<(usize, usize)> {
+        let mut pairs = Vec::new();
+        let mut others = other.entries.iter().enumerate().peekable();
+        for (index, entry) in self.entries.iter().enumerate() {
+            while others
+                .next_if(|(_, other)| other.path < entry.path)
+                .is_some()
+            {}
+            if let Some((other_index, _)) = others.next_if(|(_, other)| other.path == entry.path) {
+                pairs.push((index, other_index));
+            }
+        }
+        pairs
+    }
+
+    /// The path and the item of the entry with this index, if that is a file.
+    pub(crate) fn file_at(&self, index: usize) -> Option<(&TreePath, &FileItem)> {
+        match self.entries.get(index)? {
+            Entry {
+                path,
+                item: Item::File(file),
+            } => Some((path, file)),
+            _ => None,
+        }
+    }
+}
+
 impl Stamp {
     /// The bits that make a program run as its owner or its group are not kept.
     const MODE_BITS: u32 = 0o777;
@@ -74,19 +118,8 @@ impl Stamp {
 impl Item {
     /// A directory stays open to its owner, who must fill it and remove it.
     pub(crate) fn directory(metadata: &Metadata) -> Self {
-        let mode = metadata.mode() & 0o1777 | 0o700;
+        let mode = metadata.mode() & Stamp::MODE_BITS | 0o700;
         Self::Directory { mode }
-    }
-
-    /// Whether the entry at `path` is still what this item says.
-    pub(crate) fn describes(&self, metadata: &Metadata, path: &Path) -> bool {
-        match self {
-            Self::Directory { .. } => metadata.is_dir(),
-            Self::File(file) => metadata.is_file() && file.stamp == Stamp::of(metadata),
-            Self::Link { target } => {
-                fs::read_link(path).is_ok_and(|found| found.as_os_str().as_bytes() == **target)
-            }
-        }
     }
 
     /// Makes a directory or a link at `path`. It does nothing for a file.

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rollcall_schemas::text::Bytes;
 
 use super::ignore_rules::{GITS_FILE, IgnoreRules, OUR_FILE};
-use super::manifest::{FileItem, Item, Manifest, Stamp, UNKNOWN_HASH};
+use super::manifest::{Entry, FileItem, Item, Manifest, Stamp, UNKNOWN_HASH};
 use crate::base::{AtPath, SpoolError, TreePath};
 
 const MAX_ENTRIES: usize = 200_000;
@@ -28,12 +28,21 @@ pub(crate) fn scan(root: &Path, spool: &Path, limit: Bytes) -> Result<Manifest, 
         root,
         spool: spool.canonicalize().ok(),
         now: SystemTime::now(),
-        manifest: Manifest::new(),
+        manifest: Manifest::default(),
     };
     scan.add_directory(&TreePath::default(), &IgnoreRules::above(root)?)?;
-    let manifest = scan.manifest;
+    let mut manifest = scan.manifest;
+    manifest
+        .entries
+        .sort_unstable_by(|one, other| one.path.cmp(&other.path));
 
-    let size = Bytes(manifest.values().map(bytes_of).fold(0, u64::saturating_add));
+    let size = Bytes(
+        manifest
+            .entries
+            .iter()
+            .map(|entry| bytes_of(&entry.item))
+            .fold(0, u64::saturating_add),
+    );
     if size > limit {
         let largest = largest_parts(&manifest, bytes_of, |bytes| Bytes(bytes).to_string());
         return Err(SpoolError::TooLarge {
@@ -82,15 +91,15 @@ impl Scan<'_> {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 Err(error) => return Err(error).at(&entry.path()),
             };
-            let is_directory = matches!(item, Item::Directory { .. });
-            self.manifest.insert(path.clone(), item);
-            if self.manifest.len() > MAX_ENTRIES {
+            let to_enter = matches!(item, Item::Directory { .. }).then(|| path.clone());
+            self.manifest.entries.push(Entry { path, item });
+            if self.manifest.entries.len() > MAX_ENTRIES {
                 return Err(SpoolError::TooManyFiles {
                     limit: MAX_ENTRIES,
                     largest: largest_parts(&self.manifest, |_| 1, |count| count.to_string()),
                 });
             }
-            if is_directory {
+            if let Some(path) = to_enter {
                 self.add_directory(&path, rules)?;
             }
         }
@@ -159,7 +168,7 @@ fn largest_parts(
     show: impl Fn(u64) -> String,
 ) -> String {
     let mut weights = HashMap::<_, u64>::new();
-    for (path, item) in manifest {
+    for Entry { path, item } in &manifest.entries {
         let weight = weights.entry(path.as_path().iter().next()).or_default();
         *weight = weight.saturating_add(weigh(item));
     }
