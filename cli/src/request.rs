@@ -28,8 +28,7 @@ fn flags() -> Vec<Arg> {
         value("shape", "square|cube|pow2|multiple:K")
             .help("The counts that the job can use; without -n, as many as fit"),
         number("cores", "C")
-            .default_value("1")
-            .help("Physical cores for each rank"),
+            .help("Physical cores for each rank; it sets OMP_NUM_THREADS too [default: 1]"),
         value("mem", "SIZE").help("Memory for each rank, such as 512M or 8G"),
         number("gpus", "G").help("GPUs for each rank"),
         value("gpu-mem", "SIZE").help("Free memory on each GPU; it implies one"),
@@ -170,6 +169,11 @@ impl RequestArgs {
         let range = self.text_of("np").and_then(|text| text.split_once(".."));
         let min = range.and_then(|(min, _)| min.trim().parse().ok());
         min.unwrap_or(1)
+    }
+
+    /// The C of `--cores C`, if that is given.
+    pub fn cores(&self) -> Option<u32> {
+        self.text_of("cores")?.trim().parse().ok()
     }
 
     fn text_of(&self, flag: &str) -> Option<&str> {

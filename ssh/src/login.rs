@@ -1,5 +1,6 @@
 //! The ways to an agent: ssh, a batch system's launcher, or a child on this machine.
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use rollcall_support::Backoff;
@@ -110,9 +111,7 @@ impl Ssh {
         deadline: Instant,
     ) -> Result<(Channel, Message), SshError> {
         let _login_permit = wait_in_line(LOGINS.acquire(), deadline).await?;
-        let route = format!("{} {target:?}", self.command);
-        let permit = runtime_directory::find()
-            .and_then(|directory| SessionPermit::acquire(directory, &route));
+        let permit = self.acquire_session(target);
 
         let mut is_connected = false;
         if let Some(permit) = &permit {
@@ -168,6 +167,30 @@ impl Ssh {
         }
         channel.permit = permit;
         Ok((channel, greeting))
+    }
+
+    fn acquire_session(&self, target: &Target) -> Option<SessionPermit> {
+        let route = format!("{} {target:?}", self.command);
+        SessionPermit::acquire(runtime_directory::find()?, &route)
+    }
+
+    /// The words with which another program logs in to `target` as we do, of which the last is the
+    /// host. They use our connection if that is open and has room, and else make their own.
+    #[doc(hidden)]
+    pub fn words_to_log_in(&self, target: &Target) -> Result<Vec<OsString>, SshError> {
+        // An ssh that carries no other session can be ended with its job.
+        let mut options = vec!["ControlMaster=no".into()];
+        if let Some(permit) = self
+            .acquire_session(target)
+            .filter(SessionPermit::is_connected)
+        {
+            options.push(format!("ControlPath={}", permit.control_path()));
+        }
+        let command = self.ssh_command(target, &[], &options)?.into_std();
+        let words = [command.get_program()]
+            .into_iter()
+            .chain(command.get_args());
+        Ok(words.map(Into::into).collect())
     }
 
     /// The error for a login that has had no answer within the time that was `allowed` to it.

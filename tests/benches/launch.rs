@@ -29,26 +29,14 @@ impl Launcher {
         }
     }
 
-    /// Runs the job once. The shell takes the time, so entering the test host is not included.
-    fn time_ms(&self, lab: &Lab) -> f64 {
-        let now_us = "${EPOCHREALTIME/.}";
-        let command = self.command;
-        let script = format!(
-            "start={now_us}
-             {command} </dev/null && echo $(({now_us} - start))"
-        );
-        let time_us: f64 = lab.shell(&script).success().trim().parse().unwrap();
-        time_us / 1000.0
-    }
-
     fn measure_a_round(&mut self, lab: &Lab) {
         let close_ssh_connections = "
             pkill -u ana -x ssh || true
             while pgrep -u ana -r S,R -x ssh; do sleep 0.1; done";
         lab.network.head.shell(close_ssh_connections).success();
-        self.cold_ms.push(self.time_ms(lab));
+        self.cold_ms.push(lab.time_ms(self.command));
         for _ in 0..WARM_RUNS_PER_ROUND {
-            self.warm_ms.push(self.time_ms(lab));
+            self.warm_ms.push(lab.time_ms(self.command));
         }
     }
 
@@ -99,7 +87,7 @@ fn main() {
         ),
     ];
     let [nothing_installed, ..] = &launchers;
-    let first_ms = nothing_installed.time_ms(&lab);
+    let first_ms = lab.time_ms(nothing_installed.command);
     println!("The first run, which copies the program to each host, took {first_ms:.0} ms.");
 
     // The launchers take turns, since the machine's speed drifts.

@@ -32,16 +32,8 @@ impl Copier {
         }
     }
 
-    /// The shell takes the time, so entering the test host is not included.
     fn time_ms(&self, lab: &Lab) -> f64 {
-        let now_us = "${EPOCHREALTIME/.}";
-        let command = self.command;
-        let script = format!(
-            "cd project; start={now_us}
-             {command} </dev/null && echo $(({now_us} - start))"
-        );
-        let time_us: f64 = lab.shell(&script).success().trim().parse().unwrap();
-        time_us / 1000.0
+        lab.time_ms(&format!("cd project && {}", self.command))
     }
 
     fn measure_a_round(&mut self, lab: &Lab) {

@@ -122,6 +122,18 @@ impl Lab {
         self.ana().shell(script)
     }
 
+    /// Runs a command of ana's, and returns how long it took. The shell takes the time, so entering
+    /// the test host is not included.
+    pub fn time_ms(&self, command: &str) -> f64 {
+        let now_us = "${EPOCHREALTIME/.}";
+        let script = format!(
+            "start={now_us}
+             {{ {command}; }} </dev/null && echo $(({now_us} - start))"
+        );
+        let time_us: f64 = self.shell(&script).success().trim().parse().unwrap();
+        time_us / 1000.0
+    }
+
     /// Starts a script of ana's.
     pub fn start(&self, script: &str) -> Running {
         self.ana().start(script)

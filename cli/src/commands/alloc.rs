@@ -40,9 +40,14 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         has_terminal: false,
     };
     let mut launch = Launch::prepare(&args.launching, Ok(Job::new(&args.command)), plan)?;
-    let mut command = MpiCommand::new(&args.command).format(args.format);
+    let ssh = args.launching.placing.nodes.ssh();
+    let mut command = MpiCommand::new(&args.command)
+        .format(args.format)
+        .ssh(ssh.clone());
+    if let Some(cores) = args.launching.placing.request.cores() {
+        command = command.threads(cores);
+    }
     if launch.request.needs_gpus() {
-        let ssh = args.launching.placing.nodes.ssh();
         command = command.find_gpu_exec_through(&ssh).await;
     }
 

@@ -26,6 +26,12 @@ pub struct Args {
     /// Show each rank all of the job's GPUs on its node, as torchrun does
     #[arg(long)]
     node_gpus: bool,
+    /// Pin each rank to the cores that it has claimed, near each other and near its GPU
+    #[arg(long)]
+    bind: bool,
+    /// Start an MPI program's ranks as separate jobs
+    #[arg(long)]
+    no_mpi: bool,
     /// Give the job's one process a terminal, as for a debugger or an editor
     #[arg(long, conflicts_with = "tag_output")]
     pty: bool,
@@ -46,7 +52,9 @@ fn job(args: &Args) -> Result<Job, Failure> {
     let job = Job::new(&args.command)
         .tag_output(args.tag_output)
         .keep_going(args.keep_going)
-        .node_gpus(args.node_gpus);
+        .node_gpus(args.node_gpus)
+        .bind(args.bind)
+        .join_mpi(!args.no_mpi);
     args.setting.apply_to(args.detach.apply_name_to(job))
 }
 

@@ -52,6 +52,10 @@ impl JobContext {
             Role::Keeper { id, .. } => id.clone(),
             Role::Attached => new_job_id(),
         };
+        let job = match placing.request.cores() {
+            Some(cores) => job.threads(cores),
+            None => job,
+        };
         let files = plan.files.open(&job, &id, plan.chdir)?;
 
         let mut keeper = None;

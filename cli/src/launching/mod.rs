@@ -1,6 +1,7 @@
 //! What the commands that start processes share. `run`, `shell` and `alloc` set a job up from the
 //! same flags and end in the same way, and `each` has some of those flags.
 
+mod alloc_hint;
 mod args;
 pub mod command_hint;
 mod context;
@@ -17,6 +18,7 @@ use rollcall_client::extras::{Forward, JobExtras};
 use rollcall_client::run::{Cause, Job, Launcher, Recovery, Report, Signal};
 use rollcall_client::{Client, Request};
 
+use self::alloc_hint::RankNeeds;
 pub use self::args::{EXIT_CODES, ForwardArgs, LaunchingArgs, StopArgs, parse_exit_codes};
 pub use self::context::{ContextPlan, Fetching, JobContext};
 pub use self::detach::{DetachArgs, Role, parse_name, warn_of_unread_input};
@@ -45,8 +47,10 @@ pub struct Launch {
     pub recovery: Recovery,
     context: JobContext,
     report_file: Option<ReportFile>,
-    /// What to say if the program is not found.
-    command_hint: Option<String>,
+    /// The command as the user has typed it, for hints.
+    command: Vec<OsString>,
+    kind: JobKind,
+    needs: RankNeeds,
 }
 
 impl Launch {
@@ -100,13 +104,18 @@ impl Launch {
             ..context.extras()
         };
         Ok(Self {
+            needs: RankNeeds {
+                has_gpus: request.takes_gpus(),
+                has_threads: args.placing.request.cores().is_some(),
+            },
             client: client.extras(extras),
             request,
             launcher,
             recovery: args.recovery(),
             context,
             report_file: None,
-            command_hint: command_hint::for_missing_program(plan.command, kind),
+            command: plan.command.into(),
+            kind,
         })
     }
 
@@ -125,13 +134,8 @@ impl Launch {
         if let Some(message) = self.last_message(&mut report) {
             narrator.say(&message);
         }
-        if report
-            .ranks
-            .iter()
-            .any(|rank| rank.cause == Some(Cause::NoProgram))
-            && let Some(hint) = &self.command_hint
-        {
-            narrator.say(hint);
+        for hint in self.hints(&report) {
+            narrator.say(&hint);
         }
         if self.context.settle_files(&mut self.launcher).await == Fetching::Failed {
             report.on_failed_fetch();
@@ -151,6 +155,21 @@ impl Launch {
             self.launcher.pass_on_interrupt();
         }
         self.context.end(exit_code)
+    }
+
+    /// What to type instead, if the way in which the job was given has kept it from starting.
+    fn hints(&self, report: &Report) -> Vec<String> {
+        if let Some(mpirun) = report.ranks.iter().find_map(|rank| rank.mpirun.as_ref()) {
+            // The first two words are `rollcall run`, and the command comes last.
+            let mut flags: Vec<_> = std::env::args_os().skip(2).collect();
+            flags.truncate(flags.len().saturating_sub(self.command.len()));
+            return alloc_hint::lines(&flags, &self.command, mpirun, &self.needs);
+        }
+        let mut causes = report.ranks.iter().map(|rank| rank.cause);
+        if causes.any(|cause| cause == Some(Cause::NoProgram)) {
+            return Vec::from_iter(command_hint::for_missing_program(&self.command, self.kind));
+        }
+        Vec::new()
     }
 
     /// Why the job did not start, or did not start again. An attempt has told of its own end.

@@ -69,6 +69,9 @@ impl<'a> Attempts<'a> {
 
     /// Each grant is held until the next one is, so that no other job takes the surviving nodes.
     pub(super) async fn run(mut self, request: &Request) -> Report {
+        if let Some(cause) = self.why_it_cannot_be_bound(request) {
+            return Report::of_usage(cause);
+        }
         let holder = self.client.clone();
         let mut request = request.clone();
         let mut granted = self.place(&request, None).await;
@@ -81,6 +84,20 @@ impl<'a> Attempts<'a> {
             grant.release(&holder).await;
         }
         self.report
+    }
+
+    fn why_it_cannot_be_bound(&self, request: &Request) -> Option<&'static str> {
+        if !self.launcher.job().is_bound() {
+            None
+        } else if self.client.allocation().is_some() {
+            Some("--bind cannot be used inside a batch job, since the batch system picks its cores")
+        } else if request.oversubscribes() {
+            Some(
+                "--bind cannot be used with --oversubscribe, since ranks then have no cores of their own",
+            )
+        } else {
+            None
+        }
     }
 
     /// Claims room for the next attempt. If there is none, the report says why.

@@ -17,6 +17,7 @@ pub(crate) mod asking;
 mod attempts;
 mod grant;
 mod mpi;
+mod mpi_logins;
 pub(crate) mod parts;
 pub(crate) mod placer;
 mod rank_gpus;

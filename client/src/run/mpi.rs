@@ -10,7 +10,8 @@ use rollcall_mapper::{Format, Placement};
 use rollcall_schemas::nodeset::fold_for_slurm;
 use rollcall_ssh::Ssh;
 
-use super::rank_gpus;
+use super::{mpi_logins, rank_gpus};
+use crate::allocation::Allocation;
 use crate::store::Claim;
 
 /// Where Open MPI 4 and 5 look for a hostfile.
@@ -18,8 +19,14 @@ const OPEN_MPI_HOSTFILE: [&str; 2] = [
     "OMPI_MCA_orte_default_hostfile",
     "PRTE_MCA_prte_default_hostfile",
 ];
-/// Where MPICH and Intel MPI look for a hostfile.
-const HYDRA_HOSTFILE: [&str; 2] = ["HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"];
+/// Where MPICH and Intel MPI look for a hostfile. Intel MPI takes only the names from its own
+/// variable. It takes the slots too from a batch system's, so it is also told in the way of Cobalt,
+/// which few other programs heed.
+const HYDRA_HOSTFILE: [&str; 3] = [
+    "HYDRA_HOST_FILE",
+    "I_MPI_HYDRA_HOST_FILE",
+    "COBALT_NODEFILE",
+];
 /// MPI would bind ranks from core 0 on, where another job's ranks may be. The kernel keeps unbound
 /// ranks apart.
 const NO_BINDING: [(&str, &str); 3] = [
@@ -47,6 +54,8 @@ pub struct MpiCommand {
     format: Format,
     /// A script for `sh -c` that runs `rollcall gpu-exec` on any of the job's nodes.
     gpu_exec_script: Option<String>,
+    ssh: Ssh,
+    threads: Option<u32>,
 }
 
 impl MpiCommand {
@@ -56,12 +65,26 @@ impl MpiCommand {
             words: words.into_iter().map(Into::into).collect(),
             format: Format::OpenMpi,
             gpu_exec_script: None,
+            ssh: Ssh::default(),
+            threads: None,
         }
     }
 
     /// Sets the format of the file that `{hostfile}` stands for. The default is Open MPI's.
     pub fn format(mut self, format: Format) -> Self {
         self.format = format;
+        self
+    }
+
+    /// Makes mpirun log in as `ssh` does, where nodes have only ssh. The default is [`Ssh::default`].
+    pub fn ssh(mut self, ssh: Ssh) -> Self {
+        self.ssh = ssh;
+        self
+    }
+
+    /// Sets `OMP_NUM_THREADS` for the command, unless this process has that.
+    pub fn threads(mut self, count: u32) -> Self {
+        self.threads = Some(count);
         self
     }
 
@@ -126,7 +149,17 @@ impl MpiCommand {
         if let Some(script) = &self.gpu_exec_script {
             command.env("ROLLCALL_GPU_EXEC", script);
         }
-        set_defaults(&mut command, &NO_BINDING);
+        if let Some(count) = self.threads {
+            set_defaults(&mut command, &[("OMP_NUM_THREADS", &count.to_string())]);
+        }
+        // Inside a batch job, MPI starts its ranks through the batch system.
+        if matches!(Allocation::current(), Ok(None)) {
+            mpi_logins::arrange(&mut command, placement, &self.ssh, directory)?;
+        }
+        // Open MPI 5 would else ignore the cores in a rankfile.
+        if self.format != Format::Rankfile {
+            set_defaults(&mut command, &NO_BINDING);
+        }
         if placement.short_name_clash().is_some() {
             set_defaults(&mut command, &KEEP_DOMAINS);
         }

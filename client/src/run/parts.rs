@@ -70,6 +70,12 @@ pub(super) fn of(
             }
             part = part.rank(of_rank.0);
         }
+        if job.is_bound() {
+            let by_rank = node
+                .core_ids
+                .chunks(placement.cores_per_rank.max(1) as usize);
+            part.bind(by_rank.map(Vec::from).collect());
+        }
         first_rank += node.slots;
         parts.push(part);
     }

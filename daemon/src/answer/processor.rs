@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rollcall_schemas::model::{CoreClass, CpuCapability, Cpuinfo};
+use rollcall_schemas::model::{CoreClass, CpuCapability, Cpuinfo, NumaCpus};
 use rollcall_schemas::{IdSet, Words};
 
 use super::rounding::rounded;
@@ -41,6 +41,7 @@ pub(super) fn add_topology(cpu: &mut CpuCapability, topology: &Topology, limits:
     cpu.l2_bytes = topology.caches.l2_bytes;
     cpu.l3_bytes = topology.caches.l3_bytes;
     cpu.classes = classes(&topology.cores);
+    cpu.numa_nodes = numa_cpus(topology);
 
     if let Some(limits) = limits {
         cpu.usable_cores = Some(usable_cores(topology, limits));
@@ -117,6 +118,25 @@ fn core_order(topology: &Topology, limits: &Limits) -> String {
         runs.push(ids.to_string());
     }
     runs.join(",")
+}
+
+/// The CPUs of each NUMA node that has any. The list is empty if only one has.
+fn numa_cpus(topology: &Topology) -> Vec<NumaCpus> {
+    let mut listed = Vec::new();
+    for node in topology
+        .numa_nodes
+        .iter()
+        .filter(|node| !node.cpus.is_empty())
+    {
+        listed.push(NumaCpus::with(|element| {
+            element.id = Some(node.id);
+            element.cpu_ids = Some(node.cpus.clone());
+        }));
+    }
+    if listed.len() < 2 {
+        listed.clear();
+    }
+    listed
 }
 
 /// The classes of core, fastest first. The list is empty if all cores are of one class.

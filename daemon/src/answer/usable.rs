@@ -76,6 +76,7 @@ mod tests {
     fn numa_node(id: u32, bytes: u64) -> NumaNode {
         NumaNode {
             id,
+            cpus: IdSet::default(),
             memory_bytes: Some(bytes),
         }
     }

@@ -57,6 +57,8 @@ pub enum Cause {
     Local,
     /// The node's claims could not be read, or the job's claim could not be held there.
     NoClaim,
+    /// The program's MPI can be started as one job only by its own mpirun.
+    NeedsMpirun,
 }
 
 impl Cause {
@@ -70,7 +72,8 @@ impl Cause {
             | Self::Unreachable
             | Self::NoSoftware
             | Self::Local
-            | Self::NoClaim => 125,
+            | Self::NoClaim
+            | Self::NeedsMpirun => 125,
         }
     }
 
@@ -101,6 +104,10 @@ pub struct RankReport {
     /// The number of the signal that ended it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signal: Option<i32>,
+    /// For [`Cause::NeedsMpirun`], the command that starts the program.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub mpirun: Option<String>,
 }
 
 /// Whose fault it is that an attempt ended, with the exit code.
@@ -156,6 +163,8 @@ pub struct Attempt {
 pub(crate) struct Refusal {
     pub(crate) cause: Cause,
     pub(crate) reason: String,
+    /// For [`Cause::NeedsMpirun`], the command that starts the program.
+    pub(crate) mpirun: Option<String>,
 }
 
 impl Refusal {
@@ -163,6 +172,7 @@ impl Refusal {
         Self {
             cause,
             reason: reason.into(),
+            mpirun: None,
         }
     }
 
@@ -212,12 +222,23 @@ pub(crate) enum Ending {
     Exited(u8),
     Signalled(Signal),
     NotLaunched(Refusal),
+    /// It has called `MPI_Abort` with this code.
+    Aborted(u8),
+    /// It has exited with 0 or sent nonsense, and has left the MPI job unable to go on. The text says
+    /// how, for a person.
+    BrokeMpi(String),
 }
 
 impl Ending {
+    /// Whether the other ranks cannot go on, whatever the user has said.
+    pub(crate) fn ends_mpi_job(&self) -> bool {
+        matches!(self, Self::Aborted(_) | Self::BrokeMpi(_))
+    }
+
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
-            Self::Exited(code) => *code,
+            Self::Exited(code) | Self::Aborted(code) => *code,
+            Self::BrokeMpi(_) => 1,
             Self::Signalled(signal) => signal.exit_code(),
             Self::NotLaunched(refusal) => refusal.cause.exit_code(),
         }

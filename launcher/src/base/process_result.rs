@@ -36,6 +36,13 @@ impl ProcessResult {
                 let reason = format!("ran and exited with code {own_code}");
                 Self::new(Outcome::Exited, code, reason)
             }
+            Ending::Aborted(own_code) => {
+                let reason = format!("called MPI_Abort with code {own_code}");
+                Self::new(Outcome::Exited, code, reason)
+            }
+            Ending::BrokeMpi(reason) => {
+                Self::new(Outcome::Exited, code, excerpt(reason, MAX_REASON_CHARS))
+            }
             Ending::Signalled(signal) => Self {
                 signal: Some(signal.0),
                 ..Self::new(Outcome::Signalled, code, format!("killed by {signal}"))

@@ -296,6 +296,7 @@ impl Escort<'_> {
             rank: index as u32,
             ending,
             was_stopped,
+            finalized: 0,
         };
         self.record.on_end(index, end, uptime())
     }

@@ -24,7 +24,9 @@ pub struct Handover {
     command: Vec<OsString>,
     directory: OsString,
     environment: Vec<(OsString, OsString)>,
+    fallbacks: Vec<(OsString, OsString)>,
     umask: Option<u32>,
+    joins_mpi: bool,
     tags_output: bool,
     keeps_going: bool,
     stop: StopPlan,
@@ -33,6 +35,7 @@ pub struct Handover {
     node: String,
     variables: Vec<(String, String)>,
     ranks: Vec<Vec<(String, String)>>,
+    cores: Vec<Vec<u32>>,
     bid: Bid,
 }
 
@@ -55,7 +58,9 @@ impl Handover {
             command: job.command.clone(),
             directory: setting.directory,
             environment: job.environment.clone(),
+            fallbacks: setting.fallbacks,
             umask: setting.umask,
+            joins_mpi: job.joins_mpi,
             tags_output: job.tags_output,
             keeps_going: job.keeps_going,
             stop: job.stop,
@@ -64,6 +69,7 @@ impl Handover {
             node: part.name.clone(),
             variables: part.variables.clone(),
             ranks: part.ranks.clone(),
+            cores: part.cores.clone(),
             bid,
         })
     }
@@ -77,7 +83,9 @@ impl Handover {
     pub fn job(&self) -> Job {
         let mut job = Job::new(&self.command).directory(&self.directory);
         job.environment.clone_from(&self.environment);
+        job.fallbacks.clone_from(&self.fallbacks);
         job.umask = self.umask;
+        job.joins_mpi = self.joins_mpi;
         job.tags_output = self.tags_output;
         job.keeps_going = self.keeps_going;
         job.stop = self.stop;
@@ -90,6 +98,7 @@ impl Handover {
     pub async fn run(self, launcher: &mut Launcher) -> Attempt {
         let mut part = Part::new(&self.node, Route::Here, self.variables);
         part.ranks = self.ranks;
+        part.cores = self.cores;
         let bid = NodeBid {
             name: self.node,
             route: Route::Here,

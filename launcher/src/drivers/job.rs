@@ -26,6 +26,7 @@ const CARRIED: [&str; 8] = [
 ];
 /// These tell a program what its terminal can do.
 const OF_TERMINAL: [&str; 2] = ["TERM", "COLORTERM"];
+const THREADS_VARIABLE: &str = "OMP_NUM_THREADS";
 /// The time for a kill to take effect and be reported.
 pub(super) const KILL_MARGIN: Duration = Duration::from_secs(2);
 /// The limit of every duration here. It keeps sums of moments and durations from overflowing.
@@ -38,6 +39,7 @@ pub struct Job {
     name: Option<String>,
     directory: Option<PathBuf>,
     pub(super) environment: Vec<(OsString, OsString)>,
+    pub(super) fallbacks: Vec<(OsString, OsString)>,
     /// It is `None` for this process's own.
     pub(super) umask: Option<u32>,
     pub(super) tags_output: bool,
@@ -46,6 +48,8 @@ pub struct Job {
     pub(super) heartbeat: Heartbeat,
     pub(super) time_limit: Option<Duration>,
     pub(super) has_terminal: bool,
+    pub(super) joins_mpi: bool,
+    binds: bool,
     shares_gpus: bool,
 }
 
@@ -58,6 +62,7 @@ impl Job {
             name: None,
             directory: None,
             environment: variables_here(&CARRIED),
+            fallbacks: Vec::new(),
             umask: None,
             tags_output: false,
             keeps_going: false,
@@ -70,6 +75,8 @@ impl Job {
             },
             time_limit: None,
             has_terminal: false,
+            joins_mpi: true,
+            binds: false,
             shares_gpus: false,
         }
     }
@@ -104,6 +111,28 @@ impl Job {
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.environment.push((name.into(), value.into()));
         self
+    }
+
+    /// Gives each rank this many threads of OpenMP, unless `OMP_NUM_THREADS` is set for the job,
+    /// for this process, or by the node's login.
+    pub fn threads(mut self, count: u32) -> Self {
+        self.environment
+            .splice(..0, variables_here(&[THREADS_VARIABLE]));
+        self.fallbacks
+            .push((THREADS_VARIABLE.into(), count.to_string().into()));
+        self
+    }
+
+    /// Whether several ranks are offered PMI-1, with which those of an MPI program become one job.
+    /// A program that cannot use it is then refused. The default is that they are.
+    pub fn join_mpi(self, joins_mpi: bool) -> Self {
+        Self { joins_mpi, ..self }
+    }
+
+    /// Whether each rank is pinned to the cores that it has claimed. The request must not
+    /// oversubscribe, and the job must not be inside a batch job.
+    pub fn bind(self, binds: bool) -> Self {
+        Self { binds, ..self }
     }
 
     /// Whether each line of output starts with its rank, as in `[3] `.
@@ -163,6 +192,11 @@ impl Job {
         &self.command
     }
 
+    /// Whether [`Job::bind`] has asked for that.
+    pub fn is_bound(&self) -> bool {
+        self.binds
+    }
+
     /// The name that [`Job::named`] has given.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
@@ -186,6 +220,7 @@ impl Job {
         Ok(Setting {
             directory: self.working_directory()?.into(),
             environment: self.environment.clone(),
+            fallbacks: self.fallbacks.clone(),
             umask: self.umask.or_else(own_umask),
         })
     }

@@ -6,6 +6,7 @@ use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::time::timeout;
 
 use super::launcher::Launcher;
+use super::mpi_hub::MpiHub;
 use super::part::Part;
 use super::record::{AttemptRecord, StopCause};
 use super::reservation::Reservation;
@@ -14,7 +15,8 @@ use super::terminal::{RawTerminal, window_size};
 use crate::base::clock::{until, uptime};
 use crate::base::outcome::{Attempt, Cause, Ending, Refusal, Verdict};
 use crate::base::signals::Signal;
-use crate::wire::task::{Breaks, RanksPlan, Setting, TaskOrder, Work};
+use crate::wire::mpi::MpiPlan;
+use crate::wire::task::{Breaks, RankEnd, RanksPlan, Setting, TaskOrder, Work};
 
 /// How many pieces of input may be on their way.
 const INPUT_WINDOW: u32 = 4;
@@ -90,6 +92,7 @@ impl Launcher {
                 .flatten(),
             resizes: resizes.flatten(),
             has_exited: false,
+            mpi: MpiHub::new(parts.iter().filter(|part| !part.ranks.is_empty()).count()),
             launcher: self,
             tasks: &mut tasks,
             record,
@@ -104,7 +107,10 @@ impl Launcher {
 
     fn plan_ranks(&self, parts: &[Part], setting: &Setting) -> Vec<NodeWork> {
         let job = &self.job;
-        let rank_count: usize = parts.iter().map(|part| part.ranks.len()).sum();
+        let ranks_by_node: Vec<_> = parts.iter().map(|part| part.ranks.len()).collect();
+        let rank_count: usize = ranks_by_node.iter().sum();
+        // A single rank is a whole job by itself, under any MPI.
+        let mpi = (job.joins_mpi && rank_count > 1).then(|| MpiPlan::new(&ranks_by_node));
         let breaks = self.console.are_terminals.map(|is_terminal| {
             if rank_count == 1 && !job.tags_output {
                 Breaks::Anywhere
@@ -123,6 +129,8 @@ impl Launcher {
                 setting: part.setting(setting),
                 first_rank,
                 ranks: part.ranks.clone(),
+                cores: part.cores.clone(),
+                mpi: mpi.clone(),
                 tags_output: job.tags_output,
                 breaks,
                 terminal: job.has_terminal.then(window_size),
@@ -169,6 +177,7 @@ struct RunningRanks<'a> {
     resizes: Option<unix::Signal>,
     /// Whether a rank has exited by itself, and so has had the chance to tidy the screen up.
     has_exited: bool,
+    mpi: MpiHub,
     /// Whether standard input may have more to give.
     has_input: bool,
     pieces_in_flight: u32,
@@ -256,10 +265,19 @@ impl RunningRanks<'_> {
         match event {
             Event::Ended(node, end) => {
                 self.has_exited |= matches!(end.ending, Ending::Exited(_)) && !end.was_stopped;
-                let has_failed = self.record.on_end(node, end, uptime());
-                if has_failed && !self.launcher.job.keeps_going {
+                self.mpi.on_end(end.rank, end.finalized);
+                self.explain_second_mpi_program(&end);
+                let may_go_on = self.launcher.job.keeps_going && !end.ending.ends_mpi_job();
+                if self.record.on_end(node, end, uptime()) && !may_go_on {
                     self.stop(StopCause::Failure);
                 }
+                self.stop_if_mpi_lacks_a_rank();
+            }
+            Event::Mpi(notice) => {
+                for order in self.mpi.on_notice(notice) {
+                    self.tasks.tell_all(&TaskOrder::Mpi(order));
+                }
+                self.stop_if_mpi_lacks_a_rank();
             }
             Event::Lost(node, loss) => {
                 if self.record.on_loss(node, &loss) {
@@ -275,6 +293,33 @@ impl RunningRanks<'_> {
             Event::InputTaken => self.pieces_in_flight = self.pieces_in_flight.saturating_sub(1),
             Event::Suspended => self.suspend_process(),
             Event::Refused(..) | Event::Progress => {}
+        }
+    }
+
+    /// MPICH shuts its socket down when it finalizes. A later program of the same rank then dies of
+    /// SIGPIPE, which is otherwise no cause for a word.
+    fn explain_second_mpi_program(&self, end: &RankEnd) {
+        let console = &self.launcher.console;
+        let has_broken_pipe = end.ending.exit_code() == Signal::PIPE.exit_code();
+        if end.finalized > 0
+            && has_broken_pipe
+            && !console.is_closed()
+            && !self.record.is_stopping()
+        {
+            console.say(
+                "rollcall: a rank got SIGPIPE after MPI_Finalize; a rank can run only one MPI program, \
+                 so give each its own `rollcall run`, or use mpiexec under `rollcall alloc`",
+            );
+        }
+    }
+
+    /// The other ranks would wait for that one for ever.
+    fn stop_if_mpi_lacks_a_rank(&mut self) {
+        if let Some(rank) = self.mpi.missing_rank()
+            && !self.record.is_stopping()
+        {
+            self.record.on_missing_from_mpi(rank, uptime());
+            self.stop(StopCause::Failure);
         }
     }
 

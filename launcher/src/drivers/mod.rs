@@ -8,6 +8,7 @@ mod input;
 mod job;
 mod launch;
 mod launcher;
+mod mpi_hub;
 mod part;
 mod record;
 mod reservation;

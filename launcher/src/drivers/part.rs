@@ -15,6 +15,8 @@ pub struct Part {
     pub(super) variables: Vec<(String, String)>,
     /// Each rank's own variables.
     pub(super) ranks: Vec<Vec<(String, String)>>,
+    /// The cores to which each rank is bound. It is empty if none is bound.
+    pub(super) cores: Vec<Vec<u32>>,
     /// Where its ranks start, if that is not the job's directory.
     directory: Option<PathBuf>,
     /// Why its ranks cannot start, if that is known beforehand.
@@ -29,6 +31,7 @@ impl Part {
             route,
             variables,
             ranks: Vec::new(),
+            cores: Vec::new(),
             directory: None,
             refusal: None,
         }
@@ -38,6 +41,11 @@ impl Part {
     pub fn rank(mut self, variables: Vec<(String, String)>) -> Self {
         self.ranks.push(variables);
         self
+    }
+
+    /// Binds each rank to its cores, which are named by their lowest CPUs.
+    pub fn bind(&mut self, cores_by_rank: Vec<Vec<u32>>) {
+        self.cores = cores_by_rank;
     }
 
     /// The node's name.

@@ -144,7 +144,8 @@ impl AttemptRecord {
 
         let code = end.ending.exit_code();
         // Whichever comes first, a refusal or a failure, is the cause of the attempt's end.
-        if code != 0 && self.first_failure.is_none() {
+        let has_failed = code != 0 || end.ending.ends_mpi_job();
+        if has_failed && self.first_failure.is_none() {
             if let Ending::NotLaunched(Refusal { cause, .. }) = end.ending {
                 self.refusals.push(NodeRefusal { node, cause });
             } else if self.refusals.is_empty() {
@@ -157,7 +158,22 @@ impl AttemptRecord {
             }
         }
         self.fates[rank] = Some(Fate::Ended(end.ending));
-        code != 0
+        has_failed
+    }
+
+    /// Notes that the MPI job lacks a rank that has ended. If that has exited with 0, it has failed
+    /// all the same.
+    pub(super) fn on_missing_from_mpi(&mut self, rank: u32, now: Duration) {
+        let rank = rank as usize;
+        if let Some(Some(Fate::Ended(ending @ Ending::Exited(0)))) = self.fates.get_mut(rank) {
+            let reason = "exited with code 0 before MPI_Finalize, so the MPI job cannot go on";
+            *ending = Ending::BrokeMpi(reason.into());
+            self.first_failure.get_or_insert(RankFailure {
+                rank,
+                code: ending.exit_code(),
+                heard_at: now,
+            });
+        }
     }
 
     /// The stop that has ended a rank, unless the rank has chosen its exit code itself.
@@ -221,7 +237,8 @@ impl AttemptRecord {
 
         let mut causes = self.refusals.iter().map(|refusal| refusal.cause);
         let is_ours = causes.clone().all(|cause| cause == Cause::Local);
-        if is_ours || is_everywhere && causes.all(Cause::may_be_the_jobs) {
+        let needs_mpirun = causes.clone().any(|cause| cause == Cause::NeedsMpirun);
+        if is_ours || needs_mpirun || is_everywhere && causes.all(Cause::may_be_the_jobs) {
             Verdict::Hopeless(code)
         } else {
             Verdict::NodesRefused(refusing, code)
@@ -260,7 +277,12 @@ impl AttemptRecord {
                 ProcessResult::cancelled(format!("held back, since {}", self.explain(cause)))
             }
         };
+        let mpirun = match &self.fates[rank] {
+            Some(Fate::Ended(Ending::NotLaunched(refusal))) => refusal.mpirun.clone(),
+            _ => None,
+        };
         RankReport {
+            mpirun,
             rank: rank as u32,
             node: node.into(),
             outcome: result.outcome,
@@ -302,6 +324,7 @@ mod tests {
             rank,
             ending: Ending::Exited(code),
             was_stopped: false,
+            finalized: 0,
         }
     }
 

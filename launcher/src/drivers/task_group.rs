@@ -12,6 +12,7 @@ use crate::base::clock::{Tick, Ticker, uptime};
 use crate::base::outcome::{Cause, Refusal};
 use crate::base::signals::Signal;
 use crate::pool::{Connection, Handle, HandleEvent, HandleKind, Loss, Pool, Route};
+use crate::wire::mpi::MpiNotice;
 use crate::wire::task::{RankEnd, TaskNotice, TaskOrder, TaskPlan, Work};
 use crate::wire::{HandleId, Reply, Request};
 
@@ -24,6 +25,7 @@ pub(super) enum Event {
     Refused(usize, Refusal),
     Lost(usize, Loss),
     Ended(usize, RankEnd),
+    Mpi(MpiNotice),
     InputTaken,
     /// The ranks are suspended, as far as their nodes answer.
     Suspended,
@@ -328,6 +330,7 @@ impl TaskGroup {
                 None
             }
             TaskNotice::CommandEnded(_) | TaskNotice::Returned(_) | TaskNotice::Yielded => None,
+            TaskNotice::Mpi(notice) => Some(Event::Mpi(notice)),
             TaskNotice::InputTaken => Some(Event::InputTaken),
             TaskNotice::Gone { had_ranks } => {
                 task.stage = Stage::Gone;

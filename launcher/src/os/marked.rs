@@ -24,13 +24,13 @@ pub(crate) fn new_mark() -> String {
     format!("rollcall-{:032x}", fastrand::u128(..))
 }
 
-/// This user's processes that have `mark`. No ssh is among them, since it may carry the sessions of
-/// other jobs, and ends by itself.
+/// This user's processes that have `mark`. No ssh is among them that may carry the sessions of
+/// other jobs.
 pub(crate) fn find(mark: &str) -> Vec<MarkedProcess> {
     let own_uid = nix::unistd::geteuid().as_raw();
     let mut found = Vec::new();
     for (process, stat) in processes::all() {
-        if stat.comm == "ssh" || process.uid().ok() != Some(own_uid) {
+        if process.uid().ok() != Some(own_uid) || (stat.comm == "ssh" && may_be_shared(&process)) {
             continue;
         }
         let variables = process.environ().unwrap_or_default();
@@ -47,6 +47,13 @@ pub(crate) fn find(mark: &str) -> Vec<MarkedProcess> {
         });
     }
     found
+}
+
+/// Whether an ssh may be the master of a shared connection. Of several values, its first holds.
+fn may_be_shared(ssh: &Process) -> bool {
+    let words = ssh.cmdline().unwrap_or_default();
+    let setting = words.iter().find(|word| word.contains("ControlMaster"));
+    setting.is_none_or(|word| word != "ControlMaster=no")
 }
 
 /// A process that belongs to a job without having its mark, if it is still alive.

@@ -1,5 +1,6 @@
 //! What both ends need of the operating system.
 
+pub(crate) mod affinity;
 pub(crate) mod blocking_file;
 pub(crate) mod guard;
 pub(crate) mod marked;

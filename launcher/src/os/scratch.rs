@@ -19,7 +19,8 @@ impl ScratchDirectory {
     /// Makes an empty directory.
     pub fn new() -> io::Result<Self> {
         let directory = tempfile::Builder::new()
-            .prefix("rollcall-")
+            // Open MPI 5 takes no rankfile whose path has a hyphen.
+            .prefix("rollcall_")
             .rand_bytes(12)
             .tempdir()?;
         let name = directory.path().file_name().unwrap_or_default();

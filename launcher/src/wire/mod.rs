@@ -10,6 +10,7 @@
 
 pub(crate) mod frame;
 mod handle;
+pub(crate) mod mpi;
 pub(crate) mod stream;
 pub(crate) mod task;
 

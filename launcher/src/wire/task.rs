@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::handle::HandleId;
+use super::mpi::{MpiNotice, MpiOrder, MpiPlan};
 use crate::base::outcome::{Ending, Refusal};
 use crate::base::signals::Signal;
 use crate::base::stop::StopPlan;
@@ -42,6 +43,8 @@ pub(crate) struct Setting {
     pub(crate) directory: OsString,
     /// If a name comes twice, the later value holds.
     pub(crate) environment: Vec<(OsString, OsString)>,
+    /// Each of these is set only if the node's login has no such variable.
+    pub(crate) fallbacks: Vec<(OsString, OsString)>,
     pub(crate) umask: Option<u32>,
 }
 
@@ -54,8 +57,20 @@ impl Setting {
         Self {
             directory: self.directory.clone(),
             environment: defaults.chain(self.environment.clone()).collect(),
+            fallbacks: self.fallbacks.clone(),
             umask: self.umask,
         }
+    }
+
+    /// The variables to add to this process's own. If a name comes twice, the later value holds.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (&OsString, &OsString)> {
+        let is_unset = |(name, _): &&(OsString, OsString)| std::env::var_os(name).is_none();
+        let all = self
+            .fallbacks
+            .iter()
+            .filter(is_unset)
+            .chain(&self.environment);
+        all.map(|(name, value)| (name, value))
     }
 }
 
@@ -99,6 +114,10 @@ pub(crate) struct RanksPlan {
     pub(crate) first_rank: u32,
     /// Each rank's own variables.
     pub(crate) ranks: Vec<Vec<(String, String)>>,
+    /// The cores to which each rank is bound, by their lowest CPUs. It is empty if none is bound.
+    pub(crate) cores: Vec<Vec<u32>>,
+    /// It is `None` if the ranks are not joined into one MPI job.
+    pub(crate) mpi: Option<MpiPlan>,
     pub(crate) tags_output: bool,
     /// Indexed by [`Output`].
     pub(crate) breaks: [Breaks; 2],
@@ -132,7 +151,9 @@ pub(crate) enum Breaks {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum TaskOrder {
     /// Starts the ranks, with this port in `MASTER_PORT`.
-    Go { port: u16 },
+    Go {
+        port: u16,
+    },
     /// Adds a command to the end of a series.
     Run(SeriesCommand),
     /// Names the process of the command that starts the ranks, or says that it has ended.
@@ -145,6 +166,7 @@ pub(crate) enum TaskOrder {
     Hurry,
     /// Standard input for rank 0. An empty buffer means end of input.
     Input(ByteBuf),
+    Mpi(MpiOrder),
     /// Gives rank 0's terminal another size.
     Resize(WindowSize),
     /// This many bytes of output have been written, so as many more may be sent.
@@ -161,6 +183,7 @@ pub(crate) enum TaskNotice {
     },
     Refused(Refusal),
     Ended(RankEnd),
+    Mpi(MpiNotice),
     /// The oldest command of a series has ended, and all its output has been sent.
     CommandEnded(CommandEnd),
     /// The commands of a series with these numbers have not started, and never will.
@@ -182,4 +205,6 @@ pub(crate) struct RankEnd {
     pub(crate) ending: Ending,
     /// Whether a stop had begun when the rank ended.
     pub(crate) was_stopped: bool,
+    /// How often it has called `MPI_Finalize`.
+    pub(crate) finalized: u32,
 }

@@ -27,8 +27,6 @@ pub(super) fn part(
     limit: CardLimit,
 ) -> Part {
     let node = &cluster.nodes[candidate.node_index];
-    let core_count = (candidate.ranks as usize).saturating_mul(request.cores as usize);
-    let cores = cores::choose(node, request, core_count);
     let mut assignment = Assignment {
         name: node.name.clone(),
         slots: candidate.ranks,
@@ -36,13 +34,14 @@ pub(super) fn part(
         gpu_indices: Vec::new(),
         share: 0.0,
         room: candidate.room,
-        core_ids: cores.iter().map(|core| core.id).collect(),
-        core_indices: cores.iter().map(|core| core.index).collect(),
+        core_ids: Vec::new(),
+        core_indices: Vec::new(),
         node_index: candidate.node_index,
         node: node.clone(),
     };
 
     let mut gpu_speed = None;
+    let mut numa_nodes_of_gpus = vec![None; candidate.ranks as usize];
     if request.gpus > 0 {
         let need = Need {
             ranks: candidate.ranks,
@@ -50,8 +49,16 @@ pub(super) fn part(
         };
         let chosen = choose_gpus(node, candidate.cards_in(cards), limit, need);
         name_gpus(&mut assignment, &chosen, request);
+        let first_cards = chosen.iter().step_by(request.gpus as usize);
+        for (numa_node, card) in numa_nodes_of_gpus.iter_mut().zip(first_cards) {
+            *numa_node = card.numa_node;
+        }
         gpu_speed = total_speed(chosen);
     }
+
+    let cores = cores::choose(node, request, &numa_nodes_of_gpus);
+    assignment.core_ids = cores.iter().map(|core| core.id).collect();
+    assignment.core_indices = cores.iter().map(|core| core.index).collect();
     Part {
         assignment,
         gpu_speed,

@@ -61,7 +61,8 @@ pub struct Assignment {
     pub share: f64,
     /// How many ranks the node had room for.
     pub room: u32,
-    /// The cores that its ranks should run on, each named by its lowest CPU.
+    /// The cores that its ranks should run on, in the order of the ranks. Each is named by its
+    /// lowest CPU.
     pub core_ids: Vec<u32>,
     /// The same cores by their logical indices, which is how MPI numbers them.
     #[serde(skip)]

@@ -302,6 +302,18 @@ impl Request {
         self.user.is_some()
     }
 
+    /// Whether ranks may share cores.
+    #[doc(hidden)]
+    pub fn oversubscribes(&self) -> bool {
+        self.oversubscribes
+    }
+
+    /// Whether each rank gets a GPU.
+    #[doc(hidden)]
+    pub fn takes_gpus(&self) -> bool {
+        self.gpus > 0
+    }
+
     /// Whether the answer can depend on the nodes' GPUs. If not, a survey can leave them out.
     pub fn needs_gpus(&self) -> bool {
         self.gpus > 0 || self.expressions().any(Expression::may_read_gpus)

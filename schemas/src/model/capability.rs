@@ -61,6 +61,17 @@ elements! {
         }
         children {
             classes: Vec<CoreClass> = "class",
+            numa_nodes: Vec<NumaCpus> = "numa_node",
+        }
+    }
+
+    /// The CPUs of one NUMA node. These are listed only if several NUMA nodes have CPUs.
+    NumaCpus [rare] {
+        attributes {
+            /// The kernel's number of the NUMA node, as a GPU's `numa_node` has it.
+            id: Option<u32>,
+            /// Its logical CPUs.
+            cpu_ids: Option<IdSet>,
         }
     }
 

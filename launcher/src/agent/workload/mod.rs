@@ -5,26 +5,26 @@ mod command;
 mod family;
 mod interface;
 mod lines;
+mod open_mpi;
 mod own_tree;
 mod pipes;
+mod pmi;
 mod pty;
 mod ranks;
 mod series;
 mod watched;
 
 pub(super) use self::command::allow_descriptors;
-use self::command::find_program;
 pub(super) use self::interface::{LINGER, LOOK_EVERY, Surroundings, Workload};
-use self::ranks::Ranks;
+use self::ranks::{CheckedRanks, Ranks};
 use self::series::{CheckedSeries, Series};
 use self::watched::Watched;
 use crate::base::outcome::Refusal;
-use crate::os::program::Program;
-use crate::wire::task::{RanksPlan, TaskPlan, Work};
+use crate::wire::task::{TaskPlan, Work};
 
 /// Work whose directory and program have been found.
 pub(super) enum CheckedWork {
-    Start(RanksPlan, Program),
+    Start(CheckedRanks),
     Watch(String),
     Serve(CheckedSeries),
 }
@@ -32,11 +32,7 @@ pub(super) enum CheckedWork {
 /// Finds out whether the task could start. It blocks for as long as a file system does.
 pub(super) fn check(plan: TaskPlan) -> Result<TaskPlan<CheckedWork>, Refusal> {
     let work = match plan.work {
-        Work::Start(ranks) => {
-            let name = ranks.command.first().cloned().unwrap_or_default();
-            let program = find_program(&name, &ranks.setting)?;
-            CheckedWork::Start(ranks, program)
-        }
+        Work::Start(ranks) => CheckedWork::Start(CheckedRanks::check(ranks)?),
         Work::Watch(mark) => CheckedWork::Watch(mark),
         Work::Serve(series) => CheckedWork::Serve(CheckedSeries::check(series)?),
     };
@@ -54,7 +50,7 @@ pub(super) fn prepare(
     surroundings: Surroundings,
 ) -> Result<Box<dyn Workload>, Refusal> {
     Ok(match work {
-        CheckedWork::Start(plan, program) => Box::new(Ranks::prepare(plan, program, surroundings)?),
+        CheckedWork::Start(ranks) => Box::new(Ranks::prepare(ranks, surroundings)?),
         CheckedWork::Watch(mark) => Box::new(Watched::prepare(mark, surroundings)?),
         CheckedWork::Serve(series) => Box::new(Series::prepare(series, surroundings)?),
     })

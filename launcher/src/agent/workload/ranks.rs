@@ -5,50 +5,105 @@ use std::io;
 use std::ops::Range;
 use std::process::{Child, Command, Stdio};
 
+use rollcall_schemas::IdSet;
 use tokio::net::unix::pipe;
 
-use super::command::{allow_descriptors, attach_pipes, command_for};
+use super::command::{allow_descriptors, attach_pipes, command_for, find_program};
 use super::family::Family;
 use super::interface::{LastOutput, Surroundings, Workload};
 use super::lines::Lines;
+use super::open_mpi;
 use super::pipes::Pipes;
+use super::pmi::PmiServer;
 use super::pty::Pty;
-use crate::base::outcome::{Ending, Refusal};
+use crate::base::outcome::{Cause, Ending, Refusal};
 use crate::base::signals::Signal;
+use crate::os::affinity::Affinity;
 use crate::os::processes::Exit;
 use crate::os::program::Program;
 use crate::wire::task::{Output, RankEnd, RanksPlan, TaskNotice, TaskOrder};
 
+/// A rank takes two pipes and its socket for PMI.
+const DESCRIPTORS_PER_RANK: usize = 3;
+
+/// Ranks that could start.
+pub(in crate::agent) struct CheckedRanks {
+    plan: RanksPlan,
+    program: Program,
+    /// One for each rank, or none if they are not bound.
+    affinities: Vec<Affinity>,
+}
+
 pub(super) struct Ranks {
     plan: RanksPlan,
     program: Program,
+    affinities: Vec<Affinity>,
     family: Family,
     pipes: Pipes,
     /// Rank 0's terminal, if it has one and has started.
     pty: Option<Pty>,
+    pmi: Option<PmiServer>,
     /// It comes with the order to go.
     master_port: Option<u16>,
     /// The indices in the plan of the ranks that have yet to start.
     unstarted: Range<usize>,
-    /// The number of each rank that runs, by its process id.
-    running: HashMap<i32, u32>,
+    /// The index of each rank that runs, by its process id.
+    running: HashMap<i32, usize>,
+}
+
+impl CheckedRanks {
+    /// This blocks for as long as a file system does.
+    pub(super) fn check(plan: RanksPlan) -> Result<Self, Refusal> {
+        let name = plan.command.first().cloned().unwrap_or_default();
+        let program = find_program(&name, &plan.setting)?;
+        // One node speaks for all, which spares the others the search.
+        if plan.mpi.is_some() && plan.first_rank == 0 {
+            open_mpi::check(&plan.command, &plan.setting)?;
+        }
+        let affinity_of = |cores: &Vec<u32>| {
+            Affinity::of_cores(cores).ok_or_else(|| {
+                let cpus: IdSet = cores.iter().copied().collect();
+                let reason =
+                    format!("it cannot be bound to CPU {cpus}; does a cpuset forbid that?");
+                Refusal::new(Cause::NoResources, reason)
+            })
+        };
+        Ok(Self {
+            affinities: plan
+                .cores
+                .iter()
+                .map(affinity_of)
+                .collect::<Result<_, _>>()?,
+            plan,
+            program,
+        })
+    }
 }
 
 impl Ranks {
     pub(super) fn prepare(
-        plan: RanksPlan,
-        program: Program,
+        checked: CheckedRanks,
         surroundings: Surroundings,
     ) -> Result<Self, Refusal> {
-        allow_descriptors(2 * plan.ranks.len());
+        let CheckedRanks {
+            mut plan,
+            program,
+            affinities,
+        } = checked;
+        let count = plan.ranks.len();
+        allow_descriptors(DESCRIPTORS_PER_RANK * count);
+        let replies = &surroundings.replies;
+        let serve = |mpi| PmiServer::new(mpi, plan.first_rank, count, replies.clone());
         Ok(Self {
-            unstarted: 0..plan.ranks.len(),
+            pmi: plan.mpi.take().map(serve),
             plan,
             program,
-            pipes: Pipes::new(surroundings.replies.clone()),
+            affinities,
+            pipes: Pipes::new(replies.clone()),
             family: Family::new(surroundings)?,
             pty: None,
             master_port: None,
+            unstarted: 0..count,
             running: HashMap::new(),
         })
     }
@@ -63,7 +118,7 @@ impl Ranks {
         command
             .args(&plan.command[1..])
             .env("MASTER_PORT", master_port.to_string())
-            .envs(plan.setting.environment.iter().cloned())
+            .envs(plan.setting.variables())
             .envs(plan.ranks[index].iter().cloned());
         command
     }
@@ -79,12 +134,19 @@ impl Ranks {
             (0, None) => attach_pipes(&mut command, Stdio::piped()),
             _ => attach_pipes(&mut command, Stdio::null()),
         }
-        let child = self.family.spawn(&mut command, &self.plan.setting)?;
+        let pmi_socket = self.pmi.as_mut().map(|pmi| pmi.attach(&mut command, index));
+        let pmi_socket = pmi_socket.transpose()?;
+        let mut spawn = || self.family.spawn(&mut command, &self.plan.setting);
+        let child = match self.affinities.get(index) {
+            Some(affinity) => affinity.during(spawn)?,
+            None => spawn()?,
+        };
+        drop(pmi_socket);
         self.family.update_guard();
 
         let id = child.id() as i32;
         self.connect_pipes(child, rank)?;
-        self.running.insert(id, rank);
+        self.running.insert(id, index);
         Ok(())
     }
 
@@ -98,11 +160,12 @@ impl Ranks {
         Ok(())
     }
 
-    fn report_end(&self, rank: u32, ending: Ending, was_stopped: bool) {
+    fn report_end(&self, index: usize, ending: Ending, was_stopped: bool) {
         let end = RankEnd {
-            rank,
+            rank: self.rank_at(index),
             ending,
             was_stopped,
+            finalized: self.pmi.as_ref().map_or(0, |pmi| pmi.finalized(index)),
         };
         self.family
             .surroundings
@@ -115,6 +178,11 @@ impl Workload for Ranks {
     fn on_order(&mut self, order: TaskOrder) {
         match order {
             TaskOrder::Go { port } => self.master_port = Some(port),
+            TaskOrder::Mpi(order) => {
+                if let Some(pmi) = &self.pmi {
+                    pmi.on_order(order);
+                }
+            }
             TaskOrder::Resize(size) => match &self.pty {
                 Some(pty) => pty.resize(size),
                 None => self.plan.terminal = self.plan.terminal.and(Some(size)),
@@ -132,15 +200,15 @@ impl Workload for Ranks {
         };
         if let Err(error) = self.start(index, master_port) {
             let refusal = Refusal::of_exec(&self.plan.command[0], &error);
-            self.report_end(self.rank_at(index), Ending::NotLaunched(refusal), false);
+            self.report_end(index, Ending::NotLaunched(refusal), false);
         }
         true
     }
 
     fn on_exit(&mut self, exit: Exit, is_stopping: bool) {
         self.family.on_exit(exit);
-        if let Some(rank) = self.running.remove(&exit.id) {
-            self.report_end(rank, exit.status.into(), is_stopping);
+        if let Some(index) = self.running.remove(&exit.id) {
+            self.report_end(index, exit.status.into(), is_stopping);
         }
     }
 

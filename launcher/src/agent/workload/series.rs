@@ -146,12 +146,7 @@ impl Series {
         };
         command
             .args(words)
-            .envs(
-                setting
-                    .environment
-                    .iter()
-                    .map(|(name, value)| (name, value)),
-            )
+            .envs(setting.variables())
             .env("ROLLCALL_TASK", next.number.to_string())
             .env("ROLLCALL_ATTEMPT", next.attempt.to_string());
         attach_pipes(&mut command, Stdio::null());

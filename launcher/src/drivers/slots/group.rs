@@ -197,7 +197,7 @@ impl<'a> Slots<'a> {
         }
     }
 
-    fn refuse(&mut self, slot: SlotId, Refusal { cause, reason }: Refusal) {
+    fn refuse(&mut self, slot: SlotId, Refusal { cause, reason, .. }: Refusal) {
         self.remove(
             slot,
             SlotEvent::Refused {
@@ -433,7 +433,7 @@ impl<'a> Slots<'a> {
                 slot.due_at = self.interrupt.map(|_| uptime() + KILL_MARGIN);
                 return;
             }
-            TaskNotice::Ended(_) | TaskNotice::InputTaken => return,
+            TaskNotice::Ended(_) | TaskNotice::Mpi(_) | TaskNotice::InputTaken => return,
         };
         self.events.push_back(event);
     }

@@ -39,9 +39,10 @@ pub(crate) struct Topology {
     pub(crate) numa_nodes: Vec<NumaNode>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct NumaNode {
     pub(crate) id: u32,
+    pub(crate) cpus: IdSet,
     pub(crate) memory_bytes: Option<u64>,
 }
 
@@ -200,7 +201,13 @@ fn read_numa_nodes(files: &mut Files) -> Vec<NumaNode> {
     let mut nodes = Vec::new();
     for id in files.numbered(NUMA_NODES, "node").unwrap_or_default() {
         let memory_bytes = read_numa_memory_bytes(files, id);
-        nodes.push(NumaNode { id, memory_bytes });
+        let list = files.text(&format!("{NUMA_NODES}/node{id}/cpulist"));
+        let cpus = list.and_then(IdSet::parse).unwrap_or_default();
+        nodes.push(NumaNode {
+            id,
+            cpus,
+            memory_bytes,
+        });
     }
     nodes
 }
@@ -270,10 +277,12 @@ mod tests {
         let expected = [
             NumaNode {
                 id: 0,
+                cpus: IdSet::default(),
                 memory_bytes: Some(4096),
             },
             NumaNode {
                 id: 252,
+                cpus: IdSet::default(),
                 memory_bytes: Some(0),
             },
         ];

@@ -9,7 +9,7 @@ fn an_mpi_job_runs_on_the_mapped_hosts() {
     let network = cluster(3);
     let head = &network.head;
     network.start_sshd();
-    network.write("hello.c", include_str!("hello.c"));
+    network.write("hello.c", include_str!("../hello.c"));
     head.shell("mpicc.openmpi -o hello hello.c").success();
     let status = rollcall(head, "status -w n[1-3]").success();
     assert_contains(&status, "3 nodes: 3 up");

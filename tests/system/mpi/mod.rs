@@ -1,0 +1,7 @@
+//! Real MPI programs on test hosts, under each MPI.
+
+mod alloc;
+mod binding;
+mod fixtures;
+mod mapping;
+mod run;
