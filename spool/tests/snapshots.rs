@@ -273,6 +273,49 @@ fn an_idle_snapshot_or_a_frozen_copy_that_has_been_damaged_is_not_passed_on() {
 }
 
 #[test]
+fn a_change_that_keeps_a_files_size_and_time_is_a_result_and_is_not_passed_on() {
+    for is_over in [false, true] {
+        let site = Site::with(&[("config", "lr=0.1")]);
+        let mut first = site.start();
+        let path = first.tree.join("config");
+        let before = path.metadata().unwrap();
+        // The kernel's clock for files moves in steps.
+        while path.metadata().unwrap().ctime_nsec() == before.ctime_nsec() {
+            write(&first.tree, "config", "lr=0.9");
+            File::open(&path)
+                .unwrap()
+                .set_modified(before.modified().unwrap())
+                .unwrap();
+        }
+        if is_over {
+            assert_eq!(first.node.release().unwrap().files, 1);
+        }
+        assert_eq!(contents(&site.start().tree), contents(&site.project()));
+        assert_eq!(site.fetch(&first, &["config"], false).conflicts.len(), 1);
+    }
+}
+
+#[test]
+fn a_path_to_fetch_that_is_a_link_is_named_and_a_sweep_moves_nothing_from_beyond_a_link() {
+    let site = Site::with(&[]);
+    let scratch = tempfile::tempdir().unwrap();
+    write(scratch.path(), "data/a", "");
+    symlink(&scratch, site.project().join("out")).unwrap();
+    let job = site.start_fetching(&["out/data"]);
+    SlotTree::create(&job.snapshot)
+        .unwrap()
+        .put_results_aside(1, 1)
+        .unwrap();
+    assert_eq!(names(scratch.path()), ["data", "data/a"]);
+
+    let problems = site.fetch(&job, &["out"], false).problems;
+    assert!(
+        problems[0].starts_with("out: it is a link to /"),
+        "{problems:?}"
+    );
+}
+
+#[test]
 fn a_job_whose_caller_has_vanished_keeps_its_files() {
     let site = Site::with(&[("a", "1")]);
     let tree = site.start().tree;
@@ -291,13 +334,7 @@ fn old_snapshots_go_but_results_stay_until_they_are_fetched() {
     for path in ["out/model", "notes", "__pycache__/code.pyc"] {
         write(&first.tree, path, "new");
     }
-    first.node.release().unwrap();
-    assert_eq!(
-        site.connect().list(true).unwrap().snapshots[0]
-            .leftovers
-            .files,
-        2
-    );
+    assert_eq!(first.node.release().unwrap().files, 2);
     let long_ago = SystemTime::now() - Duration::from_secs(400 * 86_400);
     File::open(&first.snapshot)
         .unwrap()

@@ -7,7 +7,7 @@ use rollcall_client::Event;
 use rollcall_client::extras::{JobExtras, JobFiles, JobOutput, Keeper, new_job_id};
 use rollcall_client::run::{Job, Launcher, Signals};
 
-use super::detach::{Announcer, Role};
+use super::detach::{Announcer, Progress, Role};
 use super::files::FilesArgs;
 use super::news::node_set;
 use crate::failure::Failure;
@@ -61,13 +61,17 @@ impl JobContext {
         let mut keeper = None;
         let launcher = match plan.role {
             Role::Attached => Launcher::new(job, Signals::of_process()?)?,
-            Role::Keeper { ends_at_logout, .. } => {
+            Role::Keeper {
+                ends_at_logout,
+                inheritance,
+                ..
+            } => {
                 let started = Keeper::start(&id, job.name(), &job)?;
                 let announcer = Announcer {
                     id,
                     ends_at_logout,
                     updates: started.updates(),
-                    progress: Arc::default(),
+                    progress: Progress::new(inheritance),
                 };
                 keeper.insert((started, announcer)).0.launcher(job)?
             }
@@ -83,7 +87,7 @@ impl JobContext {
             narrator,
             files,
             keeper,
-            node_flags: placing.nodes.repeated().unwrap_or_default(),
+            node_flags: placing.nodes.repeated().unwrap_or(" -w HOSTS".into()),
             explains: placing.explain,
         };
         Ok((context, launcher))

@@ -5,15 +5,16 @@ use std::io::{self};
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rollcall_client::Event;
 use rollcall_client::each::SweepEvent;
-use rollcall_client::extras::{KeeperUpdates, close_standard_streams, leave_session, new_job_id};
+use rollcall_client::extras::{Inheritance, KeeperUpdates, leave_session, new_job_id};
 use rollcall_client::run::Job;
+use rollcall_support::lock;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -57,7 +58,11 @@ pub enum Role {
     /// It runs the job, which ends with it.
     Attached,
     /// It runs the job, and has left the user's terminal.
-    Keeper { id: String, ends_at_logout: bool },
+    Keeper {
+        id: String,
+        ends_at_logout: bool,
+        inheritance: Inheritance,
+    },
 }
 
 impl DetachArgs {
@@ -71,8 +76,13 @@ impl DetachArgs {
     /// This process's role. It is `None` if a keeper has taken the job, and nothing is left to do.
     pub async fn take_role(&self) -> Result<Option<Role>, Failure> {
         if let Some(id) = self.keep_as.clone() {
+            let inheritance = Inheritance::take();
             let ends_at_logout = leave_session().await;
-            return Ok(Some(Role::Keeper { id, ends_at_logout }));
+            return Ok(Some(Role::Keeper {
+                id,
+                ends_at_logout,
+                inheritance,
+            }));
         }
         if !self.detach {
             return Ok(Some(Role::Attached));
@@ -138,16 +148,25 @@ pub(super) struct Announcer {
     pub(super) progress: Arc<Progress>,
 }
 
-#[derive(Default)]
 pub(super) struct Progress {
-    is_announced: AtomicBool,
+    /// It is `None` once the user has been given the id.
+    inheritance: Mutex<Option<Inheritance>>,
     is_handed_over: AtomicBool,
+}
+
+impl Progress {
+    pub(super) fn new(inheritance: Inheritance) -> Arc<Self> {
+        Arc::new(Self {
+            inheritance: Mutex::new(Some(inheritance)),
+            is_handed_over: AtomicBool::new(false),
+        })
+    }
 }
 
 impl Announcer {
     /// Whether the user has been given the id, so that all further words belong in the log.
     pub(super) fn is_announced(&self) -> bool {
-        self.progress.is_announced.load(Ordering::Relaxed)
+        lock(&self.progress.inheritance).is_none()
     }
 
     /// Whether this process's record is the job's.
@@ -192,9 +211,9 @@ impl Announcer {
 
     /// `ends_at_logout_on` names the keeper's machine, if logind ends the keeper there.
     fn announce(&self, news: &str, ends_at_logout_on: Option<&str>) {
-        if self.progress.is_announced.swap(true, Ordering::Relaxed) {
+        let Some(inheritance) = lock(&self.progress.inheritance).take() else {
             return;
-        }
+        };
         let id = self.id.clone();
         let mut lines = vec![format!("rollcall: job {id} {news}")];
         if let Some(machine) = ends_at_logout_on {
@@ -206,7 +225,7 @@ impl Announcer {
         self.updates.then(move || {
             tell(&lines);
             let _ = print_plain(format!("{id}\n").as_bytes());
-            let _ = close_standard_streams();
+            let _ = inheritance.close();
         });
     }
 }

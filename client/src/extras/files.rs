@@ -66,6 +66,12 @@ impl JobFiles {
     pub fn new(plan: FilesPlan) -> Result<Self, SpoolError> {
         let freeze = |limit| FrozenTree::of(&plan.directory, limit, &Spool::usual()?, &plan.job_id);
         let tree = plan.copy_limit.map(freeze).transpose()?;
+        if tree
+            .as_ref()
+            .is_some_and(|tree| !tree.may_have_directory(&plan.start_in))
+        {
+            return Err(SpoolError::NoStartDirectory(plan.start_in));
+        }
         Ok(Self(Arc::new(Shared {
             plan,
             tree,

@@ -9,7 +9,8 @@ use rollcall_launcher::{Attempt, Cause, Handover, Part, Pool, Service};
 use rollcall_spool::{Channel, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use super::keeper::{Keeper, close_standard_streams};
+use super::inheritance::Inheritance;
+use super::keeper::Keeper;
 use super::logout::leave_session;
 use super::node_link::NodeLink;
 
@@ -58,6 +59,7 @@ pub(crate) async fn hand_over(order: Order, part: &mut Part, pool: &Pool) -> Opt
 /// The node's end of the handover, on standard input. It returns when the job has ended. `describe`
 /// gives the last lines of the log.
 pub async fn keep_for_caller(describe: impl Fn(&Attempt) -> Vec<String>) -> io::Result<()> {
+    let inheritance = Inheritance::take();
     let mut caller = Channel::on_standard_input()?;
     let order: Order = caller.receive().map_err(io::Error::other)?;
     let ends_at_logout = leave_session().await;
@@ -93,7 +95,7 @@ pub async fn keep_for_caller(describe: impl Fn(&Attempt) -> Vec<String>) -> io::
         keeper.updates().set_nodes(&nodes);
         keeper.updates().then(move || {
             let _ = caller.send(&Answer::Started { ends_at_logout });
-            let _ = close_standard_streams();
+            let _ = inheritance.close();
         });
         running.await
     };

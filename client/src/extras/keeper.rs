@@ -1,7 +1,6 @@
 //! Keeps the record and the log of a detached job that this process runs. Threads write both, so a
 //! disk that hangs does not keep the process from its heartbeat.
 
-use std::fs::File;
 use std::io;
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -121,13 +120,4 @@ fn record_all(mut job: KeptJob, updates: Receiver<Update>) {
         }
     }
     job.discard();
-}
-
-/// Lets go of the terminal or the link that this process was started on.
-pub fn close_standard_streams() -> io::Result<()> {
-    let nothing = File::options().read(true).write(true).open("/dev/null")?;
-    rustix::stdio::dup2_stdin(&nothing)?;
-    rustix::stdio::dup2_stdout(&nothing)?;
-    rustix::stdio::dup2_stderr(&nothing)?;
-    Ok(())
 }

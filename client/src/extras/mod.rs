@@ -4,6 +4,7 @@
 mod files;
 mod forwarding;
 mod handover;
+mod inheritance;
 mod keeper;
 mod logout;
 mod node_link;
@@ -15,7 +16,8 @@ pub use self::files::{FilesPlan, JobFiles, JobOutput};
 pub use self::forwarding::{Forward, ForwardError};
 pub use self::handover::keep_for_caller;
 pub(crate) use self::handover::{Order, hand_over};
-pub use self::keeper::{Keeper, KeeperUpdates, close_standard_streams};
+pub use self::inheritance::Inheritance;
+pub use self::keeper::{Keeper, KeeperUpdates};
 pub use self::logout::leave_session;
 pub use self::node_link::LinkError;
 pub(crate) use self::node_link::SpoolLink;

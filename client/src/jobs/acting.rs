@@ -31,6 +31,11 @@ pub enum ActionError {
          start until they are fetched"
     )]
     NoSnapshot(String),
+    #[error(
+        "job {0} runs without a copy, so --overwrite could replace a file that it is writing; wait \
+         for its end"
+    )]
+    MayBeItsOwnFiles(String),
     #[error("{machine}: {reason}")]
     Machine { machine: String, reason: String },
 }
@@ -121,6 +126,10 @@ impl Jobs {
         let abouts: Vec<_> = job.snapshots().map(|snapshot| &snapshot.about).collect();
         if abouts.is_empty() {
             return Err(ActionError::NoSnapshot(job.id.clone()));
+        }
+        let may_run = job.is_live() || job.snapshots().any(|snapshot| snapshot.is_in_use);
+        if destination.overwrites && may_run && abouts.iter().any(|about| about.outside.is_some()) {
+            return Err(ActionError::MayBeItsOwnFiles(job.id.clone()));
         }
         let mut report = FetchReport::new(&abouts);
         let keeps_apart = report.folder.is_some();

@@ -115,6 +115,11 @@ impl Jobs {
         known::find(&self.all, name_or_id).cloned()
     }
 
+    /// Whether `name_or_id` may mean a newer job than `found`, on a machine that has not answered.
+    pub fn is_in_doubt(&self, name_or_id: &str, found: &KnownJob) -> bool {
+        found.id != name_or_id && !found.is_live() && !self.unasked.is_empty()
+    }
+
     fn note_unasked(&mut self, name: &str, reason: &str) {
         self.unasked.push(Unasked {
             name: excerpt(name, 255),

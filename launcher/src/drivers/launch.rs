@@ -22,8 +22,10 @@ use crate::wire::task::{Breaks, RankEnd, RanksPlan, Setting, TaskOrder, Work};
 const INPUT_WINDOW: u32 = 4;
 /// The exit code of a job whose output could not be written.
 const OUTPUT_LOST: u8 = 1;
-/// A terminal's input cannot be closed. The first Ctrl-D ends a line, and the second the input.
-const END_OF_INPUT_KEYS: &[u8] = b"\x04\x04";
+/// A terminal's input cannot be closed, and Ctrl-D holds only for the program that reads it next.
+/// So that key is pressed again and again.
+const END_OF_INPUT_KEY: &[u8] = b"\x04";
+const END_OF_INPUT_EVERY: Duration = Duration::from_millis(200);
 /// How long the terminal stays raw for output that it has not taken.
 const SCREEN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -97,6 +99,7 @@ impl Launcher {
             tasks: &mut tasks,
             record,
             has_input: !parts.is_empty(),
+            end_input_at: None,
             pieces_in_flight: 0,
             interrupts: 0,
             give_up_at: None,
@@ -180,6 +183,8 @@ struct RunningRanks<'a> {
     mpi: MpiHub,
     /// Whether standard input may have more to give.
     has_input: bool,
+    /// When the rank's terminal is next told that its input has ended.
+    end_input_at: Option<Duration>,
     pieces_in_flight: u32,
     /// How many signals have asked the job to end.
     interrupts: u32,
@@ -190,11 +195,12 @@ struct RunningRanks<'a> {
 impl RunningRanks<'_> {
     async fn watch(mut self) {
         while !self.tasks.have_reached(Stage::Closed) {
-            let wants_input = self.has_input && self.pieces_in_flight < INPUT_WINDOW;
+            let may_send = self.pieces_in_flight < INPUT_WINDOW;
             tokio::select! {
                 signal = self.launcher.signals.next() => self.on_signal(signal),
                 () = until(self.deadline) => self.on_time_limit(),
-                piece = self.launcher.input.next(), if wants_input => self.on_input(piece),
+                piece = self.launcher.input.next(), if self.has_input && may_send => self.on_input(piece),
+                () = until(self.end_input_at), if may_send => self.on_input(Vec::new()),
                 event = self.tasks.next() => self.on_event(event),
                 () = next_resize(&mut self.resizes) => self.resize(),
                 () = until(self.give_up_at) => break,
@@ -255,7 +261,8 @@ impl RunningRanks<'_> {
     fn on_input(&mut self, mut piece: Vec<u8>) {
         self.has_input = !piece.is_empty();
         if piece.is_empty() && self.launcher.job.has_terminal {
-            piece = END_OF_INPUT_KEYS.into();
+            piece = END_OF_INPUT_KEY.into();
+            self.end_input_at = Some(uptime() + END_OF_INPUT_EVERY);
         }
         self.pieces_in_flight += 1;
         self.tasks.tell(0, TaskOrder::Input(piece.into()));

@@ -7,6 +7,8 @@ use rollcall_schemas::text::Bytes;
 use rollcall_support::os::error_text;
 use rollcall_support::text::excerpt;
 
+use super::path::TreePath;
+
 #[derive(Debug, thiserror::Error)]
 pub enum SpoolError {
     #[error("{}: {}", excerpt(&path.to_string_lossy(), 300), error_text(cause))]
@@ -27,6 +29,8 @@ pub enum SpoolError {
          name them in .gitignore or .rollcallignore"
     )]
     TooManyFiles { limit: usize, largest: String },
+    #[error("--chdir {0}: no such directory is among the files that are copied")]
+    NoStartDirectory(TreePath),
     #[error("its link {}", describe_break(.0))]
     Link(io::Error),
     #[error("it has sent {0}")]
@@ -39,7 +43,7 @@ pub enum SpoolError {
 fn describe_break(error: &io::Error) -> &'static str {
     match error.kind() {
         ErrorKind::WouldBlock | ErrorKind::TimedOut => {
-            "stands still; does a file system hang there?"
+            "stands still; the network may be down, or a file system may hang there"
         }
         _ => "closed",
     }

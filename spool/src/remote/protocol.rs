@@ -27,8 +27,7 @@ pub(super) enum Request<'a> {
         about: About,
         manifest: Cow<'a, Manifest>,
     },
-    /// Says that the job of the snapshot that is held is over. The answer is the `Leftovers`
-    /// among its new files.
+    /// Says that the job of the snapshot that is held is over. The answer is its `Leftovers`.
     Release,
     /// Asks for the results at `paths`.
     ///

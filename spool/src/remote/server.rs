@@ -12,7 +12,7 @@ use super::channel::Channel;
 use super::protocol::{Answer, Content, Delivery, Inventory, Request};
 use crate::base::{AtPath, Shelf, Spool, SpoolError, TreePath};
 use crate::job;
-use crate::snapshot::{self, About, Draft, ResultFile, Scope, Snapshot};
+use crate::snapshot::{self, About, Draft, ResultFile, Snapshot};
 use crate::tree::{Manifest, Stamp};
 
 /// Answers a caller until that has gone, or something has failed.
@@ -100,7 +100,7 @@ impl Server {
         let Some((held, manifest)) = self.held.take() else {
             return Err(SpoolError::Garbled("a release without a snapshot"));
         };
-        let leftovers = snapshot::leftovers(&held, &manifest, Scope::NewFiles)?;
+        let leftovers = snapshot::leftovers(&held, &manifest)?;
         held.release();
         // The lock is gone before the caller hears of it, so that its next job finds the files free.
         drop(held);

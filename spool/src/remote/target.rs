@@ -174,7 +174,8 @@ impl Place {
         draft: NamedTempFile,
         stamp: Stamp,
     ) -> Result<Stored, SpoolError> {
-        let bytes = stamp.apply_to(draft.as_file()).at(&self.path)?.bytes;
+        stamp.apply_to(draft.as_file()).at(&self.path)?;
+        let bytes = draft.as_file().metadata().at(&self.path)?.len();
         let conflict = self.store(draft.into_temp_path()).at(&self.path)?;
         Ok(Stored { bytes, conflict })
     }
@@ -192,7 +193,7 @@ impl Place {
 
     /// Gives `draft` the first of the result's names that is free, or that has the same content.
     fn store(&self, mut draft: TempPath) -> io::Result<Option<Conflict>> {
-        if self.overwrites && !self.path.is_dir() {
+        if self.overwrites && !self.path.is_dir() && !have_same_content(&draft, &self.path) {
             draft.persist(&self.path)?;
             return Ok(None);
         }

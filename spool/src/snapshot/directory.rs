@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::about::{About, Readiness};
 use crate::base::{AtPath, KEPT_FOR, Shelf, Spool, SpoolError, age_of, hostname, now_ms, stored};
-use crate::tree::Manifest;
+use crate::tree::{Manifest, remove_tree};
 
 pub(super) const TREE: &str = "tree";
 pub(crate) const SLOT_PREFIX: &str = "slot-";
@@ -166,6 +166,6 @@ impl Snapshot {
     pub(super) fn remove(&self) -> Result<(), SpoolError> {
         // Without its manifest, what a failure leaves of the snapshot is removed later.
         let _ = fs::remove_file(self.path.join("manifest"));
-        fs::remove_dir_all(&self.path).at(&self.path)
+        remove_tree(&self.path)
     }
 }

@@ -4,17 +4,19 @@
 //! of a job that is over are moved, and those of a job that runs are copied.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::about::About;
 use super::directory::{Snapshot, TREE};
-use super::results::{Kind, Scope, survey_whole};
+use super::results::{Kind, survey_whole};
 use super::shelf::{Donor, strip};
 use crate::base::{AtPath, Shelf, Spool, SpoolError, TreePath};
-use crate::tree::{ContentHash, Entry, FileItem, Found, Item, Manifest, Stamp, UNKNOWN_HASH};
+use crate::tree::{
+    ContentHash, Entry, FileItem, Found, Item, Manifest, Stamp, UNKNOWN_HASH, identity_of,
+};
 
 /// A snapshot that lacks some files. If this is dropped unfinished, the snapshot is removed.
 pub(crate) struct Draft {
@@ -33,14 +35,14 @@ pub(crate) struct Draft {
 
 struct StockFile {
     path: PathBuf,
-    stamp: Stamp,
+    item: FileItem,
     may_move: bool,
 }
 
 /// How a tree without results differs from its manifest.
 struct Wear {
-    /// For each entry of the manifest, whether it is there as it was copied.
-    is_intact: Vec<bool>,
+    /// For each entry of the manifest, its identity if it is there as it was copied.
+    identities: Vec<Option<u64>>,
     /// All else that is there. A directory comes before all that is in it.
     extras: Vec<Found>,
 }
@@ -116,12 +118,12 @@ impl Draft {
     }
 
     fn add_to_stock(&mut self, file: &FileItem, path: PathBuf, may_move: bool) {
-        let stamp = file.stamp;
+        let item = *file;
         self.stock.insert(
             file.hash,
             StockFile {
                 path,
-                stamp,
+                item,
                 may_move,
             },
         );
@@ -137,7 +139,9 @@ impl Draft {
         let mut stays = vec![false; donor.manifest.entries.len()];
         for (old_index, index) in donor.manifest.pair_with(&self.manifest) {
             let old = &donor.manifest.entries[old_index].item;
-            stays[old_index] = wear.is_intact[old_index] && self.keep(old, index)?;
+            if let Some(identity) = wear.identities[old_index] {
+                stays[old_index] = self.keep(old, identity, index)?;
+            }
             self.is_kept[index] = stays[old_index];
         }
         self.note_needs();
@@ -145,7 +149,7 @@ impl Draft {
         for (old_index, Entry { path, item }) in donor.manifest.entries.iter().enumerate().rev() {
             let whole_path = || path.under(&self.tree);
             match item {
-                _ if !wear.is_intact[old_index] => {}
+                _ if wear.identities[old_index].is_none() => {}
                 Item::File(file) if self.lacks(file) && stays[old_index] => {
                     self.add_to_stock(file, whole_path(), false);
                 }
@@ -164,8 +168,8 @@ impl Draft {
     }
 
     /// Returns whether `old`, which is in the tree, does for the entry with this index.
-    fn keep(&self, old: &Item, index: usize) -> Result<bool, SpoolError> {
-        let Entry { path, item } = &self.manifest.entries[index];
+    fn keep(&mut self, old: &Item, identity: u64, index: usize) -> Result<bool, SpoolError> {
+        let Entry { path, item } = &mut self.manifest.entries[index];
         Ok(match (old, item) {
             (Item::Directory { .. }, Item::Directory { mode }) => {
                 let path = path.under(&self.tree);
@@ -173,9 +177,10 @@ impl Draft {
                 true
             }
             (Item::File(old), Item::File(wanted)) => {
+                wanted.identity = identity;
                 old.hash == wanted.hash && old.stamp == wanted.stamp
             }
-            _ => old == item,
+            (old, wanted) => old == wanted,
         })
     }
 
@@ -191,13 +196,12 @@ impl Draft {
                 item.create_unless_file(&path).at(&path)?;
                 continue;
             };
-            let made = match self.stock.get_mut(&file.hash) {
-                Some(in_stock) => in_stock.place(&path, file.stamp).at(&path)?,
-                None => None,
+            let is_made = match self.stock.get_mut(&file.hash) {
+                Some(in_stock) => in_stock.place(&path, file).at(&path)?,
+                None => false,
             };
-            match made {
-                Some(stamp) => file.stamp = stamp,
-                None => missing.push(index),
+            if !is_made {
+                missing.push(index);
             }
         }
         Ok(missing)
@@ -221,7 +225,7 @@ impl Draft {
         let path = path.under(&self.tree);
         let file = File::create_new(&path).at(&path)?;
         write(&file, &path, &mut item)?;
-        item.stamp = item.stamp.apply_to(&file).at(&path)?;
+        item.settle(&file).at(&path)?;
         Ok(item)
     }
 
@@ -254,24 +258,29 @@ impl Wear {
         let count = donor.manifest.entries.len();
         // No job has run in a frozen tree, and each of its files is checked when it is sent.
         if shelf == Shelf::Frozen {
+            let identity = |entry: &Entry| match entry.item {
+                Item::File(file) => Some(file.identity),
+                _ => Some(0),
+            };
             return (count > 0 && donor.snapshot.tree().is_dir()).then(|| Self {
-                is_intact: vec![true; count],
+                identities: donor.manifest.entries.iter().map(identity).collect(),
                 extras: Vec::new(),
             });
         }
 
-        let areas = survey_whole(&donor.snapshot, &donor.manifest, Scope::AllFiles).ok()?;
+        let areas = survey_whole(&donor.snapshot, &donor.manifest).ok()?;
         let [area] = <[_; 1]>::try_from(areas).ok()?;
         if area.name != TREE || area.may_hold_results() {
             return None;
         }
+        area.open_up();
         let mut wear = Self {
-            is_intact: vec![false; count],
+            identities: vec![None; count],
             extras: Vec::new(),
         };
         for (found, kind) in area.entries {
             match kind {
-                Kind::Copied(index) => wear.is_intact[index] = true,
+                Kind::Copied(index) => wear.identities[index] = Some(found.identity),
                 _ => wear.extras.push(found),
             }
         }
@@ -288,35 +297,38 @@ impl Drop for Draft {
 }
 
 impl StockFile {
-    /// Moves or copies this file to `path`, and gives its stamp there. It gives `None` if the file
+    /// Moves or copies this file to `path`, where it becomes `wanted`. It returns false if the file
     /// is gone or has been changed.
-    fn place(&mut self, path: &Path, stamp: Stamp) -> io::Result<Option<Stamp>> {
-        let is_intact = |metadata: io::Result<fs::Metadata>| {
-            metadata.is_ok_and(|found| found.is_file() && Stamp::of(&found) == self.stamp)
+    fn place(&mut self, path: &Path, wanted: &mut FileItem) -> io::Result<bool> {
+        let Some(found) = self.path.symlink_metadata().ok().filter(Metadata::is_file) else {
+            return Ok(false);
         };
-        if !is_intact(self.path.symlink_metadata()) {
-            return Ok(None);
-        }
-        let Ok(mut source) = File::open(&self.path) else {
-            return Ok(None);
+        let identity = identity_of(&found);
+        let is_intact = self
+            .item
+            .is_at(|| self.path.clone(), Stamp::of(&found), identity);
+        let (true, Ok(mut source)) = (is_intact, File::open(&self.path)) else {
+            return Ok(false);
         };
 
-        if self.may_move {
-            fs::rename(&self.path, path)?;
+        // A file cannot be moved out of a directory that its job has closed.
+        if self.may_move && found.nlink() == 1 && fs::rename(&self.path, path).is_ok() {
+            wanted.settle(&source)?;
             // Further files with the same content are copied from this one.
             *self = Self {
                 path: path.into(),
-                stamp: stamp.apply_to(&source)?,
+                item: *wanted,
                 may_move: false,
             };
-            return Ok(Some(self.stamp));
+            return Ok(true);
         }
         let mut copy = File::create_new(path)?;
         io::copy(&mut source, &mut copy)?;
-        if !is_intact(source.metadata()) {
+        if identity_of(&source.metadata()?) != identity {
             fs::remove_file(path)?;
-            return Ok(None);
+            return Ok(false);
         }
-        stamp.apply_to(&copy).map(Some)
+        wanted.settle(&copy)?;
+        Ok(true)
     }
 }

@@ -59,6 +59,15 @@ impl FrozenTree {
         Ok(Self { snapshot, manifest })
     }
 
+    /// Whether a job could start in this directory of the copy. A link may lead to one.
+    pub fn may_have_directory(&self, path: &TreePath) -> bool {
+        let whole_path = path.under(&self.snapshot.tree());
+        whole_path.is_dir()
+            || whole_path
+                .ancestors()
+                .any(|part| part.starts_with(self.snapshot.tree()) && part.is_symlink())
+    }
+
     /// Opens one of the files. If that is not as it was frozen, the whole copy is dropped, so that
     /// the next job makes a new one.
     pub(crate) fn open(
@@ -94,6 +103,7 @@ fn recall_hashes(manifest: &mut Manifest, last: &Manifest) {
             && let Item::File(old) = &last.entries[old_index].item
             && file.origin.is_some()
             && file.origin == old.origin
+            && file.stamp.bytes == old.stamp.bytes
         {
             file.hash = old.hash;
         }

@@ -1,19 +1,20 @@
 //! Tells a snapshot's results from what was copied there, and from what has been fetched.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::about::Leftovers;
-use super::directory::{Snapshot, TASK_PREFIX, TREE};
+use super::directory::{SLOT_PREFIX, Snapshot, TREE};
 use crate::base::{SpoolError, TreePath, stored};
-use crate::tree::{Found, Manifest, Stamp, Walk};
+use crate::tree::{Found, Item, Manifest, Stamp, Walk};
 
 /// What Python and its tools write by themselves. It would make every job seem to leave results.
 const CACHES: [&str; 4] = ["__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"];
 
-/// The stamp that each result had when it was fetched, by its area and its path.
-type FetchedResults = BTreeMap<(String, TreePath), Stamp>;
+/// The stamp and the identity that each result had when it was fetched, by its area and its path.
+type FetchedResults = BTreeMap<(String, TreePath), (Stamp, u64)>;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -24,14 +25,6 @@ pub(super) enum Kind {
     Fetched,
     /// A cache, or something without content, such as a directory or a socket.
     Worthless,
-}
-
-/// Which of a snapshot's files are looked at.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Scope {
-    AllFiles,
-    /// Only those whose names the manifest lacks. That spares a system call for each of the others.
-    NewFiles,
 }
 
 /// What is in one area of a snapshot.
@@ -49,7 +42,8 @@ pub(crate) struct ResultFile {
     pub(crate) path: TreePath,
     pub(crate) whole_path: PathBuf,
     pub(crate) is_link: bool,
-    pub(crate) stamp: Stamp,
+    stamp: Stamp,
+    identity: u64,
 }
 
 impl Area {
@@ -59,19 +53,15 @@ impl Area {
         name: &str,
         manifest: &Manifest,
         starts: &[TreePath],
-        scope: Scope,
     ) -> Self {
         let root = match &snapshot.about().outside {
             Some(directory) => PathBuf::from(directory),
             None => snapshot.path.join(name),
         };
-        // All that has been put aside for a task is a result.
-        let passes_over_known = scope == Scope::NewFiles && !name.starts_with(TASK_PREFIX);
-        let is_passed_over =
-            |path: &TreePath| passes_over_known && manifest.index_of(path).is_some();
-        let walk = Walk::of(&root, starts, is_passed_over);
+        let walk = Walk::of(&root, starts);
+        let is_slot = name.starts_with(SLOT_PREFIX);
         let with_kind = |found| {
-            let kind = kind_of(&found, &root, manifest);
+            let kind = kind_of(&found, &root, manifest, is_slot);
             (found, kind)
         };
         Self {
@@ -85,7 +75,8 @@ impl Area {
     fn note_fetched(&mut self, fetched: &FetchedResults) {
         for (found, kind) in &mut self.entries {
             if *kind == Kind::Unfetched
-                && fetched.get(&(self.name.clone(), found.path.clone())) == Some(&found.stamp)
+                && fetched.get(&(self.name.clone(), found.path.clone()))
+                    == Some(&(found.stamp, found.identity))
             {
                 *kind = Kind::Fetched;
             }
@@ -98,8 +89,17 @@ impl Area {
         !self.errors.is_empty() || kinds.any(|kind| kind == Kind::Unfetched)
     }
 
+    /// Lets the owner change what is in each directory, which the job may have closed.
+    pub(super) fn open_up(&self) {
+        let _ = fs::set_permissions(&self.root, Permissions::from_mode(0o700));
+        for (found, _) in &self.entries {
+            found.open_up(&self.root);
+        }
+    }
+
     /// Removes all but the results that nobody has fetched. What cannot be removed stays.
     pub(super) fn strip(&self) {
+        self.open_up();
         for (found, kind) in self.entries.iter().rev() {
             if *kind != Kind::Unfetched {
                 let _ = found.remove_from(&self.root);
@@ -109,11 +109,16 @@ impl Area {
     }
 }
 
-fn kind_of(found: &Found, root: &Path, manifest: &Manifest) -> Kind {
-    if let Some(index) = manifest.index_of(&found.path)
-        && found.is(&manifest.entries[index].item, root)
-    {
-        return Kind::Copied(index);
+fn kind_of(found: &Found, root: &Path, manifest: &Manifest, is_slot: bool) -> Kind {
+    if let Some(index) = manifest.index_of(&found.path) {
+        let is_copied = match &manifest.entries[index].item {
+            // The file is the tree's too, and is read there if need be.
+            Item::File(file) if is_slot && found.has_other_names => found.stamp == file.stamp,
+            item => found.is(item, root),
+        };
+        if is_copied {
+            return Kind::Copied(index);
+        }
     }
     let mut names = found.path.as_path().iter();
     let is_cache = names.any(|name| CACHES.iter().any(|cache| name == *cache));
@@ -132,7 +137,6 @@ fn fetched_results(snapshot: &Snapshot) -> FetchedResults {
 pub(super) fn survey_whole(
     snapshot: &Snapshot,
     manifest: &Manifest,
-    scope: Scope,
 ) -> Result<Vec<Area>, SpoolError> {
     if snapshot.about().outside.is_some() {
         return Ok(Vec::new());
@@ -140,7 +144,7 @@ pub(super) fn survey_whole(
     let fetched = fetched_results(snapshot);
     let mut areas = Vec::new();
     for name in snapshot.areas()? {
-        let mut area = Area::survey(snapshot, &name, manifest, &[TreePath::default()], scope);
+        let mut area = Area::survey(snapshot, &name, manifest, &[TreePath::default()]);
         area.note_fetched(&fetched);
         areas.push(area);
     }
@@ -148,12 +152,8 @@ pub(super) fn survey_whole(
 }
 
 /// Sums up the results that nobody has fetched.
-pub(crate) fn leftovers(
-    snapshot: &Snapshot,
-    manifest: &Manifest,
-    scope: Scope,
-) -> Result<Leftovers, SpoolError> {
-    let areas = survey_whole(snapshot, manifest, scope)?;
+pub(crate) fn leftovers(snapshot: &Snapshot, manifest: &Manifest) -> Result<Leftovers, SpoolError> {
+    let areas = survey_whole(snapshot, manifest)?;
     let entries = areas.iter().flat_map(|area| &area.entries);
     let results = entries.filter(|(_, kind)| *kind == Kind::Unfetched);
     let results: Vec<&Found> = results.map(|(found, _)| found).collect();
@@ -178,13 +178,7 @@ pub(crate) fn results_at(
     let mut results = Vec::new();
     let mut errors = Vec::new();
     for name in names {
-        let area = Area::survey(
-            snapshot,
-            &name,
-            &manifest,
-            &outermost(paths),
-            Scope::AllFiles,
-        );
+        let area = Area::survey(snapshot, &name, &manifest, &outermost(paths));
         for (found, kind) in area.entries {
             if kind == Kind::Unfetched {
                 results.push(ResultFile {
@@ -193,12 +187,41 @@ pub(crate) fn results_at(
                     path: found.path,
                     is_link: found.file_type.is_symlink(),
                     stamp: found.stamp,
+                    identity: found.identity,
                 });
             }
         }
         errors.extend(area.errors);
+        errors.extend(links_that_lead_away(&area.root, paths));
     }
     Ok((results, errors))
+}
+
+/// An error for each of `paths` that is a link to something which is not fetched.
+fn links_that_lead_away(root: &Path, paths: &[TreePath]) -> Vec<SpoolError> {
+    let real_root = root.canonicalize().unwrap_or_default();
+    let is_fetched = |target: &Path| {
+        let inside = target.strip_prefix(&real_root).ok().map(TreePath::new);
+        matches!(inside, Some(Ok(inside)) if inside.is_within_any(paths))
+    };
+    let mut errors = Vec::new();
+    for path in paths {
+        let link = path.under(root);
+        if link.is_symlink()
+            && let Ok(target) = link.canonicalize()
+            && !is_fetched(&target)
+        {
+            let cause = format!(
+                "it is a link to {}, and no link is followed",
+                target.display()
+            );
+            errors.push(SpoolError::File {
+                path: path.as_path().into(),
+                cause: std::io::Error::other(cause),
+            });
+        }
+    }
+    errors
 }
 
 /// Those of `paths` that lie inside no other.
@@ -218,7 +241,7 @@ pub(super) fn outermost(paths: &[TreePath]) -> Vec<TreePath> {
 pub(crate) fn mark_fetched(snapshot: &Snapshot, results: Vec<ResultFile>) {
     let mut fetched = fetched_results(snapshot);
     for result in results {
-        fetched.insert((result.area, result.path), result.stamp);
+        fetched.insert((result.area, result.path), (result.stamp, result.identity));
     }
     // If this fails, as on a full disk, the results are only kept for longer.
     let _ = stored::write(&snapshot.path.join("fetched"), &fetched);

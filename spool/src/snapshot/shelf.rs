@@ -5,7 +5,7 @@ use std::fs;
 
 use super::about::{About, ListedSnapshot};
 use super::directory::Snapshot;
-use super::results::{Area, Scope, leftovers, survey_whole};
+use super::results::{Area, leftovers, survey_whole};
 use crate::base::{KEPT_FOR, Shelf, Spool, SpoolError, age_of, hostname};
 use crate::tree::Manifest;
 
@@ -55,7 +55,7 @@ fn is_same_project(one: &About, other: &About) -> bool {
 
 /// Removes a snapshot whose lock is ours, but for the results that nobody has fetched.
 pub(super) fn strip(snapshot: &Snapshot) {
-    let Ok(areas) = survey_whole(snapshot, &snapshot.manifest(), Scope::AllFiles) else {
+    let Ok(areas) = survey_whole(snapshot, &snapshot.manifest()) else {
         return;
     };
     if !areas.iter().any(Area::may_hold_results) {
@@ -100,8 +100,8 @@ pub(crate) fn list(
             continue;
         }
         let is_in_use = snapshot.is_in_use();
-        let counted = (counts_leftovers && !is_in_use)
-            .then(|| leftovers(&snapshot, &snapshot.manifest(), Scope::AllFiles));
+        let counted =
+            (counts_leftovers && !is_in_use).then(|| leftovers(&snapshot, &snapshot.manifest()));
         let name = snapshot.path.file_name().unwrap_or_default();
         listed.push(ListedSnapshot {
             name: name.to_string_lossy().into(),

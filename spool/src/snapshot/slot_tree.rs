@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::directory::{SLOT_PREFIX, Snapshot, TASK_PREFIX};
-use super::results::{Area, Kind, Scope, outermost};
+use super::results::{Area, Kind, outermost};
 use crate::base::{AtPath, SpoolError, TreePath};
 use crate::tree::{Entry, Item, Manifest};
 
@@ -48,7 +48,7 @@ impl SlotTree {
             Item::File(file) if path.is_within_any(&self.fetch_paths) => File::create_new(&target)
                 .and_then(|mut copy| {
                     io::copy(&mut File::open(source)?, &mut copy)?;
-                    file.stamp.apply_to(&copy).map(drop)
+                    file.stamp.apply_to(&copy)
                 }),
             Item::File(_) => fs::hard_link(source, &target),
             other => other.create_unless_file(&target),
@@ -63,7 +63,15 @@ impl SlotTree {
             ..=1 => format!("{TASK_PREFIX}{task}"),
             _ => format!("{TASK_PREFIX}{task}.{attempt}"),
         });
-        let area = self.survey(&self.fetch_paths);
+        // What lies beyond a link is not the slot's, and must stay where it is.
+        let root = self.root();
+        let is_own = |path: &&TreePath| {
+            let mut directories = path.as_path().ancestors().skip(1);
+            !directories.any(|directory| root.join(directory).is_symlink())
+        };
+        let own_paths: Vec<_> = self.fetch_paths.iter().filter(is_own).cloned().collect();
+        let area = self.survey(&own_paths);
+        area.open_up();
         for (found, kind) in area.entries.iter().rev() {
             match kind {
                 Kind::Copied(_) => {}
@@ -77,8 +85,7 @@ impl SlotTree {
         }
 
         for Entry { path, item } in &self.manifest.entries {
-            if path.is_within_any(&self.fetch_paths)
-                && path.under(&area.root).symlink_metadata().is_err()
+            if path.is_within_any(&own_paths) && path.under(&area.root).symlink_metadata().is_err()
             {
                 self.make(path, item)?;
             }
@@ -92,12 +99,6 @@ impl SlotTree {
     }
 
     fn survey(&self, starts: &[TreePath]) -> Area {
-        Area::survey(
-            &self.snapshot,
-            &self.area,
-            &self.manifest,
-            starts,
-            Scope::AllFiles,
-        )
+        Area::survey(&self.snapshot, &self.area, &self.manifest, starts)
     }
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
@@ -45,9 +45,11 @@ pub(crate) struct FileItem {
     pub(crate) hash: ContentHash,
     /// Tells whether the user's own file has changed since it was read; see `origin_of`.
     pub(crate) origin: Option<u64>,
+    /// The [`identity_of`] the snapshot's own file, when that was last known to have this content.
+    pub(crate) identity: u64,
 }
 
-/// What is kept of a file beside its content. If the stamp is the same, so is the content.
+/// What is kept of a file beside its content.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) bytes: u64,
@@ -104,14 +106,47 @@ impl Stamp {
         }
     }
 
-    /// Gives `file` this mode and time. It returns the stamp that the file then has, since some
-    /// file systems round the time.
-    pub(crate) fn apply_to(self, file: &File) -> io::Result<Self> {
+    /// Gives `file` this mode and time.
+    pub(crate) fn apply_to(self, file: &File) -> io::Result<()> {
         file.set_permissions(Permissions::from_mode(self.mode & Self::MODE_BITS))?;
         if let Some(time) = UNIX_EPOCH.checked_add(self.modified) {
             file.set_modified(time)?;
         }
-        Ok(Self::of(&file.metadata()?))
+        Ok(())
+    }
+}
+
+/// A number that changes whenever a file does, even if its size and its time are kept, as `cp -p`
+/// keeps them. It also changes when the file only gets another name.
+pub(crate) fn identity_of(metadata: &Metadata) -> u64 {
+    let changed_ns = metadata
+        .ctime()
+        .wrapping_mul(1_000_000_000)
+        .wrapping_add(metadata.ctime_nsec());
+    metadata.ino().rotate_left(32) ^ changed_ns as u64
+}
+
+impl FileItem {
+    /// Whether the file at `path`, which has this stamp and identity, is this one. It is read only if
+    /// those leave a doubt.
+    pub(crate) fn is_at(
+        &self,
+        path: impl FnOnce() -> PathBuf,
+        stamp: Stamp,
+        identity: u64,
+    ) -> bool {
+        let hash = || copy_and_hash(File::open(path())?, io::sink());
+        self.stamp == stamp && (self.identity == identity || hash().is_ok_and(|it| it == self.hash))
+    }
+
+    /// Gives `file` this item's mode and time, and notes what it then has. Some file systems round
+    /// the time.
+    pub(crate) fn settle(&mut self, file: &File) -> io::Result<()> {
+        self.stamp.apply_to(file)?;
+        let metadata = file.metadata()?;
+        self.stamp = Stamp::of(&metadata);
+        self.identity = identity_of(&metadata);
+        Ok(())
     }
 }
 

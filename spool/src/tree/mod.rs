@@ -6,7 +6,7 @@ mod scan;
 mod walk;
 
 pub(crate) use self::manifest::{
-    ContentHash, Entry, FileItem, Item, Manifest, Stamp, UNKNOWN_HASH, copy_and_hash,
+    ContentHash, Entry, FileItem, Item, Manifest, Stamp, UNKNOWN_HASH, copy_and_hash, identity_of,
 };
 pub(crate) use self::scan::{origin_of, scan};
-pub(crate) use self::walk::{Found, Walk};
+pub(crate) use self::walk::{Found, Walk, remove_tree};

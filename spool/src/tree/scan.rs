@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs::{self, DirEntry, Metadata};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rollcall_schemas::text::Bytes;
 
 use super::ignore_rules::{GITS_FILE, IgnoreRules, OUR_FILE};
-use super::manifest::{Entry, FileItem, Item, Manifest, Stamp, UNKNOWN_HASH};
+use super::manifest::{Entry, FileItem, Item, Manifest, Stamp, UNKNOWN_HASH, identity_of};
 use crate::base::{AtPath, SpoolError, TreePath};
 
 const MAX_ENTRIES: usize = 200_000;
@@ -125,6 +124,7 @@ impl Scan<'_> {
                 stamp: Stamp::of(&metadata),
                 hash: UNKNOWN_HASH,
                 origin: origin_of(&metadata, self.now),
+                identity: 0,
             }))
         } else {
             None
@@ -132,26 +132,15 @@ impl Scan<'_> {
     }
 }
 
-/// A number that changes whenever the file does, even if its size and time are kept. A file that
-/// was changed just before `now` has none, since another change could go unseen.
+/// The identity of one of the user's files. A file that was changed just before `now` has none,
+/// since another change could go unseen.
 pub(crate) fn origin_of(metadata: &Metadata, now: SystemTime) -> Option<u64> {
     let changed = Duration::new(
         metadata.ctime().try_into().ok()?,
         metadata.ctime_nsec() as u32,
     );
-    if changed + TIME_GRANULARITY > now.duration_since(UNIX_EPOCH).ok()? {
-        return None;
-    }
-    // If another release hashes otherwise, the file is only read once more.
-    let mut hasher = DefaultHasher::new();
-    (
-        metadata.ino(),
-        metadata.len(),
-        metadata.modified().ok(),
-        changed,
-    )
-        .hash(&mut hasher);
-    Some(hasher.finish())
+    let is_settled = changed + TIME_GRANULARITY <= now.duration_since(UNIX_EPOCH).ok()?;
+    is_settled.then(|| identity_of(metadata))
 }
 
 fn bytes_of(item: &Item) -> u64 {

@@ -1,17 +1,22 @@
 //! Lists all that is in a directory, without following links.
 
-use std::fs::{self, FileType, Metadata};
+use std::fs::{self, FileType, Metadata, Permissions};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
-use super::manifest::{Item, Stamp};
+use super::manifest::{Item, Stamp, identity_of};
 use crate::base::{AtPath, SpoolError, TreePath};
+
+const MAX_REMOVAL_ROUNDS: usize = 32;
 
 pub(crate) struct Found {
     pub(crate) path: TreePath,
     pub(crate) file_type: FileType,
     pub(crate) stamp: Stamp,
+    pub(crate) identity: u64,
+    pub(crate) has_other_names: bool,
 }
 
 impl Found {
@@ -19,11 +24,26 @@ impl Found {
     pub(crate) fn is(&self, item: &Item, root: &Path) -> bool {
         match item {
             Item::Directory { .. } => self.file_type.is_dir(),
-            Item::File(file) => self.file_type.is_file() && self.stamp == file.stamp,
+            Item::File(file) => {
+                let path = || self.path.under(root);
+                self.file_type.is_file() && file.is_at(path, self.stamp, self.identity)
+            }
             Item::Link { target } => {
                 let found = fs::read_link(self.path.under(root));
                 found.is_ok_and(|found| found.as_os_str().as_bytes() == **target)
             }
+        }
+    }
+
+    fn is_closed_directory(&self) -> bool {
+        self.file_type.is_dir() && self.stamp.mode & 0o700 != 0o700
+    }
+
+    /// Lets the owner change what is in this directory, which a job may have closed.
+    pub(crate) fn open_up(&self, root: &Path) {
+        if self.is_closed_directory() {
+            let mode = Permissions::from_mode(self.stamp.mode | 0o700);
+            let _ = fs::set_permissions(self.path.under(root), mode);
         }
     }
 
@@ -48,12 +68,8 @@ pub(crate) struct Walk {
 
 impl Walk {
     /// Lists `starts`, of which none may lie inside another, and all that is in them. One that
-    /// does not exist is no error. The files for which `is_passed_over` holds are not looked at.
-    pub(crate) fn of(
-        root: &Path,
-        starts: &[TreePath],
-        is_passed_over: impl Fn(&TreePath) -> bool,
-    ) -> Self {
+    /// does not exist is no error.
+    pub(crate) fn of(root: &Path, starts: &[TreePath]) -> Self {
         let mut walk = Self::default();
         let mut directories = Vec::new();
         for start in starts {
@@ -69,9 +85,7 @@ impl Walk {
         }
         while let Some(directory) = directories.pop() {
             let path = directory.under(root);
-            if let Err(cause) =
-                walk.add_entries(&path, &directory, &is_passed_over, &mut directories)
-            {
+            if let Err(cause) = walk.add_entries(&path, &directory, &mut directories) {
                 walk.add_error(&path, cause);
             }
         }
@@ -82,15 +96,11 @@ impl Walk {
         &mut self,
         path: &Path,
         directory: &TreePath,
-        is_passed_over: impl Fn(&TreePath) -> bool,
         unread: &mut Vec<TreePath>,
     ) -> io::Result<()> {
         for entry in fs::read_dir(path)? {
             let entry = entry?;
             let path = directory.join(&entry.file_name());
-            if entry.file_type().is_ok_and(|it| it.is_file()) && is_passed_over(&path) {
-                continue;
-            }
             match entry.metadata() {
                 Ok(metadata) => self.add(path, metadata, unread),
                 Err(cause) => self.add_error(&entry.path(), cause),
@@ -107,6 +117,8 @@ impl Walk {
             path,
             file_type: metadata.file_type(),
             stamp: Stamp::of(&metadata),
+            identity: identity_of(&metadata),
+            has_other_names: metadata.nlink() > 1,
         });
     }
 
@@ -115,6 +127,29 @@ impl Walk {
         if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) {
             let path = path.into();
             self.errors.push(SpoolError::File { path, cause });
+        }
+    }
+}
+
+/// Removes a directory with all that is in it, whatever the modes of the directories inside.
+pub(crate) fn remove_tree(root: &Path) -> Result<(), SpoolError> {
+    let mut rounds = 0;
+    loop {
+        let Err(error) = fs::remove_dir_all(root).at(root) else {
+            return Ok(());
+        };
+        // A directory that could not be read shows its entries only in the next round.
+        let closed = Walk::of(root, &[TreePath::default()]).found;
+        let closed: Vec<_> = closed
+            .iter()
+            .filter(|found| found.is_closed_directory())
+            .collect();
+        rounds += 1;
+        if closed.is_empty() || rounds > MAX_REMOVAL_ROUNDS {
+            return Err(error);
+        }
+        for directory in closed {
+            directory.open_up(root);
         }
     }
 }

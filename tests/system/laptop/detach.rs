@@ -261,3 +261,42 @@ fn with_shared_homes_only_the_keepers_machine_tells_whether_a_job_runs() {
         "out\n"
     );
 }
+
+#[test]
+fn a_name_is_not_taken_for_an_older_job_while_a_node_does_not_answer() {
+    let desk = Desk::new(2);
+    let run = "rollcall run --detach --name night --chdir /run/ana --fetch log";
+    desk.shell(&format!("{run} -w ssh://n1 touch log"))
+        .success();
+    desk.await_job("night", "ended");
+    desk.shell(&format!("{run} -w ssh://n2 sleep 600"))
+        .success();
+    assert_contains(
+        &desk.shell("rollcall fetch --overwrite night").failure(1),
+        "wait for its end",
+    );
+
+    desk.host("n2").cut_link();
+    let doubt = "may have a newer job of this name";
+    for command in ["stop", "forget"] {
+        assert_contains(
+            &desk
+                .shell(&format!("rollcall {command} --timeout 5s night"))
+                .failure(1),
+            doubt,
+        );
+    }
+    assert_contains(
+        &desk.shell("rollcall fetch --timeout 5s night").stderr,
+        doubt,
+    );
+}
+
+#[test]
+fn a_keeper_holds_no_pipe_or_lock_of_the_shell_that_has_started_it() {
+    let desk = Desk::new(2);
+    let script =
+        "flock lock sh -c 'id=$(rollcall run --detach --chdir / -n 2 --per-node 1 sleep 600 3>&1)'
+        flock lock true";
+    desk.shell(script).success();
+}

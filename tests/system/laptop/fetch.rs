@@ -105,3 +105,36 @@ fn a_job_names_what_it_leaves_and_forget_removes_that() {
         "no job of yours has the name",
     );
 }
+
+#[test]
+fn a_directory_that_a_job_has_closed_blocks_neither_a_later_job_nor_a_sweep_nor_its_removal() {
+    let desk = Desk::new(1);
+    let script = "
+        set -e
+        rollcall run --sync sh -c 'mkdir -p ro/e; chmod 555 ro .'
+        rollcall run --sync --name closed sh -c 'mkdir -p a/b; touch a/b/c; chmod 0 a/b a'
+        rollcall forget closed
+        rollcall each --sync --fetch out -j 1 sh -c 'mkdir out; touch out/a; chmod 555 out' ::: 1 2
+        ls rollcall-results/*";
+    assert_eq!(desk.shell(script).success(), "task-1\ntask-2\n");
+    assert_eq!(
+        desk.host("n1")
+            .shell(&format!("ls {SPOOL}/snapshots | wc -l"))
+            .success(),
+        "1\n"
+    );
+}
+
+#[test]
+fn a_shell_whose_input_ends_is_left_and_a_file_that_was_edited_in_it_is_named() {
+    let desk = Desk::new(1);
+    let news = desk.shell("echo 1 >notes; echo 'sleep 0.5; echo 2 >notes' | rollcall shell --sync");
+    assert_contains(&news.stderr, "the job leaves 1 file (2 B) on n1: notes");
+    let refusal = desk
+        .shell("rollcall run --sync --chdir nowhere true")
+        .failure(125);
+    assert_contains(
+        &refusal,
+        "--chdir nowhere: no such directory is among the files that are copied",
+    );
+}

@@ -66,6 +66,13 @@ struct JobArg {
     nodes: NodeArgs,
 }
 
+/// What a command does to its job.
+#[derive(PartialEq)]
+enum Purpose {
+    Reading,
+    Changing,
+}
+
 /// A job, and the links to the machines that know of it.
 struct Found {
     client: Client,
@@ -74,8 +81,21 @@ struct Found {
 }
 
 impl Found {
-    async fn named_by(which: &JobArg) -> Result<Self, Failure> {
-        Self::on(which.nodes.open(|options| options)?, &which.job).await
+    async fn named_by(which: &JobArg, purpose: Purpose) -> Result<Self, Failure> {
+        let found = Self::on(which.nodes.open(|options| options)?, &which.job).await?;
+        if !found.jobs.is_in_doubt(&which.job, &found.job) {
+            return Ok(found);
+        }
+        let id = &found.job.id;
+        let doubt =
+            format!("a machine that has not answered may have a newer job of this name than {id}");
+        if purpose == Purpose::Changing {
+            return Err(Failure::Failed(format!(
+                "{doubt}; if you mean that one, give its id"
+            )));
+        }
+        tell(&[format!("rollcall: {doubt}")]);
+        Ok(found)
     }
 
     async fn on(client: Client, name_or_id: &str) -> Result<Self, Failure> {
@@ -92,7 +112,7 @@ impl Found {
 }
 
 pub async fn logs(args: LogsArgs) -> Result<(), Failure> {
-    let mut found = Found::named_by(&args.which).await?;
+    let mut found = Found::named_by(&args.which, Purpose::Reading).await?;
     loop {
         let mut log = found.jobs.log_of(&found.job)?;
         loop {
@@ -121,7 +141,7 @@ pub async fn logs(args: LogsArgs) -> Result<(), Failure> {
 }
 
 pub async fn stop(args: StopArgs) -> Result<(), Failure> {
-    let mut found = Found::named_by(&args.which).await?;
+    let mut found = Found::named_by(&args.which, Purpose::Changing).await?;
     loop {
         match found.jobs.stop(&found.job, STOP_PATIENCE).await? {
             Some(state) if state.is_live() => {
@@ -141,7 +161,7 @@ pub async fn stop(args: StopArgs) -> Result<(), Failure> {
 
 pub async fn fetch(args: FetchArgs) -> Result<(), Failure> {
     let root = own_directory()?;
-    let Found { mut jobs, job, .. } = Found::named_by(&args.which).await?;
+    let Found { mut jobs, job, .. } = Found::named_by(&args.which, Purpose::Reading).await?;
     let mut paths = args.paths;
     if paths.is_empty()
         && let Some(snapshot) = job.snapshots().next()
@@ -176,7 +196,7 @@ pub async fn fetch(args: FetchArgs) -> Result<(), Failure> {
 }
 
 pub async fn forget(args: ForgetArgs) -> Result<(), Failure> {
-    let Found { mut jobs, job, .. } = Found::named_by(&args.which).await?;
+    let Found { mut jobs, job, .. } = Found::named_by(&args.which, Purpose::Changing).await?;
     jobs.forget(&job).await?;
     tell(&[format!("rollcall: job {} is forgotten", job.id)]);
     Ok(())
