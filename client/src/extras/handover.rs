@@ -30,6 +30,7 @@ pub(crate) struct Order {
 enum Answer {
     Started { ends_at_logout: bool },
     Refused(Cause, String),
+    NeedsMpirun { reason: String, mpirun: String },
 }
 
 /// Has the node of `part` start and keep the job, and returns whether logind will end the job at
@@ -45,9 +46,8 @@ pub(crate) async fn hand_over(order: Order, part: &mut Part, pool: &Pool) -> Opt
     };
     match ask.await {
         Ok(Answer::Started { ends_at_logout }) => return Some(ends_at_logout),
-        Ok(Answer::Refused(cause, reason)) => {
-            part.refuse(cause, rollcall_support::text::excerpt(&reason, 500));
-        }
+        Ok(Answer::Refused(cause, reason)) => part.refuse(cause, reason),
+        Ok(Answer::NeedsMpirun { reason, mpirun }) => part.refuse_for_mpirun(reason, mpirun),
         Err(error) => {
             let reason = format!("{error}; if it has started after all, `rollcall jobs` shows it");
             part.refuse(error.cause, reason);
@@ -74,7 +74,12 @@ pub async fn keep_for_caller(describe: impl Fn(&Attempt) -> Vec<String>) -> io::
     };
     let (snapshot, keeper, mut launcher) = match set_up() {
         Ok(parts) => parts,
-        Err(error) => return refuse(caller, Cause::NoResources, error.to_string()),
+        Err(error) => {
+            return refuse(
+                caller,
+                &Answer::Refused(Cause::NoResources, error.to_string()),
+            );
+        }
     };
     launcher.use_ssh(rollcall_ssh::Ssh::default().program("/proc/self/exe"));
 
@@ -87,9 +92,7 @@ pub async fn keep_for_caller(describe: impl Fn(&Attempt) -> Vec<String>) -> io::
             () = start => {}
             attempt = &mut running => {
                 drop(keeper);
-                let refused = attempt.ranks.into_iter().find_map(|rank| Some((rank.cause?, rank.reason)));
-                let (cause, reason) = refused.unwrap_or((Cause::Unreachable, "its keeper was stopped".into()));
-                return refuse(caller, cause, reason.trim_start_matches("never started: ").into());
+                return refuse(caller, &why_not_started(attempt));
             }
         }
         keeper.updates().set_nodes(&nodes);
@@ -113,7 +116,19 @@ pub async fn keep_for_caller(describe: impl Fn(&Attempt) -> Vec<String>) -> io::
     Ok(())
 }
 
-fn refuse(mut caller: Channel, cause: Cause, reason: String) -> io::Result<()> {
-    let answer = Answer::Refused(cause, reason);
-    caller.send(&answer).map_err(io::Error::other)
+fn why_not_started(attempt: Attempt) -> Answer {
+    let mut ranks = attempt.ranks.into_iter();
+    let Some((cause, rank)) = ranks.find_map(|rank| Some((rank.cause?, rank))) else {
+        return Answer::Refused(Cause::Unreachable, "its keeper was stopped".into());
+    };
+    // The caller's own report starts the reason with these words again.
+    let reason = rank.reason.trim_start_matches("never started: ").into();
+    match rank.mpirun {
+        Some(mpirun) => Answer::NeedsMpirun { reason, mpirun },
+        None => Answer::Refused(cause, reason),
+    }
+}
+
+fn refuse(mut caller: Channel, answer: &Answer) -> io::Result<()> {
+    caller.send(answer).map_err(io::Error::other)
 }

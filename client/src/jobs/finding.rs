@@ -117,7 +117,9 @@ impl Jobs {
 
     /// Whether `name_or_id` may mean a newer job than `found`, on a machine that has not answered.
     pub fn is_in_doubt(&self, name_or_id: &str, found: &KnownJob) -> bool {
-        found.id != name_or_id && !found.is_live() && !self.unasked.is_empty()
+        let state = found.detached().map(|job| job.state);
+        let may_go_on = found.is_live() || state == Some(JobState::KeptElsewhere);
+        found.id != name_or_id && !may_go_on && !self.unasked.is_empty()
     }
 
     fn note_unasked(&mut self, name: &str, reason: &str) {

@@ -26,7 +26,8 @@ use crate::wire::task::{RankEnd, TaskOrder, Work};
 
 /// The variable that holds the job's mark. Open MPI passes on only its own variables, so this is
 /// named as one.
-const MARK_VARIABLE: &str = "OMPI_MCA_rollcall_job";
+/// Version 5 passes only the second on to its daemons.
+const MARK_VARIABLES: [&str; 2] = ["OMPI_MCA_rollcall_job", "PRTE_MCA_rollcall_job"];
 /// The signals that a terminal's keys send to all processes in the foreground.
 const FROM_KEYS: [Signal; 4] = [Signal::INT, Signal::QUIT, Signal::TSTP, Signal::CONT];
 
@@ -51,7 +52,7 @@ impl Launcher {
         reservation: &Reservation,
     ) -> Attempt {
         let mark = marked::new_mark();
-        command.env(MARK_VARIABLE, &mark);
+        command.envs(MARK_VARIABLES.map(|name| (name, &mark)));
         if watched.is_empty()
             && let Some(refused) = refuse_without_claims(reservation)
         {

@@ -72,6 +72,14 @@ impl Part {
         setting
     }
 
+    /// As [`Part::refuse`], for a program that only `mpirun` can start.
+    pub fn refuse_for_mpirun(&mut self, reason: String, mpirun: String) {
+        self.refusal = Some(Refusal {
+            mpirun: Some(mpirun),
+            ..Refusal::new(Cause::NeedsMpirun, reason)
+        });
+    }
+
     /// Whether [`Part::refuse`] has been called.
     pub fn is_refused(&self) -> bool {
         self.refusal.is_some()

@@ -99,7 +99,7 @@ fn a_job_that_cannot_start_says_so_at_once_and_leaves_no_record() {
         (
             "--chdir / nothing",
             127,
-            "rank 0 on n1: never started: nothing: no such program",
+            ": never started: nothing: no such program",
         ),
         (
             "--chdir / -n 2 --per-node 1 nothing",

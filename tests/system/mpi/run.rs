@@ -147,6 +147,13 @@ fn open_mpi_is_found_behind_wrappers_scripts_and_python_but_not_where_it_is_only
     ] {
         run(command).success();
     }
+    let detached = site
+        .shell("rollcall run -n 2 -w ssh://n1 --detach ./ring")
+        .failure(125);
+    assert_contains(
+        &detached,
+        "rollcall alloc -n 2 -w ssh://n1 -- mpirun.openmpi ./ring",
+    );
     let nested = run("sh -c 'mpirun.openmpi --oversubscribe -n 3 ./ring'").success();
     assert_eq!(nested.matches("sum=3").count(), 6);
 }
