@@ -14,19 +14,37 @@ const ROUNDS_OF_KEYS: usize = 3;
 const MPICH: &str = "/opt/rollcall-tests/mpich5";
 const USE_TCP: &str = "export MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp";
 
-const LAUNCHERS: [(&str, &str); 3] = [
-    (
-        "MPICH's mpiexec",
-        "$mpich/bin/mpiexec -hosts n1,n2,n3,n4,n5,n6,n7,n8 -ppn 2 -n 16 ./hello",
-    ),
-    (
-        "`rollcall run`, with daemons",
-        "rollcall run -e 'MPIR_*' -e 'FI_*' -n 16 --per-node 2 --oversubscribe -w 'n[1-8]' ./hello",
-    ),
-    (
-        "`rollcall run`, nothing installed",
-        "rollcall run -e 'MPIR_*' -e 'FI_*' -n 16 --per-node 2 --oversubscribe -w 'ssh://n[1-8]' ./hello",
-    ),
+const RUN: &str = "rollcall run -e 'MPIR_*' -e 'FI_*' -n 16 --per-node 2 --oversubscribe";
+
+struct Launcher {
+    name: &'static str,
+    /// What is done before the clock starts.
+    before: &'static str,
+    command: &'static str,
+}
+
+/// A daemon that nobody has asked for 1.5 s first measures its CPUs for 200 ms.
+const LAUNCHERS: [Launcher; 4] = [
+    Launcher {
+        name: "MPICH's mpiexec",
+        before: "true",
+        command: "$mpich/bin/mpiexec -hosts n1,n2,n3,n4,n5,n6,n7,n8 -ppn 2 -n 16",
+    },
+    Launcher {
+        name: "`rollcall run`, daemons that are watched",
+        before: "rollcall status -w 'n[1-8]'; sleep 0.3",
+        command: "run -w 'n[1-8]'",
+    },
+    Launcher {
+        name: "`rollcall run`, daemons that were idle",
+        before: "sleep 1.5",
+        command: "run -w 'n[1-8]'",
+    },
+    Launcher {
+        name: "`rollcall run`, nothing installed",
+        before: "true",
+        command: "run -w 'ssh://n[1-8]'",
+    },
 ];
 
 fn start_lab() -> Lab {
@@ -53,15 +71,24 @@ fn compare_launchers(lab: &Lab) {
     let mut times_ms = LAUNCHERS.map(|_| Figure::default());
     // The launchers take turns, since the machine's speed drifts.
     for _ in 0..ROUNDS {
-        for ((_, command), time_ms) in LAUNCHERS.iter().zip(&mut times_ms) {
-            time_ms.push(lab.time_ms(&format!(
-                "mpich={MPICH}; {USE_TCP}; test $({command} | grep -c sum=120) = 16"
-            )));
+        for (
+            Launcher {
+                before, command, ..
+            },
+            time_ms,
+        ) in LAUNCHERS.iter().zip(&mut times_ms)
+        {
+            lab.shell(before).success();
+            let job = format!(
+                r#"mpich={MPICH}; {USE_TCP}; run() {{ {RUN} "$@"; }}
+                   test $({command} ./hello | grep -c sum=120) = 16"#
+            );
+            time_ms.push(lab.time_ms(&job));
         }
     }
     println!("| Launcher | ms | Against mpiexec |");
     println!("|---|---|---|");
-    for ((name, _), time_ms) in LAUNCHERS.iter().zip(&times_ms) {
+    for (Launcher { name, .. }, time_ms) in LAUNCHERS.iter().zip(&times_ms) {
         println!(
             "| {name} | {time_ms} | {:.2} |",
             time_ms.median() / times_ms[0].median()

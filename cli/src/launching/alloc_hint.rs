@@ -7,13 +7,15 @@ use clap::{Args, Command};
 use super::args::{ForwardArgs, LaunchingArgs};
 use super::detach::DetachArgs;
 use super::files::FilesArgs;
-use super::setting::SettingArgs;
+use super::setting::{SettingArgs, spelt_out};
 use crate::hints::quoted;
 
 /// What the hint needs to know beside the words.
 pub(super) struct RankNeeds {
     pub(super) has_gpus: bool,
     pub(super) has_threads: bool,
+    /// The entries of the config's `env`.
+    pub(super) variables: Vec<String>,
 }
 
 /// The lines that say what to type. `flags` are the words between `run` and the command.
@@ -33,6 +35,7 @@ pub(super) fn lines(
     if needs.has_threads {
         for_mpirun.extend(["-x".to_owned(), "OMP_NUM_THREADS".into()]);
     }
+    let mut variables = needs.variables.clone();
     let mut words = flags.iter().map(|word| word.to_string_lossy().into_owned());
     while let Some(word) = words.next() {
         if word == "--" {
@@ -48,12 +51,19 @@ pub(super) fn lines(
             _ if is_allocs.is_some() => {
                 for_alloc.extend([flag.to_owned()].into_iter().chain(value))
             }
-            "-e" | "--env" => for_mpirun.extend(["-x".to_owned()].into_iter().chain(value)),
+            "-e" | "--env" => variables.extend(value),
             "--chdir" => for_mpirun.extend(["--wdir".to_owned()].into_iter().chain(value)),
             "--tag-output" => for_mpirun.push(flag.into()),
+            "--bind" => {
+                for_alloc.extend(["--format".to_owned(), "rankfile".into()]);
+                for_mpirun.extend(["--rankfile".to_owned(), "{hostfile}".into()]);
+            }
             "--keep-as" => {}
             _ => dropped.push(flag.to_owned()),
         }
+    }
+    for variable in variables.iter().flat_map(|entry| spelt_out(entry)) {
+        for_mpirun.extend(["-x".to_owned(), variable]);
     }
     if needs.has_gpus {
         for_mpirun.extend(["rollcall".to_owned(), "gpu-exec".into()]);
@@ -108,17 +118,18 @@ mod tests {
     #[test]
     fn each_flag_goes_to_alloc_or_to_mpirun_or_is_named_as_dropped() {
         let words = |text: &str| text.split(' ').map(OsString::from).collect::<Vec<_>>();
-        let flags = words("-n4 -e A --fetch out --bind --wait=1h --oversubscribe -w n[1-2] --");
+        let flags = words("-n4 -e A=1 --fetch out --sync --wait=1h --oversubscribe -w n[1-2] --");
         let needs = RankNeeds {
             has_gpus: true,
             has_threads: false,
+            variables: vec!["CARGO_PKG_NAM*".into(), "UNSET_".into()],
         };
         assert_eq!(
             lines(&flags, &words("./solve -n $x"), "mpirun", &needs)[..2],
             [
                 "to start it as one job: rollcall alloc -n 4 --wait 1h --oversubscribe -w 'n[1-2]' -- \
-                 mpirun -x A rollcall gpu-exec ./solve -n '$x'",
-                "that does without --fetch, --bind, which only `run` has"
+                 mpirun -x CARGO_PKG_NAME -x 'A=1' rollcall gpu-exec ./solve -n '$x'",
+                "that does without --fetch, --sync, which only `run` has"
             ]
         );
     }

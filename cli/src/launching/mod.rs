@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use rollcall_client::extras::{Forward, JobExtras};
 use rollcall_client::run::{Cause, Job, Launcher, Recovery, Report, Signal};
-use rollcall_client::{Client, Request};
+use rollcall_client::{Client, Request, config};
 
 use self::alloc_hint::RankNeeds;
 pub use self::args::{EXIT_CODES, ForwardArgs, LaunchingArgs, StopArgs, parse_exit_codes};
@@ -50,7 +50,7 @@ pub struct Launch {
     /// The command as the user has typed it, for hints.
     command: Vec<OsString>,
     kind: JobKind,
-    needs: RankNeeds,
+    has_threads: bool,
 }
 
 impl Launch {
@@ -104,10 +104,7 @@ impl Launch {
             ..context.extras()
         };
         Ok(Self {
-            needs: RankNeeds {
-                has_gpus: request.takes_gpus(),
-                has_threads: args.placing.request.cores().is_some(),
-            },
+            has_threads: args.placing.request.cores().is_some(),
             client: client.extras(extras),
             request,
             launcher,
@@ -163,7 +160,12 @@ impl Launch {
             // The first two words are `rollcall run`, and the command comes last.
             let mut flags: Vec<_> = std::env::args_os().skip(2).collect();
             flags.truncate(flags.len().saturating_sub(self.command.len()));
-            return alloc_hint::lines(&flags, &self.command, mpirun, &self.needs);
+            let needs = RankNeeds {
+                has_gpus: self.request.takes_gpus(),
+                has_threads: self.has_threads,
+                variables: config::job_variables().unwrap_or_default(),
+            };
+            return alloc_hint::lines(&flags, &self.command, mpirun, &needs);
         }
         let mut causes = report.ranks.iter().map(|rank| rank.cause);
         if causes.any(|cause| cause == Some(Cause::NoProgram)) {

@@ -40,6 +40,18 @@ impl SettingArgs {
     }
 }
 
+/// What one `--env` stands for, as mpirun's `-x` takes it, which is without a `*`.
+pub(super) fn spelt_out(entry: &str) -> Vec<String> {
+    if entry.contains('=') {
+        return vec![entry.into()];
+    }
+    let found = variables(entry.as_ref()).unwrap_or_default();
+    found
+        .iter()
+        .map(|(name, _)| name.to_string_lossy().into())
+        .collect()
+}
+
 /// The variables that one `--env` stands for.
 fn variables(word: &OsStr) -> Result<Vec<(OsString, OsString)>, Failure> {
     let wrong = |cause| {

@@ -15,7 +15,7 @@ use super::terminal::{RawTerminal, window_size};
 use crate::base::clock::{until, uptime};
 use crate::base::outcome::{Attempt, Cause, Ending, Refusal, Verdict};
 use crate::base::signals::Signal;
-use crate::wire::mpi::MpiPlan;
+use crate::wire::mpi::{MpiNotice, MpiPlan};
 use crate::wire::task::{Breaks, RankEnd, RanksPlan, Setting, TaskOrder, Work};
 
 /// How many pieces of input may be on their way.
@@ -26,6 +26,8 @@ const OUTPUT_LOST: u8 = 1;
 /// So that key is pressed again and again.
 const END_OF_INPUT_KEY: &[u8] = b"\x04";
 const END_OF_INPUT_EVERY: Duration = Duration::from_millis(200);
+/// After this long in `MPI_Init`, the user is told what the ranks wait for.
+const SLOW_MPI_START: Duration = Duration::from_secs(15);
 /// How long the terminal stays raw for output that it has not taken.
 const SCREEN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -94,6 +96,7 @@ impl Launcher {
                 .flatten(),
             resizes: resizes.flatten(),
             has_exited: false,
+            slow_mpi_at: None,
             mpi: MpiHub::new(parts.iter().filter(|part| !part.ranks.is_empty()).count()),
             launcher: self,
             tasks: &mut tasks,
@@ -181,6 +184,8 @@ struct RunningRanks<'a> {
     /// Whether a rank has exited by itself, and so has had the chance to tidy the screen up.
     has_exited: bool,
     mpi: MpiHub,
+    /// When to tell the user that some ranks still wait in `MPI_Init`.
+    slow_mpi_at: Option<Duration>,
     /// Whether standard input may have more to give.
     has_input: bool,
     /// When the rank's terminal is next told that its input has ended.
@@ -202,6 +207,7 @@ impl RunningRanks<'_> {
                 piece = self.launcher.input.next(), if self.has_input && may_send => self.on_input(piece),
                 () = until(self.end_input_at), if may_send => self.on_input(Vec::new()),
                 event = self.tasks.next() => self.on_event(event),
+                () = until(self.slow_mpi_at) => self.explain_slow_mpi(),
                 () = next_resize(&mut self.resizes) => self.resize(),
                 () = until(self.give_up_at) => break,
             }
@@ -281,6 +287,9 @@ impl RunningRanks<'_> {
                 self.stop_if_mpi_lacks_a_rank();
             }
             Event::Mpi(notice) => {
+                if matches!(notice, MpiNotice::Joined(_)) && !self.mpi.is_starting() {
+                    self.slow_mpi_at = Some(uptime() + SLOW_MPI_START);
+                }
                 for order in self.mpi.on_notice(notice) {
                     self.tasks.tell_all(&TaskOrder::Mpi(order));
                 }
@@ -303,7 +312,18 @@ impl RunningRanks<'_> {
         }
     }
 
-    /// MPICH shuts its socket down when it finalizes. A later program of the same rank then dies of
+    /// A rank that runs and never calls `MPI_Init` cannot be told from one that is slow.
+    fn explain_slow_mpi(&mut self) {
+        self.slow_mpi_at = None;
+        if self.mpi.is_starting() && !self.record.is_stopping() {
+            self.launcher.console.say(
+                "rollcall: some ranks wait in MPI_Init for the others; if the ranks are not one MPI \
+                 job, give --no-mpi",
+            );
+        }
+    }
+
+    /// MPICH 4 and Intel MPI shut their socket down when they finalize. A later program of the same rank then dies of
     /// SIGPIPE, which is otherwise no cause for a word.
     fn explain_second_mpi_program(&self, end: &RankEnd) {
         let console = &self.launcher.console;
@@ -314,7 +334,7 @@ impl RunningRanks<'_> {
             && !self.record.is_stopping()
         {
             console.say(
-                "rollcall: a rank got SIGPIPE after MPI_Finalize; a rank can run only one MPI program, \
+                "rollcall: a rank got SIGPIPE after MPI_Finalize; with this MPI a rank can run only one MPI program, \
                  so give each its own `rollcall run`, or use mpiexec under `rollcall alloc`",
             );
         }

@@ -11,6 +11,7 @@ pub(super) struct MpiHub {
     keys: Vec<Key>,
     /// The most calls of `MPI_Init` that any rank has made.
     joined: u32,
+    has_left_a_barrier: bool,
     /// Of the ranks that have ended, the first that has finalized the least often, and how often.
     least_finalized: Option<(u32, u32)>,
 }
@@ -22,6 +23,7 @@ impl MpiHub {
             nodes_in_barrier: 0,
             keys: Vec::new(),
             joined: 0,
+            has_left_a_barrier: false,
             least_finalized: None,
         }
     }
@@ -37,11 +39,17 @@ impl MpiHub {
             return Vec::new();
         }
         self.nodes_in_barrier = 0;
+        self.has_left_a_barrier = true;
         let keys = std::mem::take(&mut self.keys);
         let messages = keys
             .chunks(KEYS_PER_MESSAGE)
             .map(|keys| MpiOrder::Keys(keys.into()));
         messages.chain([MpiOrder::LeaveBarrier]).collect()
+    }
+
+    /// Whether some ranks have called `MPI_Init`, and wait there for the others.
+    pub(super) fn is_starting(&self) -> bool {
+        self.joined > 0 && !self.has_left_a_barrier
     }
 
     pub(super) fn on_end(&mut self, rank: u32, finalized: u32) {

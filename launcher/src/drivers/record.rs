@@ -166,7 +166,8 @@ impl AttemptRecord {
     pub(super) fn on_missing_from_mpi(&mut self, rank: u32, now: Duration) {
         let rank = rank as usize;
         if let Some(Some(Fate::Ended(ending @ Ending::Exited(0)))) = self.fates.get_mut(rank) {
-            let reason = "exited with code 0 before MPI_Finalize, so the MPI job cannot go on";
+            let reason = "exited with code 0 before MPI_Finalize, so the MPI job cannot go on; if the \
+                          ranks are not one MPI job, give --no-mpi";
             *ending = Ending::BrokeMpi(reason.into());
             self.first_failure.get_or_insert(RankFailure {
                 rank,

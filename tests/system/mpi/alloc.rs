@@ -11,6 +11,7 @@ fn keeps_to_the_map_logs_in_as_rollcall_does_and_recovers(mpi: Mpi) {
             .success(),
     );
 
+    // Open MPI 5 sometimes hangs after a program that ends at once, so each rank runs the ring too.
     // Only another user, port and config than ana's own let her in.
     for host in &site.lab.network.hosts {
         let sshd = "exec /usr/sbin/sshd -D -e -f sshd_config -p 2222 -o AllowUsers=ben";
@@ -19,7 +20,7 @@ fn keeps_to_the_map_logs_in_as_rollcall_does_and_recovers(mpi: Mpi) {
     let as_ben = format!(
         "mv ~/.ssh/config ~/lab.conf
          ROLLCALL_SSH='ssh -F /run/ana/lab.conf' rollcall alloc -n 2 --per-node 1 \
-             -w 'ssh://ben@n[1-2]:2222' -- {mpirun} id -un
+             -w 'ssh://ben@n[1-2]:2222' -- {mpirun} sh -c 'id -un; exec ./ring >/dev/null'
          mv ~/lab.conf ~/.ssh/config"
     );
     assert_eq!(site.shell(&as_ben).success(), "ben\nben\n");

@@ -58,10 +58,11 @@ fn a_rank_that_cannot_be_bound_does_not_start() {
 #[test]
 fn both_versions_of_open_mpi_take_the_rankfile() {
     let lab = Lab::on(TestNetwork::idle(2), ROLLCALL);
+    // Open MPI 5 sometimes hangs after a program that ends at once.
     for mpi in [Mpi::OpenMpi4, Mpi::OpenMpi5] {
         let alloc = format!(
             "rollcall alloc -w 'ssh://n[1-2]' -n 2 --per-node 1 --format rankfile -- \
-             {} --rankfile {{hostfile}} --report-bindings sh -c '{PRINT_CPUS}'",
+             {} --rankfile {{hostfile}} --report-bindings sh -c '{PRINT_CPUS}; sleep 1'",
             mpi.mpirun()
         );
         let ran = lab.shell(&alloc);

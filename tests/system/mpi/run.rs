@@ -58,11 +58,11 @@ fn a_rank_that_is_gone_before_or_after_mpi_init_ends_the_job_even_with_keep_goin
 #[test]
 fn a_node_that_is_lost_while_the_others_are_in_mpi_init_ends_the_job() {
     let site = MpiLab::new(Mpi::Mpich5, 2);
-    let script = "[ $ROLLCALL_NODE = n1 ] && exec ./ring; echo waiting >&2; sleep 600";
+    let script = "[ $ROLLCALL_NODE = n1 ] && exec ./ring; sleep 600";
     let mut job = site.start(&format!(
         "rollcall run {PAIR} --link-grace 3s sh -c '{script}'"
     ));
-    job.wait_for_log("waiting");
+    job.wait_for_log("some ranks wait in MPI_Init for the others");
     site.lab.network.hosts[1].cut_link();
     assert_contains(&job.finish().failure(125), "on n2: node lost");
 }
@@ -119,6 +119,16 @@ fn a_program_of_open_mpi_is_refused_before_it_starts_with_a_line_that_works() {
             .1;
         assert_contains(line, &mpi.mpirun());
         assert_uneven_ring(&site.shell(line).success());
+
+        // No search finds this one, so it must fail by itself.
+        let hidden = site.shell(&format!("rollcall run {PAIR} sh -c 'name=ring; ./$name'"));
+        assert_eq!(hidden.stdout, "");
+        assert_ne!(hidden.code, Some(0));
+        let nested = site.shell(&format!(
+            "rollcall run {PAIR} {} --oversubscribe -n 3 ./ring",
+            mpi.mpirun()
+        ));
+        assert_eq!(nested.success().matches("sum=3").count(), 6);
     }
 }
 
@@ -134,7 +144,8 @@ fn open_mpi_is_found_behind_wrappers_scripts_and_python_but_not_where_it_is_only
         "env A=1 nice -n 5 ./ring",
         "bash -ec 'cd .; ./ring'",
         "./job.sh",
-        "bash job.sh",
+        "bash -o pipefail job.sh --static",
+        "sh -c 'echo no mpirun; ./ring'",
         "./job.py",
         "/usr/bin/python3 -u job.py",
     ] {
@@ -142,6 +153,8 @@ fn open_mpi_is_found_behind_wrappers_scripts_and_python_but_not_where_it_is_only
     }
     for command in [
         "cksum ./ring",
+        "sh -c 'command -v ./ring'",
+        "/usr/bin/python3 -c 'import mpi4py'",
         "sh -c 'ls ./ring # ./ring'",
         "--no-mpi ./ring",
     ] {
@@ -154,8 +167,6 @@ fn open_mpi_is_found_behind_wrappers_scripts_and_python_but_not_where_it_is_only
         &detached,
         "rollcall alloc -n 2 -w ssh://n1 -- mpirun.openmpi ./ring",
     );
-    let nested = run("sh -c 'mpirun.openmpi --oversubscribe -n 3 ./ring'").success();
-    assert_eq!(nested.matches("sum=3").count(), 6);
 }
 
 #[test]

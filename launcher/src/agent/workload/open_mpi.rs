@@ -1,8 +1,8 @@
 //! Finds out before a job starts whether its program needs PMIx, as those of Open MPI do.
 //!
-//! Without its mpirun, each rank of such a program takes itself for a whole job, and says nothing.
-//! The search follows wrappers, shell scripts and Python's mpi4py. It cannot see a program whose
-//! name is computed, or one that is linked statically.
+//! Without its mpirun, each rank of such a program takes itself for a whole job. The search follows
+//! wrappers, shell scripts and Python's mpi4py, so that the user can be told what to type. It cannot
+//! be complete. A program that it misses fails in `MPI_Init`, by [`AGAINST_SEPARATE_JOBS`].
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
@@ -17,9 +17,8 @@ use crate::base::outcome::{Cause, Refusal};
 use crate::wire::task::Setting;
 
 /// Programs that run another one, which is among their arguments.
-const WRAPPERS: [&str; 21] = [
+const WRAPPERS: [&str; 20] = [
     "chrt",
-    "command",
     "compute-sanitizer",
     "env",
     "exec",
@@ -51,6 +50,19 @@ const LAUNCHERS: [&str; 6] = [
     "orterun",
     "prterun",
     "srun",
+];
+
+/// With these, Open MPI fails where it would start as a job of its own. Its mpirun does not mind them.
+pub(super) const AGAINST_SEPARATE_JOBS: [(&str, &str); 3] = [
+    // Version 4 then prints the name of this file, which does not exist.
+    (
+        "OMPI_MCA_ess_singleton_server",
+        "file:/Open-MPI-needs-rollcall-alloc-or-no-mpi",
+    ),
+    // Version 5 fails with a namespace that has no rank.
+    ("PMIX_NAMESPACE", "rollcall"),
+    // MPICH would take that namespace for a sign that it should use PMIx.
+    ("MPIR_CVAR_PMI_VERSION", "1"),
 ];
 
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
@@ -106,33 +118,35 @@ impl Search<'_> {
             return self.in_command(&arguments[start..]);
         }
 
-        let operand = arguments
-            .iter()
-            .find(|word| !word.as_bytes().starts_with(b"-"));
+        let is_option = |word: &&OsStr| word.as_bytes().starts_with(b"-");
+        let is_file = |word: &&OsStr| Path::new(&self.setting.directory).join(word).is_file();
+        let script = arguments.iter().position(is_file);
         if SHELLS.contains(&&*name) {
-            let is_inline = |word: &&OsStr| {
-                word.as_bytes().starts_with(b"-") && word.as_bytes().ends_with(b"c")
+            let is_inline = |word: &&OsStr| is_option(word) && word.as_bytes().ends_with(b"c");
+            let before_script = &arguments[..script.unwrap_or(arguments.len())];
+            let text = match before_script.iter().position(is_inline) {
+                Some(index) => arguments
+                    .get(index + 1)
+                    .map(|text| text.as_bytes().to_vec()),
+                None => script.and_then(|index| self.read_once(arguments[index], Use::Script)),
             };
-            return match operand {
-                Some(text) if arguments.iter().any(is_inline) => self.in_script(text.as_bytes()),
-                Some(file) => self
-                    .read_once(file, Use::Script)
-                    .map_or(Ok(()), |text| self.in_script(&text)),
-                None => Ok(()),
-            };
+            return self.in_script(&text.unwrap_or_default());
         }
         if name.starts_with("python") {
-            let script = operand
-                .and_then(|file| self.read_once(file, Use::Script))
-                .unwrap_or_default();
-            let mut texts = arguments
-                .iter()
-                .map(|word| word.as_bytes())
-                .chain([&script[..]]);
-            if texts.any(|text| memchr::memmem::find(text, b"mpi4py").is_some()) {
+            let text = script.and_then(|index| self.read_once(arguments[index], Use::Script));
+            let text = String::from_utf8_lossy(&text.unwrap_or_default()).into_owned();
+            // An import that is indented may never run.
+            let imports_mpi = |line: &str| {
+                ["from mpi4py import MPI", "import mpi4py.MPI"]
+                    .iter()
+                    .any(|it| line.starts_with(it))
+            };
+            if text.lines().any(imports_mpi)
+                || arguments.windows(2).any(|pair| pair == ["-m", "mpi4py"])
+            {
                 let mut python = self.command(first);
                 let libraries = output_of(python.args(["-c", PRINT_LIBRARIES]));
-                return judge(OsStr::new("its mpi4py"), &libraries);
+                return judge(OsStr::new("mpi4py"), &libraries);
             }
             return Ok(());
         }
@@ -162,14 +176,10 @@ impl Search<'_> {
         self.in_command(&words)
     }
 
-    /// Looks at each simple command. Quotes are not understood, which at worst costs a look.
+    /// Looks at each simple command. Quotes are not understood.
     fn in_script(&mut self, text: &[u8]) -> Result<(), Refusal> {
         for line in text.split(|byte| *byte == b'\n') {
             let code = line.split(|byte| *byte == b'#').next().unwrap_or_default();
-            if words_in(code).any(|word| LAUNCHERS.iter().any(|it| file_name(word).starts_with(it)))
-            {
-                return Ok(());
-            }
             for command in code.split(|byte| b";&|(`".contains(byte)) {
                 self.in_command(&words_in(command).collect::<Vec<_>>())?;
             }

@@ -134,6 +134,9 @@ impl Ranks {
             (0, None) => attach_pipes(&mut command, Stdio::piped()),
             _ => attach_pipes(&mut command, Stdio::null()),
         }
+        if self.pmi.is_some() {
+            command.envs(open_mpi::AGAINST_SEPARATE_JOBS);
+        }
         let pmi_socket = self.pmi.as_mut().map(|pmi| pmi.attach(&mut command, index));
         let pmi_socket = pmi_socket.transpose()?;
         let mut spawn = || self.family.spawn(&mut command, &self.plan.setting);

@@ -23,13 +23,7 @@ const MAX_LINE_BYTES: usize = 2048;
 /// A shell script may use the descriptors below this for itself.
 const LOWEST_DESCRIPTOR: i32 = 10;
 /// An agent that `srun` has started may have these, and they would lead MPI to Slurm's server.
-const OF_OTHER_LAUNCHERS: [&str; 5] = [
-    "PMI_PORT",
-    "PMI_ID",
-    "PMI_JOBID",
-    "PMIX_NAMESPACE",
-    "PMIX_RANK",
-];
+const OF_OTHER_LAUNCHERS: [&str; 4] = ["PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_RANK"];
 
 pub(in crate::agent::workload) struct PmiServer {
     size: u32,
