@@ -12,7 +12,8 @@ pub const UNEVEN: &str = r#"-n 5 --rank 'name == "n1" ? 1 : 0' -w 'ssh://n[1-2]'
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mpi {
-    /// Debian's. Across hosts its `MPI_Finalize` often hangs, under its own mpiexec too.
+    /// Debian's. With TCP its `MPI_Finalize` hangs now and then, under its own mpiexec too. So it is
+    /// used on one host alone, and with only shared memory.
     Mpich4,
     Mpich5,
     Intel,
@@ -51,10 +52,10 @@ impl Mpi {
         }
     }
 
-    /// They make each MPI use TCP between the hosts.
+    /// They choose how the ranks reach each other.
     fn variables(self) -> String {
         match self {
-            Self::Mpich4 => "UCX_TLS=tcp,self".into(),
+            Self::Mpich4 => "UCX_TLS=posix,self".into(),
             Self::Mpich5 => "MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp".into(),
             Self::OpenMpi4 | Self::OpenMpi5 => "OMPI_MCA_btl=tcp,self OMPI_MCA_pml=ob1".into(),
             Self::Intel => format!(
