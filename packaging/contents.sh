@@ -29,6 +29,8 @@ client() {
     put usr/share/man/man1 "$work"/man/{rollcall,rollcall-*}.1.gz
     put etc/rollcall packaging/client/config.toml
     put usr/lib/systemd/system packaging/client/rollcall-serve.service
+    install -D -t "$root/usr/libexec/rollcall" packaging/client/slurm-health
+    put usr/share/rollcall packaging/monitoring/alerts.yml
     put usr/lib/sysusers.d packaging/client/sysusers.conf as rollcall-serve.conf
     put usr/share/bash-completion/completions "$work/bash" as rollcall
     put "usr/share/zsh/$([ "$format" = deb ] && echo vendor-completions || echo site-functions)" "$work/zsh" as _rollcall

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rollcall_client::model::{Fault, GpuCapability};
 use rollcall_client::{Assignment, Bytes, Placement, Rejection};
-use rollcall_schemas::nodeset::fold_by;
+use rollcall_schemas::nodeset::{fold, fold_by};
 use rollcall_support::text::{counted, excerpt};
 
 /// The nodes that were taken with their GPUs, the others, and a summary.
@@ -32,7 +32,7 @@ pub fn of(placement: &Placement) -> Vec<String> {
 /// What a user should know of a placement, though it fulfils the request. `node_flags` name
 /// the nodes in another command.
 pub fn warnings(placement: &Placement, node_flags: &str) -> Vec<String> {
-    let mut wrong_results = Vec::new();
+    let mut troubles = Vec::new();
     let mut vendors = BTreeSet::new();
     for node in &placement.nodes {
         let capability = node.node.capability.iter();
@@ -41,13 +41,30 @@ pub fn warnings(placement: &Placement, node_flags: &str) -> Vec<String> {
             let text = format!(
                 "a benchmark has computed a wrong result there; see `rollcall doctor{node_flags}`"
             );
-            wrong_results.push((&*node.name, text));
+            troubles.push((&*node.name, text));
+        } else if let Some(finding) = node.node.suspicion() {
+            let text = format!(
+                "taken though a suspect, since the others do not suffice: {}",
+                excerpt(&finding.message, 200)
+            );
+            troubles.push((&*node.name, text));
         }
         let gpus = node.gpus.iter().filter_map(|uuid| node.gpu_facts(uuid));
         vendors.extend(gpus.filter_map(|gpu| gpu.vendor.as_deref()));
     }
 
-    let mut lines = folded_lines(wrong_results.into_iter());
+    let mut lines = folded_lines(troubles.into_iter());
+    let passed_over = placement
+        .spare
+        .iter()
+        .filter(|node| node.code() == "suspect");
+    let passed_over = fold(passed_over.map(|node| &*node.name));
+    if !passed_over.is_empty() {
+        lines.push(format!(
+            "kept off the suspects {}; see `rollcall doctor{node_flags}`",
+            excerpt(&passed_over, 200)
+        ));
+    }
     if vendors.len() > 1 {
         lines.push("the job's GPUs are of several vendors; --gpu-model keeps to one".into());
     }

@@ -52,6 +52,10 @@ impl From<ConfigError> for Failure {
         {
             return Self::Failed(error.to_string());
         }
+        if let ConfigError::Slurm(_) = error {
+            // The cause has been told.
+            return Self::Failed("there are no hosts without Slurm's; -w names some".into());
+        }
         Self::Usage(match error {
             ConfigError::Hosts(cause) => format!("--hosts: {cause}"),
             ConfigError::Excluded(cause) => format!("--exclude: {cause}"),

@@ -1,13 +1,14 @@
 //! The `rollcall` command. It parses flags and prints results, and leaves the work to the library.
 //!
 //! - `commands/` has a file or a folder for each command.
-//! - `nodes`, `request`, `placing` and `launching` hold the flags that several commands share.
+//! - `nodes`, `request`, `placing`, `launching` and `doctor_args` hold the flags that several commands share.
 //! - `views/` turns nodes into tables and text.
 //! - `terminal`, `hints` and `failure`, at the bottom, print and give exit codes.
 
 mod bench_plugin;
 mod choices;
 mod commands;
+mod doctor_args;
 mod durations;
 mod explanation;
 mod failure;
@@ -29,8 +30,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    agent, alloc, bench, claims, describe, doctor, drain, each, gpu_exec, jobs, map, run, serve,
-    shell, show, status, top,
+    agent, alloc, bench, claims, describe, doctor, drain, each, gpu_exec, health, jobs, map, run,
+    serve, shell, show, status, top,
 };
 use crate::failure::{BAD_USAGE, Failure, NOT_THE_JOBS};
 
@@ -57,6 +58,7 @@ enum Command {
     Alloc(alloc::Args),
     GpuExec(gpu_exec::Args),
     Doctor(doctor::Args),
+    Health(health::Args),
     Bench(bench::Args),
     #[command(about = "Keep jobs off some nodes until they are resumed")]
     Drain(drain::Args),
@@ -145,6 +147,7 @@ async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Alloc(args) => alloc::run(args).await,
         Command::GpuExec(args) => gpu_exec::run(args),
         Command::Doctor(args) => doctor::run(args).await,
+        Command::Health(args) => health::run(args).await,
         Command::Bench(args) => bench::run(args).await,
         Command::Drain(args) => drain::drain(args).await,
         Command::Resume(named) => drain::resume(named).await,

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use rollcall_client::config::{self, HostSelection};
 use rollcall_client::model::Cluster;
-use rollcall_client::{Allocation, Bytes, Client, Copying, HostFormat, HostList, Options, Ssh};
+use rollcall_client::{
+    Allocation, Bytes, Client, Copying, HostFormat, HostList, Options, Slurm, Ssh,
+};
 use rollcall_schemas::text::parse_duration;
 use rollcall_service::HostListSource;
 
@@ -39,6 +41,12 @@ pub struct NodeArgs {
     /// Hosts to leave out
     #[arg(short = 'x', long, value_name = "NODESET")]
     exclude: Vec<String>,
+    /// Ask Slurm too; its nodes are the hosts, in place of the config's
+    #[arg(long)]
+    slurm: bool,
+    /// Whatever asks Slurm for this command shares this.
+    #[arg(skip = slurm_that_tells())]
+    pub slurm_source: Slurm,
     #[command(flatten)]
     pub from: FromArg,
     /// Never copy this program to a node that has none
@@ -123,6 +131,10 @@ impl NodeArgs {
         Ok(self.selection().open(service, allocation)?.options(options))
     }
 
+    pub fn asks_slurm(&self) -> bool {
+        self.slurm
+    }
+
     /// Whether a flag names hosts, so that no default applies.
     pub fn names_hosts(&self) -> bool {
         self.selection().names_hosts()
@@ -162,6 +174,9 @@ impl NodeArgs {
         for set in &self.exclude {
             flags += &flag("-x", set);
         }
+        if self.slurm {
+            flags += " --slurm";
+        }
         if self.no_copy {
             flags += " --no-copy";
         }
@@ -191,6 +206,9 @@ impl NodeArgs {
             .on_config_skipped(|error| tell(&[format!("rollcall: {error}; going on without it")]));
         if let Some(timeout) = self.timeout {
             selection = selection.timeout(timeout.max(SHORTEST_FILE_TIMEOUT));
+        }
+        if self.slurm {
+            selection = selection.slurm(self.slurm_source.clone());
         }
         match self.hostfile_format {
             Some(format) => selection.format(format),
@@ -232,6 +250,15 @@ pub fn store_created(path: &Path) -> String {
         "created the store {}, which did not exist; ROLLCALL_CLAIMS_DIR names one that must",
         path.display()
     )
+}
+
+fn slurm_that_tells() -> Slurm {
+    Slurm::default().observe(|error| {
+        tell(&[match error {
+            Some(error) => format!("rollcall: Slurm does not answer: {error}"),
+            None => "rollcall: Slurm answers again".into(),
+        }]);
+    })
 }
 
 fn announce_counted_repeats(host_file: &Path) {

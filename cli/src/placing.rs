@@ -135,6 +135,9 @@ impl Narrator {
                     None,
                 );
             }
+            Event::SlurmSilent(cause) => {
+                self.say(&format!("Slurm does not tell what this job holds: {cause}"));
+            }
             Event::StoreCreated(path) => self.tell(&[format!("rollcall: {}", store_created(path))]),
             Event::Placed(_, placement) | Event::Sweep(SweepEvent::Placed(placement)) => {
                 self.explain(placement);

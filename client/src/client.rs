@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::event::Event;
 use crate::extras::JobExtras;
 use crate::inventory::Source;
+use crate::slurm::Slurm;
 use crate::store::{Claim, Lease, Store};
 use crate::via_service::ViaService;
 use crate::waiting::Waiter;
@@ -129,6 +130,15 @@ impl Client {
             self = self.store(Store::usual());
         }
         self.engine.allocation = allocation;
+        self
+    }
+
+    /// Asks Slurm too, and puts its word into each node's `slurm`. A node on which Slurm starts no
+    /// job is `drained`, and outside a job a map keeps off what Slurm's jobs hold.
+    ///
+    /// If Slurm does not answer, its last answer stands, and each node's `slurm` has the error.
+    pub fn slurm(mut self, slurm: Slurm) -> Self {
+        self.engine.inventory.slurm = Some(slurm);
         self
     }
 

@@ -62,6 +62,9 @@ pub enum Event<'a> {
     Sweep(SweepEvent<'a>),
     /// A store that the caller has named did not exist, and has been created in this directory.
     StoreCreated(&'a Path),
+    /// Inside a Slurm job, Slurm has not told what the job holds, for this reason. Its cores and
+    /// memory are taken from its variables, and its GPUs on other nodes are unknown.
+    SlurmSilent(&'a str),
     /// The job's processes start. These are the nodes of its attempt, or all that a sweep has had.
     #[doc(hidden)]
     Started(&'a [String]),

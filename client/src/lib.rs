@@ -18,6 +18,9 @@
 // What is built on a client.
 pub mod benchmark;
 pub mod blocking;
+// The module is public only for `rollcall doctor` and `rollcall health`. It is no promise to others.
+#[doc(hidden)]
+pub mod checkup;
 pub mod config;
 mod draining;
 pub mod each;
@@ -57,8 +60,10 @@ mod remote;
 #[doc(hidden)]
 pub mod api;
 
-// Plain types and rules, and the operating system.
+// The batch job that this process is in.
 mod allocation;
+
+// Plain types and rules, Slurm's commands, and the operating system.
 mod claims;
 mod command_scheduler;
 mod config_file;
@@ -66,6 +71,7 @@ pub mod doctor;
 mod error;
 mod event;
 mod os;
+mod slurm;
 mod sweep_event;
 
 pub use allocation::{Allocation, AllocationError};
@@ -85,3 +91,6 @@ pub use rollcall_mapper::{
 pub use rollcall_schemas::{model, text::Bytes};
 pub use rollcall_ssh::{Copying, Ssh};
 pub use rollcall_tls::{Tls, TlsError};
+pub use slurm::Slurm;
+#[doc(hidden)]
+pub use slurm::SlurmError;

@@ -34,8 +34,7 @@ impl<'a> ViaService<'a> {
     }
 
     pub(crate) async fn map(&self, request: &Request) -> Result<Placement, Error> {
-        // A scheduler runs in this process, and never in the service.
-        if self.engine.scheduler.is_some() {
+        if self.chooses_here() {
             return self.engine.map(&Caller::ThisProcess, request).await;
         }
         match self.remote.map(&self.body(request).await).await? {
@@ -45,7 +44,7 @@ impl<'a> ViaService<'a> {
         }
     }
 
-    /// With a scheduler, the choice is made here, and the service grants it if it still has room.
+    /// If the choice is made here, the service grants it if it still has room.
     pub(crate) async fn claim(
         &self,
         request: &Request,
@@ -55,7 +54,7 @@ impl<'a> ViaService<'a> {
         for _ in 0..MAX_CHOICES {
             let mut body = self.body(request).await;
             body.replaces.clone_from(&replaces);
-            if self.engine.scheduler.is_some() {
+            if self.chooses_here() {
                 body.ask_for(&self.engine.map(&Caller::ThisProcess, request).await?);
             }
             match self.remote.claim(body, lease).await {
@@ -72,6 +71,11 @@ impl<'a> ViaService<'a> {
             }
         }
         Err(Error::of_choices_taken())
+    }
+
+    /// A scheduler runs in this process, and the service need not know what Slurm has told it.
+    fn chooses_here(&self) -> bool {
+        self.engine.scheduler.is_some() || self.engine.inventory.slurm.is_some()
     }
 
     async fn body(&self, request: &Request) -> MapBody {

@@ -22,7 +22,7 @@
 //! | Floor | Job |
 //! |---|---|
 //! | `serve` | Sockets, who may ask, the text protocol, HTTP |
-//! | `benchmark`, `capture`, `trial` | Work that the daemon does for itself or for its admin |
+//! | `benchmark`, `capture`, `hardware`, `trial` | Work that the daemon does for itself or for its admin |
 //! | `answer` | Turns the latest readings into a document. [`Sampler`] is here |
 //! | `sample` | Starts the reads that a request needs, waits for them, and keeps their values |
 //! | `plugin_host` | Runs checks, probes and GPU tools as children; stores benchmark results |
@@ -35,6 +35,7 @@ mod capture;
 mod config;
 #[cfg(test)]
 mod fixture;
+mod hardware;
 mod helper_threads;
 mod plugin_host;
 mod read;
@@ -52,6 +53,7 @@ pub use rollcall_tls::{Tls, TlsError};
 #[doc(hidden)]
 pub use self::{
     capture::capture,
+    hardware::BaselineError,
     plugin_host::bench_program::use_this_program_as_bench,
     serve::{Listeners, Server, StartError, check_authority, check_settings},
     trial::{TrialError, try_plugin},

@@ -38,6 +38,6 @@ pub use self::{
     drivers::{CommandOutput, SlotEvent, SlotId, SlotPlan, Slots},
     drivers::{Contest, Handover, LostBid, NodeBid, Part, Reservation, SlotDirectory},
     os::scratch::ScratchDirectory,
-    pool::{ByteStream, Pool, RoomRequest, Route, StreamGuard},
+    pool::{ByteStream, Pool, RoomRequest, Route, SlurmStep, StreamGuard},
     wire::stream::Service,
 };

@@ -58,6 +58,12 @@ impl Service {
         if let Some(path) = state.settings.token_file.clone() {
             tasks.spawn(upkeep::follow_tokens(Arc::clone(&state), path));
         }
+        if let Some(slurm) = state.engine.inventory.slurm.clone() {
+            slurm.leave_asking_to_caller();
+            tasks.spawn(upkeep::poll_slurm(Arc::clone(&state), slurm));
+        }
+        state.engine.inventory.findings.leave_examining_to_caller();
+        tasks.spawn(upkeep::keep_examining(Arc::clone(&state)));
         tasks.spawn({
             let state = Arc::clone(&state);
             async move { state.events.follow(&state.engine).await }

@@ -2,8 +2,10 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use rollcall_client::api::DEFAULT_PORT;
+use rollcall_client::doctor::Doctor;
 use rollcall_daemon::Network;
 use rollcall_tls::Tls;
 
@@ -26,6 +28,10 @@ pub struct Settings {
     pub server_names: Vec<String>,
     /// A file with a line for each token: `TOKEN` for an admin, or `TOKEN USER`.
     pub token_file: Option<PathBuf>,
+    /// What examines the nodes.
+    pub doctor: Doctor,
+    /// How often Slurm is asked, if it is.
+    pub slurm_interval: Duration,
 }
 
 impl Default for Settings {
@@ -37,6 +43,8 @@ impl Default for Settings {
             tls: None,
             server_names: Vec::new(),
             token_file: None,
+            doctor: Doctor::default(),
+            slurm_interval: Duration::from_secs(60),
         }
     }
 }

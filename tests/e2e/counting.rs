@@ -7,6 +7,7 @@ use rollcall_client::{Client, Error, Options, Request, blocking};
 use rollcall_testbed::{Behaviour, finish, wait_until};
 use serde_json::json;
 
+use crate::fixtures::client::PATH_WITHOUT_SLURM;
 use crate::fixtures::lab::{Lab, idle_node};
 use crate::fixtures::served_fleet::{ANA, BO, NO_TOKEN, ServedFleet};
 use crate::fixtures::text::{
@@ -86,6 +87,7 @@ fn inside_a_batch_job_only_the_claims_made_in_it_count() {
     let in_the_job = |line: &str| {
         let mut command = lab.command(line);
         command
+            .env("PATH", PATH_WITHOUT_SLURM)
             .env("SLURM_JOB_ID", "7")
             .env("SLURM_JOB_NODELIST", lab.fleet.name(0))
             .env("SLURM_JOB_CPUS_PER_NODE", "8");

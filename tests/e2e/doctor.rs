@@ -48,7 +48,8 @@ fn it_prints_findings_suspects_or_drain_commands_and_exits_1() {
     assert_eq!(findings(&fleet, "nodeset"), "127.NET.0.[1-3]\n");
     assert_eq!(
         findings(&fleet, "scontrol").lines().nth(1).unwrap(),
-        "scontrol update NodeName='127.NET.0.2' State=DRAIN Reason='rollcall doctor: failed_check'"
+        "sinfo -ahR -n '127.NET.0.2' | grep -q . || \
+         scontrol update NodeName='127.NET.0.2' State=DRAIN Reason='rollcall: doctor: failed_check'"
     );
 
     let of_a_sound_node = rollcall_on(&fleet.host(3), "doctor").success();

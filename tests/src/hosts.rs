@@ -189,12 +189,16 @@ impl TestNetwork {
 impl TestHost {
     fn boot(number: usize, directory: &Path) -> Self {
         let name = host_name(number);
+        // A daemon notes its hardware in /var/lib, which no other host of its name may see.
         // Without the drivers of OpenCL, which only some tests want, hwloc does not load PoCL into MPI.
         let first_process = format!(
             "echo {name} > /proc/sys/kernel/hostname
              mount --bind hosts /etc/hosts
              mount --bind nsswitch.conf /etc/nsswitch.conf
              mount -t tmpfs tmpfs /run
+             mkdir -p /run/var-lib/{{upper,work}}
+             mount -t overlay none /var/lib \
+                 -o lowerdir=/var/lib,upperdir=/run/var-lib/upper,workdir=/run/var-lib/work
              [ ! -d /etc/OpenCL ] || mount -t tmpfs tmpfs /etc/OpenCL
              ip link set lo up
              echo booted

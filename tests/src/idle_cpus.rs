@@ -7,6 +7,8 @@ use std::fmt::Write;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -19,7 +21,15 @@ const HIGHEST_PRIORITY: i32 = -20;
 
 /// Keeps the idle counters of a file rising until it is dropped.
 pub(crate) struct IdleCpus {
+    busy_cpus: Arc<AtomicU32>,
     _stop_when_dropped: mpsc::Sender<()>,
+}
+
+/// How one CPU has spent its time.
+#[derive(Clone, Copy, Default)]
+struct Ticks {
+    busy: u128,
+    idle: u128,
 }
 
 impl IdleCpus {
@@ -45,9 +55,21 @@ impl IdleCpus {
     fn start_from(path: &Path, real_stat: String) -> Self {
         let start = Instant::now();
         let file = File::create(path).unwrap();
+        let mut times = vec![Ticks::default(); real_stat.matches("\ncpu").count()];
+        let busy_cpus = Arc::new(AtomicU32::new(0));
+        let steering = Arc::clone(&busy_cpus);
         // The file is rewritten in place, since a bind mount would not follow a rename.
-        let rewrite = move || {
-            let text = idle_stat(&real_stat, start.elapsed());
+        let mut rewrite = move || {
+            let ticks = start.elapsed().as_millis() / MILLISECONDS_PER_TICK;
+            let busy = steering.load(Ordering::Relaxed) as usize;
+            for (cpu, time) in times.iter_mut().enumerate() {
+                if cpu < busy {
+                    time.busy = ticks - time.idle;
+                } else {
+                    time.idle = ticks - time.busy;
+                }
+            }
+            let text = stat_with(&real_stat, &times);
             file.write_all_at(text.as_bytes(), 0).unwrap();
         };
         rewrite();
@@ -62,26 +84,31 @@ impl IdleCpus {
             }
         });
         Self {
+            busy_cpus,
             _stop_when_dropped: sender,
         }
     }
+
+    /// Makes the first CPUs look busy from now on, and the others idle.
+    pub(crate) fn set_busy(&self, cpus: u32) {
+        self.busy_cpus.store(cpus, Ordering::Relaxed);
+    }
 }
 
-/// `real_stat` with CPUs that have been idle for `age`. Its length never changes.
-fn idle_stat(real_stat: &str, age: Duration) -> String {
-    let cpu_count = real_stat.matches("\ncpu").count() as u128;
-    let ticks = age.as_millis() / MILLISECONDS_PER_TICK;
+/// `real_stat` with these times for its CPUs. Its length never changes.
+fn stat_with(real_stat: &str, times: &[Ticks]) -> String {
+    let total = Ticks {
+        busy: times.iter().map(|time| time.busy).sum(),
+        idle: times.iter().map(|time| time.idle).sum(),
+    };
+    let mut in_order_of_lines = [&total].into_iter().chain(times);
 
     let mut text = String::new();
     for line in real_stat.lines() {
         let key = line.split(' ').next().unwrap_or_default();
         if key.starts_with("cpu") {
-            let idle = if key == "cpu" {
-                ticks * cpu_count
-            } else {
-                ticks
-            };
-            writeln!(text, "{key} 0 0 0 {idle:012} 0 0 0 0 0 0").unwrap();
+            let Ticks { busy, idle } = in_order_of_lines.next().unwrap();
+            writeln!(text, "{key} {busy:012} 0 0 {idle:012} 0 0 0 0 0 0").unwrap();
         } else if key == "procs_running" {
             // The reader itself is running.
             writeln!(text, "procs_running 1").unwrap();

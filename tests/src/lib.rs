@@ -26,6 +26,7 @@ mod machine;
 mod process;
 mod quota;
 mod service;
+mod slurm;
 mod stalled_mount;
 mod stand_in_driver;
 mod text;
@@ -50,6 +51,7 @@ pub use process::{
 };
 pub use quota::CpuQuota;
 pub use service::{Served, free_port};
+pub use slurm::{SlurmPlan, SlurmSite};
 pub use stand_in_driver::StandInDriver;
 pub use text::{assert_contains, number_after, text_between};
 pub use waiting::{PATIENCE, wait_for, wait_until, wait_within};

@@ -14,7 +14,7 @@ pub struct CpuQuota {
 }
 
 /// This process's cgroup for a controller, if that controller is in a hierarchy of version 1.
-fn own_v1_cgroup(controller: &str) -> Option<PathBuf> {
+pub(crate) fn own_v1_cgroup(controller: &str) -> Option<PathBuf> {
     let memberships = fs::read_to_string("/proc/self/cgroup").unwrap();
     for line in memberships.lines() {
         let (_hierarchy, rest) = line.split_once(':').unwrap();

@@ -188,7 +188,7 @@ fn check_that_doctor_drains_through_scontrol(network: &TestNetwork) {
         rollcall doctor -w n2:9999 --format scontrol | sh
         sinfo -h -R -o '%N %E'";
     let reasons = on_head(network, script).success();
-    assert_eq!(reasons, "n2 rollcall doctor: down\n");
+    assert_eq!(reasons, "n2 rollcall: doctor: down\n");
 }
 
 /// A name such as `n7`, `r1c007` or `a-42.ib`.

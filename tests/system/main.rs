@@ -22,6 +22,7 @@ mod recovery;
 mod security;
 mod service;
 mod sites;
+mod slurm;
 mod ssh;
 mod ssh_reuse;
 mod stores;

@@ -1,6 +1,7 @@
 //! `rollcall alloc`.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 use rollcall_client::run::{Job, MpiCommand, ScratchDirectory};
 use rollcall_client::store::Claim;
@@ -40,6 +41,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
         has_terminal: false,
     };
     let mut launch = Launch::prepare(&args.launching, Ok(Job::new(&args.command)), plan)?;
+    warn_of_srun(&args.command[0]);
     let ssh = args.launching.placing.nodes.ssh();
     let mut command = MpiCommand::new(&args.command)
         .format(args.format)
@@ -68,4 +70,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     } = &mut launch;
     let report = client.alloc(request, launcher, recovery, prepare).await;
     launch.conclude(report).await
+}
+
+fn warn_of_srun(program: &OsStr) {
+    if Path::new(program).ends_with("srun") {
+        let warning =
+            "rollcall: srun lays out its tasks by itself; `rollcall run` keeps to the map";
+        tell(&[warning.into()]);
+    }
 }

@@ -1,21 +1,25 @@
 //! `rollcall doctor`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
+use std::time::{Duration, SystemTime};
 
-use rollcall_client::doctor::{Doctor, Finding, scontrol_commands};
+use rollcall_client::checkup::Examination;
+use rollcall_client::doctor::{Finding, scontrol_changes, scontrol_commands};
 use rollcall_client::model::{Capability, Cluster, Node};
 use rollcall_schemas::Layout;
-use rollcall_schemas::nodeset::{expand, fold_by, fold_for_slurm};
+use rollcall_schemas::nodeset::{expand, fold, fold_by, fold_for_slurm};
 use rollcall_support::text::{counted, excerpt};
 use serde_json::json;
 
+use crate::doctor_args::DoctorArgs;
 use crate::failure::Failure;
 use crate::hints;
-use crate::nodes::{NodeArgs, survey};
+use crate::nodes::{NodeArgs, none_left};
 use crate::terminal::{self, BOLD, print_json, wrap};
 
 const EXIT_FOUND_SOMETHING: u8 = 1;
+const NEW_FOR: Duration = Duration::from_secs(60);
 
 /// Name the nodes that are slow, broken or unlike their peers
 #[derive(clap::Args)]
@@ -24,9 +28,8 @@ pub struct Args {
     /// How to print the findings
     #[arg(long, default_value = "text")]
     format: Format,
-    /// The worst that a benchmark may give on any node, such as triad.node=180; may be repeated
-    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_floor)]
-    floor: Vec<Floor>,
+    #[command(flatten)]
+    doctor: DoctorArgs,
     #[command(flatten)]
     nodes: NodeArgs,
 }
@@ -39,49 +42,39 @@ enum Format {
     Json,
     /// The nodes that jobs should keep off
     Nodeset,
-    /// Commands that would drain those in Slurm
+    /// Commands that would drain those in Slurm, and resume the mended
     #[value(alias = "slurm")]
     Scontrol,
 }
 
-#[derive(Clone)]
-struct Floor {
-    benchmark: String,
-    worst: f64,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("expected a benchmark and a number above 0, such as triad.node=180")]
-struct FloorError;
-
-fn parse_floor(text: &str) -> Result<Floor, FloorError> {
-    let (benchmark, worst) = text.split_once('=').ok_or(FloorError)?;
-    let worst: f64 = worst.trim().parse().map_err(|_| FloorError)?;
-    if !worst.is_finite() || worst <= 0.0 {
-        return Err(FloorError);
-    }
-    Ok(Floor {
-        benchmark: benchmark.trim().to_owned(),
-        worst,
-    })
-}
-
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let client = args.nodes.open(|options| options.clocks(true))?;
-    let cluster = survey(&client).await?;
-
-    let mut doctor = Doctor::default();
-    for floor in &args.floor {
-        warn_if_unreported(&cluster, &floor.benchmark);
-        doctor = doctor.floor(&floor.benchmark, floor.worst);
+    let mut client = args.nodes.open(|options| options.clocks(true))?;
+    // Only Slurm knows whose drains must stay, and which are the doctor's to lift.
+    let changes_slurm = matches!(args.format, Format::Scontrol);
+    if changes_slurm {
+        client = client.slurm(args.nodes.slurm_source.clone());
     }
-    let findings = doctor.examine(&cluster);
+    let examined = client.examine(&args.doctor.doctor(), changes_slurm).await;
+    let Examination {
+        cluster,
+        findings,
+        unsteady,
+    } = examined.map_err(|error| Failure::Failed(error.to_string()))?;
+    if cluster.nodes.is_empty() {
+        return Err(none_left());
+    }
+    for benchmark in args.doctor.floors.benchmarks() {
+        warn_if_unreported(&cluster, benchmark);
+    }
 
     let printed = match args.format {
         Format::Text => terminal::print(&report(&cluster, &findings, &args.nodes)),
         Format::Json => print_json(&json!({"findings": findings}), Layout::Indented),
         Format::Nodeset => print_suspects(&findings),
-        Format::Scontrol => print_lines(&scontrol_commands(&findings)),
+        Format::Scontrol => {
+            let is_known = args.nodes.slurm_source.is_answering();
+            print_changes(cluster, &findings, &unsteady, is_known)
+        }
     };
     // The exit code tells of findings even if the reader, such as `head`, has left early.
     if let Err(error) = printed
@@ -101,7 +94,7 @@ fn capabilities(cluster: &Cluster) -> impl Iterator<Item = &Capability> {
     nodes.filter_map(|node| node.capability.as_deref())
 }
 
-/// A floor with a misspelt name would otherwise pass every node in silence.
+/// No benchmark can mend the findings of a floor with a misspelt name.
 fn warn_if_unreported(cluster: &Cluster, benchmark: &str) {
     if !capabilities(cluster).any(|capability| capability.benchmark(benchmark).is_some()) {
         let name = excerpt(benchmark, 60);
@@ -121,6 +114,30 @@ fn print_suspects(findings: &[Finding]) -> io::Result<()> {
     print_lines(&[fold_for_slurm(suspects)])
 }
 
+/// Prints the commands for the nodes whose two readings agree. `is_slurm_known` says whether the
+/// nodes have Slurm's word.
+fn print_changes(
+    mut cluster: Cluster,
+    findings: &[Finding],
+    unsteady: &HashSet<String>,
+    is_slurm_known: bool,
+) -> io::Result<()> {
+    if !unsteady.is_empty() {
+        let names = fold(unsteady.iter().map(String::as_str));
+        terminal::tell(&[format!(
+            "rollcall: {names}: left alone, since two readings disagree"
+        )]);
+    }
+    let mut findings = findings.to_vec();
+    findings.retain(|finding| !unsteady.contains(&finding.node));
+    cluster.nodes.retain(|node| !unsteady.contains(&node.name));
+    if is_slurm_known {
+        print_lines(&scontrol_changes(&cluster, &findings))
+    } else {
+        print_lines(&scontrol_commands(&findings))
+    }
+}
+
 fn print_lines(lines: &[String]) -> io::Result<()> {
     for line in lines {
         terminal::print(&format!("{line}\n"))?;
@@ -136,14 +153,18 @@ fn report(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String {
         .iter()
         .map(|node| (&*node.name, node))
         .collect();
-    let entries = findings
-        .iter()
-        .map(|finding| (&*finding.node, (&finding.message, finding.next_step)));
+    let entries = findings.iter().map(|finding| {
+        let entry = (&finding.message, since(finding), finding.next_step);
+        (&*finding.node, entry)
+    });
 
     let mut text = String::new();
-    for (nodes, (message, next_step)) in fold_by(entries) {
+    for (nodes, (message, since, next_step)) in fold_by(entries) {
         let headline = format!("{nodes}: {}", excerpt(message, 600));
         text += &paragraph(&headline, "", "  ", width);
+        if let Some(since) = since {
+            text += &format!("  since {since}\n");
+        }
         let names = expand(&nodes).unwrap_or_default();
         let named = names
             .iter()
@@ -151,6 +172,17 @@ fn report(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String {
         text += &next_step_lines(next_step, named, flags, width);
     }
     text + &format!("{BOLD}{}{BOLD:#}\n", summary(cluster, findings, flags))
+}
+
+/// The minute since which a finding holds, such as `2027-01-05 14:03 UTC`, unless it is new.
+fn since(finding: &Finding) -> Option<String> {
+    let since = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(finding.since_unix_s?))?;
+    if since.elapsed().ok()? < NEW_FOR {
+        return None;
+    }
+    let time = humantime::format_rfc3339_seconds(since).to_string();
+    let (minute, _seconds) = time.rsplit_once(':')?;
+    Some(format!("{} UTC", minute.replace('T', " ")))
 }
 
 /// The next step, with its command made to name `nodes`. That command is never wrapped.

@@ -9,6 +9,7 @@ pub mod doctor;
 pub mod drain;
 pub mod each;
 pub mod gpu_exec;
+pub mod health;
 pub mod jobs;
 pub mod map;
 pub mod run;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rollcall_client::api::DEFAULT_PORT;
 use rollcall_client::store::Store;
-use rollcall_client::{Client, Event, Tls};
+use rollcall_client::{Client, Event, Slurm, SlurmError, Tls};
 use rollcall_daemon::{Network, check_authority};
 use rollcall_service::{Service, Settings, StartError, reload_certificates};
 use rollcall_support::server::{AddressError, parse_address};
@@ -15,6 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use crate::doctor_args::DoctorArgs;
 use crate::failure::Failure;
 use crate::nodes::{NodeArgs, store_created};
 
@@ -45,6 +46,11 @@ pub struct Args {
     /// How often nodes report
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = crate::durations::interval)]
     interval: Duration,
+    /// With --slurm, how often Slurm is asked
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = crate::durations::interval)]
+    slurm_interval: Duration,
+    #[command(flatten)]
+    doctor: DoctorArgs,
     #[cfg(feature = "nats")]
     #[command(flatten)]
     publishing: publishing::Args,
@@ -118,6 +124,8 @@ impl Args {
             tls: self.tls.as_ref().map(Tls::at),
             server_names: self.server_name.clone(),
             token_file: self.token_file.clone(),
+            doctor: self.doctor.doctor(),
+            slurm_interval: self.slurm_interval,
         }
     }
 
@@ -145,8 +153,10 @@ impl Args {
     }
 }
 
-pub async fn run(args: Args) -> Result<(), Failure> {
+pub async fn run(mut args: Args) -> Result<(), Failure> {
     log_to_standard_error();
+    args.nodes.slurm_source = Slurm::default().observe(log_slurm);
+    args.nodes.slurm_source.leave_asking_to_caller();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
@@ -196,6 +206,13 @@ fn log_to_standard_error() {
         .finish()
         .with(Targets::new().with_target("rollcall", tracing::Level::INFO))
         .init();
+}
+
+fn log_slurm(error: Option<&SlurmError>) {
+    match error {
+        Some(error) => tracing::warn!("Slurm does not answer: {}", printable(&error.to_string())),
+        None => tracing::info!("Slurm answers again"),
+    }
 }
 
 fn log_event(event: Event<'_>) {

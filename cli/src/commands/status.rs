@@ -24,9 +24,9 @@ pub struct Args {
     /// How to print them
     #[arg(long, default_value = "table")]
     format: Format,
-    /// Which figures the table or CSV has
-    #[arg(long, default_value = "summary", value_parser = view_parser())]
-    view: &'static View,
+    /// Which figures the table or CSV has [default: summary, or slurm with --slurm]
+    #[arg(long, value_parser = view_parser())]
+    view: Option<&'static View>,
     /// Order by this column: numbers from the largest, text from A
     #[arg(long, value_name = "COLUMN")]
     sort: Option<String>,
@@ -64,7 +64,11 @@ fn view_parser() -> impl TypedValueParser<Value = &'static View> {
 }
 
 pub async fn run(args: Args) -> Result<(), Failure> {
-    let view = args.view;
+    let view = match args.view {
+        Some(view) => view,
+        None if args.nodes.asks_slurm() => &views::SLURM,
+        None => &STATUS_VIEWS[0],
+    };
     let sort_column = args.sort.as_deref().map(|name| view.column(name));
     let sort_column = sort_column
         .transpose()

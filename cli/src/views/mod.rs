@@ -10,12 +10,14 @@ mod gpus;
 mod jobs;
 mod overview;
 mod resources;
+mod slurm;
 mod speed;
 pub mod table;
 pub mod totals;
 mod view;
 
 pub use self::cell::{Cell, sort};
+pub use self::slurm::SLURM;
 pub use self::view::{Column, NAME, Row, STATE, View};
 
 /// The views of `status --view`.
@@ -28,9 +30,10 @@ pub const STATUS_VIEWS: &[View] = &[
     jobs::JOBS,
     speed::SPEED,
     gpus::GPU,
+    SLURM,
 ];
 
-/// The views of `top`, in the order of its tabs.
+/// The views of `top`, in the order of its tabs. The last has a tab only where Slurm is asked.
 pub const TOP_VIEWS: &[View] = &[
     overview::OVERVIEW,
     resources::LOAD,
@@ -40,4 +43,5 @@ pub const TOP_VIEWS: &[View] = &[
     gpus::GPU,
     speed::SPEED,
     jobs::JOBS,
+    SLURM,
 ];

@@ -7,10 +7,10 @@ use super::cell::Cell::{self, Bytes, BytesPerSecond, Count, Real, Share, Text};
 use super::claims;
 use super::view::{Column, Row, View, column};
 
-const CORES: Column = column("CORES", "usable_cores", |row| {
+pub(super) const CORES: Column = column("CORES", "usable_cores", |row| {
     Some(Count(row.capability()?.usable_cores()?.into()))
 });
-const FREE_CORES: Column = column("FREE", "free_cores", |row| {
+pub(super) const FREE_CORES: Column = column("FREE", "free_cores", |row| {
     Some(Real(row.node.free_cores()?, 1))
 });
 const LOAD_AVERAGE: Column = column("LOAD", "load1", |row| {
@@ -20,7 +20,7 @@ const LOAD_AVERAGE: Column = column("LOAD", "load1", |row| {
 const USABLE_MEMORY: Column = column("MEMORY", "usable_bytes", |row| {
     row.capability()?.usable_bytes().map(Bytes)
 });
-const FREE_MEMORY: Column = column("FREE", "available_bytes", |row| {
+pub(super) const FREE_MEMORY: Column = column("FREE", "available_bytes", |row| {
     row.node.free_bytes().map(Bytes)
 });
 pub(super) const CPU_MODEL: Column = column("CPU", "model", |row| {

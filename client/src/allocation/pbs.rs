@@ -4,7 +4,8 @@ use rollcall_collector::{Groups, HostFile, HostFormat, HostList};
 use rollcall_support::file::read_limited;
 
 use super::error::{AllocationError, BadVariable};
-use super::grant::{BatchJob, Cpus, Gpus, Grant, Grants, Variables, short_name};
+use super::grant::{BatchJob, Cpus, Gpus, Grant, GrantedCard, Grants, Variables};
+use crate::os::host_name::short_name;
 
 /// The PBS job that the variables tell of, if any.
 pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, AllocationError> {
@@ -36,13 +37,31 @@ pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, Allocati
             slurm_name: None,
             cpus: Cpus::Slots(slots.unwrap_or(1)),
             memory_bytes: None,
-            cuda_indices: gpus.iter().map_while(|id| id.parse().ok()).collect(),
-            gpus: Gpus::Listed(gpus),
+            gpus: Gpus::Listed(gpus.into_iter().map(card).collect()),
+            is_of_this_step: false,
+            slurm_node: None,
+            srun_flags: None,
         };
         grants.insert(name, grant);
     }
     let id = format!("pbs {}", variable("PBS_JOBID").unwrap_or(path));
-    Ok(Some(BatchJob { id, hosts, grants }))
+    Ok(Some(BatchJob {
+        id,
+        hosts,
+        grants,
+        slurm_id: None,
+        is_heterogeneous: false,
+    }))
+}
+
+/// PBS names a card by its index on the node, or by its UUID.
+fn card(id: String) -> GrantedCard {
+    GrantedCard {
+        cuda_index: id.parse().ok(),
+        id_on_node: id,
+        selector: None,
+        is_amd: false,
+    }
 }
 
 fn read_node_file(path: &str) -> Result<HostList, BadVariable> {

@@ -5,54 +5,100 @@ use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_support::text::excerpt;
 
 use super::error::{AllocationError, BadVariable};
-use super::grant::{BatchJob, Cpus, Gpus, Grant, Grants, Variables, short_name};
-
-/// Where the job's cards on this node are listed, the most exact first.
-const GPU_LIST_VARIABLES: [&str; 4] = [
-    "SLURM_STEP_GPUS",
-    "SLURM_JOB_GPUS",
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-];
-/// What such a list holds when there are no cards.
-const NO_GPU: [&str; 2] = ["NoDevFiles", "-1"];
+use super::grant::{BatchJob, Cpus, Gpus, Grant, Grants, Variables};
+use crate::os::host_name::short_name;
 
 /// The Slurm job that the variables tell of, if any.
 pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, AllocationError> {
+    if let Some(job) = heterogeneous_job(variable)? {
+        return Ok(Some(job));
+    }
     let Some(list) = variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST")) else {
         return Ok(None);
     };
-    let hosts: HostList = list
-        .parse()
-        .map_err(|cause| AllocationError(BadVariable::SlurmNodes(cause)))?;
-    let nodes = hosts.iter().len();
-    let cpu_counts = cpus_by_node(variable, nodes)?;
-
-    let this_node = match variable("SLURMD_NODENAME") {
-        Some(name) => Some(short_name(&name)),
-        None => hosts.iter().next().map(|first| short_name(first.name())),
-    };
-    let gpus_here = listed_gpus(variable);
-    let gpus_elsewhere = gpus_on_each_node(variable, nodes);
+    let hosts = hosts_in(&list)?;
+    let cpu_counts = cpus_by_node(variable, hosts.iter().len())?;
+    let this_node = node_of_this_step(variable, &hosts);
 
     let mut grants = Grants::new();
-    for (host, cpus) in hosts.iter().zip(cpu_counts) {
+    for (host, count) in hosts.iter().zip(cpu_counts) {
         let name = short_name(host.name());
-        let gpus = match &gpus_here {
-            Some(ids) if this_node.as_ref() == Some(&name) => Gpus::Listed(ids.clone()),
-            _ => gpus_elsewhere.clone(),
-        };
+        let is_this_node = this_node.as_ref() == Some(&name);
         let grant = Grant {
             slurm_name: Some(host.name().into()),
-            cpus: Cpus::Threads(cpus),
-            memory_bytes: memory_bytes(variable, cpus),
-            cuda_indices: cuda_indices(variable, &gpus),
-            gpus,
+            cpus: Cpus::OfSlurm {
+                count,
+                threads_used: threads_used(variable),
+            },
+            memory_bytes: memory_bytes(variable, count),
+            gpus: if is_this_node {
+                gpus_of_this_step(variable, grants.is_empty())
+            } else {
+                Gpus::Unknown
+            },
+            is_of_this_step: is_this_node,
+            slurm_node: None,
+            srun_flags: None,
         };
         grants.insert(name, grant);
     }
-    let id = format!("slurm {}", variable("SLURM_JOB_ID").unwrap_or(list));
-    Ok(Some(BatchJob { id, hosts, grants }))
+    let slurm_id = variable("SLURM_JOB_ID");
+    Ok(Some(BatchJob {
+        id: format!("slurm {}", slurm_id.as_ref().unwrap_or(&list)),
+        hosts,
+        grants,
+        slurm_id,
+        is_heterogeneous: false,
+    }))
+}
+
+/// A job of several components, with the nodes of all and a grant on none.
+fn heterogeneous_job(variable: Variables<'_>) -> Result<Option<BatchJob>, AllocationError> {
+    let list_of = |component| variable(&format!("SLURM_JOB_NODELIST_HET_GROUP_{component}"));
+    let lists: Vec<String> = (0_u32..).map_while(list_of).collect();
+    if lists.len() < 2 {
+        return Ok(None);
+    }
+    Ok(Some(BatchJob {
+        id: format!("slurm {}", variable("SLURM_JOB_ID").unwrap_or_default()),
+        hosts: hosts_in(&lists.join(","))?,
+        grants: Grants::new(),
+        slurm_id: None,
+        is_heterogeneous: true,
+    }))
+}
+
+fn hosts_in(list: &str) -> Result<HostList, AllocationError> {
+    list.parse()
+        .map_err(|cause| AllocationError(BadVariable::SlurmNodes(cause)))
+}
+
+/// The short name of the node on which this process is in a step. Under `salloc` there is none.
+fn node_of_this_step(variable: Variables<'_>, hosts: &HostList) -> Option<String> {
+    if let Some(name) = variable("SLURMD_NODENAME") {
+        return Some(short_name(&name));
+    }
+    // Only a batch script has this variable, and it runs on the first node.
+    variable("SLURM_JOB_GPUS")?;
+    hosts.iter().next().map(|first| short_name(first.name()))
+}
+
+/// A batch script inherits `SLURM_STEP_GPUS` from where it was submitted. The job's own steps have
+/// only cards that the script has too, as far as they run on the script's node.
+fn gpus_of_this_step(variable: Variables<'_>, is_first_node: bool) -> Gpus {
+    let of_step = variable("SLURM_STEP_GPUS").unwrap_or_default();
+    let has_stale_list = variable("SLURM_JOB_GPUS").is_some_and(|of_script| {
+        let is_scripts = |id: &str| of_script.split(',').any(|own| own == id);
+        let as_many = |list: String| list.split(',').count() == of_script.split(',').count();
+        let has_all = variable("CUDA_VISIBLE_DEVICES").is_some_and(as_many);
+        is_first_node && (has_all || !of_step.split(',').all(is_scripts))
+    });
+    Gpus::OfThisStep { has_stale_list }
+}
+
+/// Slurm sets this for `--hint=nomultithread` too.
+fn threads_used(variable: Variables<'_>) -> Option<u32> {
+    variable("SLURM_THREADS_PER_CORE")?.parse().ok()
 }
 
 /// The job's CPUs on each of its nodes, in the order of its node list.
@@ -103,75 +149,9 @@ fn bytes_in(variable: Variables<'_>, name: &str) -> Option<u64> {
     (mib > 0).then(|| mib.saturating_mul(1 << 20))
 }
 
-/// The job's cards on the node that this process runs on.
-fn listed_gpus(variable: Variables<'_>) -> Option<Vec<String>> {
-    let list = GPU_LIST_VARIABLES.into_iter().find_map(variable)?;
-    let ids = list.split(',').filter(|id| !NO_GPU.contains(id));
-    Some(ids.map(str::to_owned).collect())
-}
-
-/// Slurm gives CUDA the listed cards in the same order, unless the user has changed that variable.
-fn cuda_indices(variable: Variables<'_>, gpus: &Gpus) -> Vec<u32> {
-    let list = variable("CUDA_VISIBLE_DEVICES").unwrap_or_default();
-    let indices: Vec<u32> = list.split(',').map_while(|id| id.parse().ok()).collect();
-    match gpus {
-        Gpus::Listed(ids) if ids.len() == indices.len() => indices,
-        _ => Vec::new(),
-    }
-}
-
-/// What can be told of the job's cards on a node for which there is no list.
-fn gpus_on_each_node(variable: Variables<'_>, nodes: usize) -> Gpus {
-    if let Some(per_node) = gpu_count(variable, "SLURM_GPUS_PER_NODE") {
-        return Gpus::Count(per_node);
-    }
-    let is_per_task = variable("SLURM_GPUS_PER_TASK").is_some();
-    let total = gpu_count(variable, "SLURM_GPUS");
-    // This count is of one node alone. It holds for the others if the job has as many on each.
-    let on_this_node = gpu_count(variable, "SLURM_GPUS_ON_NODE");
-    match (total, on_this_node) {
-        (Some(total), Some(count)) if total == count * nodes => Gpus::Count(count),
-        (Some(total), _) if nodes == 1 => Gpus::Count(total),
-        (Some(_), _) => Gpus::Unknown,
-        (None, _) if is_per_task => Gpus::Unknown,
-        (None, count) => Gpus::Count(count.unwrap_or(0)),
-    }
-}
-
-/// The number of cards in a variable such as `4` or `a100:1,v100:2`.
-fn gpu_count(variable: Variables<'_>, name: &str) -> Option<usize> {
-    let mut total = 0;
-    for item in variable(name)?.split(',') {
-        let count: u16 = item.rsplit(':').next()?.parse().ok()?;
-        total += usize::from(count);
-    }
-    Some(total)
-}
-
 #[cfg(test)]
 mod tests {
-    use std::collections::HashMap;
-
     use super::*;
-
-    /// The GPUs on the second node of a job on two, which has these other variables.
-    fn gpus_on_second_node(variables: &[(&str, &str)]) -> Gpus {
-        let mut variables: HashMap<_, _> = variables.iter().copied().collect();
-        variables.insert("SLURM_JOB_NODELIST", "n[1-2]");
-        let job = read(&|name| variables.get(name).map(|value| value.to_string()));
-        job.unwrap().unwrap().grants["n2"].gpus.clone()
-    }
-
-    #[test]
-    fn gpus_on_other_nodes_are_neither_invented_nor_denied() {
-        let uneven = [("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "3")];
-        assert_eq!(gpus_on_second_node(&uneven), Gpus::Unknown);
-        let even = [("SLURM_GPUS", "4"), ("SLURM_GPUS_ON_NODE", "2")];
-        assert_eq!(gpus_on_second_node(&even), Gpus::Count(2));
-        let by_model = [("SLURM_GPUS_PER_NODE", "a100:1,v100:2")];
-        assert_eq!(gpus_on_second_node(&by_model), Gpus::Count(3));
-        assert_eq!(gpus_on_second_node(&[]), Gpus::Count(0));
-    }
 
     #[test]
     fn cpu_counts_repeat_and_are_bounded() {

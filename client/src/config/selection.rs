@@ -10,7 +10,7 @@ use rollcall_schemas::nodeset::MAX_NAMES;
 use rollcall_support::slow_file::{USUAL_TIMEOUT, is_stream, read_named, read_within};
 
 use crate::config_file::{Config, ConfigError, environment};
-use crate::{Allocation, Client};
+use crate::{Allocation, Client, Slurm};
 
 type FileObserver = Arc<dyn Fn(&Path) + Send + Sync>;
 type ErrorObserver = Arc<dyn Fn(&ConfigError) + Send + Sync>;
@@ -18,8 +18,9 @@ type ErrorObserver = Arc<dyn Fn(&ConfigError) + Send + Sync>;
 /// Node sets and host files, as the flags `-w`, `-f` and `-x` give them.
 ///
 /// If it names no hosts, the first of these holds: `ROLLCALL_HOSTS`, the batch job's allocation,
-/// the config, this machine. Node sets may use the groups of the config, of ClusterShell and of the
-/// host files. A bare name is asked as the config asks it. The methods that read those files block.
+/// Slurm's nodes if it is asked, the config, this machine. Node sets may use the groups of the
+/// config, of ClusterShell and of the host files.
+/// A bare name is asked as the config asks it. The methods that read those files block.
 #[derive(Clone, Default)]
 pub struct HostSelection {
     sets: Vec<String>,
@@ -27,6 +28,7 @@ pub struct HostSelection {
     format: Option<HostFormat>,
     excluded: Vec<String>,
     timeout: Option<Duration>,
+    slurm: Option<Slurm>,
     on_repeats_counted: Option<FileObserver>,
     on_config_skipped: Option<ErrorObserver>,
 }
@@ -83,6 +85,13 @@ impl HostSelection {
         self
     }
 
+    /// Takes Slurm's nodes in place of the config's, and has the client ask Slurm too; see
+    /// [`Client::slurm`]. The config's hosts stand in while Slurm does not answer.
+    pub fn slurm(mut self, slurm: Slurm) -> Self {
+        self.slurm = Some(slurm);
+        self
+    }
+
     /// Calls `observer` for each host file that is taken to have a line for each slot, because it
     /// repeats its hosts. That is a guess, which a user may want to hear of.
     pub fn on_repeats_counted(mut self, observer: impl Fn(&Path) + Send + Sync + 'static) -> Self {
@@ -127,7 +136,9 @@ impl HostSelection {
         let mut config = self.load_config(is_named || allocation.is_some())?;
         let hosts = self.hosts_with(&mut config, allocation, purpose)?;
         match &hosts {
-            Some(hosts) if hosts.is_empty() => return Err(ConfigError::NoHosts),
+            Some(hosts) if hosts.is_empty() && !self.awaits_slurm(is_named) => {
+                return Err(ConfigError::NoHosts);
+            }
             Some(hosts) if hosts.iter().len() > MAX_NAMES => return Err(ConfigError::TooManyHosts),
             _ => {}
         }
@@ -154,12 +165,15 @@ impl HostSelection {
         } else {
             self.resolve(allocation.as_ref())?
         };
-        let client = match (service, selected.hosts) {
+        let mut client = match (service, selected.hosts) {
             (Some(service), Some(hosts)) => service.only(hosts),
             (Some(service), None) => service,
             (None, Some(hosts)) => Client::new(hosts, Options::default()),
             (None, None) => Client::this_machine(),
         };
+        if let Some(slurm) = &self.slurm {
+            client = client.slurm(slurm.clone());
+        }
         Ok(client.exclude(selected.excluded).within(allocation))
     }
 
@@ -180,6 +194,11 @@ impl HostSelection {
             files.extend(config.hostfile);
         }
         files
+    }
+
+    /// A service starts without hosts if it has to, and takes Slurm's once that answers.
+    fn awaits_slurm(&self, is_named: bool) -> bool {
+        !is_named && self.slurm.as_ref().is_some_and(Slurm::is_polled)
     }
 
     fn file_timeout(&self) -> Duration {
@@ -206,7 +225,11 @@ impl HostSelection {
     ) -> Result<Option<HostList>, ConfigError> {
         let variable = environment::hosts();
         if !self.names_hosts() && variable.is_none() && allocation.is_none() {
-            return self.configured_hosts(config);
+            let configured = self.configured_hosts(config)?;
+            return match &self.slurm {
+                Some(slurm) => slurms_hosts(slurm, configured, &config.groups).map(Some),
+                None => Ok(configured),
+            };
         }
 
         // The config's host file may define groups. What is wrong in it ends only a command that
@@ -339,6 +362,24 @@ impl fmt::Debug for HostSelection {
             .field("format", &self.format)
             .field("excluded", &self.excluded)
             .finish_non_exhaustive()
+    }
+}
+
+/// Slurm's nodes, each asked in the way that the config has for it.
+fn slurms_hosts(
+    slurm: &Slurm,
+    configured: Option<HostList>,
+    groups: &Groups,
+) -> Result<HostList, ConfigError> {
+    match (slurm.hosts(), configured) {
+        (Ok(hosts), configured) => {
+            let configured = configured.unwrap_or_default();
+            let in_groups = groups.entries_with_ways();
+            Ok(hosts.with_ways_from(configured.iter().chain(in_groups.iter())))
+        }
+        (Err(_), Some(configured)) => Ok(configured),
+        (Err(_), None) if slurm.is_polled() => Ok(HostList::default()),
+        (Err(error), None) => Err(ConfigError::Slurm(error.to_string())),
     }
 }
 

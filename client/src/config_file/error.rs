@@ -80,6 +80,9 @@ pub enum ConfigError {
     /// A node set that the caller has excluded is wrong.
     #[error(transparent)]
     Excluded(HostError),
+    /// The hosts were to be Slurm's, which has not answered for this reason.
+    #[error("no host is named, and Slurm's cannot be had: {0}")]
+    Slurm(String),
     /// The node sets come to no host at all.
     #[error("the host list is empty")]
     NoHosts,

@@ -1,6 +1,6 @@
 //! Finds the clocks that are off.
 
-use rollcall_schemas::model::Cluster;
+use rollcall_schemas::model::{Cluster, Node};
 
 use super::finding::{Finding, Kind};
 use super::statistics::median;
@@ -14,7 +14,7 @@ const CLOCK_SKEW: Kind = Kind::advisory(
 const TOLERANCE_S: f64 = 5.0;
 
 struct Clock<'a> {
-    node: &'a str,
+    node: &'a Node,
     /// How far it is ahead of this machine's clock.
     ahead_s: f64,
 }
@@ -23,10 +23,7 @@ pub(super) fn findings(cluster: &Cluster) -> Vec<Finding> {
     let mut clocks = Vec::new();
     for node in &cluster.nodes {
         if let Some(ahead_s) = node.clock_ahead_s {
-            clocks.push(Clock {
-                node: &node.name,
-                ahead_s,
-            });
+            clocks.push(Clock { node, ahead_s });
         }
     }
 
@@ -34,8 +31,9 @@ pub(super) fn findings(cluster: &Cluster) -> Vec<Finding> {
     let Some(common_s) = common_offset_s(&clocks) else {
         return skews(&clocks, 0.0, "this machine's");
     };
+    let this_machine = Node::with(|node| node.name = "localhost".into());
     clocks.push(Clock {
-        node: "localhost",
+        node: &this_machine,
         ahead_s: 0.0,
     });
     skews(&clocks, common_s, "most nodes'")

@@ -1,5 +1,6 @@
 //! A finding, and what all findings of one kind share.
 
+use rollcall_schemas::model::Node;
 use serde::Serialize;
 
 /// Something that is wrong with a node.
@@ -8,6 +9,8 @@ use serde::Serialize;
 pub struct Finding {
     /// The node's name.
     pub node: String,
+    /// The port of the node's daemon, which tells apart nodes of one name.
+    pub port: Option<u32>,
     /// The kind of fault, for programs, such as `slow`. Later releases add more kinds.
     pub kind: &'static str,
     /// The fault and its evidence, for a person. It may quote the node.
@@ -16,12 +19,35 @@ pub struct Finding {
     pub next_step: &'static str,
     /// Whether jobs should keep off the node until someone has looked at it.
     pub suspect: bool,
+    /// Since when the fault is known to have lasted, in seconds since 1970. One examination alone
+    /// seldom tells.
+    pub since_unix_s: Option<u64>,
 }
+
+impl Finding {
+    /// The kinds of those `findings` that make their node a suspect, each once.
+    pub(crate) fn grave_kinds<'a>(
+        findings: impl IntoIterator<Item = &'a Self>,
+    ) -> Vec<&'static str> {
+        let mut kinds = Vec::new();
+        for finding in findings {
+            if finding.suspect && !kinds.contains(&finding.kind) {
+                kinds.push(finding.kind);
+            }
+        }
+        kinds
+    }
+}
+
+/// The kinds that only repeat a node's state.
+pub(crate) const KINDS_OF_STATE: [&str; 4] = ["down", "late", "unknown", "unready"];
+/// The kinds that leave open whether a node is sound.
+pub(crate) const KINDS_OF_DOUBT: [&str; 3] = ["pending", "unknown", "unmeasured"];
 
 /// A kind of finding. Each is a constant beside the code that looks for it.
 #[derive(Clone, Copy)]
 pub(super) struct Kind {
-    name: &'static str,
+    pub(super) name: &'static str,
     next_step: &'static str,
     suspect: bool,
 }
@@ -45,10 +71,12 @@ impl Kind {
         }
     }
 
-    /// A finding of this kind on the node with this name.
-    pub(super) fn on(self, node: &str, message: String) -> Finding {
+    /// A finding of this kind on `node`.
+    pub(super) fn on(self, node: &Node, message: String) -> Finding {
         Finding {
-            node: node.to_owned(),
+            node: node.name.clone(),
+            port: node.port,
+            since_unix_s: None,
             kind: self.name,
             message,
             next_step: self.next_step,

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use rollcall_schemas::model::{Capability, Fault, Link, UnavailableCode};
+use rollcall_schemas::model::{Capability, Fault, Link, Node, UnavailableCode};
 use rollcall_schemas::text::Bytes;
 use rollcall_support::text::counted;
 
@@ -10,15 +10,15 @@ use super::finding::{Finding, Kind};
 use super::peers::{Class, Design, Member};
 use super::statistics::majority;
 
-const MISSING_CORES: Kind = Kind::suspect(
+pub(super) const MISSING_CORES: Kind = Kind::suspect(
     "missing_cores",
     "see `lscpu` for offline CPUs, and the firmware's settings",
 );
-const MISSING_MEMORY: Kind = Kind::suspect(
+pub(super) const MISSING_MEMORY: Kind = Kind::suspect(
     "missing_memory",
     "look for a failed DIMM with `dmidecode -t memory` and in the BMC's log",
 );
-const MISSING_GPUS: Kind = Kind::suspect(
+pub(super) const MISSING_GPUS: Kind = Kind::suspect(
     "missing_gpus",
     "see `lspci` and `dmesg` for a card that has left the bus",
 );
@@ -65,7 +65,7 @@ fn missing_cores(member: &Member<'_>, design: &Design) -> Option<Finding> {
         return None;
     }
     let message = contrast(&counted(own, "core"), design.count, usual);
-    Some(MISSING_CORES.on(member.name, message))
+    Some(MISSING_CORES.on(member.node, message))
 }
 
 fn missing_gpus(member: &Member<'_>, design: &Design, class: &Class<'_>) -> Option<Finding> {
@@ -75,7 +75,7 @@ fn missing_gpus(member: &Member<'_>, design: &Design, class: &Class<'_>) -> Opti
         return None;
     }
     let message = contrast(&counted(own, "GPU"), design.count, usual);
-    Some(MISSING_GPUS.on(member.name, message))
+    Some(MISSING_GPUS.on(member.node, message))
 }
 
 /// One model of processor is sold with any cards and with none. So a node lacks cards only if it
@@ -101,7 +101,7 @@ fn missing_memory(member: &Member<'_>, design: &Design) -> Option<Finding> {
     let own = Bytes(member.shape.memory_bytes?);
     let usual = Bytes(design.shape.memory_bytes?);
     let message = contrast(&format!("{own} of memory"), design.count, usual);
-    Some(MISSING_MEMORY.on(member.name, message))
+    Some(MISSING_MEMORY.on(member.node, message))
 }
 
 /// A node whose GPU tool fails has an unknown number of cards. If its like nodes have cards, its
@@ -118,17 +118,17 @@ fn silent_gpus(member: &Member<'_>, design: &Design) -> Option<Finding> {
         return None;
     }
     let message = contrast("no GPU answers", design.count, usual);
-    Some(MISSING_GPUS.on(member.name, message))
+    Some(MISSING_GPUS.on(member.node, message))
 }
 
 /// The nodes that have all their cores, but offer fewer to jobs than most do.
 fn restricted_nodes(class: &Class<'_>) -> Vec<Finding> {
     let design_cores = class.design.and_then(|design| design.shape.cores);
-    let offers: Vec<(&str, u32)> = class
+    let offers: Vec<(&Node, u32)> = class
         .members
         .iter()
         .filter(|member| member.shape.cores >= design_cores)
-        .filter_map(|member| Some((member.name, member.capability.usable_cores()?)))
+        .filter_map(|member| Some((member.node, member.capability.usable_cores()?)))
         .collect();
     let Some(usual) = majority(offers.iter().map(|(_, cores)| *cores)) else {
         return Vec::new();
@@ -146,10 +146,10 @@ fn restricted_nodes(class: &Class<'_>) -> Vec<Finding> {
 
 /// Links are compared by kind, because their names depend on the slot.
 fn slow_links(class: &Class<'_>, kind: &str) -> Vec<Finding> {
-    let speeds: Vec<(&str, u64)> = class
+    let speeds: Vec<(&Node, u64)> = class
         .members
         .iter()
-        .filter_map(|member| Some((member.name, fastest_link_mbit(member.capability, kind)?)))
+        .filter_map(|member| Some((member.node, fastest_link_mbit(member.capability, kind)?)))
         .collect();
     let Some(usual) = majority(speeds.iter().map(|(_, mbit)| *mbit)) else {
         return Vec::new();
@@ -190,10 +190,10 @@ fn speed_mbit(link: &Link) -> Option<u64> {
 }
 
 fn odd_kernels(class: &Class<'_>) -> Vec<Finding> {
-    let kernels: Vec<(&str, &str)> = class
+    let kernels: Vec<(&Node, &str)> = class
         .members
         .iter()
-        .filter_map(|member| Some((member.name, kernel_release(member.capability)?)))
+        .filter_map(|member| Some((member.node, kernel_release(member.capability)?)))
         .collect();
     let Some(usual) = majority(kernels.iter().map(|(_, kernel)| *kernel)) else {
         return Vec::new();

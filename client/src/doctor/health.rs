@@ -64,27 +64,27 @@ const CONSOLE_CHECK: &str = "console";
 pub(super) fn findings(node: &Node) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(status) = &node.status {
-        findings.extend(troubled_checks(&node.name, status));
+        findings.extend(troubled_checks(node, status));
     }
     findings.extend(bad_state(node));
     if let Some(availability) = &node.availability {
-        findings.extend(hung_mounts(&node.name, availability));
-        findings.extend(swapping(&node.name, availability));
-        findings.extend(throttled_cpus(&node.name, availability));
-        findings.extend(troubled_gpus(&node.name, availability));
-        findings.extend(unreadable_user_limits(&node.name, availability));
+        findings.extend(hung_mounts(node, availability));
+        findings.extend(swapping(node, availability));
+        findings.extend(throttled_cpus(node, availability));
+        findings.extend(troubled_gpus(node, availability));
+        findings.extend(unreadable_user_limits(node, availability));
     }
     if let Some(capability) = &node.capability {
         for gap in &capability.unavailable {
             if gap.code != Some(UnavailableCode::Withheld) {
-                findings.push(kind_of_gap(gap, capability).on(&node.name, gap.to_string()));
+                findings.push(kind_of_gap(gap, capability).on(node, gap.to_string()));
             }
         }
     }
     findings
 }
 
-fn unreadable_user_limits(node: &str, availability: &Availability) -> Option<Finding> {
+fn unreadable_user_limits(node: &Node, availability: &Availability) -> Option<Finding> {
     let sources = [
         Some(Unavailable::USER_LIMITS),
         Some(Unavailable::USER_DROP_INS),
@@ -95,7 +95,7 @@ fn unreadable_user_limits(node: &str, availability: &Availability) -> Option<Fin
     Some(UNAVAILABLE.on(node, gap.to_string()))
 }
 
-fn troubled_checks(node: &str, status: &Status) -> Vec<Finding> {
+fn troubled_checks(node: &Node, status: &Status) -> Vec<Finding> {
     let mut findings = Vec::new();
     for check in &status.checks {
         if check.state == Some(CheckState::Ok) || check.name.as_deref() == Some(CONSOLE_CHECK) {
@@ -132,10 +132,10 @@ fn bad_state(node: &Node) -> Option<Finding> {
         _ => return None,
     };
     let reason = node.reason.as_deref().unwrap_or("no reason is known");
-    Some(kind.on(&node.name, format!("{}: {reason}", node.state)))
+    Some(kind.on(node, format!("{}: {reason}", node.state)))
 }
 
-fn hung_mounts(node: &str, availability: &Availability) -> Vec<Finding> {
+fn hung_mounts(node: &Node, availability: &Availability) -> Vec<Finding> {
     let mut findings = Vec::new();
     for mount in &availability.hung_mounts {
         let path = mount.path.as_deref().unwrap_or("(unnamed)");
@@ -148,7 +148,7 @@ fn hung_mounts(node: &str, availability: &Availability) -> Vec<Finding> {
     findings
 }
 
-fn swapping(node: &str, availability: &Availability) -> Option<Finding> {
+fn swapping(node: &Node, availability: &Availability) -> Option<Finding> {
     let memory = availability.memory.as_ref()?;
     let read = Bytes(memory.swap_in_bytes_per_s.unwrap_or(0));
     let written = Bytes(memory.swap_out_bytes_per_s.unwrap_or(0));
@@ -158,7 +158,7 @@ fn swapping(node: &str, availability: &Availability) -> Option<Finding> {
     Some(SWAPPING.on(node, format!("swapping {read}/s in and {written}/s out")))
 }
 
-fn throttled_cpus(node: &str, availability: &Availability) -> Option<Finding> {
+fn throttled_cpus(node: &Node, availability: &Availability) -> Option<Finding> {
     let thermal = availability.thermal.as_ref()?;
     if thermal.throttled != Some(true) {
         return None;
@@ -167,7 +167,7 @@ fn throttled_cpus(node: &str, availability: &Availability) -> Option<Finding> {
     Some(THROTTLED.on(node, message))
 }
 
-fn troubled_gpus(node: &str, availability: &Availability) -> Vec<Finding> {
+fn troubled_gpus(node: &Node, availability: &Availability) -> Vec<Finding> {
     let mut findings = Vec::new();
     for gpu in &availability.gpus {
         let name = gpu.uuid.as_deref().unwrap_or("a GPU");

@@ -15,22 +15,43 @@ mod clocks;
 mod finding;
 mod hardware;
 mod health;
+mod log;
+mod losses;
 mod peers;
 mod scontrol;
+mod slurm_config;
+mod slurm_load;
 mod speed;
 mod statistics;
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
-use rollcall_schemas::model::Cluster;
+use rollcall_schemas::model::{Cluster, Node};
 
 pub use self::finding::Finding;
+pub(crate) use self::finding::{KINDS_OF_DOUBT, KINDS_OF_STATE};
 pub use self::scontrol::scontrol_commands;
+#[doc(hidden)]
+pub use self::{log::FindingLog, scontrol::scontrol_changes};
 
 /// Examines clusters. It asks no node and changes nothing.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Doctor {
     floors: BTreeMap<String, f64>,
+    load_rules: slurm_load::Rules,
+}
+
+impl Default for Doctor {
+    fn default() -> Self {
+        Self {
+            floors: BTreeMap::new(),
+            load_rules: slurm_load::Rules {
+                idle_after: Duration::from_secs(1800),
+                names_people: true,
+            },
+        }
+    }
 }
 
 impl Doctor {
@@ -41,12 +62,35 @@ impl Doctor {
         self
     }
 
+    /// Sets how long a Slurm job must have run before it can count as idle. The default is 30
+    /// minutes.
+    pub fn idle_after(mut self, time: Duration) -> Self {
+        self.load_rules.idle_after = time;
+        self
+    }
+
+    /// Keeps users and their processes out of the findings.
+    pub(crate) fn anonymous(mut self) -> Self {
+        self.load_rules.names_people = false;
+        self
+    }
+
+    /// Whether the node's processes would add to what is found of its load.
+    pub(crate) fn needs_processes(&self, node: &Node) -> bool {
+        slurm_load::needs_processes(node, self.load_rules)
+    }
+
     /// Returns the findings, in the order of the nodes. Clocks are judged only in a cluster that
-    /// was surveyed with [`Options::clocks`](crate::Options::clocks).
+    /// was surveyed with [`Options::clocks`](crate::Options::clocks). `stray_load` and
+    /// `idle_allocation` rest on one reading here, so wait for a second before you act on them.
     pub fn examine(&self, cluster: &Cluster) -> Vec<Finding> {
         let mut findings = clocks::findings(cluster);
         for node in &cluster.nodes {
             findings.extend(health::findings(node));
+            findings.extend(losses::findings(node));
+            findings.extend(slurm_config::findings(node));
+            findings.extend(slurm_load::findings(node, self.load_rules));
+            findings.extend(speed::unmeasured(node, &self.floors));
         }
         findings.extend(speed::gpus::findings(cluster));
         for classes in peers::classes_by_processor(cluster) {

@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rollcall_schemas::model::{Capability, Cluster, Unavailable};
+use rollcall_schemas::model::{Capability, Cluster, Node, Unavailable};
 
 /// Amounts of memory within this share of each other count as the same.
 const MEMORY_TOLERANCE: f64 = 0.02;
@@ -23,7 +23,7 @@ pub(super) struct Shape {
 /// A node that has told its capability.
 #[derive(Clone, Copy)]
 pub(super) struct Member<'a> {
-    pub(super) name: &'a str,
+    pub(super) node: &'a Node,
     pub(super) capability: &'a Capability,
     pub(super) shape: Shape,
 }
@@ -65,7 +65,7 @@ pub(super) fn classes_by_processor(cluster: &Cluster) -> Vec<Vec<Class<'_>>> {
         };
         let members = by_processor.entry(Processor::of(capability)).or_default();
         members.push(Member {
-            name: &node.name,
+            node,
             capability,
             shape: Shape::of(capability),
         });

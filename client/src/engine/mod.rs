@@ -20,7 +20,7 @@ pub(crate) use self::snapshot::Snapshot;
 pub use self::steps::Engine;
 pub(crate) use self::steps::MAX_CHOICES;
 pub use crate::claims::Actor;
-pub use crate::inventory::Inventory;
+pub use crate::inventory::{Findings, Inventory};
 pub use crate::os::machine::Machine;
 pub use crate::os::thread::{ThreadError, run_blocking};
 pub use crate::os::user::{LOOKUP_TIMEOUT as USER_LOOKUP_TIMEOUT, name as user_name};

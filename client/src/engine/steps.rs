@@ -15,9 +15,9 @@ use super::view::View;
 use crate::allocation::Allocation;
 use crate::claims::Ledger;
 use crate::error::Error;
-use crate::event::Observer;
+use crate::event::{Event, Observer};
 use crate::inventory::{Inventory, Source, UnlistedHosts};
-use crate::os::machine::threads_per_core;
+use crate::slurm::{SlurmError, withhold_allocated};
 use crate::store::{Claim, Lease, Store, StoreError};
 
 /// How often a scheduler gets to choose, while other claims keep taking what it chose. Each such
@@ -203,6 +203,9 @@ impl Engine {
 
     /// Surveys the nodes for what `request` needs to know of them.
     async fn prepare(&self, caller: &Caller, request: &Request) -> Result<Mapping, Error> {
+        if let Some(allocation) = &self.allocation {
+            allocation.check()?;
+        }
         let start = Instant::now();
         let options = self.options.clone();
         let mut options = options
@@ -226,7 +229,10 @@ impl Engine {
     /// Whether `request` gets all the ranks that it can use from the nodes of an unfinished survey.
     async fn fits_in_full(self, caller: Caller, request: Request, cluster: Cluster) -> bool {
         let now = Instant::now();
-        let cluster = self.inventory.selected(cluster, UnlistedHosts::Omitted);
+        let mut cluster = self.inventory.selected(cluster, UnlistedHosts::Omitted);
+        if let Some(answer) = self.inventory.slurms_answer().await {
+            answer.mark(&mut cluster.nodes);
+        }
         let view = self.view_of(&caller, cluster, now);
         let mapping = self.mapping_of(&caller, &request, view, now).await;
         let Ok(ledger) = self.store.read().await else {
@@ -248,8 +254,12 @@ impl Engine {
     ) -> Mapping {
         let cluster = &mut view.cluster;
 
-        if let Some(allocation) = &self.allocation {
-            allocation.confine(cluster, threads_per_core());
+        if self.allocation.is_some() {
+            self.confine(cluster, request.needs_gpus()).await;
+        } else {
+            for node in &mut cluster.nodes {
+                withhold_allocated(node);
+            }
         }
         // This comes second, since a batch job's node has a report only now if it has no daemon.
         self.hints.update_reports(cluster, start.elapsed());
@@ -260,6 +270,18 @@ impl Engine {
             scheduler: self.scheduler.clone(),
             allocation_id: self.allocation.as_ref().map(|job| job.id.clone()),
             replaced_id: self.hints.replaces.clone(),
+        }
+    }
+
+    /// Cuts the nodes down to the batch job, if there is one.
+    pub(crate) async fn confine(&self, cluster: &mut Cluster, with_gpus: bool) {
+        let Some(allocation) = &self.allocation else {
+            return;
+        };
+        match Box::pin(allocation.confine(cluster, with_gpus)).await {
+            // In a container, a job often has Slurm's variables and none of its commands.
+            None | Some(SlurmError::NotInstalled(_)) => {}
+            Some(error) => (self.observer)(Event::SlurmSilent(&error.to_string())),
         }
     }
 

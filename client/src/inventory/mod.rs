@@ -1,5 +1,6 @@
 //! Which nodes there are, and what they report before claims and drains are counted.
 
+mod findings;
 mod own_speeds;
 mod source;
 mod this_machine;
@@ -11,9 +12,12 @@ use std::sync::Arc;
 use rollcall_collector::{Host, HostList, LiveView, Options};
 use rollcall_schemas::model::{Cluster, Node};
 
+pub use self::findings::Findings;
 pub(crate) use self::own_speeds::OwnSpeeds;
 pub(crate) use self::source::Source;
+pub(crate) use self::this_machine::ThisMachine;
 use crate::error::Error;
+use crate::slurm::{Answer as SlurmAnswer, Slurm};
 
 /// A source of nodes, and a selection among them. Clones share the source.
 #[derive(Clone)]
@@ -22,6 +26,10 @@ pub struct Inventory {
     /// The hosts that are selected. `None` selects all that the source has.
     pub(crate) only: Option<HostList>,
     pub(crate) excluded: HostList,
+    /// The Slurm whose word is put beside the nodes.
+    pub slurm: Option<Slurm>,
+    /// What the doctor has last found on the source's nodes.
+    pub findings: Findings,
 }
 
 /// What a view has for a host that is selected, but that the source does not list.
@@ -39,6 +47,8 @@ impl Inventory {
             source: Arc::new(source),
             only: None,
             excluded: HostList::default(),
+            slurm: None,
+            findings: Findings::default(),
         }
     }
 
@@ -129,7 +139,33 @@ impl Inventory {
     ) -> Result<Cluster, Error> {
         // The box keeps the sources' large and deeply nested futures out of every caller's.
         let asking = Box::pin(self.ask_source(options));
-        Ok(self.selected(asking.await?, unlisted))
+        let asking_slurm = Box::pin(self.slurms_answer());
+        let (cluster, slurms_answer) = tokio::join!(asking, asking_slurm);
+        let mut cluster = cluster?;
+
+        if let Some(answer) = slurms_answer {
+            answer.mark(&mut cluster.nodes);
+        }
+        // A service has compared the nodes with all of its others.
+        if !matches!(*self.source, Source::Service(_)) {
+            self.findings.mark(&mut cluster, self.is_live());
+        }
+        Ok(self.selected(cluster, unlisted))
+    }
+
+    /// What Slurm says, if it is to be asked.
+    pub(crate) async fn slurms_answer(&self) -> Option<Arc<SlurmAnswer>> {
+        let slurm = self.slurm.as_ref()?;
+        if self.is_live() {
+            Some(slurm.answer_soon().await)
+        } else {
+            Some(slurm.answer().await)
+        }
+    }
+
+    /// Whether a view is there at once, without a question to any node.
+    fn is_live(&self) -> bool {
+        !matches!(*self.source, Source::ThisMachine(_) | Source::Daemons(_))
     }
 
     /// The selected ones among the source's nodes.

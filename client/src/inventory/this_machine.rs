@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use rollcall_collector::{Host, Options, node_from_reply};
-use rollcall_daemon::{ConfigError, Sampler, Settings};
-use rollcall_schemas::model::{Node, NodeState};
+use rollcall_daemon::{BaselineError, ConfigError, Sampler, Settings};
+use rollcall_schemas::model::{Capability, Node, NodeState};
 
 /// Samples this machine as its daemon would, under the daemon's config.
 pub(crate) struct ThisMachine {
@@ -28,7 +28,17 @@ impl ThisMachine {
         }
     }
 
-    pub(super) async fn sample(&self, options: &Options) -> Option<Node> {
+    /// This blocks.
+    pub(crate) fn record_hardware(&self, capability: &Capability) -> Result<(), BaselineError> {
+        self.sampler.record_hardware(capability)
+    }
+
+    /// This blocks.
+    pub(crate) fn accept_hardware(&self, capability: &Capability) -> Result<(), BaselineError> {
+        self.sampler.accept_hardware(capability)
+    }
+
+    pub(crate) async fn sample(&self, options: &Options) -> Option<Node> {
         let sections = options.sections();
         let reply = self
             .sampler

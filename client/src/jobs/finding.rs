@@ -47,7 +47,9 @@ impl Client {
         let pool = Pool::without_job(self.current_options().get_ssh().clone());
         let logins = Arc::new(logins_through(&pool));
         let client = self.clone().adjust(|options| options.logins(logins));
-        let cluster = client.survey().await?;
+        let mut cluster = client.survey().await?;
+        // A step on a node must ask for the batch job's GPUs there.
+        self.engine.confine(&mut cluster, false).await;
 
         let mut jobs = Jobs {
             all: Vec::new(),

@@ -18,6 +18,7 @@ mod attempts;
 mod grant;
 mod mpi;
 mod mpi_logins;
+mod mpi_steps;
 pub(crate) mod parts;
 pub(crate) mod placer;
 mod rank_gpus;

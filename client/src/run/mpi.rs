@@ -10,7 +10,7 @@ use rollcall_mapper::{Format, Placement};
 use rollcall_schemas::nodeset::fold_for_slurm;
 use rollcall_ssh::Ssh;
 
-use super::{mpi_logins, rank_gpus};
+use super::{mpi_logins, mpi_steps, rank_gpus};
 use crate::allocation::Allocation;
 use crate::store::Claim;
 
@@ -152,9 +152,13 @@ impl MpiCommand {
         if let Some(count) = self.threads {
             set_defaults(&mut command, &[("OMP_NUM_THREADS", &count.to_string())]);
         }
-        // Inside a batch job, MPI starts its ranks through the batch system.
-        if matches!(Allocation::current(), Ok(None)) {
-            mpi_logins::arrange(&mut command, placement, &self.ssh, directory)?;
+        match Allocation::current().map_err(io::Error::other)? {
+            None => mpi_logins::arrange(&mut command, placement, &self.ssh, directory)?,
+            Some(job) if job.is_slurms() => {
+                mpi_steps::arrange(&mut command, placement, &job, directory)?;
+            }
+            // Under PBS, MPI starts its ranks through the batch system.
+            Some(_) => {}
         }
         // Open MPI 5 would else ignore the cores in a rankfile.
         if self.format != Format::Rankfile {

@@ -7,7 +7,7 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rollcall_launcher::Route;
@@ -86,19 +86,10 @@ pub(super) fn arrange(
     {
         return Ok(());
     }
-    // Some MPIs go by this name to choose their flags.
-    let path = directory.join("ssh");
-    let mut file = OpenOptions::new()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .mode(0o700)
-        .open(&path)?;
-    file.write_all(script(placement, ssh)?.as_bytes())?;
-    // A file system may forbid programs. MPI then logs in as the user's ssh config says.
-    if access(&path, Access::EXEC_OK).is_err() {
+    // Without the script, MPI logs in as the user's ssh config says.
+    let Some(path) = write_script(&script(placement, ssh)?, directory)? else {
         return Ok(());
-    }
+    };
 
     for mpi in MPIS {
         let others = mpi.others.iter().map(|(name, _)| name);
@@ -110,6 +101,20 @@ pub(super) fn arrange(
         }
     }
     Ok(())
+}
+
+/// Writes a stand-in for ssh, and returns its path, or `None` if the file system forbids programs.
+pub(super) fn write_script(script: &str, directory: &Path) -> io::Result<Option<PathBuf>> {
+    // Some MPIs go by this name to choose their flags.
+    let path = directory.join("ssh");
+    let mut file = OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o700)
+        .open(&path)?;
+    file.write_all(script.as_bytes())?;
+    Ok(access(&path, Access::EXEC_OK).is_ok().then_some(path))
 }
 
 fn script(placement: &Placement, ssh: &Ssh) -> io::Result<String> {
@@ -144,6 +149,6 @@ fn script(placement: &Placement, ssh: &Ssh) -> io::Result<String> {
     ))
 }
 
-fn quote(word: &str) -> String {
+pub(super) fn quote(word: &str) -> String {
     shlex::try_quote(word).unwrap_or_default().into()
 }

@@ -1,7 +1,7 @@
 //! Turns a placement into what the launcher needs: the way to each node, and each rank's variables.
 
 use rollcall_collector::Host;
-use rollcall_launcher::{Job, Part, Route};
+use rollcall_launcher::{Job, Part, Route, SlurmStep};
 use rollcall_mapper::Placement;
 use rollcall_schemas::model::Node;
 use rollcall_schemas::nodeset::fold_for_slurm;
@@ -16,16 +16,28 @@ pub(crate) fn route(node: &Node, allocation: Option<&Allocation>) -> Route {
         .ssh
         .as_deref()
         .and_then(|entry| entry.parse::<Host>().ok());
-    if node.local == Some(true) && entry.as_ref().and_then(Host::user).is_none_or(is_own_name) {
+    let is_here =
+        node.local == Some(true) && entry.as_ref().and_then(Host::user).is_none_or(is_own_name);
+    // Under `salloc`, this machine may be one of the job's nodes while this process is in no step.
+    if is_here && node.srun_flags.is_none() {
         return Route::Here;
     }
-    if let Some(name) = allocation.and_then(|allocation| allocation.slurm_name(node)) {
-        return Route::Srun(name.into());
+    if let Some(step) = allocation.and_then(|allocation| slurm_step(node, allocation)) {
+        return Route::Srun(step);
     }
     match entry {
         Some(entry) => Route::Ssh(entry.target()),
         None => Route::Ssh(Target::new(node.reachable_name(), None, None)),
     }
+}
+
+/// The step on `node`, if that is one of a Slurm job's.
+pub(super) fn slurm_step(node: &Node, allocation: &Allocation) -> Option<SlurmStep> {
+    let flags = node.srun_flags.iter().flat_map(|flags| flags.iter());
+    Some(SlurmStep {
+        nodes: vec![allocation.slurm_name(node)?.to_owned()],
+        gpu_flags: flags.map(str::to_owned).collect(),
+    })
 }
 
 fn is_own_name(name: &str) -> bool {

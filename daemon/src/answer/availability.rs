@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use rollcall_schemas::Section;
 use rollcall_schemas::model::{
-    Availability, CpuAvailability, HungMount, NetworkTraffic, Pressure, Stat, StorageTraffic,
-    Thermal, Unavailable, UnavailableCode,
+    Availability, CpuAvailability, HungMount, Loadavg, NetworkTraffic, Pressure, Stat,
+    StorageTraffic, Thermal, Unavailable, UnavailableCode,
 };
 
 use super::claims::add_claims;
@@ -38,7 +38,10 @@ pub(super) fn availability(
         }
         _ => CpuAvailability::default(),
     };
-    cpu.load1 = load1(readings, gaps);
+    if let Some(load) = load_averages(readings, gaps) {
+        cpu.load1 = load.load1;
+        cpu.load15 = load.load15;
+    }
 
     let mut memory = memory_availability(node, topology, cgroup, gaps);
     let network = network_traffic(readings, gaps).unwrap_or_default();
@@ -85,13 +88,13 @@ fn cpu_window<'a>(readings: &'a Readings, gaps: &mut Vec<Unavailable>) -> Option
     window
 }
 
-fn load1(readings: &Readings, gaps: &mut Vec<Unavailable>) -> Option<f64> {
+fn load_averages<'a>(readings: &'a Readings, gaps: &mut Vec<Unavailable>) -> Option<&'a Loadavg> {
     if readings.os.value().is_ok_and(|os| has_made_up_load(os)) {
         let reason = "this kernel states the same load at all times";
         gaps.push(Unavailable::new("loadavg", UnavailableCode::Failed, reason));
         return None;
     }
-    readings.loadavg.required(gaps)?.load1
+    readings.loadavg.required(gaps)
 }
 
 fn network_traffic(readings: &Readings, gaps: &mut Vec<Unavailable>) -> Option<NetworkTraffic> {

@@ -1,8 +1,9 @@
-//! What benchmarks add to the capability.
+//! What the stored history adds to the capability: the results of benchmarks, and lost hardware.
 
 use rollcall_schemas::model::Capability;
 use rollcall_support::lock;
 
+use crate::plugin_host::baseline::Baseline;
 use crate::plugin_host::history::{
     Hardware, History, Subject, benchmark_name, current_results, measured_gpus, unix_s,
 };
@@ -50,4 +51,15 @@ pub(super) fn add_benchmarks(capability: &mut Capability, node: &NodeState) {
     gaps.extend(wrong_results);
     gaps.extend(stored.and_then(|stored| stored.trouble.clone()));
     gaps.extend(troubles.values().cloned());
+}
+
+/// Adds what the node has lost. The system's record comes last, and counts before a user's own.
+pub(super) fn add_losses(capability: &mut Capability, node: &NodeState) {
+    let Ok(stored) = node.readings.stored.value() else {
+        return;
+    };
+    let mut histories = stored.histories.iter().rev();
+    if let Some(baseline) = histories.find_map(|history| history.baseline.as_ref()) {
+        capability.losses = baseline.losses(&Baseline::of(capability, node.settings.gpus));
+    }
 }

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use rollcall_schemas::model::{Capability, Unavailable, UnavailableCode};
 use rollcall_support::lock;
 
-use super::benchmarks::add_benchmarks;
+use super::benchmarks::{add_benchmarks, add_losses};
 use super::capability::capability;
 use super::plugins::add_facts;
 use crate::plugin_host::Report;
@@ -74,9 +74,11 @@ impl CapabilityCache {
         add_facts(&mut new, reports);
         add_benchmarks(&mut new, node);
         new.unavailable.extend(gpu_search_gap(node));
+        add_losses(&mut new, node);
 
         if without_ages(&new) != without_ages(old) {
             self.revision += 1;
+            node.plugins.benchmarks.capability_changed.notify_one();
         }
         if old.cpu.is_some() && !Hardware::of(&new).is_like(&Hardware::of(old)) {
             tracing::info!("the node's hardware has changed");

@@ -17,6 +17,8 @@ pub(crate) struct Activity {
     /// Is notified when the settings or the hardware have changed, so that the schedule of the
     /// benchmarks is worked out anew.
     pub(crate) replan: Notify,
+    /// Is notified when the capability has a new revision, so that new hardware is noted.
+    pub(crate) capability_changed: Notify,
 }
 
 #[derive(Default)]

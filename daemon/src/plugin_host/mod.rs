@@ -8,13 +8,14 @@
 //! |---|---|
 //! | `host` | Holds a task for each check, probe and GPU tool |
 //! | `task` | Runs one of those at its pace, and keeps its last outcome |
-//! | `activity`, `store`, `history` | What benchmarks are doing, and what they have measured |
+//! | `activity`, `store`, `history`, `baseline` | What benchmarks are doing, what they have measured, and what hardware there has been |
 //! | `gpu` | Asks the GPUs' drivers |
 //! | `run`, `values`, `bench_program` | One run of a plug-in, and the reading of its output |
 //! | `child`, `child_output`, `process_session` | One child process, with a deadline and a limit on its output |
 //! | `error` | All that can go wrong with a run |
 
 pub(crate) mod activity;
+pub(crate) mod baseline;
 pub(crate) mod bench_program;
 pub(crate) mod child;
 mod child_output;

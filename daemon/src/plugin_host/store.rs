@@ -132,6 +132,12 @@ impl Store {
         Ok(path)
     }
 
+    /// Whether a history that is only read has a record of the hardware. This blocks.
+    pub(crate) fn has_baseline_of_others(&self) -> bool {
+        let mut only_read = self.paths.iter().skip(1);
+        only_read.any(|path| read(path).is_ok_and(|history| history.baseline.is_some()))
+    }
+
     /// Whether the file with this index lies in the user's home.
     fn is_at_home(&self, index: usize) -> bool {
         index == 0 && self.paths.len() > 1

@@ -19,6 +19,7 @@ use super::listen::{Listeners, StartError};
 use super::state::ServerState;
 use crate::benchmark::schedule;
 use crate::config::Settings;
+use crate::hardware;
 
 /// How many descriptors are kept for the sources, so that clients cannot take them all.
 const RESERVED_DESCRIPTORS: u64 = 64;
@@ -90,6 +91,7 @@ impl Server {
         tokio::select! {
             never = self.state.sampler.run_plugins() => never,
             never = schedule::keep(&self.state.sampler) => never,
+            never = hardware::keep(&self.state.sampler) => never,
         }
     }
 

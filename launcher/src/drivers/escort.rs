@@ -187,6 +187,7 @@ impl Escort<'_> {
                     guard.keep_only(self.command_id.as_slice());
                 }
                 self.attend(child).await;
+                self.await_steps().await;
                 self.tell_of_leftover();
                 Ok(())
             }
@@ -207,6 +208,23 @@ impl Escort<'_> {
         if let Some(node) = self.own_node {
             self.tasks.tell(node, TaskOrder::Command(command_id));
         }
+    }
+
+    /// Inside a Slurm job, the `srun` of each of mpirun's daemons ends a moment after mpirun. The
+    /// claim would outlast this command with it, and be in the way of the script's next one.
+    async fn await_steps(&self) {
+        const LONGEST_WAIT: Duration = Duration::from_secs(5);
+        const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+        let waiting = async {
+            while marked::find(self.mark)
+                .iter()
+                .any(|process| process.is_srun)
+            {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        };
+        let _ = tokio::time::timeout(LONGEST_WAIT, waiting).await;
     }
 
     /// A process that the command has left in the background may run for days, as tmux does.

@@ -17,6 +17,7 @@ pub(crate) struct MarkedProcess {
     pub(crate) id: i32,
     pub(crate) parent_id: i32,
     pub(crate) is_rank: bool,
+    pub(crate) is_srun: bool,
 }
 
 /// A mark that no process has yet.
@@ -44,6 +45,7 @@ pub(crate) fn find(mark: &str) -> Vec<MarkedProcess> {
             id: stat.pid,
             parent_id: stat.ppid,
             is_rank: has_variable && RANK_VARIABLES.iter().any(is_set),
+            is_srun: stat.comm == "srun",
         });
     }
     found
@@ -63,6 +65,7 @@ pub(crate) fn unmarked_process(id: i32) -> Option<MarkedProcess> {
         id,
         parent_id: stat.ppid,
         is_rank: false,
+        is_srun: false,
     })
 }
 

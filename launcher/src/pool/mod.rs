@@ -6,6 +6,7 @@ mod connections;
 mod link;
 mod room_request;
 mod route;
+mod slurm_step;
 
 pub use self::byte_stream::{ByteStream, StreamGuard};
 pub(crate) use self::connection::{Connection, Handle, RequestSender};
@@ -13,3 +14,4 @@ pub use self::connections::Pool;
 pub(crate) use self::link::{HandleEvent, HandleKind, Loss};
 pub use self::room_request::RoomRequest;
 pub use self::route::Route;
+pub use self::slurm_step::SlurmStep;

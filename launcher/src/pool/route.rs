@@ -1,17 +1,8 @@
 //! The ways to a node's agent.
 
-use std::process::Command;
-
 use rollcall_ssh::{Channel, Role, Ssh, SshError, Target};
 
-/// With these, the agent's step shares the job's resources and may use all of them on its node.
-const SRUN_FLAGS: [&str; 5] = [
-    "--overlap",
-    "--whole",
-    "--cpu-bind=none",
-    "--nodes=1",
-    "--ntasks=1",
-];
+use super::slurm_step::SlurmStep;
 
 /// How a node is reached.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -21,8 +12,8 @@ pub enum Route {
     Here,
     /// By ssh.
     Ssh(Target),
-    /// As a step of the Slurm job that this process is in, on the node of this name.
-    Srun(String),
+    /// As a step of the Slurm job that this process is in, which has that one node.
+    Srun(SlurmStep),
 }
 
 impl Route {
@@ -30,10 +21,9 @@ impl Route {
         match self {
             Self::Here => ssh.open_here(Role::Node),
             Self::Ssh(target) => ssh.open(target, Role::Node).await,
-            Self::Srun(node) => {
-                let mut srun = Command::new("srun");
-                srun.args(SRUN_FLAGS).args(["--nodelist", node]);
-                ssh.open_through(srun, node, Role::Node).await
+            Self::Srun(step) => {
+                let node = step.nodes.concat();
+                ssh.open_through(step.srun(), &node, Role::Node).await
             }
         }
     }

@@ -96,7 +96,18 @@ fn spare_nodes(
         .iter()
         .filter(|candidate| candidate.ranks == 0)
         .map(|candidate| (candidate.node_index, why_passed_over(candidate, selection)));
-    rejections(cluster, in_other_groups.chain(passed_over))
+    let groups = selection.other_groups.iter().chain([&selection.chosen]);
+    let suspects = groups
+        .flat_map(|group| &group.suspects.passed_over)
+        .filter(|index| {
+            used.binary_search_by_key(*index, |used| used.node_index)
+                .is_err()
+        })
+        .filter_map(|&index| {
+            let finding = cluster.nodes[index].suspicion()?;
+            Some((index, Cause::Suspect(finding.message.as_str().into())))
+        });
+    rejections(cluster, in_other_groups.chain(suspects).chain(passed_over))
 }
 
 fn why_passed_over(candidate: &Candidate, selection: &Selection<'_>) -> Cause {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use rollcall_schemas::model::Cluster;
 
+use super::suspects::{self, Suspects};
 use crate::gpu::{Card, CardLimit, Grade};
 use crate::policy::fastest_gpus::{self, Drawbacks};
 use crate::policy::{self, Candidate, GpuJob, Policy};
@@ -19,6 +20,7 @@ pub(super) struct Group {
     pub(super) ranks: Option<u32>,
     /// Whether those ranks must share cores.
     pub(super) is_oversubscribed: bool,
+    pub(super) suspects: Suspects,
 }
 
 /// Places the job in the group that it should get, and returns that group's index, or `None` if it
@@ -36,7 +38,7 @@ pub(super) fn place_in_best(
     let largest_size = groups.iter().filter_map(Group::size).max()?;
     let mut largest: Vec<(usize, &mut Group)> = groups.iter_mut().enumerate().collect();
     largest.retain(|(_, group)| group.size() == Some(largest_size));
-    let (_, ranks) = largest_size;
+    let (_, ranks, _) = largest_size;
 
     if request.gpus > 0 && request.choice == Choice::Policy(Policy::Fastest) {
         let job = GpuJob {
@@ -103,6 +105,7 @@ impl Group {
     pub(super) fn new(
         candidates: Vec<Candidate>,
         card_limit: CardLimit,
+        cluster: &Cluster,
         request: &Request,
     ) -> Self {
         let mut group = Self {
@@ -110,8 +113,17 @@ impl Group {
             card_limit,
             ranks: None,
             is_oversubscribed: false,
+            suspects: Suspects::default(),
         };
         group.ranks = group.count_ranks(request);
+        if let Some(ranks) = group.ranks {
+            group.suspects = suspects::hold_back(
+                &mut group.candidates,
+                ranks,
+                group.is_oversubscribed,
+                cluster,
+            );
+        }
         group
     }
 
@@ -193,9 +205,14 @@ impl Group {
     }
 
     /// A sort key for how much of the request the group meets, or `None` if it does not fit. Ranks
-    /// on cores of their own beat any number of ranks that share cores.
-    fn size(&self) -> Option<(bool, u32)> {
-        Some((!self.is_oversubscribed, self.ranks?))
+    /// on cores of their own beat any number of ranks that share cores. Of equally many
+    /// ranks, the fewer on suspects the better.
+    fn size(&self) -> Option<(bool, u32, Reverse<u32>)> {
+        Some((
+            !self.is_oversubscribed,
+            self.ranks?,
+            Reverse(self.suspects.ranks),
+        ))
     }
 
     /// How good the group's worst rank is, by the measure that `choice` goes by.

@@ -3,6 +3,7 @@
 //! 1. Each node becomes a candidate with some room, or is rejected with a cause.
 //! 2. The candidates are grouped by the label that the job must stay within, and by the model of
 //!    their GPUs if it must have one model. Otherwise they form one group.
+//!    Suspects stay in a group only as far as the job needs them.
 //! 3. The policy places the ranks in the groups that take the most, and the best is chosen.
 //! 4. The answer is written down, with a reason for each node that gets no rank.
 
@@ -11,6 +12,7 @@ mod assignment;
 mod candidates;
 mod group;
 mod refusal;
+mod suspects;
 
 use rollcall_schemas::model::Cluster;
 
@@ -24,6 +26,9 @@ use crate::request::Request;
 use crate::scheduler::{self, Scheduler};
 
 /// Places the request's ranks on nodes that are `up` and have room for them.
+///
+/// A node with a [`suspicion`](rollcall_schemas::model::Node::suspicion) gets only the ranks that the
+/// others have no room for.
 ///
 /// A request that fails [`Request::check`] can never fit, and the message says what is wrong.
 pub fn map(cluster: &Cluster, request: &Request) -> Result<Placement, NoFit> {
@@ -120,7 +125,7 @@ fn select<'a>(cluster: &'a Cluster, request: &Request) -> Result<Selection<'a>, 
             model: key.gpu_model,
             least_grade: None,
         };
-        groups.push(Group::new(candidates, card_limit, request));
+        groups.push(Group::new(candidates, card_limit, cluster, request));
     }
     // The first of equally good groups is chosen, so this breaks ties at random.
     rng.shuffle(&mut groups);

@@ -142,6 +142,8 @@ pub(crate) enum Cause {
     },
     OtherGpuModel,
     NotNeeded,
+    /// This holds what the doctor has found.
+    Suspect(Box<str>),
     OtherGroup,
 
     /// The request fails its own check, so the node was not looked at.
@@ -201,6 +203,7 @@ impl Rejection {
             Cause::NotEnough { .. } => "not_enough",
             Cause::Slower | Cause::WorseGpus { .. } => "slower",
             Cause::NotNeeded => "not_needed",
+            Cause::Suspect(_) => "suspect",
             Cause::OtherGroup | Cause::OtherGpuModel => "other_group",
             Cause::BadRequest => "bad_request",
             Cause::Received(received) => &received.code,
@@ -358,6 +361,9 @@ impl fmt::Display for Cause {
                 }
             }
             Self::OtherGpuModel => write!(f, "fits, but the job is kept to another model of GPU"),
+            Self::Suspect(finding) => {
+                write!(f, "fits, but is a suspect: {}", excerpt(finding, 200))
+            }
             Self::NotNeeded => write!(f, "fits, but was not needed"),
             Self::OtherGroup => write!(f, "fits, but the job is kept within another group"),
             Self::BadRequest => write!(f, "no node can meet this request"),

@@ -46,6 +46,8 @@ elements! {
             free_core_ids: Option<IdSet>,
             /// The load average over 1 minute, in tasks.
             load1: Option<f64>,
+            /// The same over 15 minutes.
+            load15: Option<f64>,
             /// The share of the CPUs' time that the hypervisor gave to others, from 0 to 1.
             stolen: Option<f64>,
             /// The share of the last 10 s in which some task waited for a CPU, from 0 to 1.

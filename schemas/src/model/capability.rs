@@ -21,6 +21,7 @@ sections! {
             gpus: Vec<GpuCapability> = "gpu",
             benchmarks: Vec<Benchmark> = "benchmark",
             labels: Vec<Label> = "label",
+            losses: Vec<HardwareLoss> = "loss",
         }
     }
 }
@@ -147,6 +148,21 @@ elements! {
             /// True if the interface is a bridge or a link to containers or guests, such as
             /// `docker0`. Other nodes cannot reach such an address.
             internal: Option<bool>,
+        }
+    }
+
+    /// Hardware that the node has had, and has no longer.
+    HardwareLoss [rare] {
+        attributes {
+            /// `cores` or `gpus`; `memory`, in bytes; or the speed of one `ethernet` or `infiniband`
+            /// link, in Mbit/s.
+            part: String,
+            /// How much the node had.
+            had: Option<u64>,
+            /// How much it has now.
+            has: Option<u64>,
+            /// When the node first noticed a loss, in seconds since 1970.
+            since_unix_s: Option<u64>,
         }
     }
 

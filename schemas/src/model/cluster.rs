@@ -8,6 +8,7 @@ use super::capability::Capability;
 use super::document::pending_gaps;
 use super::gpu::GpuShare;
 use super::processes::Pids;
+use super::slurm::SlurmNode;
 use super::status::Status;
 use super::storage::Mounts;
 use crate::xml::{XmlError, read_document, write_document};
@@ -54,6 +55,9 @@ elements! {
             place: Option<u32>,
             /// True, in a map inside a batch job, if the node is not one of the job's.
             outside_allocation: Option<bool>,
+            /// In a map inside a Slurm job, the flags with which `srun` gives a step all of the
+            /// job's GPUs here.
+            srun_flags: Option<Words>,
             /// The most ranks that the host list allows here.
             slot_limit: Option<u32>,
             /// Time since the node's last report arrived, in milliseconds.
@@ -71,6 +75,23 @@ elements! {
             /// Present only if mounts were asked for.
             mounts: Option<Arc<Mounts>> = "mounts",
             claimed: Option<Arc<Claimed>> = "claimed",
+            slurm: Option<Arc<SlurmNode>> = "slurm",
+            /// What the doctor has found.
+            findings: Vec<NodeFinding> = "finding",
+        }
+    }
+
+    /// Something that is wrong with a node.
+    NodeFinding [rare] {
+        attributes {
+            /// The kind of fault, such as `slow`.
+            kind: String,
+            /// The fault and its evidence, for a person.
+            message: String,
+            /// True if a job gets the node only when the others do not suffice.
+            suspect: Option<bool>,
+            /// Since when the fault has been seen at every look, in seconds since 1970.
+            since_unix_s: Option<u64>,
         }
     }
 
@@ -185,8 +206,8 @@ impl Node {
         self.reached_at.as_deref().unwrap_or(&self.name)
     }
 
-    /// Removes who and what from the node's claims and its GPUs' holders, for a reader who may not
-    /// see its processes.
+    /// Removes who and what from the node's claims, its GPUs' holders and Slurm's jobs, for a reader
+    /// who may not see its processes.
     #[doc(hidden)]
     pub fn hide_holders(&mut self) {
         if let Some(availability) = &mut self.availability
@@ -194,6 +215,17 @@ impl Node {
         {
             Arc::make_mut(availability).hide_holders();
         }
+        if let Some(slurm) = &mut self.slurm
+            && slurm.names_holders()
+        {
+            Arc::make_mut(slurm).hide_holders();
+        }
+    }
+
+    /// The first finding that makes the node a suspect.
+    pub fn suspicion(&self) -> Option<&NodeFinding> {
+        let mut findings = self.findings.iter();
+        findings.find(|finding| finding.suspect == Some(true))
     }
 
     /// As [`Document::is_pending`](super::Document::is_pending), for the node's last report.

@@ -1,8 +1,10 @@
 //! The cluster and the service itself, for monitoring. A node's own metrics are its daemon's.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use rollcall_client::Slurm;
 use rollcall_schemas::model::{Cluster, Node, NodeState};
 use rollcall_support::exposition::Exposition;
 use rollcall_support::lock;
@@ -99,6 +101,8 @@ pub(super) async fn scrape(call: Call) -> Answer {
     call.view(&call.state.engine, move |cluster| {
         let mut metrics = Exposition::default();
         add_cluster(&mut metrics, &cluster);
+        add_findings(&mut metrics, &cluster);
+        add_slurm(&mut metrics, &cluster);
         add_service(&mut metrics, &state);
         add_process(&mut metrics);
         Ok(Reply::new(CONTENT_TYPE, metrics.0))
@@ -145,6 +149,65 @@ fn add_cluster(metrics: &mut Exposition, cluster: &Cluster) {
     }
 }
 
+/// A node's findings of one kind, such as those of two cards, make one series.
+fn add_findings(metrics: &mut Exposition, cluster: &Cluster) {
+    let mut findings = BTreeMap::new();
+    for node in &cluster.nodes {
+        for finding in &node.findings {
+            findings.insert((node.name.as_str(), finding.kind.as_str()), finding);
+        }
+    }
+
+    let mut present = metrics.family(
+        "cluster_node_finding",
+        "1 for each kind of finding on a node.",
+    );
+    for (&(node, kind), finding) in &findings {
+        let suspect = if finding.suspect == Some(true) {
+            "true"
+        } else {
+            "false"
+        };
+        let labels = [
+            ("node", Some(node)),
+            ("kind", Some(kind)),
+            ("suspect", Some(suspect)),
+        ];
+        present.sample(&labels, Some(true));
+    }
+    let mut times = metrics.family(
+        "cluster_node_finding_since_seconds",
+        "Since when that finding holds, in seconds since 1970.",
+    );
+    for (&(node, kind), finding) in &findings {
+        times.sample(
+            &[("node", Some(node)), ("kind", Some(kind))],
+            finding.since_unix_s,
+        );
+    }
+
+    let suspects = cluster
+        .nodes
+        .iter()
+        .filter(|node| node.suspicion().is_some());
+    let count = suspects.count() as u64;
+    metrics.single(
+        "cluster_suspects",
+        "Nodes with a grave finding.",
+        Some(count),
+    );
+}
+
+fn add_slurm(metrics: &mut Exposition, cluster: &Cluster) {
+    let mut states = metrics.family("cluster_node_slurm_state", "1 for a node's state in Slurm.");
+    for node in &cluster.nodes {
+        if let Some(state) = node.slurm.as_ref().and_then(|slurm| slurm.state.as_deref()) {
+            let labels = [("node", Some(node.name.as_str())), ("state", Some(state))];
+            states.sample(&labels, Some(true));
+        }
+    }
+}
+
 fn add_service(metrics: &mut Exposition, state: &State) {
     let mut requests = metrics.family("service_requests_total", "Requests, by route and status.");
     for ((route, status), count) in lock(&state.reply_counts).iter() {
@@ -165,6 +228,16 @@ fn add_service(metrics: &mut Exposition, state: &State) {
         "service_hosts_ok",
         "0 while the host file cannot be read.",
         Some(state.is_host_list_ok.load(Ordering::Relaxed)),
+    );
+    metrics.single(
+        "service_slurm_ok",
+        "Whether Slurm answered when it was last asked.",
+        state
+            .engine
+            .inventory
+            .slurm
+            .as_ref()
+            .map(Slurm::is_answering),
     );
     metrics.single(
         "service_publishing",

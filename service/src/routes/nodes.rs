@@ -1,8 +1,10 @@
 //! Shows all that is known of the nodes, and what the doctor makes of it.
 
+use std::sync::Arc;
+
 use hyper::header::ACCEPT;
 use rollcall_client::api::{Extra, Parameter, Query, ViewFormat};
-use rollcall_client::doctor::{Doctor, Finding};
+use rollcall_client::doctor::Finding;
 use rollcall_client::{Host, HostList};
 use rollcall_schemas::Layout;
 use rollcall_schemas::model::Cluster;
@@ -56,8 +58,10 @@ pub(super) async fn findings(call: Call) -> Answer {
     let mut query = call.query(&[Parameter::Hosts])?;
     query.with.push(Extra::Clocks);
     let engine = call.engine_for(query).await?;
-    call.view(&engine, |cluster| {
-        let findings = Doctor::default().examine(&cluster);
+    let state = Arc::clone(&call.state);
+    call.view(&engine, move |cluster| {
+        let found = state.settings.doctor.examine(&cluster);
+        let findings = state.engine.inventory.findings.date(&cluster, found);
         Ok(Reply::json(&FindingsReply { findings }))
     })
     .await

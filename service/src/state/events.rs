@@ -1,4 +1,4 @@
-//! The stream of the nodes' state changes, as server-sent events.
+//! The stream of changes to the nodes' states and findings, as server-sent events.
 //!
 //! A subscriber holds only the snapshot that it was last sent. When it can take more, it gets the
 //! difference to the newest snapshot, so nothing queues.
@@ -12,7 +12,7 @@ use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Bytes, Frame};
 use rollcall_client::api::Refusal;
 use rollcall_client::engine::{Caller, Engine};
-use rollcall_schemas::model::{Cluster, NodeState};
+use rollcall_schemas::model::{Cluster, NodeFinding, NodeState};
 use rollcall_schemas::{Layout, write_json};
 use serde::Serialize;
 use tokio::sync::{Notify, watch};
@@ -36,10 +36,25 @@ struct NodeId {
     port: Option<u32>,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(Serialize)]
 struct NodeStatus {
     state: NodeState,
     reason: Option<String>,
+    /// Those that do not only repeat the state.
+    findings: Vec<NodeFinding>,
+}
+
+impl PartialEq for NodeStatus {
+    /// The figures in a finding's message move all the time, which is no news.
+    fn eq(&self, other: &Self) -> bool {
+        self.state == other.state && self.reason == other.reason && self.kinds().eq(other.kinds())
+    }
+}
+
+impl NodeStatus {
+    fn kinds(&self) -> impl Iterator<Item = &str> {
+        self.findings.iter().map(|finding| finding.kind.as_str())
+    }
 }
 
 /// The state of every node at one moment.
@@ -144,7 +159,9 @@ impl Subscriber {
 }
 
 fn snapshot_of(cluster: Cluster) -> Snapshot {
-    let entries = cluster.nodes.into_iter().map(|node| {
+    let entries = cluster.nodes.into_iter().map(|mut node| {
+        node.findings
+            .retain(|finding| finding.kind != node.state.as_str());
         let id = NodeId {
             name: node.name,
             port: node.port,
@@ -152,6 +169,7 @@ fn snapshot_of(cluster: Cluster) -> Snapshot {
         let status = NodeStatus {
             state: node.state,
             reason: node.reason,
+            findings: node.findings,
         };
         (id, status)
     });
@@ -212,7 +230,7 @@ mod tests {
         let event = next_event(&mut body).await;
         let data = event.strip_prefix("event: changes\ndata: ").unwrap();
         let expected = json!({
-            "nodes": [{"name": "b", "port": null, "state": "down", "reason": null}],
+            "nodes": [{"name": "b", "port": null, "state": "down", "reason": null, "findings": []}],
             "removed": [{"name": "c", "port": null}],
         });
         assert_eq!(serde_json::from_str::<Value>(data).unwrap(), expected);

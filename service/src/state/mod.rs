@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 use hyper::StatusCode;
 use rollcall_client::engine::Engine;
 use rollcall_support::server::ComplaintLog;
+use tokio::sync::Notify;
 
 use self::events::Events;
 pub(crate) use self::limits::Limits;
@@ -27,6 +28,7 @@ pub(crate) struct State {
     pub(crate) reply_counts: Mutex<BTreeMap<(&'static str, StatusCode), u64>>,
     /// False while the host list cannot be read.
     pub(crate) is_host_list_ok: AtomicBool,
+    pub(crate) slurms_nodes_changed: Notify,
     /// Whether the last write to NATS worked. It is `None` if none was tried.
     pub(crate) is_publishing: Mutex<Option<bool>>,
 }
@@ -42,6 +44,7 @@ impl State {
             complaints: ComplaintLog::default(),
             reply_counts: Mutex::default(),
             is_host_list_ok: AtomicBool::new(true),
+            slurms_nodes_changed: Notify::new(),
             is_publishing: Mutex::default(),
         }
     }

@@ -1,4 +1,4 @@
-//! Reads the host list again when its files change.
+//! Reads the host list again when its files change, or Slurm's nodes.
 
 use std::convert::Infallible;
 use std::error::Error;
@@ -25,7 +25,10 @@ pub(crate) async fn follow_hosts(state: Arc<State>, source: Arc<dyn HostListSour
     let mut watch = FileWatch::new(source.files());
     let mut has_had_hosts = false;
     loop {
-        watch.changed().await;
+        tokio::select! {
+            () = watch.changed() => {}
+            () = state.slurms_nodes_changed.notified() => {}
+        }
         let source = Arc::clone(&source);
         let reading = tokio::task::spawn_blocking(move || (source.files(), source.hosts()));
         let Ok((files, hosts)) = reading.await else {

@@ -27,7 +27,7 @@ pub struct MpiLab {
 }
 
 impl Mpi {
-    fn compiler(self) -> String {
+    pub fn compiler(self) -> String {
         let with = |include: &str, folder: &str| {
             let libraries = format!("{INSTALLED}/{folder}/lib");
             format!("gcc ring.c -I{include} -L{libraries} -lmpi -Wl,-rpath,{libraries}")
@@ -53,13 +53,14 @@ impl Mpi {
     }
 
     /// They choose how the ranks reach each other.
-    fn variables(self) -> String {
+    pub fn variables(self) -> String {
         match self {
             Self::Mpich4 => "UCX_TLS=posix,self".into(),
             Self::Mpich5 => "MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp".into(),
             Self::OpenMpi4 | Self::OpenMpi5 => "OMPI_MCA_btl=tcp,self OMPI_MCA_pml=ob1".into(),
+            // Its mpirun starts the first `mpiexec.hydra` on the PATH, and Debian's MPICH has one too.
             Self::Intel => format!(
-                "I_MPI_ROOT={INSTALLED}/intel PATH=$PATH:{INSTALLED}/intel/bin FI_PROVIDER=tcp \
+                "I_MPI_ROOT={INSTALLED}/intel PATH={INSTALLED}/intel/bin:$PATH FI_PROVIDER=tcp \
                  LD_LIBRARY_PATH={INSTALLED}/intel/lib FI_PROVIDER_PATH={INSTALLED}/intel/lib/libfabric"
             ),
         }

@@ -2,6 +2,6 @@
 
 mod alloc;
 mod binding;
-mod fixtures;
+pub mod fixtures;
 mod mapping;
 mod run;

@@ -49,9 +49,7 @@ pub fn give_up_root(settings: &Settings) -> anyhow::Result<()> {
     let Some(user) = user_to_become(settings)? else {
         return Ok(());
     };
-    if settings.benchmarks != Some(false)
-        && let Some(directory) = settings.state_directory()
-    {
+    if let Some(directory) = settings.state_directory() {
         create_state_directory(&directory, &user)?;
     }
     become_user(&user)?;
@@ -73,7 +71,7 @@ pub fn give_up_root(settings: &Settings) -> anyhow::Result<()> {
 }
 
 /// Creates `directory` for `owner`, who could not do that. One that exists keeps its owner. A
-/// failure to create it is reported later, when a benchmark's results cannot be stored.
+/// failure to create it is reported later, when something cannot be stored.
 fn create_state_directory(directory: &Path, owner: &User) -> io::Result<()> {
     if let Some(parent) = directory.parent()
         && fs::create_dir_all(parent).is_ok()

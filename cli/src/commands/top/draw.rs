@@ -12,7 +12,7 @@ use super::keys;
 use super::node_list::{self, align_left};
 use super::state::State;
 use crate::terminal::{clip, last_held_message, rounded};
-use crate::views::{TOP_VIEWS, details, totals};
+use crate::views::{details, totals};
 
 const HEADER_HEIGHT: Constraint = Constraint::Length(3);
 const DETAILS_HEIGHT: Constraint = Constraint::Percentage(58);
@@ -59,7 +59,7 @@ fn header(state: &State, width: usize) -> Vec<Line<'static>> {
 
 fn tab_line(state: &State) -> Line<'static> {
     let mut line = Line::default();
-    for (tab, view) in TOP_VIEWS.iter().enumerate() {
+    for (tab, view) in state.tabs().iter().enumerate() {
         let label = Span::raw(format!(" {} {} ", tab + 1, view.name));
         if tab == state.tab {
             line.push_span(label.reversed().bold());
@@ -149,7 +149,7 @@ mod tests {
     fn no_size_of_terminal_and_no_figure_of_a_nodes_breaks_a_view() {
         let mut state = State::new(0);
         state.on_survey(Ok(Cluster::from_xml(ODD_CLUSTER.as_bytes()).unwrap()));
-        for tab in 0..TOP_VIEWS.len() {
+        for tab in 0..crate::views::TOP_VIEWS.len() {
             for details_scroll in [None, Some(999)] {
                 state.change(|state| state.tab = tab);
                 state.details_scroll = details_scroll;

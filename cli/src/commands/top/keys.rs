@@ -3,7 +3,6 @@
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::state::{LEADING_COLUMNS, State};
-use crate::views::TOP_VIEWS;
 
 const MAX_FILTER_BYTES: usize = 200;
 /// How far a page key scrolls the pane of details.
@@ -61,9 +60,14 @@ pub fn on_key(state: &mut State, key: KeyEvent) -> Action {
         KeyCode::Char('q' | 'Q') => return Action::Quit,
         KeyCode::Right | KeyCode::Tab | KeyCode::Char('l') => open_tab(state, state.tab + 1),
         KeyCode::Left | KeyCode::BackTab | KeyCode::Char('h') => {
-            open_tab(state, state.tab + TOP_VIEWS.len() - 1);
+            open_tab(state, state.tab + state.tabs().len() - 1);
         }
-        KeyCode::Char(digit @ '1'..='8') => open_tab(state, digit as usize - '1' as usize),
+        KeyCode::Char(digit @ '1'..='9') => {
+            let tab = digit as usize - '1' as usize;
+            if tab < state.tabs().len() {
+                open_tab(state, tab);
+            }
+        }
         KeyCode::Down | KeyCode::Char('j') => state.move_selection(1),
         KeyCode::Up | KeyCode::Char('k') => state.move_selection(-1),
         KeyCode::PageDown | KeyCode::Char(' ') => turn_pages(state, 1),
@@ -99,7 +103,7 @@ fn edit_filter(state: &mut State, key: KeyCode) {
 /// Opens a tab. Past the last one, the count starts again at the first.
 fn open_tab(state: &mut State, tab: usize) {
     state.change(|state| {
-        state.tab = tab % TOP_VIEWS.len();
+        state.tab = tab % state.tabs().len();
         // Only an order by name or state carries over, since every view has those columns.
         let sort_column = state.sort_column;
         state.sort_column = sort_column.filter(|column| *column < LEADING_COLUMNS.len());

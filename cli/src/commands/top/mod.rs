@@ -21,7 +21,7 @@ use tokio::sync::{mpsc, watch};
 
 use self::keys::Action;
 use self::screen::Screen;
-use self::state::State;
+use self::state::{SLURM_TAB, State};
 use crate::choices::one_of;
 use crate::durations;
 use crate::failure::Failure;
@@ -38,9 +38,9 @@ const LONGEST_FORCED_REST: Duration = Duration::from_secs(2);
 /// Watch the nodes live
 #[derive(clap::Args)]
 pub struct Args {
-    /// The view to open with
-    #[arg(long, default_value = "overview", value_parser = tab_parser())]
-    view: usize,
+    /// The view to open with [default: overview, or slurm with --slurm]
+    #[arg(long, value_parser = tab_parser())]
+    view: Option<usize>,
     /// How often nodes report
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = durations::interval)]
     interval: Duration,
@@ -67,7 +67,12 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let mut signals = Signals::catch()?;
     let mut screen = Screen::take()?;
     let mut events = read_terminal_events()?;
-    let mut state = State::new(args.view);
+    let usual_tab = if args.nodes.asks_slurm() {
+        SLURM_TAB
+    } else {
+        0
+    };
+    let mut state = State::new(args.view.unwrap_or(usual_tab));
 
     let (needs_processes, processes_wanted) = watch::channel(state.view().needs_processes);
     let (survey_sender, mut surveys) = mpsc::channel(1);

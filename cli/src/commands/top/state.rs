@@ -24,6 +24,8 @@ pub struct Staleness {
     pub since: Instant,
 }
 
+pub const SLURM_TAB: usize = TOP_VIEWS.len() - 1;
+
 #[derive(Default)]
 pub struct State {
     pub cluster: Cluster,
@@ -60,6 +62,16 @@ impl State {
         Self {
             tab,
             ..Self::default()
+        }
+    }
+
+    /// The views that have a tab.
+    pub fn tabs(&self) -> &'static [View] {
+        let has_slurm = self.cluster.nodes.iter().any(|node| node.slurm.is_some());
+        if has_slurm || self.tab == SLURM_TAB {
+            TOP_VIEWS
+        } else {
+            &TOP_VIEWS[..SLURM_TAB]
         }
     }
 

@@ -45,7 +45,7 @@ pub(in crate::doctor) fn findings(cluster: &Cluster) -> Vec<Finding> {
             .capability
             .iter()
             .flat_map(|capability| &capability.gpus);
-        cards.extend(gpus.map(|gpu| (node.name.as_str(), gpu)));
+        cards.extend(gpus.map(|gpu| (node, gpu)));
     }
 
     let mut comparisons = BTreeMap::<Comparison<'_>, Vec<Runs<'_>>>::new();

@@ -8,7 +8,7 @@ mod shortfall;
 
 use std::collections::BTreeMap;
 
-use rollcall_schemas::model::Capability;
+use rollcall_schemas::model::{Capability, Node};
 
 use self::runs::Runs;
 use self::shortfall::{Shortfall, Subject};
@@ -25,18 +25,23 @@ const UNCONFIRMED: Kind = Kind::advisory(
     "a node is judged by three runs: run `rollcall bench --runs 3 -w NODE`",
 );
 
+const UNMEASURED: Kind = Kind::advisory(
+    "unmeasured",
+    "measure it with `rollcall bench --runs 3 -w NODE`",
+);
+
 /// The built-in suites whose work does not leave the processor.
 const PROCESSOR_SUITES: [&str; 3] = ["flops", "integer", "solve"];
 const OTHER_BUILT_IN_SUITES: [&str; 3] = ["triad", "latency", "disk"];
 
 /// Judges the classes of one model of processor. A node gets one finding at most.
 pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) -> Vec<Finding> {
-    let mut node_names = Vec::new();
+    let mut nodes = Vec::new();
     let mut comparisons = BTreeMap::<Comparison<'_>, Vec<Runs<'_>>>::new();
     for (class_index, class) in classes.iter().enumerate() {
         for member in &class.members {
-            let node_index = node_names.len();
-            node_names.push(member.name);
+            let node_index = nodes.len();
+            nodes.push(member.node);
             for benchmark in &member.capability.benchmarks {
                 if let Some(runs) = Runs::of(node_index, benchmark) {
                     let comparison = Comparison::of(&runs, class_index, member.capability);
@@ -57,8 +62,25 @@ pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) ->
 
     by_node
         .into_iter()
-        .filter_map(|(node_index, shortfalls)| finding(node_names[node_index], shortfalls))
+        .filter_map(|(node_index, shortfalls)| finding(nodes[node_index], shortfalls))
         .collect()
+}
+
+/// A floor would pass in silence a node that has no figure for it.
+pub(super) fn unmeasured(node: &Node, floors: &BTreeMap<String, f64>) -> Option<Finding> {
+    let capability = node.capability.as_ref()?;
+    let names = floors.keys().map(String::as_str);
+    let missing: Vec<_> = names
+        .filter(|name| capability.benchmark(name).is_none())
+        .collect();
+    if missing.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "it has no figure for the floor on {}",
+        missing.join(" and ")
+    );
+    Some(UNMEASURED.on(node, message))
 }
 
 /// Figures are compared with each other if all of this is the same. What does not bear on a
@@ -104,7 +126,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-fn finding(node: &str, shortfalls: Vec<Shortfall<'_>>) -> Option<Finding> {
+fn finding(node: &Node, shortfalls: Vec<Shortfall<'_>>) -> Option<Finding> {
     let summary = shortfall::summary(shortfalls)?;
     let kind = if summary.is_confirmed {
         SLOW

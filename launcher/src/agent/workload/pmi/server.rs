@@ -22,8 +22,15 @@ use crate::wire::task::{RankEnd, TaskNotice};
 const MAX_LINE_BYTES: usize = 2048;
 /// A shell script may use the descriptors below this for itself.
 const LOWEST_DESCRIPTOR: i32 = 10;
-/// An agent that `srun` has started may have these, and they would lead MPI to Slurm's server.
-const OF_OTHER_LAUNCHERS: [&str; 4] = ["PMI_PORT", "PMI_ID", "PMI_JOBID", "PMIX_RANK"];
+/// An agent in a Slurm job may have these. They would lead MPI to Slurm's server, and the last makes
+/// Intel MPI take the layout of Slurm's tasks for that of the ranks.
+const OF_OTHER_LAUNCHERS: [&str; 5] = [
+    "PMI_PORT",
+    "PMI_ID",
+    "PMI_JOBID",
+    "PMIX_RANK",
+    "SLURM_NNODES",
+];
 
 pub(in crate::agent::workload) struct PmiServer {
     size: u32,

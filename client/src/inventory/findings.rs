@@ -1,0 +1,96 @@
+//! Puts the doctor's findings beside the nodes of a view, so that a map can take suspects last.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rollcall_schemas::model::{Cluster, Node, NodeFinding};
+use rollcall_support::lock;
+
+use crate::doctor::{Doctor, Finding, FindingLog, KINDS_OF_STATE};
+use crate::os::clock::unix_s;
+
+/// How long the findings on a live view serve. Examining it costs more than a map does.
+const MAX_AGE: Duration = Duration::from_secs(2);
+
+/// The latest findings on the nodes of one source. Clones share them.
+#[derive(Clone, Default)]
+pub struct Findings(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    log: FindingLog,
+    by_node_name: HashMap<String, Vec<Finding>>,
+    examined_at: Option<Instant>,
+    /// Whether somebody examines the nodes from time to time, so that no view has to.
+    is_kept_current: bool,
+}
+
+impl Findings {
+    /// From now on only [`Findings::examine`] examines the nodes.
+    pub fn leave_examining_to_caller(&self) {
+        lock(&self.0).is_kept_current = true;
+    }
+
+    /// Examines all of the source's nodes, and keeps the findings for the views that follow.
+    pub fn examine(&self, doctor: &Doctor, cluster: &Cluster) {
+        // Any reader may get these findings.
+        let found = doctor.clone().anonymous().examine(cluster);
+        let mut state = lock(&self.0);
+        let findings = state.log.observe(cluster, found, unix_s() as u64);
+        state.by_node_name.clear();
+        for finding in findings {
+            let of_node = state.by_node_name.entry(finding.node.clone());
+            of_node.or_default().push(finding);
+        }
+        state.examined_at = Some(Instant::now());
+    }
+
+    /// Gives `found`, which are of some of the nodes, the times that are known. It keeps nothing.
+    pub fn date(&self, cluster: &Cluster, found: Vec<Finding>) -> Vec<Finding> {
+        let mut log = lock(&self.0).log.clone();
+        log.observe(cluster, found, unix_s() as u64)
+    }
+
+    /// Gives each node of `cluster`, which has all of the source's, its findings.
+    pub(super) fn mark(&self, cluster: &mut Cluster, is_live: bool) {
+        let is_current = {
+            let state = lock(&self.0);
+            let is_recent = state.examined_at.is_some_and(|at| at.elapsed() < MAX_AGE);
+            state.is_kept_current || is_live && is_recent
+        };
+        if !is_current {
+            self.examine(&Doctor::default(), cluster);
+        }
+
+        let state = lock(&self.0);
+        // Nothing is known yet of a service's nodes but what NATS has relayed.
+        if state.examined_at.is_none() {
+            return;
+        }
+        for node in &mut cluster.nodes {
+            let has_kept_watch = state.is_kept_current || !node.findings.is_empty();
+            node.findings.clear();
+            for finding in state.by_node_name.get(&node.name).into_iter().flatten() {
+                if finding.port == node.port && still_holds(finding, node) {
+                    node.findings.push(for_node(finding, has_kept_watch));
+                }
+            }
+        }
+    }
+}
+
+/// A node that has come back is no suspect for having been down.
+fn still_holds(finding: &Finding, node: &Node) -> bool {
+    !KINDS_OF_STATE.contains(&finding.kind) || finding.kind == node.state.as_str()
+}
+
+/// Only a service, or the collector that has relayed a finding, knows since when a finding holds.
+fn for_node(finding: &Finding, has_kept_watch: bool) -> NodeFinding {
+    NodeFinding::with(|marked| {
+        marked.kind = finding.kind.into();
+        marked.message.clone_from(&finding.message);
+        marked.suspect = Some(finding.suspect);
+        marked.since_unix_s = finding.since_unix_s.filter(|_| has_kept_watch);
+    })
+}

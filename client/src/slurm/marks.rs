@@ -1,0 +1,119 @@
+//! What Slurm's word on a node means for that node's state, and for a map outside any job.
+
+use std::sync::Arc;
+
+use rollcall_schemas::model::{Node, NodeState, SlurmNode};
+
+use super::drains::Drainer;
+
+/// How the reason starts of a node that only Slurm keeps from being up.
+const REASON_START: &str = "Slurm has it ";
+
+/// Gives `node` Slurm's `facts`, and drains it if Slurm starts no job there.
+pub(super) fn put_beside(node: &mut Node, facts: Arc<SlurmNode>) {
+    // A node that a person has taken out may be off for its repair, and is then no finding.
+    let is_taken_out = facts.is("drain") && Drainer::of(&facts).is_none();
+    let is_drained = match node.state {
+        NodeState::Up => facts.is_closed(),
+        NodeState::Down | NodeState::Late | NodeState::Unknown => {
+            facts.is_switched_off() || is_taken_out
+        }
+        _ => false,
+    };
+    if is_drained {
+        node.state = NodeState::Drained;
+        node.reason = Some(reason(&facts));
+    }
+    node.slurm = Some(facts);
+}
+
+/// Whether the node is drained only because of what Slurm says.
+pub(crate) fn is_drained_by_slurm(node: &Node) -> bool {
+    let reason = node.reason.as_deref().unwrap_or_default();
+    node.state == NodeState::Drained && node.slurm.is_some() && reason.starts_with(REASON_START)
+}
+
+/// Such as `Slurm has it draining (root: bad fan)`.
+fn reason(facts: &SlurmNode) -> String {
+    let state = if facts.is("powered_down") || facts.is("powering_down") {
+        "powered down"
+    } else if facts.is("powering_up") {
+        "powering up"
+    } else {
+        facts.state.as_deref().unwrap_or("closed")
+    };
+    match (&facts.reason_user, &facts.reason) {
+        (Some(user), Some(reason)) => format!("{REASON_START}{state} ({user}: {reason})"),
+        (None, Some(reason)) => format!("{REASON_START}{state} ({reason})"),
+        (_, None) => format!("{REASON_START}{state}"),
+    }
+}
+
+/// Takes from what is free on `node` all that Slurm's jobs hold, whether or not they use it.
+pub(crate) fn withhold_allocated(node: &mut Node) {
+    let Some(facts) = node.slurm.clone() else {
+        return;
+    };
+    let (Some(held @ 1..), Some(cpus @ 1..)) = (facts.allocated_cpus, facts.cpus) else {
+        return;
+    };
+    let (Some(capability), Some(availability)) = (&node.capability, &mut node.availability) else {
+        return;
+    };
+    let share_left = f64::from(cpus.saturating_sub(held)) / f64::from(cpus);
+    let cores_left = f64::from(capability.usable_cores().unwrap_or(0)) * share_left;
+    let held_bytes = facts.allocated_bytes.unwrap_or(0);
+    let bytes_left = capability
+        .usable_bytes()
+        .unwrap_or(u64::MAX)
+        .saturating_sub(held_bytes);
+    let limit_cores = |free: &mut Option<f64>| *free = free.map(|free| free.min(cores_left));
+    let limit_bytes = |free: &mut Option<u64>| *free = free.map(|free| free.min(bytes_left));
+
+    let availability = Arc::make_mut(availability);
+    if let Some(cpu) = &mut availability.cpu {
+        limit_cores(&mut cpu.free_cores);
+    }
+    if let Some(memory) = &mut availability.memory {
+        limit_bytes(&mut memory.available_bytes);
+    }
+    if let Some(claimed) = node.claimed.as_mut().map(Arc::make_mut) {
+        limit_cores(&mut claimed.free_cores);
+        limit_bytes(&mut claimed.free_bytes);
+    }
+    // Slurm does not tell which cards its jobs hold, so any may be one of them.
+    if facts.allocated_gpus > Some(0) {
+        for gpu in &mut availability.gpus {
+            gpu.processes = gpu.processes.map(|count| count.max(1));
+            gpu.free_bytes = Some(0);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn state_beside(state: NodeState, flags: &str, reason: Option<&str>) -> NodeState {
+        let mut node = Node::with(|node| node.state = state);
+        let facts = SlurmNode::with(|facts| {
+            facts.flags = Some(flags.into());
+            facts.reason = reason.map(str::to_owned);
+        });
+        put_beside(&mut node, Arc::new(facts));
+        node.state
+    }
+
+    #[test]
+    fn a_silent_node_is_down_unless_someone_wants_it_off() {
+        use NodeState::{Down, Drained, Up};
+
+        assert_eq!(state_beside(Down, "idle powered_down", None), Drained);
+        assert_eq!(state_beside(Down, "idle drain", Some("new DIMM")), Drained);
+        assert_eq!(state_beside(Down, "down", Some("Not responding")), Down);
+        let ours = Some("rollcall: doctor: down");
+        assert_eq!(state_beside(Down, "idle drain", ours), Down);
+        assert_eq!(state_beside(Up, "idle drain", ours), Drained);
+        assert_eq!(state_beside(Up, "idle not_responding", None), Up);
+    }
+}
