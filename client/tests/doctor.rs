@@ -244,14 +244,17 @@ fn a_wrong_result_from_a_daemon_that_sends_no_fault_is_known_by_its_words() {
 }
 
 #[test]
-fn suspects_with_the_same_faults_share_a_command_that_quotes_no_node() {
+fn a_suspects_command_spares_other_drains_and_quotes_no_node() {
     let hung = "><availability><hung_mount path='/a;b'/><hung_mount/></availability>";
     let swapping = "><availability><memory swap_in_bytes_per_s='9000000'/></availability>";
-    let cluster = cluster([hung, hung, swapping].map(String::from));
+    let mut cluster = cluster([hung, swapping].map(String::from));
     assert_eq!(
         scontrol_commands(&Doctor::default().examine(&cluster)),
-        ["scontrol update NodeName='n[0-1]' State=DRAIN Reason='rollcall doctor: hung_mount'"]
+        ["sinfo -ahR -n 'n0' | grep -q . || \
+          scontrol update NodeName='n0' State=DRAIN Reason='rollcall: doctor: hung_mount'"]
     );
+    cluster.nodes[0].name = "localhost".into();
+    assert!(scontrol_commands(&Doctor::default().examine(&cluster)).is_empty());
 }
 
 const FLEETS: usize = 20;

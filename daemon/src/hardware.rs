@@ -7,14 +7,14 @@ use rollcall_support::text::printable;
 
 use crate::answer::Sampler;
 use crate::config::Settings;
-use crate::plugin_host::baseline::Baseline;
+use crate::plugin_host::baseline::{Baseline, HardwareRecord};
 use crate::plugin_host::history::unix_s;
 use crate::plugin_host::store::{HistoryError, Store};
 
 /// Why the node's hardware was not noted.
 #[derive(Debug, thiserror::Error)]
 pub enum BaselineError {
-    /// The history cannot be read or written.
+    /// The record cannot be read or written.
     #[error(transparent)]
     History(#[from] HistoryError),
     /// The record that counts is in a directory that this user may not write to.
@@ -45,11 +45,11 @@ impl Sampler {
         if !now.is_complete(settings.gpus) {
             return Err(BaselineError::Incomplete);
         }
-        let store = Store::of(&settings);
-        if store.has_baseline_of_others() {
+        let store = Store::<HardwareRecord>::of(&settings);
+        if store.has_record_of_others() {
             return Err(BaselineError::NotOwn);
         }
-        store.update(|history| history.baseline = Some(now))?;
+        store.update(|record| record.baseline = Some(now))?;
         Ok(())
     }
 
@@ -58,19 +58,16 @@ impl Sampler {
         let settings = self.settings();
         settings.state_directory()?;
         let now = Baseline::of(capability, settings.gpus);
-        let histories = self.histories();
-        let own = histories
-            .first()
-            .and_then(|history| history.baseline.as_ref());
-        let is_current = own.is_some_and(|own| own.raised_to(&now, 0) == *own);
+        let own = self.own_baseline();
+        let is_current = own.is_some_and(|own| own.raised_to(&now, 0) == own);
         (!is_current).then_some(now)
     }
 }
 
 fn record(settings: &Settings, now: Baseline) -> Result<(), HistoryError> {
-    Store::of(settings).update(move |history| {
-        let earlier = history.baseline.take().unwrap_or_default();
-        history.baseline = Some(earlier.raised_to(&now, unix_s() as u64));
+    Store::<HardwareRecord>::of(settings).update(move |record| {
+        let earlier = record.baseline.take().unwrap_or_default();
+        record.baseline = Some(earlier.raised_to(&now, unix_s() as u64));
     })?;
     Ok(())
 }

@@ -62,7 +62,11 @@ impl Service {
             slurm.leave_asking_to_caller();
             tasks.spawn(upkeep::poll_slurm(Arc::clone(&state), slurm));
         }
-        state.engine.inventory.findings.leave_examining_to_caller();
+        state
+            .engine
+            .inventory
+            .findings
+            .leave_examining_to_caller(state.settings.doctor.clone());
         tasks.spawn(upkeep::keep_examining(Arc::clone(&state)));
         tasks.spawn({
             let state = Arc::clone(&state);

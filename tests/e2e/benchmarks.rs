@@ -150,6 +150,7 @@ fn a_failure_has_its_reason_and_what_cannot_be_stored_is_still_served() {
     );
     drop(daemon);
 
+    let _ = std::fs::remove_dir_all(machine.root().join("state"));
     machine.write("state", "a file, where a directory should be");
     let daemon = Daemon::start(&mut benchmarking(&machine, COUNTS_RUNS, ""));
     assert_starts_with(

@@ -34,8 +34,8 @@ fn every_listed_address_is_served() {
     let daemon = Daemon::start(rollcalld().args(["--listen", "127.0.0.2:0"]));
     let second_address = wait_for("the second address", || {
         let log = daemon.process.stderr();
-        let last_line = log.split("listening on ").nth(2)?;
-        last_line.strip_suffix('\n').map(str::to_owned)
+        let (address, _) = log.split("listening on ").nth(2)?.split_once('\n')?;
+        Some(address.to_owned())
     });
 
     let first = daemon.connect();

@@ -1,8 +1,9 @@
 //! `rollcall doctor`.
 
-use rollcall_testbed::{Behaviour, Fleet, SimulatedNode};
+use rollcall_testbed::{Behaviour, Daemon, Fleet, Machine, SimulatedNode, wait_until};
 
 use crate::fixtures::client::rollcall_on;
+use crate::fixtures::daemon::rollcalld_under;
 use crate::fixtures::text::{assert_contains, assert_ends_with, assert_starts_with, parse_json};
 
 const READY: &str = "<status ready='true'/>";
@@ -64,4 +65,57 @@ fn a_node_whose_clock_is_off_stays_up_and_is_a_finding() {
 
     let doctor = rollcall_on(&fleet.hosts(), "doctor");
     assert_contains(&doctor.stdout, "s behind this machine's");
+}
+
+#[test]
+fn a_floor_on_a_node_that_was_never_measured_is_a_finding() {
+    let fleet = Fleet::start([measured_node("100 100 100", READY)]);
+    let finished = rollcall_on(&fleet.hosts(), "doctor --floor flops.node=5 --format json");
+    assert_eq!(
+        parse_json(&finished.stdout)["findings"][0]["kind"],
+        "unmeasured"
+    );
+    finished.failure(1);
+}
+
+#[test]
+fn a_node_that_comes_back_with_less_memory_is_named_and_mapped_last() {
+    let machine = Machine::new(2);
+    let state = tempfile::tempdir().unwrap();
+    let start = |gib: u64| {
+        let kib = gib << 20;
+        machine.write(
+            "proc/meminfo",
+            format!("MemTotal: {kib} kB\nMemAvailable: {kib} kB\n"),
+        );
+        Daemon::start(
+            rollcalld_under(machine.root())
+                .arg("--state-dir")
+                .arg(state.path()),
+        )
+    };
+
+    // Nobody asks the first daemon.
+    let first = start(64);
+    wait_until("the record", || {
+        let mut files = state.path().read_dir().unwrap().flatten();
+        files.any(|file| file.file_name().to_string_lossy().ends_with(".json"))
+    });
+    drop(first);
+
+    let daemon = start(56);
+    let host = daemon.address.to_string();
+    let found = rollcall_on(&host, "doctor --format json").stdout;
+    let finding = &parse_json(&found)["findings"][0];
+    assert_eq!(finding["kind"], "hardware_changed");
+    assert_eq!(finding["message"], "56 GiB of memory, where it had 64 GiB");
+
+    let fleet = Fleet::start([SimulatedNode::up(1, 1.0)]);
+    let both = format!("{host},{}", fleet.hosts());
+    let enough = rollcall_on(&both, "map --oversubscribe --per-node 1 --format list");
+    assert_contains(&enough.stderr, "kept off the suspects 127.0.0.1");
+    assert_eq!(enough.success(), format!("{}\n", fleet.name(0)));
+    let short = rollcall_on(&both, "map --oversubscribe --per-node 1 -n 2");
+    assert_contains(&short.stderr, "127.0.0.1: taken though a suspect");
+    short.success();
 }

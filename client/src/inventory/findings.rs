@@ -22,20 +22,26 @@ struct State {
     log: FindingLog,
     by_node_name: HashMap<String, Vec<Finding>>,
     examined_at: Option<Instant>,
+    /// The most nodes that had answered at any examination.
+    most_answers: usize,
+    doctor: Doctor,
     /// Whether somebody examines the nodes from time to time, so that no view has to.
     is_kept_current: bool,
 }
 
 impl Findings {
-    /// From now on only [`Findings::examine`] examines the nodes.
-    pub fn leave_examining_to_caller(&self) {
-        lock(&self.0).is_kept_current = true;
+    /// From now on `doctor` examines the nodes, and as a rule only in [`Findings::examine`].
+    pub fn leave_examining_to_caller(&self, doctor: Doctor) {
+        let mut state = lock(&self.0);
+        state.doctor = doctor;
+        state.is_kept_current = true;
     }
 
     /// Examines all of the source's nodes, and keeps the findings for the views that follow.
-    pub fn examine(&self, doctor: &Doctor, cluster: &Cluster) {
+    pub fn examine(&self, cluster: &Cluster) {
         // Any reader may get these findings.
-        let found = doctor.clone().anonymous().examine(cluster);
+        let doctor = lock(&self.0).doctor.clone().anonymous();
+        let found = doctor.examine(cluster);
         let mut state = lock(&self.0);
         let findings = state.log.observe(cluster, found, unix_s() as u64);
         state.by_node_name.clear();
@@ -44,6 +50,7 @@ impl Findings {
             of_node.or_default().push(finding);
         }
         state.examined_at = Some(Instant::now());
+        state.most_answers = state.most_answers.max(answers_in(cluster));
     }
 
     /// Gives `found`, which are of some of the nodes, the times that are known. It keeps nothing.
@@ -57,17 +64,15 @@ impl Findings {
         let is_current = {
             let state = lock(&self.0);
             let is_recent = state.examined_at.is_some_and(|at| at.elapsed() < MAX_AGE);
-            state.is_kept_current || is_live && is_recent
+            // A node that has just answered for the first time must not be mapped unexamined.
+            (state.is_kept_current || is_live && is_recent)
+                && answers_in(cluster) <= state.most_answers
         };
         if !is_current {
-            self.examine(&Doctor::default(), cluster);
+            self.examine(cluster);
         }
 
         let state = lock(&self.0);
-        // Nothing is known yet of a service's nodes but what NATS has relayed.
-        if state.examined_at.is_none() {
-            return;
-        }
         for node in &mut cluster.nodes {
             let has_kept_watch = state.is_kept_current || !node.findings.is_empty();
             node.findings.clear();
@@ -78,6 +83,11 @@ impl Findings {
             }
         }
     }
+}
+
+fn answers_in(cluster: &Cluster) -> usize {
+    let nodes = cluster.nodes.iter();
+    nodes.filter(|node| node.capability.is_some()).count()
 }
 
 /// A node that has come back is no suspect for having been down.

@@ -27,6 +27,7 @@ const HYDRA_HOSTFILE: [&str; 3] = [
     "I_MPI_HYDRA_HOST_FILE",
     "COBALT_NODEFILE",
 ];
+const INTEL_READS_COBALT: [(&str, &str); 1] = [("I_MPI_HYDRA_RMK", "cobalt")];
 /// MPI would bind ranks from core 0 on, where another job's ranks may be. The kernel keeps unbound
 /// ranks apart.
 const NO_BINDING: [(&str, &str); 3] = [
@@ -153,8 +154,12 @@ impl MpiCommand {
             set_defaults(&mut command, &[("OMP_NUM_THREADS", &count.to_string())]);
         }
         match Allocation::current().map_err(io::Error::other)? {
-            None => mpi_logins::arrange(&mut command, placement, &self.ssh, directory)?,
+            None => {
+                set_defaults(&mut command, &INTEL_READS_COBALT);
+                mpi_logins::arrange(&mut command, placement, &self.ssh, directory)?;
+            }
             Some(job) if job.is_slurms() => {
+                command.envs(INTEL_READS_COBALT);
                 mpi_steps::arrange(&mut command, placement, &job, directory)?;
             }
             // Under PBS, MPI starts its ranks through the batch system.

@@ -48,7 +48,9 @@ impl Drainer {
         };
         let mut reason = format!("{prefix}{}", kinds.join(", "));
         if let Some(message) = message {
-            reason += &format!(": {}", printable(&excerpt(message, MAX_MESSAGE_CHARS)));
+            // scontrol would drop a double quote at the end.
+            let message = excerpt(message, MAX_MESSAGE_CHARS).replace('"', "'");
+            reason += &format!(": {}", printable(&message));
         }
         reason
     }

@@ -1,4 +1,4 @@
-//! What the stored history adds to the capability: the results of benchmarks, and lost hardware.
+//! What the state directory adds to the capability: the results of benchmarks, and lost hardware.
 
 use rollcall_schemas::model::Capability;
 use rollcall_support::lock;
@@ -58,8 +58,7 @@ pub(super) fn add_losses(capability: &mut Capability, node: &NodeState) {
     let Ok(stored) = node.readings.stored.value() else {
         return;
     };
-    let mut histories = stored.histories.iter().rev();
-    if let Some(baseline) = histories.find_map(|history| history.baseline.as_ref()) {
+    if let Some(baseline) = stored.baselines.iter().flatten().next_back() {
         capability.losses = baseline.losses(&Baseline::of(capability, node.settings.gpus));
     }
 }

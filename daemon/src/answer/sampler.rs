@@ -15,6 +15,7 @@ use super::composer::Composer;
 use super::query::Query;
 use crate::config::Settings;
 use crate::plugin_host::activity::Activity;
+use crate::plugin_host::baseline::Baseline;
 use crate::plugin_host::history::History;
 use crate::plugin_host::{Host, Report};
 use crate::read::max_age;
@@ -176,6 +177,19 @@ impl Sampler {
             Ok(stored) => stored.histories.clone(),
             Err(_) => Vec::new(),
         }
+    }
+
+    /// The hardware on record in this user's own directory, as it was last read.
+    pub(crate) fn own_baseline(&self) -> Option<Baseline> {
+        let state = self.refresher.state();
+        state
+            .readings
+            .stored
+            .value()
+            .ok()?
+            .baselines
+            .first()?
+            .clone()
     }
 
     /// Makes the next request read the stored results again.

@@ -1,14 +1,31 @@
 //! The most hardware that a host has had, against which a loss shows.
 //!
-//! [`Baseline`] is a part of the stored history, so its fields keep their names.
+//! The serialised types here are version 1 of a stored format, so their fields keep their names.
 
 use std::collections::BTreeMap;
 
 use rollcall_schemas::model::{Capability, HardwareLoss, UnavailableCode};
 use serde::{Deserialize, Serialize};
 
+pub(super) const VERSION: u32 = 1;
 const LINK_KINDS: [&str; 2] = ["ethernet", "infiniband"];
 const WORKING_STATES: [&str; 2] = ["up", "active"];
+
+/// The file that holds a host's baseline.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct HardwareRecord {
+    version: u32,
+    pub(crate) baseline: Option<Baseline>,
+}
+
+impl Default for HardwareRecord {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            baseline: None,
+        }
+    }
+}
 
 /// A part is absent while it is unknown.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -211,5 +228,13 @@ mod tests {
         let lost = lost.raised_to(&host(256, Some(3), &[1000]), 9);
         assert_eq!((lost.gpus, lost.lost_unix_s), (Some(4), Some(7)));
         assert_eq!(lost.raised_to(&whole, 10), whole);
+    }
+
+    #[test]
+    fn version_1_of_the_record_is_read() {
+        let json = r#"{"version": 1, "baseline": {"cpu_model": "A", "cores": 8, "gpus": 4,
+            "memory_bytes": 1073741824, "links_mbit": {"ethernet": [1000]}, "lost_unix_s": null}}"#;
+        let record: HardwareRecord = serde_json::from_str(json).unwrap();
+        assert_eq!(record.baseline, Some(host(1, Some(4), &[1000])));
     }
 }

@@ -12,8 +12,6 @@ use rollcall_schemas::model::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::baseline::Baseline;
-
 pub(super) const VERSION: u32 = 1;
 const KEPT_RUNS: usize = 10;
 const KEPT_MACHINES: usize = 8;
@@ -28,9 +26,6 @@ pub(crate) struct History {
     /// By what [`Subject::Gpu`] holds. The first release knows no such field, and skips it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     gpus: BTreeMap<String, Results>,
-    /// The first release skips this too.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) baseline: Option<Baseline>,
 }
 
 /// What was measured while the host had one hardware.
@@ -170,7 +165,6 @@ impl Default for History {
             version: VERSION,
             machines: Vec::new(),
             gpus: BTreeMap::new(),
-            baseline: None,
         }
     }
 }

@@ -1,7 +1,9 @@
-//! Keeps a host's history of benchmarks in the state directory, which many hosts may share.
+//! Keeps a host's history of benchmarks, and its record of hardware, in the state directory. Many
+//! hosts may share that.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Read};
+use std::marker::PhantomData;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -13,8 +15,11 @@ use rollcall_support::file::{is_draft, write_atomically};
 use rollcall_support::os::{path_variable, state_home};
 use rollcall_support::slow_file::{USUAL_TIMEOUT, access_within};
 use rustix::fs::Access;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use super::history::{History, VERSION, unix_s};
+use super::baseline::{self, Baseline, HardwareRecord};
+use super::history::{self, History, unix_s};
 use crate::config::Settings;
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
@@ -107,35 +112,75 @@ fn state_directories(settings: &Settings) -> Vec<PathBuf> {
     vec![SYSTEM_DIRECTORY.into()]
 }
 
-/// The files that hold this host's history.
-pub(crate) struct Store {
-    /// All are read. The first is also written.
-    paths: Vec<PathBuf>,
+/// What one file holds. The default stands for a file that does not exist.
+pub(crate) trait Record: Default + Serialize + DeserializeOwned + Send + 'static {
+    /// What the file's name starts with.
+    const NAME: &str;
+    const VERSION: u32;
 }
 
-impl Store {
+impl Record for History {
+    const NAME: &str = "benchmarks";
+    const VERSION: u32 = history::VERSION;
+}
+
+impl Record for HardwareRecord {
+    const NAME: &str = "hardware";
+    const VERSION: u32 = baseline::VERSION;
+}
+
+/// The files that hold one kind of this host's records.
+pub(crate) struct Store<R> {
+    /// All are read. The first is also written.
+    paths: Vec<PathBuf>,
+    record: PhantomData<R>,
+}
+
+impl<R: Record> Store<R> {
     pub(crate) fn of(settings: &Settings) -> Self {
-        let name = file_name(rustix::system::uname().nodename().to_bytes());
+        let name = file_name(R::NAME, rustix::system::uname().nodename().to_bytes());
         let directories = state_directories(settings);
         Self {
             paths: directories.iter().map(|path| path.join(&name)).collect(),
+            record: PhantomData,
         }
     }
 
-    /// Changes the history under a lock, and returns its file. This blocks.
+    /// Changes the record under a lock, and returns its file. This blocks.
     pub(crate) fn update(
         &self,
-        change: impl FnOnce(&mut History) + Send + 'static,
+        change: impl FnOnce(&mut R) + Send + 'static,
     ) -> Result<&Path, HistoryError> {
         let path = self.paths.first().ok_or(HistoryError::NoDirectory)?;
         within(path, UPDATE_TIMEOUT, |path| update(path, change))?;
         Ok(path)
     }
 
-    /// Whether a history that is only read has a record of the hardware. This blocks.
-    pub(crate) fn has_baseline_of_others(&self) -> bool {
-        let mut only_read = self.paths.iter().skip(1);
-        only_read.any(|path| read(path).is_ok_and(|history| history.baseline.is_some()))
+    /// Whether one of the files that are only read exists. This blocks.
+    pub(crate) fn has_record_of_others(&self) -> bool {
+        self.paths.iter().skip(1).any(|path| path.exists())
+    }
+
+    /// The records that can be read. `trouble` gets the reason why one cannot. This blocks.
+    fn read_all(&self, trouble: &mut Option<Unavailable>) -> Vec<R> {
+        let mut records = Vec::new();
+        for (index, path) in self.paths.iter().enumerate() {
+            let record = if self.is_at_home(index) {
+                within(path, USUAL_TIMEOUT, read)
+            } else {
+                read(path)
+            };
+            match record {
+                Ok(record) => records.push(record),
+                // A user with a directory of their own need not have access to the system's.
+                Err(HistoryError::Io { .. }) if index > 0 => {}
+                Err(error) => {
+                    let code = UnavailableCode::Failed;
+                    *trouble = Some(Unavailable::new(R::NAME, code, error.to_string()));
+                }
+            }
+        }
+        records
     }
 
     /// Whether the file with this index lies in the user's home.
@@ -154,7 +199,7 @@ fn within<T: Send + 'static>(
     outcome.map_err(|cause| HistoryError::io(path, cause))?
 }
 
-fn update(path: &Path, change: impl FnOnce(&mut History)) -> Result<(), HistoryError> {
+fn update<R: Record>(path: &Path, change: impl FnOnce(&mut R)) -> Result<(), HistoryError> {
     let io_error = |cause| HistoryError::io(path, cause);
     if let Some(directory) = path.parent() {
         fs::create_dir_all(directory).map_err(io_error)?;
@@ -165,7 +210,7 @@ fn update(path: &Path, change: impl FnOnce(&mut History)) -> Result<(), HistoryE
         Ok(history) => history,
         Err(HistoryError::Damaged { .. }) => {
             set_aside(path).map_err(io_error)?;
-            History::default()
+            R::default()
         }
         Err(error) => return Err(error),
     };
@@ -175,7 +220,7 @@ fn update(path: &Path, change: impl FnOnce(&mut History)) -> Result<(), HistoryE
 }
 
 /// Unusual bytes of the host's name are escaped, so that no name can lead to another directory.
-fn file_name(host: &[u8]) -> String {
+fn file_name(kind: &str, host: &[u8]) -> String {
     let mut name = String::new();
     for &byte in host.iter().take(MAX_HOST_NAME_BYTES) {
         if byte.is_ascii_alphanumeric() || b".-_".contains(&byte) {
@@ -184,11 +229,10 @@ fn file_name(host: &[u8]) -> String {
             name += &format!("%{byte:02x}");
         }
     }
-    format!("benchmarks-{name}.json")
+    format!("{kind}-{name}.json")
 }
 
-/// A file that does not exist is an empty history.
-fn read(path: &Path) -> Result<History, HistoryError> {
+fn read<R: Record>(path: &Path) -> Result<R, HistoryError> {
     /// All that every version of the format has in common.
     #[derive(serde::Deserialize)]
     struct Header {
@@ -198,7 +242,7 @@ fn read(path: &Path) -> Result<History, HistoryError> {
     let bytes = match read_bytes(path) {
         Ok(bytes) => bytes,
         Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(History::default());
+            return Ok(R::default());
         }
         Err(cause) => return Err(HistoryError::io(path, cause)),
     };
@@ -208,7 +252,7 @@ fn read(path: &Path) -> Result<History, HistoryError> {
     };
 
     let Header { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
-    if version > VERSION {
+    if version > R::VERSION {
         let path = path.into();
         return Err(HistoryError::LaterVersion { path, version });
     }
@@ -228,8 +272,8 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
 
 /// The file belongs to its writer. Everyone may read it, so the daemon's user sees what root has
 /// stored, and can replace that in a directory of its own.
-fn write(path: &Path, history: &History) -> io::Result<()> {
-    write_atomically(path, &serde_json::to_vec_pretty(history)?, None)
+fn write(path: &Path, record: &impl Record) -> io::Result<()> {
+    write_atomically(path, &serde_json::to_vec_pretty(record)?, None)
 }
 
 fn set_aside(damaged: &Path) -> io::Result<()> {
@@ -288,6 +332,8 @@ fn open_lock_file(path: &Path) -> io::Result<File> {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Stored {
     pub(crate) histories: Vec<History>,
+    /// One for each directory whose record could be read.
+    pub(crate) baselines: Vec<Option<Baseline>>,
     /// Why a history is missing.
     pub(crate) trouble: Option<Unavailable>,
 }
@@ -311,23 +357,19 @@ impl Source for Reader {
         stored: &mut Stored,
     ) -> Result<(), ReadError> {
         *stored = Stored::default();
-        let store = Store::of(&request.settings);
-        for (index, path) in store.paths.iter().enumerate() {
-            let history = if store.is_at_home(index) {
-                within(path, USUAL_TIMEOUT, read)
-            } else {
-                read(path)
-            };
-            match history {
-                Ok(history) => stored.histories.push(history),
-                // A user with a directory of their own need not have access to the system's.
-                Err(HistoryError::Io { .. }) if index > 0 => {}
-                Err(error) => {
-                    let code = UnavailableCode::Failed;
-                    stored.trouble = Some(Unavailable::new(Self::NAME, code, error.to_string()));
-                }
-            }
+        let settings = &request.settings;
+        stored.histories = Store::of(settings).read_all(&mut stored.trouble);
+
+        let mut hardware = Store::<HardwareRecord>::of(settings);
+        // A home that hangs is not waited for twice.
+        if stored.trouble.is_some() && hardware.is_at_home(0) {
+            hardware.paths.remove(0);
         }
+        let mut trouble = None;
+        for record in hardware.read_all(&mut trouble) {
+            stored.baselines.push(record.baseline);
+        }
+        stored.trouble = stored.trouble.take().or(trouble);
         Ok(())
     }
 }
@@ -341,8 +383,9 @@ mod tests {
     use crate::fixture::Tree;
 
     /// A store whose file is `h.json`.
-    fn store_in(tree: &Tree) -> Store {
+    fn store_in(tree: &Tree) -> Store<History> {
         Store {
+            record: PhantomData,
             paths: vec![tree.root().join("h.json")],
         }
     }
@@ -359,7 +402,7 @@ mod tests {
         let store = store_in(&tree);
         let path = store.update(|_| {}).unwrap();
 
-        assert_eq!(read(path).unwrap(), History::default());
+        assert_eq!(read::<History>(path).unwrap(), History::default());
         assert!(has_file_with(&tree, damaged));
     }
 
@@ -413,6 +456,9 @@ mod tests {
 
     #[test]
     fn a_host_name_is_no_path() {
-        assert_eq!(file_name(b"../n1 a"), "benchmarks-..%2fn1%20a.json");
+        assert_eq!(
+            file_name("benchmarks", b"../n1 a"),
+            "benchmarks-..%2fn1%20a.json"
+        );
     }
 }

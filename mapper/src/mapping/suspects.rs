@@ -36,13 +36,17 @@ pub(super) fn hold_back(
     if held_back.is_empty() {
         return Suspects::default();
     }
-    held_back.sort_by_key(|candidate| Reverse(room_of(candidate)));
-
     let sound_room = candidates.iter().map(room_of).fold(0, u32::saturating_add);
     let mut suspects = Suspects {
         ranks: ranks.saturating_sub(sound_room),
         passed_over: Vec::new(),
     };
+    // Among suspects alone, the policy chooses as it would among sound nodes.
+    if sound_room == 0 {
+        candidates.append(&mut held_back);
+    }
+
+    held_back.sort_by_key(|candidate| Reverse(room_of(candidate)));
     let mut ranks_left = suspects.ranks;
     for mut candidate in held_back {
         if ranks_left == 0 {

@@ -13,13 +13,11 @@ use crate::state::State;
 const PAUSE_FACTOR: u32 = 100;
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
-/// How long the nodes have for their first answers.
-const START_DELAY: Duration = Duration::from_millis(500);
 
 pub(crate) async fn keep_examining(state: Arc<State>) -> Infallible {
     let mut engine = state.engine.clone();
     engine.options = engine.options.clocks(true);
-    let mut pause = START_DELAY;
+    let mut pause = MIN_PAUSE;
     loop {
         tokio::time::sleep(pause).await;
         pause = MIN_PAUSE;
@@ -27,11 +25,8 @@ pub(crate) async fn keep_examining(state: Arc<State>) -> Infallible {
             continue;
         };
         let start = Instant::now();
-        let state = Arc::clone(&state);
-        let examine = move || {
-            let findings = &state.engine.inventory.findings;
-            findings.examine(&state.settings.doctor, &cluster);
-        };
+        let findings = engine.inventory.findings.clone();
+        let examine = move || findings.examine(&cluster);
         if run_blocking(examine).await.is_ok() {
             pause = (start.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE);
         }

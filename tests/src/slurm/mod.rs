@@ -121,7 +121,7 @@ fn write_files(network: &TestNetwork, plan: SlurmPlan<'_>) {
          SelectTypeParameters=CR_Core_Memory\n\
          DefMemPerCPU=100\n\
          GresTypes=gpu\n\
-         SchedulerParameters=batch_sched_delay=0,sched_min_interval=0\n\
+         SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,bf_interval=1\n\
          SlurmdParameters=config_overrides\n\
          StateSaveLocation=/run/saved\n\
          SlurmdSpoolDir=/run/spool\n\

@@ -63,7 +63,7 @@ fn health_drains_and_resumes_only_its_own(is_newer: bool) {
     let broken = after(n1, "touch /run/broken");
     assert_contains(&broken.stdout, "drained n1 in Slurm");
     broken.failure(1);
-    let drained = r#"drain rollcall: failed_check: check scratch failed: it's "full""#;
+    let drained = "drain rollcall: failed_check: check scratch failed: it's 'full'";
     assert_eq!(state_of(&site, "n1"), drained);
     after(n1, "rm /run/broken; touch /run/glitch").success();
     assert_eq!(state_of(&site, "n1"), drained);

@@ -5,8 +5,8 @@ use rollcall_testbed::{SlurmPlan, SlurmSite};
 use crate::common::ROLLCALL;
 use crate::mpi::fixtures::{Mpi, assert_uneven_ring};
 
-/// Of the job's four tasks on each of three nodes, this takes four on n1 and one on n2.
-const UNEVEN: &str = r#"-n 5 -x n3 --rank 'name == "n1" ? 1 : 0'"#;
+/// Of the job's five tasks on each of three nodes, this takes four on n1 and one on n2.
+const UNEVEN: &str = r#"-n 5 --per-node 4 -x n3 --rank 'name == "n1" ? 1 : 0'"#;
 
 fn mpirun_keeps_to_the_map(is_newer: bool) {
     let plan = SlurmPlan {
@@ -28,7 +28,7 @@ fn mpirun_keeps_to_the_map(is_newer: bool) {
         lab.write("job", script);
         lab.shell(&format!("{} -o ring", mpi.compiler())).success();
 
-        let flags = "-Q -N 3 --ntasks-per-node=4";
+        let flags = "-Q -N 3 --ntasks-per-node=5";
         eprintln!("{mpi:?}");
         assert_uneven_ring(&lab.shell(&format!("salloc {flags} sh job")).success());
         let batch = format!(

@@ -70,9 +70,11 @@ pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) ->
 pub(super) fn unmeasured(node: &Node, floors: &BTreeMap<String, f64>) -> Option<Finding> {
     let capability = node.capability.as_ref()?;
     let names = floors.keys().map(String::as_str);
-    let missing: Vec<_> = names
-        .filter(|name| capability.benchmark(name).is_none())
-        .collect();
+    let is_measured = |name: &str| {
+        let mut benchmarks = capability.benchmarks.iter();
+        benchmarks.any(|benchmark| benchmark.name.as_deref() == Some(name))
+    };
+    let missing: Vec<_> = names.filter(|name| !is_measured(name)).collect();
     if missing.is_empty() {
         return None;
     }
