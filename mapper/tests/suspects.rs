@@ -58,7 +58,7 @@ fn a_suspect_that_is_passed_over_has_its_finding_as_the_reason() {
     assert_eq!(placement.spare[0].code(), "suspect");
     assert_eq!(
         placement.spare[0].reason(),
-        "fits, but is a suspect: 100 Mbit/s"
+        "fits, but is a suspect (slow_link)"
     );
 }
 

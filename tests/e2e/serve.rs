@@ -38,12 +38,14 @@ fn assert_same_as_without_service(site: &ServedFleet, line: &str) {
     );
 }
 
-/// Cuts off the advice on how to measure nodes, since a user cannot do that for a service.
+/// Cuts off the advice on how to measure nodes, since a user cannot do that for a service, and the
+/// commands that repeat the flags.
 fn without_advice(text: &str) -> Vec<&str> {
     let starts = [
         "; `rollcall bench",
         " (run `rollcall bench",
         "; a daemon measures",
+        "; see `rollcall doctor",
     ];
     let mut lines = Vec::new();
     for line in text.lines() {

@@ -105,7 +105,7 @@ fn spare_nodes(
         })
         .filter_map(|&index| {
             let finding = cluster.nodes[index].suspicion()?;
-            Some((index, Cause::Suspect(finding.message.as_str().into())))
+            Some((index, Cause::Suspect(finding.kind.as_str().into())))
         });
     rejections(cluster, in_other_groups.chain(suspects).chain(passed_over))
 }

@@ -142,7 +142,7 @@ pub(crate) enum Cause {
     },
     OtherGpuModel,
     NotNeeded,
-    /// This holds what the doctor has found.
+    /// This holds the kind of the doctor's finding.
     Suspect(Box<str>),
     OtherGroup,
 
@@ -361,9 +361,7 @@ impl fmt::Display for Cause {
                 }
             }
             Self::OtherGpuModel => write!(f, "fits, but the job is kept to another model of GPU"),
-            Self::Suspect(finding) => {
-                write!(f, "fits, but is a suspect: {}", excerpt(finding, 200))
-            }
+            Self::Suspect(kind) => write!(f, "fits, but is a suspect ({})", excerpt(kind, 60)),
             Self::NotNeeded => write!(f, "fits, but was not needed"),
             Self::OtherGroup => write!(f, "fits, but the job is kept within another group"),
             Self::BadRequest => write!(f, "no node can meet this request"),
