@@ -73,7 +73,13 @@ fn report(check: &HealthCheck) -> String {
         Health::Unknown => "not known to be healthy\n",
     });
     for finding in &check.findings {
-        text += &format!("  {}: {}\n", finding.kind, message(finding));
+        // The message of a node's state starts with that state already.
+        let kind = format!("{}: ", finding.kind);
+        let message = message(finding);
+        text += &format!(
+            "  {kind}{}\n",
+            message.strip_prefix(&kind).unwrap_or(&message)
+        );
     }
     let in_slurm = match &check.slurm {
         Some(Ok(SlurmOutcome::Drained { node, .. })) => format!("drained {node} in Slurm"),

@@ -53,16 +53,24 @@ fn slurm(row: Row<'_>) -> Option<&SlurmNode> {
 }
 
 fn jobs(row: Row<'_>) -> Option<Cell> {
-    let labels: Vec<String> = slurm(row)?.jobs.iter().map(label).collect();
+    let slurm = slurm(row)?;
+    let mut labels: Vec<String> = slurm.jobs.iter().map(label).collect();
+    if slurm.has_unlisted_jobs() && !slurm.is("completing") {
+        labels.push("not all are listed".into());
+    }
     (!labels.is_empty()).then(|| Text(labels.join(", ")))
 }
 
 /// Such as `4711 (ana)`.
 fn label(job: &SlurmJob) -> String {
-    match &job.user {
-        Some(user) => format!("{} ({user})", job.id),
-        None => job.id.clone(),
+    let mut label = job.id.clone();
+    if let Some(user) = &job.user {
+        label += &format!(" ({user})");
     }
+    if job.suspended == Some(true) {
+        label += " suspended";
+    }
+    label
 }
 
 fn remark(row: Row<'_>) -> Option<String> {

@@ -27,7 +27,11 @@ pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, Allocati
         let grant = Grant {
             slurm_name: Some(host.name().into()),
             cpus: Cpus::OfSlurm {
-                count,
+                count: if is_this_node {
+                    cpus_of_this_step(variable, count)
+                } else {
+                    count
+                },
                 threads_used: threads_used(variable),
             },
             memory_bytes: memory_bytes(variable, count),
@@ -56,11 +60,15 @@ pub(super) fn read(variable: Variables<'_>) -> Result<Option<BatchJob>, Allocati
 fn heterogeneous_job(variable: Variables<'_>) -> Result<Option<BatchJob>, AllocationError> {
     let list_of = |component| variable(&format!("SLURM_JOB_NODELIST_HET_GROUP_{component}"));
     let lists: Vec<String> = (0_u32..).map_while(list_of).collect();
-    if lists.len() < 2 {
+    // A job that was submitted from such a job has inherited its variables.
+    let id_of = |component| variable(&format!("SLURM_JOB_ID_HET_GROUP_{component}"));
+    let mut ids = (0_u32..).map_while(id_of);
+    let own_id = variable("SLURM_JOB_ID").unwrap_or_default();
+    if lists.len() < 2 || !ids.any(|id| id == own_id) {
         return Ok(None);
     }
     Ok(Some(BatchJob {
-        id: format!("slurm {}", variable("SLURM_JOB_ID").unwrap_or_default()),
+        id: format!("slurm {own_id}"),
         hosts: hosts_in(&lists.join(","))?,
         grants: Grants::new(),
         slurm_id: None,
@@ -75,6 +83,9 @@ fn hosts_in(list: &str) -> Result<HostList, AllocationError> {
 
 /// The short name of the node on which this process is in a step. Under `salloc` there is none.
 fn node_of_this_step(variable: Variables<'_>, hosts: &HostList) -> Option<String> {
+    if is_in_another_jobs_step(variable) {
+        return None;
+    }
     if let Some(name) = variable("SLURMD_NODENAME") {
         return Some(short_name(&name));
     }
@@ -83,17 +94,48 @@ fn node_of_this_step(variable: Variables<'_>, hosts: &HostList) -> Option<String
     hosts.iter().next().map(|first| short_name(first.name()))
 }
 
-/// A batch script inherits `SLURM_STEP_GPUS` from where it was submitted. The job's own steps have
-/// only cards that the script has too, as far as they run on the script's node.
+/// Whether `salloc` has made this job from within another, whose step's variables it then passes on.
+fn is_in_another_jobs_step(variable: Variables<'_>) -> bool {
+    let job_of_step = || {
+        let pid: u32 = variable("SLURM_TASK_PID")?.parse().ok()?;
+        let environment = std::fs::read(format!("/proc/{pid}/environ")).ok()?;
+        let mut entries = environment.split(|byte| *byte == 0);
+        let id = entries.find_map(|entry| entry.strip_prefix(b"SLURM_JOB_ID="))?;
+        Some(String::from_utf8_lossy(id).into_owned())
+    };
+    job_of_step().is_some_and(|id| Some(id) != variable("SLURM_JOB_ID"))
+}
+
+/// Ranks on this node are children of this process, so they have only what its step has, which may
+/// be less than the job's CPUs.
+fn cpus_of_this_step(variable: Variables<'_>, of_job: u32) -> u32 {
+    let of_step = variable("SLURM_CPUS_ON_NODE").and_then(|count| count.parse().ok());
+    let mut cpus = of_job.min(of_step.unwrap_or(u32::MAX));
+    if variable("SLURM_CPU_BIND_LIST").is_some()
+        && let Ok(of_task) = std::thread::available_parallelism()
+    {
+        cpus = cpus.min(of_task.get() as u32);
+    }
+    cpus
+}
+
+/// A batch script inherits `SLURM_STEP_GPUS` from the step that it was submitted from. On the script's
+/// node, the list is of this job only if it names some of the script's cards, and if this process has
+/// indeed fewer cards than the script.
 fn gpus_of_this_step(variable: Variables<'_>, is_first_node: bool) -> Gpus {
+    let Some(of_script) = variable("SLURM_JOB_GPUS").filter(|_| is_first_node) else {
+        return Gpus::OfThisStep {
+            has_stale_list: false,
+        };
+    };
+    let of_script: Vec<&str> = of_script.split(',').collect();
     let of_step = variable("SLURM_STEP_GPUS").unwrap_or_default();
-    let has_stale_list = variable("SLURM_JOB_GPUS").is_some_and(|of_script| {
-        let is_scripts = |id: &str| of_script.split(',').any(|own| own == id);
-        let as_many = |list: String| list.split(',').count() == of_script.split(',').count();
-        let has_all = variable("CUDA_VISIBLE_DEVICES").is_some_and(as_many);
-        is_first_node && (has_all || !of_step.split(',').all(is_scripts))
-    });
-    Gpus::OfThisStep { has_stale_list }
+    let names_others = of_step.split(',').any(|id| !of_script.contains(&id));
+    let visible = variable("CUDA_VISIBLE_DEVICES");
+    let has_all = visible.is_some_and(|list| list.split(',').count() == of_script.len());
+    Gpus::OfThisStep {
+        has_stale_list: names_others || has_all,
+    }
 }
 
 /// Slurm sets this for `--hint=nomultithread` too.

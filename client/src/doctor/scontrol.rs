@@ -110,7 +110,9 @@ fn is_cleared(
 
     let are_gpus_measured = capability.gpus.iter().all(|gpu| !gpu.benchmarks.is_empty());
     let would_show = |kind: &&str| match *kind {
-        "slow" if capability.benchmarks.is_empty() => false,
+        "slow" if capability.own_benchmarks().next().is_none() => false,
+        // A driver that has died shows no fault of any card.
+        "gpu_fault" | "missing_gpus" | "slow_gpu" if capability.gpus.is_empty() => false,
         "slow_gpu" if !are_gpus_measured => false,
         kind => !KINDS_BY_COMPARISON.contains(&kind) || compared.contains(&*node.name),
     };

@@ -1,11 +1,17 @@
 //! Finds hardware below what slurm.conf expects of a node.
 
-use rollcall_schemas::model::{Capability, Node, SlurmNode};
+use rollcall_schemas::model::{Capability, Node, SlurmNode, UnavailableCode};
 use rollcall_schemas::text::Bytes;
 use rollcall_support::text::counted;
 
-use super::finding::Finding;
+use super::finding::{Finding, Kind};
 use super::hardware::{MISSING_CORES, MISSING_GPUS, MISSING_MEMORY};
+
+/// Slurm may know cards of a vendor that Rollcall does not, so this drains no node.
+const UNSEEN_GPUS: Kind = Kind::advisory(
+    MISSING_GPUS.name,
+    "install the vendor's tool; Rollcall sees NVIDIA's and AMD's cards, unless `gpus` is off",
+);
 
 pub(super) fn findings(node: &Node) -> Vec<Finding> {
     let (Some(slurm), Some(capability)) = (&node.slurm, &node.capability) else {
@@ -14,12 +20,12 @@ pub(super) fn findings(node: &Node) -> Vec<Finding> {
     let shortfalls = [
         (MISSING_CORES, missing_cpus(capability, slurm)),
         (MISSING_MEMORY, missing_memory(capability, slurm)),
-        (MISSING_GPUS, missing_gpus(node, capability, slurm)),
     ];
     let mut findings = Vec::new();
     for (kind, message) in shortfalls {
         findings.extend(message.map(|message| kind.on(node, message)));
     }
+    findings.extend(missing_gpus(node, capability, slurm));
     findings
 }
 
@@ -45,14 +51,21 @@ fn missing_memory(capability: &Capability, slurm: &SlurmNode) -> Option<String> 
     })
 }
 
-fn missing_gpus(node: &Node, capability: &Capability, slurm: &SlurmNode) -> Option<String> {
+fn missing_gpus(node: &Node, capability: &Capability, slurm: &SlurmNode) -> Option<Finding> {
     // Slurm counts each instance of a card that is split.
     if capability.gpus.iter().any(|gpu| gpu.mig == Some(true)) {
         return None;
     }
-    let (own, _free) = node.known_gpus();
-    let own = own? as u64;
-    let expected = slurm.gpus?;
-    let own_text = counted(own, "GPU");
-    (own < expected.into()).then(|| format!("{own_text}, where slurm.conf expects {expected}"))
+    let expected = slurm.gpus.filter(|expected| *expected > 0)?;
+    let mut gaps = capability.unavailable.iter();
+    let has_failed = gaps.any(|gap| gap.is_of_gpus() && gap.code == Some(UnavailableCode::Failed));
+
+    let (count, _free) = node.known_gpus();
+    let (kind, own) = match count.map(|count| count as u64) {
+        None if has_failed => (MISSING_GPUS, "no GPU answers".into()),
+        Some(0) if capability.former_gpus.is_none() => (UNSEEN_GPUS, "no GPU is seen".into()),
+        Some(count) if count < expected.into() => (MISSING_GPUS, counted(count, "GPU")),
+        _ => return None,
+    };
+    Some(kind.on(node, format!("{own}, where slurm.conf expects {expected}")))
 }

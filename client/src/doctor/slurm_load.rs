@@ -161,7 +161,8 @@ impl<'a> Subject<'a> {
     fn old_jobs(self) -> impl Iterator<Item = &'a SlurmJob> {
         let least_s = self.rules.idle_after.as_secs();
         let jobs = self.slurm.jobs.iter();
-        jobs.filter(move |job| job.run_s.is_some_and(|run_s| run_s >= least_s))
+        let running = jobs.filter(|job| job.suspended != Some(true));
+        running.filter(move |job| job.run_s.is_some_and(|run_s| run_s >= least_s))
     }
 
     fn idle_job(self, job: &SlurmJob) -> Option<Finding> {
@@ -223,7 +224,7 @@ impl<'a> Subject<'a> {
 
     /// Slurm tells how many CPUs a job has on each of several nodes only in a call for that job.
     fn cores_held_by(self, job: &SlurmJob) -> Option<f64> {
-        let held_cpus = if self.slurm.jobs.len() == 1 {
+        let held_cpus = if self.slurm.jobs.len() == 1 && !self.slurm.has_unlisted_jobs() {
             self.slurm.allocated_cpus?
         } else if job.nodes == Some(1) {
             job.cpus?
@@ -245,8 +246,11 @@ impl<'a> Subject<'a> {
         self.allocated_gpus().filter(|_| is_only_one)
     }
 
-    /// The cards that jobs hold, if the node reports on all that Slurm counts.
+    /// The cards that the listed jobs hold, if the node reports on all that Slurm counts.
     fn allocated_gpus(self) -> Option<usize> {
+        if self.slurm.has_unlisted_jobs() {
+            return None;
+        }
         let are_all_reported = self.slurm.gpus? as usize <= self.availability.gpus.len();
         are_all_reported.then_some(self.slurm.allocated_gpus? as usize)
     }

@@ -58,7 +58,8 @@ impl Drainer {
     /// The change for a node that should be drained for `reason`.
     pub(crate) fn drain(self, node: &SlurmNode, reason: String) -> Option<Change> {
         // A new reason would make Slurm forget since when the node is drained.
-        let is_told = node.reason.as_deref().map(kinds_in) == Some(kinds_in(&reason));
+        let told_kinds = node.reason.as_deref().map(kinds_in);
+        let is_told = node.is("drain") && told_kinds == Some(kinds_in(&reason));
         (self.may_change(node) && !is_told).then_some(Change::Drain(reason))
     }
 
@@ -73,8 +74,7 @@ impl Drainer {
             || ["down", "fail", "invalid_reg", "reboot_requested"]
                 .iter()
                 .any(|flag| node.is(flag));
-        let has_drain = node.is("drain") || node.reason.is_some();
-        !is_in_other_hands && (!has_drain || Self::of(node) == Some(self))
+        !is_in_other_hands && (!node.is("drain") || Self::of(node) == Some(self))
     }
 }
 
@@ -145,7 +145,14 @@ mod tests {
         let drain = Some(Change::Drain("rollcall: failed_check: 98% full".into()));
         assert_eq!(Health.drain(&node("idle", ""), reason.clone()), drain);
         let drained = node("idle drain", "rollcall: failed_check: 97% full");
-        assert_eq!(Health.drain(&drained, reason), None);
+        assert_eq!(Health.drain(&drained, reason.clone()), None);
+        // A drain that is lifted may leave its reason behind.
+        for left_over in ["rollcall: failed_check", "new fan"] {
+            assert_eq!(
+                Health.drain(&node("idle", left_over), reason.clone()),
+                drain
+            );
+        }
         assert_eq!(Health.resume(&node("idle", "")), None);
     }
 }

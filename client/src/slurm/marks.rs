@@ -29,8 +29,10 @@ pub(super) fn put_beside(node: &mut Node, facts: Arc<SlurmNode>) {
 
 /// Whether the node is drained only because of what Slurm says.
 pub(crate) fn is_drained_by_slurm(node: &Node) -> bool {
-    let reason = node.reason.as_deref().unwrap_or_default();
-    node.state == NodeState::Drained && node.slurm.is_some() && reason.starts_with(REASON_START)
+    let Some(facts) = node.slurm.as_deref() else {
+        return false;
+    };
+    node.state == NodeState::Drained && node.reason == Some(reason(facts))
 }
 
 /// Such as `Slurm has it draining (root: bad fan)`.
@@ -54,7 +56,10 @@ pub(crate) fn withhold_allocated(node: &mut Node) {
     let Some(facts) = node.slurm.clone() else {
         return;
     };
-    let (Some(held @ 1..), Some(cpus @ 1..)) = (facts.allocated_cpus, facts.cpus) else {
+    // A suspended job holds memory and cards, and no CPUs.
+    let held = facts.allocated_cpus.unwrap_or(0);
+    let holds_anything = held > 0 || !facts.jobs.is_empty() || facts.allocated_gpus > Some(0);
+    let Some(cpus @ 1..) = facts.cpus.filter(|_| holds_anything) else {
         return;
     };
     let (Some(capability), Some(availability)) = (&node.capability, &mut node.availability) else {

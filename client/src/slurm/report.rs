@@ -1,4 +1,4 @@
-//! All nodes and running jobs, from one call of `sinfo` and one of `squeue`.
+//! All nodes and the jobs on them, from one call of `sinfo` and one of `squeue`.
 
 use std::collections::HashMap;
 
@@ -28,13 +28,14 @@ const NODE_FIELDS: [&str; 15] = [
     "Gres",
     "GresUsed",
 ];
-const JOB_FIELDS: [&str; 10] = [
+const JOB_FIELDS: [&str; 11] = [
     "JobID",
     "UserName",
     "Name",
     "NodeList",
     "NumCPUs",
     "TimeUsed",
+    "State",
     "tres-per-job",
     "tres-per-node",
     "tres-per-socket",
@@ -53,7 +54,7 @@ pub(crate) struct ListedNode {
 
 /// All nodes, with their jobs.
 pub(super) async fn nodes_with_jobs() -> Result<Vec<ListedNode>, SlurmError> {
-    let asking_for_jobs = table::ask("squeue", &["--states=RUNNING"], JOB_FIELDS);
+    let asking_for_jobs = table::ask("squeue", &["--states=RUNNING,SUSPENDED"], JOB_FIELDS);
     let (mut nodes, jobs) = tokio::try_join!(nodes(None), asking_for_jobs)?;
 
     let mut jobs_by_node = HashMap::<String, Vec<SlurmJob>>::new();
@@ -111,7 +112,8 @@ fn node_of(record: [String; NODE_FIELDS.len()], asked_unix_s: f64) -> ListedNode
         node.name = Some(name.clone());
         node.state = Some(state);
         node.flags = Some(flags.to_lowercase().split('+').collect());
-        if reason != "none" {
+        // Slurm 24.11 keeps the reason of a drain that has been lifted.
+        if reason != "none" && node.is_closed() {
             node.reason = Some(excerpt(&reason, MAX_TEXT_CHARS));
             node.reason_user = Some(reason_user).filter(|user| user != "Unknown");
         }
@@ -138,7 +140,16 @@ fn node_of(record: [String; NODE_FIELDS.len()], asked_unix_s: f64) -> ListedNode
 
 /// The job, and the names of its nodes.
 fn job_of(record: [String; JOB_FIELDS.len()]) -> (SlurmJob, Vec<String>) {
-    let [id, user, name, node_set, cpus, time_used, resources @ ..] = record;
+    let [
+        id,
+        user,
+        name,
+        node_set,
+        cpus,
+        time_used,
+        state,
+        resources @ ..,
+    ] = record;
     let names = expand(&node_set).unwrap_or_default();
     let job = SlurmJob::with(|job| {
         job.id = id;
@@ -148,6 +159,7 @@ fn job_of(record: [String; JOB_FIELDS.len()]) -> (SlurmJob, Vec<String>) {
         job.cpus = cpus.parse().ok();
         job.has_gpus = Some(resources.iter().any(|list| list.contains("gpu")));
         job.run_s = seconds_in(&time_used);
+        job.suspended = (state == "SUSPENDED").then_some(true);
     });
     (job, names)
 }

@@ -17,7 +17,7 @@ const FLAGS: [&str; 7] = [
 
 /// The beginnings of the names of variables from which `srun` would take the shape of its tasks, or
 /// what to do with their output. They are meant for the job's own tasks.
-const TASK_VARIABLES: [&str; 26] = [
+const TASK_VARIABLES: [&str; 28] = [
     "SLURM_CPUS_PER_",
     "SLURM_CPU_BIND",
     "SLURM_DIST",
@@ -26,6 +26,7 @@ const TASK_VARIABLES: [&str; 26] = [
     "SLURM_GPUS",
     "SLURM_GPU_BIND",
     "SLURM_GRES",
+    "SLURM_HET_SIZE",
     "SLURM_HINT",
     "SLURM_HOSTFILE",
     "SLURM_LABELIO",
@@ -34,6 +35,7 @@ const TASK_VARIABLES: [&str; 26] = [
     "SLURM_NPROCS",
     "SLURM_NTASKS",
     "SLURM_OVERCOMMIT",
+    "SLURM_PACK_SIZE",
     "SLURM_STDERRMODE",
     "SLURM_STDINMODE",
     "SLURM_STDOUTMODE",
@@ -87,7 +89,11 @@ impl SlurmStep {
         names.filter(|name| {
             let name = name.to_string_lossy();
             let mut prefixes = TASK_VARIABLES.iter();
-            prefixes.any(|prefix| name.starts_with(prefix)) || GPU_VARIABLES.contains(&&*name)
+            // A job inherits those of a heterogeneous job from which it was submitted.
+            let is_of_component = name.contains("_HET_GROUP_") || name.contains("_PACK_GROUP_");
+            prefixes.any(|prefix| name.starts_with(prefix))
+                || GPU_VARIABLES.contains(&&*name)
+                || is_of_component
         })
     }
 }

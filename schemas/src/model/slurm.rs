@@ -60,6 +60,8 @@ elements! {
             has_gpus: Option<bool>,
             /// For how long the job had run when Slurm was asked, in seconds.
             run_s: Option<u64>,
+            /// True if the job is suspended. It then keeps its memory and its cards.
+            suspended: Option<bool>,
         }
     }
 }
@@ -99,6 +101,15 @@ impl SlurmNode {
     #[doc(hidden)]
     pub fn is_closed(&self) -> bool {
         self.is_switched_off() || CLOSED.iter().any(|flag| self.is(flag))
+    }
+
+    /// Whether more CPUs are held than the jobs that Slurm has listed can hold here. With
+    /// `PrivateData=jobs`, it lists only the caller's.
+    #[doc(hidden)]
+    pub fn has_unlisted_jobs(&self) -> bool {
+        let running = self.jobs.iter().filter(|job| job.suspended != Some(true));
+        let listed_cpus: u64 = running.map(|job| u64::from(job.cpus.unwrap_or(0))).sum();
+        listed_cpus < self.allocated_cpus.unwrap_or(0).into()
     }
 
     /// Whether the node has a job with a user or a name.

@@ -2,6 +2,10 @@
 # Stands in for nvidia-smi on a host with four made-up cards. Like the real one, it lists only the
 # cards whose devices the caller's cgroup allows. No driver has those devices, so an allowed one
 # fails to open in another way than a forbidden one.
+if [ -e /run/dev/dead ]; then
+    echo "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
+    exit 9
+fi
 host=$(hostname)
 allowed=
 for card in 0 1 2 3; do

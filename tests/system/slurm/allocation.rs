@@ -171,3 +171,19 @@ fn a_job_has_its_cores_or_is_refused_under_debians_slurm() {
 fn a_job_has_its_cores_or_is_refused_under_a_newer_slurm() {
     a_job_has_its_cores_or_is_refused(true);
 }
+
+#[test]
+fn a_job_made_from_within_another_and_a_small_step_have_only_their_own() {
+    let site = SlurmSite::start(SlurmPlan::default(), ROLLCALL);
+    let lab = &site.lab;
+
+    let nested = "srun -Q -w n1 --gres=gpu:2 \
+        salloc -Q -w n1 --gres=gpu:1 rollcall run --gpus 1 --oversubscribe -- cards";
+    assert_eq!(lab.shell(nested).success(), "GPU-n1-2\n");
+
+    let small_step = "salloc -Q -w n2 -n 6 srun -n 1 -c 2 --exact rollcall map --all-cpus";
+    assert_eq!(lab.shell(small_step).success(), "n2 slots=2\n");
+
+    let from_heterogeneous = "salloc -Q -w n1 : -w n2 salloc -Q -w n3 rollcall run hostname";
+    assert_eq!(lab.shell(from_heterogeneous).success(), "n3\n");
+}

@@ -71,7 +71,9 @@ fn health_drains_and_resumes_only_its_own(is_newer: bool) {
         after(n1, "true").success(),
         "healthy\nresumed n1 in Slurm\n"
     );
-    assert_eq!(state_of(&site, "n1"), "idle none");
+    // The newer Slurm keeps the old reason, which must not pass for a drain.
+    assert!(state_of(&site, "n1").starts_with("idle "));
+    assert_contains(&after(n1, "touch /run/broken").stdout, "drained n1");
 
     assert_contains(&after(n2, "touch /run/broken").stdout, "left as it is");
     assert_contains(&after(n2, "rm /run/broken").success(), "(new fan)");
@@ -199,4 +201,28 @@ fn a_lost_card_and_less_than_slurm_expects_drain_a_node_until_it_is_accepted() {
         "accepted: 12 GiB of memory, where it had 16 GiB\n"
     );
     assert_contains(&health(2).success(), "resumed n2");
+}
+
+#[test]
+fn a_dead_driver_drains_a_node_and_cards_of_an_unknown_vendor_do_not() {
+    let site = SlurmSite::start(SlurmPlan::default(), ROLLCALL);
+    let after = |number, change: &str| {
+        let script = format!("{change}; rollcall health --slurm");
+        site.node(number).shell(&script)
+    };
+
+    assert_contains(&after(1, "touch /run/dev/dead").stdout, "drained n1");
+    let drained = "drain rollcall: missing_gpus: no GPU answers, where slurm.conf expects 4";
+    assert_eq!(state_of(&site, "n1"), drained);
+    assert_contains(&after(1, "rm /run/dev/dead").success(), "resumed n1");
+
+    let unseen = after(2, "rm /usr/local/bin/nvidia-smi").success();
+    assert_contains(&unseen, "no GPU is seen, where slurm.conf expects 4");
+    assert_eq!(state_of(&site, "n2"), "idle none");
+
+    start_daemons_with(&site, "");
+    site.as_admin("scontrol update NodeName=n2 State=DRAIN Reason='rollcall: doctor: gpu_fault'")
+        .success();
+    let commands = site.as_admin("HOME=/run rollcall doctor -w n2 --format scontrol || true");
+    assert_eq!(commands.success(), "");
 }

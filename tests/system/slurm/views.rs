@@ -145,6 +145,33 @@ fn a_stray_process_and_an_idle_allocation_are_named_and_a_busy_job_is_not() {
 }
 
 #[test]
+fn a_job_is_not_blamed_for_a_private_neighbour_or_for_being_suspended() {
+    let plan = SlurmPlan {
+        config: "PrivateData=jobs",
+        ..SlurmPlan::default()
+    };
+    let site = SlurmSite::start(plan, ROLLCALL);
+    start_daemons(&site);
+    let bens_job = "sbatch -Q -w n1 -n 7 --gres=gpu:3 --wrap 'sleep 600'";
+    site.lab.ben().shell(bens_job).success();
+    let honest = start_job(&site, "-w n1 -n 1 --gres=gpu:1");
+    site.node(1).shell("touch /run/dev/busy3").success();
+    let suspended = start_job(&site, "-w n2 -n 8 --gres=gpu:1");
+    site.node(2).shell("touch /run/dev/busy0").success();
+    site.as_admin(&format!("sleep 1; scontrol suspend {suspended}"))
+        .success();
+
+    let doctor = site.lab.shell("rollcall doctor --slurm --idle-after 1s");
+    assert_contains(&doctor.success(), "3 nodes: nothing found");
+    let status = site.lab.shell("rollcall status --slurm").success();
+    assert_contains(&status, &format!("{honest} (ana), not all are listed"));
+    assert_contains(&status, &format!("{suspended} (ana) suspended"));
+    site.lab
+        .shell("rollcall map --slurm -w n2 --gpus 1")
+        .failure(3);
+}
+
+#[test]
 fn the_service_follows_slurm_through_an_outage_and_its_findings_reach_prometheus() {
     let site = SlurmSite::start(SlurmPlan::default(), ROLLCALL);
     let network = &site.lab.network;
