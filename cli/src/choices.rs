@@ -15,3 +15,11 @@ pub fn one_of<T: Clone + Send + Sync + 'static>(
             .ok_or("no such value")
     })
 }
+
+/// The formats of a command that prints one table.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum TableOrJson {
+    #[value(alias = "text")]
+    Table,
+    Json,
+}

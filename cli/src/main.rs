@@ -30,8 +30,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    agent, alloc, bench, claims, describe, doctor, drain, each, gpu_exec, health, jobs, map, run,
-    serve, shell, show, status, top,
+    agent, alloc, bench, claims, describe, doctor, drain, each, gpu_exec, health, jobs, links, map,
+    run, serve, shell, show, status, top,
 };
 use crate::failure::{BAD_USAGE, Failure, NOT_THE_JOBS};
 
@@ -60,6 +60,7 @@ enum Command {
     Doctor(doctor::Args),
     Health(health::Args),
     Bench(bench::Args),
+    Links(links::Args),
     #[command(about = "Keep jobs off some nodes until they are resumed")]
     Drain(drain::Args),
     Resume(drain::Named),
@@ -149,6 +150,7 @@ async fn dispatch(command: Command) -> Result<(), Failure> {
         Command::Doctor(args) => doctor::run(args).await,
         Command::Health(args) => health::run(args).await,
         Command::Bench(args) => bench::run(args).await,
+        Command::Links(args) => links::run(args).await,
         Command::Drain(args) => drain::drain(args).await,
         Command::Resume(named) => drain::resume(named).await,
         Command::Claims(args) => claims::run(args).await,

@@ -71,6 +71,7 @@ impl PlacingArgs {
         Arc::new(Narrator {
             explains: self.explain,
             wants_speed: self.request.wants_speed(),
+            measuring_command: self.request.measuring_command(),
             node_flags: self.nodes.repeated(),
             can_measure: self.nodes.from.url().is_none()
                 && matches!(Allocation::current(), Ok(None)),
@@ -93,6 +94,7 @@ impl PlacingArgs {
 pub struct Narrator {
     explains: bool,
     wants_speed: bool,
+    measuring_command: &'static str,
     /// The flags that name the same nodes in another command, if there are such.
     node_flags: Option<String>,
     /// False if the nodes are a service's or a batch job's, which a user's results do not reach.
@@ -210,7 +212,9 @@ impl Narrator {
             None => hints::flag("-w", &hints::node_set(chosen)),
         };
         let remedy = if self.can_measure {
-            format!("`rollcall bench{flags}` measures them")
+            format!("`rollcall {}{flags}` measures them", self.measuring_command)
+        } else if self.measuring_command == "links" {
+            "root measures them with `rollcall links`".into()
         } else {
             "a daemon measures its node when that is idle, and so can root".into()
         };

@@ -164,6 +164,14 @@ impl RequestArgs {
             && policy.is_none_or(|name| name == Policy::Fastest.name())
     }
 
+    /// The command that measures what the job's speed goes by.
+    pub fn measuring_command(&self) -> &'static str {
+        match self.text_of("bound") {
+            Some(name) if name == Bound::Network.name() => "links",
+            _ => "bench",
+        }
+    }
+
     /// The MIN of `-n MIN..MAX`, or else 1.
     pub fn min(&self) -> u32 {
         let range = self.text_of("np").and_then(|text| text.split_once(".."));

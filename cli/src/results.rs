@@ -27,7 +27,8 @@ pub fn of_fetch(report: &FetchReport, destination: &Destination) -> Vec<String> 
     }
 
     let conflicts = report.conflicts.iter().map(|conflict| {
-        let (path, stored_as) = (shown(&conflict.path), shown(&conflict.stored_as));
+        let path = shown(&conflict.path);
+        let stored_as = shown(&conflict.stored_as);
         format!("{path} differs here and is left as it is; the job's is in {stored_as}")
     });
     lines.extend(first_few(conflicts, "such file"));

@@ -145,6 +145,17 @@ fn fitting_start(text: &str, width: usize) -> &str {
     text
 }
 
+/// Wraps `text`, and starts its first line with `lead` and the others with `indent`.
+pub fn paragraph(text: &str, lead: &str, indent: &str, width: usize) -> String {
+    let mut paragraph = String::new();
+    let mut prefix = lead;
+    for line in wrap(text, width - indent.len()) {
+        paragraph += &format!("{prefix}{line}\n");
+        prefix = indent;
+    }
+    paragraph
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -27,6 +27,9 @@ pub mod each;
 // The module is public only for `rollcall jobs` and the like. It is no promise to others.
 #[doc(hidden)]
 pub mod jobs;
+// The module is public only for `rollcall links`. It is no promise to others.
+#[doc(hidden)]
+pub mod links;
 mod list_claims;
 mod opening;
 pub mod run;

@@ -58,4 +58,8 @@ pub use placement::{WireError, WirePlacement};
 
 // What the client needs in order to claim and start a placement. It is no promise to others.
 #[doc(hidden)]
-pub use {fit::ClaimCeiling, mapping::repeat, placement::GpuSelection};
+pub use {
+    fit::ClaimCeiling,
+    mapping::repeat,
+    placement::{GpuSelection, addresses_among},
+};

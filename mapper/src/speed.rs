@@ -16,17 +16,20 @@ pub enum Bound {
     Compute,
     /// Memory bandwidth, which the ranks on a node share, and of which each GPU has its own.
     Memory,
+    /// The node's measured link, which its ranks share.
+    Network,
 }
 
 impl Bound {
     /// Every bound.
-    pub const ALL: &[Self] = &[Self::Compute, Self::Memory];
+    pub const ALL: &[Self] = &[Self::Compute, Self::Memory, Self::Network];
 
     /// The bound's name, as `--bound` takes it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Compute => "compute",
             Self::Memory => "memory",
+            Self::Network => "network",
         }
     }
 }
@@ -41,6 +44,12 @@ pub(crate) struct Speed {
 }
 
 impl Speed {
+    /// The speed of a job that is bound by the network, on a node that holds all of its ranks.
+    pub(crate) const WITHOUT_NETWORK: Self = Self {
+        alone: IMPLAUSIBLE_SPEED,
+        total: f64::INFINITY,
+    };
+
     /// The speed of ranks of `cores` cores each, or `None` if the node is not measured.
     pub(crate) fn of(node: &Node, bound: Bound, cores: u32) -> Option<Self> {
         let benchmarks = &node.capability.as_ref()?.benchmarks;
@@ -57,6 +66,11 @@ impl Speed {
                 let all_cores = result(benchmarks.iter().rev(), "triad.node");
                 per_core = one_core.or(all_cores)?;
                 total = all_cores.or(one_core)?;
+            }
+            Bound::Network => {
+                let send = result(benchmarks.iter(), "network.send")?;
+                total = send.min(result(benchmarks.iter(), "network.receive")?);
+                per_core = total;
             }
         }
         Some(Self {
@@ -78,7 +92,7 @@ pub(crate) fn speed_of_gpu(gpu: &GpuCapability, bound: Option<Bound>) -> Option<
     let speed = match bound {
         Some(Bound::Compute) => flops()?,
         Some(Bound::Memory) => triad()?,
-        None => (flops()? * triad()?).sqrt(),
+        Some(Bound::Network) | None => (flops()? * triad()?).sqrt(),
     };
     // The grades of GPUs are kept in single precision.
     (speed as f32).is_normal().then_some(speed)

@@ -197,7 +197,7 @@ proptest! {
     fn fastest_matches_a_search_of_all_placements(
         specs in prop::collection::vec(any_node(), 1..5),
         ranks in 1..10_u32,
-        bound in prop::sample::select(Bound::ALL),
+        bound in prop::sample::select(&[Bound::Compute, Bound::Memory][..]),
         seed: u64,
     ) {
         let all = all_placements(&specs, ranks);

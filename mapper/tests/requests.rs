@@ -92,6 +92,27 @@ fn pack_spread_and_rank_choose_differently() {
 }
 
 #[test]
+fn a_job_that_is_bound_by_the_network_goes_by_each_links_slower_way() {
+    let link = |send, receive| {
+        format!(
+            "<benchmark name='network.send' value='{send}'/>
+             <benchmark name='network.receive' value='{receive}'/>"
+        )
+    };
+    let nodes = cluster(&[
+        (8, &link(9, 1), ""),
+        (8, &link(6, 6), ""),
+        (8, &link(3, 3), ""),
+    ]);
+    let placed = |ranks| slots(&nodes, Request::new(ranks).bound(Bound::Network));
+    assert_eq!(placed(9), "n1:6 n2:3");
+
+    // Ranks that are all on one node need no link.
+    let nodes = cluster(&[(4, &link(9, 9), ""), (4, &link(9, 9), ""), (8, "", "")]);
+    assert_eq!(slots(&nodes, Request::new(8).bound(Bound::Network)), "n2:8");
+}
+
+#[test]
 fn a_job_that_is_bound_by_memory_shares_each_nodes_bandwidth() {
     let speeds = |flops, node| {
         format!(

@@ -2,7 +2,7 @@
 
 /// The version of all that an agent and its caller say to each other. A node's own Rollcall is used
 /// only if it speaks this one.
-pub const PROTOCOL: u32 = 5;
+pub const PROTOCOL: u32 = 6;
 
 /// What an agent prints first when it is started with `--greet`, to show that its program runs.
 pub const GREETING: &str = "\n@rollcall@ ready\n";

@@ -315,6 +315,24 @@ impl TestHost {
         self.shell(&script).success();
     }
 
+    /// Holds what this host sends to so many Mbit/s.
+    pub fn shape_link(&self, mbit: u32) {
+        let shape =
+            format!("tc qdisc replace dev eth0 root tbf rate {mbit}mbit burst 64kb latency 50ms");
+        self.shell(&shape).success();
+    }
+
+    /// Applies an nftables rule, such as `tcp dport != 22 drop`, to what comes from the other hosts.
+    /// [`TestHost::heal_link`] undoes it.
+    pub fn filter_link(&self, rule: &str) {
+        let rules = format!(
+            "table inet cut {{
+                chain in {{ type filter hook input priority 0; iifname eth0 {rule}; }}
+            }}"
+        );
+        finish_with_input(self.command("nft").args(["-f", "-"]), rules).success();
+    }
+
     /// Drops every packet to and from the other hosts, without telling either side.
     pub fn cut_link(&self) {
         let rules = "table inet cut {

@@ -39,7 +39,7 @@ class Request(TypedDict, total=False):
     where: str | Sequence[str]
     no_local: bool
     policy: Literal["fastest", "pack", "spread"]
-    bound: Literal["compute", "memory"]
+    bound: Literal["compute", "memory", "network"]
     within: str
     rank: str
     seed: int

@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use rollcall_client::extras::keep_for_caller;
+use rollcall_client::links;
 use rollcall_daemon::{Server, Settings};
 use rollcall_spool::{Channel, Spool};
 
@@ -21,6 +22,8 @@ pub enum Role {
     Node,
     /// Run benchmarks
     Bench,
+    /// Take part in tests of the network
+    Links,
     /// Answer for the user's snapshots and detached jobs
     Spool,
     /// Take a detached job over from the caller
@@ -33,6 +36,7 @@ pub async fn run(role: Role) -> Result<(), Failure> {
         Role::Daemon => serve_samples().await,
         Role::Node => Ok(rollcall_launcher::serve_as_agent().await?),
         Role::Bench => super::bench::serve().await,
+        Role::Links => Ok(links::serve_caller(tokio::io::stdin(), print_plain).await?),
         Role::Spool => {
             rollcall_spool::serve(Channel::on_standard_input()?, Spool::usual());
             Ok(())

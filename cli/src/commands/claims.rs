@@ -7,6 +7,7 @@ use rollcall_client::{Allocation, Bytes, Client, HostList, Options};
 use rollcall_schemas::{Layout, nodeset};
 use rollcall_support::text::{counted, excerpt, printable};
 
+use crate::choices::TableOrJson;
 use crate::failure::Failure;
 use crate::nodes::NodeArgs;
 use crate::terminal::{self, BOLD, tell};
@@ -29,15 +30,9 @@ pub struct Args {
     release: Vec<String>,
     /// How to list them
     #[arg(long, default_value = "table")]
-    format: Format,
+    format: TableOrJson,
     #[command(flatten)]
     nodes: NodeArgs,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 pub async fn run(mut args: Args) -> Result<(), Failure> {
@@ -52,8 +47,8 @@ pub async fn run(mut args: Args) -> Result<(), Failure> {
     warn_of_unreadable(&listing.unreadable);
     warn_of_unasked(&listing.unasked);
     match args.format {
-        Format::Table => terminal::print(&table(&listing))?,
-        Format::Json => terminal::print_json(&listing, Layout::Indented)?,
+        TableOrJson::Table => terminal::print(&table(&listing))?,
+        TableOrJson::Json => terminal::print_json(&listing, Layout::Indented)?,
     }
     Ok(())
 }

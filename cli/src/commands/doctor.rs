@@ -16,7 +16,7 @@ use crate::doctor_args::DoctorArgs;
 use crate::failure::Failure;
 use crate::hints;
 use crate::nodes::{NodeArgs, none_left};
-use crate::terminal::{self, BOLD, print_json, wrap};
+use crate::terminal::{self, BOLD, paragraph, print_json};
 
 const EXIT_FOUND_SOMETHING: u8 = 1;
 const NEW_FOR: Duration = Duration::from_secs(60);
@@ -208,17 +208,6 @@ fn next_step_lines<'a>(
     }
 }
 
-/// Wraps `text`, and starts its first line with `lead` and the others with `indent`.
-fn paragraph(text: &str, lead: &str, indent: &str, width: usize) -> String {
-    let mut paragraph = String::new();
-    let mut prefix = lead;
-    for line in wrap(text, width - indent.len()) {
-        paragraph += &format!("{prefix}{line}\n");
-        prefix = indent;
-    }
-    paragraph
-}
-
 fn summary(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String {
     let nodes = counted(cluster.nodes.len() as u64, "node");
     let mut summary = match findings.len() {
@@ -227,7 +216,7 @@ fn summary(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String 
     };
     let is_unmeasured = |node: &&Node| {
         let capability = node.capability.as_ref();
-        capability.is_some_and(|capability| capability.benchmarks.is_empty())
+        capability.is_some_and(|capability| capability.own_benchmarks().next().is_none())
     };
     let unmeasured: Vec<&Node> = cluster.nodes.iter().filter(is_unmeasured).collect();
     if !unmeasured.is_empty() {

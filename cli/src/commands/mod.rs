@@ -11,6 +11,7 @@ pub mod each;
 pub mod gpu_exec;
 pub mod health;
 pub mod jobs;
+pub mod links;
 pub mod map;
 pub mod run;
 pub mod serve;

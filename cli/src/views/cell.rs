@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use rollcall_client::Bytes;
+use rollcall_client::links::bit_rate;
 use rollcall_support::text::printable;
 
 const MINUTE_S: u64 = 60;
@@ -18,6 +19,8 @@ pub enum Cell {
     Share(f64),
     Bytes(u64),
     BytesPerSecond(u64),
+    /// Bytes a second, which people see in bits.
+    BitRate(u64),
     Seconds(u64),
     /// An amount that is free out of a total. `label` gives both for people, as in `3/8`.
     Bar {
@@ -38,6 +41,7 @@ impl Cell {
             Self::Share(share) => format!("{:.0}%", share * 100.0),
             Self::Bytes(bytes) => Bytes(*bytes).to_string(),
             Self::BytesPerSecond(bytes) => format!("{}/s", Bytes(*bytes)),
+            Self::BitRate(bytes) => bit_rate(*bytes as f64),
             Self::Seconds(seconds) => in_two_units(*seconds),
         }
     }
@@ -60,6 +64,7 @@ impl Cell {
             Self::Count(whole)
             | Self::Bytes(whole)
             | Self::BytesPerSecond(whole)
+            | Self::BitRate(whole)
             | Self::Seconds(whole) => whole.to_string(),
         }
     }
@@ -71,6 +76,7 @@ impl Cell {
             Self::Count(whole)
             | Self::Bytes(whole)
             | Self::BytesPerSecond(whole)
+            | Self::BitRate(whole)
             | Self::Seconds(whole) => *whole as f64,
         }
     }

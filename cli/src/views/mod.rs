@@ -8,6 +8,7 @@ mod claims;
 pub mod details;
 mod gpus;
 mod jobs;
+mod links;
 mod overview;
 mod resources;
 mod slurm;
@@ -30,6 +31,7 @@ pub const STATUS_VIEWS: &[View] = &[
     jobs::JOBS,
     speed::SPEED,
     gpus::GPU,
+    links::LINKS,
     SLURM,
 ];
 

@@ -27,7 +27,7 @@ fn speed(row: Row<'_>, benchmark: &str) -> Option<Cell> {
 }
 
 fn oldest_result(row: Row<'_>) -> Option<Cell> {
-    let results = row.capability()?.benchmarks.iter();
+    let results = row.capability()?.own_benchmarks();
     let ages_s = results.filter_map(|result| Some(result.age_s? as u64));
     ages_s.max().map(Seconds)
 }

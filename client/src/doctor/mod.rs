@@ -17,6 +17,7 @@ mod hardware;
 mod health;
 mod log;
 mod losses;
+mod network;
 mod peers;
 mod scontrol;
 mod slurm_config;
@@ -31,6 +32,7 @@ use rollcall_schemas::model::{Cluster, Node};
 
 pub use self::finding::Finding;
 pub(crate) use self::finding::{KINDS_OF_DOUBT, KINDS_OF_STATE};
+pub(crate) use self::network::findings_in as link_findings;
 pub use self::scontrol::scontrol_commands;
 #[doc(hidden)]
 pub use self::{log::FindingLog, scontrol::scontrol_changes};
@@ -88,6 +90,7 @@ impl Doctor {
         for node in &cluster.nodes {
             findings.extend(health::findings(node));
             findings.extend(losses::findings(node));
+            findings.extend(network::findings(node));
             findings.extend(slurm_config::findings(node));
             findings.extend(slurm_load::findings(node, self.load_rules));
             findings.extend(speed::unmeasured(node, &self.floors));

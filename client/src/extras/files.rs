@@ -135,7 +135,8 @@ impl JobFiles {
         let mut link = SpoolLink::to_spool(pool, route).await?;
 
         let shared = Arc::clone(&self.0);
-        let (its_name, its_about) = (name.clone(), about.clone());
+        let its_name = name.clone();
+        let its_about = about.clone();
         let sync = move |spool: &mut rollcall_spool::NodeSpool| {
             let node = &its_about.node;
             let announce = |files, bytes| observer(Event::SendingFiles { node, files, bytes });

@@ -59,7 +59,8 @@ pub enum LogStep {
 
 impl LogReader<'_> {
     pub async fn next(&mut self) -> Result<LogStep, ActionError> {
-        let (key, position) = (self.key.clone(), self.position);
+        let key = self.key.clone();
+        let position = self.position;
         let read = move |spool: &mut NodeSpool| spool.read_log(&key, position);
         let timeout = self.jobs.answer_time;
         Ok(match self.jobs.call(self.machine, timeout, read).await? {

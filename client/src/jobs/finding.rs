@@ -19,7 +19,7 @@ use crate::run::samples::logins_through;
 
 const THIS_MACHINE: &str = "this machine";
 
-/// What the machines have told, and the links to those that had anything.
+/// What the machines have told, and the links to them.
 pub struct Jobs {
     /// From the oldest to the newest.
     pub all: Vec<KnownJob>,

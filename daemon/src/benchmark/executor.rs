@@ -20,7 +20,7 @@ use crate::helper_threads;
 use crate::plugin_host::activity::{Activity, Running};
 use crate::plugin_host::child::{Runner, TICK};
 use crate::plugin_host::error::PluginError;
-use crate::plugin_host::history::{Entry, History, Soundness, unix_s};
+use crate::plugin_host::history::{Entry, Soundness};
 use crate::plugin_host::run::run;
 use crate::plugin_host::store::{HistoryError, Store};
 
@@ -243,13 +243,7 @@ impl Executor {
 
     /// Adds a run to this host's history, and returns the history's file.
     pub(super) async fn store(&self, entry: Entry) -> Result<PathBuf, HistoryError> {
-        let settings = Arc::clone(&self.settings);
-        let storing = tokio::task::spawn_blocking(move || {
-            let store = Store::<History>::of(&settings);
-            let path = store.update(move |history| history.add(&entry, unix_s()))?;
-            Ok(path.to_owned())
-        });
-        storing.await.unwrap_or(Err(HistoryError::Interrupted))
+        Store::add_run(Arc::clone(&self.settings), entry).await
     }
 }
 

@@ -23,6 +23,7 @@
 mod benchmarker;
 mod cards;
 mod executor;
+mod imported;
 mod jobs;
 mod load;
 mod outcome;

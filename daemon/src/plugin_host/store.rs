@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Read};
 use std::marker::PhantomData;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
@@ -19,7 +20,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::baseline::{self, Baseline, HardwareRecord};
-use super::history::{self, History, unix_s};
+use super::history::{self, Entry, History, unix_s};
 use crate::config::Settings;
 use crate::read::files::{Files, ReadError};
 use crate::read::max_age;
@@ -186,6 +187,21 @@ impl<R: Record> Store<R> {
     /// Whether the file with this index lies in the user's home.
     fn is_at_home(&self, index: usize) -> bool {
         index == 0 && self.paths.len() > 1
+    }
+}
+
+impl Store<History> {
+    /// Adds a run to this host's history, and returns the history's file.
+    pub(crate) async fn add_run(
+        settings: Arc<Settings>,
+        entry: Entry,
+    ) -> Result<PathBuf, HistoryError> {
+        let storing = tokio::task::spawn_blocking(move || {
+            let store = Self::of(&settings);
+            let path = store.update(move |history| history.add(&entry, unix_s()))?;
+            Ok(path.to_owned())
+        });
+        storing.await.unwrap_or(Err(HistoryError::Interrupted))
     }
 }
 

@@ -66,6 +66,7 @@ impl Streams {
             Service::Samples => self.carry_to_child("daemon", pump, replies),
             Service::Spool => self.carry_to_child("spool", pump, replies),
             Service::Keeper => self.carry_to_child("keeper", pump, replies),
+            Service::Links => self.carry_to_child("links", pump, replies),
             Service::Port(port) => tokio::spawn(carry_to_port(port, pump, replies)),
         };
         self.streams

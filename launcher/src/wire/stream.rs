@@ -25,6 +25,8 @@ pub enum Service {
     Keeper,
     /// This TCP port on the node's loopback.
     Port(u16),
+    /// A process that takes part in tests of the network.
+    Links,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use crate::gpu::FreeGpus;
 use crate::placement::{Cause, Placement, Rejection};
 use crate::policy::Candidate;
 use crate::request::Request;
+use crate::speed::Bound;
 
 /// What has become of every node, for a request that fits.
 pub(super) struct Selection<'a> {
@@ -32,11 +33,13 @@ pub(super) fn placement(
         .map(|candidate| assignment::part(cluster, request, candidate, cards, limit))
         .collect();
 
-    let gpu_speeds: Option<Vec<f64>> = parts.iter().map(|part| part.gpu_speed).collect();
+    let goes_by_gpus = request.bound != Some(Bound::Network);
+    let gpu_speed = |part: &Part| part.gpu_speed.filter(|_| goes_by_gpus);
+    let gpu_speeds: Option<Vec<f64>> = parts.iter().map(gpu_speed).collect();
     let core_speeds: Option<Vec<f64>> =
         used.iter().map(|candidate| core_speed(candidate)).collect();
     let unmeasured = gpu_speeds.is_none() && core_speeds.is_none();
-    let unmeasured_gpus = request.gpus > 0 && gpu_speeds.is_none();
+    let unmeasured_gpus = request.gpus > 0 && goes_by_gpus && gpu_speeds.is_none();
     let weights = gpu_speeds.or(core_speeds).unwrap_or_else(|| {
         used.iter()
             .map(|candidate| candidate.ranks.into())
@@ -63,7 +66,7 @@ pub(super) fn placement(
     }
 }
 
-/// The speed of all the node's ranks together, by its cores.
+/// The speed of all the node's ranks together, by its cores or its link.
 fn core_speed(candidate: &Candidate) -> Option<f64> {
     Some(f64::from(candidate.ranks) * candidate.speed?.per_rank(candidate.ranks))
 }

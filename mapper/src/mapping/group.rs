@@ -9,7 +9,7 @@ use crate::gpu::{Card, CardLimit, Grade};
 use crate::policy::fastest_gpus::{self, Drawbacks};
 use crate::policy::{self, Candidate, GpuJob, Policy};
 use crate::request::{Choice, Request};
-use crate::speed::EQUAL_SPEED_RATIO;
+use crate::speed::{Bound, EQUAL_SPEED_RATIO, Speed};
 
 /// Candidates that one job may span, with the ranks that each would get.
 pub(super) struct Group {
@@ -40,7 +40,8 @@ pub(super) fn place_in_best(
     largest.retain(|(_, group)| group.size() == Some(largest_size));
     let (_, ranks, _) = largest_size;
 
-    if request.gpus > 0 && request.choice == Choice::Policy(Policy::Fastest) {
+    let goes_by_gpus = request.gpus > 0 && request.bound != Some(Bound::Network);
+    if goes_by_gpus && request.choice == Choice::Policy(Policy::Fastest) {
         let job = GpuJob {
             cards,
             ranks,
@@ -136,6 +137,14 @@ impl Group {
     ) {
         let candidates = &mut self.candidates;
         rng.shuffle(candidates);
+        if request.bound == Some(Bound::Network) {
+            for candidate in candidates
+                .iter_mut()
+                .filter(|candidate| candidate.room >= ranks)
+            {
+                candidate.speed = Some(Speed::WITHOUT_NETWORK);
+            }
+        }
         match request.choice {
             _ if self.is_oversubscribed => {
                 policy::oversubscribe::place(candidates, ranks, cluster, request.cores);

@@ -6,22 +6,31 @@
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv6Addr};
 
+use rollcall_schemas::model::Node;
 use rollcall_schemas::nodeset::is_host_name;
 
 use super::assignment::{Assignment, Placement};
-use crate::network::{NodeAddress, addresses_of};
+use crate::network::{Network, NodeAddress, addresses_of};
 
 /// A node's subnets are compared with so many other nodes, which keeps a large job's cost linear.
 const COMPARED_NODES: usize = 16;
+
+/// For each of `nodes`, the address at which the others reach it: on `network`, if one is named.
+pub fn addresses_among<'a>(
+    nodes: impl Iterator<Item = &'a Node>,
+    network: Option<&Network>,
+) -> Vec<Option<IpAddr>> {
+    match network {
+        Some(network) => nodes.map(|node| network.address_of(node)).collect(),
+        None => choose_among(&nodes.map(addresses_of).collect::<Vec<_>>()),
+    }
+}
 
 impl Placement {
     /// For each chosen node, the address at which the others reach it, if it has told any.
     pub fn addresses(&self) -> Vec<Option<IpAddr>> {
         let nodes = self.nodes.iter().map(|assignment| &assignment.node);
-        if let Some(network) = &self.network {
-            return nodes.map(|node| network.address_of(node)).collect();
-        }
-        choose_among(&nodes.map(addresses_of).collect::<Vec<_>>())
+        addresses_among(nodes, self.network.as_ref())
     }
 
     /// Names each chosen node by its [address](Placement::addresses), where that is known.

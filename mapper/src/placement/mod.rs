@@ -10,6 +10,7 @@ mod no_fit;
 mod rejection;
 mod wire;
 
+pub use addresses::addresses_among;
 pub use assignment::{Assignment, Placement};
 pub(crate) use gpu_cause::{Counted, GpuTrouble};
 pub use gpu_selection::GpuSelection;

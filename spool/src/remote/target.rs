@@ -233,7 +233,8 @@ impl Place {
 /// Whether the two are files with the same bytes, or links to the same path.
 fn have_same_content(one: &Path, other: &Path) -> bool {
     let compare = || {
-        let (of_one, of_other) = (one.symlink_metadata()?, other.symlink_metadata()?);
+        let of_one = one.symlink_metadata()?;
+        let of_other = other.symlink_metadata()?;
         if of_one.is_symlink() && of_other.is_symlink() {
             return Ok(fs::read_link(one)? == fs::read_link(other)?);
         }

@@ -6,5 +6,6 @@ mod benchmarks;
 mod calls;
 mod claim_races;
 mod figures;
+mod links;
 mod load;
 mod sweeps;

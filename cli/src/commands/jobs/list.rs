@@ -10,6 +10,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 use super::finding::ask;
+use crate::choices::TableOrJson;
 use crate::failure::Failure;
 use crate::nodes::NodeArgs;
 use crate::results;
@@ -25,15 +26,9 @@ const LEAST_COMMAND_WIDTH: usize = 20;
 pub struct ListArgs {
     /// How to list them
     #[arg(long, default_value = "table")]
-    format: Format,
+    format: TableOrJson,
     #[command(flatten)]
     nodes: NodeArgs,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Table,
-    Json,
 }
 
 #[derive(Serialize)]
@@ -71,8 +66,8 @@ pub async fn list(args: ListArgs) -> Result<(), Failure> {
     let jobs = ask(&args.nodes.open(|options| options)?, counts_leftovers).await?;
     let rows: Vec<_> = jobs.all.iter().filter_map(Row::of).collect();
     match args.format {
-        Format::Table => terminal::print(&(table(&rows) + &notes_of_results(&jobs.all)))?,
-        Format::Json => {
+        TableOrJson::Table => terminal::print(&(table(&rows) + &notes_of_results(&jobs.all)))?,
+        TableOrJson::Json => {
             let listing = Listing {
                 jobs: rows,
                 results: jobs.all.iter().flat_map(Unfetched::all_of).collect(),

@@ -42,7 +42,7 @@ pub(super) fn findings(classes: &[Class<'_>], floors: &BTreeMap<String, f64>) ->
         for member in &class.members {
             let node_index = nodes.len();
             nodes.push(member.node);
-            for benchmark in &member.capability.benchmarks {
+            for benchmark in member.capability.own_benchmarks() {
                 if let Some(runs) = Runs::of(node_index, benchmark) {
                     let comparison = Comparison::of(&runs, class_index, member.capability);
                     comparisons.entry(comparison).or_default().push(runs);

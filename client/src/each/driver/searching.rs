@@ -180,7 +180,8 @@ impl Driver<'_> {
         node: &NodeSlots,
     ) -> impl Future<Output = Result<SlotDirectory, (Cause, String)>> + Send + use<> {
         let files = self.client.extras.files.clone();
-        let (name, route) = (node.name.clone(), node.route.clone());
+        let name = node.name.clone();
+        let route = node.route.clone();
         let pool = self.search.pool.clone();
         let observer = Arc::clone(&self.client.engine.observer);
         async move {
