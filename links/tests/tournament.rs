@@ -15,6 +15,9 @@ enum Defect {
     SmallMtu,
     BlackHole,
     Firewall,
+    /// Neither of these two is enough for a finding.
+    SendsALittleSlowly,
+    IsALittleSlow,
 }
 
 const DEFECTS: [(Defect, Fault); 6] = [
@@ -64,6 +67,10 @@ impl Network {
         let mut rate = GIGABIT * self.speeds_mbit[from].min(self.speeds_mbit[to]) as f64 / 1000.0;
         if has(from, Defect::SendsSlowly) || has(to, Defect::ReceivesSlowly) {
             rate /= 10.0;
+        }
+        let is_a_little_slow = has(from, Defect::IsALittleSlow) || has(to, Defect::IsALittleSlow);
+        if is_a_little_slow || has(from, Defect::SendsALittleSlowly) {
+            rate *= 0.8;
         }
         let half = self.speeds_mbit.len() / 2;
         if (from < half) != (to < half) {
@@ -194,6 +201,22 @@ fn a_good_node_keeps_its_figures_beside_a_bad_partner() {
 }
 
 #[test]
+fn a_partner_that_is_only_a_little_slow_marks_no_node_down() {
+    for (slow_nodes, defect) in [
+        (&[0, 2, 4, 7][..], Defect::SendsALittleSlowly),
+        (&[0, 5][..], Defect::IsALittleSlow),
+    ] {
+        let mut network = Network::new(8, slow_nodes.iter().map(|node| (*node, defect)));
+        let figures = network.assert_all_is_found(false).conclusion.figures;
+        for (node, figures) in figures.into_iter().enumerate() {
+            let figures = figures.unwrap();
+            let least = figures.send_bytes_per_s.min(figures.receive_bytes_per_s);
+            assert_eq!(least < 0.9 * GIGABIT, slow_nodes.contains(&node), "{node}");
+        }
+    }
+}
+
+#[test]
 fn tests_that_are_slow_by_chance_accuse_nobody() {
     for seed in 0..200 {
         let mut network = Network::new(if seed < 5 { 1000 } else { 8 }, []);
@@ -212,9 +235,13 @@ fn pairs_that_are_slow_only_together_share_a_bottleneck() {
         assert_eq!(conclusion.bottleneck.unwrap().slow_pairs, 8);
     }
     // A node that is slower still is found behind it.
-    let mut network = Network::new(16, [(3, Defect::SendsSlowly)]);
-    network.backbone = 2.0 * GIGABIT;
-    network.assert_all_is_found(false);
+    for seed in 0..200 {
+        let nodes = 8 + seed as usize % 12;
+        let mut network = Network::new(nodes, [(3, Defect::SendsSlowly)]);
+        network.backbone = 2.0 * GIGABIT;
+        network.rng = fastrand::Rng::with_seed(seed);
+        network.assert_all_is_found(false);
+    }
 }
 
 #[test]

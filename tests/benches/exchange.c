@@ -1,9 +1,9 @@
-/* Each rank passes 48 MiB around a ring. Rank 0 prints how many milliseconds that took. */
+/* Each rank passes 32 MiB around a ring. Rank 0 prints how many milliseconds that took. */
 
 #include <mpi.h>
 #include <stdio.h>
 
-enum { BLOCK_BYTES = 1 << 20, BLOCKS = 48 };
+enum { BLOCK_BYTES = 1 << 20, BLOCKS = 32 };
 
 static char sent[BLOCK_BYTES];
 static char received[BLOCK_BYTES];

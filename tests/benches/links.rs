@@ -12,7 +12,7 @@ const ROUNDS: usize = 5;
 const MPICH: &str = "/opt/rollcall-tests/mpich5";
 const ALL_HOSTS: &str = "-w 'ssh://n[1-8]'";
 /// No link is slow enough to be a finding, so only `--bound network` can tell them apart.
-const UNLIKE_MBIT: [u32; 8] = [330, 400, 330, 400, 330, 400, 400, 330];
+const UNLIKE_MBIT: [u32; 8] = [80, 100, 80, 100, 80, 100, 100, 80];
 const BEST_HOSTS: &str = "-w 'ssh://n[2,4,6-7]'";
 
 fn json_of(lab: &Lab, command: &str) -> Value {
@@ -22,7 +22,10 @@ fn json_of(lab: &Lab, command: &str) -> Value {
 
 fn compare_with_iperf3(lab: &Lab) {
     let hosts = &lab.network.hosts;
-    hosts[1].start_script("exec iperf3 --server --bind n2 --forceflush", "listening");
+    hosts[1].start_script(
+        "exec iperf3 --server --bind n2 --forceflush >&2",
+        "listening",
+    );
 
     println!("| Link | iperf3, Mbit/s | `rollcall links`, Mbit/s | Ratio |");
     println!("|---|---|---|---|");

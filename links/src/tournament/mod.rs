@@ -2,15 +2,17 @@
 //!
 //! 1. All nodes are paired at once, or else all pairs are played in a round-robin.
 //! 2. The slowest pair is tested alone, which shows whether the pairs share a bottleneck.
-//! 3. Each node of a bad pair is tried against good nodes, until it passes or fails twice.
+//! 3. Each node of a bad pair is tried against good nodes, until it passes or fails twice. Meanwhile
+//!    good nodes meet faster partners, so that their figures are their own.
 
 mod conclusion;
 mod pairing;
+mod rematches;
 mod standard;
 mod standings;
 mod test;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 pub use self::conclusion::{Conclusion, Unattributed};
 pub use self::standings::Bottleneck;
@@ -23,6 +25,7 @@ const ROUND_ROBIN_UP_TO: usize = 4;
 const MOST_TRIAL_ROUNDS: usize = 10;
 /// If no node has passed by then, more rounds would tell no more.
 const MOST_TRIAL_ROUNDS_WITHOUT_GOOD_NODE: usize = 2;
+const MOST_ROUNDS_WITH_REMATCHES: usize = 2;
 
 /// Pairs that are tested at the same time.
 #[derive(Debug, Clone, PartialEq)]
@@ -137,6 +140,10 @@ impl Tournament {
                 Some((Purpose::Alone, Vec::from_iter(pair)))
             }
             Stage::Trials(played) => {
+                let witness = pairing::witness_of_bottleneck(&standings);
+                if let Some(pair) = witness.filter(|_| played > 0) {
+                    return Some((Purpose::Alone, vec![pair]));
+                }
                 let is_hopeless =
                     !standings.has_good_node() && played >= MOST_TRIAL_ROUNDS_WITHOUT_GOOD_NODE;
                 if played >= MOST_TRIAL_ROUNDS || is_hopeless {
@@ -147,6 +154,10 @@ impl Tournament {
                 // Two trials could slow each other.
                 if standings.bottleneck.is_some() {
                     pairs.truncate(1);
+                } else if played < MOST_ROUNDS_WITH_REMATCHES {
+                    let in_trials = BTreeSet::from_iter(pairs.concat());
+                    let is_free = |node| self.is_present[node] && !in_trials.contains(&node);
+                    pairs.extend(rematches::pairs(&standings, &self.ports, is_free));
                 }
                 (!pairs.is_empty()).then_some((Purpose::Trial, pairs))
             }

@@ -6,8 +6,8 @@ use super::standard::like_nodes;
 use super::standings::{Standings, are_many};
 use super::test::{Fault, Pair, Port, Test};
 
-/// A node that neither passes nor repeats a fault is given up after so many good partners.
-const MOST_GOOD_PARTNERS: usize = 4;
+/// A node that neither passes nor repeats a fault is given up after so many tests with good partners.
+const MOST_FAILURES: usize = 4;
 
 /// Pairs each node with its neighbour among its like nodes, which is likely on the same switch. Those
 /// that are left over are paired with each other.
@@ -66,6 +66,18 @@ pub(super) fn typical_of_slow(standings: &Standings<'_>, slowest: Pair) -> Optio
         .filter(|_| is_unexplained)
 }
 
+/// The pair to test alone, if later rounds have raised what is expected above what most pairs of the
+/// first round had. A bad node in the slowest pair may have hidden a bottleneck until then.
+pub(super) fn witness_of_bottleneck(standings: &Standings<'_>) -> Option<Pair> {
+    let mut tests = by_share(standings);
+    tests.retain(|test| test.round == 1);
+    let all = tests.len();
+    tests.retain(|test| standings.is_under_expected(test));
+    let fastest = tests.last().filter(|_| tests.len() * 2 > all)?;
+    let was_alone = standings.tests_like(fastest).any(|test| test.is_alone);
+    (standings.bottleneck.is_none() && !was_alone).then_some(fastest.pair)
+}
+
 /// The tests that ran beside others, from the slowest.
 fn by_share<'a>(standings: &Standings<'a>) -> Vec<&'a Test> {
     let share = |test: &Test| standings.share_of_expected(test).unwrap_or(1.0);
@@ -81,14 +93,16 @@ fn by_share<'a>(standings: &Standings<'a>) -> Vec<&'a Test> {
 /// Tries each doubtful node against a good one that it has not met, and repeats each test that has
 /// shown a fault between two good nodes. `is_present` says which nodes can still be tested.
 pub(super) fn trials(standings: &Standings<'_>, ports: &[Port], is_present: &[bool]) -> Vec<Pair> {
+    let failures = |node| {
+        let tests = standings.tests_with_good_partners(node);
+        tests.filter(|test| !standings.is_clean(test)).count()
+    };
     let mut free_good = BTreeMap::<&Port, BTreeSet<usize>>::new();
     let mut doubtful = Vec::new();
     for node in (0..ports.len()).filter(|node| is_present[*node]) {
         if standings.is_good(node) {
             free_good.entry(&ports[node]).or_default().insert(node);
-        } else if standings.own_faults(node).is_empty()
-            && standings.tests_with_good_partners(node).count() < MOST_GOOD_PARTNERS
-        {
+        } else if standings.own_faults(node).is_empty() && failures(node) < MOST_FAILURES {
             doubtful.push(node);
         }
     }

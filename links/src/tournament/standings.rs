@@ -56,10 +56,8 @@ impl<'a> Standings<'a> {
         let mut alone = tests.iter().filter(|test| test.is_alone);
         standings.bottleneck = alone.find_map(|test| standings.bottleneck_shown_by(test));
         for test in tests {
-            if standings.is_clean(test) {
-                for node in test.pair {
-                    standings.is_good[node] = true;
-                }
+            for node in test.pair {
+                standings.is_good[node] |= standings.clears(test, node);
             }
         }
         standings.good_nodes = standings.is_good.iter().filter(|is_good| **is_good).count();
@@ -148,10 +146,19 @@ impl<'a> Standings<'a> {
             && self.tests_like(test).all(|other| self.shows(other, fault))
     }
 
-    /// Behind a bottleneck, slowness counts only for nodes that have been slow in a test alone.
+    /// A test that is only excused does not clear a node that has been slow alone.
+    fn clears(&self, test: &Test, node: usize) -> bool {
+        let was_slow_alone = || self.tests_of(node).any(|other| self.is_slow_alone(other));
+        self.is_clean(test) && !(self.is_under_expected(test) && was_slow_alone())
+    }
+
+    /// Behind a bottleneck, slowness counts only for pairs that have been slow in a test alone.
     fn is_excused(&self, test: &Test) -> bool {
-        let is_slow_alone = |other: &Test| other.is_alone && self.is_under_expected(other);
-        self.bottleneck.is_some() && !self.tests_like(test).any(is_slow_alone)
+        self.bottleneck.is_some() && !self.tests_like(test).any(|other| self.is_slow_alone(other))
+    }
+
+    fn is_slow_alone(&self, test: &Test) -> bool {
+        test.is_alone && self.is_under_expected(test)
     }
 
     fn bottleneck_shown_by(&self, alone: &Test) -> Option<Bottleneck> {

@@ -95,7 +95,7 @@ fn tell_of_round(round: &Round) {
         Purpose::Survey(1) => format!("round {number}: {pairs}"),
         Purpose::Survey(planned) => format!("round {number} of {planned}: {pairs}"),
         Purpose::Alone => format!("round {number}: one pair alone"),
-        Purpose::Trial => format!("round {number}: {pairs}, to tell who is at fault"),
+        Purpose::Trial => format!("round {number}: {pairs}, to tell nodes from their partners"),
     }]);
 }
 
