@@ -35,8 +35,9 @@ struct Network {
     defects: BTreeMap<usize, Defect>,
     /// What all pairs carry together, in bytes a second.
     backbone: f64,
-    /// What one pair carries between the two halves of the cluster.
+    /// What one pair carries between the nodes below `first_far_node` and the others.
     uplink: f64,
+    first_far_node: usize,
     /// The share of tests that are slow by chance.
     hiccups: f64,
     rng: fastrand::Rng,
@@ -54,6 +55,7 @@ impl Network {
             defects: defects.into_iter().collect(),
             backbone: f64::INFINITY,
             uplink: f64::INFINITY,
+            first_far_node: nodes / 2,
             hiccups: 0.0,
             rng: fastrand::Rng::with_seed(1),
         }
@@ -72,8 +74,7 @@ impl Network {
         if is_a_little_slow || has(from, Defect::SendsALittleSlowly) {
             rate *= 0.8;
         }
-        let half = self.speeds_mbit.len() / 2;
-        if (from < half) != (to < half) {
+        if (from < self.first_far_node) != (to < self.first_far_node) {
             rate = rate.min(self.uplink);
         }
         rate = rate.min(self.backbone / pairs_at_once as f64) * (0.95 + 0.1 * self.rng.f64());
@@ -257,6 +258,68 @@ fn a_slow_uplink_is_a_fault_of_the_way_and_of_no_node() {
         (uplink.fault, uplink.pairs.len(), uplink.is_on_the_way),
         (Fault::Slow, 16, true)
     );
+}
+
+#[test]
+fn behind_a_bottleneck_a_node_has_its_own_speed_or_none() {
+    // This bad node is faster than the bottleneck leaves the others.
+    let mut network = Network::new(8, [(6, Defect::SendsSlowly)]);
+    network.backbone = GIGABIT / 3.0;
+    assert!(
+        network
+            .assert_all_is_found(false)
+            .conclusion
+            .unchecked
+            .is_empty()
+    );
+
+    let mut network = Network::new(100, []);
+    network.backbone = 2.0 * GIGABIT;
+    let conclusion = network.assert_all_is_found(false).conclusion;
+    assert!(!conclusion.unchecked.is_empty());
+    for (node, figures) in conclusion.figures.iter().enumerate() {
+        assert_eq!(figures.is_none(), conclusion.unchecked.contains(&node));
+        assert!(figures.is_none_or(|figures| figures.send_bytes_per_s > 0.9 * GIGABIT));
+    }
+}
+
+#[test]
+fn a_sound_node_is_not_accused_for_the_uplink_between_it_and_the_good_ones() {
+    for (first_far_node, bad) in [(4, &[0, 2][..]), (2, &[0][..])] {
+        let mut network = Network::new(8, bad.iter().map(|node| (*node, Defect::SendsSlowly)));
+        network.uplink = GIGABIT / 5.0;
+        network.first_far_node = first_far_node;
+        let conclusion = network.search(false).conclusion;
+        for (node, faults) in conclusion.faults.iter().enumerate() {
+            let mut unattributed = conclusion.unattributed.iter();
+            let is_in_doubt = unattributed.any(|found| found.pairs.concat().contains(&node));
+            if bad.contains(&node) {
+                assert!(
+                    is_in_doubt || faults == &[Fault::Slow],
+                    "{node} in {conclusion:?}"
+                );
+            } else {
+                assert_eq!(faults, &[], "{node}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_partner_with_a_slow_port_clears_no_slow_node() {
+    for has_all_pairs in [false, true] {
+        let mut network = Network::new(8, [(6, Defect::SendsSlowly)]);
+        network.speeds_mbit[7] = 100;
+        let figures = network
+            .assert_all_is_found(has_all_pairs)
+            .conclusion
+            .figures;
+        assert!(figures.iter().all(Option::is_some));
+    }
+    let mut unlike = Network::new(3, []);
+    unlike.speeds_mbit = vec![100, 1000, 10_000];
+    let figures = unlike.assert_all_is_found(false).conclusion.figures;
+    assert!(figures.iter().all(Option::is_some));
 }
 
 #[test]

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use rollcall_launcher::Pool;
 use rollcall_links::probe::Token;
-use rollcall_links::{Conclusion, Pair, Round, Tournament, Transfer};
+use rollcall_links::{Conclusion, Pair, Round, SLOW_UNDER, Tournament, Transfer};
 use rollcall_mapper::Network;
 use rollcall_schemas::model::{Cluster, LinkFigures, Node};
 use tokio::task::JoinSet;
 
-use super::entrants::{self, Field};
+use super::entrants::{self, Entrant, Field};
 use super::report::LinksReport;
 use super::session::{Session, SessionError};
 use crate::client::Client;
@@ -84,8 +84,22 @@ impl Client {
             play_round(&mut field, &mut tournament, &round, plan.port).await;
         }
 
-        let conclusion = tournament.conclusion();
+        let mut conclusion = tournament.conclusion();
         let mut report = LinksReport::new(&field, tournament.tests(), &conclusion);
+        if let Some((now, before)) = decline_of_two(&field, &conclusion) {
+            report.add_decline_of_two(now, before);
+            conclusion.figures.fill(None);
+        }
+        // A fault that may be either node's must not replace what an earlier run has told apart.
+        for fault in conclusion
+            .unattributed
+            .iter()
+            .filter(|fault| !fault.is_on_the_way)
+        {
+            for node in fault.pairs.concat() {
+                conclusion.figures[node] = None;
+            }
+        }
         let stored = store_figures(&mut field, &conclusion, &mut report).await;
         // A service takes its figures from the daemons alone.
         if !self.engine.inventory.source.is_served() {
@@ -94,6 +108,28 @@ impl Client {
         field.reservation.release().await;
         Ok(report)
     }
+}
+
+/// Two nodes are no standard for each other, so their last run is. Returns the bytes a second of now
+/// and of then, if they have become slow.
+fn decline_of_two(field: &Field, conclusion: &Conclusion) -> Option<(f64, f64)> {
+    let [one, other] = &field.entrants[..] else {
+        return None;
+    };
+    let expected_before = |entrant: &Entrant| {
+        let stored = LinkFigures::of(entrant.node.capability.as_deref()?)?;
+        // That run may have been on a faster network.
+        let advertised = entrant.port.speed_mbit.map(|mbit| mbit as f64 * 125_000.0);
+        Some(
+            stored
+                .expected_bytes_per_s
+                .min(advertised.unwrap_or(f64::INFINITY)),
+        )
+    };
+    let before = expected_before(one)?.min(expected_before(other)?);
+    let figures = conclusion.figures[0]?;
+    let now = figures.send_bytes_per_s.min(figures.receive_bytes_per_s);
+    (now < before * SLOW_UNDER).then_some((now, before))
 }
 
 async fn play_round(field: &mut Field, tournament: &mut Tournament, round: &Round, port: u16) {

@@ -15,6 +15,8 @@ use serde::Serialize;
 use super::entrants::{Entrant, Field, LeftOut};
 use crate::doctor::link_findings;
 
+const CULPRIT_OF_TWO: &str = "with two nodes, the culprit cannot be told";
+const ADD_A_THIRD: &str = "measure them together with a third node";
 const OPEN_A_PORT: &str = "open one TCP port between the nodes, and name it with --port";
 
 /// The result of one run.
@@ -111,13 +113,23 @@ impl LinksReport {
                 node: Some(node.name.clone()),
                 kind: "unknown",
                 message: format!("its link is not measured: {}", node.reason),
-                next_step: "mend that, or leave the node out with -x",
+                next_step: "mend that, or else leave the node out with -x",
             });
         }
         report.add_doubts(conclusion);
         report
             .notes
             .extend(conclusion.bottleneck.map(bottleneck_note));
+        if !conclusion.unchecked.is_empty() {
+            let names = conclusion
+                .unchecked
+                .iter()
+                .map(|node| &*entrants[*node].node.name);
+            report.notes.push(format!(
+                "{}: the bottleneck hides their own speed; measure fewer at a time",
+                excerpt(&fold(names), 200)
+            ));
+        }
         report.notes.extend(
             conclusion
                 .weak_ports
@@ -125,6 +137,21 @@ impl LinksReport {
                 .map(|(port, rate)| weak_port_note(port, *rate)),
         );
         report
+    }
+
+    /// Tells that the link between two nodes has become slower since their last run.
+    pub(super) fn add_decline_of_two(&mut self, now_bytes_per_s: f64, before_bytes_per_s: f64) {
+        self.findings.push(LinkFinding {
+            node: None,
+            kind: "slow_network",
+            message: format!(
+                "{}: the network carries {}, where their last run expected {}; {CULPRIT_OF_TWO}",
+                self.pairs_in_words(&[[0, 1]]),
+                bit_rate(now_bytes_per_s),
+                bit_rate(before_bytes_per_s)
+            ),
+            next_step: ADD_A_THIRD,
+        });
     }
 
     fn add_node(&mut self, index: usize, entrant: &Entrant, conclusion: &Conclusion) {
@@ -220,13 +247,10 @@ impl LinksReport {
                 "see the switches and uplinks between them; --all-pairs shows which pairs it touches",
             )
         } else if self.nodes.len() == 2 {
-            (
-                "with two nodes, the culprit cannot be told",
-                "measure them together with a third node",
-            )
+            (CULPRIT_OF_TWO, ADD_A_THIRD)
         } else {
             (
-                "too few nodes are good to tell the culprit",
+                "no good node is near enough to tell the culprit",
                 "measure them together with nodes that are known to be good",
             )
         };
@@ -280,6 +304,7 @@ impl LinksReport {
         for (index, node) in self.nodes.iter().enumerate() {
             let is_told = conclusion.figures[index].is_some()
                 || conclusion.faults[index].contains(&Fault::Blocked)
+                || conclusion.unchecked.contains(&index)
                 || in_findings.contains(&index)
                 || self.left_out.iter().any(|other| other.name == node.name);
             if !is_told {

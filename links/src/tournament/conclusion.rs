@@ -19,6 +19,8 @@ pub struct Conclusion {
     pub expected_bytes_per_s: Vec<f64>,
     pub unattributed: Vec<Unattributed>,
     pub bottleneck: Option<Bottleneck>,
+    /// The nodes that have shown no fault, but were tested only behind the bottleneck.
+    pub unchecked: Vec<usize>,
     /// The ports on which even the good nodes get far less than is advertised, with what they get in
     /// bytes a second.
     pub weak_ports: Vec<(Port, f64)>,
@@ -41,7 +43,13 @@ impl Conclusion {
             .clone()
             .map(|node| standings.own_faults(node))
             .collect();
+        let is_unchecked = |node: &usize| {
+            standings.bottleneck.is_some()
+                && !standings.is_good(*node)
+                && !standings.has_failed(*node)
+        };
         let mut conclusion = Self {
+            unchecked: nodes.clone().filter(is_unchecked).collect(),
             figures: nodes
                 .map(|node| figures_of(node, &faults[node], standings))
                 .collect(),
@@ -103,17 +111,12 @@ fn own_mtu(node: usize, standings: &Standings<'_>) -> Option<u32> {
 }
 
 fn figures_of(node: usize, faults: &[Fault], standings: &Standings<'_>) -> Option<LinkFigures> {
-    let mut tests: Vec<&Test> = standings.tests_with_good_partners(node).collect();
-    if faults.is_empty() {
-        tests.retain(|test| standings.is_clean(test));
-    }
-    // Behind a bottleneck, the few nodes that were tested alone must not look faster than the rest.
-    if standings.bottleneck.is_some()
-        && faults.is_empty()
-        && tests.iter().any(|test| !test.is_alone)
-    {
-        tests.retain(|test| !test.is_alone);
-    }
+    let tests: Vec<&Test> = if faults.is_empty() {
+        let tests = standings.tests_of(node);
+        tests.filter(|test| standings.clears(test, node)).collect()
+    } else {
+        standings.tests_with_good_partners(node).collect()
+    };
     let rate = |figures: &Figures| figures.bytes_per_s;
     let sent = tests.iter().filter_map(|test| test.sent_by(node));
     let received = tests.iter().filter_map(|test| test.received_by(node));

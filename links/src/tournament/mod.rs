@@ -151,9 +151,8 @@ impl Tournament {
                 }
                 self.stage = Stage::Trials(played + 1);
                 let mut pairs = pairing::trials(&standings, &self.ports, &self.is_present);
-                // Two trials could slow each other.
                 if standings.bottleneck.is_some() {
-                    pairs.truncate(1);
+                    pairs = Vec::from_iter(pairing::next_alone(&standings, &pairs));
                 } else if played < MOST_ROUNDS_WITH_REMATCHES {
                     let in_trials = BTreeSet::from_iter(pairs.concat());
                     let is_free = |node| self.is_present[node] && !in_trials.contains(&node);

@@ -109,7 +109,16 @@ pub(super) fn trials(standings: &Standings<'_>, ports: &[Port], is_present: &[bo
     // Where good nodes are scarce, all take turns.
     doubtful.sort_by_key(|node| standings.tests_with_good_partners(*node).count());
 
-    let mut pairs = Vec::new();
+    // All good nodes may lie beyond a slow uplink, and other doubtful ones on this side of it.
+    let is_cut_off = |node: &usize| {
+        let tests = standings.tests_of(*node);
+        tests.filter(|test| standings.has_slow_way(test)).count() >= 2
+    };
+    let cut_off = doubtful.iter().copied().filter(is_cut_off);
+    let mut pairs = among_themselves(cut_off.collect(), standings);
+    let paired = BTreeSet::from_iter(pairs.concat());
+    doubtful.retain(|node| !paired.contains(node));
+
     let mut without_partner = Vec::new();
     for node in doubtful {
         match take_partner(node, standings, ports, &mut free_good) {
@@ -137,6 +146,19 @@ pub(super) fn trials(standings: &Standings<'_>, ports: &[Port], is_present: &[bo
         }
     }
     pairs
+}
+
+/// The one pair to test next behind a bottleneck, where two would slow each other. Nodes that have
+/// failed come first, and then the slowest of the pairs that have run only beside others.
+pub(super) fn next_alone(standings: &Standings<'_>, trials: &[Pair]) -> Option<Pair> {
+    let is_unchecked = |node: &usize| !standings.is_good(*node) && !standings.has_failed(*node);
+    let is_of_failed = |pair: &Pair| !standings.is_good(pair[0]) && standings.has_failed(pair[0]);
+    let mut crowded = by_share(standings).into_iter().map(|test| test.pair);
+
+    let of_failed = trials.iter().copied().find(is_of_failed);
+    of_failed
+        .or_else(|| crowded.find(|pair| pair.iter().all(is_unchecked)))
+        .or(trials.first().copied())
 }
 
 /// The nearest free good node that `node` has not met: a like node, or else one with the fastest port.

@@ -6,33 +6,13 @@
 use std::collections::BTreeSet;
 
 use super::standard::like_nodes;
-use super::standings::Standings;
+use super::standings::{Proven, Standings};
 use super::test::{Pair, Port};
 
 /// A partner counts as faster from this ratio. Below it, a map would take the two for equal.
 const FASTER_FROM: f64 = 1.08;
 
-/// The most that a node has shown in any test, in bytes a second.
-#[derive(Clone, Copy, Default)]
-struct Proven {
-    send: f64,
-    receive: f64,
-}
-
 impl Proven {
-    fn of(node: usize, standings: &Standings<'_>) -> Self {
-        let mut proven = Self::default();
-        for test in standings.tests_of(node) {
-            if let Some(sent) = test.sent_by(node) {
-                proven.send = proven.send.max(sent.bytes_per_s);
-            }
-            if let Some(received) = test.received_by(node) {
-                proven.receive = proven.receive.max(received.bytes_per_s);
-            }
-        }
-        proven
-    }
-
     fn takes_more_than(self, sender: Self) -> bool {
         self.receive > sender.send * FASTER_FROM
     }
@@ -49,7 +29,7 @@ pub(super) fn pairs(
     is_free: impl Fn(usize) -> bool,
 ) -> Vec<Pair> {
     let nodes = 0..ports.len();
-    let proven: Vec<Proven> = nodes.map(|node| Proven::of(node, standings)).collect();
+    let proven: Vec<Proven> = nodes.map(|node| standings.proven(node)).collect();
 
     let mut pairs = Vec::new();
     for mut nodes in like_nodes(ports).into_values() {

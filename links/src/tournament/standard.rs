@@ -60,6 +60,14 @@ pub(super) fn expected_rates(ports: &[Port], tests: &[Test]) -> Vec<f64> {
             expected[*node] = rate;
         }
     }
+
+    // The one node with the fastest port has no partner with which to show that.
+    let mut sorted = expected.clone();
+    sorted.sort_by(f64::total_cmp);
+    let second_highest = sorted.iter().rev().nth(1).copied().unwrap_or(0.0);
+    for rate in &mut expected {
+        *rate = rate.min(second_highest);
+    }
     expected
 }
 

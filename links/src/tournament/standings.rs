@@ -1,7 +1,8 @@
 //! What the tests so far show of each node. All of it is worked out anew after each round, since a
 //! later test can raise what is expected.
 //!
-//! A node is *good* once it has had a test without a fault. A fault is a node's own once it has shown
+//! A node is *good* once it has had a test without a fault, at the speed that is expected of it.
+//! A fault is a node's own once it has shown
 //! against two good partners.
 
 use std::collections::BTreeSet;
@@ -13,6 +14,9 @@ use crate::transfer::{LOSSY_FROM, SLOW_UNDER};
 /// The faults that a test can show.
 pub(super) const FAULTS_OF_TESTS: [Fault; 4] =
     [Fault::Blocked, Fault::Slow, Fault::Loss, Fault::BlackHole];
+
+/// A way is to blame if it carries less than this share of what both of its ends have shown.
+const SLOW_WAY_UNDER: f64 = 0.5;
 
 /// Many pairs were slow together, and one of them was not when it ran alone.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,6 +35,13 @@ pub(super) struct Standings<'a> {
     pub(super) bottleneck: Option<Bottleneck>,
     is_good: Vec<bool>,
     good_nodes: usize,
+}
+
+/// The most that a node has shown in any test, in bytes a second.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Proven {
+    pub(super) send: f64,
+    pub(super) receive: f64,
 }
 
 /// Whether so many of all pairs are too many to blame their own nodes without a closer look.
@@ -54,7 +65,17 @@ impl<'a> Standings<'a> {
             }
         }
         let mut alone = tests.iter().filter(|test| test.is_alone);
-        standings.bottleneck = alone.find_map(|test| standings.bottleneck_shown_by(test));
+        let shown = alone.find_map(|test| Some((test, standings.bottleneck_shown_by(test)?)));
+        if let Some((test, bottleneck)) = shown {
+            standings.bottleneck = Some(bottleneck);
+            // What most nodes have had says nothing of their own links then.
+            let slower_port = (&ports[test.pair[0]]).min(&ports[test.pair[1]]);
+            for (port, expected) in ports.iter().zip(&mut standings.expected) {
+                if port == slower_port {
+                    *expected = expected.max(bottleneck.alone_bytes_per_s);
+                }
+            }
+        }
         for test in tests {
             for node in test.pair {
                 standings.is_good[node] |= standings.clears(test, node);
@@ -130,7 +151,8 @@ impl<'a> Standings<'a> {
         }
         let is_own = |fault: &Fault| {
             let tests = self.tests_with_good_partners(node);
-            let sightings = tests.filter(|test| self.shows(test, *fault));
+            let sightings =
+                tests.filter(|test| self.shows(test, *fault) && !self.has_slow_way(test));
             let partners = sightings.map(|test| test.partner_of(node));
             // With one partner alone, the way between the two could be to blame.
             BTreeSet::from_iter(partners).len() >= 2
@@ -146,10 +168,38 @@ impl<'a> Standings<'a> {
             && self.tests_like(test).all(|other| self.shows(other, fault))
     }
 
-    /// A test that is only excused does not clear a node that has been slow alone.
-    fn clears(&self, test: &Test, node: usize) -> bool {
-        let was_slow_alone = || self.tests_of(node).any(|other| self.is_slow_alone(other));
-        self.is_clean(test) && !(self.is_under_expected(test) && was_slow_alone())
+    /// A test that a slower partner or a bottleneck has held back does not clear `node`.
+    pub(super) fn clears(&self, test: &Test, node: usize) -> bool {
+        self.is_clean(test) && test.least_rate() >= Some(self.expected[node] * SLOW_UNDER)
+    }
+
+    pub(super) fn has_failed(&self, node: usize) -> bool {
+        self.tests_of(node).any(|test| !self.is_clean(test))
+    }
+
+    pub(super) fn proven(&self, node: usize) -> Proven {
+        let mut proven = Proven::default();
+        for test in self.tests_of(node) {
+            if let Some(sent) = test.sent_by(node) {
+                proven.send = proven.send.max(sent.bytes_per_s);
+            }
+            if let Some(received) = test.received_by(node) {
+                proven.receive = proven.receive.max(received.bytes_per_s);
+            }
+        }
+        proven
+    }
+
+    /// Whether a direction of `test` was far slower than its sender and its receiver have each been
+    /// with others. Such a test tells of neither node.
+    pub(super) fn has_slow_way(&self, test: &Test) -> bool {
+        test.pair.into_iter().any(|sender| {
+            let receiver = test.partner_of(sender);
+            let possible = self.proven(sender).send.min(self.proven(receiver).receive);
+            let limit = possible.min(self.expected_of(test)) * SLOW_WAY_UNDER;
+            test.sent_by(sender)
+                .is_some_and(|sent| sent.bytes_per_s < limit)
+        })
     }
 
     /// Behind a bottleneck, slowness counts only for pairs that have been slow in a test alone.

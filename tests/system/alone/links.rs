@@ -132,6 +132,24 @@ fn a_firewall_is_named_as_that_and_two_nodes_have_no_culprit() {
     let message = of_two["findings"][0]["message"].as_str().unwrap();
     assert_contains(message, "with two nodes, the culprit cannot be told");
     assert_finds(&lab, "doctor", &[]);
+
+    // Neither fault may pass for the two nodes' own standard, and be stored as that.
+    let slow_inwards = "tc qdisc add dev to-n2 root tbf rate 100mbit burst 64kb latency 50ms";
+    lab.network.head.shell(slow_inwards).success();
+    assert_finds(&lab, "links -w 'ssh://n[1-2]'", &["null slow_network"]);
+    lab.network.hosts[3]
+        .shell("ip link set eth0 mtu 1400")
+        .success();
+    assert_finds(&lab, "links -w 'ssh://n[3-4]'", &["null mtu"]);
+    let stored = lab.shell("rollcall status --view links").success();
+    assert!(!stored.contains("1400"), "{stored}");
+    let map =
+        lab.shell("rollcall map -n 4 --bound network -w 'ssh://n[1,3]' --per-node 2 --format json");
+    let map: Value = serde_json::from_str(&map.success()).unwrap();
+    assert!(
+        (0.4..0.6).contains(&map["nodes"][0]["share"].as_f64().unwrap()),
+        "{map}"
+    );
 }
 
 /// Moves some hosts behind a second switch, with an uplink of so many Mbit/s.
