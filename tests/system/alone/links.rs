@@ -176,11 +176,10 @@ fn a_slow_uplink_stands_out_in_the_matrix_and_accuses_no_node() {
 
     let matrix = lab.shell("rollcall links --all-pairs");
     assert_contains(&matrix.stdout, "in 4 pairs between n[1-2] and n[3-4]");
-    let rows = matrix
-        .stdout
-        .lines()
-        .filter(|line| line.contains('*') && line.starts_with('n'));
-    let slow_cells: Vec<_> = rows.map(|row| row.matches('*').count()).collect();
+    // A pair may also lose packets to the other that fills the uplink.
+    let rows = matrix.stdout.lines().filter(|line| line.starts_with('n'));
+    let marks = rows.map(|row| row.matches(['*', '!']).count());
+    let slow_cells: Vec<_> = marks.filter(|count| *count > 0).collect();
     assert_eq!(slow_cells, [2, 2, 2, 2], "{}", matrix.stdout);
     matrix.failure(1);
     assert_finds(&lab, "doctor", &[]);
