@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use socket2::SockRef;
 
-use super::{BUFFER_BYTES, ECHO, Token};
+use super::protocol::{BUFFER_BYTES, ECHO, Token};
 
 /// A connection that is silent for this long is closed.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::protocol::{BUFFER_BYTES, DROP, ECHO, Token};
 use super::socket::{limit_rate, tcp_info};
-use super::{BUFFER_BYTES, DROP, ECHO, Token};
 use crate::transfer::{Figures, LOSSY_FROM, Transfer};
 
 /// The kernel repeats a lost SYN after 1 s.
