@@ -45,7 +45,7 @@ impl Sketch {
     /// The messages of the findings on its load.
     fn messages(&self) -> Vec<String> {
         let mut findings = Doctor::default().examine(&self.cluster());
-        findings.retain(|finding| !finding.suspect);
+        findings.retain(|finding| ["stray_load", "idle_allocation"].contains(&finding.kind));
         findings
             .into_iter()
             .map(|finding| finding.message)
