@@ -118,7 +118,13 @@ impl MpiLab {
             !second.contains(&format!("on {} with", victim.name)),
             "{output}"
         );
-        wait_until("all ranks to end", || self.lab.processes().is_empty());
+        // Intel's own proxy goes on waiting for the mpirun from which it is cut off.
+        let is_cut_off_proxy = |process: &String| {
+            process.starts_with(&victim.name) && process.contains("intel/bin//hydra_pmi_proxy")
+        };
+        wait_until("all ranks to end", || {
+            self.lab.processes().iter().all(is_cut_off_proxy)
+        });
     }
 }
 
