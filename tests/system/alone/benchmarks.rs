@@ -48,19 +48,30 @@ fn a_new_daemon_measures_its_idle_node_looks_free_meanwhile_and_yields_to_work()
     let capability = || ask(host, "localhost", "capability").capability.unwrap();
     let nearly_all_cores = f64::from(capability().usable_cores().unwrap()) - 0.5;
 
-    // The daemon's own benchmark does not count as load.
-    wait_until("the benchmark to be under way", || {
-        // Frequent probes would be work to which the benchmark yields.
-        std::thread::sleep(Duration::from_millis(500));
-        benchmark_cpu_seconds(host) >= 2
-    });
-    assert!(availability(host).free_cores().unwrap() > nearly_all_cores);
+    // The daemon's own benchmark does not count as load. It may yield to any burst of work on this
+    // machine, so one and the same reply must show that it runs and that the cores are free.
+    wait_within(
+        PATIENCE_FOR_A_WHOLE_RUN,
+        "a benchmark on free cores",
+        || {
+            // Frequent probes would be work to which the benchmark yields.
+            std::thread::sleep(Duration::from_millis(500));
+            if benchmark_cpu_seconds(host) < 2 {
+                return None;
+            }
+            let reply = availability(host);
+            (reply.benchmarking.is_some() && reply.free_cores()? > nearly_all_cores).then_some(())
+        },
+    );
 
-    // Other work ends the benchmark, and nothing of the unfinished run is kept.
+    // Other work ends the benchmark, and nothing of the unfinished run is kept. The load is an
+    // average over a window, so it takes a moment to show.
     let mut work = start_work(host);
-    wait_until("it to yield", || availability(host).benchmarking.is_none());
+    wait_until("it to yield, and the work to show", || {
+        let reply = availability(host);
+        reply.benchmarking.is_none() && reply.free_cores().unwrap() < nearly_all_cores
+    });
     assert!(work.is_alive());
-    assert!(availability(host).free_cores().unwrap() < nearly_all_cores);
     assert!(capability().benchmarks.is_empty());
 
     work.finish();
