@@ -32,6 +32,9 @@ pub mod jobs;
 pub mod links;
 mod list_claims;
 mod opening;
+// The module is public only for `rollcall status`, `top` and `serve`. It is no promise to others.
+#[doc(hidden)]
+pub mod overview;
 pub mod run;
 
 // The client.

@@ -1,6 +1,7 @@
 //! What a node or a user has written: reading it, and making it safe to print.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::fmt;
 use std::time::Duration;
 
@@ -82,6 +83,22 @@ pub fn line_at(text: &str, offset: usize) -> usize {
 pub fn counted(count: u64, noun: &str) -> String {
     let plural = if count == 1 { "" } else { "s" };
     format!("{count} {noun}{plural}")
+}
+
+/// The order of names that puts `n2` before `n10`.
+pub fn natural_order(one: &str, other: &str) -> Ordering {
+    natural_sort_key(one).cmp(natural_sort_key(other))
+}
+
+/// Splits text into runs of digits and runs of other bytes. Digits compare by their length first.
+fn natural_sort_key(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
+    let runs = text
+        .as_bytes()
+        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| {
+        let is_number = run[0].is_ascii_digit();
+        (if is_number { run.len() } else { usize::MAX }, run)
+    })
 }
 
 /// A number that is negative or NaN, where a time was expected.

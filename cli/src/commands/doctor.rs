@@ -7,9 +7,10 @@ use std::time::{Duration, SystemTime};
 use rollcall_client::checkup::Examination;
 use rollcall_client::doctor::{Finding, scontrol_changes, scontrol_commands};
 use rollcall_client::model::{Capability, Cluster, Node};
+use rollcall_client::overview::next_step_for;
 use rollcall_schemas::Layout;
 use rollcall_schemas::nodeset::{expand, fold, fold_by, fold_for_slurm};
-use rollcall_support::text::{counted, excerpt};
+use rollcall_support::text::{counted, excerpt, printable};
 use serde_json::json;
 
 use crate::doctor_args::DoctorArgs;
@@ -153,23 +154,32 @@ fn report(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String {
         .iter()
         .map(|node| (&*node.name, node))
         .collect();
-    let entries = findings.iter().map(|finding| {
+    let mut findings_by_message = HashMap::new();
+    let mut entries = Vec::new();
+    for finding in findings {
         let entry = (&finding.message, since(finding), finding.next_step);
-        (&*finding.node, entry)
-    });
+        findings_by_message.insert(entry.clone(), finding);
+        entries.push((&*finding.node, entry));
+    }
 
     let mut text = String::new();
-    for (nodes, (message, since, next_step)) in fold_by(entries) {
-        let headline = format!("{nodes}: {}", excerpt(message, 600));
+    for (nodes, entry) in fold_by(entries.into_iter()) {
+        let finding = findings_by_message[&entry];
+        let headline = format!("{nodes}: {}", excerpt(&finding.message, 600));
         text += &paragraph(&headline, "", "  ", width);
-        if let Some(since) = since {
+        if let Some(since) = since(finding) {
             text += &format!("  since {since}\n");
         }
         let names = expand(&nodes).unwrap_or_default();
         let named = names
             .iter()
             .filter_map(|name| nodes_by_name.get(&**name).copied());
-        text += &next_step_lines(next_step, named, flags, width);
+        let next_step = next_step_for(finding, named, &flags.from.repeated());
+        if next_step == finding.next_step {
+            text += &paragraph(&next_step, "  next: ", "        ", width);
+        } else {
+            text += &step_with_whole_command(&printable(&next_step), width);
+        }
     }
     text + &format!("{BOLD}{}{BOLD:#}\n", summary(cluster, findings, flags))
 }
@@ -185,23 +195,12 @@ fn since(finding: &Finding) -> Option<String> {
     Some(format!("{} UTC", minute.replace('T', " ")))
 }
 
-/// The next step, with its command made to name `nodes`. That command is never wrapped.
-fn next_step_lines<'a>(
-    next_step: &str,
-    nodes: impl Iterator<Item = &'a Node>,
-    flags: &NodeArgs,
-    width: usize,
-) -> String {
-    let Some((before, after)) = next_step.split_once("NODE`") else {
-        return paragraph(next_step, "  next: ", "        ", width);
-    };
-    let mut arguments = hints::quoted(&hints::node_set(nodes));
-    // A service starts no benchmark.
-    if !before.contains("`rollcall bench") {
-        arguments += &flags.from.repeated();
-    }
+/// The lines of a next step whose command has names in it. That command is never wrapped.
+fn step_with_whole_command(next_step: &str, width: usize) -> String {
+    let end = next_step.rfind('`').unwrap_or(next_step.len());
+    let (up_to_command, after) = next_step.split_at(end);
     let (mark, rest) = after.split_at(after.find(' ').unwrap_or(after.len()));
-    let first_line = format!("  next: {before}{arguments}`{mark}\n");
+    let first_line = format!("  next: {up_to_command}{mark}\n");
     match rest.trim() {
         "" => first_line,
         rest => first_line + &paragraph(rest, "        ", "        ", width),

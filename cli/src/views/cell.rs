@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use rollcall_client::Bytes;
 use rollcall_client::links::bit_rate;
-use rollcall_support::text::printable;
+use rollcall_support::text::{natural_order, printable};
 
 const MINUTE_S: u64 = 60;
 const HOUR_S: u64 = 60 * MINUTE_S;
@@ -84,7 +84,7 @@ impl Cell {
     /// Numbers go from the largest, and text from A.
     fn order(&self, other: &Self) -> Ordering {
         match (self, other) {
-            (Self::Text(a), Self::Text(b)) => natural_sort_key(a).cmp(natural_sort_key(b)),
+            (Self::Text(a), Self::Text(b)) => natural_order(a, b),
             _ => other.number().total_cmp(&self.number()),
         }
     }
@@ -103,18 +103,6 @@ pub fn sort<T>(rows: &mut Vec<T>, cell_of: impl Fn(&T) -> Option<Cell>, reverse:
         (None, None) => Ordering::Equal,
     });
     rows.extend(keyed.into_iter().map(|(_, row)| row));
-}
-
-/// Splits text into runs of digits and runs of other bytes. Digits compare by their length first,
-/// which puts `n2` before `n10`.
-fn natural_sort_key(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
-    let runs = text
-        .as_bytes()
-        .chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| {
-        let is_number = run[0].is_ascii_digit();
-        (if is_number { run.len() } else { usize::MAX }, run)
-    })
 }
 
 /// A time in its two largest units, as in `1h05m`.

@@ -1,8 +1,9 @@
 //! The view with a row for each GPU.
 
 use rollcall_client::model::{
-    ComputeMode, GpuAvailability, GpuCapability, GpuClaim, GpuHolder, GpuUse, Node, Unavailable,
+    GpuAvailability, GpuCapability, GpuHolder, GpuUse, Node, Unavailable,
 };
+use rollcall_client::overview::CardState;
 use rollcall_support::text::excerpt;
 
 use super::cell::Cell::{self, Bytes, Count, Real, Seconds, Share, Text};
@@ -31,7 +32,9 @@ pub(super) const GPU: View = View {
         column("TEMP", "celsius", |row| Some(Real(state(row)?.celsius?, 0))),
         column("GPU", "model", |row| card(row)?.model.clone().map(Text)),
         column("#", "index", |row| Some(Count(card(row)?.index?.into()))),
-        column("USE", "use", |row| Some(Text(use_of(gpu(row)?)?.into()))),
+        column("USE", "use", |row| {
+            Some(Text(CardState::of(row.node, gpu(row)?).as_str().into()))
+        }),
         column("GFLOP/S", "flops", |row| speed(row, "flops")),
         column("GB/S", "triad", |row| speed(row, "triad")),
         column("", "holders", |row| processes(state(row)?).map(Text)),
@@ -77,18 +80,6 @@ fn speed(row: Row<'_>, benchmark: &str) -> Option<Cell> {
     Some(Real(card(row)?.benchmark(benchmark)?, 0))
 }
 
-/// One word for whether a job can have the card.
-fn use_of(gpu: GpuUse<'_>) -> Option<&'static str> {
-    Some(match gpu.claim {
-        GpuClaim::Whole => "claimed",
-        GpuClaim::Shared(_) => "shared",
-        _ if gpu.is_free() => "free",
-        _ if gpu.card.mig == Some(true) => "split",
-        _ if !gpu.state?.takes_jobs() => "blocked",
-        _ => "busy",
-    })
-}
-
 /// Who uses and who has claimed the row's card, and what is wrong with it or with the reading of the
 /// cards.
 fn remark(row: Row<'_>) -> Option<String> {
@@ -111,7 +102,7 @@ fn remark(row: Row<'_>) -> Option<String> {
     if let Some(gpu) = gpu(row) {
         remarks.extend(gpu.state.and_then(processes));
         remarks.extend(claims::of_gpu(row.node, gpu));
-        remarks.extend(gpu.state.into_iter().flat_map(troubles));
+        remarks.extend(CardState::troubles(gpu));
     }
     (!remarks.is_empty()).then(|| remarks.join("; "))
 }
@@ -158,25 +149,4 @@ fn process(holder: &GpuHolder) -> String {
         text += &format!(" ({})", amounts.join(", "));
     }
     text
-}
-
-fn troubles(state: &GpuAvailability) -> Vec<String> {
-    let mut troubles = Vec::new();
-    if state.needs_reset == Some(true) {
-        troubles.push("its driver asks for a reset".into());
-    }
-    match state.compute_mode {
-        Some(ComputeMode::Prohibited) => troubles.push("its compute mode is Prohibited".into()),
-        _ if state.takes_jobs() && state.processes.is_none() => {
-            troubles.push("it may have work that its driver does not list".into());
-        }
-        _ => {}
-    }
-    if state.throttled == Some(true) {
-        troubles.push("throttled".into());
-    }
-    if let Some(count @ 1..) = state.errors {
-        troubles.push(format!("uncorrected memory errors: {count}"));
-    }
-    troubles
 }

@@ -1,12 +1,10 @@
 //! The view with a row for each process that is at work.
 
 use rollcall_client::model::{Node, Process};
+use rollcall_client::overview::is_at_work;
 
 use super::cell::Cell::{self, Bytes, Count, Real, Seconds, Text};
 use super::view::{Row, View, column};
-
-/// A process that uses fewer CPUs than this is background noise.
-const LEAST_BUSY_CPUS: f64 = 0.05;
 
 pub(super) const JOBS: View = View {
     name: "jobs",
@@ -59,11 +57,6 @@ fn processes_at_work(node: &Node) -> Vec<usize> {
         .collect();
     indices.sort_by(|&a, &b| cpus(&processes[b]).total_cmp(&cpus(&processes[a])));
     indices
-}
-
-fn is_at_work(process: &Process) -> bool {
-    let waits_for_io = process.state.as_deref() == Some("D");
-    cpus(process) >= LEAST_BUSY_CPUS || waits_for_io
 }
 
 fn cpus(process: &Process) -> f64 {

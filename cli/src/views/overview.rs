@@ -1,6 +1,6 @@
 //! The view with which `top` opens: a bar each for cores, memory and GPUs.
 
-use rollcall_client::model::NodeState;
+use rollcall_client::overview::{Amount, Room};
 
 use super::cell::Cell;
 use super::view::{Row, View, column};
@@ -40,31 +40,25 @@ const GIB: Unit = Unit {
 };
 
 fn free_cores(row: Row<'_>) -> Option<Cell> {
-    let total = row.capability()?.usable_cores()?;
-    bar(row, row.node.free_cores()?, total.into(), PIECES)
+    Some(bar(Room::of(row.node).cores?, PIECES))
 }
 
 fn free_memory(row: Row<'_>) -> Option<Cell> {
-    let total = row.capability()?.usable_bytes()?;
-    let unit = if total >= GIB.size.into() { GIB } else { MIB };
-    bar(row, row.node.free_bytes()? as f64, total as f64, unit)
+    let bytes = Room::of(row.node).bytes?;
+    let unit = if bytes.total >= GIB.size.into() {
+        GIB
+    } else {
+        MIB
+    };
+    Some(bar(bytes, unit))
 }
 
 fn free_gpus(row: Row<'_>) -> Option<Cell> {
-    let (total, free) = row.node.gpu_counts();
-    if total == 0 {
-        return None;
-    }
-    bar(row, free as f64, total as f64, PIECES)
+    Some(bar(Room::of(row.node).gpus?, PIECES))
 }
 
-fn bar(row: Row<'_>, free: f64, total: f64, unit: Unit) -> Option<Cell> {
-    // A node that is not up has nothing free, whatever it last said.
-    if row.node.state != NodeState::Up {
-        return None;
-    }
-    let free = free.min(total);
+fn bar(Amount { free, total }: Amount, unit: Unit) -> Cell {
     let size = f64::from(unit.size);
     let label = format!("{:.0}/{:.0}{}", free / size, total / size, unit.suffix);
-    Some(Cell::Bar { free, total, label })
+    Cell::Bar { free, total, label }
 }

@@ -2,6 +2,7 @@
 //! that failed alike, and the totals.
 
 use rollcall_client::model::{Cluster, NodeState};
+use rollcall_client::overview::Totals;
 use rollcall_schemas::nodeset::fold_by;
 use rollcall_support::text::{excerpt, printable};
 use unicode_width::UnicodeWidthStr;
@@ -64,9 +65,10 @@ pub fn render(cluster: &Cluster, view: &View, rows: &[Row<'_>], width: usize) ->
     for entry in &entries {
         entry.write(&mut table, &widths);
     }
-    let summary = match totals::free(cluster) {
-        Some(free) => format!("{}; {free}", totals::states(cluster)),
-        None => totals::states(cluster),
+    let totals = Totals::of(cluster);
+    let summary = match totals::free(&totals) {
+        Some(free) => format!("{}; {free}", totals::states(&totals)),
+        None => totals::states(&totals),
     };
     for line in wrap(&summary, width) {
         table += &format!("{BOLD}{line}{BOLD:#}\n");

@@ -71,7 +71,7 @@ routes! {
     OpenApi: GET "/openapi.json",
     /// The web page.
     Page: GET "/",
-    /// A script, style sheet or image of the web page.
+    /// A file of the web page, or data for its scripts.
     PageFile: GET "/page/{file}",
 }
 

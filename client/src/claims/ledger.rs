@@ -123,7 +123,7 @@ impl Ledger {
     }
 }
 
-fn drain_age_s(drain: &Drain, now_s: f64) -> Option<f64> {
+pub(super) fn drain_age_s(drain: &Drain, now_s: f64) -> Option<f64> {
     drain.made_unix_s.map(|made_s| now_s - made_s)
 }
 

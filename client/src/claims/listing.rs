@@ -129,17 +129,7 @@ impl Listing {
     /// Lists `ledger` for `actor`, or else for the user who runs this process.
     pub(crate) async fn of(ledger: Ledger, actor: Option<&Actor>) -> Self {
         let own_uid = rustix::process::geteuid().as_raw();
-        let mut uids = Vec::new();
-        if actor.is_none() {
-            uids.push(own_uid);
-        }
-        for claim in ledger.claims.iter().filter(|claim| claim.user.is_none()) {
-            uids.push(claim.uid);
-        }
-        for drain in ledger.drains.iter().filter(|drain| drain.user.is_none()) {
-            uids.push(drain.uid);
-        }
-        let names = UserNames::look_up(uids).await;
+        let names = UserNames::of_owners(&ledger, actor.is_none().then_some(own_uid)).await;
         let asker = match actor {
             Some(actor) => actor.name.clone(),
             None => names.of(own_uid),

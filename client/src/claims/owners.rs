@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::ledger::Ledger;
 use crate::os::thread::run_blocking_within;
 use crate::os::user;
 
@@ -10,9 +11,16 @@ use crate::os::user;
 pub(super) struct UserNames(HashMap<u32, String>);
 
 impl UserNames {
-    /// Looks up each user once, since a look-up may ask a directory service.
-    pub(super) async fn look_up(uids: Vec<u32>) -> Self {
-        let uids = HashSet::<u32>::from_iter(uids);
+    /// Looks up the owners whom `ledger` does not name, and one more user if that is given. Each is
+    /// looked up once, since a look-up may ask a directory service.
+    pub(super) async fn of_owners(ledger: &Ledger, also: Option<u32>) -> Self {
+        let mut uids = HashSet::<u32>::from_iter(also);
+        for claim in ledger.claims.iter().filter(|claim| claim.user.is_none()) {
+            uids.insert(claim.uid);
+        }
+        for drain in ledger.drains.iter().filter(|drain| drain.user.is_none()) {
+            uids.insert(drain.uid);
+        }
         if uids.is_empty() {
             return Self::default();
         }

@@ -15,8 +15,11 @@ pub struct Finding {
     pub kind: &'static str,
     /// The fault and its evidence, for a person. It may quote the node.
     pub message: String,
-    /// What to do about the fault. In a command, `NODE` stands for the node.
+    /// What to do about the fault. In a command, `NODE` stands for the node, and `NAME` for
+    /// [`Finding::plugin`].
     pub next_step: &'static str,
+    /// The name of the check or other plug-in that the finding is about, if it is about one.
+    pub plugin: Option<String>,
     /// Whether jobs should keep off the node until someone has looked at it.
     pub suspect: bool,
     /// Since when the fault is known to have lasted, in seconds since 1970. One examination alone
@@ -77,6 +80,7 @@ impl Kind {
             node: node.name.clone(),
             port: node.port,
             since_unix_s: None,
+            plugin: None,
             kind: self.name,
             message,
             next_step: self.next_step,

@@ -29,6 +29,7 @@ const UNAVAILABLE: Kind = Kind::advisory(
     "unavailable",
     "see the daemon's log; for a plug-in, run `rollcalld --try-plugin NAME` on the node",
 );
+const UNREADABLE_LIMITS: Kind = Kind::advisory("unavailable", "see the daemon's log");
 const PENDING: Kind = Kind::advisory(
     "pending",
     "it may be slow, or hang: ask again with a longer --timeout",
@@ -77,7 +78,9 @@ pub(super) fn findings(node: &Node) -> Vec<Finding> {
     if let Some(capability) = &node.capability {
         for gap in &capability.unavailable {
             if gap.code != Some(UnavailableCode::Withheld) {
-                findings.push(kind_of_gap(gap, capability).on(node, gap.to_string()));
+                let mut finding = kind_of_gap(gap, capability).on(node, gap.to_string());
+                finding.plugin = plugin_of(gap).map(str::to_owned);
+                findings.push(finding);
             }
         }
     }
@@ -92,7 +95,7 @@ fn unreadable_user_limits(node: &Node, availability: &Availability) -> Option<Fi
     let gap = availability.unavailable.iter().find(|gap| {
         sources.contains(&gap.source.as_deref()) && gap.code == Some(UnavailableCode::Failed)
     })?;
-    Some(UNAVAILABLE.on(node, gap.to_string()))
+    Some(UNREADABLE_LIMITS.on(node, gap.to_string()))
 }
 
 fn troubled_checks(node: &Node, status: &Status) -> Vec<Finding> {
@@ -112,7 +115,9 @@ fn troubled_checks(node: &Node, status: &Status) -> Vec<Finding> {
         } else {
             CHECK_WARNING
         };
-        findings.push(kind.on(node, check.to_string()));
+        let mut finding = kind.on(node, check.to_string());
+        finding.plugin.clone_from(&check.name);
+        findings.push(finding);
     }
     findings
 }
@@ -205,6 +210,16 @@ fn kind_of_gap(gap: &Unavailable, capability: &Capability) -> Kind {
     } else {
         UNAVAILABLE
     }
+}
+
+/// The name of the plug-in that has failed, if the source is one. All GPU tools share one source,
+/// and their reasons start with their names.
+fn plugin_of(gap: &Unavailable) -> Option<&str> {
+    if gap.is_of_gpus() {
+        let (tool, _trouble) = gap.reason.as_deref()?.split_once(": ")?;
+        return Some(tool);
+    }
+    gap.source.as_deref()
 }
 
 /// A node without a card may have a vendor's tool all the same, and there the tool fails. So a

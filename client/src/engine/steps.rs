@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rollcall_collector::Options;
 use rollcall_mapper::{Placement, Request, Scheduler};
-use rollcall_schemas::model::{Cluster, NodeState};
+use rollcall_schemas::model::Cluster;
 
 use super::caller::Caller;
 use super::hints::ClaimHints;
@@ -13,7 +13,7 @@ use super::mapping::{Mapped, Mapping};
 use super::snapshot::Snapshot;
 use super::view::View;
 use crate::allocation::Allocation;
-use crate::claims::Ledger;
+use crate::claims::{Holders, Ledger};
 use crate::error::Error;
 use crate::event::{Event, Observer};
 use crate::inventory::{Inventory, Source, UnlistedHosts};
@@ -76,6 +76,23 @@ impl Engine {
 
     /// The state of every node, with its claims and drains.
     pub async fn survey(&self, caller: &Caller) -> Result<Cluster, Error> {
+        let (view, ledger) = self.view_and_ledger(caller).await?;
+        Ok(view.apply_if_read(ledger))
+    }
+
+    /// As [`Engine::survey`], with who holds what of each node.
+    pub async fn survey_holders(&self, caller: &Caller) -> Result<(Cluster, Vec<Holders>), Error> {
+        let (view, ledger) = self.view_and_ledger(caller).await?;
+        let empty = Ledger::default();
+        let known = ledger.as_ref().unwrap_or(&empty);
+        let holders = Holders::of(&view.cluster.nodes, known, view.age().as_secs_f64()).await;
+        Ok((view.apply_if_read(ledger), holders))
+    }
+
+    async fn view_and_ledger(
+        &self,
+        caller: &Caller,
+    ) -> Result<(View, Result<Ledger, StoreError>), Error> {
         // A remote caller's own client adds the hosts that it misses.
         let unlisted = match caller {
             Caller::ThisProcess => UnlistedHosts::Shown,
@@ -83,14 +100,7 @@ impl Engine {
         };
         let viewed = self.view(caller, &self.options, unlisted).await;
         let view = viewed.map_err(Error::into_public)?;
-        match self.store.read().await {
-            Ok(ledger) => Ok(view.apply(&ledger, None, None)),
-            Err(error) => {
-                let mut cluster = view.apply(&Ledger::default(), None, None);
-                mark_unknown(&mut cluster, &error);
-                Ok(cluster)
-            }
-        }
+        Ok((view, self.store.read().await))
     }
 
     /// Surveys the nodes and places `request` on them. It respects claims, and makes none.
@@ -300,15 +310,5 @@ impl Engine {
         let mapping = self.prepare(caller, request).await?;
         let ledger = self.store.read().await?;
         Ok((mapping, ledger))
-    }
-}
-
-/// Any node may be drained while the store cannot be read, so none counts as up.
-fn mark_unknown(cluster: &mut Cluster, error: &StoreError) {
-    for node in &mut cluster.nodes {
-        if node.state == NodeState::Up {
-            node.state = NodeState::Unknown;
-            node.reason = Some(format!("drains cannot be read: {error}"));
-        }
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rollcall_claims::count::{StoredHolding, Viewpoint, count, counted_elsewhere, reported_claims};
-use rollcall_schemas::model::{Cluster, Node, NodeClaim};
+use rollcall_schemas::model::{Cluster, Node, NodeClaim, NodeState};
 
-use crate::claims::Ledger;
+use crate::claims::{Ledger, StoreError};
 
 /// Surveyed nodes, before a store's claims and drains are applied to them.
 #[derive(Clone)]
@@ -77,6 +77,23 @@ impl View {
             }
         }
         self.cluster
+    }
+
+    /// As [`View::apply`], for no caller in particular. Any node may be drained while the store
+    /// cannot be read, so then none counts as up.
+    pub(super) fn apply_if_read(self, ledger: Result<Ledger, StoreError>) -> Cluster {
+        let error = match ledger {
+            Ok(ledger) => return self.apply(&ledger, None, None),
+            Err(error) => error,
+        };
+        let mut cluster = self.apply(&Ledger::default(), None, None);
+        for node in &mut cluster.nodes {
+            if node.state == NodeState::Up {
+                node.state = NodeState::Unknown;
+                node.reason = Some(format!("drains cannot be read: {error}"));
+            }
+        }
+        cluster
     }
 
     /// Takes out of the nodes' claims whose they are, and what their jobs are called.

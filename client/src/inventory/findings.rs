@@ -59,6 +59,11 @@ impl Findings {
         log.observe(cluster, found, unix_s() as u64)
     }
 
+    /// The latest findings on `node` that still hold. They name no user and no process.
+    pub fn on(&self, node: &Node) -> Vec<Finding> {
+        lock(&self.0).on(node).cloned().collect()
+    }
+
     /// Gives each node of `cluster`, which has all of the source's, its findings.
     pub(super) fn mark(&self, cluster: &mut Cluster, is_live: bool) {
         let is_current = {
@@ -75,13 +80,18 @@ impl Findings {
         let state = lock(&self.0);
         for node in &mut cluster.nodes {
             let has_kept_watch = state.is_kept_current || !node.findings.is_empty();
-            node.findings.clear();
-            for finding in state.by_node_name.get(&node.name).into_iter().flatten() {
-                if finding.port == node.port && still_holds(finding, node) {
-                    node.findings.push(for_node(finding, has_kept_watch));
-                }
-            }
+            let findings = state.on(node);
+            node.findings = findings
+                .map(|finding| for_node(finding, has_kept_watch))
+                .collect();
         }
+    }
+}
+
+impl State {
+    fn on(&self, node: &Node) -> impl Iterator<Item = &Finding> {
+        let of_namesakes = self.by_node_name.get(&node.name).into_iter().flatten();
+        of_namesakes.filter(|finding| finding.port == node.port && still_holds(finding, node))
     }
 }
 

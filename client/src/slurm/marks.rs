@@ -51,29 +51,46 @@ fn reason(facts: &SlurmNode) -> String {
     }
 }
 
+/// What Slurm's jobs leave of a node, whether or not they use what they hold.
+#[derive(Clone, Copy)]
+pub(crate) struct Unallocated {
+    pub(crate) cores: f64,
+    pub(crate) bytes: u64,
+}
+
+impl Unallocated {
+    pub(crate) const ALL: Self = Self {
+        cores: f64::INFINITY,
+        bytes: u64::MAX,
+    };
+
+    /// `None` if Slurm's jobs hold nothing of `node`.
+    pub(crate) fn of(node: &Node) -> Option<Self> {
+        let facts = node.slurm.as_deref()?;
+        let capability = node.capability.as_deref()?;
+        // A suspended job holds memory and cards, and no CPUs.
+        let held = facts.allocated_cpus.unwrap_or(0);
+        let holds_anything = held > 0 || !facts.jobs.is_empty() || facts.allocated_gpus > Some(0);
+        let cpus = facts.cpus.filter(|cpus| holds_anything && *cpus > 0)?;
+
+        let share_left = f64::from(cpus.saturating_sub(held)) / f64::from(cpus);
+        let usable_bytes = capability.usable_bytes().unwrap_or(u64::MAX);
+        Some(Self {
+            cores: f64::from(capability.usable_cores().unwrap_or(0)) * share_left,
+            bytes: usable_bytes.saturating_sub(facts.allocated_bytes.unwrap_or(0)),
+        })
+    }
+}
+
 /// Takes from what is free on `node` all that Slurm's jobs hold, whether or not they use it.
 pub(crate) fn withhold_allocated(node: &mut Node) {
-    let Some(facts) = node.slurm.clone() else {
+    let (Some(left), Some(facts), Some(availability)) =
+        (Unallocated::of(node), &node.slurm, &mut node.availability)
+    else {
         return;
     };
-    // A suspended job holds memory and cards, and no CPUs.
-    let held = facts.allocated_cpus.unwrap_or(0);
-    let holds_anything = held > 0 || !facts.jobs.is_empty() || facts.allocated_gpus > Some(0);
-    let Some(cpus @ 1..) = facts.cpus.filter(|_| holds_anything) else {
-        return;
-    };
-    let (Some(capability), Some(availability)) = (&node.capability, &mut node.availability) else {
-        return;
-    };
-    let share_left = f64::from(cpus.saturating_sub(held)) / f64::from(cpus);
-    let cores_left = f64::from(capability.usable_cores().unwrap_or(0)) * share_left;
-    let held_bytes = facts.allocated_bytes.unwrap_or(0);
-    let bytes_left = capability
-        .usable_bytes()
-        .unwrap_or(u64::MAX)
-        .saturating_sub(held_bytes);
-    let limit_cores = |free: &mut Option<f64>| *free = free.map(|free| free.min(cores_left));
-    let limit_bytes = |free: &mut Option<u64>| *free = free.map(|free| free.min(bytes_left));
+    let limit_cores = |free: &mut Option<f64>| *free = free.map(|free| free.min(left.cores));
+    let limit_bytes = |free: &mut Option<u64>| *free = free.map(|free| free.min(left.bytes));
 
     let availability = Arc::make_mut(availability);
     if let Some(cpu) = &mut availability.cpu {

@@ -28,13 +28,14 @@ const NODE_FIELDS: [&str; 15] = [
     "Gres",
     "GresUsed",
 ];
-const JOB_FIELDS: [&str; 11] = [
+const JOB_FIELDS: [&str; 12] = [
     "JobID",
     "UserName",
     "Name",
     "NodeList",
     "NumCPUs",
     "TimeUsed",
+    "TimeLeft",
     "State",
     "tres-per-job",
     "tres-per-node",
@@ -147,6 +148,7 @@ fn job_of(record: [String; JOB_FIELDS.len()]) -> (SlurmJob, Vec<String>) {
         node_set,
         cpus,
         time_used,
+        time_left,
         state,
         resources @ ..,
     ] = record;
@@ -159,6 +161,7 @@ fn job_of(record: [String; JOB_FIELDS.len()]) -> (SlurmJob, Vec<String>) {
         job.cpus = cpus.parse().ok();
         job.has_gpus = Some(resources.iter().any(|list| list.contains("gpu")));
         job.run_s = seconds_in(&time_used);
+        job.left_s = seconds_in(&time_left);
         job.suspended = (state == "SUSPENDED").then_some(true);
     });
     (job, names)
@@ -182,5 +185,6 @@ mod tests {
         assert_eq!(seconds_in("5:03"), Some(303));
         assert_eq!(seconds_in("2-01:05:03"), Some(2 * 86_400 + 3903));
         assert_eq!(seconds_in("INVALID"), None);
+        assert_eq!(seconds_in("UNLIMITED"), None);
     }
 }

@@ -60,6 +60,8 @@ elements! {
             has_gpus: Option<bool>,
             /// For how long the job had run when Slurm was asked, in seconds.
             run_s: Option<u64>,
+            /// What was left of the job's time limit then, in seconds, if it has one.
+            left_s: Option<u64>,
             /// True if the job is suspended. It then keeps its memory and its cards.
             suspended: Option<bool>,
         }

@@ -7,6 +7,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::Stylize;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph};
+use rollcall_client::overview::Totals;
 
 use super::keys;
 use super::node_list::{self, align_left};
@@ -44,12 +45,13 @@ pub fn whole_screen(frame: &mut Frame<'_>, state: &mut State) {
 
 /// The totals and the tabs. The totals always take two lines, so that the rows do not jump.
 fn header(state: &State, width: usize) -> Vec<Line<'static>> {
+    let totals = Totals::of(&state.cluster);
     let states = if state.cluster.nodes.is_empty() {
         "no nodes yet".into()
     } else {
-        totals::states(&state.cluster)
+        totals::states(&totals)
     };
-    let free = totals::free(&state.cluster).unwrap_or_default();
+    let free = totals::free(&totals).unwrap_or_default();
     vec![
         Line::from(clip(&states, width)).bold(),
         Line::from(clip(&free, width)).bold(),

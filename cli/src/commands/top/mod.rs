@@ -1,7 +1,6 @@
 //! `rollcall top`. Surveys run beside the handling of keys, so that neither waits for the other.
 
 mod draw;
-mod filter;
 mod keys;
 mod node_list;
 mod screen;

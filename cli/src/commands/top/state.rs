@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use rollcall_client::Error;
 use rollcall_client::model::{Cluster, Node};
+use rollcall_client::overview::Search;
 
-use super::filter::Filter;
 use crate::views::{self, Column, NAME, Row, STATE, TOP_VIEWS, View};
 
 /// The columns with which every view starts.
@@ -168,10 +168,10 @@ impl State {
     }
 
     fn filtered_rows(&self) -> Vec<RowIndex> {
-        let filter = Filter::new(&self.filter);
+        let search = Search::new(&self.filter);
         let mut rows = Vec::new();
         for (index, node) in self.cluster.nodes.iter().enumerate() {
-            if filter.matches(node) && self.is_listed(node) {
+            if search.finds(|word| word.describes(node)) && self.is_listed(node) {
                 let of_node = self.view().rows_of(node).into_iter();
                 rows.extend(of_node.map(|Row { item, .. }| RowIndex { node: index, item }));
             }
