@@ -37,51 +37,111 @@ export function meter(share) {
 }
 
 /**
- * A button that opens a node's dialog.
- * @param {string} name
- * @param {string} key The node's name in a path.
+ * A line of its own, within a cell or an entry.
+ * @param {(string | Node)[]} children
  */
-export function nodeButton(name, key = name) {
-  const button = make("button", "link", name);
-  button.dataset.node = key;
-  return button;
+export function line(...children) {
+  return make("div", "", ...children);
 }
 
 /**
- * Gives `parent` these children. Only those that differ are replaced, so that selected text stays
- * selected. If a node's button had the focus, its replacement gets it.
+ * A line in small, grey print.
+ * @param {(string | Node)[]} children
+ */
+export function quietLine(...children) {
+  return make("div", "quiet", ...children);
+}
+
+/**
+ * Sets an element's text, unless it has that already. A screen reader reads a live region out each
+ * time that it is set.
+ * @param {Element} element
+ * @param {string} text
+ */
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+/**
+ * Makes `parent` look as if it had these children. The elements that it has are changed and not
+ * replaced, so that a click, the focus and selected text outlive the update. A child with a
+ * `data-key` follows that key to its new place.
  * @param {Element} parent
- * @param {Element[]} children
+ * @param {Node[]} children
  */
 export function updateChildren(parent, children) {
   const focused = document.activeElement;
-  const hadFocus = focused instanceof HTMLElement && parent.contains(focused);
-  const focusedKey = hadFocus ? focused.dataset.node : undefined;
-
-  for (const surplus of [...parent.children].slice(children.length)) surplus.remove();
-  for (const [index, child] of children.entries()) {
-    const old = parent.children[index];
-    if (!old) parent.append(child);
-    else if (!old.isEqualNode(child)) old.replaceWith(child);
-  }
-
-  if (focusedKey && !focused?.isConnected) {
-    const buttons = [...parent.querySelectorAll("button")];
-    const replacement = buttons.find((button) => button.dataset.node === focusedKey);
-    replacement?.focus({ preventScroll: true });
+  matchChildren(parent, children);
+  // An element that has moved has lost the focus.
+  if (focused instanceof HTMLElement && focused !== document.activeElement) {
+    focused.focus({ preventScroll: true });
   }
 }
 
-const FETCH_TIMEOUT_MS = 8000;
+/** @param {Node | undefined} node */
+function keyOf(node) {
+  return node instanceof HTMLElement ? node.dataset.key : undefined;
+}
 
 /**
- * Asks the service. If it refuses, this throws an error with its message.
- * @param {string} path
- * @returns {Promise<any>}
+ * @param {Element} parent
+ * @param {Node[]} models
  */
-export async function getJson(path) {
-  const response = await fetch(path, { signal: AbortSignal.timeout(FETCH_TIMEOUT_MS) });
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.error.message);
-  return body;
+function matchChildren(parent, models) {
+  const before = [...parent.childNodes];
+  const byKey = Map.groupBy(before, keyOf);
+  const after = models.map((model) => {
+    const existing = byKey.get(keyOf(model))?.shift();
+    if (existing?.nodeName !== model.nodeName) return model;
+    matchNode(existing, model);
+    return existing;
+  });
+
+  const staying = new Set(after);
+  for (const child of before) {
+    if (!staying.has(child)) child.remove();
+  }
+  let next = parent.firstChild;
+  for (const child of after) {
+    if (child === next) next = next.nextSibling;
+    else parent.insertBefore(child, next);
+  }
+}
+
+/**
+ * @param {Node} node
+ * @param {Node} model It is of the same kind.
+ */
+function matchNode(node, model) {
+  if (node.isEqualNode(model)) return;
+  if (!(node instanceof Element && model instanceof Element)) {
+    node.nodeValue = model.nodeValue;
+    return;
+  }
+  for (const name of node.getAttributeNames()) {
+    if (!model.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of model.attributes) {
+    // The page's security policy forbids to set a style as an attribute.
+    if (name === "style" && node instanceof HTMLElement) node.style.cssText = value;
+    else node.setAttribute(name, value);
+  }
+  matchChildren(node, [...model.childNodes]);
+}
+
+/** A menu may swallow the release of a button, so no wait for that is longer than this. */
+const LONGEST_PRESS_MS = 1500;
+let pressIsOver = Promise.resolve();
+
+addEventListener("pointerdown", () => {
+  pressIsOver = new Promise((resolve) => {
+    // The click comes after the release, and must still find its element in place.
+    addEventListener("pointerup", () => setTimeout(resolve), { once: true });
+    setTimeout(resolve, LONGEST_PRESS_MS);
+  });
+});
+
+/** Waits until no button or finger is down, so that nothing moves away from under a click. */
+export function whenNotPressed() {
+  return pressIsOver;
 }

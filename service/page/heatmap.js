@@ -1,10 +1,11 @@
 // A cell for each node, filled as far as the node is free. Cells are as large as their number
 // allows. Sizes are in CSS pixels.
 
-import { byId } from "./dom.js";
-import { describe, formatAmount, nodeKey, roomOf } from "./nodes.js";
+import { changeView, currentView, onViewChange, openNode } from "./address.js";
+import { byId, setText } from "./dom.js";
+import { describe, formatAmount, UNKNOWN } from "./format.js";
 
-/** @import { Metric, NodeSummary } from "./nodes.js" */
+/** @import { Condition, Metric } from "./types.js" */
 /** @typedef {Record<string, string>} Colours */
 
 /** The map grows taller than this only when its cells are as small as they get. */
@@ -16,17 +17,20 @@ const LABELLED_PITCH = 64;
 /** About how wide a letter of a node's name is. */
 const LETTER_WIDTH = 6.5;
 /** The variables of style.css that the map is drawn with. */
-const COLOUR_NAMES = ["track", "free", "soft", "down", "other", "ink", "card"];
+const COLOUR_NAMES = ["track", "free", "soft", "down", "other", "mark", "ink", "card"];
+/** The largest side of the corner that marks a finding. */
+const MAX_CORNER = 22;
 const NO_CELL = -1;
 
 const canvas = byId("map", HTMLCanvasElement);
 const caption = byId("caption", HTMLElement);
 const metricChoice = byId("metric", HTMLSelectElement);
 
-/** @type {NodeSummary[]} */
+/** @type {Condition[]} */
 let nodes = [];
 /** The index of the cell that the mouse or the keyboard points at. */
 let cursor = NO_CELL;
+let drawnMetric = "";
 let columns = 1;
 /** The distance from one cell to the next. */
 let pitch = MAX_PITCH;
@@ -97,15 +101,46 @@ function drawMark(pen, side, isDown) {
 }
 
 /**
+ * Marks a node that is up and has a finding: by a corner, and a suspect by a frame too.
+ * @param {CanvasRenderingContext2D} pen
+ * @param {number} side
+ * @param {boolean} isSuspect
+ * @param {Colours} colours
+ */
+function drawFindingMark(pen, side, isSuspect, colours) {
+  const corner = Math.min(side * (isSuspect ? 1 : 0.6), MAX_CORNER);
+  pen.fillStyle = colours.mark;
+  pen.fill(new Path2D(`M${side - corner} 0H${side}V${corner}Z`));
+  if (isSuspect) {
+    const width = Math.min(Math.ceil(side / 12), 3);
+    pen.strokeStyle = colours.mark;
+    pen.lineWidth = width;
+    pen.strokeRect(width / 2, width / 2, side - width, side - width);
+  }
+}
+
+/**
+ * What a large cell says under its node's name.
+ * @param {Condition} node
+ * @param {Metric} metric
+ */
+function figureOf({ state, room }, metric) {
+  const amount = room[metric];
+  if (amount) return `${formatAmount(metric, amount.free)} free`;
+  if (state !== "up") return state;
+  return metric !== "gpus" || room.unknown_gpus > 0 ? "unknown" : UNKNOWN;
+}
+
+/**
  * Draws one node, with the origin at its cell's top left corner.
  * @param {CanvasRenderingContext2D} pen
- * @param {NodeSummary} node
+ * @param {Condition} node
  * @param {number} side
  * @param {Colours} colours
  */
 function drawCell(pen, node, side, colours) {
   const metric = /** @type {Metric} */ (metricChoice.value);
-  const room = roomOf(node, metric);
+  const room = node.room[metric];
   const isUp = node.state === "up";
   const isDown = node.state === "down";
   const isLabelled = pitch >= LABELLED_PITCH;
@@ -118,22 +153,23 @@ function drawCell(pen, node, side, colours) {
   pen.globalAlpha = 1;
 
   if (room) {
-    const height = Math.round((side * room.free) / room.all);
+    const height = Math.round((side * room.free) / room.total);
     pen.fillStyle = isLabelled ? colours.soft : colours.free;
     pen.fillRect(0, side - height, side, height);
   }
 
   if (isLabelled) {
-    const withoutRoom = isUp ? "–" : node.state;
     pen.fillStyle = isUp ? colours.ink : colours.card;
-    drawLabel(pen, side, node.name, room ? `${formatAmount(metric, room.free)} free` : withoutRoom);
+    drawLabel(pen, side, node.node, figureOf(node, metric));
   } else if (!isUp) {
     pen.strokeStyle = colours.card;
     drawMark(pen, side, isDown);
   }
+  if (isUp && node.faults.length > 0) drawFindingMark(pen, side, node.is_suspect, colours);
 }
 
 export function drawMap() {
+  drawnMetric = metricChoice.value;
   layOut();
   const pen = canvas.getContext("2d");
   if (!pen) return;
@@ -156,11 +192,17 @@ export function drawMap() {
   }
 }
 
+/** @param {boolean} isAnnounced Whether a screen reader should read it out. */
+function drawCaption(isAnnounced) {
+  caption.ariaLive = isAnnounced ? "polite" : "off";
+  setText(caption, nodes[cursor] ? describe(nodes[cursor]) : "");
+}
+
 /** @param {number} index */
 function moveCursor(index) {
   if (index === cursor) return;
   cursor = index;
-  caption.textContent = nodes[cursor] ? describe(nodes[cursor]) : "";
+  drawCaption(true);
   drawMap();
 }
 
@@ -187,20 +229,28 @@ function stepOf(key) {
   return steps.get(key) ?? 0;
 }
 
-/** @param {NodeSummary[]} newest */
+/** @param {string} name */
+export function isMetric(name) {
+  return [...metricChoice.options].some((option) => option.value === name);
+}
+
+/** @param {Condition[]} newest */
 export function showMap(newest) {
   nodes = newest;
+  drawCaption(false);
   drawMap();
 }
 
-/** @param {(key: string) => void} openNode */
-export function startMap(openNode) {
+export function startMap() {
   function openNodeAtCursor() {
-    if (nodes[cursor]) openNode(nodeKey(nodes[cursor]));
+    if (nodes[cursor]) openNode(nodes[cursor].node);
   }
 
   canvas.addEventListener("mousemove", (event) => moveCursor(cellUnder(event)));
-  canvas.addEventListener("mouseleave", () => moveCursor(NO_CELL));
+  canvas.addEventListener("mouseleave", () => {
+    // The keyboard goes on from the node whose dialog now covers the map.
+    if (!currentView().node) moveCursor(NO_CELL);
+  });
   canvas.addEventListener("focus", () => {
     if (!nodes[cursor]) moveCursor(0);
   });
@@ -219,7 +269,12 @@ export function startMap(openNode) {
     }
   });
 
-  metricChoice.addEventListener("change", drawMap);
+  metricChoice.addEventListener("change", () => changeView({ metric: metricChoice.value }));
+  onViewChange(() => {
+    const { metric } = currentView();
+    if (isMetric(metric) && metric !== metricChoice.value) metricChoice.value = metric;
+    if (metricChoice.value !== drawnMetric) drawMap();
+  });
   addEventListener("resize", drawMap);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", drawMap);
 }

@@ -1,17 +1,19 @@
-// Keeps the page current, and says when it is not. It asks again only after an answer, so nothing
-// queues.
+// Starts the page's parts, keeps the overview current, and says when it is not.
 
-import { openDetail, showDetail } from "./detail.js";
-import { byId, getJson } from "./dom.js";
-import { drawMap, showMap, startMap } from "./heatmap.js";
-import { showFindings, showTotals } from "./overview.js";
-import { startRequest } from "./request.js";
-import { showTable, startTable } from "./table.js";
+import { changeView, currentView } from "./address.js";
+import { startDetail } from "./detail.js";
+import { byId, setText } from "./dom.js";
+import { showFindings, startFindings } from "./findings.js";
+import { drawMap, isMetric, showMap, startMap } from "./heatmap.js";
+import { retryUnansweredRequest, startRequest } from "./request.js";
+import { ask, causeOf, repeat } from "./service.js";
+import { isTable, showOptionalColumns, startTable } from "./table.js";
+import { showPrivacy, startToken } from "./token.js";
+import { showTotals } from "./totals.js";
+
+/** @import { Overview } from "./types.js" */
 
 const STALE_AFTER_MS = 8000;
-/** After slow work, the pause is this many times as long as the work, up to the limit below. */
-const PAUSE_FACTOR = 8;
-const MAX_SLOW_PAUSE_MS = 4000;
 
 let lastAnswerAt = performance.now();
 /** Why the last refresh failed. It is empty after a success. */
@@ -22,70 +24,44 @@ function showFreshness() {
   const isStale = failure !== "" || ageMs > STALE_AFTER_MS;
 
   const banner = byId("stale", HTMLElement);
-  const message = `What you see is stale: ${failure || "the service is slow to answer"}.`;
-  // A screen reader reads an alert out each time that it is set.
-  if (isStale && banner.textContent !== message) banner.textContent = message;
+  const cause = failure || "the service is slow to answer";
+  if (isStale) setText(banner, `What you see is stale: ${cause}.`);
   banner.hidden = !isStale;
 
   document.body.classList.toggle("is-stale", isStale);
   const freshness = isStale ? `Last update ${Math.round(ageMs / 1000)} s ago` : "Live";
-  byId("freshness", HTMLElement).textContent = freshness;
+  setText(byId("freshness", HTMLElement), freshness);
 }
 
 /**
- * Waits for this long, or until the tab is shown or hidden.
- * @param {number} pauseMs
- * @returns {Promise<void>}
+ * Chooses the table and the metric, where the address names none. A cluster in which most nodes
+ * have cards starts with those.
+ * @param {Overview} overview
  */
-function pause(pauseMs) {
-  return new Promise((resolve) => {
-    const wake = () => {
-      document.removeEventListener("visibilitychange", wake);
-      resolve();
-    };
-    document.addEventListener("visibilitychange", wake);
-    setTimeout(wake, pauseMs);
-  });
+function completeView({ nodes_with_cards: nodesWithCards, totals }) {
+  const isAboutCards = nodesWithCards > 0 && nodesWithCards >= totals.nodes / 2;
+  const { table, metric } = currentView();
+  if (!isTable(table)) changeView({ table: isAboutCards ? "cards" : "nodes" });
+  if (!isMetric(metric)) changeView({ metric: isAboutCards ? "gpus" : "cores" });
 }
 
-/**
- * Does `work` again and again while the tab is shown.
- * @param {number} minPauseMs
- * @param {() => Promise<void>} work
- */
-async function repeat(minPauseMs, work) {
-  for (;;) {
-    const start = performance.now();
-    if (!document.hidden) await work();
-    const slowPauseMs = Math.min(PAUSE_FACTOR * (performance.now() - start), MAX_SLOW_PAUSE_MS);
-    await pause(Math.max(minPauseMs, slowPauseMs));
-  }
-}
-
-async function refreshNodes() {
+async function refreshOverview() {
   try {
-    const { nodes } = await getJson("v1/summary");
-    showTotals(nodes);
-    showMap(nodes);
-    showTable(nodes);
-    showDetail(nodes);
+    /** @type {Overview} */
+    const overview = await ask("overview");
+    showOptionalColumns(overview);
+    completeView(overview);
+    showTotals(overview.totals);
+    showMap(overview.nodes);
+    showFindings(overview);
+    showPrivacy(overview);
+    retryUnansweredRequest();
     lastAnswerAt = performance.now();
     failure = "";
   } catch (error) {
-    // A plain Error is the service's own refusal. The browser's errors have other names.
-    const isRefusal = error instanceof Error && error.name === "Error";
-    failure = isRefusal ? error.message : "the service does not answer";
+    failure = causeOf(error);
   }
   showFreshness();
-}
-
-async function refreshFindings() {
-  try {
-    const { findings } = await getJson("v1/findings");
-    showFindings(findings);
-  } catch {
-    byId("finding-count", HTMLElement).textContent = "stale";
-  }
 }
 
 /** The theme follows the system's until the user has chosen one. */
@@ -101,14 +77,12 @@ function startTheme() {
   });
 }
 
-// One listener serves every node's button, wherever it is and however often it is replaced.
-document.addEventListener("click", ({ target }) => {
-  if (target instanceof HTMLElement && target.dataset.node) openDetail(target.dataset.node);
-});
-startMap(openDetail);
-startTable();
-startRequest();
-repeat(1000, refreshNodes);
-repeat(5000, refreshFindings);
-setInterval(showFreshness, 1000);
 startTheme();
+repeat(refreshOverview);
+startMap();
+startFindings();
+startTable();
+startDetail();
+startRequest();
+startToken();
+setInterval(showFreshness, 1000);

@@ -1,202 +1,160 @@
-// The table of nodes: sorted, searched, and a page at a time.
+// The tables of cards, nodes and people. The service searches and sorts them, a page at a time.
 
-import { byId, make, meter, nodeButton, updateChildren } from "./dom.js";
-import { badge, formatRoom, formatWhole, nodeKey, roomOf } from "./nodes.js";
+import { addressOf, changeView, currentView, onViewChange } from "./address.js";
+import { CARDS } from "./card_columns.js";
+import { byId, make, quietLine, setText, updateChildren } from "./dom.js";
+import { formatWhole, withCode } from "./format.js";
+import { NODES } from "./node_columns.js";
+import { PEOPLE } from "./people_columns.js";
+import { makeRows } from "./rows.js";
+import { ask, causeOf, repeat } from "./service.js";
 
-/** @import { Metric, NodeSummary } from "./nodes.js" */
-/** @typedef {string | number | null} SortKey */
-/**
- * @typedef {object} Column
- * @property {string} title
- * @property {(node: NodeSummary) => SortKey} sortKey It is null where the value is unknown.
- * @property {(node: NodeSummary) => (string | Node)[]} cell
- */
-/** @typedef {{column: Column, isAscending: boolean}} Sorting */
+/** @import { Column, TableKind } from "./rows.js" */
+/** @import { Overview, Page } from "./types.js" */
 
-const PAGE_SIZE = 25;
-/** A node that is not up has only this many columns, and its reason fills the rest. */
-const ALWAYS_SHOWN_COLUMNS = 2;
-const UNKNOWN = "–";
-/** Puts n2 before n10. */
-const NAME_ORDER = new Intl.Collator("en", { numeric: true });
+/** @type {Map<string, {kind: TableKind<any>, hint: string, emptyText: string}>} */
+const TABLES = new Map([
+  ["cards", { kind: CARDS, hint: "free, a model, a user, gpu[1-4]", emptyText: "No node lists a card." }],
+  ["nodes", { kind: NODES, hint: "A name, state, finding or model", emptyText: "There is no node." }],
+  ["people", { kind: PEOPLE, hint: "A user, job, node or model", emptyText: "Nobody is listed." }],
+]);
 
-/**
- * @param {string} title
- * @param {Metric} metric
- * @returns {Column}
- */
-function freeColumn(title, metric) {
-  return {
-    title,
-    sortKey: (node) => roomOf(node, metric)?.free ?? null,
-    cell: (node) => {
-      const room = roomOf(node, metric);
-      return room ? [meter(room.free / room.all), formatRoom(metric, room)] : [UNKNOWN];
-    },
-  };
-}
-
-/** @type {Column[]} */
-const COLUMNS = [
-  {
-    title: "Node",
-    sortKey: (node) => node.name,
-    cell: (node) => [nodeButton(node.name, nodeKey(node))],
-  },
-  {
-    title: "State",
-    sortKey: (node) => node.state,
-    cell: (node) => [badge(node.state)],
-  },
-  freeColumn("Cores free", "cores"),
-  freeColumn("Memory free", "bytes"),
-  freeColumn("GPUs free", "gpus"),
-  {
-    title: "GPU",
-    sortKey: (node) => node.gpu_model,
-    cell: (node) => [node.gpu_model ?? UNKNOWN],
-  },
-  {
-    title: "GFLOP/s",
-    sortKey: (node) => node.speeds["flops.node"] ?? null,
-    cell: (node) => [node.speeds["flops.node"]?.toFixed(0) ?? UNKNOWN],
-  },
-  {
-    title: "CPU",
-    sortKey: (node) => node.model,
-    cell: (node) => [node.model ?? UNKNOWN],
-  },
-];
-
-const table = byId("nodes", HTMLTableElement);
+const table = byId("rows", HTMLTableElement);
 const searchBox = byId("search", HTMLInputElement);
 const previousButton = byId("previous", HTMLButtonElement);
 const nextButton = byId("next", HTMLButtonElement);
 
-/** @type {NodeSummary[]} */
-let nodes = [];
-/**
- * Until the user sorts, the nodes stand in the order of the host list.
- * @type {Sorting | null}
- */
-let sorting = null;
-/** The index of the first row that is shown. */
-let firstRow = 0;
+/** The columns that would be empty in this cluster. */
+let hiddenColumns = ["slurm", "link", "gpus"];
+/** The number of the page that is shown. */
+let shownPage = 1;
 
-/** The nodes that have every word of the search box. */
-function matchingNodes() {
-  const words = searchBox.value.toLowerCase().split(/\s+/).filter(Boolean);
-  if (words.length === 0) return nodes;
-  return nodes.filter((node) => {
-    const fields = [node.name, node.state, node.reason, node.model, node.gpu_model];
-    const text = fields.join(" ").toLowerCase();
-    return words.every((word) => text.includes(word));
-  });
+/** @param {string} name */
+export function isTable(name) {
+  return TABLES.has(name);
 }
 
 /**
- * What is unknown comes last in either direction.
- * @param {SortKey} a
- * @param {SortKey} b
- * @param {boolean} isAscending
+ * What the address wants to see. It is null until that names a table. An order by a column that
+ * the table lacks is left out.
  */
-function compareKeys(a, b, isAscending) {
-  if (a === null || b === null) return Number(a === null) - Number(b === null);
-  const areNumbers = typeof a === "number" && typeof b === "number";
-  const order = areNumbers ? a - b : NAME_ORDER.compare(`${a}`, `${b}`);
-  return isAscending ? order : -order;
+function wanted() {
+  const { table: name, search, sort, page } = currentView();
+  const chosen = TABLES.get(name);
+  if (!chosen) return null;
+  const canSort = chosen.kind.columns.some((column) => [column.name, `-${column.name}`].includes(sort));
+  /** @type {Record<string, string>} */
+  const parameters = canSort ? { search, page, sort } : { search, page };
+  return { name, parameters, ...chosen };
 }
 
 /**
- * @param {NodeSummary[]} unsorted
- * @param {Sorting} by
+ * A column's header. Its button sorts by the column, or turns the order round.
+ * @param {Column<any>} column
+ * @param {string} sort
  */
-function sorted(unsorted, { column, isAscending }) {
-  const keyed = unsorted.map((node) => ({ node, key: column.sortKey(node) }));
-  keyed.sort((a, b) => compareKeys(a.key, b.key, isAscending));
-  return keyed.map(({ node }) => node);
-}
+function makeHeader({ name, title, startsWithLargest }, sort) {
+  const [first, second] = startsWithLargest ? [`-${name}`, name] : [name, `-${name}`];
+  const button = make("button", "link", title);
+  button.value = sort === first ? second : first;
 
-/** @param {NodeSummary} node */
-function tableRow(node) {
-  const isUp = node.state === "up";
-  const row = make("tr");
-  for (const column of isUp ? COLUMNS : COLUMNS.slice(0, ALWAYS_SHOWN_COLUMNS)) {
-    row.append(make("td", "", ...column.cell(node)));
-  }
-  if (!isUp) {
-    const reason = make("td", "quiet", node.reason ?? "");
-    reason.colSpan = COLUMNS.length - ALWAYS_SHOWN_COLUMNS;
-    reason.title = node.reason ?? "";
-    row.append(reason);
-  }
-  return row;
+  const header = make("th", name, button);
+  header.dataset.key = name;
+  if (sort === name) header.ariaSort = "ascending";
+  if (sort === `-${name}`) header.ariaSort = "descending";
+  return header;
 }
 
 /**
  * Says which rows are shown, and offers the pages before and after them.
- * @param {number} shownCount
- * @param {number} matchCount
+ * @param {Page<unknown>} page
+ * @param {string} emptyText
  */
-function drawPager(shownCount, matchCount) {
-  const from = formatWhole(firstRow + 1);
-  const to = formatWhole(firstRow + shownCount);
-  byId("range", HTMLElement).textContent =
-    matchCount > 0 ? `${from} to ${to} of ${formatWhole(matchCount)}` : "No node matches.";
+function drawPager({ rows, found, skipped, page }, emptyText) {
+  const end = skipped + rows.length;
+  const range = `${formatWhole(skipped + 1)} to ${formatWhole(end)} of ${formatWhole(found)}`;
+  setText(byId("range", HTMLElement), found > 0 ? range : emptyText);
 
-  previousButton.disabled = firstRow === 0;
-  nextButton.disabled = firstRow + PAGE_SIZE >= matchCount;
-  const hasOnePage = matchCount <= PAGE_SIZE;
-  previousButton.hidden = hasOnePage;
-  nextButton.hidden = hasOnePage;
+  shownPage = page;
+  // A button that is really disabled would lose the focus.
+  previousButton.ariaDisabled = `${skipped === 0}`;
+  nextButton.ariaDisabled = `${end === found}`;
+  previousButton.hidden = rows.length === found;
+  nextButton.hidden = rows.length === found;
 }
 
-function drawTable() {
-  const matching = matchingNodes();
-  const startOfLastPage = (Math.ceil(matching.length / PAGE_SIZE) - 1) * PAGE_SIZE;
-  firstRow = Math.max(Math.min(firstRow, startOfLastPage), 0);
+/** @type {Page<unknown>} */
+const NO_ROWS = { rows: [], found: 0, skipped: 0, page: 1 };
 
-  const ordered = sorting ? sorted(matching, sorting) : matching;
-  const shown = ordered.slice(firstRow, firstRow + PAGE_SIZE);
-  updateChildren(table.tBodies[0], shown.map(tableRow));
-  drawPager(shown.length, matching.length);
+async function refreshTable() {
+  const asked = wanted();
+  if (!asked) return;
+  const { name, kind, parameters } = asked;
+
+  let page = NO_ROWS;
+  let emptyText = parameters.search.trim() ? "Nothing matches." : asked.emptyText;
+  try {
+    page = await ask(name, parameters);
+  } catch (error) {
+    // An old row could show as free a card that has been taken since.
+    emptyText = `No rows are known: ${causeOf(error)}.`;
+  }
+  if (wanted()?.name !== name) return;
+
+  const columns = kind.columns.filter((column) => !hiddenColumns.includes(column.name));
+  table.className = `${name}-table`;
+  updateChildren(table.rows[0], columns.map((column) => makeHeader(column, parameters.sort)));
+  updateChildren(table.tBodies[0], makeRows({ ...kind, columns }, page.rows));
+  const gaps = (page.gaps ?? []).map((gap) => quietLine(...withCode(gap)));
+  updateChildren(byId("gaps", HTMLElement), gaps);
+  drawPager(page, emptyText);
+  table.ariaBusy = `${JSON.stringify(wanted()?.parameters) !== JSON.stringify(parameters)}`;
 }
 
-/** @param {number} row */
-function showFromRow(row) {
-  firstRow = row;
-  drawTable();
+/** Makes the tabs and the search box show the address. */
+function drawControls() {
+  const view = currentView();
+  for (const tab of byId("tabs", HTMLElement).querySelectorAll("a")) {
+    const name = tab.dataset.table ?? "";
+    tab.href = addressOf({ table: name, sort: "", page: "", node: "" });
+    tab.ariaCurrent = name === view.table ? "page" : null;
+  }
+  if (searchBox.value !== view.search) searchBox.value = view.search;
+  searchBox.placeholder = TABLES.get(view.table)?.hint ?? "";
+}
+
+/** @param {Overview} overview */
+export function showOptionalColumns(overview) {
+  hiddenColumns = [];
+  if (!overview.has_slurm) hiddenColumns.push("slurm");
+  if (!overview.has_links) hiddenColumns.push("link");
+  if (overview.nodes_with_cards === 0) hiddenColumns.push("gpus");
 }
 
 /**
- * Sorts by a column, or turns the order round if it was sorted by already. Numbers start with the
- * largest, and words with the first.
- * @param {Column} column
- * @param {Element} header
+ * @param {HTMLButtonElement} button
+ * @param {number} step
  */
-function sortBy(column, header) {
-  const hasNumbers = nodes.some((node) => typeof column.sortKey(node) === "number");
-  const isAscending = sorting?.column === column ? !sorting.isAscending : !hasNumbers;
-  sorting = { column, isAscending };
-
-  for (const other of table.rows[0].cells) other.removeAttribute("aria-sort");
-  header.setAttribute("aria-sort", isAscending ? "ascending" : "descending");
-  showFromRow(0);
-}
-
-/** @param {NodeSummary[]} newest */
-export function showTable(newest) {
-  nodes = newest;
-  drawTable();
+function turnPageOnClick(button, step) {
+  button.addEventListener("click", () => {
+    if (button.ariaDisabled === "true") return;
+    shownPage = Math.max(shownPage + step, 1);
+    changeView({ page: shownPage === 1 ? "" : `${shownPage}` });
+  });
 }
 
 export function startTable() {
-  for (const column of COLUMNS) {
-    const header = make("th", "", make("button", "link", column.title));
-    header.addEventListener("click", () => sortBy(column, header));
-    table.rows[0].append(header);
-  }
-  searchBox.addEventListener("input", () => showFromRow(0));
-  previousButton.addEventListener("click", () => showFromRow(firstRow - PAGE_SIZE));
-  nextButton.addEventListener("click", () => showFromRow(firstRow + PAGE_SIZE));
+  const hurry = repeat(refreshTable);
+  onViewChange(() => {
+    table.ariaBusy = "true";
+    drawControls();
+    hurry();
+  });
+
+  table.rows[0].addEventListener("click", ({ target }) => {
+    if (target instanceof HTMLButtonElement) changeView({ sort: target.value, page: "" });
+  });
+  searchBox.addEventListener("input", () => changeView({ search: searchBox.value, page: "" }));
+  turnPageOnClick(previousButton, -1);
+  turnPageOnClick(nextButton, 1);
 }

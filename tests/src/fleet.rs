@@ -114,6 +114,17 @@ pub struct Fleet {
 impl Fleet {
     /// Starts the nodes on 127.x.0.1, 127.x.0.2 and so on, all on one free port.
     pub fn start(nodes: impl IntoIterator<Item = SimulatedNode>) -> Self {
+        // The number always has three digits, so that tables of nodes have one width.
+        Self::start_in(fastrand::u8(100..), nodes)
+    }
+
+    /// Starts one node on a free port of 127.0.0.1.
+    pub fn start_on_localhost(node: SimulatedNode) -> Self {
+        Self::start_in(0, [node])
+    }
+
+    /// `network` is the second number of the addresses.
+    fn start_in(network: u8, nodes: impl IntoIterator<Item = SimulatedNode>) -> Self {
         raise_descriptor_limit();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
@@ -122,8 +133,6 @@ impl Fleet {
             .unwrap();
         let mut members = Vec::new();
         let mut refusing = Vec::new();
-        // The number always has three digits, so that tables of nodes have one width.
-        let network = fastrand::u8(100..);
         // The kernel chooses the first node's port, and the other nodes take the same.
         let mut port = 0;
         for (index, node) in nodes.into_iter().enumerate() {

@@ -258,6 +258,11 @@ impl TestHost {
         command
     }
 
+    /// This host's network namespace.
+    pub(crate) fn network_namespace(&self) -> fs::File {
+        fs::File::open(format!("/proc/{}/ns/net", self.holder.id())).unwrap()
+    }
+
     /// Runs a shell script on this host. The script stops at its first error.
     pub fn shell(&self, script: &str) -> Finished {
         finish(self.command("sh").args(["-ec", script]))

@@ -15,7 +15,8 @@ use crate::process::Running;
 use crate::waiting::wait_for;
 
 const NODES_PER_PART: usize = 5000;
-/// The environment variable that tells a child its first node, and the size of the whole fleet.
+/// The environment variable that tells a child its first node, the size of the whole fleet, and
+/// the cards of each node.
 const PART_VARIABLE: &str = "SIMULATED_PART";
 const BEHAVIOURS: [Behaviour; 3] = [Behaviour::Answer, Behaviour::Silent, Behaviour::HangUp];
 
@@ -32,11 +33,15 @@ fn parse_numbers<const N: usize>(line: &str) -> [usize; N] {
 }
 
 /// Runs the part that starts at the node `first`, until standard input ends.
-fn simulate_part(first: usize, fleet_size: usize) {
+fn simulate_part(first: usize, fleet_size: usize, cards: usize) {
     let end = fleet_size.min(first + NODES_PER_PART);
-    let fleet = Fleet::start((first..end).map(|index| SimulatedNode {
-        hostname: Some(format!("n{index}")),
-        ..SimulatedNode::typical(index, fleet_size)
+    let fleet = Fleet::start((first..end).map(|index| {
+        let mut node = match cards {
+            0 => SimulatedNode::typical(index, fleet_size),
+            _ => SimulatedNode::typical_with_cards(index, fleet_size, cards),
+        };
+        node.hostname = Some(format!("n{index}"));
+        node
     }));
     println!("{}", fleet.hosts());
 
@@ -60,18 +65,23 @@ impl LargeFleet {
     /// In a child, simulates its part and then exits. The program's `main` must call this first.
     pub fn simulate_if_asked() {
         if let Ok(part) = std::env::var(PART_VARIABLE) {
-            let [first, fleet_size] = parse_numbers(&part);
-            simulate_part(first, fleet_size);
+            let [first, fleet_size, cards] = parse_numbers(&part);
+            simulate_part(first, fleet_size, cards);
             std::process::exit(0);
         }
     }
 
     /// Starts `count` nodes.
     pub fn start(count: usize) -> Self {
+        Self::with_cards(count, 0)
+    }
+
+    /// Starts `count` nodes that all have this many cards. With 0, they have the typical ones.
+    pub fn with_cards(count: usize, cards: usize) -> Self {
         let mut parts = Vec::new();
         for first in (0..count).step_by(NODES_PER_PART) {
             let mut command = Command::new(std::env::current_exe().unwrap());
-            command.env(PART_VARIABLE, format!("{first} {count}"));
+            command.env(PART_VARIABLE, format!("{first} {count} {cards}"));
             parts.push(Running::start(&mut command));
         }
         let mut hosts = String::new();

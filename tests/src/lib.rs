@@ -34,7 +34,7 @@ mod typical;
 mod waiting;
 
 pub use booted::BootedHost;
-pub use browser::Browser;
+pub use browser::{Browser, Input};
 pub use captures::captures;
 pub use certificates::Authority;
 pub use daemon::{Daemon, Peer};

@@ -41,6 +41,8 @@ struct TypicalNode {
     hardware: Hardware,
     /// The share of the node that no job uses, from 0 to 1.
     free_share: f64,
+    /// Whether its cards have measured speeds, and name their holders.
+    has_card_details: bool,
     rng: Rng,
 }
 
@@ -68,6 +70,7 @@ impl TypicalNode {
             index,
             hardware,
             free_share,
+            has_card_details: false,
             rng,
         }
     }
@@ -110,6 +113,25 @@ impl TypicalNode {
         xml
     }
 
+    fn card_speeds(&mut self) -> String {
+        let mut xml = String::new();
+        if self.has_card_details {
+            for (name, usual, unit) in [("flops", 19_000, "GFLOP/s"), ("triad", 1_700, "GB/s")] {
+                let value = usual + self.rng.u32(..usual / 50);
+                xml += &format!(
+                    "<benchmark name='{name}' value='{value}' unit='{unit}' spread='0.01'
+                                age_s='3600' recent='{value} {value} {value}'/>"
+                );
+            }
+        }
+        xml
+    }
+
+    fn simulate(mut self) -> SimulatedNode {
+        let sections = [self.status(), self.capability(), self.availability()];
+        SimulatedNode::answering(&sections.concat())
+    }
+
     fn capability(&mut self) -> String {
         let model = self.hardware.cpu_model;
         let cores = self.hardware.cores;
@@ -121,9 +143,10 @@ impl TypicalNode {
         let mut gpus = String::new();
         for number in 0..self.hardware.gpus {
             let uuid = self.gpu_uuid(number);
+            let speeds = self.card_speeds();
             gpus += &format!(
                 "<gpu uuid='{uuid}' model='NVIDIA A100-SXM4-80GB' memory_bytes='85899345920'
-                      vendor='nvidia'/>"
+                      vendor='nvidia'>{speeds}</gpu>"
             );
         }
         format!(
@@ -148,9 +171,15 @@ impl TypicalNode {
             let uuid = self.gpu_uuid(number);
             let processes = u64::from(number as f64 >= free_gpus);
             let free_bytes = (79 - 60 * processes) << 30;
+            let holder = if self.has_card_details && processes > 0 {
+                let user = self.index % 300;
+                format!("<holder pid='{number}00' user='user{user}' name='python' age_s='900'/>")
+            } else {
+                String::new()
+            };
             xml += &format!(
                 "<gpu uuid='{uuid}' free_bytes='{free_bytes}' busy='{processes}'
-                      processes='{processes}' celsius='51' age_ms='400'/>"
+                      processes='{processes}' celsius='51' age_ms='400'>{holder}</gpu>"
             );
         }
         xml
@@ -187,8 +216,14 @@ impl SimulatedNode {
     /// The cluster has three kinds of node, and one node in 97 is slow. The same arguments always
     /// give the same node.
     pub fn typical(index: usize, count: usize) -> Self {
+        TypicalNode::new(index, count).simulate()
+    }
+
+    /// As [`SimulatedNode::typical`], with this many measured cards whose holders are named.
+    pub fn typical_with_cards(index: usize, count: usize, cards: usize) -> Self {
         let mut node = TypicalNode::new(index, count);
-        let sections = [node.status(), node.capability(), node.availability()];
-        Self::answering(&sections.concat())
+        node.hardware.gpus = cards;
+        node.has_card_details = true;
+        node.simulate()
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hyper::body::Incoming;
+use hyper::header::HOST;
 use hyper::http::request::Parts;
 use rollcall_client::api::{Parameter, Query, Refusal, RefusalCode};
 use rollcall_client::engine::{Actor, Caller, Engine, Machine, run_blocking};
@@ -12,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{body, node_set};
-use crate::access::Peer;
+use crate::access::{Peer, header};
 use crate::reply::Answer;
 use crate::state::State;
 
@@ -43,6 +44,16 @@ impl Call {
     /// than it tells others, and so does the service.
     pub(super) fn may_see_users(&self) -> bool {
         self.peer.is_on_this_machine() || self.user.is_some()
+    }
+
+    /// The URL by which the caller has reached the service.
+    pub(super) fn own_url(&self) -> String {
+        let scheme = match self.state.settings.tls {
+            Some(_) => "https",
+            None => "http",
+        };
+        let host = header(&self.head, HOST).unwrap_or("localhost");
+        format!("{scheme}://{host}")
     }
 
     /// The store, as the caller may see and change it.

@@ -53,9 +53,7 @@ fn handle(route: Route, call: Call) -> Pin<Box<dyn Future<Output = Answer> + Sen
         Route::Metrics => Box::pin(metrics::scrape(call)),
         Route::OpenApi => Box::pin(async { Ok(Reply::new(JSON, OPENAPI)) }),
         Route::Page => Box::pin(async { Ok(page::index()) }),
-        Route::PageFile => {
-            Box::pin(async move { page::file(&call.parameter).ok_or_else(no_route) })
-        }
+        Route::PageFile => Box::pin(async { page::get(call).await.ok_or_else(no_route)? }),
     }
 }
 

@@ -27,12 +27,9 @@ const MAX_LISTED_RANKS: u32 = 1_000_000;
 pub(super) async fn map(mut call: Call) -> Answer {
     let body: MapBody = call.body().await?;
     let task = PlacingTask::admit(&call, body).await?;
-    match task.engine.map(&task.caller, &task.request).await {
-        Ok(placement) => {
-            task.check_deadline()?;
-            task.placement_reply(placement, None)
-        }
-        Err(error) => task.failure_reply(error),
+    match task.map().await? {
+        Ok(placement) => task.placement_reply(placement, None),
+        Err(no_fit) => Ok(no_fit),
     }
 }
 
@@ -53,12 +50,12 @@ pub(super) async fn claim(mut call: Call) -> Answer {
 }
 
 /// A body that has been checked, and has its turn.
-struct PlacingTask {
+pub(super) struct PlacingTask {
     /// The service's engine, narrowed to the nodes that the body selects.
     engine: Engine,
     caller: Caller,
     request: Request,
-    format: Format,
+    pub(super) format: Format,
     wants_reasons: bool,
     wants_details: bool,
     /// When the evaluation of the request's expressions stops, if it has any.
@@ -68,7 +65,7 @@ struct PlacingTask {
 
 impl PlacingTask {
     /// Waits for a turn, and only then does the costly part of reading `body`.
-    async fn admit(call: &Call, mut body: MapBody) -> Result<Self, Refusal> {
+    pub(super) async fn admit(call: &Call, mut body: MapBody) -> Result<Self, Refusal> {
         let has_expressions = body.request.has_expressions();
         let limits = &call.state.limits;
         let queue = if has_expressions {
@@ -126,6 +123,17 @@ impl PlacingTask {
         })
     }
 
+    /// The placement, or else the reply that says why the request does not fit.
+    pub(super) async fn map(&self) -> Result<Result<Placement, Reply>, Refusal> {
+        match self.engine.map(&self.caller, &self.request).await {
+            Ok(placement) => {
+                self.check_deadline()?;
+                Ok(Ok(placement))
+            }
+            Err(error) => self.failure_reply(error).map(Err),
+        }
+    }
+
     /// Past the deadline some nodes were not evaluated, so the mapper's answer may be wrong.
     fn check_deadline(&self) -> Result<(), Refusal> {
         match self.deadline {
@@ -140,7 +148,15 @@ impl PlacingTask {
             placement.spare.clear();
         }
         if self.format != Format::Json {
-            return text_reply(placement, self.format);
+            let content_type = if self.format == Format::Xml {
+                XML
+            } else {
+                TEXT
+            };
+            return Ok(Reply::new(
+                content_type,
+                placement_text(placement, self.format)?,
+            ));
         }
         let placement = if self.wants_details {
             WirePlacement::whole(placement)
@@ -200,7 +216,7 @@ fn too_costly() -> Refusal {
 }
 
 /// A placement as XML or as a hostfile.
-fn text_reply(mut placement: Placement, format: Format) -> Answer {
+pub(super) fn placement_text(mut placement: Placement, format: Format) -> Result<Vec<u8>, Refusal> {
     if placement.ranks() > MAX_LISTED_RANKS {
         let message = format!("format: past {MAX_LISTED_RANKS} ranks, only json is given");
         return Err(Refusal::usage(message));
@@ -211,8 +227,7 @@ fn text_reply(mut placement: Placement, format: Format) -> Answer {
     let mut bytes = Vec::new();
     let written = placement.write(format, &mut bytes);
     written.map_err(Refusal::failed)?;
-    let content_type = if format == Format::Xml { XML } else { TEXT };
-    Ok(Reply::new(content_type, bytes))
+    Ok(bytes)
 }
 
 /// Why a request does not fit. A hostfile cannot say that, so all formats but XML get JSON.

@@ -1,4 +1,4 @@
-//! Each node in a few figures, for the web page.
+//! Each node in a few figures, for a dashboard.
 
 use std::collections::BTreeMap;
 
@@ -50,7 +50,8 @@ pub(super) async fn show(call: Call) -> Answer {
 fn summarize(node: &Node) -> NodeSummary<'_> {
     let capability = node.capability.as_deref();
     let is_up = node.state == NodeState::Up;
-    let (gpus, free_gpus) = node.gpu_counts();
+    let (gpus, _) = node.gpu_counts();
+    let (_, free_gpus) = node.known_gpus();
     let speeds = BENCHMARKS
         .into_iter()
         .filter_map(|name| Some((name, capability?.benchmark(name)?)))
@@ -66,7 +67,7 @@ fn summarize(node: &Node) -> NodeSummary<'_> {
         bytes: capability.and_then(Capability::usable_bytes),
         free_bytes: node.free_bytes().filter(|_| is_up),
         gpus,
-        free_gpus: is_up.then_some(free_gpus),
+        free_gpus: free_gpus.filter(|_| is_up),
         gpu_model: capability.and_then(|capability| capability.gpus.first()?.model.as_deref()),
         speeds,
     }

@@ -10,12 +10,12 @@ use rollcall_testbed::SlurmSite;
 use crate::common::start_cluster_daemons_with;
 
 /// Starts a daemon on each node, which tells the head of its processes.
-fn start_daemons(site: &SlurmSite) {
+pub fn start_daemons(site: &SlurmSite) {
     start_daemons_with(site, "");
 }
 
 /// As [`start_daemons`], with more lines for the daemons' config.
-fn start_daemons_with(site: &SlurmSite, config: &str) {
+pub fn start_daemons_with(site: &SlurmSite, config: &str) {
     let network = &site.lab.network;
     let config = format!("open = ['pids']\nstate_dir = '/run/state'\n{config}");
     network.write("rollcalld.toml", config);

@@ -19,7 +19,7 @@ macro_rules! page_file {
         File {
             name: $name,
             content_type: $content_type,
-            text: include_str!(concat!("../../page/", $name)),
+            text: include_str!(concat!("../../../page/", $name)),
         }
     };
 }
@@ -28,17 +28,27 @@ static FILES: &[File] = &[
     page_file!("style.css", CSS),
     page_file!("icon.svg", SVG),
     page_file!("main.js", SCRIPT),
+    page_file!("address.js", SCRIPT),
+    page_file!("card_columns.js", SCRIPT),
     page_file!("detail.js", SCRIPT),
     page_file!("dom.js", SCRIPT),
+    page_file!("facts.js", SCRIPT),
+    page_file!("findings.js", SCRIPT),
+    page_file!("format.js", SCRIPT),
     page_file!("heatmap.js", SCRIPT),
-    page_file!("nodes.js", SCRIPT),
-    page_file!("overview.js", SCRIPT),
+    page_file!("node_columns.js", SCRIPT),
+    page_file!("people_columns.js", SCRIPT),
     page_file!("request.js", SCRIPT),
+    page_file!("rows.js", SCRIPT),
+    page_file!("service.js", SCRIPT),
+    page_file!("speeds.js", SCRIPT),
     page_file!("table.js", SCRIPT),
+    page_file!("token.js", SCRIPT),
+    page_file!("totals.js", SCRIPT),
 ];
 
-pub(super) fn index() -> Reply {
-    Reply::new(HTML, include_str!("../../page/index.html"))
+pub(in crate::routes) fn index() -> Reply {
+    Reply::new(HTML, include_str!("../../../page/index.html"))
 }
 
 pub(super) fn file(name: &str) -> Option<Reply> {

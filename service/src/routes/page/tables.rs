@@ -1,0 +1,106 @@
+//! Answers with one page of one of the three tables.
+
+use rollcall_schemas::model::{Node, UnavailableCode};
+use rollcall_schemas::nodeset::fold;
+use rollcall_support::text::excerpt;
+use serde::Serialize;
+
+use super::card_rows::CardRow;
+use super::node_rows::NodeRow;
+use super::paging::{Page, Selection};
+use super::parameters::Parameters;
+use super::people_rows::PeopleRow;
+use super::scene::{MAX_NODES_WITH_PROCESSES, Member, Processes, Scene};
+use crate::reply::{Answer, Reply};
+use crate::routes::call::Call;
+
+#[derive(Serialize)]
+struct PeopleReply<'a> {
+    #[serde(flatten)]
+    page: Page<PeopleRow<'a>>,
+    /// What may be missing from the rows, and why.
+    gaps: Vec<String>,
+}
+
+pub(super) async fn nodes(call: Call) -> Answer {
+    let selection = Selection::read(&Parameters::of(&call))?;
+    Scene::render(&call, Processes::Unwanted, move |scene| {
+        let rows = scene.members().map(NodeRow);
+        Ok(Reply::json(&selection.page_of(rows)?))
+    })
+    .await
+}
+
+pub(super) async fn cards(call: Call) -> Answer {
+    let selection = Selection::read(&Parameters::of(&call))?;
+    Scene::render(&call, Processes::Unwanted, move |scene| {
+        let rows = scene.members().flat_map(CardRow::all_of);
+        Ok(Reply::json(&selection.page_of(rows)?))
+    })
+    .await
+}
+
+/// With the parameter `node`, the table has only that node's rows.
+pub(super) async fn people(call: Call) -> Answer {
+    let parameters = Parameters::of(&call);
+    let selection = Selection::read(&parameters)?;
+    Scene::render(&call, Processes::Wanted, move |scene| {
+        let members = match parameters.get("node") {
+            Some(label) => vec![scene.find(label)?],
+            None => scene.members().collect(),
+        };
+        let rows = members.iter().copied().flat_map(PeopleRow::all_of);
+        Ok(Reply::json(&PeopleReply {
+            page: selection.page_of(rows)?,
+            gaps: gaps_among_people(scene, &members),
+        }))
+    })
+    .await
+}
+
+/// An empty table must not pass for an idle cluster, so this says what it cannot show.
+fn gaps_among_people(scene: &Scene, members: &[Member<'_>]) -> Vec<String> {
+    let names_of = |test: fn(&Node) -> bool| {
+        let found = members.iter().filter(|member| test(member.node));
+        let set = fold(found.map(|member| member.label));
+        (!set.is_empty()).then(|| excerpt(&set, 100))
+    };
+
+    let mut gaps = Vec::new();
+    if let Some(names) = names_of(|node| node.availability.is_none()) {
+        gaps.push(format!("Nothing is known of what runs on {names}."));
+    }
+    if !scene.shows_users {
+        gaps.push("Processes that use no card are hidden from this browser.".into());
+    } else if scene.cluster.nodes.len() > MAX_NODES_WITH_PROCESSES {
+        gaps.push(format!(
+            "Past {MAX_NODES_WITH_PROCESSES} nodes, processes that use no card are not listed. \
+             `rollcall status --view jobs` lists them."
+        ));
+    } else {
+        if let Some(names) = names_of(withholds_processes) {
+            gaps.push(format!(
+                "The service is not told who runs what on {names}. \
+                 It is, with `open = [\"pids\"]` in the daemon's config."
+            ));
+        }
+        if let Some(names) = names_of(lacks_processes) {
+            gaps.push(format!("Processes may be missing on {names}."));
+        }
+    }
+    gaps
+}
+
+fn withholds_processes(node: &Node) -> bool {
+    let mut gaps = node.pids.iter().flat_map(|pids| &pids.unavailable);
+    gaps.any(|gap| gap.code == Some(UnavailableCode::Withheld))
+}
+
+/// Whether a node that answers has failed to list all of its processes.
+fn lacks_processes(node: &Node) -> bool {
+    let is_whole = node
+        .pids
+        .as_ref()
+        .is_some_and(|pids| pids.unavailable.is_empty() && pids.restricted != Some(true));
+    node.availability.is_some() && !is_whole && !withholds_processes(node)
+}
