@@ -329,5 +329,5 @@ fn a_refusal_speaks_of_the_form(site: &Site) {
 
     page.fill("[name=mem]", "");
     page.activate("#request .primary");
-    page.await_text("#answer", "It can never fit");
+    page.await_text("#answer", "20 ranks cannot be placed now");
 }
