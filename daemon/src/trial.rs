@@ -136,6 +136,7 @@ fn document(plugin: Arc<Plugin>, values: Values) -> Document {
         started: None,
         running_for: Duration::ZERO,
         is_stale: false,
+        answer_before_timeout: None,
         version: 0,
     }];
     add_checks(&mut status, &reports);

@@ -11,14 +11,22 @@ import { make } from "./dom.js";
 const PARTS = ["table", "search", "sort", "page", "metric", "node"];
 /** The history's state in an entry that was made by opening a node. */
 const OPENED_NODE = "opened a node";
+/** Browsers ignore a page that changes its address too often, so typing must pause first. */
+const TYPING_PAUSE_MS = 300;
 
 /** @type {(() => void)[]} */
 const listeners = [];
+let view = readAddress();
+let typingTimer = 0;
 
-export function currentView() {
+function readAddress() {
   const parameters = new URLSearchParams(location.search);
   const parts = PARTS.map((part) => [part, parameters.get(part) ?? ""]);
   return /** @type {View} */ (Object.fromEntries(parts));
+}
+
+export function currentView() {
+  return view;
 }
 
 /**
@@ -26,7 +34,7 @@ export function currentView() {
  * @param {Partial<View>} changes
  */
 export function addressOf(changes) {
-  const parts = Object.entries({ ...currentView(), ...changes });
+  const parts = Object.entries({ ...view, ...changes });
   return `?${new URLSearchParams(parts.filter(([, value]) => value))}`;
 }
 
@@ -36,8 +44,15 @@ export function onViewChange(listener) {
   listener();
 }
 
-function notify() {
+/** @param {View} newView */
+function show(newView) {
+  clearTimeout(typingTimer);
+  view = newView;
   for (const listener of listeners) listener();
+}
+
+function rewriteAddress() {
+  history.replaceState(history.state, "", addressOf({}));
 }
 
 /**
@@ -45,14 +60,31 @@ function notify() {
  * @param {Partial<View>} changes
  */
 export function changeView(changes) {
-  history.replaceState(history.state, "", addressOf(changes));
-  notify();
+  show({ ...view, ...changes });
+  rewriteAddress();
+}
+
+/** @param {string} search */
+export function changeSearch(search) {
+  show({ ...view, search, page: "" });
+  typingTimer = setTimeout(rewriteAddress, TYPING_PAUSE_MS);
+}
+
+/**
+ * Goes to another view, from which Back returns.
+ * @param {string} address
+ * @param {string | null} state
+ */
+function goTo(address, state) {
+  rewriteAddress();
+  history.pushState(state, "", address);
+  show(readAddress());
 }
 
 /** @param {string} node */
 export function openNode(node) {
-  history.pushState(OPENED_NODE, "", addressOf({ node }));
-  notify();
+  if (view.node) changeView({ node });
+  else goTo(addressOf({ node }), OPENED_NODE);
 }
 
 /** Goes back if the node was opened here, so that closing it leaves no entry in the history. */
@@ -72,7 +104,7 @@ export function nodeLink(node) {
   return link;
 }
 
-addEventListener("popstate", notify);
+addEventListener("popstate", () => show(readAddress()));
 
 // One listener serves all links to other views, and spares them a reload.
 addEventListener("click", (event) => {
@@ -80,10 +112,6 @@ addEventListener("click", (event) => {
   const wantsAnotherTab = event.ctrlKey || event.metaKey || event.shiftKey || event.altKey;
   if (!link || wantsAnotherTab) return;
   event.preventDefault();
-  if (link.dataset.node) {
-    openNode(link.dataset.node);
-  } else {
-    history.pushState(null, "", link.href);
-    notify();
-  }
+  if (link.dataset.node) openNode(link.dataset.node);
+  else if (!link.ariaCurrent) goTo(link.href, null);
 });

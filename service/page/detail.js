@@ -109,7 +109,8 @@ function closeOnClickOutside() {
     wasPressedOutside = isOutsideDialog(event);
   });
   dialog.addEventListener("click", (event) => {
-    if (wasPressedOutside && isOutsideDialog(event)) dialog.close();
+    // The second half of a double click on a node's name lands outside its new dialog.
+    if (wasPressedOutside && isOutsideDialog(event) && event.detail < 2) dialog.close();
   });
 }
 

@@ -57,7 +57,7 @@ export function showFindings(overview) {
   const entries = findings.map(entryOf);
   const listedCount = findings.reduce((sum, finding) => sum + finding.nodes.length, 0);
   if (listedCount < count) {
-    entries.push(make("li", "quiet", "The search for suspect, or rollcall doctor, has the rest."));
+    entries.push(make("li", "quiet", "There are more findings. rollcall doctor lists them all."));
   } else if (count === 0) {
     entries.push(make("li", "", badge("up", "Doctor finds nothing.")));
   }

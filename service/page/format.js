@@ -70,7 +70,8 @@ export function formatBytes(bytes) {
 /** @param {number} bytesPerSecond */
 export function formatBitRate(bytesPerSecond) {
   const megabits = (bytesPerSecond * 8) / 1e6;
-  return megabits < 1000 ? `${megabits.toFixed(0)} Mbit/s` : `${(megabits / 1000).toFixed(1)} Gbit/s`;
+  if (megabits < 1000) return `${megabits.toFixed(0)} Mbit/s`;
+  return `${(megabits / 1000).toFixed(1)} Gbit/s`;
 }
 
 /**
@@ -156,6 +157,7 @@ export function describe({ node, state, reason, room, faults }) {
     if (amount) parts.push(formatFree(metric, amount) + suffix);
   }
   if (room.unknown_gpus > 0) parts.push(`${counted(room.unknown_gpus, "GPU")} unknown`);
+  if (room.nodes_with_unlisted_gpus > 0) parts.push("its GPUs unknown");
   const found = faults.length > 0 ? ` (${faults.join(", ").replaceAll("_", " ")})` : "";
   return `${node}${found} has free: ${parts.join(", ") || "nothing that it reports"}`;
 }

@@ -120,15 +120,13 @@ function drawFindingMark(pen, side, isSuspect, colours) {
 }
 
 /**
- * What a large cell says under its node's name.
+ * The node's state. One that is up is `unknown` if it has not told how much of the metric is free.
  * @param {Condition} node
  * @param {Metric} metric
  */
-function figureOf({ state, room }, metric) {
-  const amount = room[metric];
-  if (amount) return `${formatAmount(metric, amount.free)} free`;
-  if (state !== "up") return state;
-  return metric !== "gpus" || room.unknown_gpus > 0 ? "unknown" : UNKNOWN;
+function stateOf({ state, room }, metric) {
+  const hasNone = metric === "gpus" && room.unknown_gpus + room.nodes_with_unlisted_gpus === 0;
+  return state === "up" && !room[metric] && !hasNone ? "unknown" : state;
 }
 
 /**
@@ -141,8 +139,9 @@ function figureOf({ state, room }, metric) {
 function drawCell(pen, node, side, colours) {
   const metric = /** @type {Metric} */ (metricChoice.value);
   const room = node.room[metric];
-  const isUp = node.state === "up";
-  const isDown = node.state === "down";
+  const state = stateOf(node, metric);
+  const isUp = state === "up";
+  const isDown = state === "down";
   const isLabelled = pitch >= LABELLED_PITCH;
 
   if (isUp) pen.fillStyle = colours.track;
@@ -159,8 +158,9 @@ function drawCell(pen, node, side, colours) {
   }
 
   if (isLabelled) {
+    const withoutRoom = isUp ? UNKNOWN : state;
     pen.fillStyle = isUp ? colours.ink : colours.card;
-    drawLabel(pen, side, node.node, figureOf(node, metric));
+    drawLabel(pen, side, node.node, room ? `${formatAmount(metric, room.free)} free` : withoutRoom);
   } else if (!isUp) {
     pen.strokeStyle = colours.card;
     drawMark(pen, side, isDown);

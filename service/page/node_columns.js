@@ -21,9 +21,11 @@ import { since } from "./people_columns.js";
  * Since when a node has not been up, and who has drained it. It is empty if neither is known.
  * @param {NodeRow} node
  */
-export function historyOf({ drains, state_age_s: ageS, has_answered: hasAnswered }) {
-  if (drains.length > 0) {
-    return drains.map((drain) => joinPresent([`by ${drain.who}`, since(drain)], " ")).join("; ");
+export function historyOf(node) {
+  const { drains, state_age_s: ageS, has_answered: hasAnswered } = node;
+  if (node.state === "drained") {
+    const parts = drains.map((drain) => joinPresent([`by ${drain.who}`, since(drain)], " "));
+    return joinPresent([...parts, !node.is_answering && "it does not answer"], "; ");
   }
   if (ageS === null) return "";
   // The service knows nothing of the time before its own start.

@@ -12,7 +12,7 @@ const KINDS = {
   claim: { title: "claim", end: "" },
   job: { title: "job", end: "the job ends" },
   slurm: { title: "Slurm job", end: "the job ends" },
-  drain: { title: "drain", end: "it is resumed" },
+  drain: { title: "drain", end: "someone resumes it" },
   process: { title: "process", end: "" },
 };
 
@@ -28,7 +28,16 @@ export function who(occupant) {
  */
 export function until({ kind, left_s: leftS }) {
   if (leftS === null) return KINDS[kind].end && `until ${KINDS[kind].end}`;
-  return `until ${formatMoment(leftS)} (${formatDuration(leftS)} left)`;
+  return `until ${formatMoment(leftS)} (${timeLeft(kind, leftS)})`;
+}
+
+/**
+ * A job may end well before its time is up.
+ * @param {Occupant["kind"]} kind
+ * @param {number} leftS
+ */
+function timeLeft(kind, leftS) {
+  return `${formatDuration(leftS)} left${kind === "claim" ? "" : " of its time limit"}`;
 }
 
 /**
@@ -85,7 +94,7 @@ export const PEOPLE = {
       title: "Until",
       cell: ({ kind, left_s: leftS }) => {
         if (leftS === null) return KINDS[kind].end ? [KINDS[kind].end] : [];
-        return [line(formatMoment(leftS)), quietLine(`${formatDuration(leftS)} left`)];
+        return [line(formatMoment(leftS)), quietLine(timeLeft(kind, leftS))];
       },
     },
   ],

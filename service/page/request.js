@@ -98,10 +98,12 @@ function fitLines(trial, program) {
   if (trial.suspects) {
     lines.push(line(badge("suspect", `It needs nodes that are suspect: ${trial.suspects}`)));
   }
+  // The shell in which the line is pasted would act on these itself, and not on the nodes.
+  const remote = /[;&|<>]/.test(program) ? `sh -c '${program.replaceAll("'", "'\\''")}'` : program;
   return [
     ...lines,
-    copyable("command", "Command", `${trial.command} -- ${program || "COMMAND"}`),
-    quietLine(`The command picks anew, and claims what it gets. ${trial.command_needs ?? ""}`),
+    copyable("command", "Command", `${trial.command} -- ${remote || "COMMAND"}`),
+    quietLine(`The command picks anew, and claims what it gets. ${trial.command_needs}`),
     copyable("hostfile", "Hostfile", trial.hostfile),
   ];
 }

@@ -92,8 +92,7 @@ function speedEntry({ benchmark, own, peers }) {
 /** @param {Detail} detail */
 function hintFor({ summary, speeds, nodes_with_same_cpu: sameCpuCount }) {
   if (speeds.length === 0) {
-    const isAnswering = !["down", "late", "unknown"].includes(summary.state);
-    if (!isAnswering || !summary.has_answered) return "Its speed is not known.";
+    if (!summary.is_answering || summary.state === "late") return "Its speed is not known.";
     return "Not measured yet. Its daemon does that when the node is idle.";
   }
   if (summary.cpu === null) return "It does not name its CPU, so it has no peers.";

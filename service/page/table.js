@@ -1,6 +1,6 @@
 // The tables of cards, nodes and people. The service searches and sorts them, a page at a time.
 
-import { addressOf, changeView, currentView, onViewChange } from "./address.js";
+import { addressOf, changeSearch, changeView, currentView, onViewChange } from "./address.js";
 import { CARDS } from "./card_columns.js";
 import { byId, make, quietLine, setText, updateChildren } from "./dom.js";
 import { formatWhole, withCode } from "./format.js";
@@ -14,8 +14,8 @@ import { ask, causeOf, repeat } from "./service.js";
 
 /** @type {Map<string, {kind: TableKind<any>, hint: string, emptyText: string}>} */
 const TABLES = new Map([
-  ["cards", { kind: CARDS, hint: "free, a model, a user, gpu[1-4]", emptyText: "No node lists a card." }],
-  ["nodes", { kind: NODES, hint: "A name, state, finding or model", emptyText: "There is no node." }],
+  ["cards", { kind: CARDS, hint: "free, a model, a user, gpu[1-4]", emptyText: "No cards." }],
+  ["nodes", { kind: NODES, hint: "A name, state, finding or model", emptyText: "No nodes." }],
   ["people", { kind: PEOPLE, hint: "A user, job, node or model", emptyText: "Nobody is listed." }],
 ]);
 
@@ -42,7 +42,7 @@ function wanted() {
   const { table: name, search, sort, page } = currentView();
   const chosen = TABLES.get(name);
   if (!chosen) return null;
-  const canSort = chosen.kind.columns.some((column) => [column.name, `-${column.name}`].includes(sort));
+  const canSort = chosen.kind.columns.some((column) => column.name === sort.replace(/^-/, ""));
   /** @type {Record<string, string>} */
   const parameters = canSort ? { search, page, sort } : { search, page };
   return { name, parameters, ...chosen };
@@ -154,7 +154,7 @@ export function startTable() {
   table.rows[0].addEventListener("click", ({ target }) => {
     if (target instanceof HTMLButtonElement) changeView({ sort: target.value, page: "" });
   });
-  searchBox.addEventListener("input", () => changeView({ search: searchBox.value, page: "" }));
+  searchBox.addEventListener("input", () => changeSearch(searchBox.value));
   turnPageOnClick(previousButton, -1);
   turnPageOnClick(nextButton, 1);
 }

@@ -1,5 +1,6 @@
 // Says when names are hidden from this browser, and takes the token that shows them.
 
+import { changeView } from "./address.js";
 import { byId, setText } from "./dom.js";
 import { storedToken, storeToken } from "./service.js";
 
@@ -28,6 +29,8 @@ export function showPrivacy({ shows_users: showsUsers, takes_tokens: takesTokens
  */
 function useToken(token) {
   storeToken(token);
+  // This puts a search that has only just been typed into the address.
+  changeView({});
   location.reload();
 }
 

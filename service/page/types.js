@@ -3,7 +3,8 @@
 
 /** @typedef {{free: number, total: number}} Amount */
 /** @typedef {"cores" | "bytes" | "gpus"} Metric */
-/** @typedef {Record<Metric, Amount | null> & {unknown_gpus: number}} Room */
+/** @typedef {{unknown_gpus: number, nodes_with_unlisted_gpus: number}} UnknownGpus */
+/** @typedef {Record<Metric, Amount | null> & UnknownGpus} Room */
 /** @typedef {{nodes: number, states: Record<string, number>, room: Room}} Totals */
 
 /**
@@ -21,6 +22,7 @@
  * @property {string | null} hostname
  * @property {number | null} state_age_s
  * @property {boolean} has_answered
+ * @property {boolean} is_answering
  * @property {Occupant[]} drains
  * @property {string | null} cpu
  * @property {number | null} flops
@@ -119,7 +121,7 @@
  * @typedef {object} Trial
  * @property {string} hostfile
  * @property {string} command
- * @property {string | null} command_needs
+ * @property {string} command_needs
  * @property {{node: string, ranks: number, cards: PickedCard[]}[]} picks
  * @property {number} node_count
  * @property {string} suspects

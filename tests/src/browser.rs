@@ -276,6 +276,11 @@ impl Browser {
         self.point(&[move_to(point), button("pointerDown"), button("pointerUp")]);
     }
 
+    pub fn double_click_at(&self, point: (f64, f64)) {
+        let click = [button("pointerDown"), button("pointerUp")];
+        self.point(&[&[move_to(point)], &click[..], &click].concat());
+    }
+
     /// Presses the mouse's button at a point, and holds it until [`Browser::release`].
     pub fn hold_at(&self, point: (f64, f64)) {
         self.point(&[move_to(point), button("pointerDown")]);

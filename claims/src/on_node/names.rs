@@ -78,6 +78,9 @@ impl Names {
         if terms.yields {
             names.add("yields", 1)?;
         }
+        if let Some(seconds) = terms.time_limit_s {
+            names.add("time_limit", seconds)?;
+        }
         if let Some(name) = &terms.name {
             names.add_start_of("name", name);
         }
@@ -186,6 +189,7 @@ impl<'a> Name<'a> {
                 }
                 "pending" => claim.pending_ticket = Some(number(&value)?),
                 "yields" => terms.yields = true,
+                "time_limit" => terms.time_limit_s = Some(number(&value)?),
                 "undecided" => claim.is_undecided = true,
                 _ => {}
             }
@@ -259,7 +263,7 @@ mod tests {
         let claim = read(&[
             "rollcall/1/8105ed7006.3f9a/at=6500&cores=4&bytes=16&used_cores=0.25&used_bytes=9&new=x",
             "rollcall/1/8105ed7006.3f9a/allocation=77&name=a+b%26c&core=0-2&core=8&gpu=GPU-a&gpu=GPU-b",
-            "rollcall/1/8105ed7006.3f9a/limit=GPU-b_4_24&share=GPU-b_2_10",
+            "rollcall/1/8105ed7006.3f9a/limit=GPU-b_4_24&share=GPU-b_2_10&time_limit=3600",
             "rollcall/1/8105ed7006.3f9a/pending=12",
             "rollcall/1/8105ed7006.3f9a/undecided=1",
         ]);
@@ -280,6 +284,7 @@ mod tests {
             used_cores: 0.25,
             used_bytes: 9,
             yields: false,
+            time_limit_s: Some(3600),
             allocation: Some("77".into()),
         };
         let expected = FoundClaim {

@@ -29,6 +29,8 @@ pub struct Terms {
     pub allocation: Option<String>,
     /// Whether the holder gives the claim up between two tasks if another job waits, as a sweep does.
     pub yields: bool,
+    /// How long after the claim was taken the job reaches its time limit, if it has one.
+    pub time_limit_s: Option<u64>,
 }
 
 /// A claim that was read from this node's sockets.
@@ -66,6 +68,7 @@ impl FoundClaim {
             claim.used_bytes = Some(terms.used_bytes);
             claim.allocation.clone_from(&terms.allocation);
             claim.yields = terms.yields.then_some(true);
+            claim.time_limit_s = terms.time_limit_s;
             claim.pending = self.pending_ticket.map(|_| true);
         })
     }

@@ -32,5 +32,9 @@ pub fn free(totals: &Totals) -> Option<String> {
         let gpus = counted(room.unknown_gpus as u64, "GPU");
         parts.push(format!("{gpus} unknown"));
     }
+    if room.nodes_with_unlisted_gpus > 0 {
+        let nodes = counted(room.nodes_with_unlisted_gpus as u64, "node");
+        parts.push(format!("the GPUs of {nodes} unknown"));
+    }
     (!parts.is_empty()).then(|| format!("free: {}", parts.join(", ")))
 }

@@ -1,11 +1,21 @@
 //! Who holds what of each node, by the store and by the nodes themselves.
 
 use rollcall_claims::count::{Holding, has_ended, reported_claims};
-use rollcall_schemas::model::Node;
+use rollcall_schemas::model::{Cluster, Node};
 
 use super::ledger::{Ledger, drain_age_s};
 use super::matching::{Likeness, NodeIndex, RecordedNode};
 use super::owners::UserNames;
+
+/// A survey of the nodes, with who holds what of each.
+pub struct HolderSurvey {
+    /// The nodes, with their claims and drains counted.
+    pub cluster: Cluster,
+    /// The holders, in the order of the nodes.
+    pub holders: Vec<Holders>,
+    /// Why the store's claims and drains are missing, if they are.
+    pub store_error: Option<String>,
+}
 
 /// The claims and the drains of one node.
 #[derive(Debug, Clone, Default)]
@@ -25,7 +35,9 @@ pub struct HeldClaim {
     pub user: Option<String>,
     /// The job's name, or the claim's note.
     pub name: Option<String>,
-    /// The time until the claim expires. A job's claim has none, since it ends with its job.
+    /// Whether the claim ends with a job that has started.
+    pub is_job: bool,
+    /// The time until the claim expires, or until its job reaches its time limit if it has one.
     pub left_s: Option<f64>,
 }
 
@@ -65,14 +77,21 @@ impl Holders {
         let stored_count = self.claims.len();
         for report in reported_claims(node) {
             let holding = Holding::from(report);
+            let left_s = report
+                .time_limit_s
+                .map(|limit_s| (limit_s as f64 - holding.age_s).max(0.0));
             let mut stored = self.claims[..stored_count].iter_mut();
             match stored.find(|claim| claim.holding.id == holding.id) {
-                Some(claim) => claim.name = report.name.clone().or(claim.name.take()),
+                Some(claim) => {
+                    claim.name = report.name.clone().or(claim.name.take());
+                    claim.left_s = claim.left_s.or(left_s);
+                }
                 None => self.claims.push(HeldClaim {
                     holding,
                     user: report.user.clone(),
                     name: report.name.clone(),
-                    left_s: None,
+                    is_job: true,
+                    left_s,
                 }),
             }
         }
@@ -100,6 +119,7 @@ fn stored_claims(
                     holding: stored.holding.clone(),
                     user: Some(user.clone()),
                     name: claim.note.clone(),
+                    is_job: claim.job_has_started,
                     left_s: (!claim.job_has_started).then_some(claim.expires_in_s),
                 };
                 found.push((index, held));

@@ -13,7 +13,7 @@ pub(crate) mod records;
 
 pub use self::actor::Actor;
 pub use self::error::StoreError;
-pub use self::holders::{HeldClaim, HeldDrain, Holders};
+pub use self::holders::{HeldClaim, HeldDrain, HolderSurvey, Holders};
 pub use self::lease::Lease;
 pub(crate) use self::lease::{Change, Renewal};
 pub(crate) use self::ledger::Ledger;

@@ -25,11 +25,11 @@ const UNREADY: Kind = Kind::suspect("unready", "`rollcall show NODE` has all tha
 const TRY_THE_CHECK: &str = "run the check on the node with `rollcalld --try-plugin NAME`";
 const FAILED_CHECK: Kind = Kind::suspect("failed_check", TRY_THE_CHECK);
 const CHECK_WARNING: Kind = Kind::advisory("check_warning", TRY_THE_CHECK);
-const UNAVAILABLE: Kind = Kind::advisory(
+const UNAVAILABLE: Kind = Kind::advisory("unavailable", "see the daemon's log");
+const FAILED_PLUGIN: Kind = Kind::advisory(
     "unavailable",
-    "see the daemon's log; for a plug-in, run `rollcalld --try-plugin NAME` on the node",
+    "see the daemon's log, or run `rollcalld --try-plugin NAME` on the node",
 );
-const UNREADABLE_LIMITS: Kind = Kind::advisory("unavailable", "see the daemon's log");
 const PENDING: Kind = Kind::advisory(
     "pending",
     "it may be slow, or hang: ask again with a longer --timeout",
@@ -57,6 +57,20 @@ const GPU_DRIVER: Kind = Kind::suspect(
     "the GPU driver was upgraded under a running kernel; reboot the node",
 );
 
+/// The sources of a capability that the daemon reads itself. Any other is a plug-in.
+const OWN_SOURCES: [&str; 11] = [
+    "address",
+    "benchmarks",
+    "capability",
+    "cgroup",
+    "cpuinfo",
+    "hardware",
+    "links",
+    "meminfo",
+    "online",
+    "os",
+    "topology",
+];
 /// Below this rate only old pages drift out, which slows nobody.
 const SWAPPING_FROM: Bytes = Bytes(1 << 20);
 /// The daemon's own check that fails while someone uses a desktop. That is no fault.
@@ -95,7 +109,7 @@ fn unreadable_user_limits(node: &Node, availability: &Availability) -> Option<Fi
     let gap = availability.unavailable.iter().find(|gap| {
         sources.contains(&gap.source.as_deref()) && gap.code == Some(UnavailableCode::Failed)
     })?;
-    Some(UNREADABLE_LIMITS.on(node, gap.to_string()))
+    Some(UNAVAILABLE.on(node, gap.to_string()))
 }
 
 fn troubled_checks(node: &Node, status: &Status) -> Vec<Finding> {
@@ -207,6 +221,8 @@ fn kind_of_gap(gap: &Unavailable, capability: &Capability) -> Kind {
         GPU_FAULT
     } else if is_wrong_result(gap) {
         WRONG_RESULT
+    } else if plugin_of(gap).is_some() {
+        FAILED_PLUGIN
     } else {
         UNAVAILABLE
     }
@@ -219,7 +235,10 @@ fn plugin_of(gap: &Unavailable) -> Option<&str> {
         let (tool, _trouble) = gap.reason.as_deref()?.split_once(": ")?;
         return Some(tool);
     }
-    gap.source.as_deref()
+    let source = gap.source.as_deref()?;
+    // The benchmarks of the cards are called `gpu0`, `gpu1` and so on.
+    let stem = source.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    (stem != Unavailable::GPUS && !OWN_SOURCES.contains(&source)).then_some(source)
 }
 
 /// A node without a card may have a vendor's tool all the same, and there the tool fails. So a

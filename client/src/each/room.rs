@@ -243,6 +243,7 @@ impl RoomFinder {
             used_bytes: usage.bytes,
             allocation: self.allocation.as_ref().map(|job| job.id.clone()),
             yields: true,
+            time_limit_s: None,
         }
     }
 }

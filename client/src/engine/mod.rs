@@ -19,7 +19,7 @@ pub use self::publisher::{PublishError, Publisher};
 pub(crate) use self::snapshot::Snapshot;
 pub use self::steps::Engine;
 pub(crate) use self::steps::MAX_CHOICES;
-pub use crate::claims::{Actor, HeldClaim, HeldDrain, Holders};
+pub use crate::claims::{Actor, HeldClaim, HeldDrain, HolderSurvey, Holders};
 pub use crate::inventory::{Findings, Inventory};
 pub use crate::os::machine::Machine;
 pub use crate::os::thread::{ThreadError, run_blocking};

@@ -13,7 +13,7 @@ use super::mapping::{Mapped, Mapping};
 use super::snapshot::Snapshot;
 use super::view::View;
 use crate::allocation::Allocation;
-use crate::claims::{Holders, Ledger};
+use crate::claims::{HolderSurvey, Holders, Ledger};
 use crate::error::Error;
 use crate::event::{Event, Observer};
 use crate::inventory::{Inventory, Source, UnlistedHosts};
@@ -81,12 +81,16 @@ impl Engine {
     }
 
     /// As [`Engine::survey`], with who holds what of each node.
-    pub async fn survey_holders(&self, caller: &Caller) -> Result<(Cluster, Vec<Holders>), Error> {
+    pub async fn survey_holders(&self, caller: &Caller) -> Result<HolderSurvey, Error> {
         let (view, ledger) = self.view_and_ledger(caller).await?;
         let empty = Ledger::default();
         let known = ledger.as_ref().unwrap_or(&empty);
         let holders = Holders::of(&view.cluster.nodes, known, view.age().as_secs_f64()).await;
-        Ok((view.apply_if_read(ledger), holders))
+        Ok(HolderSurvey {
+            holders,
+            store_error: ledger.as_ref().err().map(ToString::to_string),
+            cluster: view.apply_if_read(ledger),
+        })
     }
 
     async fn view_and_ledger(

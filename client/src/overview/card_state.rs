@@ -1,6 +1,9 @@
 //! Whether a job can have a GPU, in one word.
 
-use rollcall_schemas::model::{ComputeMode, GpuClaim, GpuUse, Node, NodeState};
+use rollcall_schemas::model::{ComputeMode, Fault, GpuClaim, GpuUse, Node, NodeState, Unavailable};
+
+/// The mapper rounds this much up to a core.
+const LEAST_FREE_CORES: f64 = 0.5;
 
 /// Whether a job can have a GPU. The states are ordered from the most to the least useful.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,7 +46,8 @@ impl CardState {
             GpuClaim::Unclaimed if gpu.card.mig == Some(true) => return Self::Split,
             GpuClaim::Unclaimed => {}
         }
-        let Some(reading) = gpu.state.filter(|_| node.state != NodeState::Late) else {
+        let is_current = !matches!(node.state, NodeState::Late | NodeState::Unknown);
+        let Some(reading) = gpu.state.filter(|_| is_current) else {
             return Self::Unknown;
         };
         if !reading.takes_jobs() {
@@ -90,6 +94,13 @@ impl CardState {
                 "Slurm's jobs hold {} of this node's cards, and Slurm does not say which",
                 gpus_held_by_slurm(node)
             )),
+            Self::Free
+                if node
+                    .free_cores()
+                    .is_some_and(|cores| cores < LEAST_FREE_CORES) =>
+            {
+                Some("but its node has no free core".into())
+            }
             Self::Split => Some("MIG has split it".into()),
             _ => None,
         }
@@ -118,6 +129,16 @@ impl CardState {
         }
         troubles
     }
+}
+
+/// Why a node may have more cards than it lists. A card that is listed and has not been read tells
+/// that itself.
+pub fn why_cards_are_unlisted(node: &Node) -> Option<&Unavailable> {
+    let mut gaps = node.capability.as_ref()?.unavailable.iter();
+    let gap = gaps.find(|gap| gap.is_of_gpus() && gap.fault != Some(Fault::NoGpu))?;
+    node.gpu_uses()
+        .all(|gpu| gpu.state.is_some())
+        .then_some(gap)
 }
 
 fn gpus_held_by_slurm(node: &Node) -> u32 {
@@ -170,5 +191,14 @@ mod tests {
     fn a_card_whose_tool_hangs_is_unknown_with_the_reason() {
         let hung = "<availability><unavailable source='gpu' reason='it hangs'/></availability>";
         assert_eq!(judge("up", hung), ("unknown", "it hangs".into()));
+    }
+
+    #[test]
+    fn a_free_card_says_if_its_node_has_no_core_for_it() {
+        let full = format!("{IDLE}<claimed free_cores='0'/>");
+        assert_eq!(
+            judge("up", &full),
+            ("free", "but its node has no free core".into())
+        );
     }
 }

@@ -7,7 +7,7 @@ mod processes;
 mod room;
 mod search;
 
-pub use self::card_state::CardState;
+pub use self::card_state::{CardState, why_cards_are_unlisted};
 pub use self::naming::{next_step_for, node_set, quoted};
 pub use self::processes::is_at_work;
 pub use self::room::{Amount, Room, Totals};

@@ -55,3 +55,35 @@ pub fn next_step_for<'a>(
         None => finding.next_step.to_owned(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rollcall_schemas::model::Cluster;
+
+    use super::*;
+    use crate::doctor::Doctor;
+
+    /// The next step for the one finding on a node that has failed to read a source.
+    fn step_after_failure(source: &str, reason: &str) -> String {
+        let xml = format!(
+            "<cluster><node name='n1' state='up'><capability>
+               <unavailable source='{source}' code='failed' reason='{reason}'/>
+             </capability></node></cluster>"
+        );
+        let cluster = Cluster::from_xml(xml.as_bytes()).unwrap();
+        let findings = Doctor::default().examine(&cluster);
+        next_step_for(&findings[0], &cluster.nodes, "")
+    }
+
+    #[test]
+    fn a_next_step_names_a_plug_in_and_no_other_source() {
+        assert!(step_after_failure("power", "it exits").contains("--try-plugin power`"));
+        assert!(step_after_failure("gpu", "amd-smi: it exits").contains("--try-plugin amd-smi`"));
+        for own_source in ["benchmarks", "gpu1"] {
+            assert_eq!(
+                step_after_failure(own_source, "it fails"),
+                "see the daemon's log"
+            );
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rollcall_schemas::model::{Cluster, Node, NodeState};
 use serde::Serialize;
 
-use super::card_state::CardState;
+use super::card_state::{CardState, why_cards_are_unlisted};
 use crate::slurm::Unallocated;
 
 /// How much of something is free, and how much there is. It is never more free than there is.
@@ -34,6 +34,8 @@ pub struct Room {
     pub gpus: Option<Amount>,
     /// How many more GPUs there are.
     pub unknown_gpus: usize,
+    /// How many nodes have failed to list their GPUs, and so may have more still.
+    pub nodes_with_unlisted_gpus: usize,
 }
 
 impl Room {
@@ -63,6 +65,7 @@ impl Room {
                 _ => add(&mut room.gpus, Some(Amount::new(0.0, 1.0))),
             }
         }
+        room.nodes_with_unlisted_gpus = why_cards_are_unlisted(node).is_some().into();
         room
     }
 }
@@ -98,6 +101,7 @@ impl Totals {
             add(&mut totals.room.bytes, room.bytes);
             add(&mut totals.room.gpus, room.gpus);
             totals.room.unknown_gpus += room.unknown_gpus;
+            totals.room.nodes_with_unlisted_gpus += room.nodes_with_unlisted_gpus;
         }
         totals
     }

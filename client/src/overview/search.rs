@@ -4,6 +4,8 @@ use rollcall_collector::HostList;
 use rollcall_schemas::model::{Capability, Node};
 use rollcall_schemas::nodeset;
 
+use super::card_state::CardState;
+
 /// A larger node set is taken for plain text, since it would be expanded at each key.
 const MAX_SET_NAMES: u64 = 100_000;
 /// The word that finds the nodes which the doctor suspects.
@@ -55,7 +57,23 @@ impl Word {
     /// Whether the word is a part of any of `texts`, in any case.
     pub fn is_in<'a>(&self, texts: impl IntoIterator<Item = Option<&'a str>>) -> bool {
         let mut texts = texts.into_iter().flatten();
-        texts.any(|text| text.to_lowercase().contains(&self.text))
+        texts.any(|text| self.is_part_of(text))
+    }
+
+    /// A search of a large cluster meets a million texts, so one in ASCII is not copied.
+    fn is_part_of(&self, text: &str) -> bool {
+        if !text.is_ascii() {
+            return text.to_lowercase().contains(&self.text);
+        }
+        let word = self.text.as_bytes();
+        let mut parts = text.as_bytes().windows(word.len().max(1));
+        parts.any(|part| part.eq_ignore_ascii_case(word))
+    }
+
+    /// The state of a card that the word names, if it names one.
+    pub fn card_state(&self) -> Option<CardState> {
+        let mut states = CardState::ALL.into_iter();
+        states.find(|state| state.as_str() == self.text)
     }
 
     /// For a node set, a node's state or `suspect`: whether `node` is that. Such a word is never
@@ -85,10 +103,13 @@ impl Word {
                 .is_some_and(|capability| self.is_in_label(capability))
     }
 
-    /// Whether the word is anywhere in what is shown of the node.
+    /// Whether the word is anywhere in what is shown of the node, or is the state of one of its cards.
     pub fn describes(&self, node: &Node) -> bool {
         if let Some(verdict) = self.classifies(node) {
             return verdict;
+        }
+        if let Some(state) = self.card_state() {
+            return node.gpu_uses().any(|gpu| CardState::of(node, gpu) == state);
         }
         let capability = node.capability.as_deref();
         let cpu_model = capability.and_then(|all| all.cpu.as_ref()?.model.as_deref());
@@ -105,7 +126,7 @@ impl Word {
         match node.port {
             Some(port) if self.text.contains(':') => {
                 let name = &node.name;
-                self.is_in([Some(&*format!("{name}:{port} [{name}]:{port}"))])
+                self.is_part_of(&format!("{name}:{port} [{name}]:{port}"))
             }
             _ => false,
         }
@@ -116,7 +137,11 @@ impl Word {
         capability.labels.iter().any(|label| {
             let name = label.name.as_deref().unwrap_or_default();
             let value = label.value.as_deref().unwrap_or_default();
-            self.is_in([Some(&*format!("{name}={value}"))])
+            if self.text.contains('=') {
+                self.is_part_of(&format!("{name}={value}"))
+            } else {
+                self.is_part_of(name) || self.is_part_of(value)
+            }
         })
     }
 }

@@ -35,6 +35,9 @@ pub(super) struct Placer {
     lease: Lease,
     /// What the nodes call the job.
     name: Option<String>,
+    time_limit: Option<Duration>,
+    /// When the job first got its room, from which its time limit counts.
+    first_granted_at: Option<Instant>,
     /// When the job began to ask. In a race the older job wins, so this never changes.
     ticket: u64,
     /// Whether the job can run on a node that holds no claim for it.
@@ -58,6 +61,8 @@ impl Placer {
             pool,
             lease: lease.bound_for_nodes(),
             name: name_for_claims(job),
+            time_limit: job.get_time_limit(),
+            first_granted_at: None,
             ticket: new_ticket(),
             does_without_nodes,
             undecided: None,
@@ -86,7 +91,10 @@ impl Placer {
         let mut asker = SweepAsker::new(&self.pool, client.allocation(), self.ticket);
         loop {
             let error = match self.race(&client, request, replaces).await {
-                Ok(grant) => return Ok(grant),
+                Ok(grant) => {
+                    self.first_granted_at.get_or_insert_with(Instant::now);
+                    return Ok(grant);
+                }
                 Err(error) => error,
             };
             let mut snapshot = None;
@@ -175,6 +183,12 @@ impl Placer {
         hints
     }
 
+    /// What is left of the job's time limit.
+    fn time_left(&self) -> Option<Duration> {
+        let used = self.first_granted_at.map(|at| at.elapsed());
+        Some(self.time_limit?.saturating_sub(used.unwrap_or_default()))
+    }
+
     fn bids(
         &self,
         client: &Client,
@@ -203,6 +217,7 @@ impl Placer {
                 used_bytes: usage.bytes,
                 allocation: client.allocation().map(|job| job.id.clone()),
                 yields: false,
+                time_limit_s: self.time_left().map(|time| time.as_secs()),
             };
             let ceiling = assignment.claim_ceiling(request);
             let bid = Bid {

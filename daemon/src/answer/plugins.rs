@@ -30,7 +30,8 @@ pub(crate) fn add_facts(capability: &mut Capability, reports: &[Report]) {
             continue;
         }
         capability.unavailable.extend(gap(report));
-        let Ok(values) = &report.result else {
+        let values = report.result.as_ref().ok();
+        let Some(values) = values.or(report.answer_before_timeout.as_ref()) else {
             continue;
         };
 
@@ -56,7 +57,11 @@ pub(crate) fn add_facts(capability: &mut Capability, reports: &[Report]) {
 pub(crate) fn add_readings(availability: &mut Availability, reports: &[Report]) {
     for report in reports {
         if report.is_stale {
-            let reason = format!("{}: it is being asked again", report.plugin.name);
+            let name = &report.plugin.name;
+            let reason = match report.running_for.as_secs() {
+                ..5 => format!("{name}: it is being asked again"),
+                seconds => format!("{name}: it has not answered for {seconds} s"),
+            };
             let gap = Unavailable::new(Unavailable::GPUS, UnavailableCode::Pending, reason);
             availability.unavailable.push(gap);
             continue;

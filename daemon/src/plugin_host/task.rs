@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rollcall_schemas::model::UnavailableCode;
 use rollcall_support::text::printable;
 use rollcall_support::{Backoff, lock};
 use tokio::sync::Notify;
@@ -24,6 +25,8 @@ const GPU_SLACK: Duration = Duration::from_secs(3);
 /// How old a GPU's figures may be for a client that asks periodically, and how long a failure to
 /// get them stands.
 const GPU_MAX_AGE: Duration = Duration::from_secs(130);
+/// A GPU tool that takes this much longer than twice its last time is taken to hang.
+const GPU_HANG_SLACK: Duration = Duration::from_secs(5);
 /// How many GPUs that have gone a task remembers.
 const MAX_LOST_GPUS: usize = 16;
 
@@ -40,6 +43,8 @@ struct TaskState {
     failures_in_a_row: u32,
     /// The UUIDs of the GPUs that the plug-in has ever reported.
     known_gpus: Vec<String>,
+    /// What a GPU tool said in its last run that did not time out, if that succeeded.
+    last_answer: Option<Arc<Values>>,
     /// For a GPU tool, what lasts from one run to the next. The current run has it, if there is one.
     prober: Option<Prober>,
     outcomes_recorded: u64,
@@ -70,6 +75,8 @@ pub(crate) struct Report {
     pub(crate) running_for: Duration,
     /// Whether the values of a GPU tool are too old to say what is free.
     pub(crate) is_stale: bool,
+    /// What a GPU tool that has timed out said before. That still tells which cards there are.
+    pub(crate) answer_before_timeout: Option<Arc<Values>>,
     /// A number that changes whenever `result` may have changed.
     pub(crate) version: u64,
 }
@@ -123,6 +130,7 @@ impl Task {
             due: Instant::now(),
             failures_in_a_row: 0,
             known_gpus: Vec::new(),
+            last_answer: None,
             outcomes_recorded: 0,
         })))
     }
@@ -193,6 +201,7 @@ impl Task {
             started: None,
             running_for: Duration::ZERO,
             is_stale: false,
+            answer_before_timeout: None,
             // Until the next outcome there are three possible results, each with its own version.
             version: 3 * state.outcomes_recorded,
         };
@@ -212,6 +221,9 @@ impl Task {
             report.version += 1;
         } else {
             report.version += 2;
+        }
+        if report.result.is_err() {
+            report.answer_before_timeout.clone_from(&state.last_answer);
         }
         report
     }
@@ -307,7 +319,10 @@ impl TaskState {
         } else {
             self.pause_after_success(last.took) + last.took + GPU_SLACK
         };
-        now - last.ended > max_age
+        let hangs = self.current.as_ref().is_some_and(|run| {
+            run.started >= last.ended && now - run.started > 2 * last.took + GPU_HANG_SLACK
+        });
+        hangs || now - last.ended > max_age
     }
 
     fn pause_after_success(&self, took: Duration) -> Duration {
@@ -334,6 +349,11 @@ impl TaskState {
             self.note_lost_gpus(values);
         }
         let result = result.map(Arc::new);
+        match &result {
+            Ok(values) if self.is_gpu_tool() => self.last_answer = Some(Arc::clone(values)),
+            Err(error) if error.code() == UnavailableCode::Timeout => {}
+            _ => self.last_answer = None,
+        }
         self.log_change(&plugin.name, trouble_in(&result));
 
         if result.is_ok() {
@@ -386,8 +406,6 @@ impl TaskState {
 
 #[cfg(test)]
 mod tests {
-    use rollcall_schemas::model::UnavailableCode;
-
     use super::*;
     use crate::config::plugin::GpuReader;
 
@@ -416,6 +434,25 @@ mod tests {
         assert!(tool.report(in_seconds(60), false).is_stale);
         assert!(!tool.report(in_seconds(60), true).is_stale);
         assert!(tool.report(in_seconds(600), true).is_stale);
+    }
+
+    #[test]
+    fn a_gpu_tool_that_hangs_vouches_for_no_figure_and_keeps_its_cards() {
+        let tool = answered(Kind::Gpu(GpuReader::Nvml));
+        let plugin = Arc::clone(&lock(&tool.0).plugin);
+        lock(&tool.0).current = Some(CurrentRun {
+            started: in_seconds(2),
+            canceller: Arc::default(),
+        });
+        assert!(!tool.report(in_seconds(4), true).is_stale);
+        assert!(tool.report(in_seconds(20), true).is_stale);
+
+        let fail_with = |error| {
+            lock(&tool.0).record(Arc::clone(&plugin), Instant::now(), Err(error));
+            tool.report(Instant::now(), true).answer_before_timeout
+        };
+        assert!(fail_with(PluginError::Timeout(plugin.timeout)).is_some());
+        assert!(fail_with(PluginError::Stopped).is_none());
     }
 
     #[test]

@@ -197,6 +197,12 @@ impl Job {
         self.binds
     }
 
+    /// The time that [`Job::time_limit`] has given.
+    #[doc(hidden)]
+    pub fn get_time_limit(&self) -> Option<Duration> {
+        self.time_limit
+    }
+
     /// The name that [`Job::named`] has given.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()

@@ -186,6 +186,8 @@ elements! {
             /// True for the claim of a sweep, which gives it up between two tasks if another job
             /// waits.
             yields: Option<bool>,
+            /// How long after the claim was taken the job reaches its time limit, in seconds.
+            time_limit_s: Option<u64>,
         }
         children {
             /// Those of `gpus` of which the job holds only a share.

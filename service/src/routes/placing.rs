@@ -28,8 +28,8 @@ pub(super) async fn map(mut call: Call) -> Answer {
     let body: MapBody = call.body().await?;
     let task = PlacingTask::admit(&call, body).await?;
     match task.map().await? {
-        Ok(placement) => task.placement_reply(placement, None),
-        Err(no_fit) => Ok(no_fit),
+        Outcome::Placed(placement) => task.placement_reply(placement, None),
+        Outcome::NoFit(reply) => Ok(reply),
     }
 }
 
@@ -47,6 +47,13 @@ pub(super) async fn claim(mut call: Call) -> Answer {
         }
         Err(error) => task.failure_reply(error),
     }
+}
+
+/// What has come of a map.
+pub(super) enum Outcome {
+    Placed(Placement),
+    /// This holds the reply that says why the request does not fit.
+    NoFit(Reply),
 }
 
 /// A body that has been checked, and has its turn.
@@ -123,14 +130,13 @@ impl PlacingTask {
         })
     }
 
-    /// The placement, or else the reply that says why the request does not fit.
-    pub(super) async fn map(&self) -> Result<Result<Placement, Reply>, Refusal> {
+    pub(super) async fn map(&self) -> Result<Outcome, Refusal> {
         match self.engine.map(&self.caller, &self.request).await {
             Ok(placement) => {
                 self.check_deadline()?;
-                Ok(Ok(placement))
+                Ok(Outcome::Placed(placement))
             }
-            Err(error) => self.failure_reply(error).map(Err),
+            Err(error) => self.failure_reply(error).map(Outcome::NoFit),
         }
     }
 

@@ -123,7 +123,7 @@ fn people_have_names_and_times(site: &Site) {
     );
     assert_only_row(
         &site.search("drain"),
-        &["ana new fan", "min ago", "it is resumed"],
+        &["ana new fan", "min ago", "someone resumes it"],
     );
     assert_only_row(
         &site.search("matlab"),
@@ -147,6 +147,8 @@ fn findings_belong_to_their_nodes(site: &Site) {
         &site.search("ember"),
         &["? of 1 NVIDIA RTX 3090 ? 1 unknown"],
     );
+    assert_eq!(site.search("free").len(), 4);
+    assert_only_row(&site.search("ana !up"), &["grove"]);
     assert_eq!(site.search("suspect up").len(), 2);
     assert_contains(&page.text(&site.row(SLOW)), "! suspect: slow");
     site.assert_layout();

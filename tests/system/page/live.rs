@@ -6,9 +6,10 @@ use std::sync::Arc;
 use rollcall_testbed::{
     Behaviour, Browser, Fleet, Input, Served, Signal, SimulatedNode, assert_contains, wait_until,
 };
+use serde_json::json;
 
 use super::site::Site;
-use super::workstations::index::{MIXED, PAIR};
+use super::workstations::index::{DOWN, MIXED, PAIR};
 use crate::common::ROLLCALL;
 
 fn set_free_cores(site: &Site, index: usize, free_cores: f64) {
@@ -148,4 +149,53 @@ fn what_a_node_says_stays_text_and_another_site_reads_nothing() {
     let forged_request = "fetch('/v1/nodes', {headers: {'Sec-Rollcall': '1'}})
         .then(answer => answer.status)";
     assert_eq!(page.eval(forged_request), 403);
+}
+
+#[test]
+fn a_full_shared_card_a_silent_drained_node_and_a_damaged_store_are_told_as_such() {
+    let site = Site::lab(Input::Mouse);
+    let share = json!({"gpu_model": "A100", "per_gpu": 2, "gpu_mem": "5G", "lasts_s": 600});
+    site.post_as("ana", "/v1/claims", share.clone());
+    site.search("shared");
+    site.page.await_text(
+        "#rows tbody",
+        "1 of its 2 places are taken 75 GiB of 80 GiB",
+    );
+    site.post_as("ben", "/v1/claims", share);
+    site.page
+        .await_text("#rows tbody", "2 of its 2 places are taken 0 B of 80 GiB");
+
+    site.post_as(
+        "ben",
+        "/v1/drains",
+        json!({"hosts": site.fleet.name(DOWN), "reason": "repair"}),
+    );
+    site.show_table("nodes");
+    site.search("repair");
+    site.page
+        .await_text(&site.row(DOWN), "; it does not answer");
+
+    site.damage_store();
+    site.show_table("people");
+    site.page
+        .await_text("#gaps", "Claims and drains are missing: ");
+    site.show_table("cards");
+    assert!(site.search("free").is_empty());
+}
+
+#[test]
+fn a_double_click_opens_a_node_and_a_key_that_is_held_loses_no_letter() {
+    let site = Site::open([SimulatedNode::up(8, 6.0)], Input::Mouse);
+    let page = &site.page;
+    page.await_element(&site.link(0));
+    page.double_click_at(page.middle_of(&site.link(0)));
+    page.await_text("#detail", "Facts");
+    site.close_node();
+
+    let text = "x".repeat(300);
+    page.fill("#search", &text);
+    assert_eq!(page.property("#search", "value"), text);
+    wait_until("the address", || {
+        page.eval("new URLSearchParams(location.search).get('search')") == text
+    });
 }

@@ -1,9 +1,9 @@
 //! The page over real daemons, with real users' jobs, from the service's machine and from afar.
 
-use rollcall_testbed::{Browser, SlurmPlan, SlurmSite, TestNetwork, assert_contains};
+use rollcall_testbed::{Browser, SlurmPlan, SlurmSite, TestNetwork, assert_contains, wait_until};
 
 use crate::claims::fixtures::{GpuLab, Reporter};
-use crate::common::{ROLLCALL, start_cluster_daemons_with, start_service};
+use crate::common::{ROLLCALL, start_cluster_daemons, start_cluster_daemons_with, start_service};
 
 const TOKEN: &str = "the-token-of-ben-0123";
 
@@ -28,16 +28,24 @@ fn the_forms_command_runs_and_its_job_is_named_only_to_those_who_may_see_it() {
     let page = Browser::open_on(&network.head, "http://127.0.0.1:7888/?table=cards");
     page.await_text("#totals", "GPUs free 2 of 2");
     page.fill("[name=gpus]", "1");
-    page.fill("#program", &format!("sleep 600{}", Browser::ENTER));
+    page.fill(
+        "#program",
+        &format!("echo 'on' $(hostname) >ran; sleep 600{}", Browser::ENTER),
+    );
     let command = page.await_text(".command pre", "--from unix:/run/socket");
     let _job = site.ana().start(&command);
-    page.await_text("#rows tbody", "ana sleep");
+    page.await_text("#rows tbody", "ana sh");
+    wait_until("the job", || {
+        site.lab.read("ran").as_deref() == Some("on n1\n")
+    });
 
     // Ben's job goes past the service, so only its node knows of it.
     let _job = site
         .ben()
-        .start("rollcall run -w n1 --timeout 60s --gpus 1 --name secret sleep 600");
-    page.await_text("#rows tbody", "ben secret");
+        .start("rollcall run -w n1 --timeout 60s --gpus 1 --name secret --time-limit 3h sleep 600");
+    let rows = page.await_text("#rows tbody", "ben secret");
+    assert_contains(&rows, "until the job ends");
+    assert_contains(&rows, "(2 h 5");
     assert_eq!(page.text("#privacy"), "");
     drop(page);
 
@@ -67,7 +75,7 @@ fn the_forms_command_runs_and_its_job_is_named_only_to_those_who_may_see_it() {
         &format!("--from http://{}:7888", network.head.address),
     );
     page.activate("#forget-token");
-    page.await_text("#range", "Nothing matches.");
+    page.await_text("#privacy", "Who runs what is hidden from this browser.");
 }
 
 #[test]
@@ -101,4 +109,27 @@ fn slurms_state_and_jobs_show_and_no_card_that_a_job_may_hold_reads_as_free() {
         &page.await_text("#detail", "ana fold Slurm job"),
         " min left",
     );
+}
+
+#[test]
+fn the_cards_of_a_tool_that_hangs_are_unknown_before_and_after_its_timeout() {
+    let network = TestNetwork::idle(1);
+    let host = &network.hosts[0];
+    host.give_gpus(&[0, 0]);
+    start_cluster_daemons(&network);
+    start_service(&network, "-w n1 --timeout 60s");
+    let page = Browser::open_on(&network.head, "http://127.0.0.1:7888/?table=cards");
+    page.await_text("#totals", "GPUs free 2 of 2");
+
+    let hang = "printf '#!/bin/sh\\nexec sleep 600\\n' >/run/hang
+        install /run/hang /usr/local/bin/new; mv /usr/local/bin/new /usr/local/bin/nvidia-smi";
+    host.shell(hang).success();
+    page.await_text(
+        "#rows tbody",
+        "? unknown nvidia-smi: it has not answered for",
+    );
+    page.await_text("#findings", "nvidia-smi");
+    page.await_text("#totals", "? 2 more unknown");
+    let rows = page.await_text("#rows tbody", "it did not finish within 30s");
+    assert_eq!(rows.matches("Test GPU ? unknown").count(), 2, "{rows}");
 }

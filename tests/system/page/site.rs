@@ -64,7 +64,7 @@ impl Site {
         site
     }
 
-    fn post_as(&self, user: &str, path: &str, body: serde_json::Value) {
+    pub fn post_as(&self, user: &str, path: &str, body: serde_json::Value) {
         let authorization = format!("Authorization: Bearer {}", token_of(user));
         let line = format!("POST {path}");
         let address = self.service.address;
@@ -80,6 +80,15 @@ impl Site {
                 .args(line.split(' '))
                 .args(["--from", &self.service.url]),
         )
+    }
+
+    /// Leaves a file in the service's store that cannot be read.
+    pub fn damage_store(&self) {
+        fs::write(
+            self.directory.path().join("claims/claim-0123456789.json"),
+            "{",
+        )
+        .unwrap();
     }
 
     pub fn stop_service(&mut self) {

@@ -91,6 +91,8 @@ impl Prober {
                 complaint: incomplete.map(PluginError::Gpu),
                 ..Values::default()
             }),
+            // A tool that finds no card says so at once.
+            Err(error @ PluginError::Timeout(_)) => Err(error),
             Err(error) if is_bus_without_card(&self.root, vendor) => {
                 Err(PluginError::NoCardOnBus(Box::new(error)))
             }

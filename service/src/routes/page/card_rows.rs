@@ -1,17 +1,17 @@
 //! The table with a row for each GPU.
 
 use rollcall_client::engine::HeldClaim;
-use rollcall_client::overview::{CardState, Word};
-use rollcall_schemas::model::{Fault, GpuHolder, GpuUse, Node, Unavailable};
+use rollcall_client::overview::{CardState, Word, why_cards_are_unlisted};
+use rollcall_schemas::model::{GpuClaim, GpuHolder, GpuUse};
 use serde::Serialize;
 
 use super::paging::{Row, SortKey};
 use super::people_rows::Occupant;
-use super::scene::Member;
+use super::survey::SurveyedNode;
 
 /// One card, or all the cards that a node has failed to list.
 pub(super) struct CardRow<'a> {
-    member: Member<'a>,
+    entry: SurveyedNode<'a>,
     gpu: Option<GpuUse<'a>>,
     state: CardState,
 }
@@ -39,14 +39,14 @@ pub(super) struct ShownCard<'a> {
 }
 
 impl<'a> CardRow<'a> {
-    pub(super) fn all_of(member: Member<'a>) -> impl Iterator<Item = Self> {
-        let listed = member.node.gpu_uses().map(move |gpu| Self {
-            member,
+    pub(super) fn all_of(entry: SurveyedNode<'a>) -> impl Iterator<Item = Self> {
+        let listed = entry.node.gpu_uses().map(move |gpu| Self {
+            entry,
             gpu: Some(gpu),
-            state: CardState::of(member.node, gpu),
+            state: CardState::of(entry.node, gpu),
         });
-        let unlisted = failure_to_list(member.node).map(|_| Self {
-            member,
+        let unlisted = why_cards_are_unlisted(entry.node).map(|_| Self {
+            entry,
             gpu: None,
             state: CardState::Unknown,
         });
@@ -69,9 +69,18 @@ impl<'a> CardRow<'a> {
     /// The memory that a job could get.
     fn free_bytes(&self) -> Option<u64> {
         match self.state {
+            CardState::Shared if self.is_full() => Some(0),
             CardState::Free | CardState::Shared | CardState::Busy => self.gpu?.free_bytes(),
             CardState::Unknown => None,
             _ => Some(0),
+        }
+    }
+
+    /// Whether the card is shared by as many ranks as its jobs allow.
+    fn is_full(&self) -> bool {
+        match self.gpu.map(|gpu| gpu.claim) {
+            Some(GpuClaim::Shared(shares)) => shares.ranks >= shares.max_ranks,
+            _ => false,
         }
     }
 
@@ -86,25 +95,25 @@ impl<'a> CardRow<'a> {
 
     fn claims(&self) -> impl Iterator<Item = &'a HeldClaim> + use<'a> {
         let uuid = self.gpu.and_then(|gpu| gpu.card.uuid.as_ref());
-        let claims = self.member.holders.claims.iter();
+        let claims = self.entry.holders.claims.iter();
         claims.filter(move |claim| uuid.is_some_and(|uuid| claim.holding.gpus.contains(uuid)))
     }
 
     fn remarks(&self) -> Vec<String> {
-        let node = self.member.node;
+        let node = self.entry.node;
         let Some(gpu) = self.gpu else {
-            let reason = failure_to_list(node).and_then(|gap| gap.reason.clone());
+            let reason = why_cards_are_unlisted(node).and_then(|gap| gap.reason.clone());
             return reason.into_iter().collect();
         };
-        let reason = self.state.reason(node);
-        reason.into_iter().chain(CardState::troubles(gpu)).collect()
+        let mut remarks = Vec::from_iter(self.state.reason(node));
+        if let GpuClaim::Shared(shares) = gpu.claim {
+            let ranks = shares.ranks.unwrap_or(1);
+            let most = shares.max_ranks.unwrap_or(ranks);
+            remarks.push(format!("{ranks} of its {most} places are taken"));
+        }
+        remarks.extend(CardState::troubles(gpu));
+        remarks
     }
-}
-
-/// Why the node may have more cards than it lists.
-pub(super) fn failure_to_list(node: &Node) -> Option<&Unavailable> {
-    let mut gaps = node.capability.as_ref()?.unavailable.iter();
-    gaps.find(|gap| gap.is_of_gpus() && gap.fault != Some(Fault::NoGpu))
 }
 
 impl<'a> Row for CardRow<'a> {
@@ -117,11 +126,10 @@ impl<'a> Row for CardRow<'a> {
     /// A card's state is never taken for text, so that `free` finds no card of the job `freeze`.
     /// Nor is a card found by the model or the users of its neighbours.
     fn has(&self, word: &Word) -> bool {
-        let mut states = CardState::ALL.into_iter();
-        if let Some(state) = states.find(|state| state.as_str() == word.as_str()) {
+        if let Some(state) = word.card_state() {
             return self.state == state;
         }
-        if let Some(verdict) = word.classifies(self.member.node) {
+        if let Some(verdict) = word.classifies(self.entry.node) {
             return verdict;
         }
         // A model's number may stand in any UUID.
@@ -132,12 +140,12 @@ impl<'a> Row for CardRow<'a> {
         let claims = self.claims().flat_map(|claim| [&claim.user, &claim.name]);
         word.is_in([self.model(), uuid])
             || word.is_in(processes.chain(claims).map(Option::as_deref))
-            || word.names(self.member.node)
+            || word.names(self.entry.node)
     }
 
     fn sort_key(&self, column: &str) -> Option<SortKey<'_>> {
         match column {
-            "node" => Some(SortKey::Text(self.member.label)),
+            "node" => Some(SortKey::Text(self.entry.label)),
             "card" => self.model().map(SortKey::Text),
             "state" => Some(SortKey::Number((self.state as u8).into())),
             "memory" => Some(SortKey::Number(self.free_bytes()? as f64)),
@@ -156,7 +164,7 @@ impl<'a> Row for CardRow<'a> {
     }
 
     fn show(&self) -> ShownCard<'a> {
-        let node = self.member.node;
+        let node = self.entry.node;
         let card = self.gpu.map(|gpu| gpu.card);
         let reading = self.current().and_then(|gpu| gpu.state);
 
@@ -173,7 +181,7 @@ impl<'a> Row for CardRow<'a> {
         let process_count = reading.and_then(|reading| reading.processes).unwrap_or(0);
 
         ShownCard {
-            node: self.member.label,
+            node: self.entry.label,
             is_suspect: node.suspicion().is_some(),
             state: self.state.as_str(),
             remarks: self.remarks(),

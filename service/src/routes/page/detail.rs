@@ -8,7 +8,7 @@ use super::node_rows::{NodeRow, ShownNode, cpu_model};
 use super::overview::SharedFinding;
 use super::paging::Row;
 use super::parameters::Parameters;
-use super::scene::{Processes, Scene};
+use super::survey::{Processes, Survey};
 use crate::reply::{Answer, Reply};
 use crate::routes::call::Call;
 
@@ -49,18 +49,18 @@ struct Speed {
 
 pub(super) async fn show(call: Call) -> Answer {
     let label = Parameters::of(&call).require("node")?.to_owned();
-    Scene::render(&call, Processes::Unwanted, move |scene| {
-        let member = scene.find(&label)?;
-        let node = member.node;
-        let findings = scene.findings.on(node).into_iter();
-        let same_cpu = with_same_cpu(node, &scene.cluster.nodes);
+    Survey::render(&call, Processes::Unwanted, move |survey| {
+        let entry = survey.find(&label)?;
+        let node = entry.node;
+        let findings = survey.findings.on(node).into_iter();
+        let same_cpu = with_same_cpu(node, &survey.cluster.nodes);
         let speeds = BENCHMARKS.into_iter();
         Ok(Reply::json(&Detail {
-            summary: NodeRow(member).show(),
+            summary: NodeRow(entry).show(),
             findings: findings
-                .map(|finding| SharedFinding::new(finding, &[member]))
+                .map(|finding| SharedFinding::new(finding, &[entry]))
                 .collect(),
-            cards: CardRow::all_of(member).map(|row| row.show()).collect(),
+            cards: CardRow::all_of(entry).map(|row| row.show()).collect(),
             link: node.capability.as_deref().and_then(link),
             speeds: speeds
                 .filter_map(|benchmark| speed(benchmark, node, &same_cpu))

@@ -18,7 +18,7 @@ mod people_rows;
 // What all of them share.
 mod paging;
 mod parameters;
-mod scene;
+mod survey;
 
 pub(super) use self::files::index;
 use super::call::Call;

@@ -1,15 +1,14 @@
 //! The table with a row for each node.
 
-use rollcall_client::overview::{CardState, Room, Word};
+use rollcall_client::overview::{CardState, Room, Word, why_cards_are_unlisted};
 use rollcall_schemas::model::{LinkFigures, Node, NodeState};
 use serde::Serialize;
 
-use super::card_rows::failure_to_list;
 use super::paging::{Row, SortKey};
 use super::people_rows::{Occupant, has_occupant};
-use super::scene::Member;
+use super::survey::SurveyedNode;
 
-pub(super) struct NodeRow<'a>(pub(super) Member<'a>);
+pub(super) struct NodeRow<'a>(pub(super) SurveyedNode<'a>);
 
 /// What the map and the table both show of a node.
 #[derive(Serialize)]
@@ -33,6 +32,8 @@ pub(super) struct ShownNode<'a> {
     state_age_s: Option<f64>,
     /// Whether the node has answered since the service started. If not, its state may be older.
     has_answered: bool,
+    /// A drain hides that its node is down too.
+    is_answering: bool,
     drains: Vec<Occupant<'a>>,
     cpu: Option<&'a str>,
     flops: Option<f64>,
@@ -54,8 +55,8 @@ struct ModelCount<'a> {
 }
 
 impl<'a> Condition<'a> {
-    pub(super) fn of(member: Member<'a>) -> Self {
-        let node = member.node;
+    pub(super) fn of(entry: SurveyedNode<'a>) -> Self {
+        let node = entry.node;
         let mut faults = Vec::new();
         for finding in &node.findings {
             let kind = finding.kind.as_str();
@@ -64,7 +65,7 @@ impl<'a> Condition<'a> {
             }
         }
         Self {
-            node: member.label,
+            node: entry.label,
             state: node.state,
             reason: node.reason.as_deref(),
             faults,
@@ -83,8 +84,8 @@ impl<'a> Row for NodeRow<'a> {
 
     fn has(&self, word: &Word) -> bool {
         let node = self.0.node;
-        word.classifies(node)
-            .unwrap_or_else(|| word.describes(node) || has_occupant(self.0, word))
+        let is_text = word.classifies(node).is_none() && word.card_state().is_none();
+        word.describes(node) || is_text && has_occupant(self.0, word)
     }
 
     fn sort_key(&self, column: &str) -> Option<SortKey<'_>> {
@@ -104,21 +105,22 @@ impl<'a> Row for NodeRow<'a> {
     }
 
     fn show(&self) -> ShownNode<'a> {
-        let member = self.0;
-        let node = member.node;
+        let entry = self.0;
+        let node = entry.node;
         let mut findings = node.findings.iter();
         let of_state = findings.find(|finding| finding.kind == node.state.as_str());
         let since_unix_s = of_state.and_then(|finding| finding.since_unix_s);
         ShownNode {
-            condition: Condition::of(member),
+            condition: Condition::of(entry),
             hostname: node.hostname.as_deref().filter(|name| *name != node.name),
-            state_age_s: since_unix_s.map(|since| member.age_s(since as f64)),
+            state_age_s: since_unix_s.map(|since| entry.age_s(since as f64)),
             has_answered: node.capability.is_some(),
-            drains: Occupant::drains_of(member),
+            is_answering: node.age_ms.is_some(),
+            drains: Occupant::drains_of(entry),
             cpu: cpu_model(node),
             flops: flops(node),
             gpu_models: count_by_model(node),
-            has_unlisted_gpus: failure_to_list(node).is_some(),
+            has_unlisted_gpus: why_cards_are_unlisted(node).is_some(),
             slurm_state: slurm_state(node),
             link_bytes_per_s: link_bytes_per_s(node),
         }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::card_rows::CardRow;
 use super::node_rows::{Condition, link_bytes_per_s};
-use super::scene::{Member, Processes, Scene};
+use super::survey::{Processes, Survey, SurveyedNode};
 use crate::reply::{Answer, Reply};
 use crate::routes::call::Call;
 
@@ -44,14 +44,14 @@ pub(super) struct SharedFinding<'a> {
 }
 
 impl<'a> SharedFinding<'a> {
-    /// `members` must not be empty.
-    pub(super) fn new(finding: Finding, members: &[Member<'a>]) -> Self {
+    /// `entries` must not be empty.
+    pub(super) fn new(finding: Finding, entries: &[SurveyedNode<'a>]) -> Self {
         let since_unix_s = finding.since_unix_s;
         Self {
-            nodes: members.iter().map(|member| member.label).collect(),
-            next_step: next_step_for(&finding, members.iter().map(|member| member.node), ""),
+            nodes: entries.iter().map(|entry| entry.label).collect(),
+            next_step: next_step_for(&finding, entries.iter().map(|entry| entry.node), ""),
             is_suspect: finding.suspect,
-            age_s: since_unix_s.map(|since| members[0].age_s(since as f64)),
+            age_s: since_unix_s.map(|since| entries[0].age_s(since as f64)),
             message: finding.message,
         }
     }
@@ -59,17 +59,17 @@ impl<'a> SharedFinding<'a> {
 
 pub(super) async fn show(call: Call) -> Answer {
     let takes_tokens = call.state.settings.token_file.is_some();
-    Scene::render(&call, Processes::Unwanted, move |scene| {
-        let nodes = &scene.cluster.nodes;
-        let has_cards = |member: &Member<'_>| CardRow::all_of(*member).next().is_some();
+    Survey::render(&call, Processes::Unwanted, move |survey| {
+        let nodes = &survey.cluster.nodes;
+        let has_cards = |entry: &SurveyedNode<'_>| CardRow::all_of(*entry).next().is_some();
         Ok(Reply::json(&Overview {
-            totals: Totals::of(&scene.cluster),
-            nodes: scene.members().map(Condition::of).collect(),
-            findings: gravest_findings(scene),
+            totals: Totals::of(&survey.cluster),
+            nodes: survey.entries().map(Condition::of).collect(),
+            findings: gravest_findings(survey),
             finding_count: nodes.iter().map(|node| node.findings.len()).sum(),
-            shows_users: scene.shows_users,
+            shows_users: survey.shows_users,
             takes_tokens,
-            nodes_with_cards: scene.members().filter(has_cards).count(),
+            nodes_with_cards: survey.entries().filter(has_cards).count(),
             has_slurm: nodes.iter().any(|node| node.slurm.is_some()),
             has_links: nodes.iter().any(|node| link_bytes_per_s(node).is_some()),
         }))
@@ -77,30 +77,45 @@ pub(super) async fn show(call: Call) -> Answer {
     .await
 }
 
+/// The nodes that have a finding in the same words.
+struct Group<'a> {
+    /// That of the node which has had it for longest.
+    oldest: Finding,
+    entries: Vec<SurveyedNode<'a>>,
+}
+
 /// Findings that spoil jobs come first, and then those that most nodes have.
-fn gravest_findings(scene: &Scene) -> Vec<SharedFinding<'_>> {
-    let mut groups: Vec<(Finding, Vec<Member<'_>>)> = Vec::new();
+fn gravest_findings(survey: &Survey) -> Vec<SharedFinding<'_>> {
+    let mut groups: Vec<Group<'_>> = Vec::new();
     let mut indices_by_message = HashMap::new();
-    for member in scene.members() {
-        if member.node.findings.is_empty() {
+    for entry in survey.entries() {
+        if entry.node.findings.is_empty() {
             continue;
         }
-        for finding in scene.findings.on(member.node) {
-            let entry = indices_by_message.entry(finding.message.clone());
-            let index = *entry.or_insert(groups.len());
-            match groups.get_mut(index) {
-                Some((first, members)) => {
-                    first.since_unix_s = first.since_unix_s.min(finding.since_unix_s);
-                    members.push(member);
-                }
-                None => groups.push((finding, vec![member])),
+        for finding in survey.findings.on(entry.node) {
+            let known = indices_by_message.entry(finding.message.clone());
+            let index = *known.or_insert(groups.len());
+            let Some(group) = groups.get_mut(index) else {
+                groups.push(Group {
+                    oldest: finding,
+                    entries: vec![entry],
+                });
+                continue;
+            };
+            group.entries.push(entry);
+            if since_unix_s(&finding) < since_unix_s(&group.oldest) {
+                group.oldest = finding;
             }
         }
     }
 
-    groups.sort_by_key(|(finding, members)| Reverse((finding.suspect, members.len())));
+    groups.sort_by_key(|group| Reverse((group.oldest.suspect, group.entries.len())));
     let gravest = groups.into_iter().take(MAX_FINDINGS);
     gravest
-        .map(|(finding, members)| SharedFinding::new(finding, &members))
+        .map(|group| SharedFinding::new(group.oldest, &group.entries))
         .collect()
+}
+
+fn since_unix_s(finding: &Finding) -> u64 {
+    finding.since_unix_s.unwrap_or(u64::MAX)
 }

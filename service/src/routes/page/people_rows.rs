@@ -6,7 +6,7 @@ use rollcall_schemas::model::{GpuCapability, GpuHolder, Node, Process, SlurmJob}
 use serde::Serialize;
 
 use super::paging::{Row, SortKey};
-use super::scene::Member;
+use super::survey::SurveyedNode;
 
 /// In what way someone has a part of a node.
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -75,14 +75,14 @@ impl<'a> CardPart<'a> {
 
 impl<'a> Occupant<'a> {
     /// All that have a part of a node: drains, then claims and jobs, and then processes.
-    pub(super) fn all_of(member: Member<'a>) -> Vec<Self> {
-        let node = member.node;
-        let mut all = Self::drains_of(member);
-        for claim in &member.holders.claims {
+    pub(super) fn all_of(entry: SurveyedNode<'a>) -> Vec<Self> {
+        let node = entry.node;
+        let mut all = Self::drains_of(entry);
+        for claim in &entry.holders.claims {
             all.push(Self::of_claim(node, claim));
         }
         if let Some(slurm) = &node.slurm {
-            let answer_age_s = slurm.asked_unix_s.map_or(0.0, |at| member.age_s(at));
+            let answer_age_s = slurm.asked_unix_s.map_or(0.0, |at| entry.age_s(at));
             let jobs = slurm.jobs.iter();
             all.extend(jobs.map(|job| Self::of_slurm_job(job, answer_age_s)));
         }
@@ -90,7 +90,7 @@ impl<'a> Occupant<'a> {
         all
     }
 
-    pub(super) fn drains_of(member: Member<'a>) -> Vec<Self> {
+    pub(super) fn drains_of(entry: SurveyedNode<'a>) -> Vec<Self> {
         let drain = |who, what, age_s| Self {
             kind: Kind::Drain,
             who,
@@ -99,18 +99,18 @@ impl<'a> Occupant<'a> {
             ..Self::default()
         };
         let mut drains = Vec::new();
-        for stored in &member.holders.drains {
+        for stored in &entry.holders.drains {
             drains.push(drain(
                 Some(&*stored.user),
                 Some(&*stored.reason),
                 stored.age_s,
             ));
         }
-        let status = member.node.status.as_deref();
+        let status = entry.node.status.as_deref();
         if let Some(own) = status.and_then(|status| status.drain.as_ref()) {
             drains.push(drain(Some("the node's owner"), own.reason.as_deref(), None));
         }
-        if let Some(slurm) = member
+        if let Some(slurm) = entry
             .node
             .slurm
             .as_deref()
@@ -137,10 +137,7 @@ impl<'a> Occupant<'a> {
             });
         }
         Self {
-            kind: match claim.left_s {
-                Some(_) => Kind::Claim,
-                None => Kind::Job,
-            },
+            kind: if claim.is_job { Kind::Job } else { Kind::Claim },
             id: Some(holding.id.clone()),
             who: claim.user.as_deref(),
             what: claim.name.as_deref(),
@@ -235,18 +232,18 @@ impl<'a> Occupant<'a> {
 #[derive(Clone, Serialize)]
 pub(super) struct PeopleRow<'a> {
     #[serde(skip)]
-    member: Member<'a>,
+    entry: SurveyedNode<'a>,
     node: &'a str,
     #[serde(flatten)]
     occupant: Occupant<'a>,
 }
 
 impl<'a> PeopleRow<'a> {
-    pub(super) fn all_of(member: Member<'a>) -> impl Iterator<Item = Self> {
-        let occupants = Occupant::all_of(member).into_iter();
+    pub(super) fn all_of(entry: SurveyedNode<'a>) -> impl Iterator<Item = Self> {
+        let occupants = Occupant::all_of(entry).into_iter();
         occupants.map(move |occupant| Self {
-            member,
-            node: member.label,
+            entry,
+            node: entry.label,
             occupant,
         })
     }
@@ -259,7 +256,7 @@ impl Row for PeopleRow<'_> {
 
     fn has(&self, word: &Word) -> bool {
         let occupant = &self.occupant;
-        let node = self.member.node;
+        let node = self.entry.node;
         let models = occupant.cards.iter().map(|card| card.model);
         word.classifies(node).unwrap_or_else(|| {
             word.is_in([occupant.who, occupant.what, Some(occupant.kind.into())])
@@ -293,15 +290,16 @@ impl Row for PeopleRow<'_> {
     }
 }
 
-/// Whether a word is in the user or the name of a claim, a job or a card's process on a node.
-pub(super) fn has_occupant(member: Member<'_>, word: &Word) -> bool {
-    let node = member.node;
-    let claims = member.holders.claims.iter();
+/// Whether a word is in the user or the name of a claim, a job, a drain or a card's process on a node.
+pub(super) fn has_occupant(entry: SurveyedNode<'_>, word: &Word) -> bool {
+    let node = entry.node;
+    let claims = entry.holders.claims.iter();
     let claims = claims.flat_map(|claim| [&claim.user, &claim.name]);
     let jobs = node.slurm.iter().flat_map(|slurm| &slurm.jobs);
     let jobs = jobs.flat_map(|job| [&job.user, &job.name]);
     let cards = node.availability.iter().flat_map(|all| &all.gpus);
     let processes = cards.flat_map(|card| &card.holders);
     let processes = processes.flat_map(|holder| [&holder.user, &holder.name]);
-    word.is_in(claims.chain(jobs).chain(processes).map(Option::as_deref))
+    let drainers = entry.holders.drains.iter().map(|drain| Some(&*drain.user));
+    word.is_in(claims.chain(jobs).chain(processes).map(Option::as_deref)) || word.is_in(drainers)
 }

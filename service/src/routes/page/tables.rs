@@ -1,5 +1,6 @@
 //! Answers with one page of one of the three tables.
 
+use rollcall_client::overview::Room;
 use rollcall_schemas::model::{Node, UnavailableCode};
 use rollcall_schemas::nodeset::fold;
 use rollcall_support::text::excerpt;
@@ -10,7 +11,7 @@ use super::node_rows::NodeRow;
 use super::paging::{Page, Selection};
 use super::parameters::Parameters;
 use super::people_rows::PeopleRow;
-use super::scene::{MAX_NODES_WITH_PROCESSES, Member, Processes, Scene};
+use super::survey::{MAX_NODES_WITH_PROCESSES, Processes, Survey, SurveyedNode};
 use crate::reply::{Answer, Reply};
 use crate::routes::call::Call;
 
@@ -24,8 +25,8 @@ struct PeopleReply<'a> {
 
 pub(super) async fn nodes(call: Call) -> Answer {
     let selection = Selection::read(&Parameters::of(&call))?;
-    Scene::render(&call, Processes::Unwanted, move |scene| {
-        let rows = scene.members().map(NodeRow);
+    Survey::render(&call, Processes::Unwanted, move |survey| {
+        let rows = survey.entries().map(NodeRow);
         Ok(Reply::json(&selection.page_of(rows)?))
     })
     .await
@@ -33,8 +34,8 @@ pub(super) async fn nodes(call: Call) -> Answer {
 
 pub(super) async fn cards(call: Call) -> Answer {
     let selection = Selection::read(&Parameters::of(&call))?;
-    Scene::render(&call, Processes::Unwanted, move |scene| {
-        let rows = scene.members().flat_map(CardRow::all_of);
+    Survey::render(&call, Processes::Unwanted, move |survey| {
+        let rows = survey.entries().flat_map(CardRow::all_of);
         Ok(Reply::json(&selection.page_of(rows)?))
     })
     .await
@@ -44,25 +45,25 @@ pub(super) async fn cards(call: Call) -> Answer {
 pub(super) async fn people(call: Call) -> Answer {
     let parameters = Parameters::of(&call);
     let selection = Selection::read(&parameters)?;
-    Scene::render(&call, Processes::Wanted, move |scene| {
-        let members = match parameters.get("node") {
-            Some(label) => vec![scene.find(label)?],
-            None => scene.members().collect(),
+    Survey::render(&call, Processes::Wanted, move |survey| {
+        let entries = match parameters.get("node") {
+            Some(label) => vec![survey.find(label)?],
+            None => survey.entries().collect(),
         };
-        let rows = members.iter().copied().flat_map(PeopleRow::all_of);
+        let rows = entries.iter().copied().flat_map(PeopleRow::all_of);
         Ok(Reply::json(&PeopleReply {
             page: selection.page_of(rows)?,
-            gaps: gaps_among_people(scene, &members),
+            gaps: gaps_among_people(survey, &entries),
         }))
     })
     .await
 }
 
 /// An empty table must not pass for an idle cluster, so this says what it cannot show.
-fn gaps_among_people(scene: &Scene, members: &[Member<'_>]) -> Vec<String> {
+fn gaps_among_people(survey: &Survey, entries: &[SurveyedNode<'_>]) -> Vec<String> {
     let names_of = |test: fn(&Node) -> bool| {
-        let found = members.iter().filter(|member| test(member.node));
-        let set = fold(found.map(|member| member.label));
+        let found = entries.iter().filter(|entry| test(entry.node));
+        let set = fold(found.map(|entry| entry.label));
         (!set.is_empty()).then(|| excerpt(&set, 100))
     };
 
@@ -70,9 +71,17 @@ fn gaps_among_people(scene: &Scene, members: &[Member<'_>]) -> Vec<String> {
     if let Some(names) = names_of(|node| node.availability.is_none()) {
         gaps.push(format!("Nothing is known of what runs on {names}."));
     }
-    if !scene.shows_users {
+    if let Some(error) = &survey.store_error {
+        gaps.push(format!("Claims and drains are missing: {error}"));
+    }
+    if let Some(names) = names_of(has_unread_cards) {
+        gaps.push(format!(
+            "Nothing is known of the processes on the cards of {names}."
+        ));
+    }
+    if !survey.shows_users {
         gaps.push("Processes that use no card are hidden from this browser.".into());
-    } else if scene.cluster.nodes.len() > MAX_NODES_WITH_PROCESSES {
+    } else if survey.cluster.nodes.len() > MAX_NODES_WITH_PROCESSES {
         gaps.push(format!(
             "Past {MAX_NODES_WITH_PROCESSES} nodes, processes that use no card are not listed. \
              `rollcall status --view jobs` lists them."
@@ -81,7 +90,7 @@ fn gaps_among_people(scene: &Scene, members: &[Member<'_>]) -> Vec<String> {
         if let Some(names) = names_of(withholds_processes) {
             gaps.push(format!(
                 "The service is not told who runs what on {names}. \
-                 It is, with `open = [\"pids\"]` in the daemon's config."
+                 For that, the daemon's config needs `open = [\"pids\"]`."
             ));
         }
         if let Some(names) = names_of(lacks_processes) {
@@ -89,6 +98,11 @@ fn gaps_among_people(scene: &Scene, members: &[Member<'_>]) -> Vec<String> {
         }
     }
     gaps
+}
+
+fn has_unread_cards(node: &Node) -> bool {
+    let room = Room::of(node);
+    room.unknown_gpus + room.nodes_with_unlisted_gpus > 0
 }
 
 fn withholds_processes(node: &Node) -> bool {

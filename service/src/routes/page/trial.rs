@@ -10,8 +10,7 @@ use super::parameters::Parameters;
 use crate::reply::{Answer, Reply};
 use crate::routes::body;
 use crate::routes::call::Call;
-use crate::routes::placing::{PlacingTask, placement_text};
-use crate::settings::Settings;
+use crate::routes::placing::{Outcome, PlacingTask, placement_text};
 
 /// The keys of a request that the form has, in the order of the command's flags.
 const KEYS: [&str; 12] = [
@@ -38,8 +37,8 @@ struct Trial<'a> {
     hostfile: String,
     /// The `rollcall run` line, up to its `--`.
     command: String,
-    /// What the command needs, for a person.
-    command_needs: Option<&'static str>,
+    /// What the command needs or lacks, for a person.
+    command_needs: &'static str,
     picks: Vec<Pick<'a>>,
     /// How many nodes the placement has.
     node_count: usize,
@@ -70,17 +69,17 @@ pub(super) async fn place(call: Call) -> Answer {
 
     let task = PlacingTask::admit(&call, body::parse(fields)?).await?;
     let placement = match task.map().await? {
-        Ok(placement) => placement,
-        Err(no_fit) => return Ok(no_fit),
+        Outcome::Placed(placement) => placement,
+        Outcome::NoFit(no_fit) => return Ok(no_fit),
     };
 
-    let (source, command_needs) = source_flag(&call, &placement);
+    let source = node_source(&call, &placement);
     let nodes = placement.nodes.iter().map(|assignment| &assignment.node);
     let hostfile = placement_text(placement.clone(), task.format)?;
     Ok(Reply::json(&Trial {
         hostfile: String::from_utf8(hostfile).map_err(Refusal::failed)?,
-        command: run_command(&source, &flags),
-        command_needs,
+        command: run_command(&source.flag, &flags),
+        command_needs: source.remark,
         picks: placement.nodes.iter().take(MAX_PICKS).map(pick).collect(),
         node_count: placement.nodes.len(),
         suspects: node_set(nodes.filter(|node| node.suspicion().is_some())),
@@ -126,32 +125,40 @@ fn run_command(source_flag: &str, flags: &[(&str, &str)]) -> String {
     command
 }
 
-/// The flag that tells `run` where its nodes are, and what that needs. The job must claim through
-/// the service wherever others can, or it would not see their claims.
-fn source_flag(call: &Call, placement: &Placement) -> (String, Option<&'static str>) {
-    let Settings {
-        socket, token_file, ..
-    } = &call.state.settings;
-    let socket = socket
+/// Where `run` gets its nodes from.
+struct NodeSource {
+    flag: String,
+    remark: &'static str,
+}
+
+/// The job claims through the service if it can, since only then does it see the service's store.
+fn node_source(call: &Call, placement: &Placement) -> NodeSource {
+    let settings = &call.state.settings;
+    let has_tokens = settings.token_file.is_some();
+    let socket = settings
+        .socket
         .as_ref()
         .and_then(|path| std::path::absolute(path).ok());
-    let prefers_socket = call.peer.is_on_this_machine() || token_file.is_none();
 
-    if let Some(path) = socket.filter(|_| prefers_socket) {
-        let url = quoted(&format!("unix:{}", path.display()));
-        (
-            format!("--from {url}"),
-            Some("Run it on the service's machine."),
-        )
-    } else if token_file.is_some() {
-        let url = quoted(&call.own_url());
-        (
-            format!("--from {url}"),
-            Some("It needs your token in ROLLCALL_TOKEN."),
-        )
+    if let Some(path) = socket
+        && (call.peer.is_on_this_machine() || !has_tokens)
+    {
+        NodeSource {
+            flag: format!("--from {}", quoted(&format!("unix:{}", path.display()))),
+            remark: "Run it on the service's machine.",
+        }
+    } else if has_tokens {
+        NodeSource {
+            flag: format!("--from {}", quoted(&call.own_url())),
+            remark: "It needs your token in ROLLCALL_TOKEN.",
+        }
     } else {
         let nodes = placement.nodes.iter().map(|assignment| &assignment.node);
-        (format!("-w {}", quoted(&node_set(nodes))), None)
+        NodeSource {
+            flag: format!("-w {}", quoted(&node_set(nodes))),
+            remark: "Unless you share this service's store, it may take a card that is booked \
+                     here. A service with --socket or --token-file gives a command that cannot.",
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::routes::node_set::no_node;
 /// To ask for processes makes every node report them, which a large cluster is spared.
 pub(super) const MAX_NODES_WITH_PROCESSES: usize = 500;
 
-/// Whether a scene should have the processes that use no GPU.
+/// Whether a survey should have the processes that use no GPU.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Processes {
     Unwanted,
@@ -22,20 +22,22 @@ pub(super) enum Processes {
     Wanted,
 }
 
-pub(super) struct Scene {
+pub(super) struct Survey {
     pub(super) cluster: Cluster,
     pub(super) findings: Findings,
     /// Whether the viewer may learn who runs what on the nodes.
     pub(super) shows_users: bool,
+    /// Why the store's claims and drains are missing, if they are.
+    pub(super) store_error: Option<String>,
     /// These two are in the order of the nodes.
     holders: Vec<Holders>,
     labels: Vec<String>,
     now_unix_s: f64,
 }
 
-/// One node of a scene.
+/// One node of a survey.
 #[derive(Clone, Copy)]
-pub(super) struct Member<'a> {
+pub(super) struct SurveyedNode<'a> {
     pub(super) node: &'a Node,
     /// What the page calls the node. No other node has this label.
     pub(super) label: &'a str,
@@ -43,15 +45,15 @@ pub(super) struct Member<'a> {
     now_unix_s: f64,
 }
 
-impl Member<'_> {
+impl SurveyedNode<'_> {
     /// The time since a moment. The page is told ages, since a browser's clock may be wrong.
     pub(super) fn age_s(&self, unix_s: f64) -> f64 {
         (self.now_unix_s - unix_s).max(0.0)
     }
 }
 
-impl Scene {
-    /// Waits for a turn, looks at the nodes, and gives the scene to `render` on a thread.
+impl Survey {
+    /// Waits for a turn, looks at the nodes, and gives the survey to `render` on a thread.
     pub(super) async fn render(
         call: &Call,
         processes: Processes,
@@ -62,31 +64,32 @@ impl Scene {
         let shows_users = call.may_see_users();
 
         let _turn = call.state.limits.views.enter().await?;
-        let (mut cluster, mut holders) = engine.survey_holders(&caller).await?;
-        let is_small = cluster.nodes.len() <= MAX_NODES_WITH_PROCESSES;
+        let mut found = engine.survey_holders(&caller).await?;
+        let is_small = found.cluster.nodes.len() <= MAX_NODES_WITH_PROCESSES;
         if processes == Processes::Wanted && shows_users && is_small {
             engine.options = Extra::Processes.add_to(engine.options);
-            (cluster, holders) = engine.survey_holders(&caller).await?;
+            found = engine.survey_holders(&caller).await?;
         }
 
         let findings = engine.inventory.findings;
         run_blocking(move || {
             let now = SystemTime::now().duration_since(UNIX_EPOCH);
             render(&Self {
-                labels: labels_of(&cluster.nodes),
+                labels: labels_of(&found.cluster.nodes),
                 now_unix_s: now.unwrap_or_default().as_secs_f64(),
-                cluster,
+                cluster: found.cluster,
                 findings,
                 shows_users,
-                holders,
+                holders: found.holders,
+                store_error: found.store_error,
             })
         })
         .await?
     }
 
-    pub(super) fn members(&self) -> impl Iterator<Item = Member<'_>> {
+    pub(super) fn entries(&self) -> impl Iterator<Item = SurveyedNode<'_>> {
         let nodes = self.cluster.nodes.iter().enumerate();
-        nodes.map(|(index, node)| Member {
+        nodes.map(|(index, node)| SurveyedNode {
             node,
             label: &self.labels[index],
             holders: &self.holders[index],
@@ -94,8 +97,8 @@ impl Scene {
         })
     }
 
-    pub(super) fn find(&self, label: &str) -> Result<Member<'_>, Refusal> {
-        let found = self.members().find(|member| member.label == label);
+    pub(super) fn find(&self, label: &str) -> Result<SurveyedNode<'_>, Refusal> {
+        let found = self.entries().find(|entry| entry.label == label);
         found.ok_or_else(|| no_node(label))
     }
 }
