@@ -14,7 +14,7 @@ use crate::hosts::TestHost;
 use crate::http::{Response, request};
 use crate::process::Running;
 use crate::text::text_between;
-use crate::waiting::wait_for;
+use crate::waiting::{wait_for, wait_until};
 
 const CHROMIUM_FLAGS: [&str; 8] = [
     "--headless",
@@ -124,6 +124,12 @@ impl Browser {
 
     /// Opens `url` from a test host, with a mouse.
     pub fn open_on(host: &TestHost, url: &str) -> Self {
+        // Chromium drops its requests when an address appears, as IPv6's do in a link's first seconds.
+        wait_until("the host's addresses", || {
+            let links = host.shell("ip -o link show up").success();
+            let settled = host.shell("ip -o -6 address show -tentative").success();
+            settled.lines().count() >= links.lines().count()
+        });
         let driver = Driver::start(host.command("chromedriver"), Some(host.network_namespace()));
         Self::start(driver, url, Input::Mouse)
     }
