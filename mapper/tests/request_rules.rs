@@ -162,7 +162,10 @@ fn wrong_keys_and_values_are_refused_alike_in_every_order() {
         (json!({"mem": "8"}), "mem: a size needs a unit"),
         (json!({"no_local": "yes"}), "no_local: expected true or"),
         (json!({"policy": "best"}), "policy: expected one of fastest"),
-        (json!({"bound": "disk"}), "bound: expected compute or"),
+        (
+            json!({"bound": "disk"}),
+            "bound: expected compute, memory or network",
+        ),
         (json!({"where": "1 +"}), "where: column"),
         (json!({"seed": -1}), "seed: expected a whole number"),
         (

@@ -9,7 +9,6 @@ use crate::gpu::FreeGpus;
 use crate::placement::{Cause, Placement, Rejection};
 use crate::policy::Candidate;
 use crate::request::Request;
-use crate::speed::Bound;
 
 /// What has become of every node, for a request that fits.
 pub(super) struct Selection<'a> {
@@ -33,13 +32,13 @@ pub(super) fn placement(
         .map(|candidate| assignment::part(cluster, request, candidate, cards, limit))
         .collect();
 
-    let goes_by_gpus = request.bound != Some(Bound::Network);
+    let goes_by_gpus = request.goes_by_gpu_speed();
     let gpu_speed = |part: &Part| part.gpu_speed.filter(|_| goes_by_gpus);
     let gpu_speeds: Option<Vec<f64>> = parts.iter().map(gpu_speed).collect();
     let core_speeds: Option<Vec<f64>> =
         used.iter().map(|candidate| core_speed(candidate)).collect();
     let unmeasured = gpu_speeds.is_none() && core_speeds.is_none();
-    let unmeasured_gpus = request.gpus > 0 && goes_by_gpus && gpu_speeds.is_none();
+    let unmeasured_gpus = goes_by_gpus && gpu_speeds.is_none();
     let weights = gpu_speeds.or(core_speeds).unwrap_or_else(|| {
         used.iter()
             .map(|candidate| candidate.ranks.into())

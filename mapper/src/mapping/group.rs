@@ -40,7 +40,7 @@ pub(super) fn place_in_best(
     largest.retain(|(_, group)| group.size() == Some(largest_size));
     let (_, ranks, _) = largest_size;
 
-    let goes_by_gpus = request.gpus > 0 && request.bound != Some(Bound::Network);
+    let goes_by_gpus = request.goes_by_gpu_speed();
     if goes_by_gpus && request.choice == Choice::Policy(Policy::Fastest) {
         let job = GpuJob {
             cards,

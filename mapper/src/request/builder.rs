@@ -319,6 +319,11 @@ impl Request {
         self.gpus > 0 || self.expressions().any(Expression::may_read_gpus)
     }
 
+    /// Whether a rank is as fast as its GPUs. One that is bound by the network goes by its link.
+    pub(crate) fn goes_by_gpu_speed(&self) -> bool {
+        self.gpus > 0 && self.bound != Some(Bound::Network)
+    }
+
     /// Whether the answer can depend on the nodes' mounts. If not, a survey can leave them out.
     pub fn needs_mounts(&self) -> bool {
         !self.mounts.is_empty() || self.expressions().any(Expression::reads_mounts)

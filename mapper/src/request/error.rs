@@ -106,7 +106,7 @@ pub enum RequestErrorKind {
     #[error("expected one of {}", policy_names())]
     UnknownPolicy,
     /// The string names no bound.
-    #[error("expected compute or memory")]
+    #[error("expected compute, memory or network")]
     UnknownBound,
     /// The path is relative, so that it names no one place on a node.
     #[error("it must start with '/'")]

@@ -34,7 +34,7 @@ impl Request {
         if self.choice != Choice::Policy(Policy::Fastest) {
             return None;
         }
-        if gpus.is_empty() || self.bound == Some(Bound::Network) {
+        if gpus.is_empty() || !self.goes_by_gpu_speed() {
             let bound = self.bound.unwrap_or(Bound::Compute);
             return Speed::of(node, bound, self.cores).map(|speed| speed.alone);
         }

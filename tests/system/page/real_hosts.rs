@@ -115,11 +115,14 @@ fn slurms_state_and_jobs_show_and_no_card_that_a_job_may_hold_reads_as_free() {
 fn the_cards_of_a_tool_that_hangs_are_unknown_before_and_after_its_timeout() {
     let network = TestNetwork::idle(1);
     let host = &network.hosts[0];
-    host.give_gpus(&[0, 0]);
+    host.give_gpus(&[0, 1]);
     start_cluster_daemons(&network);
     start_service(&network, "-w n1 --timeout 60s");
     let page = Browser::open_on(&network.head, "http://127.0.0.1:7888/?table=cards");
-    page.await_text("#totals", "GPUs free 2 of 2");
+    page.await_text("#totals", "GPUs free 1 of 2");
+    // This daemon has its defaults, and so keeps its users to itself.
+    page.await_text("#rows tbody", "someone");
+    page.await_text("#gaps", r#"open = ["pids"]"#);
 
     let hang = "printf '#!/bin/sh\\nexec sleep 600\\n' >/run/hang
         install /run/hang /usr/local/bin/new; mv /usr/local/bin/new /usr/local/bin/nvidia-smi";

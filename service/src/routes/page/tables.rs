@@ -15,10 +15,12 @@ use super::survey::{MAX_NODES_WITH_PROCESSES, Processes, Survey, SurveyedNode};
 use crate::reply::{Answer, Reply};
 use crate::routes::call::Call;
 
+const OPEN_PIDS: &str = "To name users, a daemon needs `open = [\"pids\"]` in its config.";
+
 #[derive(Serialize)]
-struct PeopleReply<'a> {
+struct PageWithGaps<Shown> {
     #[serde(flatten)]
-    page: Page<PeopleRow<'a>>,
+    page: Page<Shown>,
     /// What may be missing from the rows, and why.
     gaps: Vec<String>,
 }
@@ -36,7 +38,16 @@ pub(super) async fn cards(call: Call) -> Answer {
     let selection = Selection::read(&Parameters::of(&call))?;
     Survey::render(&call, Processes::Unwanted, move |survey| {
         let rows = survey.entries().flat_map(CardRow::all_of);
-        Ok(Reply::json(&selection.page_of(rows)?))
+        let mut gaps = Vec::new();
+        if survey.shows_users && survey.cluster.nodes.iter().any(has_unnamed_users) {
+            gaps.push(format!(
+                "“Someone” is a user whom the node does not name. {OPEN_PIDS}"
+            ));
+        }
+        Ok(Reply::json(&PageWithGaps {
+            page: selection.page_of(rows)?,
+            gaps,
+        }))
     })
     .await
 }
@@ -51,7 +62,7 @@ pub(super) async fn people(call: Call) -> Answer {
             None => survey.entries().collect(),
         };
         let rows = entries.iter().copied().flat_map(PeopleRow::all_of);
-        Ok(Reply::json(&PeopleReply {
+        Ok(Reply::json(&PageWithGaps {
             page: selection.page_of(rows)?,
             gaps: gaps_among_people(survey, &entries),
         }))
@@ -89,8 +100,7 @@ fn gaps_among_people(survey: &Survey, entries: &[SurveyedNode<'_>]) -> Vec<Strin
     } else {
         if let Some(names) = names_of(withholds_processes) {
             gaps.push(format!(
-                "The service is not told who runs what on {names}. \
-                 For that, the daemon's config needs `open = [\"pids\"]`."
+                "The service is not told who runs what on {names}. {OPEN_PIDS}"
             ));
         }
         if let Some(names) = names_of(lacks_processes) {
@@ -98,6 +108,15 @@ fn gaps_among_people(survey: &Survey, entries: &[SurveyedNode<'_>]) -> Vec<Strin
         }
     }
     gaps
+}
+
+fn has_unnamed_users(node: &Node) -> bool {
+    let Some(availability) = &node.availability else {
+        return false;
+    };
+    let mut holders = availability.gpus.iter().flat_map(|gpu| &gpu.holders);
+    holders.any(|holder| holder.user.is_none())
+        || availability.claims.iter().any(|claim| claim.user.is_none())
 }
 
 fn has_unread_cards(node: &Node) -> bool {
