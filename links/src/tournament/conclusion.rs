@@ -43,11 +43,8 @@ impl Conclusion {
             .clone()
             .map(|node| standings.own_faults(node))
             .collect();
-        let is_unchecked = |node: &usize| {
-            standings.bottleneck.is_some()
-                && !standings.is_good(*node)
-                && !standings.has_failed(*node)
-        };
+        let is_unchecked =
+            |node: &usize| standings.bottleneck.is_some() && standings.is_unchecked(*node);
         let mut conclusion = Self {
             unchecked: nodes.clone().filter(is_unchecked).collect(),
             figures: nodes

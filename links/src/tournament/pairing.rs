@@ -151,7 +151,7 @@ pub(super) fn trials(standings: &Standings<'_>, ports: &[Port], is_present: &[bo
 /// The one pair to test next behind a bottleneck, where two would slow each other. Nodes that have
 /// failed come first, and then the slowest of the pairs that have run only beside others.
 pub(super) fn next_alone(standings: &Standings<'_>, trials: &[Pair]) -> Option<Pair> {
-    let is_unchecked = |node: &usize| !standings.is_good(*node) && !standings.has_failed(*node);
+    let is_unchecked = |node: &usize| standings.is_unchecked(*node);
     let is_of_failed = |pair: &Pair| !standings.is_good(pair[0]) && standings.has_failed(pair[0]);
     let mut crowded = by_share(standings).into_iter().map(|test| test.pair);
 
@@ -168,22 +168,28 @@ fn take_partner(
     ports: &[Port],
     free_good: &mut BTreeMap<&Port, BTreeSet<usize>>,
 ) -> Option<usize> {
-    let is_new = |partner: &&usize| meetings(standings, [node, **partner]) == 0;
+    let is_new = |partner: usize| meetings(standings, [node, partner]) == 0;
     let mut classes: Vec<_> = free_good.iter_mut().collect();
     classes.sort_by_key(|(port, _)| (**port == &ports[node], port.speed_mbit));
     for (_, free) in classes.into_iter().rev() {
-        let before = free.range(..node).rev().find(is_new);
-        let after = free.range(node..).find(is_new);
-        if let Some(&partner) = before
-            .into_iter()
-            .chain(after)
-            .min_by_key(|partner| partner.abs_diff(node))
-        {
+        if let Some(partner) = nearest(node, free, is_new) {
             free.remove(&partner);
             return Some(partner);
         }
     }
     None
+}
+
+/// The node among `free` that is nearest to `node` in the list, and `suits` it.
+pub(super) fn nearest(
+    node: usize,
+    free: &BTreeSet<usize>,
+    suits: impl Fn(usize) -> bool,
+) -> Option<usize> {
+    let before = free.range(..node).rev().find(|other| suits(**other));
+    let after = free.range(node + 1..).find(|other| suits(**other));
+    let both = before.into_iter().chain(after).copied();
+    both.min_by_key(|other| other.abs_diff(node))
 }
 
 /// Two sound nodes that each had a bad partner clear each other. A pair meets again only if its nodes

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::pairing::nearest;
 use super::standard::like_nodes;
 use super::standings::{Proven, Standings};
 use super::test::{Pair, Port};
@@ -63,15 +64,8 @@ fn faster_partner(
     };
     let is_send_settled = met().any(|partner| partner.takes_more_than(own));
     let is_receive_settled = met().any(|partner| partner.sends_more_than(own));
-    let would_tell = |partner: &&usize| {
-        !is_send_settled && proven[**partner].takes_more_than(own)
-            || !is_receive_settled && proven[**partner].sends_more_than(own)
-    };
-
-    let before = free.range(..node).rev().find(would_tell);
-    let after = free.range(node + 1..).find(would_tell);
-    let nearest = before.into_iter().chain(after);
-    nearest
-        .min_by_key(|partner| partner.abs_diff(node))
-        .copied()
+    nearest(node, free, |partner| {
+        !is_send_settled && proven[partner].takes_more_than(own)
+            || !is_receive_settled && proven[partner].sends_more_than(own)
+    })
 }

@@ -177,6 +177,11 @@ impl<'a> Standings<'a> {
         self.tests_of(node).any(|test| !self.is_clean(test))
     }
 
+    /// Whether the node has neither been cleared nor failed a test.
+    pub(super) fn is_unchecked(&self, node: usize) -> bool {
+        !self.is_good(node) && !self.has_failed(node)
+    }
+
     pub(super) fn proven(&self, node: usize) -> Proven {
         let mut proven = Proven::default();
         for test in self.tests_of(node) {
