@@ -136,12 +136,20 @@ export function badge(state, text = state) {
 }
 
 /**
+ * Such as "slow, hung mount".
+ * @param {string[]} kinds
+ */
+function nameFaults(kinds) {
+  return kinds.join(", ").replaceAll("_", " ");
+}
+
+/**
  * A node's state. One that is up and has a finding does not look sound.
  * @param {Condition} node
  */
 export function conditionBadge({ state, faults, is_suspect: isSuspect }) {
   if (state !== "up" || faults.length === 0) return badge(state);
-  const kinds = faults.join(", ").replaceAll("_", " ");
+  const kinds = nameFaults(faults);
   return isSuspect ? badge("suspect", `suspect: ${kinds}`) : badge("advisory", `up: ${kinds}`);
 }
 
@@ -158,7 +166,7 @@ export function describe({ node, state, reason, room, faults }) {
   }
   if (room.unknown_gpus > 0) parts.push(`${counted(room.unknown_gpus, "GPU")} unknown`);
   if (room.nodes_with_unlisted_gpus > 0) parts.push("its GPUs unknown");
-  const found = faults.length > 0 ? ` (${faults.join(", ").replaceAll("_", " ")})` : "";
+  const found = faults.length > 0 ? ` (${nameFaults(faults)})` : "";
   return `${node}${found} has free: ${parts.join(", ") || "nothing that it reports"}`;
 }
 

@@ -165,9 +165,10 @@ fn report(cluster: &Cluster, findings: &[Finding], flags: &NodeArgs) -> String {
     let mut text = String::new();
     for (nodes, entry) in fold_by(entries.into_iter()) {
         let finding = findings_by_message[&entry];
-        let headline = format!("{nodes}: {}", excerpt(&finding.message, 600));
+        let (message, since, _) = entry;
+        let headline = format!("{nodes}: {}", excerpt(message, 600));
         text += &paragraph(&headline, "", "  ", width);
-        if let Some(since) = since(finding) {
+        if let Some(since) = since {
             text += &format!("  since {since}\n");
         }
         let names = expand(&nodes).unwrap_or_default();

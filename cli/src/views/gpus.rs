@@ -1,8 +1,6 @@
 //! The view with a row for each GPU.
 
-use rollcall_client::model::{
-    GpuAvailability, GpuCapability, GpuHolder, GpuUse, Node, Unavailable,
-};
+use rollcall_client::model::{GpuAvailability, GpuCapability, GpuHolder, GpuUse, Node};
 use rollcall_client::overview::CardState;
 use rollcall_support::text::excerpt;
 
@@ -96,7 +94,7 @@ fn remark(row: Row<'_>) -> Option<String> {
                 .chain(&capability.unavailable)
         };
         let of_reading = gaps().find(|gap| gap.is_of_gpus());
-        let of_measuring = gaps().find(|gap| is_of_a_gpus_benchmark(gap));
+        let of_measuring = gaps().find(|gap| gap.is_of_a_gpus_benchmark());
         remarks.extend(of_reading.or(of_measuring).map(ToString::to_string));
     }
     if let Some(gpu) = gpu(row) {
@@ -105,15 +103,6 @@ fn remark(row: Row<'_>) -> Option<String> {
         remarks.extend(CardState::troubles(gpu));
     }
     (!remarks.is_empty()).then(|| remarks.join("; "))
-}
-
-/// Such a source is called `gpu0`, `gpu1` and so on.
-fn is_of_a_gpus_benchmark(gap: &Unavailable) -> bool {
-    let number = gap
-        .source
-        .as_deref()
-        .and_then(|name| name.strip_prefix("gpu"));
-    number.is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
 /// A text such as `ana: python 4711 (18.6 GiB, 1h30m)`.

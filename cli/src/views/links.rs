@@ -41,10 +41,5 @@ fn figures(row: Row<'_>) -> Option<LinkFigures> {
 }
 
 fn age(row: Row<'_>) -> Option<Cell> {
-    let figure = row
-        .capability()?
-        .benchmarks
-        .iter()
-        .find(|figure| figure.is_of_link())?;
-    Some(Seconds(figure.age_s? as u64))
+    Some(Seconds(LinkFigures::age_s(row.capability()?)? as u64))
 }

@@ -108,7 +108,7 @@ fn stored_claims(
 ) -> Vec<(usize, HeldClaim)> {
     let mut found = Vec::new();
     for claim in &ledger.claims {
-        let user = claim.user.clone().unwrap_or_else(|| names.of(claim.uid));
+        let user = names.owner(claim.user.as_deref(), claim.uid);
         for part in &claim.nodes {
             let stored = claim.holding(part, ledger.now_s);
             for index in node_index.find(RecordedNode::of_claim(part, stored.holding.age_s)) {
@@ -138,7 +138,7 @@ fn stored_drains(
     let mut found = Vec::new();
     for drain in &ledger.drains {
         let held = HeldDrain {
-            user: drain.user.clone().unwrap_or_else(|| names.of(drain.uid)),
+            user: names.owner(drain.user.as_deref(), drain.uid),
             reason: drain.reason.clone(),
             age_s: drain_age_s(drain, ledger.now_s),
         };

@@ -165,7 +165,7 @@ impl ListedClaim {
             });
         }
         let age_s = claim.age_s(now_s).floor();
-        let user = claim.user.unwrap_or_else(|| names.of(claim.uid));
+        let user = names.owner(claim.user.as_deref(), claim.uid);
         Self {
             id: claim.id,
             mine: user == asker,
@@ -199,7 +199,7 @@ impl ListedClaim {
 impl ListedDrain {
     fn new(drain: Drain, names: &UserNames) -> Self {
         Self {
-            user: drain.user.unwrap_or_else(|| names.of(drain.uid)),
+            user: names.owner(drain.user.as_deref(), drain.uid),
             reason: drain.reason,
             nodes: drain.nodes,
         }

@@ -29,6 +29,14 @@ impl UserNames {
         Self(names.unwrap_or_default())
     }
 
+    /// As [`owner`], without a look-up.
+    pub(super) fn owner(&self, recorded_user: Option<&str>, file_uid: u32) -> String {
+        match recorded_user {
+            Some(name) => name.to_owned(),
+            None => self.of(file_uid),
+        }
+    }
+
     /// The user's name, or else the id.
     pub(super) fn of(&self, uid: u32) -> String {
         match self.0.get(&uid) {

@@ -236,9 +236,8 @@ fn plugin_of(gap: &Unavailable) -> Option<&str> {
         return Some(tool);
     }
     let source = gap.source.as_deref()?;
-    // The benchmarks of the cards are called `gpu0`, `gpu1` and so on.
-    let stem = source.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    (stem != Unavailable::GPUS && !OWN_SOURCES.contains(&source)).then_some(source)
+    let is_daemons_own = gap.is_of_a_gpus_benchmark() || OWN_SOURCES.contains(&source);
+    (!is_daemons_own).then_some(source)
 }
 
 /// A node without a card may have a vendor's tool all the same, and there the tool fails. So a

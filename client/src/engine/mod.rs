@@ -21,6 +21,7 @@ pub use self::steps::Engine;
 pub(crate) use self::steps::MAX_CHOICES;
 pub use crate::claims::{Actor, HeldClaim, HeldDrain, HolderSurvey, Holders};
 pub use crate::inventory::{Findings, Inventory};
+pub use crate::os::clock::unix_s;
 pub use crate::os::machine::Machine;
 pub use crate::os::thread::{ThreadError, run_blocking};
 pub use crate::os::user::{LOOKUP_TIMEOUT as USER_LOOKUP_TIMEOUT, name as user_name};

@@ -1,7 +1,7 @@
 //! Which nodes a search finds, in `top` and on the service's page.
 
 use rollcall_collector::HostList;
-use rollcall_schemas::model::{Capability, Node};
+use rollcall_schemas::model::{Capability, Node, NodeState};
 use rollcall_schemas::nodeset;
 
 use super::card_state::CardState;
@@ -10,7 +10,6 @@ use super::card_state::CardState;
 const MAX_SET_NAMES: u64 = 100_000;
 /// The word that finds the nodes which the doctor suspects.
 const SUSPECT: &str = "suspect";
-const NODE_STATES: [&str; 6] = ["up", "unready", "drained", "late", "down", "unknown"];
 
 type NodeTest = Box<dyn Fn(&Node) -> bool>;
 
@@ -23,6 +22,9 @@ pub struct Word {
     text: String,
     /// If the word is a node set, this tells whether a node is in it.
     is_in_set: Option<NodeTest>,
+    /// The states that the word names. `unknown` names one of each kind.
+    node_state: Option<NodeState>,
+    card_state: Option<CardState>,
     is_negated: bool,
 }
 
@@ -42,7 +44,11 @@ impl Search {
 impl Word {
     fn new(word: &str) -> Self {
         let text = word.strip_prefix('!').unwrap_or(word).to_lowercase();
+        let mut node_states = NodeState::ALL.iter().copied();
+        let mut card_states = CardState::ALL.into_iter();
         Self {
+            node_state: node_states.find(|state| state.as_str() == text),
+            card_state: card_states.find(|state| state.as_str() == text),
             is_in_set: as_node_set(&text).map(|hosts| Box::new(hosts.names()) as _),
             is_negated: word.starts_with('!'),
             text,
@@ -72,8 +78,15 @@ impl Word {
 
     /// The state of a card that the word names, if it names one.
     pub fn card_state(&self) -> Option<CardState> {
-        let mut states = CardState::ALL.into_iter();
-        states.find(|state| state.as_str() == self.text)
+        self.card_state
+    }
+
+    /// Whether the word is searched for as text, and is no node set, state or `suspect`.
+    pub fn is_text(&self) -> bool {
+        self.is_in_set.is_none()
+            && self.node_state.is_none()
+            && self.card_state.is_none()
+            && self.text != SUSPECT
     }
 
     /// For a node set, a node's state or `suspect`: whether `node` is that. Such a word is never
@@ -85,8 +98,7 @@ impl Word {
         if self.text == SUSPECT {
             return Some(node.suspicion().is_some());
         }
-        let is_state = NODE_STATES.contains(&self.as_str());
-        is_state.then(|| node.state.as_str() == self.text)
+        self.node_state.map(|state| state == node.state)
     }
 
     /// Whether the word is in one of the node's names, in a label, or in the kind of a finding.

@@ -115,7 +115,6 @@ impl PluginError {
         match self {
             Self::Pending => UnavailableCode::Pending,
             Self::Timeout(_) => UnavailableCode::Timeout,
-            Self::NoCardOnBus(cause) => cause.code(),
             _ => UnavailableCode::Failed,
         }
     }

@@ -52,6 +52,12 @@ impl LinkFigures {
         })
     }
 
+    /// The time since a node's figures were measured, in seconds.
+    pub fn age_s(capability: &Capability) -> Option<f64> {
+        let mut benchmarks = capability.benchmarks.iter();
+        benchmarks.find(|benchmark| benchmark.is_of_link())?.age_s
+    }
+
     /// The figures as the node keeps them.
     pub fn to_benchmarks(self) -> Vec<Benchmark> {
         let benchmarks = BENCHMARKS

@@ -65,6 +65,14 @@ impl Unavailable {
         self.source.as_deref() == Some(Self::GPUS)
     }
 
+    /// Whether the source is the benchmark of one GPU. Those are called `gpu0`, `gpu1` and so on.
+    #[doc(hidden)]
+    pub fn is_of_a_gpus_benchmark(&self) -> bool {
+        let source = self.source.as_deref().unwrap_or_default();
+        let number = source.strip_prefix(Self::GPUS);
+        number.is_some_and(|number| number.parse::<u32>().is_ok())
+    }
+
     /// Says that `source` did not deliver, and why.
     pub fn new(source: &str, code: UnavailableCode, reason: impl Into<String>) -> Self {
         Self {

@@ -194,6 +194,10 @@ macro_rules! keywords {
         }
 
         impl $name {
+            /// Every value that this release knows.
+            #[doc(hidden)]
+            pub const ALL: &[Self] = &[$( Self::$variant ),+];
+
             /// The word that stands for this value in XML and JSON.
             pub fn as_str(self) -> &'static str {
                 match self {

@@ -16,15 +16,6 @@ use crate::state::State;
 
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const STATES: [NodeState; 6] = [
-    NodeState::Up,
-    NodeState::Unready,
-    NodeState::Drained,
-    NodeState::Late,
-    NodeState::Down,
-    NodeState::Unknown,
-];
-
 /// A metric that is a sum over nodes.
 struct Total {
     name: &'static str,
@@ -127,7 +118,7 @@ fn nodes_in(cluster: &Cluster, state: NodeState) -> impl Iterator<Item = &Node> 
 
 fn add_cluster(metrics: &mut Exposition, cluster: &Cluster) {
     let mut counts = metrics.family("cluster_nodes", "Nodes in each state.");
-    for state in STATES {
+    for &state in NodeState::ALL {
         let count = nodes_in(cluster, state).count() as u64;
         counts.sample(&[("state", Some(state.as_str()))], Some(count));
     }

@@ -81,7 +81,8 @@ impl Card {
                 "<gpu uuid='{uuid}' free_bytes='{bytes}' busy='0' processes='0' celsius='34'/>"
             );
         };
-        let (free, held) = (bytes / 4, bytes / 4 * 3);
+        let free = bytes / 4;
+        let held = bytes - free;
         format!(
             "<gpu uuid='{uuid}' free_bytes='{free}' busy='0.97' processes='1' celsius='71'>
                <holder pid='471{index}' user='{user}' name='{name}' memory_bytes='{held}' age_s='5400'/>
@@ -172,7 +173,8 @@ impl Workstation {
         let busy_cards = self.cards.iter().filter(|card| card.holder.is_some());
         let free_cores = cores - 4 * busy_cards.count() as u32;
         let is_ready = status.is_empty();
-        let (bytes, free_bytes) = (128 * GIB, u64::from(free_cores) * 7 * GIB);
+        let bytes = 128 * GIB;
+        let free_bytes = u64::from(free_cores) * 7 * GIB;
 
         let sections = format!(
             "<status schema='1' ready='{is_ready}' boot_id='{name}' revision='1'>{status}</status>

@@ -104,13 +104,12 @@ fn speed(benchmark: &'static str, node: &Node, same_cpu: &[&Capability]) -> Opti
 
 fn link(capability: &Capability) -> Option<Link> {
     let figures = LinkFigures::of(capability)?;
-    let mut benchmarks = capability.benchmarks.iter();
     Some(Link {
         send_bytes_per_s: figures.send_bytes_per_s,
         receive_bytes_per_s: figures.receive_bytes_per_s,
         latency_us: figures.latency_us,
         loss: figures.loss,
         mtu: figures.mtu,
-        age_s: benchmarks.find(|benchmark| benchmark.is_of_link())?.age_s,
+        age_s: LinkFigures::age_s(capability),
     })
 }

@@ -83,9 +83,7 @@ impl<'a> Row for NodeRow<'a> {
     ];
 
     fn has(&self, word: &Word) -> bool {
-        let node = self.0.node;
-        let is_text = word.classifies(node).is_none() && word.card_state().is_none();
-        word.describes(node) || is_text && has_occupant(self.0, word)
+        word.describes(self.0.node) || word.is_text() && has_occupant(self.0, word)
     }
 
     fn sort_key(&self, column: &str) -> Option<SortKey<'_>> {

@@ -41,14 +41,14 @@ pub(super) struct Occupant<'a> {
     /// The id of the claim, of Slurm's job or of the process.
     id: Option<String>,
     /// This and `what` are `None` if the viewer is not told.
-    pub(super) who: Option<&'a str>,
+    who: Option<&'a str>,
     what: Option<&'a str>,
     cores: Option<f64>,
     bytes: Option<u64>,
     cards: Vec<CardPart<'a>>,
-    pub(super) age_s: Option<f64>,
+    age_s: Option<f64>,
     /// The time until it ends, if it has a fixed end.
-    pub(super) left_s: Option<f64>,
+    left_s: Option<f64>,
 }
 
 /// A card that an occupant has, or a part of its memory.

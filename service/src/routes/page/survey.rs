@@ -1,10 +1,9 @@
 //! One look at the nodes and at who holds them, as one viewer may have it.
 
 use std::collections::HashMap;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use rollcall_client::api::{Extra, Query, Refusal};
-use rollcall_client::engine::{Findings, Holders, run_blocking};
+use rollcall_client::engine::{Findings, Holders, run_blocking, unix_s};
 use rollcall_schemas::model::{Cluster, Node};
 
 use crate::reply::Answer;
@@ -47,8 +46,8 @@ pub(super) struct SurveyedNode<'a> {
 
 impl SurveyedNode<'_> {
     /// The time since a moment. The page is told ages, since a browser's clock may be wrong.
-    pub(super) fn age_s(&self, unix_s: f64) -> f64 {
-        (self.now_unix_s - unix_s).max(0.0)
+    pub(super) fn age_s(&self, then_unix_s: f64) -> f64 {
+        (self.now_unix_s - then_unix_s).max(0.0)
     }
 }
 
@@ -73,10 +72,9 @@ impl Survey {
 
         let findings = engine.inventory.findings;
         run_blocking(move || {
-            let now = SystemTime::now().duration_since(UNIX_EPOCH);
             render(&Self {
                 labels: labels_of(&found.cluster.nodes),
-                now_unix_s: now.unwrap_or_default().as_secs_f64(),
+                now_unix_s: unix_s(),
                 cluster: found.cluster,
                 findings,
                 shows_users,
