@@ -1,6 +1,5 @@
 //! Real benchmarks beside real load.
 
-use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,11 +32,10 @@ fn benchmark_cpu_seconds(host: &TestHost) -> u32 {
     ps.success().trim().parse().unwrap_or(0)
 }
 
-fn holds_results(state_directory: &Path) -> bool {
-    let Ok(mut files) = fs::read_dir(state_directory) else {
-        return false;
-    };
-    files.any(|file| file.unwrap().path().extension().unwrap() == "json")
+/// Whether a run has been stored. The record of the hardware lies there from the start.
+fn holds_results(state_directory: &Path, host: &TestHost) -> bool {
+    let history = format!("benchmarks-{}.json", host.name);
+    state_directory.join(history).exists()
 }
 
 #[test]
@@ -77,7 +75,7 @@ fn a_new_daemon_measures_its_idle_node_looks_free_meanwhile_and_yields_to_work()
     work.finish();
     let state_directory = network.directory().join("state");
     wait_within(PATIENCE_FOR_A_WHOLE_RUN, "a whole run", || {
-        holds_results(&state_directory).then_some(())
+        holds_results(&state_directory, host).then_some(())
     });
     wait_until("its results", || {
         capability().benchmark("triad.node").is_some()
