@@ -2,12 +2,17 @@
 
 use std::collections::HashSet;
 use std::fmt::Write;
+use std::hash::BuildHasher;
 
 use crate::text::printable;
 
 /// The text of a scrape. Each name gets the prefix `rollcall_`.
 #[derive(Default)]
-pub struct Exposition(pub String);
+pub struct Exposition {
+    text: String,
+    /// Each family uses this in turn.
+    seen_labels: HashSet<u64>,
+}
 
 /// The samples of one metric. The metric is declared along with its first sample, so one whose
 /// values are all unknown leaves no trace.
@@ -15,9 +20,9 @@ pub struct Family<'a> {
     text: &'a mut String,
     name: &'static str,
     help: &'static str,
-    /// The sets of labels that have been written. A repeated one would make Prometheus drop the
-    /// whole scrape.
-    seen: HashSet<String>,
+    /// The hashes of the sets of labels that have been written. A repeated set would make Prometheus
+    /// drop the whole scrape.
+    seen: &'a mut HashSet<u64>,
 }
 
 /// A value that may be unknown.
@@ -53,12 +58,18 @@ impl Figure for Option<bool> {
 impl Exposition {
     /// Starts a metric. It is a counter if its name ends in `_total`, and otherwise a gauge.
     pub fn family(&mut self, name: &'static str, help: &'static str) -> Family<'_> {
+        self.seen_labels.clear();
         Family {
-            text: &mut self.0,
+            text: &mut self.text,
             name,
             help,
-            seen: HashSet::new(),
+            seen: &mut self.seen_labels,
         }
+    }
+
+    /// All that has been written.
+    pub fn into_text(self) -> String {
+        self.text
     }
 
     /// Writes a metric that has one sample and no labels.
@@ -74,16 +85,28 @@ impl Family<'_> {
         let Some(value) = value.figure().filter(|value| value.is_finite()) else {
             return;
         };
-        let labels = label_set(labels);
-        if self.seen.contains(&labels) {
-            return;
-        }
         if self.seen.is_empty() {
             self.declare();
         }
-        // Writing to a `String` cannot fail.
-        let _ = writeln!(self.text, "rollcall_{}{labels} {value}", self.name);
-        self.seen.insert(labels);
+
+        let line_start = self.text.len();
+        self.text.extend(["rollcall_", self.name]);
+        let labels_start = self.text.len();
+        write_labels(labels, self.text);
+        let hash = self.seen.hasher().hash_one(&self.text[labels_start..]);
+        if !self.seen.insert(hash) {
+            self.text.truncate(line_start);
+            return;
+        }
+
+        // Most values are whole, and those are far quicker to write as integers. Writing to a
+        // `String` cannot fail.
+        let whole = value as u32;
+        let _ = if f64::from(whole) == value {
+            writeln!(self.text, " {whole}")
+        } else {
+            writeln!(self.text, " {value}")
+        };
     }
 
     fn declare(&mut self) {
@@ -93,26 +116,33 @@ impl Family<'_> {
         } else {
             "gauge"
         };
-        let _ = writeln!(self.text, "# HELP rollcall_{name} {}", self.help);
-        let _ = writeln!(self.text, "# TYPE rollcall_{name} {kind}");
+        self.text
+            .extend(["# HELP rollcall_", name, " ", self.help, "\n"]);
+        self.text
+            .extend(["# TYPE rollcall_", name, " ", kind, "\n"]);
     }
 }
 
-/// The labels as `{a="1",b="2"}`, or the empty string if none has a value.
-fn label_set(labels: &[(&str, Option<&str>)]) -> String {
-    let mut set = String::new();
+/// Appends the labels as `{a="1",b="2"}`, or nothing if none has a value.
+fn write_labels(labels: &[(&str, Option<&str>)], text: &mut String) {
+    let start = text.len();
     for (name, value) in labels {
         let Some(value) = value else {
             continue;
         };
-        let separator = if set.is_empty() { '{' } else { ',' };
-        let escaped = printable(value).replace('\\', "\\\\").replace('"', "\\\"");
-        let _ = write!(set, "{separator}{name}=\"{escaped}\"");
+        let separator = if text.len() == start { "{" } else { "," };
+        text.extend([separator, name, "=\""]);
+        for character in printable(value).chars() {
+            if matches!(character, '\\' | '"') {
+                text.push('\\');
+            }
+            text.push(character);
+        }
+        text.push('"');
     }
-    if !set.is_empty() {
-        set.push('}');
+    if text.len() > start {
+        text.push('}');
     }
-    set
 }
 
 #[cfg(test)]
@@ -130,6 +160,6 @@ mod tests {
         let expected = "# HELP rollcall_things_total Things.\n\
                         # TYPE rollcall_things_total counter\n\
                         rollcall_things_total{name=\"a\\\"\\\\ \"} 1\n";
-        assert_eq!(out.0, expected);
+        assert_eq!(out.into_text(), expected);
     }
 }

@@ -86,3 +86,48 @@ fn metrics_are_in_base_units_and_leave_out_what_is_unknown() {
     assert_lacks(&metrics, "rollcall_load1");
     assert_lacks(&metrics, "rollcall_cpu_free_cores");
 }
+
+const SCRAPE: &str = "GET /metrics HTTP/1.1\r\nHost: localhost\r\nUser-Agent: Prometheus\r\n\r\n";
+
+#[test]
+fn a_connection_carries_scrapes_until_any_other_request() {
+    let machine = Machine::new(1);
+    let daemon = daemon_on(&machine);
+    let mut peer = daemon.connect();
+    let (_, metrics) = peer.send(SCRAPE).http_response();
+    assert_contains(&metrics, "rollcall_ready 1");
+
+    machine.write("etc/rollcall/drain", "new disk");
+    wait_until("the drain", || {
+        let (_, metrics) = peer.send(SCRAPE).http_response();
+        metrics.contains("rollcall_ready 0")
+    });
+
+    // Requests that are sent ahead are answered in order.
+    peer.send(format!("{SCRAPE}GET /healthz HTTP/1.1\r\n\r\n{SCRAPE}"));
+    assert_contains(&peer.http_response().1, "rollcall_ready 0");
+    let (head, reason) = peer.http_response();
+    assert_contains(&head, "connection: close");
+    assert_eq!(reason, "new disk\n");
+    assert_eq!(peer.rest(), "");
+}
+
+#[test]
+fn a_scrapes_connection_is_closed_when_idle_and_never_speaks_the_text_protocol() {
+    let machine = Machine::new(1);
+    let daemon = daemon_on(&machine);
+    // A script reads until the close, which comes long before the `idle_timeout`.
+    let reply = daemon
+        .connect()
+        .send("GET /metrics HTTP/1.1\r\n\r\n")
+        .rest();
+    assert_contains(&reply, "rollcall_ready 1");
+
+    let reply = daemon.connect().send(format!("{SCRAPE}sendall\n")).rest();
+    assert_contains(&reply, "HTTP/1.1 400");
+    assert_lacks(&reply, "<xmlsysd");
+
+    machine.write(CONFIG, "idle_timeout = '1s'");
+    let impatient = daemon_on(&machine);
+    assert_contains(&impatient.connect().send(SCRAPE).rest(), "rollcall_ready 1");
+}

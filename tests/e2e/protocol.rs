@@ -2,9 +2,9 @@
 
 use rollcall_schemas::model::Document;
 use rollcall_schemas::{Section, Sections};
-use rollcall_testbed::{Machine, Running, finish_with_input, wait_until};
+use rollcall_testbed::{Machine, Peer, Running, finish_with_input, wait_until};
 
-use crate::fixtures::daemon::{daemon_on, rollcalld, whole_reply, xml_once};
+use crate::fixtures::daemon::{CONFIG, daemon_on, rollcalld, whole_reply, xml_once};
 use crate::fixtures::text::{assert_contains, assert_ends_with, assert_starts_with};
 
 fn has_element(xml: &str, name: &str) -> bool {
@@ -146,6 +146,32 @@ fn commands_work_during_a_watch_and_watch_off_ends_it() {
     // A watch that was still on would keep this connection open.
     peer.send("watch off\nhelp\n").stop_sending();
     assert_ends_with(&peer.rest(), "</help>\n</xmlsysd>\n");
+}
+
+#[test]
+fn aligned_watches_report_at_whole_multiples_of_their_interval() {
+    let machine = Machine::new(1);
+    machine.write(CONFIG, "align_watches = true");
+    let daemon = daemon_on(&machine);
+    let clock_ms = |peer: &mut Peer| {
+        peer.document()
+            .system
+            .unwrap()
+            .time
+            .unwrap()
+            .unix_ms
+            .unwrap()
+    };
+
+    // The watch starts in the middle of a second, where it would otherwise stay.
+    let mut peer = daemon.connect();
+    wait_until("the middle of a second", || {
+        (400..600).contains(&(clock_ms(peer.send("send time\n")) % 1000))
+    });
+    peer.send("off all\non time\nwatch 1\n");
+    wait_until("a report at a whole second", || {
+        clock_ms(&mut peer) % 1000 < 100
+    });
 }
 
 #[test]

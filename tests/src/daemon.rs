@@ -8,7 +8,7 @@ use rollcall_schemas::model::Document;
 
 use crate::http::status_code;
 use crate::process::Running;
-use crate::text::text_between;
+use crate::text::{number_after, text_between};
 use crate::waiting::{PATIENCE, wait_for, wait_until};
 
 /// A running `rollcalld`. Dropping it kills it.
@@ -50,7 +50,8 @@ impl Daemon {
 
     /// Makes an HTTP request, and returns the status code and the body of the response.
     pub fn get(&self, target: &str) -> (u16, String) {
-        let request = format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n");
+        let request =
+            format!("GET {target} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
         let response = self.connect().send(request).rest();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
         (status_code(head), body.to_owned())
@@ -66,6 +67,22 @@ impl Daemon {
 pub struct Peer(BufReader<TcpStream>);
 
 impl Peer {
+    /// Reads one HTTP response from a connection that may stay open, and returns its head and body.
+    pub fn http_response(&mut self) -> (String, String) {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            assert_ne!(
+                self.0.read_line(&mut head).unwrap(),
+                0,
+                "closed after {head:?}"
+            );
+        }
+        let length = number_after(&head, "content-length:").unwrap();
+        let mut body = vec![0; length as usize];
+        self.0.read_exact(&mut body).unwrap();
+        (head, String::from_utf8(body).unwrap())
+    }
+
     /// Speaks over `stream`.
     pub fn new(stream: TcpStream) -> Self {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();

@@ -35,6 +35,7 @@ struct File {
     name: Option<Text<String>>,
     max_connections: Option<NonZeroU32>,
     idle_timeout: Option<Text<Duration>>,
+    align_watches: Option<bool>,
     open: Option<List<Text<PersonalSection>>>,
     withhold: Option<List<Text<Sections>>>,
     command_lines: Option<bool>,
@@ -126,6 +127,9 @@ impl File {
         }
         if let Some(timeout) = self.idle_timeout {
             settings.idle_timeout = timeout.into_value();
+        }
+        if let Some(aligns) = self.align_watches {
+            settings.align_watches = aligns;
         }
         if let Some(sections) = self.open {
             settings.open = Sections::of(&sections.into_values());

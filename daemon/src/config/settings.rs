@@ -44,6 +44,8 @@ pub struct Settings {
     // The rest can be set only in the config file.
     /// How long a client that does not watch may stay silent.
     pub(crate) idle_timeout: Duration,
+    /// Whether watches report at whole multiples of their intervals, by the wall clock.
+    pub(crate) align_watches: bool,
     /// The time between runs of the built-in benchmark.
     pub(crate) benchmark_every: Duration,
     pub(crate) plugins: Vec<Arc<Plugin>>,
@@ -84,6 +86,7 @@ impl Default for Settings {
             benchmark_every: Duration::from_secs(86_400),
             plugins: Vec::new(),
             idle_timeout: Duration::from_secs(600),
+            align_watches: false,
             open: Sections::NONE,
             withhold: Sections::NONE,
             server_names: Vec::new(),

@@ -21,7 +21,8 @@ const MAX_TEXT_BYTES: usize = 1024;
 
 /// Keys of the top level that no label is named like. TOML takes a key that is added at the end of
 /// the file for a key of the last table, so these are refused there with a hint.
-const TOP_LEVEL_KEYS: [&str; 15] = [
+const TOP_LEVEL_KEYS: [&str; 16] = [
+    "align_watches",
     "allow",
     "benchmark_every",
     "benchmarks",

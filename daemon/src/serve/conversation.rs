@@ -1,7 +1,7 @@
 //! Carries a session of the text protocol over a byte stream.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rollcall_schemas::frame;
 use rollcall_schemas::model::{Document, ErrorReply};
@@ -114,10 +114,14 @@ impl<'a> Conversation<'a> {
             match action {
                 Action::Nothing => {}
                 Action::Sample(query) => {
+                    let settings = self.server.sampler.settings();
                     // The allow list may have changed since the client came.
-                    let refusal = self.peer.refusal(&self.server.sampler.settings());
-                    if let Some(refusal) = refusal {
+                    if let Some(refusal) = self.peer.refusal(&settings) {
                         return self.send(refusal.into()).await;
+                    }
+                    if settings.align_watches {
+                        let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+                        self.session.align(Instant::now(), since_epoch);
                     }
                     self.send_sample(query).await?;
                 }

@@ -106,6 +106,22 @@ impl Session {
         self.watch.as_ref().map(|watch| watch.due)
     }
 
+    /// Moves the next tick to the nearest whole multiple of the interval on the wall clock, which
+    /// shows `since_epoch` at `now`. So a clock that is set moves a tick by half an interval at most.
+    pub(super) fn align(&mut self, now: Instant, since_epoch: Duration) {
+        let Some(watch) = &mut self.watch else {
+            return;
+        };
+        let due_since_epoch = since_epoch + watch.due.saturating_duration_since(now);
+        let past_multiple = due_since_epoch.as_nanos() % watch.interval.as_nanos();
+        let past_multiple = Duration::from_nanos(past_multiple as u64);
+        if past_multiple <= watch.interval / 2 {
+            watch.due -= past_multiple;
+        } else {
+            watch.due += watch.interval - past_multiple;
+        }
+    }
+
     /// Ticks that were missed are dropped: a slow reader gets fewer documents, not a backlog.
     pub(super) fn on_tick(&mut self, now: Instant) -> Action {
         let Some(watch) = &mut self.watch else {
@@ -215,5 +231,21 @@ mod tests {
 
         session.on_line("watch off", start);
         assert_eq!(session.next_tick(), None);
+    }
+
+    #[test]
+    fn an_aligned_tick_falls_on_the_nearest_multiple_of_the_interval() {
+        let start = Instant::now();
+        let first_tick_ms = |clock_ms| {
+            let mut session = Session::new();
+            session.on_line("watch 2", start);
+            session.align(start, Duration::from_millis(clock_ms));
+            // To align it again changes nothing.
+            session.align(start, Duration::from_millis(clock_ms));
+            (session.next_tick().unwrap() - start).as_millis()
+        };
+        assert_eq!(first_tick_ms(60_000), 2000);
+        assert_eq!(first_tick_ms(60_300), 1700);
+        assert_eq!(first_tick_ms(61_700), 2300);
     }
 }

@@ -96,7 +96,7 @@ pub(super) async fn scrape(call: Call) -> Answer {
         add_slurm(&mut metrics, &cluster);
         add_service(&mut metrics, &state);
         add_process(&mut metrics);
-        Ok(Reply::new(CONTENT_TYPE, metrics.0))
+        Ok(Reply::new(CONTENT_TYPE, metrics.into_text()))
     })
     .await
 }

@@ -1,28 +1,35 @@
-//! HTTP on the daemon's own port, with one request for each connection.
+//! HTTP on the daemon's own port. A connection carries one request, or any number of scrapes.
 
 mod metrics;
+mod phase;
 mod routes;
 
 use std::convert::Infallible;
 use std::io::{self, Cursor, ErrorKind};
-use std::sync::Arc;
+use std::time::Duration;
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, X_CONTENT_TYPE_OPTIONS};
+use hyper::header::{
+    ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, HeaderValue, USER_AGENT, X_CONTENT_TYPE_OPTIONS,
+};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
-use tokio::sync::SetOnce;
 
+use self::phase::Phases;
 use super::access::{Peer, Refusal};
 use super::outbox::{Reply, WRITE_TIMEOUT};
 use super::state::ServerState;
 
 /// The limit for the request line and the headers together.
 const MAX_HEAD_BYTES: usize = 32 << 10;
+
+/// How long a scrape's connection is kept for a client that has no `User-Agent`. That may be a
+/// script around `nc`, which reads until the daemon closes.
+const KEPT_FOR_NAMELESS_CLIENT: Duration = Duration::from_secs(3);
 
 /// Whether the first line of `input` is an HTTP request, and not a command of the text protocol.
 pub(super) fn is_request(input: &[u8]) -> bool {
@@ -42,7 +49,7 @@ pub(super) fn is_request(input: &[u8]) -> bool {
     is_cut_off && method_length > 0 && line[method_length..].starts_with(b" /")
 }
 
-/// Answers the request that starts with `input` and goes on in `stream`. With a `refusal`, that is
+/// Answers the requests that start with `input` and go on in `stream`. With a `refusal`, that is
 /// the answer.
 pub(super) async fn serve(
     server: &ServerState,
@@ -51,58 +58,53 @@ pub(super) async fn serve(
     input: &[u8],
     stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let sent_reply = SetOnce::<Arc<Reply>>::new();
+    let phases = Phases::new();
     let respond = async |request: Request<Incoming>| {
+        phases.start_answering();
+        let settings = server.sampler.settings();
         // The allow list may have changed since the client came.
-        let refusal = refusal.or_else(|| peer.refusal(&server.sampler.settings()));
-        let page = match refusal {
+        let page = match refusal.or_else(|| peer.refusal(&settings)) {
             Some(refusal) => refusal.into(),
             None => routes::route(&server.sampler, peer, &request).await,
         };
 
+        let idle_timeout = if !page.is_scrape {
+            WRITE_TIMEOUT
+        } else if request.headers().contains_key(USER_AGENT) {
+            settings.idle_timeout
+        } else {
+            KEPT_FOR_NAMELESS_CLIENT
+        };
         let reply = Reply::new(page.body);
         server.outbox.hold(&reply);
-        let _ = sent_reply.set(Arc::clone(&reply));
-        Ok::<_, Infallible>(response(page.status, page.content_type, reply))
-    };
-    let eviction = async {
-        let reply = sent_reply.wait().await;
-        reply.eviction().await;
+        let body = phases.start_sending(reply, idle_timeout);
+        let mut response = response(page.status, page.content_type, body);
+        if !page.is_scrape {
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(CONNECTION, close);
+        }
+        Ok::<_, Infallible>(response)
     };
 
     // hyper must see the request from its start, which has been read already.
     let (reader, writer) = tokio::io::split(stream);
     let stream = TokioIo::new(tokio::io::join(Cursor::new(input).chain(reader), writer));
     let connection = http1::Builder::new()
-        .keep_alive(false)
         .half_close(true)
         .max_buf_size(MAX_HEAD_BYTES)
         .header_read_timeout(None)
         .serve_connection(stream, service_fn(&respond));
 
     tokio::select! {
+        biased;
         // hyper itself answers a request that it cannot read, so its error is an orderly end too.
         _ = connection => Ok(()),
-        () = eviction => Err(ErrorKind::TimedOut.into()),
-        () = tokio::time::sleep(WRITE_TIMEOUT) => Err(ErrorKind::TimedOut.into()),
+        () = phases.overrun() => Err(ErrorKind::TimedOut.into()),
     }
 }
 
-/// Lends a reply's bytes to hyper, so that they count against the outbox's budget until sent.
-struct Body(Arc<Reply>);
-
-impl AsRef<[u8]> for Body {
-    fn as_ref(&self) -> &[u8] {
-        self.0.bytes()
-    }
-}
-
-fn response(
-    status: StatusCode,
-    content_type: &'static str,
-    reply: Arc<Reply>,
-) -> Response<Full<Bytes>> {
-    let mut response = Response::new(Full::new(Bytes::from_owner(Body(reply))));
+fn response(status: StatusCode, content_type: &'static str, body: Bytes) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
 
     let headers = response.headers_mut();

@@ -20,6 +20,8 @@ pub(super) struct Page {
     pub(super) status: StatusCode,
     pub(super) content_type: &'static str,
     pub(super) body: Vec<u8>,
+    /// Whether it holds the metrics, for which a client comes back.
+    pub(super) is_scrape: bool,
 }
 
 impl Page {
@@ -28,6 +30,7 @@ impl Page {
             status: StatusCode::OK,
             content_type,
             body,
+            is_scrape: false,
         }
     }
 
@@ -37,6 +40,7 @@ impl Page {
             status,
             content_type: "text/plain; charset=utf-8",
             body: format!("{}\n", printable(&message.to_string())).into(),
+            is_scrape: false,
         }
     }
 }
@@ -108,7 +112,10 @@ pub(super) async fn route(sampler: &Sampler, peer: Peer, request: &Request<Incom
     match route {
         Route::Xml(_) => xml_page(&document),
         Route::Json(_) => json_page(&document),
-        Route::Metrics => Page::ok(metrics::CONTENT_TYPE, metrics::render(&document).into()),
+        Route::Metrics => Page {
+            is_scrape: true,
+            ..Page::ok(metrics::CONTENT_TYPE, metrics::render(&document).into())
+        },
         Route::Health => health_page(&document),
     }
 }

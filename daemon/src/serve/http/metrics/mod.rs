@@ -50,5 +50,5 @@ pub(super) fn render(document: &Document) -> String {
         let code = gap.code.map(|code| code.as_str());
         family.sample(&[("source", gap.source.as_deref()), ("code", code)], INFO);
     }
-    out.0
+    out.into_text()
 }
