@@ -6,9 +6,12 @@ use std::net::{Ipv4Addr, TcpStream};
 use std::time::Duration;
 
 use allocation_counter::measure;
-use rollcall_client::{LiveView, Options};
+use rollcall_client::engine::{Caller, Engine};
+use rollcall_client::store::{Lease, Store};
+use rollcall_client::{Client, LiveView, Options, Request};
 use rollcall_daemon::{Server, Settings};
-use rollcall_testbed::{Fleet, Peer, SimulatedNode};
+use rollcall_mapper::Reasons;
+use rollcall_testbed::{Fleet, PATIENCE, Peer, SimulatedNode, wait_until};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
@@ -103,4 +106,38 @@ fn a_collectors_update_allocates_little() {
     let updates = fleet.replies_sent(0) - updates_before;
     let count = allocations.count_total as usize / updates;
     assert!((1..=13).contains(&count), "{count}");
+}
+
+#[test]
+fn a_pick_from_a_live_view_allocates_nothing_for_most_nodes() {
+    const NODES: usize = 1000;
+    let fleet = Fleet::start((0..NODES).map(|index| SimulatedNode::typical(index, NODES)));
+    let runtime = runtime_on_this_thread();
+    let store = tempfile::tempdir().unwrap();
+    let options = Options::default().interval(Duration::from_secs(60));
+    let client = Client::new(fleet.hosts().parse().unwrap(), options.timeout(PATIENCE));
+    let client = client.store(Store::at(&store)).live().unwrap();
+    wait_until("the nodes", || {
+        let cluster = runtime.block_on(client.survey()).unwrap();
+        cluster.nodes.iter().all(|node| node.capability.is_some())
+    });
+    let request = Request::new(2).per_node(1);
+    let lease = Lease::lasting(Duration::from_secs(600));
+    runtime.block_on(client.claim(&request, lease)).unwrap();
+
+    let mut engine = Engine::from(client);
+    engine.reasons = Reasons::NotWanted;
+    // Now and then a pick also examines the nodes, which takes copies of all.
+    let counts = (0..5).map(|_| {
+        let pick = || {
+            assert!(
+                runtime
+                    .block_on(engine.map(&Caller::anonymous(), &request))
+                    .is_ok()
+            )
+        };
+        measure(pick).count_total
+    });
+    let count = counts.min().unwrap();
+    assert!(count <= 350, "{count}");
 }

@@ -41,6 +41,7 @@ pub mod run;
 mod client;
 mod via_service;
 mod waiting;
+mod weighing;
 
 // Survey, map and claim for any caller. The module is public only for `rollcall serve`, which
 // drives an engine of its own. It is no promise to others.

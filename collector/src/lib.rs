@@ -25,6 +25,7 @@ mod link;
 mod live;
 mod logins;
 mod options;
+mod report;
 mod sufficiency;
 mod survey;
 mod tracker;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::model::Cluster;
+use rollcall_schemas::shared::{UNWEIGHED, Weigh};
 use rollcall_schemas::{Section, Sections};
 use rollcall_ssh::Ssh;
 use rollcall_tls::Tls;
@@ -37,6 +38,7 @@ pub struct Options {
     ssh: Arc<Ssh>,
     pub(crate) logins: Option<Arc<Logins>>,
     pub(crate) tls: Tls,
+    pub(crate) weigh: Weigh,
     /// `None` stands for the default.
     patience: Option<Duration>,
     sufficiency: Option<Sufficiency>,
@@ -55,6 +57,7 @@ impl Default for Options {
             ssh: Arc::default(),
             logins: None,
             tls: Tls::default(),
+            weigh: UNWEIGHED,
             sufficiency: None,
             gpus: true,
             processes: false,
@@ -90,6 +93,13 @@ impl Options {
     #[doc(hidden)]
     pub fn logins(mut self, logins: Arc<Logins>) -> Self {
         self.logins = Some(logins);
+        self
+    }
+
+    /// Makes a live view weigh each node when it reports.
+    #[doc(hidden)]
+    pub fn weigh(mut self, weigh: Weigh) -> Self {
+        self.weigh = weigh;
         self
     }
 

@@ -3,31 +3,21 @@
 //! A tracker does no I/O and is told the time, so its tests need neither a node nor a wait.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use rollcall_claims::count::{Viewpoint, count};
-use rollcall_schemas::model::{
-    Availability, Document, Label, Node, NodeState, Status, Unavailable, UnavailableCode,
-};
-use rollcall_schemas::{IdSet, Section, Sections};
-use rollcall_support::text::excerpt;
+use rollcall_schemas::model::{Document, Label, Node, NodeState};
+use rollcall_schemas::shared::{SharedNode, UNWEIGHED, Weigh};
+use rollcall_schemas::{Section, Sections};
 
 use crate::hosts::{Host, Labels};
 use crate::link::LinkFault;
+use crate::report::take_report;
 
-/// A sample that a daemon itself calls older than this is not trusted, however promptly it came.
-const MAX_SAMPLE_AGE_MS: u64 = 10_000;
 /// How often capability is asked of a daemon that gives no revision, or that has not answered the
 /// last request for it.
 const REFETCH_AFTER: Duration = Duration::from_secs(60);
-/// No machine has more cores than this.
-const MAX_CORES: f64 = 1e6;
-/// The most claims of one node that are counted, and the most cores that they may name together.
-/// A few bytes can name thousands of cores, so the limit on a reply's size does not bound the work.
-const MAX_CLAIMS: usize = 10_000;
-const MAX_CLAIMED_CORE_IDS: usize = 100_000;
 
 /// Makes a node of a daemon's `reply` that was got by other means than this crate's, such as from a
 /// sampler in this process.
@@ -45,14 +35,16 @@ pub fn node_from_reply(host: &Host, reply: Document) -> Node {
 
 #[derive(Debug)]
 pub(crate) struct Tracker {
-    /// The node without its state, reason and age, which depend on when it is looked at.
-    node: Node,
-    /// A hash of [`Node::machine`], taken while that is in the CPU's cache.
-    machine_hash: Option<u64>,
+    /// The node as it stood when its last report or fault came.
+    shared: SharedNode,
+    weigh: Weigh,
+    /// Whether the node has processes or mounts.
+    has_extras: bool,
+    /// How far the node's clock is ahead of ours, by the report that is being taken in.
+    clock_ahead_s: Option<f64>,
     /// When the last report came. A fault clears it.
     heard_at: Option<Instant>,
-    /// The fault that has come since the last report.
-    fault: Option<LinkFault>,
+    has_failed: bool,
     capability_fetch: Option<CapabilityFetch>,
     /// Whether capability has been asked for and has not come yet.
     awaits_capability: bool,
@@ -70,6 +62,10 @@ struct CapabilityFetch {
 
 impl Tracker {
     pub(crate) fn new(host: &Host) -> Self {
+        Self::weighed_by(host, UNWEIGHED)
+    }
+
+    pub(crate) fn weighed_by(host: &Host, weigh: Weigh) -> Self {
         let node = Node::with(|node| {
             node.name = host.name().into();
             node.reached_at = (host.address() != host.name()).then(|| host.address().into());
@@ -77,27 +73,24 @@ impl Tracker {
             node.ssh = host.ssh_entry();
             node.port = (!host.has_agent()).then(|| host.port().into());
             node.tls = host.is_tls().then_some(true);
+            node.reason = Some("waiting for its first answer".into());
         });
         Self {
-            node,
-            machine_hash: None,
+            shared: SharedNode::new(node, weigh),
+            weigh,
+            has_extras: false,
+            clock_ahead_s: None,
             heard_at: None,
-            fault: None,
+            has_failed: false,
             capability_fetch: None,
             awaits_capability: false,
             labels: host.labels.clone(),
         }
     }
 
-    /// A number that is the same for two entries that lead to one machine, and for others only by
-    /// chance. A node that is not answering has none.
-    pub(crate) fn machine_hash(&self) -> Option<u64> {
-        self.machine_hash.filter(|_| self.is_answering())
-    }
-
     /// Whether the node has neither answered nor failed yet.
     pub(crate) fn awaits_first_outcome(&self) -> bool {
-        !self.is_answering() && self.fault.is_none()
+        !self.is_answering() && !self.has_failed
     }
 
     /// Whether the node has answered, and has not failed since.
@@ -112,148 +105,126 @@ impl Tracker {
 
     /// For how long the node says that it has been pending, if its last report is.
     pub(crate) fn pending_for(&self, with_gpus: bool) -> Option<Duration> {
-        if !self.is_answering() || !self.node.is_pending(with_gpus) {
+        let node = self.shared.node();
+        if !self.is_answering() || !node.is_pending(with_gpus) {
             return None;
         }
-        let seconds = self
-            .node
-            .status
-            .as_ref()
-            .and_then(|status| status.pending_s);
+        let seconds = node.status.as_ref().and_then(|status| status.pending_s);
         Some(Duration::from_secs(seconds.unwrap_or(0)))
     }
 
     pub(crate) fn has_gpus(&self) -> bool {
-        let capability = self.node.capability.as_ref();
+        let capability = self.shared.node().capability.as_ref();
         capability.is_some_and(|capability| !capability.gpus.is_empty())
     }
 
     /// Whether the node answers, but has yet to report the processes, mounts or time in `sections`.
     pub(crate) fn awaits_extras(&self, sections: Sections) -> bool {
-        let node = &self.node;
+        let node = self.shared.node();
         let lacks_pids = sections.contains(Section::Pids) && node.pids.is_none();
         let lacks_mounts = sections.contains(Section::Mounts) && node.mounts.is_none();
         let lacks_time = sections.contains(Section::Time) && node.clock_ahead_s.is_none();
         self.is_answering() && (lacks_pids || lacks_mounts || lacks_time)
     }
 
-    /// Compares the node's clock with ours, by a document that has just come. `now` is called only
-    /// if the document tells the time.
+    /// Compares the node's clock with ours, by the document that is taken in next. `now` is called
+    /// only if the document tells the time.
     pub(crate) fn on_clock(&mut self, document: &Document, now: impl FnOnce() -> SystemTime) {
-        self.node.clock_ahead_s = clock_ahead_s(document, now);
+        self.clock_ahead_s = clock_ahead_s(document, now);
     }
 
     /// Takes in a document. Returns whether to ask the node for its capability.
-    pub(crate) fn on_document(&mut self, document: Document, now: Instant) -> bool {
-        if let Some(identity) = document.system.and_then(|system| system.identity) {
-            self.node.hostname = identity.hostname.map(|name| name.trim().to_owned());
-            self.node.address = identity.hostip.map(|address| address.trim().to_owned());
-        }
-
+    pub(crate) fn on_document(&mut self, mut document: Document, now: Instant) -> bool {
         let is_first = !self.is_answering();
         let has_capability = document.capability.is_some();
-        // After a fault the machine may be another, so what it could do before is forgotten.
-        if has_capability || is_first {
-            self.node.capability = document.capability;
-            self.add_labels();
-            self.awaits_capability = false;
-        }
         // The answer to `send capability` says nothing of the node's health.
-        if has_capability && !is_first && document.status.is_none() {
-            self.count_claims();
+        let is_report = !has_capability || is_first || document.status.is_some();
+
+        self.shared.change(self.weigh, |node| {
+            if let Some(identity) = document.system.take().and_then(|system| system.identity) {
+                node.hostname = identity.hostname.map(|name| name.trim().to_owned());
+                node.address = identity.hostip.map(|address| address.trim().to_owned());
+            }
+            // After a fault the machine may be another, so what it could do before is forgotten.
+            if has_capability || is_first {
+                node.capability = document.capability.take();
+                add_labels(node, &self.labels);
+                self.awaits_capability = false;
+            }
+            if is_report {
+                take_report(node, document);
+            }
+            node.clock_ahead_s = self.clock_ahead_s;
+            node.claimed = count(node, &[], Viewpoint::default()).map(Arc::new);
+            self.has_extras = node.pids.is_some() || node.mounts.is_some();
+        });
+        if !is_report {
             return false;
         }
 
-        self.node.status = document.status;
-        self.node.availability = document.availability;
-        if let Some(availability) = &mut self.node.availability {
-            drop_impossible_figures(availability);
-            drop_excessive_claims(availability);
-        }
-        self.count_claims();
-        self.node.pids = None;
-        self.node.mounts = None;
-        if let Some(proc) = document.proc {
-            self.node.pids = proc.pids;
-            self.node.mounts = proc.mounts;
-        }
         self.heard_at = Some(now);
-        self.fault = None;
-        let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        self.machine_hash = self.node.machine().map(|machine| hasher.hash_one(machine));
-
+        self.has_failed = false;
         self.plan_capability_fetch(has_capability, now)
     }
 
     /// Takes in a fault. What the node can do is remembered, so that a request which can never fit
     /// is still told from one that does not fit now.
     pub(crate) fn on_fault(&mut self, fault: LinkFault) {
-        self.node.status = None;
-        self.node.availability = None;
-        self.node.claimed = None;
-        self.node.pids = None;
-        self.node.mounts = None;
+        self.shared.change(self.weigh, |node| {
+            node.state = fault.state();
+            node.reason = Some(fault.to_string());
+            node.age_ms = None;
+            node.status = None;
+            node.availability = None;
+            node.claimed = None;
+            node.pids = None;
+            node.mounts = None;
+        });
+        self.has_extras = false;
         self.heard_at = None;
         self.capability_fetch = None;
-        self.fault = Some(fault);
+        self.has_failed = true;
     }
 
     /// The node as it stands at `now`. It is late if its last report is older than `late_after`.
     pub(crate) fn node(&self, now: Instant, late_after: Duration) -> Node {
-        let age = self.age(now);
-        let (state, reason) = self.state_and_reason(age, late_after);
-        let mut node = self.node.clone();
-        node.state = state;
-        node.reason = reason;
-        node.age_ms = age.map(|age| age.as_millis() as u64);
-        node
+        self.shared_node(now, late_after, Sections::ALL).copy()
     }
 
-    fn state_and_reason(
+    /// As [`Tracker::node`], with processes and mounts only if `sections` has them.
+    pub(crate) fn shared_node(
         &self,
-        age: Option<Duration>,
+        now: Instant,
         late_after: Duration,
-    ) -> (NodeState, Option<String>) {
-        if let Some(fault) = &self.fault {
-            return (fault.state(), Some(fault.to_string()));
-        }
-        let Some(age) = age else {
-            let reason = "waiting for its first answer".into();
-            return (NodeState::Unknown, Some(reason));
-        };
+        sections: Sections,
+    ) -> SharedNode {
+        let mut shared = self.shared.clone();
+        let age = self.age(now).unwrap_or_default();
+        shared.add_age(age.as_millis() as u64);
         if age > late_after {
             let reason = format!("no report for over {:.1} s", late_after.as_secs_f64());
-            return (NodeState::Late, Some(reason));
+            shared.change(self.weigh, |node| {
+                node.state = NodeState::Late;
+                node.reason = Some(reason);
+            });
         }
-        if let Some(availability) = &self.node.availability
-            && let Some(sample_age_ms) = availability.age_ms
-            && sample_age_ms > MAX_SAMPLE_AGE_MS
-        {
-            let reason = format!("its sample is {} s old", sample_age_ms / 1000);
-            return (NodeState::Late, Some(reason));
+        if self.has_extras {
+            shared.change(self.weigh, |node| {
+                if !sections.contains(Section::Pids) {
+                    node.pids = None;
+                }
+                if !sections.contains(Section::Mounts) {
+                    node.mounts = None;
+                }
+            });
         }
-        let (state, reason) = readiness(self.node.status.as_deref());
-        if state == NodeState::Up
-            && let Some(gap) = self.gap_in_claims()
-        {
-            return (NodeState::Unready, Some(excerpt(&gap.to_string(), 300)));
-        }
-        (state, reason)
-    }
-
-    /// Why the node cannot tell what its jobs hold, if it cannot.
-    fn gap_in_claims(&self) -> Option<&Unavailable> {
-        let mut gaps = self.node.availability.as_ref()?.unavailable.iter();
-        gaps.find(|gap| gap.source.as_deref() == Some(Unavailable::CLAIMS))
-    }
-
-    fn count_claims(&mut self) {
-        self.node.claimed = count(&self.node, &[], Viewpoint::default()).map(Arc::new);
+        shared
     }
 
     /// Decides after a report whether to ask for capability, and notes the decision.
     fn plan_capability_fetch(&mut self, has_just_come: bool, now: Instant) -> bool {
-        let revision = self.node.status.as_ref().and_then(|status| status.revision);
+        let status = self.shared.node().status.as_ref();
+        let revision = status.and_then(|status| status.revision);
         let must_ask = !has_just_come && !self.is_capability_current(revision, now);
         if has_just_come || must_ask {
             self.capability_fetch = Some(CapabilityFetch { revision, at: now });
@@ -273,25 +244,26 @@ impl Tracker {
         let is_certain = revision.is_some() && !self.awaits_capability;
         fetch.revision == revision && (is_certain || now - fetch.at < REFETCH_AFTER)
     }
+}
 
-    fn add_labels(&mut self) {
-        let Some(capability) = &mut self.node.capability else {
-            return;
-        };
-        if self.labels.is_empty() {
-            return;
-        }
-        let listed = self.labels.for_host(&self.node.name);
-        let names: HashSet<&str> = listed.iter().map(|(name, _)| *name).collect();
+/// Puts the labels of the host list in the place of the node's own of the same names.
+fn add_labels(node: &mut Node, of_host_list: &Labels) {
+    let Some(capability) = &mut node.capability else {
+        return;
+    };
+    if of_host_list.is_empty() {
+        return;
+    }
+    let listed = of_host_list.for_host(&node.name);
+    let names: HashSet<&str> = listed.iter().map(|(name, _)| *name).collect();
 
-        let labels = &mut Arc::make_mut(capability).labels;
-        labels.retain(|own| !names.contains(own.name.as_deref().unwrap_or_default()));
-        for (name, value) in listed {
-            labels.push(Label::with(|label| {
-                label.name = Some(name.into());
-                label.value = Some(value);
-            }));
-        }
+    let labels = &mut Arc::make_mut(capability).labels;
+    labels.retain(|own| !names.contains(own.name.as_deref().unwrap_or_default()));
+    for (name, value) in listed {
+        labels.push(Label::with(|label| {
+            label.name = Some(name.into());
+            label.value = Some(value);
+        }));
     }
 }
 
@@ -302,53 +274,10 @@ fn clock_ahead_s(document: &Document, now: impl FnOnce() -> SystemTime) -> Optio
     Some((theirs_ms as f64 - ours.as_millis() as f64) / 1000.0)
 }
 
-/// The state and the reason of a node whose reports are fresh, by what it says of itself.
-fn readiness(status: Option<&Status>) -> (NodeState, Option<String>) {
-    let Some(status) = status else {
-        let reason = "it answers, but reports no status; is it rollcalld?".into();
-        return (NodeState::Unready, Some(reason));
-    };
-    let Some(obstacle) = status.obstacle() else {
-        return (NodeState::Up, None);
-    };
-    let state = match status.drain {
-        Some(_) => NodeState::Drained,
-        None => NodeState::Unready,
-    };
-    (state, Some(excerpt(&obstacle, 300)))
-}
-
-/// Makes a number of free cores that cannot be true unknown.
-fn drop_impossible_figures(availability: &mut Arc<Availability>) {
-    if let Some(cores) = availability.free_cores()
-        && !(0.0..=MAX_CORES).contains(&cores)
-        && let Some(cpu) = &mut Arc::make_mut(availability).cpu
-    {
-        cpu.free_cores = None;
-    }
-}
-
-/// Replaces claims that are too many to count with a gap.
-fn drop_excessive_claims(availability: &mut Arc<Availability>) {
-    let claims = &availability.claims;
-    let core_ids = claims.iter().filter_map(|claim| claim.core_ids.as_ref());
-    if claims.len() <= MAX_CLAIMS && core_ids.map(IdSet::len).sum::<usize>() <= MAX_CLAIMED_CORE_IDS
-    {
-        return;
-    }
-    let reason = format!(
-        "it reports over {MAX_CLAIMS} of them, or over {MAX_CLAIMED_CORE_IDS} cores in them"
-    );
-    let gap = Unavailable::new(Unavailable::CLAIMS, UnavailableCode::Failed, reason);
-    let availability = Arc::make_mut(availability);
-    availability.claims = Vec::new();
-    availability.claims_age_ms = None;
-    availability.unavailable.push(gap);
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::MAX_CLAIMS;
 
     const LATE_AFTER: Duration = Duration::from_millis(2500);
     const READY: &str = "<status ready='true' revision='1'/>";

@@ -35,6 +35,7 @@ mod format;
 mod gpu;
 mod mapping;
 mod network;
+mod nodes;
 mod placement;
 mod policy;
 mod request;
@@ -59,7 +60,7 @@ pub use placement::{WireError, WirePlacement};
 // What the client needs in order to claim and start a placement. It is no promise to others.
 #[doc(hidden)]
 pub use {
-    fit::ClaimCeiling,
-    mapping::repeat,
+    fit::{ClaimCeiling, weight::weigh},
+    mapping::{Reasons, map_shared, repeat},
     placement::{GpuSelection, addresses_among},
 };

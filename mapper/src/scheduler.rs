@@ -1,9 +1,10 @@
 //! Hands the choice among the nodes that fit to the caller, and checks the caller's answer.
 
-use rollcall_schemas::model::{Cluster, Node};
+use rollcall_schemas::model::Node;
 use rollcall_support::text::{counted, excerpt};
 use serde::Serialize;
 
+use crate::nodes::Nodes;
 use crate::policy::Candidate;
 
 /// A node that has room.
@@ -65,13 +66,13 @@ pub(crate) fn place(
     scheduler: &dyn Scheduler,
     candidates: &mut [Candidate],
     ranks: u32,
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
 ) -> Result<(), SchedulerError> {
     candidates.sort_unstable_by_key(|candidate| candidate.node_index);
     let offers: Vec<Offer<'_>> = candidates
         .iter()
         .map(|candidate| Offer {
-            node: &cluster.nodes[candidate.node_index],
+            node: nodes.get(candidate.node_index),
             room: candidate.room,
             speed: candidate.speed.map(|speed| speed.alone),
         })

@@ -57,8 +57,8 @@ impl Speed {
         let total;
         match bound {
             Bound::Compute => {
-                per_core = result(benchmarks.iter(), "flops.core")?;
-                total = f64::INFINITY;
+                let core_speed = result(benchmarks.iter(), "flops.core")?;
+                return Some(Self::of_cores(core_speed, cores));
             }
             Bound::Memory => {
                 // A daemon lists these two last, so the search starts at the end.
@@ -77,6 +77,14 @@ impl Speed {
             alone: (per_core * f64::from(cores)).min(total),
             total,
         })
+    }
+
+    /// The speed of ranks of `cores` cores each, for a job that is bound by arithmetic.
+    pub(crate) fn of_cores(core_speed: f64, cores: u32) -> Self {
+        Self {
+            alone: core_speed * f64::from(cores),
+            total: f64::INFINITY,
+        }
     }
 
     /// The speed of each rank when the node runs `ranks` of them.

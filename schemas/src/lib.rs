@@ -14,7 +14,8 @@
 //! ```
 
 // The floors, from the lowest: `layout` and `text`; `xml` and `json`; the types of attributes in
-// `ids` and `words`; `model`; and the protocol in `section`, `command` and `frame`.
+// `ids` and `words`; `model`; and above that `shared`, and the protocol in `section`, `command`
+// and `frame`.
 #[macro_use]
 mod xml;
 
@@ -26,6 +27,8 @@ mod layout;
 pub mod model;
 pub mod nodeset;
 mod section;
+#[doc(hidden)]
+pub mod shared;
 pub mod text;
 mod words;
 #[cfg(test)]

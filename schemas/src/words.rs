@@ -1,6 +1,7 @@
 //! A list of words as the value of one attribute.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -11,9 +12,9 @@ use crate::xml::{Value, escape};
 /// Words that are joined by spaces in XML, and are a list in JSON.
 ///
 /// The words share one allocation, because a collector keeps some 200 CPU flags for each of
-/// thousands of nodes.
+/// thousands of nodes. Clones share it too.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Words(String);
+pub struct Words(Arc<str>);
 
 impl Words {
     /// The words, in order.
@@ -38,8 +39,7 @@ impl<S: AsRef<str>> FromIterator<S> for Words {
                 joined.push_str(word);
             }
         }
-        joined.shrink_to_fit();
-        Self(joined)
+        Self(joined.into())
     }
 }
 

@@ -4,8 +4,6 @@
 //!
 //! - `NODES` is the number of nodes.
 //! - `SOAK_MINUTES` is the length of the last part, in which nodes keep failing.
-//! - `PUBLISH=nats://...` makes the service publish there. A second service that reads from NATS is
-//!   then measured, in place of the failures.
 
 use std::fs;
 use std::io::Write;
@@ -15,11 +13,15 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rollcall_testbed::{Behaviour, Figure, LargeFleet, Served, milliseconds, wait_until};
+use rollcall_client::{Request, map, model};
+use rollcall_testbed::{Behaviour, Figure, LargeFleet, Served, milliseconds, setting, wait_until};
 use tempfile::TempDir;
 
 const HOSTS_FILE: &str = "hosts";
 const PICK_16_NODES: &str = r#"{"np": 16, "per_node": 1, "reasons": false}"#;
+const PICK_WITH_REASONS: &str = r#"{"np": 16, "per_node": 1}"#;
+const PICK_16_CARDS: &str = r#"{"np": 16, "gpus": 1, "reasons": false}"#;
+const PICK_ROUNDS: usize = 21;
 /// A round of the soak asks for each of these paths, with a map after each, and takes 10 s.
 const SOAK_PATHS: [&str; 5] = [
     "/v1/summary",
@@ -30,13 +32,6 @@ const SOAK_PATHS: [&str; 5] = [
 ];
 const SOAK_SECONDS_PER_PATH: f64 = 2.0;
 const SOAK_ROUNDS_PER_MINUTE: usize = 6;
-
-fn setting(variable: &str, default: usize) -> usize {
-    match std::env::var(variable) {
-        Ok(value) => value.parse().unwrap(),
-        Err(_) => default,
-    }
-}
 
 fn seconds(work: impl FnOnce()) -> f64 {
     milliseconds(work) / 1000.0
@@ -66,24 +61,6 @@ fn pick_ms(service: &Served) -> f64 {
     })
 }
 
-/// What a service costs while all nodes answer.
-struct SteadyCost {
-    cores: f64,
-    node_kib: f64,
-    pick_ms: f64,
-}
-
-impl SteadyCost {
-    fn measure(service: &Served, node_count: usize) -> Self {
-        wait_until("the nodes", || service.nodes_up() == node_count);
-        Self {
-            cores: busy_cores(service),
-            node_kib: resident_mib(service) * 1024.0 / node_count as f64,
-            pick_ms: Figure::of(21, || pick_ms(service)).median(),
-        }
-    }
-}
-
 /// The nodes, and the service that collects from them.
 struct Cluster {
     service: Served,
@@ -93,14 +70,11 @@ struct Cluster {
 }
 
 impl Cluster {
-    fn start(node_count: usize, nats_url: Option<&str>) -> Self {
+    fn start(node_count: usize) -> Self {
         let fleet = LargeFleet::start(node_count);
         let directory = tempfile::tempdir().unwrap();
         fs::write(directory.path().join(HOSTS_FILE), &fleet.hosts).unwrap();
-        let flags = match nats_url {
-            Some(url) => ["-f", HOSTS_FILE, "--publish", url],
-            None => ["-f", HOSTS_FILE, "--state-dir", "."],
-        };
+        let flags = ["-f", HOSTS_FILE, "--state-dir", "."];
         Self {
             service: start_service(directory.path(), &flags),
             fleet,
@@ -118,21 +92,42 @@ impl Cluster {
     }
 
     fn measure_the_steady_state(&self) {
-        let cost = SteadyCost::measure(&self.service, self.node_count);
-        println!("| CPU, cores | {:.2} |", cost.cores);
-        println!(
-            "| Memory a node, all included, KiB | {:.1} |",
-            cost.node_kib
-        );
-        println!("| Pick 16 nodes, median of 21, ms | {:.1} |", cost.pick_ms);
+        wait_until("the nodes", || self.all_are_up());
+        println!("| CPU, cores | {:.2} |", busy_cores(&self.service));
+        let node_kib = resident_mib(&self.service) * 1024.0 / self.node_count as f64;
+        println!("| Memory a node, all included, KiB | {node_kib:.1} |");
     }
 
-    fn measure_a_reader(&self, nats_url: &str) {
-        let reader = start_service(self.directory.path(), &["--from", nats_url]);
-        let cost = SteadyCost::measure(&reader, self.node_count);
-        println!("| The reader's CPU, cores | {:.2} |", cost.cores);
-        println!("| Its memory a node, KiB | {:.1} |", cost.node_kib);
-        println!("| Pick 16 nodes there, ms | {:.1} |", cost.pick_ms);
+    /// Times picks through the service, in turns with the mapper alone on a copy of the same nodes.
+    fn measure_picks(&self) {
+        let xml = self.service.ask("GET /v1/nodes?format=xml", "").body;
+        let copy = model::Cluster::from_xml(xml.as_bytes()).unwrap();
+        let sixteen_nodes = Request::new(16).per_node(1);
+        let picks = [
+            ("16 nodes", PICK_16_NODES, sixteen_nodes.clone()),
+            (
+                "16 nodes, with a reason for each other",
+                PICK_WITH_REASONS,
+                sixteen_nodes,
+            ),
+            ("16 cards", PICK_16_CARDS, Request::new(16).gpus(1)),
+        ];
+        for (name, body, request) in picks {
+            let mut served_ms = Figure::default();
+            let mut alone_ms = Figure::default();
+            for _ in 0..PICK_ROUNDS {
+                sleep(Duration::from_millis(100));
+                served_ms.push(milliseconds(|| {
+                    assert_eq!(self.service.ask("POST /v1/map", body).status, 200);
+                }));
+                // The best of three finds the copy in the processor's caches.
+                let three =
+                    Figure::of(3, || milliseconds(|| assert!(map(&copy, &request).is_ok())));
+                alone_ms.push(three.least());
+            }
+            let ratio = served_ms.median() / alone_ms.median();
+            println!("| Pick {name}, ms | {served_ms}; {ratio:.1} times the mapper alone |");
+        }
     }
 
     /// Times how soon the service shows `state` for a node that starts to behave so.
@@ -222,16 +217,12 @@ impl Cluster {
 fn main() {
     LargeFleet::simulate_if_asked();
     let node_count = setting("NODES", 10_000);
-    let nats_url = std::env::var("PUBLISH").ok();
-    let mut cluster = Cluster::start(node_count, nats_url.as_deref());
+    let mut cluster = Cluster::start(node_count);
 
     println!("| {node_count} nodes | |");
     println!("|---|---|");
     cluster.measure_the_steady_state();
-    if let Some(url) = nats_url {
-        cluster.measure_a_reader(&url);
-        return;
-    }
+    cluster.measure_picks();
     cluster.measure_noticing(&Behaviour::HangUp, "down");
     cluster.measure_noticing(&Behaviour::Silent, "late");
     cluster.measure_an_outage();

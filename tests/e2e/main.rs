@@ -32,6 +32,7 @@ mod sampling;
 mod serve;
 mod serve_guards;
 mod serve_openapi;
+mod serve_picks;
 mod status;
 mod stores;
 mod survey;

@@ -124,7 +124,7 @@ impl Fleet {
     }
 
     /// `network` is the second number of the addresses.
-    fn start_in(network: u8, nodes: impl IntoIterator<Item = SimulatedNode>) -> Self {
+    pub(crate) fn start_in(network: u8, nodes: impl IntoIterator<Item = SimulatedNode>) -> Self {
         raise_descriptor_limit();
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)

@@ -14,7 +14,6 @@ use crate::fleet::{Behaviour, Fleet, SimulatedNode};
 use crate::process::Running;
 use crate::waiting::wait_for;
 
-const NODES_PER_PART: usize = 5000;
 /// The environment variable that tells a child its first node, the size of the whole fleet, and
 /// the cards of each node.
 const PART_VARIABLE: &str = "SIMULATED_PART";
@@ -34,15 +33,20 @@ fn parse_numbers<const N: usize>(line: &str) -> [usize; N] {
 
 /// Runs the part that starts at the node `first`, until standard input ends.
 fn simulate_part(first: usize, fleet_size: usize, cards: usize) {
-    let end = fleet_size.min(first + NODES_PER_PART);
-    let fleet = Fleet::start((first..end).map(|index| {
-        let mut node = match cards {
-            0 => SimulatedNode::typical(index, fleet_size),
-            _ => SimulatedNode::typical_with_cards(index, fleet_size, cards),
-        };
-        node.hostname = Some(format!("n{index}"));
-        node
-    }));
+    let end = fleet_size.min(first + LargeFleet::NODES_PER_PART);
+    // Each part has a network of its own, so that no two nodes have one name.
+    let network = u8::try_from(100 + first / LargeFleet::NODES_PER_PART).unwrap();
+    let fleet = Fleet::start_in(
+        network,
+        (first..end).map(|index| {
+            let mut node = match cards {
+                0 => SimulatedNode::typical(index, fleet_size),
+                _ => SimulatedNode::typical_with_cards(index, fleet_size, cards),
+            };
+            node.hostname = Some(format!("n{index}"));
+            node
+        }),
+    );
     println!("{}", fleet.hosts());
 
     for line in std::io::stdin().lines() {
@@ -62,6 +66,9 @@ fn simulate_part(first: usize, fleet_size: usize, cards: usize) {
 }
 
 impl LargeFleet {
+    /// Each node takes two descriptors.
+    pub const NODES_PER_PART: usize = 5000;
+
     /// In a child, simulates its part and then exits. The program's `main` must call this first.
     pub fn simulate_if_asked() {
         if let Ok(part) = std::env::var(PART_VARIABLE) {
@@ -79,7 +86,7 @@ impl LargeFleet {
     /// Starts `count` nodes that all have this many cards. With 0, they have the typical ones.
     pub fn with_cards(count: usize, cards: usize) -> Self {
         let mut parts = Vec::new();
-        for first in (0..count).step_by(NODES_PER_PART) {
+        for first in (0..count).step_by(Self::NODES_PER_PART) {
             let mut command = Command::new(std::env::current_exe().unwrap());
             command.env(PART_VARIABLE, format!("{first} {count} {cards}"));
             parts.push(Running::start(&mut command));

@@ -10,6 +10,7 @@
 // The fixtures serve only the tests of this repository, and are no part of the promised interface.
 #![doc(hidden)]
 
+mod bench_options;
 mod booted;
 mod browser;
 mod captures;
@@ -23,6 +24,7 @@ mod idle_cpus;
 mod lab;
 mod large_fleet;
 mod machine;
+mod nats;
 mod process;
 mod quota;
 mod service;
@@ -31,8 +33,10 @@ mod stalled_mount;
 mod stand_in_driver;
 mod text;
 mod typical;
+pub mod usage;
 mod waiting;
 
+pub use bench_options::{is_selected, setting};
 pub use booted::BootedHost;
 pub use browser::{Browser, Input};
 pub use captures::captures;
@@ -45,6 +49,7 @@ pub use http::{Response, request};
 pub use lab::{Account, Lab};
 pub use large_fleet::LargeFleet;
 pub use machine::{Machine, nvidia_document};
+pub use nats::NatsCluster;
 pub use process::{
     Finished, Running, SIGHUP, SIGTERM, Signal, finish, finish_long_work, finish_with_input,
     is_alive, raise_descriptor_limit,

@@ -5,124 +5,56 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use rollcall_testbed::{
-    Finished, Fleet, Running, Served, SimulatedNode, assert_contains, finish, free_port, wait_for,
+    Finished, Fleet, NatsCluster, Served, SimulatedNode, assert_contains, finish, wait_for,
     wait_until,
 };
-use serde_json::Value;
-use tempfile::TempDir;
 
 use crate::common::{ROLLCALL, ROLLCALLD};
 
-/// One server of a NATS cluster. It keeps its ports when it is started again.
-struct Server {
-    client_port: u16,
-    route_port: u16,
-    monitor_port: u16,
-    process: Option<Running>,
-}
-
-/// A NATS cluster with JetStream. Server `n` is named `sn`, and stores its data in that directory.
+/// A NATS cluster, and the programs that use it.
 struct Nats {
-    servers: Vec<Server>,
-    directory: TempDir,
+    cluster: NatsCluster,
 }
 
 impl Nats {
     fn start(server_count: usize) -> Self {
-        let servers = (0..server_count).map(|_| Server {
-            client_port: free_port(),
-            route_port: free_port(),
-            monitor_port: free_port(),
-            process: None,
-        });
-        let mut nats = Self {
-            servers: servers.collect(),
-            directory: tempfile::tempdir().unwrap(),
-        };
-        for index in 0..server_count {
-            nats.start_server(index);
+        Self {
+            cluster: NatsCluster::start(server_count),
         }
-        nats
-    }
-
-    fn start_server(&mut self, index: usize) {
-        let server = &self.servers[index];
-        let name = format!("s{index}");
-        let mut command = Command::new("/usr/sbin/nats-server");
-        command.args(["-a", "127.0.0.1", "-p", &server.client_port.to_string()]);
-        command.args(["-m", &server.monitor_port.to_string()]);
-        command.args(["-n", &name, "-js", "-sd", &name]);
-        // The password has a character that a URL must escape.
-        command.args(["--user", "ana", "--pass", "se/cret"]);
-        if self.servers.len() > 1 {
-            let routes: Vec<String> = self
-                .servers
-                .iter()
-                .map(|server| format!("nats://127.0.0.1:{}", server.route_port))
-                .collect();
-            command.args(["--cluster_name", "test", "--cluster", &routes[index]]);
-            command.args(["--routes", &routes.join(",")]);
-        }
-        let mut process = Running::start(command.current_dir(&self.directory));
-        process.wait_for_log("Server is ready");
-        self.servers[index].process = Some(process);
-    }
-
-    fn kill_server(&mut self, index: usize) {
-        self.servers[index].process = None;
-    }
-
-    /// The URLs of all servers, for `--publish` and `--from`.
-    fn url(&self) -> String {
-        let urls: Vec<String> = self
-            .servers
-            .iter()
-            .map(|server| format!("nats://ana:se%2Fcret@127.0.0.1:{}", server.client_port))
-            .collect();
-        urls.join(",")
-    }
-
-    /// The index of the server that leads the bucket of claims.
-    fn claims_leader(&self) -> usize {
-        let url = format!("127.0.0.1:{}/jsz?streams=1", self.servers[0].monitor_port);
-        wait_for("a leader", || {
-            let report = finish(Command::new("curl").args(["-s", &url])).success();
-            let report: Value = serde_json::from_str(&report).unwrap();
-            let streams = report["account_details"][0]["stream_detail"].as_array()?;
-            let claims = streams
-                .iter()
-                .find(|it| it["name"] == "KV_rollcall_claims")?;
-            let leader = claims["cluster"]["leader"].as_str()?;
-            leader.strip_prefix('s')?.parse().ok()
-        })
     }
 
     /// Starts a service that publishes the nodes of `fleet`. It also answers at `unix:NAME`.
     fn start_collector(&self, name: &str, fleet: &Fleet) -> Served {
         let mut command = Command::new(ROLLCALL);
-        command.args(["serve", "-w", &fleet.hosts(), "--publish", &self.url()]);
+        command.args([
+            "serve",
+            "-w",
+            &fleet.hosts(),
+            "--publish",
+            &self.cluster.url(),
+        ]);
         command.args(["--name", name, "--socket", name]);
-        let mut collector = Served::start(command.current_dir(&self.directory));
+        let mut collector = Served::start(command.current_dir(&self.cluster.directory));
         collector.process.wait_for_log("INFO publishing");
         collector
     }
 
     /// Starts a service that reads the nodes of all collectors from NATS.
     fn start_reader(&self) -> Served {
-        Served::start(Command::new(ROLLCALL).args(["serve", "--from", &self.url()]))
+        Served::start(Command::new(ROLLCALL).args(["serve", "--from", &self.cluster.url()]))
     }
 
     /// A `rollcall` command that asks `from`. The arguments are split at spaces.
     fn command(&self, from: &str, arguments: &str) -> Command {
         let mut command = Command::new(ROLLCALL);
         command.args(arguments.split(' ')).args(["--from", from]);
-        command.current_dir(&self.directory);
+        command.current_dir(&self.cluster.directory);
         command
     }
 
     /// Runs a `rollcall` command that asks NATS itself.
     fn rollcall(&self, arguments: &str) -> Finished {
-        finish(&mut self.command(&self.url(), arguments))
+        finish(&mut self.command(&self.cluster.url(), arguments))
     }
 
     fn count_free_cores(&self) -> usize {
@@ -167,7 +99,7 @@ fn claim_until_none_is_left(mut map: Command, grants: &Mutex<Vec<Grant>>) {
 /// Lets four callers compete for the cores of `hosts`, and kills the leader of the claims while
 /// they do. Returns what they were granted.
 fn compete_while_the_leader_dies(nats: &mut Nats, hosts: &str) -> Vec<Grant> {
-    let url = nats.url();
+    let url = nats.cluster.url();
     let arguments = format!("map --claim 1h --format list -w {hosts}");
     let grants = Mutex::new(Vec::new());
     std::thread::scope(|scope| {
@@ -177,8 +109,8 @@ fn compete_while_the_leader_dies(nats: &mut Nats, hosts: &str) -> Vec<Grant> {
             scope.spawn(|| claim_until_none_is_left(map, &grants));
         }
         wait_until("some claims", || grants.lock().unwrap().len() >= 10);
-        let leader = nats.claims_leader();
-        nats.kill_server(leader);
+        let leader = nats.cluster.leader_of("rollcall_claims");
+        nats.cluster.kill_server(leader);
         let granted = grants.lock().unwrap().len();
         assert!(
             granted < CONTESTED_CORES,
@@ -227,8 +159,7 @@ fn no_claim_is_granted_twice_or_lost_while_a_server_and_then_a_collector_die_and
     assert_eq!(claim_ids(&reader), granted_ids);
 
     // The server and the collector return. The nodes of the west are up again, and still claimed.
-    let killed = nats.servers.iter().position(|it| it.process.is_none());
-    nats.start_server(killed.unwrap());
+    nats.cluster.start_stopped_servers();
     let _west = nats.start_collector("west", &west_nodes);
     reader.await_states(&["up"; 320]);
     assert_eq!(nats.count_free_cores(), 260);
@@ -249,17 +180,17 @@ fn drains_are_shared_and_outlast_nats_and_a_retired_collector_leaves_the_view() 
         .success();
     east.await_states(&["up", "drained"]);
 
-    nats.kill_server(0);
+    nats.cluster.kill_server(0);
     reader.await_states(&["late"; 3]);
     let message = nats.rollcall("status").failure(1);
     assert_contains(&message, "cannot connect");
     assert!(!message.contains("cret"), "the password shows: {message}");
-    nats.start_server(0);
+    nats.cluster.start_server(0);
     reader.await_states(&["up", "drained", "up"]);
 
     drop(west);
     let mut retire = Command::new(ROLLCALL);
-    retire.args(["serve", "--publish", &nats.url()]);
+    retire.args(["serve", "--publish", &nats.cluster.url()]);
     finish(retire.args(["--name", "west", "--retire"])).success();
     finish(&mut nats.command("unix:east", &format!("resume {node}"))).success();
     reader.await_states(&["up"; 2]);
@@ -274,7 +205,7 @@ fn a_confirmation_names_the_nodes_that_hold_a_claim_until_the_next_replaces_it()
     finish(&mut nats.command("unix:east", "map -n 2 --claim 1h")).success();
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let client = rollcall_client::Client::from_url(&nats.url()).unwrap();
+    let client = rollcall_client::Client::from_url(&nats.cluster.url()).unwrap();
     let store = client.claims();
     let only_claim = || runtime.block_on(store.list()).unwrap().claims.remove(0);
     for on_nodes in [vec![nodes.name(1)], Vec::new()] {
@@ -306,10 +237,10 @@ fn the_view_heals_when_nats_returns_empty_and_two_collectors_of_one_name_say_so(
     let reader = nats.start_reader();
     reader.await_states(&["up"; 2]);
 
-    nats.kill_server(0);
+    nats.cluster.kill_server(0);
     reader.await_states(&["late"; 2]);
-    std::fs::remove_dir_all(nats.directory.path().join("s0")).unwrap();
-    nats.start_server(0);
+    std::fs::remove_dir_all(nats.cluster.directory.path().join("s0")).unwrap();
+    nats.cluster.start_server(0);
     wait_until("the nodes and their cores", || {
         reader.ask("POST /v1/map", r#"{"np": 2}"#).status == 200
     });
@@ -318,7 +249,7 @@ fn the_view_heals_when_nats_returns_empty_and_two_collectors_of_one_name_say_so(
 
     let mut namesake = Command::new(ROLLCALL);
     namesake.args(["serve", "-w", "127.0.0.1:1024"]);
-    namesake.args(["--publish", &nats.url(), "--name", "east"]);
+    namesake.args(["--publish", &nats.cluster.url(), "--name", "east"]);
     let _namesake = Served::start(&mut namesake);
     wait_until("the complaint", || {
         let log = east.process.stderr();

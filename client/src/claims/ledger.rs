@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use rollcall_claims::count::StoredHolding;
 use rollcall_schemas::model::{Node, NodeState};
+use rollcall_schemas::shared::NameSieve;
 use rollcall_support::text::excerpt;
 
 use super::matching::{Likeness, NodeIndex, RecordedNode};
@@ -44,6 +45,20 @@ impl Ledger {
             nodes[index].reason = Some(reason);
         }
         holdings
+    }
+
+    /// The names of all nodes that [`Ledger::apply`] may concern, but for those with aliases.
+    pub(crate) fn node_names(&self) -> NameSieve {
+        let claimed = self
+            .claims
+            .iter()
+            .flat_map(|claim| self.recorded_nodes(claim));
+        let drained = self.drains.iter().flat_map(|drain| &drain.nodes);
+        let drained = drained.map(|node| RecordedNode::of_drain(node, None));
+        claimed
+            .chain(drained)
+            .flat_map(RecordedNode::names)
+            .collect()
     }
 
     /// Why each drained node is drained, by its index.

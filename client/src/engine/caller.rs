@@ -34,12 +34,17 @@ impl Caller {
         matches!(self, Self::ThisProcess)
     }
 
-    /// Marks the caller's machine as `local`, and no other node.
-    pub(super) fn mark_local_node(&self, cluster: &mut Cluster) {
-        let machine = match self {
+    /// The machine that the caller is on, if that is known.
+    pub(super) fn machine(&self) -> Option<Machine> {
+        match self {
             Self::ThisProcess => Some(Machine::current()),
             Self::Remote { machine, .. } => machine.clone(),
-        };
+        }
+    }
+
+    /// Marks the caller's machine as `local`, and no other node.
+    pub(super) fn mark_local_node(&self, cluster: &mut Cluster) {
+        let machine = self.machine();
         for node in &mut cluster.nodes {
             let is_local = machine.as_ref().is_some_and(|machine| machine.is(node));
             node.local = is_local.then_some(true);
@@ -53,7 +58,7 @@ impl Caller {
         request: &Request,
         mut nodes: impl Iterator<Item = &'a Node>,
     ) -> Request {
-        if nodes.any(tells_users_apart) {
+        if nodes.any(Node::tells_users_apart) {
             self.with_user(request).await
         } else {
             request.clone()
@@ -71,12 +76,4 @@ impl Caller {
         }
         request.clone()
     }
-}
-
-/// Whether the node admits only some users, or has limits for single ones.
-fn tells_users_apart(node: &Node) -> bool {
-    let status = node.status.as_ref();
-    let availability = node.availability.as_ref();
-    status.is_some_and(|status| status.admit.is_some())
-        || availability.is_some_and(|availability| !availability.user_limits.is_empty())
 }

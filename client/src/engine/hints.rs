@@ -17,6 +17,10 @@ pub struct ClaimHints {
 }
 
 impl ClaimHints {
+    pub(super) fn is_empty(&self) -> bool {
+        self.replaces.is_none() && self.on_nodes.is_empty()
+    }
+
     /// Puts the claims that the agents read `age` ago into the nodes' reports. A node's `claimed`
     /// goes, and must be counted again.
     pub(super) fn update_reports(&self, cluster: &mut Cluster, age: Duration) {

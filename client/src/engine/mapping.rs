@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use rollcall_mapper::{Placement, Request, Scheduler};
-use rollcall_schemas::model::Cluster;
+use rollcall_mapper::{Placement, Reasons, Request, Scheduler};
 
 use super::view::View;
 use crate::claims::Ledger;
 use crate::error::Error;
+use crate::inventory::Uncopied;
 use crate::os::thread::run_blocking;
 
 /// All that a map needs but the ledger.
@@ -17,6 +17,9 @@ use crate::os::thread::run_blocking;
 #[derive(Clone)]
 pub(super) struct Mapping {
     pub(super) view: View,
+    /// All nodes, if `view` has copies of only some. Only a quick map can be made then.
+    pub(super) uncopied: Option<Uncopied>,
+    pub(super) reasons: Reasons,
     pub(super) request: Request,
     pub(super) scheduler: Option<Arc<dyn Scheduler>>,
     /// The batch job that the caller is in. Only that job's claims count there.
@@ -29,7 +32,7 @@ pub(super) struct Mapping {
 pub(super) struct Mapped {
     pub(super) outcome: Result<Placement, Error>,
     /// To free a large view takes a fifth of the time, so the caller chooses when that happens.
-    pub(super) cluster: Cluster,
+    pub(super) nodes: Box<dyn Send>,
 }
 
 impl Mapping {
@@ -39,16 +42,32 @@ impl Mapping {
     }
 
     /// Counts the claims and drains of `ledger`, and places the request on what is left.
-    pub(super) fn place(self, ledger: &Ledger) -> Mapped {
+    pub(super) fn place(mut self, ledger: &Ledger) -> Mapped {
+        if let Some(uncopied) = &mut self.uncopied {
+            let names = ledger.node_names();
+            uncopied.copy_into(&mut self.view.cluster, |node| node.may_be_among(&names));
+        }
         let allocation = self.allocation_id.as_deref();
         let replaced = self.replaced_id.as_deref();
         let cluster = self.view.apply(ledger, allocation, replaced);
+
+        if let Some(uncopied) = self.uncopied {
+            let nodes = uncopied.merged_with(cluster);
+            let outcome = rollcall_mapper::map_shared(&nodes, &self.request, self.reasons);
+            return Mapped {
+                outcome: outcome.map_err(Error::from),
+                nodes: Box::new(nodes),
+            };
+        }
         let outcome = match self.scheduler.as_deref() {
             None => rollcall_mapper::map(&cluster, &self.request).map_err(Error::from),
             Some(scheduler) => rollcall_mapper::map_with(&cluster, &self.request, scheduler)
                 .map_err(Error::of_mapping),
         };
-        Mapped { outcome, cluster }
+        Mapped {
+            outcome,
+            nodes: Box::new(cluster),
+        }
     }
 
     /// Like [`Mapping::place`], for a map that would hold up the runtime's other tasks.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rollcall_collector::Options;
-use rollcall_mapper::{Placement, Request, Scheduler};
+use rollcall_mapper::{Placement, Reasons, Request, Scheduler};
 use rollcall_schemas::model::Cluster;
 
 use super::caller::Caller;
@@ -42,6 +42,8 @@ pub struct Engine {
     pub hints: ClaimHints,
     /// Whether a remote caller may learn whose jobs hold claims on the nodes, and their names.
     pub shows_claim_owners: bool,
+    /// Whether the caller reads a placement's `spare` and `rejected`. If not, they may stay empty.
+    pub reasons: Reasons,
     pub(crate) store: Store,
     /// The batch job that every map keeps to.
     pub(crate) allocation: Option<Allocation>,
@@ -61,6 +63,7 @@ impl Engine {
             scheduler: None,
             hints: ClaimHints::default(),
             shows_claim_owners: false,
+            reasons: Reasons::Wanted,
             allocation: None,
             observer: Arc::new(|_| {}),
         }
@@ -109,16 +112,17 @@ impl Engine {
 
     /// Surveys the nodes and places `request` on them. It respects claims, and makes none.
     pub async fn map(&self, caller: &Caller, request: &Request) -> Result<Placement, Error> {
-        let (mapping, ledger) = self.prepare_with_ledger(caller, request).await?;
+        let preparing = self.prepare_with_few_copies(caller, request);
+        let (mapping, ledger) = self.with_ledger(preparing).await?;
         if !mapping.is_quick() {
             return mapping.place_on_thread(ledger).await;
         }
 
-        let Mapped { outcome, cluster } = mapping.place(&ledger);
+        let Mapped { outcome, nodes } = mapping.place(&ledger);
         // The caller need not wait until the view has been freed.
         tokio::spawn(async move {
             tokio::task::yield_now().await;
-            drop(cluster);
+            drop(nodes);
         });
         outcome
     }
@@ -126,8 +130,8 @@ impl Engine {
     /// Surveys the nodes for what `request` needs to know of them, and reads the store.
     pub(crate) async fn snapshot(&self, request: &Request) -> Result<Snapshot, Error> {
         let taken_at = Instant::now();
-        let preparing = self.prepare_with_ledger(&Caller::ThisProcess, request);
-        let (mapping, ledger) = Box::pin(preparing).await?;
+        let preparing = self.prepare(&Caller::ThisProcess, request);
+        let (mapping, ledger) = Box::pin(self.with_ledger(preparing)).await?;
         Ok(Snapshot {
             mapping,
             ledger,
@@ -149,7 +153,7 @@ impl Engine {
         if self.scheduler.is_some() {
             return self.claim_by_scheduler(caller, request, lease).await;
         }
-        let mapping = self.prepare(caller, request).await?;
+        let mapping = self.prepare_with_few_copies(caller, request).await?;
         let allocation_id = mapping.allocation_id.clone();
         let choose = move |ledger: &Ledger| mapping.place(ledger).outcome;
         let store = self.store_for(caller);
@@ -221,10 +225,7 @@ impl Engine {
             allocation.check()?;
         }
         let start = Instant::now();
-        let options = self.options.clone();
-        let mut options = options
-            .gpus(request.needs_gpus())
-            .mounts(request.needs_mounts());
+        let mut options = self.options_for(request);
         // What a scheduler would make of fewer nodes cannot be known without running it.
         if matches!(*self.inventory.source, Source::Daemons(_)) && self.scheduler.is_none() {
             let engine = self.clone();
@@ -238,6 +239,41 @@ impl Engine {
         }
         let view = self.view(caller, &options, UnlistedHosts::Shown).await?;
         Ok(self.mapping_of(caller, request, view, start).await)
+    }
+
+    /// As [`Engine::prepare`], for a single call of [`Mapping::place`]. Of a live source's nodes, it
+    /// copies only those that the map must change.
+    async fn prepare_with_few_copies(
+        &self,
+        caller: &Caller,
+        request: &Request,
+    ) -> Result<Mapping, Error> {
+        let start = Instant::now();
+        let reads_every_node = request.expression_steps() > 0 || self.scheduler.is_some();
+        let changes_any_node = self.allocation.is_some() || !self.hints.is_empty();
+        if !reads_every_node
+            && !changes_any_node
+            && let Some((mut copies, mut uncopied)) = self
+                .inventory
+                .few_copies(&self.options_for(request))
+                .await?
+        {
+            if let Some(machine) = caller.machine() {
+                let key = Some(machine.key());
+                uncopied.copy_into(&mut copies, |node| node.machine_key() == key);
+            }
+            let view = self.view_of(caller, copies, start);
+            let mut mapping = self.mapping_of(caller, request, view, start).await;
+            mapping.uncopied = Some(uncopied);
+            return Ok(mapping);
+        }
+        Box::pin(self.prepare(caller, request)).await
+    }
+
+    /// How to ask the nodes for what `request` needs to know of them.
+    fn options_for(&self, request: &Request) -> Options {
+        let options = self.options.clone().gpus(request.needs_gpus());
+        options.mounts(request.needs_mounts())
     }
 
     /// Whether `request` gets all the ranks that it can use from the nodes of an unfinished survey.
@@ -280,6 +316,8 @@ impl Engine {
         let request = caller.with_user_for(request, cluster.nodes.iter()).await;
         Mapping {
             view,
+            uncopied: None,
+            reasons: self.reasons,
             request,
             scheduler: self.scheduler.clone(),
             allocation_id: self.allocation.as_ref().map(|job| job.id.clone()),
@@ -299,19 +337,17 @@ impl Engine {
         }
     }
 
-    /// Like [`Engine::prepare`], and reads a ledger that is no older than the view of the nodes.
-    async fn prepare_with_ledger(
+    /// Waits for `preparing`, and reads a ledger that is no older than its view of the nodes.
+    async fn with_ledger(
         &self,
-        caller: &Caller,
-        request: &Request,
+        preparing: impl Future<Output = Result<Mapping, Error>>,
     ) -> Result<(Mapping, Ledger), Error> {
         if self.inventory.live_view().is_some() {
             // A live view is there at once, so the store can be read beside it.
-            let (ledger, mapping) =
-                tokio::join!(biased; self.store.read(), self.prepare(caller, request));
+            let (ledger, mapping) = tokio::join!(biased; self.store.read(), preparing);
             return Ok((mapping?, ledger?));
         }
-        let mapping = self.prepare(caller, request).await?;
+        let mapping = preparing.await?;
         let ledger = self.store.read().await?;
         Ok((mapping, ledger))
     }

@@ -5,8 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::{Cluster, Node, NodeFinding};
+use rollcall_schemas::shared::NameSieve;
 use rollcall_support::lock;
 
+use super::uncopied::Uncopied;
 use crate::doctor::{Doctor, Finding, FindingLog, KINDS_OF_STATE};
 use crate::os::clock::unix_s;
 
@@ -21,6 +23,8 @@ pub struct Findings(Arc<Mutex<State>>);
 struct State {
     log: FindingLog,
     by_node_name: HashMap<String, Vec<Finding>>,
+    /// The keys of `by_node_name`.
+    node_names: NameSieve,
     examined_at: Option<Instant>,
     /// The most nodes that had answered at any examination.
     most_answers: usize,
@@ -49,6 +53,7 @@ impl Findings {
             let of_node = state.by_node_name.entry(finding.node.clone());
             of_node.or_default().push(finding);
         }
+        state.node_names = state.by_node_name.keys().collect();
         state.examined_at = Some(Instant::now());
         state.most_answers = state.most_answers.max(answers_in(cluster));
     }
@@ -66,29 +71,39 @@ impl Findings {
 
     /// Gives each node of `cluster`, which has all of the source's, its findings.
     pub(super) fn mark(&self, cluster: &mut Cluster, is_live: bool) {
-        let is_current = {
-            let state = lock(&self.0);
-            let is_recent = state.examined_at.is_some_and(|at| at.elapsed() < MAX_AGE);
-            // A node that has just answered for the first time must not be mapped unexamined.
-            (state.is_kept_current || is_live && is_recent)
-                && answers_in(cluster) <= state.most_answers
-        };
-        if !is_current {
+        if !self.are_current(answers_in(cluster), is_live) {
             self.examine(cluster);
         }
+        lock(&self.0).mark(cluster);
+    }
 
+    /// Adds copies of the nodes that have findings to `copies`, and gives each node there its own.
+    pub(super) fn copy_and_mark(&self, uncopied: &mut Uncopied, copies: &mut Cluster) {
         let state = lock(&self.0);
+        uncopied.copy_into(copies, |node| node.may_be_among(&state.node_names));
+        state.mark(copies);
+    }
+
+    /// Whether the findings serve for a view in which so many nodes have answered.
+    pub(super) fn are_current(&self, answer_count: usize, is_live: bool) -> bool {
+        let state = lock(&self.0);
+        let is_recent = state.examined_at.is_some_and(|at| at.elapsed() < MAX_AGE);
+        // A node that has just answered for the first time must not be mapped unexamined.
+        (state.is_kept_current || is_live && is_recent) && answer_count <= state.most_answers
+    }
+}
+
+impl State {
+    fn mark(&self, cluster: &mut Cluster) {
         for node in &mut cluster.nodes {
-            let has_kept_watch = state.is_kept_current || !node.findings.is_empty();
-            let findings = state.on(node);
+            let has_kept_watch = self.is_kept_current || !node.findings.is_empty();
+            let findings = self.on(node);
             node.findings = findings
                 .map(|finding| for_node(finding, has_kept_watch))
                 .collect();
         }
     }
-}
 
-impl State {
     fn on(&self, node: &Node) -> impl Iterator<Item = &Finding> {
         let of_namesakes = self.by_node_name.get(&node.name).into_iter().flatten();
         of_namesakes.filter(|finding| finding.port == node.port && still_holds(finding, node))

@@ -4,6 +4,7 @@ mod findings;
 mod own_speeds;
 mod source;
 mod this_machine;
+mod uncopied;
 
 use std::collections::HashMap;
 use std::io;
@@ -11,13 +12,16 @@ use std::sync::Arc;
 
 use rollcall_collector::{Host, HostList, LiveView, Options};
 use rollcall_schemas::model::{Cluster, Node};
+use rollcall_schemas::shared::{copy_all, may_have_a_machine_twice};
 
 pub use self::findings::Findings;
 pub(crate) use self::own_speeds::OwnSpeeds;
 pub(crate) use self::source::Source;
 pub(crate) use self::this_machine::ThisMachine;
+pub(crate) use self::uncopied::Uncopied;
 use crate::error::Error;
 use crate::slurm::{Answer as SlurmAnswer, Slurm};
+use crate::weighing::weigh;
 
 /// A source of nodes, and a selection among them. Clones share the source.
 #[derive(Clone)]
@@ -89,7 +93,7 @@ impl Inventory {
 
     /// Replaces the source with a new live view of `hosts`.
     pub(crate) fn start_live_view(&mut self, hosts: HostList, options: &Options) -> io::Result<()> {
-        let view = LiveView::on_own_thread(options.clone())?;
+        let view = LiveView::on_own_thread(options.clone().weigh(weigh))?;
         self.source = Arc::new(Source::Live(view));
         self.replace_live_hosts(hosts);
         Ok(())
@@ -153,6 +157,36 @@ impl Inventory {
         Ok(self.selected(cluster, unlisted))
     }
 
+    /// As [`Inventory::nodes`], with copies of only the nodes that have findings or no weight. Gives
+    /// `None` where all nodes would have to be read anyway.
+    pub(crate) async fn few_copies(
+        &self,
+        options: &Options,
+    ) -> Result<Option<(Cluster, Uncopied)>, Error> {
+        if self.slurm.is_some() || self.only.is_some() {
+            return Ok(None);
+        }
+        let mut nodes = match &*self.source {
+            Source::Live(view) => view.shared_nodes(options).await,
+            #[cfg(feature = "nats")]
+            Source::Nats(view) if view.is_kept_fresh() => nodes_in_nats(view).await?,
+            _ => return Ok(None),
+        };
+        let answer_count = nodes.iter().filter(|node| node.has_capability()).count();
+        if !self.findings.are_current(answer_count, true) || may_have_a_machine_twice(&nodes) {
+            return Ok(None);
+        }
+
+        if !self.excluded.is_empty() {
+            let is_excluded = self.excluded.names();
+            nodes.retain(|node| !is_excluded(node.node()));
+        }
+        let mut copies = Cluster::default();
+        let mut uncopied = Uncopied::new(nodes, &mut copies);
+        self.findings.copy_and_mark(&mut uncopied, &mut copies);
+        Ok(Some((copies, uncopied)))
+    }
+
     /// What Slurm says, if it is to be asked.
     pub(crate) async fn slurms_answer(&self) -> Option<Arc<SlurmAnswer>> {
         let slurm = self.slurm.as_ref()?;
@@ -193,13 +227,10 @@ impl Inventory {
                 own_speeds.apply(&mut cluster);
                 cluster
             }
-            Source::Live(view) => view.cluster_with(options).await,
+            Source::Live(view) => copy_all(&view.shared_nodes(options).await),
             Source::Service(remote) => remote.nodes(self.only.as_ref(), options).await?,
             #[cfg(feature = "nats")]
-            Source::Nats(view) => match view.cluster().await {
-                Ok(cluster) => cluster,
-                Err(error) => return Err(Error::of_call(&error, error.may_pass())),
-            },
+            Source::Nats(view) => copy_all(&nodes_in_nats(view).await?),
         })
     }
 
@@ -207,6 +238,14 @@ impl Inventory {
         let mut hosts = self.excluded.iter();
         hosts.any(|host| host.name() == "localhost" && !host.has_port())
     }
+}
+
+#[cfg(feature = "nats")]
+async fn nodes_in_nats(
+    view: &crate::nats::NatsView,
+) -> Result<Vec<rollcall_schemas::shared::SharedNode>, Error> {
+    let nodes = view.nodes().await;
+    nodes.map_err(|error| Error::of_call(&error, error.may_pass()))
 }
 
 fn unlisted_node(host: &Host) -> Node {

@@ -42,9 +42,14 @@ pub(crate) fn unpack<T: DeserializeOwned>(
         .read_to_end(&mut json)
         .map_err(|_| UnpackError::Damaged)?;
 
-    let Versioned { version } = serde_json::from_slice(&json).map_err(|_| UnpackError::Damaged)?;
-    if version > known_version {
-        return Err(UnpackError::LaterVersion(version));
+    // Rollcall writes the version first, which spares a reader a second pass over the whole value.
+    let own_start = format!(r#"{{"version":{known_version},"#);
+    if !json.starts_with(own_start.as_bytes()) {
+        let Versioned { version } =
+            serde_json::from_slice(&json).map_err(|_| UnpackError::Damaged)?;
+        if version > known_version {
+            return Err(UnpackError::LaterVersion(version));
+        }
     }
     serde_json::from_slice(&json).map_err(|_| UnpackError::Damaged)
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rollcall_schemas::Words;
 use rollcall_schemas::model::{Capability, Node};
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +65,29 @@ pub(crate) struct Capabilities {
     pub(crate) version: u32,
     /// Each capability under its [`node_key`].
     pub(crate) nodes: BTreeMap<String, Arc<Capability>>,
+}
+
+impl Capabilities {
+    /// A copy that takes less memory, for a reader to keep. Its lists have no room to grow, and like
+    /// nodes share their CPUs' flags.
+    pub(super) fn compacted(&self) -> Self {
+        let mut known_flags: Vec<Words> = Vec::new();
+        let mut nodes = BTreeMap::new();
+        for (key, capability) in &self.nodes {
+            let mut capability = Capability::clone(capability);
+            if let Some(flags) = capability.cpu.as_mut().and_then(|cpu| cpu.flags.as_mut()) {
+                match known_flags.iter().find(|known| *known == flags) {
+                    Some(known) => *flags = known.clone(),
+                    None => known_flags.push(flags.clone()),
+                }
+            }
+            nodes.insert(key.clone(), Arc::new(capability));
+        }
+        Self {
+            version: self.version,
+            nodes,
+        }
+    }
 }
 
 /// What tells a node from the others in a page.

@@ -1,12 +1,13 @@
 //! Reads the nodes of all collectors from NATS.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt};
-use rollcall_schemas::model::{Cluster, Node, NodeState};
+use rollcall_schemas::model::{Node, NodeState};
+use rollcall_schemas::shared::{NameSieve, SharedNode};
 use rollcall_support::lock;
 
 use super::bucket::{Bucket, Entry};
@@ -15,11 +16,16 @@ use super::error::{NatsError, ServerError};
 use super::packing::{UnpackError, unpack};
 use super::page::{ALL_STATE_KEYS, Capabilities, NODES_BUCKET, PageId, States, VERSION, node_key};
 use crate::os::thread::run_blocking_within;
+use crate::weighing::weigh;
 
 /// How long it may take to read all pages.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
 /// The longest pause between two reads of a view that is kept fresh.
 const MAX_REFRESH_PAUSE: Duration = Duration::from_secs(1);
+/// A view that is kept fresh does not fetch a page again until this share of its collector's interval
+/// has passed, or the maximum.
+const CURRENT_SHARE_OF_INTERVAL: f64 = 0.9;
+const MAX_CURRENT_FOR: Duration = Duration::from_secs(10);
 const CONCURRENT_READS: usize = 8;
 /// A page is late once its collector has missed this many writes, but never before the minimum.
 const MISSED_WRITES: f64 = 3.0;
@@ -28,9 +34,14 @@ const MIN_LATE_AFTER: Duration = Duration::from_secs(3);
 /// The nodes of all collectors, as they were last read.
 pub(crate) struct NatsView {
     bucket: Bucket,
-    /// `None` until the first read has succeeded.
-    pages: Mutex<Option<BTreeMap<PageId, Page>>>,
+    /// Each page is replaced as soon as it is read, so that no two whole views are held at once,
+    /// and a read that is cut short has not been in vain.
+    pages: Mutex<BTreeMap<PageId, Page>>,
+    /// Whether all pages have been read once.
+    is_whole: AtomicBool,
     is_kept_fresh: AtomicBool,
+    /// Held while the pages are read.
+    refreshing: tokio::sync::Mutex<()>,
 }
 
 /// One page of nodes, with their capabilities filled in.
@@ -39,8 +50,10 @@ struct Page {
     revision: u64,
     /// When the page was written, by the store's clock.
     stored_s: f64,
-    nodes: Arc<[Node]>,
+    nodes: Arc<[SharedNode]>,
     capabilities: StoredCapabilities,
+    /// The age before which its collector will not have written the page again.
+    current_for: Duration,
     late_after: Duration,
     /// The page's age by the store's clock, at the moment `read_at` of ours.
     age_when_read: Duration,
@@ -58,7 +71,9 @@ impl NatsView {
         Arc::new(Self {
             bucket: Bucket::new(nats, NODES_BUCKET),
             pages: Mutex::default(),
+            is_whole: AtomicBool::new(false),
             is_kept_fresh: AtomicBool::new(false),
+            refreshing: tokio::sync::Mutex::default(),
         })
     }
 
@@ -83,90 +98,111 @@ impl NatsView {
         });
     }
 
+    pub(crate) fn is_kept_fresh(&self) -> bool {
+        self.is_kept_fresh.load(Ordering::Relaxed)
+    }
+
     /// The nodes of all collectors. They are read first, unless the view is kept fresh.
-    pub(crate) async fn cluster(&self) -> Result<Cluster, ServerError> {
-        let is_fresh = self.is_kept_fresh.load(Ordering::Relaxed) && lock(&self.pages).is_some();
-        if !is_fresh {
+    pub(crate) async fn nodes(&self) -> Result<Vec<SharedNode>, ServerError> {
+        if !self.is_kept_fresh() || !self.is_whole.load(Ordering::Relaxed) {
             let deadline = Instant::now() + REFRESH_TIMEOUT;
             self.nats().retry_until(deadline, || self.refresh()).await?;
         }
 
-        let pages = lock(&self.pages).clone().unwrap_or_default();
-        let mut nodes = Vec::new();
+        let pages = lock(&self.pages).clone();
+        let mut nodes = Vec::with_capacity(pages.values().map(|page| page.nodes.len()).sum());
         for (id, page) in &pages {
             page.append_nodes(&id.collector, &mut nodes);
         }
         remove_unreached_twins(&mut nodes);
         for (node, place) in nodes.iter_mut().zip(0..) {
-            node.place = Some(place);
+            node.set_place(place);
         }
-        Ok(Cluster::new(nodes))
+        Ok(nodes)
     }
 
     async fn refresh(&self) -> Result<(), NatsError> {
+        // The reader that comes second finds the pages unpacked, and cannot put older ones back.
+        let _turn = self.refreshing.lock().await;
         let keys = self.bucket.keys(ALL_STATE_KEYS).await?;
-        let ids: Vec<_> = keys
+        let ids: BTreeSet<_> = keys
             .iter()
             .filter_map(|key| PageId::of_state_key(key))
             .collect();
-        let pages: Vec<_> = futures_util::stream::iter(ids)
-            .map(|id| self.read_page(id))
+        lock(&self.pages).retain(|id, _| ids.contains(id));
+
+        // The stalest come first, so that all get their turn where a round takes too long.
+        let mut ids = Vec::from_iter(ids);
+        ids.sort_by_cached_key(|id| self.known_page(id).map(|page| page.read_at));
+        futures_util::stream::iter(ids)
+            .map(|id| self.refresh_page(id))
             .buffer_unordered(CONCURRENT_READS)
-            .try_collect()
+            .try_collect::<()>()
             .await?;
-        *lock(&self.pages) = Some(pages.into_iter().flatten().collect());
+        self.is_whole.store(true, Ordering::Relaxed);
         Ok(())
     }
 
-    /// Reads one page, or returns `None` if it was removed. What has not changed since the last
-    /// read is not unpacked again.
-    async fn read_page(&self, id: PageId) -> Result<Option<(PageId, Page)>, NatsError> {
-        let entry = match self.bucket.get(&id.state_key()).await? {
-            Some(entry) if !entry.value.is_empty() => entry,
-            _ => return Ok(None),
+    /// Reads one page. What has not changed since the last read is not unpacked again.
+    async fn refresh_page(&self, id: PageId) -> Result<(), NatsError> {
+        let known = self.known_page(&id);
+        if self.is_kept_fresh() && known.as_ref().is_some_and(Page::is_current) {
+            return Ok(());
+        }
+        let entry = self.bucket.get(&id.state_key()).await?;
+        let Some(entry) = entry.filter(|entry| !entry.value.is_empty()) else {
+            lock(&self.pages).remove(&id);
+            return Ok(());
         };
-        let page = match self.known_page(&id) {
-            Some(known) if known.was_read_from(&entry) => known,
-            known => self.unpack_page(&id, entry, known).await?,
-        };
-        Ok(Some((id, page)))
+        if !known
+            .as_ref()
+            .is_some_and(|page| page.was_read_from(&entry))
+        {
+            let page = self.unpack_page(&id, entry, known.as_ref()).await?;
+            // `known` frees the old nodes, once the lock is released.
+            lock(&self.pages).insert(id, page);
+        }
+        Ok(())
     }
 
     fn known_page(&self, id: &PageId) -> Option<Page> {
-        lock(&self.pages).as_ref()?.get(id).cloned()
+        lock(&self.pages).get(id).cloned()
     }
 
     async fn unpack_page(
         &self,
         id: &PageId,
         entry: Entry,
-        older: Option<Page>,
+        older: Option<&Page>,
     ) -> Result<Page, NatsError> {
         let age_s = self.bucket.now_s().await? - entry.stored_s;
         let read_at = Instant::now();
 
         let packed = entry.value;
-        let mut states = run_blocking_within(REFRESH_TIMEOUT, move || unpack(&packed, VERSION))
+        let states = run_blocking_within(REFRESH_TIMEOUT, move || unpack(&packed, VERSION))
             .await
             .ok_or(NatsError::NoThread)?
             .unwrap_or_else(|error| unreadable_page(&id.collector, &error));
 
         let capabilities = match older {
             Some(older) if older.capabilities.revision == states.capability_revision => {
-                older.capabilities
+                older.capabilities.clone()
             }
             _ => self.read_capabilities(id).await?,
         };
-        for node in &mut states.nodes {
-            node.capability = capabilities.page.nodes.get(&node_key(node)).cloned();
-        }
+        let nodes = states.nodes.into_iter().map(|mut node| {
+            node.capability = capabilities.page.nodes.get(&node_key(&node)).cloned();
+            SharedNode::new(node, weigh)
+        });
 
+        let current_for = seconds_or_zero(CURRENT_SHARE_OF_INTERVAL * states.interval_s);
         let late_after = seconds_or_zero(MISSED_WRITES * states.interval_s);
         Ok(Page {
             revision: entry.revision,
             stored_s: entry.stored_s,
-            nodes: states.nodes.into(),
+            nodes: nodes.collect(),
             capabilities,
+            current_for: current_for.min(MAX_CURRENT_FOR),
             late_after: late_after.max(MIN_LATE_AFTER),
             age_when_read: seconds_or_zero(age_s),
             read_at,
@@ -179,7 +215,8 @@ impl NatsView {
             return Ok(StoredCapabilities::default());
         };
         let packed = entry.value;
-        match run_blocking_within(REFRESH_TIMEOUT, move || unpack(&packed, VERSION)).await {
+        let unpack = move || unpack(&packed, VERSION).map(|page: Capabilities| page.compacted());
+        match run_blocking_within(REFRESH_TIMEOUT, unpack).await {
             Some(Ok(page)) => Ok(StoredCapabilities {
                 revision: entry.revision,
                 page: Arc::new(page),
@@ -195,18 +232,25 @@ impl Page {
         self.revision == entry.revision && self.stored_s == entry.stored_s
     }
 
+    fn age(&self) -> Duration {
+        self.age_when_read.saturating_add(self.read_at.elapsed())
+    }
+
+    fn is_current(&self) -> bool {
+        self.age() < self.current_for
+    }
+
     /// Appends the page's nodes, each older by the age of the page.
-    fn append_nodes(&self, collector: &str, nodes: &mut Vec<Node>) {
-        let age = self.age_when_read.saturating_add(self.read_at.elapsed());
-        nodes.reserve(self.nodes.len());
+    fn append_nodes(&self, collector: &str, nodes: &mut Vec<SharedNode>) {
+        let age = self.age();
         for node in self.nodes.iter() {
             let mut node = node.clone();
-            if let Some(age_ms) = &mut node.age_ms {
-                *age_ms = age_ms.saturating_add(age.as_millis() as u64);
-            }
+            node.add_age(age.as_millis() as u64);
             if age > self.late_after {
-                node.state = NodeState::Late;
-                node.reason = Some(format!("its collector {collector} is silent"));
+                node.change(weigh, |node| {
+                    node.state = NodeState::Late;
+                    node.reason = Some(format!("its collector {collector} is silent"));
+                });
             }
             nodes.push(node);
         }
@@ -230,13 +274,16 @@ fn unreadable_page(collector: &str, error: &UnpackError) -> States {
 
 /// Two collectors may list one node. The entry of a collector that has not reached the node is
 /// kept only if there is no other.
-fn remove_unreached_twins(nodes: &mut Vec<Node>) {
+fn remove_unreached_twins(nodes: &mut Vec<SharedNode>) {
+    let is_reached = |node: &SharedNode| node.machine_key().is_some();
+    let unreached = nodes.iter().filter(|node| !is_reached(node));
+    let unreached_names: NameSieve = unreached.map(|node| &node.node().name).collect();
     let mut listed: HashSet<_> = nodes
         .iter()
-        .filter(|node| node.machine().is_some())
-        .map(node_key)
+        .filter(|node| is_reached(node) && node.may_be_among(&unreached_names))
+        .map(|node| node_key(node.node()))
         .collect();
-    nodes.retain(|node| node.machine().is_some() || listed.insert(node_key(node)));
+    nodes.retain(|node| is_reached(node) || listed.insert(node_key(node.node())));
 }
 
 /// A time from the store may be negative, or no number at all.

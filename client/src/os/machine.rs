@@ -2,6 +2,7 @@
 
 use rollcall_schemas::IdSet;
 use rollcall_schemas::model::Node;
+use rollcall_schemas::shared::MachineKey;
 use serde::{Deserialize, Serialize};
 
 /// What tells one machine from all others, under whatever name a host list has it.
@@ -19,6 +20,11 @@ impl Machine {
             boot_id: read_trimmed("/proc/sys/kernel/random/boot_id"),
             hostname: read_trimmed("/proc/sys/kernel/hostname"),
         }
+    }
+
+    /// The key of the nodes that are this machine.
+    pub(crate) fn key(&self) -> MachineKey {
+        MachineKey::of((&self.boot_id, &self.hostname))
     }
 
     /// Whether `node` has reported that it is this machine.

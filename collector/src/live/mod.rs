@@ -3,14 +3,15 @@
 mod extras;
 mod follow;
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use rollcall_schemas::Sections;
 use rollcall_schemas::model::Cluster;
-use rollcall_schemas::{Section, Sections};
+use rollcall_schemas::shared::{SharedNode, copy_all};
 use rollcall_support::lock;
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
@@ -44,34 +45,18 @@ const LONGEST_WAIT_FOR_EXTRAS: Duration = Duration::from_secs(5);
 pub struct LiveView {
     subscription: Arc<Subscription>,
     runtime: Handle,
-    members: Mutex<Members>,
+    /// In the order of the host list.
+    members: Mutex<IndexMap<HostKey, Member>>,
     /// The view's own thread, if it has one, ends when this is dropped.
     _thread_guard: Option<oneshot::Sender<()>>,
-}
-
-#[derive(Debug, Default)]
-struct Members {
-    by_key: HashMap<HostKey, Member>,
-    /// The highest `order` that has been given out.
-    last_order: u64,
 }
 
 /// A host that is being followed. Dropping it closes the connection.
 #[derive(Debug)]
 struct Member {
-    /// Members are listed by this number, from the lowest.
-    order: u64,
     host: Host,
     tracker: Arc<Mutex<Tracker>>,
     task: AbortHandle,
-}
-
-impl Members {
-    fn in_order(&self) -> Vec<&Member> {
-        let mut ordered: Vec<_> = self.by_key.values().collect();
-        ordered.sort_unstable_by_key(|member| member.order);
-        ordered
-    }
 }
 
 impl Drop for Member {
@@ -111,42 +96,36 @@ impl LiveView {
     /// followed already.
     pub fn add(&self, host: Host) -> bool {
         let members = &mut *lock(&self.members);
-        let Entry::Vacant(entry) = members.by_key.entry(host.key()) else {
+        let Entry::Vacant(entry) = members.entry(host.key()) else {
             return false;
         };
-        members.last_order += 1;
-        entry.insert(self.start_following(host, members.last_order));
+        entry.insert(self.start_following(host));
         true
     }
 
     /// Stops following `host`. Returns false if it was not followed.
     pub fn remove(&self, host: &Host) -> bool {
-        lock(&self.members).by_key.remove(&host.key()).is_some()
+        lock(&self.members).shift_remove(&host.key()).is_some()
     }
 
     /// Follows just these hosts, in this order. A host whose entry is unchanged keeps its
     /// connection.
     pub fn replace(&self, hosts: &HostList) {
         let members = &mut *lock(&self.members);
-        let mut former = std::mem::take(&mut members.by_key);
+        let mut former = std::mem::take(members);
         for host in hosts.iter() {
-            members.last_order += 1;
-            let member = match former.remove(&host.key()) {
-                Some(mut member) if member.host == *host => {
-                    member.order = members.last_order;
-                    member
-                }
-                _ => self.start_following(host.clone(), members.last_order),
+            let member = match former.swap_remove(&host.key()) {
+                Some(member) if member.host == *host => member,
+                _ => self.start_following(host.clone()),
             };
-            members.by_key.insert(host.key(), member);
+            members.insert(host.key(), member);
         }
     }
 
     /// The hosts that the view follows, in order.
     pub fn hosts(&self) -> HostList {
         let members = lock(&self.members);
-        let ordered = members.in_order().into_iter();
-        ordered.map(|member| member.host.clone()).collect()
+        members.values().map(|member| member.host.clone()).collect()
     }
 
     /// Waits until each host has answered or failed once.
@@ -158,7 +137,7 @@ impl LiveView {
 
     /// Every host as it is now, in the order in which they were added. It asks nobody.
     pub fn cluster(&self) -> Cluster {
-        self.snapshot(self.subscription.options.sections())
+        copy_all(&self.snapshot(self.subscription.options.sections()))
     }
 
     /// As [`LiveView::cluster`], with the processes, mounts or clocks that `options` ask for.
@@ -166,6 +145,13 @@ impl LiveView {
     /// Nodes report those from then on, until nobody has asked for a minute. The first caller to
     /// ask waits for them, for at most 5 s.
     pub async fn cluster_with(&self, options: &Options) -> Cluster {
+        copy_all(&self.shared_nodes(options).await)
+    }
+
+    /// As [`LiveView::cluster_with`], without copying the nodes. A machine that the host list has
+    /// under two names is here twice.
+    #[doc(hidden)]
+    pub async fn shared_nodes(&self, options: &Options) -> Vec<SharedNode> {
         let sections = options.sections();
         if let Some(wanted_since) = self.subscription.extras.want(sections) {
             // A node's task learns of the wish only after that node's next report.
@@ -180,12 +166,12 @@ impl LiveView {
         self.snapshot(sections)
     }
 
-    fn start_following(&self, host: Host, order: u64) -> Member {
-        let tracker = Arc::new(Mutex::new(Tracker::new(&host)));
+    fn start_following(&self, host: Host) -> Member {
+        let tracker = Tracker::weighed_by(&host, self.subscription.options.weigh);
+        let tracker = Arc::new(Mutex::new(tracker));
         let subscription = Arc::clone(&self.subscription);
         let following = follow(host.clone(), subscription, Arc::clone(&tracker));
         Member {
-            order,
             host,
             tracker,
             task: self.runtime.spawn(following).abort_handle(),
@@ -194,41 +180,23 @@ impl LiveView {
 
     fn any_tracker(&self, test: impl Fn(&Tracker) -> bool) -> bool {
         let members = lock(&self.members);
-        let mut all = members.by_key.values();
+        let mut all = members.values();
         all.any(|member| test(&lock(&member.tracker)))
     }
 
     /// The nodes as they are now, with processes and mounts only if `sections` has them.
-    fn snapshot(&self, sections: Sections) -> Cluster {
+    fn snapshot(&self, sections: Sections) -> Vec<SharedNode> {
         let members = lock(&self.members);
-        let ordered = members.in_order();
         let now = Instant::now();
         let late_after = self.subscription.options.late_after();
 
-        let mut nodes = Vec::with_capacity(ordered.len());
-        let mut machine_hashes = Vec::with_capacity(ordered.len());
-        for (member, place) in ordered.into_iter().zip(0..) {
-            let tracker = lock(&member.tracker);
-            machine_hashes.extend(tracker.machine_hash());
-            let mut node = tracker.node(now, late_after);
-            node.place = Some(place);
-            if !sections.contains(Section::Pids) {
-                node.pids = None;
-            }
-            if !sections.contains(Section::Mounts) {
-                node.mounts = None;
-            }
+        let mut nodes = Vec::with_capacity(members.len());
+        for (member, place) in members.values().zip(0..) {
+            let mut node = lock(&member.tracker).shared_node(now, late_after, sections);
+            node.set_place(place);
             nodes.push(node);
         }
-
-        // `Cluster::new` merges the entries that lead to one machine. That is costly, and the
-        // hashes show cheaply that there are usually none.
-        machine_hashes.sort_unstable();
-        if machine_hashes.windows(2).any(|pair| pair[0] == pair[1]) {
-            Cluster::new(nodes)
-        } else {
-            Cluster::with(|cluster| cluster.nodes = nodes)
-        }
+        nodes
     }
 }
 

@@ -8,5 +8,6 @@ mod holders;
 pub(crate) mod room;
 mod rounding;
 mod user_share;
+pub(crate) mod weight;
 
 pub use ceiling::ClaimCeiling;

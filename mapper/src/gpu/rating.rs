@@ -7,10 +7,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use rollcall_schemas::model::{Cluster, GpuCapability};
+use rollcall_schemas::model::GpuCapability;
 
 use super::card::{Card, ModelId};
 use super::grade::{EQUAL_MEMORY_RATIO, Grade};
+use crate::nodes::Nodes;
 use crate::speed::{Bound, EQUAL_SPEED_RATIO, speed_of_gpu};
 
 /// A GPU that a request can have now, as its node describes it.
@@ -57,12 +58,12 @@ impl<'a> FreeGpus<'a> {
         });
     }
 
-    /// Grades the unmeasured cards by all cards of `cluster`, whether or not those are free.
-    pub(crate) fn rate_unmeasured(&mut self, cluster: &'a Cluster) {
+    /// Grades the unmeasured cards by all cards of `nodes`, whether or not those are free.
+    pub(crate) fn rate_unmeasured(&mut self, nodes: Nodes<'a>) {
         if self.unmeasured.is_empty() {
             return;
         }
-        let measured = self.measured_models(cluster);
+        let measured = self.measured_models(nodes);
         let mut by_memory = HashMap::new();
         for (index, memory_bytes) in self.unmeasured.drain(..) {
             let card = &mut self.cards[index];
@@ -85,12 +86,9 @@ impl<'a> FreeGpus<'a> {
     }
 
     /// What is known of each model, by its id.
-    fn measured_models(&mut self, cluster: &'a Cluster) -> Vec<Option<MeasuredModel>> {
+    fn measured_models(&mut self, nodes: Nodes<'a>) -> Vec<Option<MeasuredModel>> {
         let mut samples: Vec<Vec<MeasuredModel>> = Vec::new();
-        let capabilities = cluster
-            .nodes
-            .iter()
-            .filter_map(|node| node.capability.as_ref());
+        let capabilities = nodes.iter().filter_map(|node| node.capability.as_ref());
         for gpu in capabilities.flat_map(|capability| &capability.gpus) {
             if let Some(speed) = speed_of_gpu(gpu, self.bound)
                 && let Some(model) = self.models.id_of(gpu)

@@ -1,11 +1,10 @@
 //! Writes down the outcome of mapping as a [`Placement`].
 
-use rollcall_schemas::model::Cluster;
-
 use super::assignment::{self, Part};
-use super::candidates::Causes;
+use super::candidates::{Causes, Reasons};
 use super::group::Group;
 use crate::gpu::FreeGpus;
+use crate::nodes::Nodes;
 use crate::placement::{Cause, Placement, Rejection};
 use crate::policy::Candidate;
 use crate::request::Request;
@@ -19,9 +18,10 @@ pub(super) struct Selection<'a> {
 }
 
 pub(super) fn placement(
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     request: &Request,
     selection: Selection<'_>,
+    reasons: Reasons,
 ) -> Placement {
     let mut used: Vec<&Candidate> = selection.chosen.used().collect();
     used.sort_unstable_by_key(|candidate| candidate.node_index);
@@ -29,7 +29,7 @@ pub(super) fn placement(
     let limit = selection.chosen.card_limit;
     let parts: Vec<Part> = used
         .iter()
-        .map(|candidate| assignment::part(cluster, request, candidate, cards, limit))
+        .map(|candidate| assignment::part(nodes, request, candidate, cards, limit))
         .collect();
 
     let goes_by_gpus = request.goes_by_gpu_speed();
@@ -45,16 +45,22 @@ pub(super) fn placement(
             .collect()
     });
     let total_weight: f64 = weights.iter().sum();
-    let mut nodes = Vec::with_capacity(parts.len());
+    let mut assignments = Vec::with_capacity(parts.len());
     for (mut part, weight) in parts.into_iter().zip(weights) {
         part.assignment.share = weight / total_weight;
-        nodes.push(part.assignment);
+        assignments.push(part.assignment);
     }
 
+    let mut spare = Vec::new();
+    let mut rejected = Vec::new();
+    if reasons == Reasons::Wanted {
+        spare = spare_nodes(nodes, request, &selection, &used);
+        rejected = rejections(nodes, selection.rejected);
+    }
     Placement {
-        nodes,
-        spare: spare_nodes(cluster, request, &selection, &used),
-        rejected: rejections(cluster, selection.rejected),
+        nodes: assignments,
+        spare,
+        rejected,
         unmeasured,
         unmeasured_gpus,
         cores_per_rank: request.cores,
@@ -72,7 +78,7 @@ fn core_speed(candidate: &Candidate) -> Option<f64> {
 
 /// The nodes that have room, and are not among the `used`, which are in the cluster's order.
 fn spare_nodes(
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     request: &Request,
     selection: &Selection<'_>,
     used: &[&Candidate],
@@ -106,10 +112,10 @@ fn spare_nodes(
                 .is_err()
         })
         .filter_map(|&index| {
-            let finding = cluster.nodes[index].suspicion()?;
+            let finding = nodes.get(index).suspicion()?;
             Some((index, Cause::Suspect(finding.kind.as_str().into())))
         });
-    rejections(cluster, in_other_groups.chain(suspects).chain(passed_over))
+    rejections(nodes, in_other_groups.chain(suspects).chain(passed_over))
 }
 
 fn why_passed_over(candidate: &Candidate, selection: &Selection<'_>) -> Cause {
@@ -132,18 +138,18 @@ fn why_passed_over(candidate: &Candidate, selection: &Selection<'_>) -> Cause {
 /// Gives each cause its node's name, and puts them into the cluster's order. Of two causes for
 /// one node, the later holds.
 pub(super) fn rejections(
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     causes: impl IntoIterator<Item = (usize, Cause)>,
 ) -> Vec<Rejection> {
     // The candidates have been shuffled, and this is quicker than sorting them.
     let mut by_node_index: Vec<Option<Cause>> = Vec::new();
-    by_node_index.resize_with(cluster.nodes.len(), || None);
+    by_node_index.resize_with(nodes.len(), || None);
     for (node_index, cause) in causes {
         by_node_index[node_index] = Some(cause);
     }
 
     let mut rejections = Vec::new();
-    for (node, cause) in cluster.nodes.iter().zip(by_node_index) {
+    for (node, cause) in nodes.iter().zip(by_node_index) {
         if let Some(cause) = cause {
             let name = node.name.clone();
             rejections.push(Rejection { name, cause });

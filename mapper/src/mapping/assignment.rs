@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 
-use rollcall_schemas::model::{Cluster, GpuUse, Node};
+use rollcall_schemas::model::{GpuUse, Node};
 
 use crate::fit::cores;
 use crate::gpu::choice::{self, Need};
 use crate::gpu::{Card, CardLimit};
+use crate::nodes::Nodes;
 use crate::placement::{Assignment, cuda_index};
 use crate::policy::Candidate;
 use crate::request::Request;
@@ -20,13 +21,13 @@ pub(super) struct Part {
 
 /// `cards` are the free cards of the whole cluster.
 pub(super) fn part(
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     request: &Request,
     candidate: &Candidate,
     cards: &[Card],
     limit: CardLimit,
 ) -> Part {
-    let node = &cluster.nodes[candidate.node_index];
+    let node = nodes.get(candidate.node_index);
     let mut assignment = Assignment {
         name: node.name.clone(),
         slots: candidate.ranks,
@@ -37,7 +38,7 @@ pub(super) fn part(
         core_ids: Vec::new(),
         core_indices: Vec::new(),
         node_index: candidate.node_index,
-        node: node.clone(),
+        node: nodes.copy(candidate.node_index),
     };
 
     let mut gpu_speed = None;

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use rollcall_schemas::model::{Cluster, Node};
+use rollcall_schemas::model::Node;
+use rollcall_schemas::shared::Weight;
 
-use crate::fit::{filter, room};
+use crate::fit::{filter, room, weight};
 use crate::gpu::{CardLimit, FreeGpu, FreeGpus, ModelId, ranks_on};
+use crate::nodes::Nodes;
 use crate::placement::Cause;
 use crate::policy::Candidate;
 use crate::request::Request;
@@ -13,6 +15,15 @@ use crate::speed::{Bound, Speed};
 
 /// Why nodes get no rank. Each cause comes with its node's index in the cluster.
 pub(super) type Causes = Vec<(usize, Cause)>;
+
+/// Whether a placement says why each other node gets no rank. That takes a look at every node.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reasons {
+    /// It does.
+    Wanted,
+    /// Its `spare` and `rejected` stay empty. A refusal has its reasons all the same.
+    NotWanted,
+}
 
 /// What all nodes of one job must have in common.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,16 +45,33 @@ pub(super) fn group_name<'a>(node: &'a Node, request: &Request) -> Option<&'a st
     filter::label_value(node, request.within.as_ref()?)
 }
 
+/// The candidate that a node of this weight is, if it has room.
+fn candidate_by_weight(node_index: usize, weight: &Weight, request: &Request) -> Option<Candidate> {
+    let room = weight::ranks_in(weight, request);
+    let speed = |core_speed| Speed::of_cores(core_speed, request.cores);
+    (room > 0).then(|| Candidate {
+        node_index,
+        room,
+        oversubscribed_room: room,
+        speed: weight.core_speed.map(speed),
+        score: 0.0,
+        cards: 0..0,
+        ranks: 0,
+        is_too_slow: false,
+    })
+}
+
 impl<'a> Candidates<'a> {
-    pub(super) fn find(cluster: &'a Cluster, request: &Request) -> Self {
-        Self::among(cluster, request, 0..cluster.nodes.len())
+    pub(super) fn find(nodes: Nodes<'a>, request: &Request, reasons: Reasons) -> Self {
+        Self::among(nodes, request, 0..nodes.len(), reasons)
     }
 
     /// Looks only at the nodes with these indices.
     pub(super) fn among(
-        cluster: &'a Cluster,
+        nodes: Nodes<'a>,
         request: &Request,
         node_indices: impl Iterator<Item = usize>,
+        reasons: Reasons,
     ) -> Self {
         let mut found = Self {
             by_group: BTreeMap::new(),
@@ -51,14 +79,24 @@ impl<'a> Candidates<'a> {
             gpus: FreeGpus::new(request.bound),
         };
         let mut free_gpus = Vec::new();
+        let goes_by_weight = weight::decides(request);
         for node_index in node_indices {
-            let node = &cluster.nodes[node_index];
+            if goes_by_weight && let Some(weight) = nodes.weight(node_index) {
+                if let Some(candidate) = candidate_by_weight(node_index, weight, request) {
+                    found.add(candidate, None, request);
+                    continue;
+                }
+                if reasons == Reasons::NotWanted {
+                    continue;
+                }
+            }
+            let node = nodes.get(node_index);
             match found.candidate(node_index, node, request, &mut free_gpus) {
                 Ok(candidate) => found.add(candidate, group_name(node, request), request),
                 Err(cause) => found.rejected.push((node_index, cause)),
             }
         }
-        found.gpus.rate_unmeasured(cluster);
+        found.gpus.rate_unmeasured(nodes);
         found
     }
 

@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
-use rollcall_schemas::model::Cluster;
-
 use super::suspects::{self, Suspects};
 use crate::gpu::{Card, CardLimit, Grade};
+use crate::nodes::Nodes;
 use crate::policy::fastest_gpus::{self, Drawbacks};
 use crate::policy::{self, Candidate, GpuJob, Policy};
 use crate::request::{Choice, Request};
@@ -30,7 +29,7 @@ pub(super) struct Group {
 /// equally good groups is taken.
 pub(super) fn place_in_best(
     groups: &mut [Group],
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     cards: &[Card],
     request: &Request,
     rng: &mut fastrand::Rng,
@@ -47,10 +46,10 @@ pub(super) fn place_in_best(
             ranks,
             gpus_per_rank: request.gpus,
         };
-        return place_by_gpus(largest, job, cluster, request, rng);
+        return place_by_gpus(largest, job, nodes, request, rng);
     }
     for (_, group) in &mut largest {
-        group.place_by_nodes(ranks, cluster, request, rng);
+        group.place_by_nodes(ranks, nodes, request, rng);
     }
     best_by_merit(&largest, &request.choice)
 }
@@ -59,7 +58,7 @@ pub(super) fn place_in_best(
 fn place_by_gpus(
     groups: Vec<(usize, &mut Group)>,
     job: GpuJob<'_>,
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     request: &Request,
     rng: &mut fastrand::Rng,
 ) -> Option<usize> {
@@ -73,7 +72,7 @@ fn place_by_gpus(
     for ((index, group), grade) in groups.into_iter().zip(grades) {
         if grade >= Some(least_grade) {
             group.card_limit.least_grade = Some(least_grade);
-            finalists.push((group.place_by_gpus(job, cluster, request, rng), index));
+            finalists.push((group.place_by_gpus(job, nodes, request, rng), index));
         }
     }
     let (_, index) = finalists.into_iter().min()?;
@@ -106,7 +105,7 @@ impl Group {
     pub(super) fn new(
         candidates: Vec<Candidate>,
         card_limit: CardLimit,
-        cluster: &Cluster,
+        nodes: Nodes<'_>,
         request: &Request,
     ) -> Self {
         let mut group = Self {
@@ -118,12 +117,8 @@ impl Group {
         };
         group.ranks = group.count_ranks(request);
         if let Some(ranks) = group.ranks {
-            group.suspects = suspects::hold_back(
-                &mut group.candidates,
-                ranks,
-                group.is_oversubscribed,
-                cluster,
-            );
+            group.suspects =
+                suspects::hold_back(&mut group.candidates, ranks, group.is_oversubscribed, nodes);
         }
         group
     }
@@ -131,7 +126,7 @@ impl Group {
     fn place_by_nodes(
         &mut self,
         ranks: u32,
-        cluster: &Cluster,
+        nodes: Nodes<'_>,
         request: &Request,
         rng: &mut fastrand::Rng,
     ) {
@@ -147,7 +142,7 @@ impl Group {
         }
         match request.choice {
             _ if self.is_oversubscribed => {
-                policy::oversubscribe::place(candidates, ranks, cluster, request.cores);
+                policy::oversubscribe::place(candidates, ranks, nodes, request.cores);
             }
             Choice::Policy(policy) => policy.place(candidates, ranks, rng),
             Choice::Rank(_) => policy::ranked::place(candidates, ranks),
@@ -168,7 +163,7 @@ impl Group {
     fn place_by_gpus(
         &mut self,
         job: GpuJob<'_>,
-        cluster: &Cluster,
+        nodes: Nodes<'_>,
         request: &Request,
         rng: &mut fastrand::Rng,
     ) -> Option<Drawbacks> {
@@ -176,7 +171,7 @@ impl Group {
         let limit = self.card_limit;
         if self.is_oversubscribed {
             rng.shuffle(candidates);
-            fastest_gpus::place_oversubscribed(candidates, job, limit, cluster, request.cores);
+            fastest_gpus::place_oversubscribed(candidates, job, limit, nodes, request.cores);
             return None;
         }
         let outcome = fastest_gpus::place(candidates, job, limit, rng)?;

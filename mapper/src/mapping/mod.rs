@@ -15,11 +15,15 @@ mod refusal;
 mod suspects;
 
 use rollcall_schemas::model::Cluster;
+use rollcall_schemas::shared::SharedNode;
 
 use self::answer::Selection;
 use self::candidates::Candidates;
+pub use self::candidates::Reasons;
 use self::group::Group;
+use crate::fit::weight;
 use crate::gpu::CardLimit;
+use crate::nodes::Nodes;
 use crate::placement::{Assignment, MapError, NoFit, Placement};
 use crate::policy::Candidate;
 use crate::request::Request;
@@ -32,8 +36,24 @@ use crate::scheduler::{self, Scheduler};
 ///
 /// A request that fails [`Request::check`] can never fit, and the message says what is wrong.
 pub fn map(cluster: &Cluster, request: &Request) -> Result<Placement, NoFit> {
-    let selection = select(cluster, request)?;
-    Ok(answer::placement(cluster, request, selection))
+    map_nodes(Nodes::Owned(&cluster.nodes), request, Reasons::Wanted)
+}
+
+/// As [`map`], on nodes that a live source shares. The answer is that for copies of them.
+///
+/// The nodes' weights must come from [`weigh`](crate::weigh). The request must have no expression,
+/// since one could read a node's age or place.
+pub fn map_shared(
+    nodes: &[SharedNode],
+    request: &Request,
+    reasons: Reasons,
+) -> Result<Placement, NoFit> {
+    map_nodes(Nodes::Shared(nodes), request, reasons)
+}
+
+fn map_nodes(nodes: Nodes<'_>, request: &Request, reasons: Reasons) -> Result<Placement, NoFit> {
+    let selection = select(nodes, request, reasons)?;
+    Ok(answer::placement(nodes, request, selection, reasons))
 }
 
 /// As [`map`], but `scheduler` chooses among the nodes that fit.
@@ -44,18 +64,24 @@ pub fn map_with(
     request: &Request,
     scheduler: &dyn Scheduler,
 ) -> Result<Placement, MapError> {
-    let mut selection = select(cluster, request)?;
+    let nodes = Nodes::Owned(&cluster.nodes);
+    let mut selection = select(nodes, request, Reasons::Wanted)?;
     let group = &mut selection.chosen;
     if let Some(ranks) = group.ranks
         && !group.is_oversubscribed
     {
-        scheduler::place(scheduler, &mut group.candidates, ranks, cluster)
+        scheduler::place(scheduler, &mut group.candidates, ranks, nodes)
             .map_err(|error| MapError::Scheduler(error.to_string()))?;
         // The policy's choice of cards held for its own choice of nodes.
         group.card_limit.least_grade = None;
         group.card_limit.model = group.card_limit.model.filter(|_| request.same_gpu_model);
     }
-    Ok(answer::placement(cluster, request, selection))
+    Ok(answer::placement(
+        nodes,
+        request,
+        selection,
+        Reasons::Wanted,
+    ))
 }
 
 /// Gives the nodes of `choice` the same ranks again, or returns `None` if one of them has no room
@@ -70,7 +96,8 @@ pub fn repeat(cluster: &Cluster, request: &Request, mut choice: Placement) -> Op
     {
         return None;
     }
-    let found = Candidates::among(cluster, request, node_indices);
+    let nodes = Nodes::Owned(&cluster.nodes);
+    let found = Candidates::among(nodes, request, node_indices, Reasons::NotWanted);
     let (key, candidates) = found
         .by_group
         .iter()
@@ -85,7 +112,7 @@ pub fn repeat(cluster: &Cluster, request: &Request, mut choice: Placement) -> Op
             ranks: old.slots,
             ..candidate.clone()
         };
-        let new = assignment::part(cluster, request, &candidate, found.gpus.cards(), limit);
+        let new = assignment::part(nodes, request, &candidate, found.gpus.cards(), limit);
         *old = Assignment {
             share: old.share,
             ..new.assignment
@@ -108,15 +135,19 @@ fn have_room_for(candidates: &[Candidate], assignments: &[Assignment]) -> bool {
     candidates.len() == assignments.len() && candidates.iter().zip(assignments).all(has_room)
 }
 
-fn select<'a>(cluster: &'a Cluster, request: &Request) -> Result<Selection<'a>, NoFit> {
+fn select<'a>(
+    nodes: Nodes<'a>,
+    request: &Request,
+    reasons: Reasons,
+) -> Result<Selection<'a>, NoFit> {
     if let Err(error) = request.check() {
-        return Err(refusal::bad_request(cluster, request, error));
+        return Err(refusal::bad_request(nodes, request, error));
     }
     let Candidates {
         by_group,
         rejected,
         gpus,
-    } = Candidates::find(cluster, request);
+    } = Candidates::find(nodes, request, reasons);
 
     let mut rng = fastrand::Rng::with_seed(request.seed);
     let mut groups = Vec::with_capacity(by_group.len());
@@ -125,18 +156,22 @@ fn select<'a>(cluster: &'a Cluster, request: &Request) -> Result<Selection<'a>, 
             model: key.gpu_model,
             least_grade: None,
         };
-        groups.push(Group::new(candidates, card_limit, cluster, request));
+        groups.push(Group::new(candidates, card_limit, nodes, request));
     }
     // The first of equally good groups is chosen, so this breaks ties at random.
     rng.shuffle(&mut groups);
 
-    match group::place_in_best(&mut groups, cluster, gpus.cards(), request, &mut rng) {
+    match group::place_in_best(&mut groups, nodes, gpus.cards(), request, &mut rng) {
         Some(best) => Ok(Selection {
             chosen: groups.swap_remove(best),
             other_groups: groups,
             rejected,
             gpus,
         }),
-        None => Err(refusal::no_fit(cluster, request, &groups, rejected)),
+        // A refusal has a reason for every node, so those that were passed over are looked at.
+        None if reasons == Reasons::NotWanted && weight::decides(request) => {
+            select(nodes, request, Reasons::Wanted)
+        }
+        None => Err(refusal::no_fit(nodes, request, &groups, rejected)),
     }
 }

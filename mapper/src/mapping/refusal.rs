@@ -2,19 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use rollcall_schemas::model::{Cluster, Node, NodeState};
+use rollcall_schemas::model::{Node, NodeState};
 
 use super::answer::rejections;
-use super::candidates::{Candidates, Causes, group_name};
+use super::candidates::{Candidates, Causes, Reasons, group_name};
 use super::group::Group;
 use crate::fit::room::{self, Room};
 use crate::fit::{filter, gpus};
+use crate::nodes::Nodes;
 use crate::placement::{Cause, ClaimsInTheWay, NoFit};
 use crate::request::{Request, RequestError};
 
 /// The refusal of a request that fits none of `groups`.
 pub(super) fn no_fit(
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     request: &Request,
     groups: &[Group],
     rejected: Causes,
@@ -24,20 +25,20 @@ pub(super) fn no_fit(
     candidates.sort_by_key(|candidate| candidate.oversubscribed_room);
     let with_some_room = candidates.into_iter().map(|candidate| {
         let room = candidate.oversubscribed_room;
-        let is_limited = room::limits_user(&cluster.nodes[candidate.node_index], request);
+        let is_limited = room::limits_user(nodes.get(candidate.node_index), request);
         (candidate.node_index, Cause::NotEnough { room, is_limited })
     });
     let most_room = groups.iter().map(Group::oversubscribed_room).max();
     NoFit {
         asked: request.fewest_ranks().unwrap_or(request.min_ranks),
         room: most_room.unwrap_or(0),
-        room_at_best: most_room_at_best(cluster, request),
+        room_at_best: most_room_at_best(nodes, request),
         within: request.within.clone(),
-        rejected: rejections(cluster, rejected.into_iter().chain(with_some_room)),
+        rejected: rejections(nodes, rejected.into_iter().chain(with_some_room)),
         request_error: None,
-        claims_in_the_way: claims_in_the_way(cluster, request),
-        lacks_only_cores: lacks_only_cores(cluster, request),
-        meets_sweeps: cluster.nodes.iter().any(has_sweep),
+        claims_in_the_way: claims_in_the_way(nodes, request),
+        lacks_only_cores: lacks_only_cores(nodes, request),
+        meets_sweeps: nodes.iter().any(has_sweep),
     }
 }
 
@@ -46,11 +47,15 @@ fn has_sweep(node: &Node) -> bool {
     claims.any(|claim| claim.yields == Some(true))
 }
 
-fn lacks_only_cores(cluster: &Cluster, request: &Request) -> bool {
+fn lacks_only_cores(nodes: Nodes<'_>, request: &Request) -> bool {
     if request.gpus == 0 || request.oversubscribes {
         return false;
     }
-    let found = Candidates::find(cluster, &request.clone().oversubscribe(true));
+    let found = Candidates::find(
+        nodes,
+        &request.clone().oversubscribe(true),
+        Reasons::NotWanted,
+    );
     let rooms = found.by_group.values().map(|candidates| {
         let rooms = candidates
             .iter()
@@ -60,9 +65,9 @@ fn lacks_only_cores(cluster: &Cluster, request: &Request) -> bool {
     request.most_ranks_in(rooms.max().unwrap_or(0)).is_some()
 }
 
-fn claims_in_the_way(cluster: &Cluster, request: &Request) -> ClaimsInTheWay {
+fn claims_in_the_way(nodes: Nodes<'_>, request: &Request) -> ClaimsInTheWay {
     let mut found = ClaimsInTheWay::Absent;
-    for node in &cluster.nodes {
+    for node in nodes.iter() {
         let Some(claimed) = &node.claimed else {
             continue;
         };
@@ -79,14 +84,14 @@ fn claims_in_the_way(cluster: &Cluster, request: &Request) -> ClaimsInTheWay {
 }
 
 /// The refusal of a request that fails its own check. No cluster would have room for it.
-pub(super) fn bad_request(cluster: &Cluster, request: &Request, error: RequestError) -> NoFit {
-    let every_node = (0..cluster.nodes.len()).map(|index| (index, Cause::BadRequest));
+pub(super) fn bad_request(nodes: Nodes<'_>, request: &Request, error: RequestError) -> NoFit {
+    let every_node = (0..nodes.len()).map(|index| (index, Cause::BadRequest));
     NoFit {
         asked: request.fewest_ranks().unwrap_or(request.min_ranks),
         room: 0,
         room_at_best: Some(0),
         within: request.within.clone(),
-        rejected: rejections(cluster, every_node),
+        rejected: rejections(nodes, every_node),
         request_error: Some(Box::new(error)),
         claims_in_the_way: ClaimsInTheWay::Absent,
         lacks_only_cores: false,
@@ -95,9 +100,9 @@ pub(super) fn bad_request(cluster: &Cluster, request: &Request, error: RequestEr
 }
 
 /// The room of the roomiest group if every node were up and idle, or `None` if that is unknown.
-fn most_room_at_best(cluster: &Cluster, request: &Request) -> Option<u64> {
+fn most_room_at_best(nodes: Nodes<'_>, request: &Request) -> Option<u64> {
     let mut by_label_and_model = BTreeMap::<_, u64>::new();
-    for node in &cluster.nodes {
+    for node in nodes.iter() {
         match room_at_best(node, request) {
             Ok(room) => {
                 let by_model = if request.same_gpu_model {

@@ -2,8 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rollcall_schemas::model::Cluster;
-
+use crate::nodes::Nodes;
 use crate::policy::Candidate;
 
 /// What has become of the suspects among some candidates.
@@ -21,7 +20,7 @@ pub(super) fn hold_back(
     candidates: &mut Vec<Candidate>,
     ranks: u32,
     is_oversubscribed: bool,
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
 ) -> Suspects {
     let room_of = |candidate: &Candidate| {
         if is_oversubscribed {
@@ -30,8 +29,7 @@ pub(super) fn hold_back(
             candidate.room
         }
     };
-    let is_suspect =
-        |candidate: &mut Candidate| cluster.nodes[candidate.node_index].suspicion().is_some();
+    let is_suspect = |candidate: &mut Candidate| nodes.is_suspect(candidate.node_index);
     let mut held_back: Vec<_> = candidates.extract_if(.., is_suspect).collect();
     if held_back.is_empty() {
         return Suspects::default();

@@ -8,13 +8,12 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use rollcall_schemas::model::Cluster;
-
 use super::candidate::Candidate;
 use super::gpu_job::GpuJob;
 use super::oversubscribe;
 use crate::gpu::choice::Need;
 use crate::gpu::{CardLimit, ModelId};
+use crate::nodes::Nodes;
 use crate::speed::EQUAL_SPEED_RATIO;
 
 /// What came of [`place`].
@@ -84,7 +83,7 @@ pub(crate) fn place_oversubscribed(
     candidates: &mut [Candidate],
     job: GpuJob<'_>,
     limit: CardLimit,
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     cores_per_rank: u32,
 ) {
     let mut narrowed = candidates.to_vec();
@@ -93,7 +92,7 @@ pub(crate) fn place_oversubscribed(
         candidate.oversubscribed_room = room;
         candidate.room = candidate.room.min(room);
     }
-    oversubscribe::place(&mut narrowed, job.ranks, cluster, cores_per_rank);
+    oversubscribe::place(&mut narrowed, job.ranks, nodes, cores_per_rank);
     for (candidate, narrowed) in candidates.iter_mut().zip(narrowed) {
         candidate.ranks = narrowed.ranks;
         candidate.is_too_slow = narrowed.oversubscribed_room == 0;

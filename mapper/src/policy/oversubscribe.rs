@@ -4,14 +4,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use rollcall_schemas::model::Cluster;
-
 use super::candidate::Candidate;
+use crate::nodes::Nodes;
 
 pub(crate) fn place(
     candidates: &mut [Candidate],
     ranks: u32,
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     cores_per_rank: u32,
 ) {
     let mut placed = 0;
@@ -19,7 +18,7 @@ pub(crate) fn place(
     for (index, candidate) in candidates.iter_mut().enumerate() {
         candidate.ranks = candidate.room;
         placed += candidate.room;
-        if let Some(crowding) = crowding_with_one_more(candidate, cluster, cores_per_rank) {
+        if let Some(crowding) = crowding_with_one_more(candidate, nodes, cores_per_rank) {
             least_crowded.push((Reverse(crowding), index));
         }
     }
@@ -29,7 +28,7 @@ pub(crate) fn place(
         };
         let candidate = &mut candidates[index];
         candidate.ranks += 1;
-        if let Some(crowding) = crowding_with_one_more(candidate, cluster, cores_per_rank) {
+        if let Some(crowding) = crowding_with_one_more(candidate, nodes, cores_per_rank) {
             least_crowded.push((Reverse(crowding), index));
         }
     }
@@ -39,13 +38,13 @@ pub(crate) fn place(
 /// lack, as a part of its usable cores. It is `None` if the node can take no more.
 fn crowding_with_one_more(
     candidate: &Candidate,
-    cluster: &Cluster,
+    nodes: Nodes<'_>,
     cores_per_rank: u32,
 ) -> Option<u64> {
     if candidate.ranks >= candidate.oversubscribed_room {
         return None;
     }
-    let capability = cluster.nodes[candidate.node_index].capability.as_ref();
+    let capability = nodes.get(candidate.node_index).capability.as_ref();
     let usable_cores = capability.and_then(|capability| capability.usable_cores());
     let excess_ranks = candidate.ranks + 1 - candidate.room;
     let excess_cores = f64::from(excess_ranks) * f64::from(cores_per_rank);

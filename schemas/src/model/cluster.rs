@@ -222,6 +222,23 @@ impl Node {
         }
     }
 
+    /// Whether [`Node::hide_holders`] would remove anything.
+    #[doc(hidden)]
+    pub fn names_holders(&self) -> bool {
+        let availability = self.availability.as_deref();
+        availability.is_some_and(Availability::names_holders)
+            || self.slurm.as_deref().is_some_and(SlurmNode::names_holders)
+    }
+
+    /// Whether the node admits only some users, or has limits for single ones.
+    #[doc(hidden)]
+    pub fn tells_users_apart(&self) -> bool {
+        let status = self.status.as_ref();
+        let availability = self.availability.as_ref();
+        status.is_some_and(|status| status.admit.is_some())
+            || availability.is_some_and(|availability| !availability.user_limits.is_empty())
+    }
+
     /// The first finding that makes the node a suspect.
     pub fn suspicion(&self) -> Option<&NodeFinding> {
         let mut findings = self.findings.iter();

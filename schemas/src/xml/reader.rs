@@ -63,12 +63,17 @@ impl Tag<'_> {
 
     /// Calls `visit` with the name and the unescaped value of each attribute.
     pub(crate) fn attributes(&self, mut visit: impl FnMut(&str, &str)) -> Result<(), XmlError> {
+        let has_plain_values = is_plain(self.start.attributes_raw());
         // To refuse repeated names would cost an allocation for each element. The last one wins.
         for (index, attribute) in self.start.attributes().with_checks(false).enumerate() {
             if index == MAX_ATTRIBUTES {
                 return Err(XmlError::TooManyAttributes);
             }
             let attribute = attribute.map_err(malformed)?;
+            if has_plain_values {
+                visit(attribute.key.into_inner(), &attribute.value);
+                continue;
+            }
             let value = attribute
                 .normalized_value(XmlVersion::Implicit1_0)
                 .map_err(malformed)?;
@@ -81,6 +86,16 @@ impl Tag<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether `text` has no reference, tab or line break, which are all that unescaping changes.
+fn is_plain(text: &str) -> bool {
+    // The loop has no early exit, so that the compiler can vectorise it.
+    let mut has_special = false;
+    for byte in text.bytes() {
+        has_special |= byte < b' ' || byte == b'&';
+    }
+    !has_special
 }
 
 fn refuse_controls(text: &str) -> Result<(), XmlError> {

@@ -80,7 +80,8 @@ macro_rules! integers {
             }
 
             fn parse(text: &str) -> Option<Self> {
-                without_fraction(text.trim()).parse().ok()
+                let tidied = || without_fraction(text.trim()).parse().ok();
+                text.parse().ok().or_else(tidied)
             }
         }
     )+};

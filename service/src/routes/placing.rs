@@ -10,7 +10,9 @@ use rollcall_client::api::{
 };
 use rollcall_client::engine::{Caller, Engine, run_blocking};
 use rollcall_client::store::StoreError;
-use rollcall_mapper::{Format, NoFit, Offer, Placement, Request, Scheduler, WirePlacement};
+use rollcall_mapper::{
+    Format, NoFit, Offer, Placement, Reasons, Request, Scheduler, WirePlacement,
+};
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::call::Call;
@@ -63,7 +65,6 @@ pub(super) struct PlacingTask {
     caller: Caller,
     request: Request,
     pub(super) format: Format,
-    wants_reasons: bool,
     wants_details: bool,
     /// When the evaluation of the request's expressions stops, if it has any.
     deadline: Option<Instant>,
@@ -86,6 +87,9 @@ impl PlacingTask {
 
         let mut engine = call.state.engine.clone();
         engine.shows_claim_owners = call.may_see_users();
+        if body.reasons == Some(false) {
+            engine.reasons = Reasons::NotWanted;
+        }
         if let Some(hosts) = node_set::parse_optional("hosts", body.hosts).await? {
             engine.inventory.select(hosts);
         }
@@ -123,7 +127,6 @@ impl PlacingTask {
             caller,
             request,
             format,
-            wants_reasons: body.reasons.unwrap_or(true),
             wants_details: body.details.unwrap_or(false),
             deadline,
             _turn: turn,
@@ -149,7 +152,7 @@ impl PlacingTask {
     }
 
     fn placement_reply(&self, mut placement: Placement, claim: Option<String>) -> Answer {
-        if !self.wants_reasons {
+        if self.engine.reasons == Reasons::NotWanted {
             placement.rejected.clear();
             placement.spare.clear();
         }

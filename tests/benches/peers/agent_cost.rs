@@ -5,12 +5,12 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::Duration;
 
-use rollcall_testbed::{Daemon, Figure, Peer};
+use rollcall_testbed::{Daemon, Figure, Peer, usage};
 
 use crate::agents::{
     self, COLLECTD, FLOOR, GMOND, METRICS, NODE_EXPORTER, POLLED, RAW_SECTIONS, WATCHED,
 };
-use crate::{table, usage};
+use crate::table;
 
 const ROUNDS: usize = 3;
 /// A round covers two cycles of the sources that the daemon reads seldom.
@@ -38,7 +38,8 @@ impl ByAgent {
 struct Costs {
     cpu_us_per_sample: ByAgent,
     bytes_per_sample: ByAgent,
-    rss_kib: ByAgent,
+    private_kib: ByAgent,
+    pss_kib: ByAgent,
 }
 
 fn measure_costs(directory: &Path) -> Costs {
@@ -53,7 +54,10 @@ fn measure_costs(directory: &Path) -> Costs {
             let cpu_us = usage::cpu_us(agent.pid) - cpu_us_before[index];
             let cpu_us_per_sample = cpu_us / SAMPLES_PER_ROUND as f64;
             costs.cpu_us_per_sample.push(agent.name, cpu_us_per_sample);
-            costs.rss_kib.push(agent.name, usage::rss_kib(agent.pid));
+            costs
+                .private_kib
+                .push(agent.name, usage::private_kib(agent.pid));
+            costs.pss_kib.push(agent.name, usage::pss_kib(agent.pid));
             if round == ROUNDS {
                 costs.bytes_per_sample.push(agent.name, mean_bytes[index]);
             }
@@ -70,18 +74,26 @@ fn print_costs(costs: &Costs) {
     cpu.print_row("", RAW_SECTIONS, FLOOR);
     let work = "CPU for `status availability`, watched as the collector does, µs";
     cpu.print_row(work, WATCHED, GMOND);
-    cpu.print_row("The same, asked for each time", POLLED, GMOND);
+    cpu.print_row("", WATCHED, FLOOR);
+    cpu.print_row("`status availability`, asked for each time", POLLED, GMOND);
     cpu.print_row("CPU for `/metrics`, µs", METRICS, NODE_EXPORTER);
 
     let bytes = &costs.bytes_per_sample;
     bytes.print_row("Bytes for `status availability`", WATCHED, GMOND);
 
-    let rss = &costs.rss_kib;
-    rss.print_row("RSS with `status availability`, KiB", WATCHED, GMOND);
-    rss.print_row("", WATCHED, COLLECTD);
-    rss.print_row("RSS with the raw sections", RAW_SECTIONS, GMOND);
-    rss.print_row("RSS with `/metrics`", METRICS, GMOND);
-    rss.print_row("", METRICS, NODE_EXPORTER);
+    let private = &costs.private_kib;
+    private.print_row(
+        "Private memory with `status availability`, KiB",
+        WATCHED,
+        COLLECTD,
+    );
+    private.print_row("", WATCHED, GMOND);
+    private.print_row("Private memory with `/metrics`", METRICS, NODE_EXPORTER);
+
+    let pss = &costs.pss_kib;
+    pss.print_row("PSS with `status availability`, KiB", WATCHED, COLLECTD);
+    pss.print_row("", WATCHED, GMOND);
+    pss.print_row("PSS with `/metrics`", METRICS, NODE_EXPORTER);
 }
 
 /// Lets the daemon settle, and returns how much one of its counters then grows.

@@ -1,8 +1,8 @@
 //! Starts each of the agents that are compared, and takes samples from them.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::{TcpStream, UdpSocket};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Command;
@@ -27,6 +27,7 @@ pub const FLOOR: &str = "the floor";
 pub const WATCH_COMMANDS: &str = "off all\non status availability\nwatch 1\n";
 const RAW_COMMAND: &str = "send stat meminfo loadavg net diskstats pressure mounts\n";
 const POLL_COMMAND: &str = "send status availability\n";
+const SCRAPE: &str = "GET /metrics HTTP/1.1\r\nHost: localhost\r\nUser-Agent: peers\r\n\r\n";
 
 /// The environment variable that makes this program act as the floor.
 const FLOOR_VARIABLE: &str = "BE_THE_FLOOR";
@@ -81,7 +82,10 @@ trait Sampler {
 
 pub fn start_daemon(directory: &Path) -> Daemon {
     let program = std::env::var_os("ROLLCALLD").expect("tests/benches/peers/run sets ROLLCALLD");
-    let mut command = Command::new(program);
+    // Daemons that ran from one file would share its pages, and each would show a part of its PSS.
+    let own_copy = directory.join(format!("rollcalld-{}", fastrand::u64(..)));
+    fs::copy(program, &own_copy).unwrap();
+    let mut command = Command::new(own_copy);
     command.args(["--no-benchmarks", "--state-dir"]);
     Daemon::start(command.arg(directory))
 }
@@ -119,17 +123,28 @@ impl Sampler for DaemonConnection {
     }
 }
 
-/// A daemon that is scraped over HTTP, with a new connection each time.
-struct ScrapedDaemon(Daemon);
+/// A daemon that is scraped over a connection which stays open.
+struct ScrapedDaemon {
+    daemon: Daemon,
+    peer: Peer,
+}
+
+impl ScrapedDaemon {
+    fn start(directory: &Path) -> Self {
+        let daemon = start_daemon(directory);
+        let peer = daemon.connect();
+        Self { daemon, peer }
+    }
+}
 
 impl Sampler for ScrapedDaemon {
     fn process(&self) -> &Running {
-        &self.0.process
+        &self.daemon.process
     }
 
     fn sample(&mut self) -> usize {
-        let (_status, body) = self.0.get("/metrics");
-        body.len()
+        let (head, body) = self.peer.send(SCRAPE).http_response();
+        head.len() + body.len()
     }
 }
 
@@ -178,10 +193,9 @@ impl Sampler for NodeExporter {
     }
 
     fn sample(&mut self) -> usize {
-        const REQUEST: &[u8] = b"GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n";
         const LAST_CHUNK: &[u8] = b"\r\n0\r\n\r\n";
 
-        self.stream.write_all(REQUEST).unwrap();
+        self.stream.write_all(SCRAPE.as_bytes()).unwrap();
         let mut response = Vec::new();
         let mut buffer = [0; 1 << 16];
         while !response.ends_with(LAST_CHUNK) {
@@ -247,48 +261,66 @@ impl Sampler for Collectd {
     }
 }
 
-/// The least that any agent must do: a process that only reads the kernel's files each second.
-struct Floor(Running);
+/// The least that any agent must do: a process that takes a request from a socket, and sends back
+/// the kernel's files as they are.
+struct Floor {
+    process: Running,
+    stream: TcpStream,
+}
 
 impl Floor {
+    /// Ends a reply. No file of the kernel holds it.
+    const END: u8 = 0;
+
     fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap().to_string();
         let mut command = Command::new(std::env::current_exe().unwrap());
-        Self(Running::start(command.env(FLOOR_VARIABLE, "1")))
+        let process = Running::start(command.env(FLOOR_VARIABLE, address));
+        let (stream, _) = listener.accept().unwrap();
+        Self { process, stream }
     }
 }
 
 impl Sampler for Floor {
     fn process(&self) -> &Running {
-        &self.0
+        &self.process
     }
 
     fn sample(&mut self) -> usize {
-        0
+        self.stream.write_all(RAW_COMMAND.as_bytes()).unwrap();
+        let mut reply = Vec::new();
+        let mut reader = BufReader::new(&self.stream);
+        reader.read_until(Self::END, &mut reply).unwrap()
     }
 }
 
-/// In the process that was started as the floor, does its reads and never returns.
+/// In the process that was started as the floor, answers requests and never returns.
 pub fn run_floor_if_asked() {
-    if std::env::var_os(FLOOR_VARIABLE).is_none() {
+    let Ok(address) = std::env::var(FLOOR_VARIABLE) else {
         return;
-    }
+    };
+    let mut stream = TcpStream::connect(address).unwrap();
+    stream.set_nodelay(true).unwrap();
     // Not every kernel has the files of pressure.
     let files: Vec<File> = FLOOR_FILES.iter().flat_map(File::open).collect();
     let mut buffer = vec![0; 1 << 20];
-    loop {
-        sleep(SECOND);
+    while let Ok(1..) = stream.read(&mut buffer) {
+        let mut length = 0;
         for file in &files {
-            let length = file.read_at(&mut buffer, 0).unwrap();
-            assert!(length > 0);
+            length += file.read_at(&mut buffer[length..], 0).unwrap();
         }
+        buffer[length] = Floor::END;
+        stream.write_all(&buffer[..=length]).unwrap();
     }
+    std::process::exit(0);
 }
 
 /// Starts every agent, and returns them in the order in which they are sampled.
 pub fn start_all(directory: &Path) -> Vec<Agent> {
     let gmond = Gmond::start(directory, Role::Agent);
     let floor = Floor::start();
-    let scraped = ScrapedDaemon(start_daemon(directory));
+    let scraped = ScrapedDaemon::start(directory);
     let raw = DaemonConnection::start(directory, "", RAW_COMMAND);
     let watched = DaemonConnection::start(directory, WATCH_COMMANDS, "");
     let collectd = Collectd::start(directory);

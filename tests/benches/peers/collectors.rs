@@ -11,12 +11,14 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use rollcall_testbed::{Figure, LargeFleet, Running, Served, free_port, milliseconds, wait_until};
+use rollcall_testbed::{
+    Figure, LargeFleet, Running, Served, free_port, milliseconds, usage, wait_until,
+};
 
+use crate::ROLLCALL;
 use crate::agents::NodeExporter;
 use crate::ganglia::{Gmond, MetricPackets, Role};
 use crate::table::{print_row, print_titles};
-use crate::{ROLLCALL, usage};
 
 const NODES: usize = 1000;
 const GANGLIA_METRICS: usize = 32;

@@ -9,9 +9,8 @@ mod collectors;
 mod ganglia;
 mod job;
 mod table;
-mod usage;
 
-use rollcall_testbed::LargeFleet;
+use rollcall_testbed::{LargeFleet, is_selected};
 
 const ROLLCALL: &str = env!("CARGO_BIN_EXE_rollcall");
 
@@ -20,15 +19,6 @@ fn assert_isolated() {
     let routes = std::fs::read_to_string("/proc/net/route").unwrap();
     let route_count = routes.lines().skip(1).count();
     assert_eq!(route_count, 0, "start this through tests/benches/peers/run");
-}
-
-fn is_selected(part: &str) -> bool {
-    // Cargo adds flags of its own, such as `--bench`.
-    let named: Vec<String> = std::env::args()
-        .skip(1)
-        .filter(|word| !word.starts_with('-'))
-        .collect();
-    named.is_empty() || named.iter().any(|name| name == part)
 }
 
 fn main() {

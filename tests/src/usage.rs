@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use nix::unistd::Pid;
-use rollcall_testbed::number_after;
+
+use crate::text::number_after;
 
 /// The CPU time of a process. It includes threads that have ended, which schedstat would miss.
 pub fn cpu_us(pid: u32) -> f64 {
@@ -18,6 +19,16 @@ pub fn cpu_us(pid: u32) -> f64 {
 /// The resident memory of a process.
 pub fn rss_kib(pid: u32) -> f64 {
     counter(format!("/proc/{pid}/smaps_rollup"), "\nRss:")
+}
+
+/// The resident memory of a process, with each shared page divided among those who share it.
+pub fn pss_kib(pid: u32) -> f64 {
+    counter(format!("/proc/{pid}/smaps_rollup"), "\nPss:")
+}
+
+/// The memory that a process has written to, which no other can share and the kernel cannot drop.
+pub fn private_kib(pid: u32) -> f64 {
+    counter(format!("/proc/{pid}/smaps_rollup"), "\nAnonymous:")
 }
 
 /// How many system calls for reading a process has made.
