@@ -5,6 +5,7 @@
 //! - `views/` turns nodes into tables and text.
 //! - `terminal`, `hints` and `failure`, at the bottom, print and give exit codes.
 
+mod allocator;
 mod bench_plugin;
 mod choices;
 mod commands;

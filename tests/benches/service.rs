@@ -91,9 +91,23 @@ impl Cluster {
         self.fleet.change(0..self.node_count, behaviour);
     }
 
-    fn measure_the_steady_state(&self) {
+    /// Measures the service while its nodes report all at once, and then each at its own instant.
+    fn measure_the_steady_state(&mut self) {
         wait_until("the nodes", || self.all_are_up());
-        println!("| CPU, cores | {:.2} |", busy_cores(&self.service));
+        for (name, is_aligned) in [
+            ("all at one instant", true),
+            ("spread over the second", false),
+        ] {
+            self.fleet.set_aligned(is_aligned);
+            sleep(Duration::from_secs(3));
+            let cores = busy_cores(&self.service);
+            let picks_ms = Figure::of(5 * PICK_ROUNDS, || {
+                sleep(Duration::from_millis(37));
+                pick_ms(&self.service)
+            });
+            assert!(self.all_are_up());
+            println!("| Reports {name} | {cores:.2} cores; a pick takes {picks_ms} ms |");
+        }
         let node_kib = resident_mib(&self.service) * 1024.0 / self.node_count as f64;
         println!("| Memory a node, all included, KiB | {node_kib:.1} |");
     }

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rollcall_schemas::model::{Document, Identity};
 use rollcall_schemas::{Command, Layout, Section, Sections, frame, nodeset};
@@ -46,6 +46,9 @@ pub struct SimulatedNode {
     pub hostname: Option<String>,
     /// The delay of its first reply on a connection. A real daemon at rest takes 200 ms.
     pub first_reply: Duration,
+    /// When in each interval of the wall clock it reports to a watcher, from 0 to 1. Without this,
+    /// the intervals count from the command `watch`.
+    pub phase: Option<f64>,
 }
 
 /// A list of CPU flags that is as long as a real processor's.
@@ -82,6 +85,7 @@ impl SimulatedNode {
             answers,
             hostname: None,
             first_reply: Duration::ZERO,
+            phase: None,
         }
     }
 
@@ -253,12 +257,19 @@ impl Session {
     }
 
     /// Waits until the subscription's next reply is due. Without a subscription, waits for ever.
-    async fn reply_is_due(&mut self) {
+    async fn reply_is_due(&mut self, phase: Option<f64>) {
         let Some(subscription) = &mut self.subscription else {
             return std::future::pending().await;
         };
         sleep_until(subscription.next_due).await;
         subscription.next_due += subscription.interval;
+        if let Some(phase) = phase {
+            let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap();
+            let intervals = since_epoch.div_duration_f64(subscription.interval);
+            let next = (intervals - phase).round() + 1.0 + phase;
+            subscription.next_due =
+                Instant::now() + subscription.interval.mul_f64(next - intervals);
+        }
     }
 
     /// The next reply with its framing. By default it has the sections that are turned on.
@@ -295,12 +306,13 @@ async fn serve(mut stream: TcpStream, member: &Member) -> io::Result<()> {
     sleep(first_reply).await;
     let mut session = Session::new();
     while script.borrow_and_update().behaviour != Behaviour::HangUp {
+        let phase = script.borrow().phase;
         let command = tokio::select! {
             line = lines.next_line() => {
                 let Some(line) = line? else { break };
                 Command::parse(&line).expect("the collector sends only valid commands")
             }
-            () = session.reply_is_due() => Some(Command::Send(None)),
+            () = session.reply_is_due(phase) => Some(Command::Send(None)),
             _ = script.changed() => None,
         };
         let is_silent = script.borrow().behaviour == Behaviour::Silent;

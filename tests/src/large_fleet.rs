@@ -4,6 +4,7 @@
 //! list, and then obeys the lines on its standard input:
 //!
 //! - `count` prints how many replies its nodes have sent.
+//! - `align` makes all nodes report at the same instant, and `spread` each at an instant of its own.
 //! - `BEHAVIOUR FROM TO` changes the nodes in that range. The behaviour is given by its index in
 //!   `BEHAVIOURS`.
 
@@ -54,6 +55,17 @@ fn simulate_part(first: usize, fleet_size: usize, cards: usize) {
         if line == "count" {
             let replies: usize = (0..end - first).map(|node| fleet.replies_sent(node)).sum();
             println!("{replies}");
+            continue;
+        }
+        if line == "align" || line == "spread" {
+            for index in 0..end - first {
+                let phase = if line == "align" {
+                    0.0
+                } else {
+                    fastrand::f64()
+                };
+                fleet.change(index, |node| node.phase = Some(phase));
+            }
             continue;
         }
         let [behaviour, from, to] = parse_numbers(&line);
@@ -114,6 +126,13 @@ impl LargeFleet {
             });
         }
         total
+    }
+
+    /// Makes all nodes report at the same instant, or else each at an instant of its own.
+    pub fn set_aligned(&mut self, is_aligned: bool) {
+        for part in &mut self.parts {
+            part.send(if is_aligned { "align\n" } else { "spread\n" });
+        }
     }
 
     /// Makes some nodes answer, fall silent or hang up.

@@ -138,6 +138,11 @@ impl<T: Element> Children for Vec<T> {
     }
 
     fn add(&mut self, item: T) {
+        // Most lists have one item, and a collector keeps those of thousands of nodes. A first push
+        // would make room for four.
+        if self.is_empty() {
+            self.reserve_exact(1);
+        }
         self.push(item);
     }
 

@@ -9,7 +9,7 @@ use crate::site::{Site, ask_as_admin, start_reader, wait_until_up};
 
 /// It is long enough for each service to examine its nodes at least once.
 const MEASURING_TIME: Duration = Duration::from_secs(40);
-const ROUNDS: usize = 21;
+const ROUNDS: usize = 41;
 const PICK_16_NODES: &str = r#"{"np": 16, "per_node": 1, "reasons": false}"#;
 const PICK_16_CARDS: &str = r#"{"np": 16, "gpus": 1, "reasons": false}"#;
 
