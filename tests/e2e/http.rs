@@ -1,7 +1,7 @@
 //! HTTP on the daemon's port.
 
 use rollcall_schemas::model::Document;
-use rollcall_testbed::{Daemon, Machine, wait_until};
+use rollcall_testbed::{Daemon, Machine, Peer, wait_until};
 use serde_json::json;
 
 use crate::fixtures::daemon::{CONFIG, daemon_on, rollcalld, whole_reply};
@@ -130,4 +130,23 @@ fn a_scrapes_connection_is_closed_when_idle_and_never_speaks_the_text_protocol()
     machine.write(CONFIG, "idle_timeout = '1s'");
     let impatient = daemon_on(&machine);
     assert_contains(&impatient.connect().send(SCRAPE).rest(), "rollcall_ready 1");
+}
+
+#[test]
+fn only_so_many_scrapers_keep_their_connections() {
+    let machine = Machine::new(1);
+    let daemon = daemon_on(&machine);
+    let is_kept = |peer: &mut Peer| {
+        !peer
+            .send(SCRAPE)
+            .http_response()
+            .0
+            .contains("connection: close")
+    };
+
+    let mut scrapers: Vec<Peer> = (0..32).map(|_| daemon.connect()).collect();
+    assert!(scrapers.iter_mut().all(is_kept));
+    assert!(!is_kept(&mut daemon.connect()));
+    scrapers.pop();
+    wait_until("the free place", || is_kept(&mut daemon.connect()));
 }

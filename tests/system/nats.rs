@@ -256,3 +256,27 @@ fn the_view_heals_when_nats_returns_empty_and_two_collectors_of_one_name_say_so(
         log.contains("another collector has the name east")
     });
 }
+
+#[test]
+fn a_node_that_moves_to_another_page_never_leaves_a_readers_view() {
+    let nats = Nats::start(1);
+    let fleet = one_core_nodes(251);
+    let start_collector = |hosts: &str| {
+        let mut command = Command::new(ROLLCALL);
+        command.args(["serve", "-w", hosts, "--publish", &nats.cluster.url()]);
+        Served::start(command.args(["--name", "rack", "--interval", "10s"]))
+    };
+    let collector = start_collector(&fleet.hosts());
+    let reader = nats.start_reader();
+    reader.await_states(&["up"; 251]);
+
+    // The last node is alone on the second page, and then alone on the first.
+    drop(collector);
+    let _collector = start_collector(&fleet.host(250));
+    wait_until("the shorter list", || {
+        let summary = reader.get("/v1/summary");
+        let nodes = summary["nodes"].as_array().unwrap();
+        assert!(nodes.iter().any(|node| node["name"] == fleet.name(250)));
+        nodes.len() == 1
+    });
+}

@@ -17,7 +17,8 @@ use crate::os::thread::run_blocking;
 #[derive(Clone)]
 pub(super) struct Mapping {
     pub(super) view: View,
-    /// All nodes, if `view` has copies of only some. Only a quick map can be made then.
+    /// All nodes, if `view` has copies of only some. Then `place` is all that can be
+    /// called, for a quick map.
     pub(super) uncopied: Option<Uncopied>,
     pub(super) reasons: Reasons,
     pub(super) request: Request,
@@ -32,7 +33,7 @@ pub(super) struct Mapping {
 pub(super) struct Mapped {
     pub(super) outcome: Result<Placement, Error>,
     /// To free a large view takes a fifth of the time, so the caller chooses when that happens.
-    pub(super) nodes: Box<dyn Send>,
+    pub(super) to_free: Box<dyn Send>,
 }
 
 impl Mapping {
@@ -56,7 +57,7 @@ impl Mapping {
             let outcome = rollcall_mapper::map_shared(&nodes, &self.request, self.reasons);
             return Mapped {
                 outcome: outcome.map_err(Error::from),
-                nodes: Box::new(nodes),
+                to_free: Box::new(nodes),
             };
         }
         let outcome = match self.scheduler.as_deref() {
@@ -66,7 +67,7 @@ impl Mapping {
         };
         Mapped {
             outcome,
-            nodes: Box::new(cluster),
+            to_free: Box::new(cluster),
         }
     }
 
@@ -82,6 +83,7 @@ impl Mapping {
 
     /// Gives the nodes of an earlier `choice` the same ranks, if `ledger` leaves room for them.
     pub(super) fn repeat(self, choice: Placement, ledger: &Ledger) -> Option<Placement> {
+        debug_assert!(self.uncopied.is_none());
         let allocation = self.allocation_id.as_deref();
         let replaced = self.replaced_id.as_deref();
         let cluster = self.view.apply(ledger, allocation, replaced);

@@ -118,11 +118,11 @@ impl Engine {
             return mapping.place_on_thread(ledger).await;
         }
 
-        let Mapped { outcome, nodes } = mapping.place(&ledger);
+        let Mapped { outcome, to_free } = mapping.place(&ledger);
         // The caller need not wait until the view has been freed.
         tokio::spawn(async move {
             tokio::task::yield_now().await;
-            drop(nodes);
+            drop(to_free);
         });
         outcome
     }
@@ -199,6 +199,7 @@ impl Engine {
         Ok(self.view_of(caller, cluster, asked_at))
     }
 
+    /// A map may pass only some nodes, so `weigh_if_unmarked` must know of all that this changes.
     fn view_of(&self, caller: &Caller, mut cluster: Cluster, asked_at: Instant) -> View {
         let source = &*self.inventory.source;
         // This machine's sample is marked already, even where its boot id cannot be read.
@@ -294,7 +295,8 @@ impl Engine {
         }
     }
 
-    /// Readies `view`, whose survey began at `start`, for a map of `request`.
+    /// Readies `view`, whose survey began at `start`, for a map of `request`. The view may have
+    /// only some nodes, so `weigh_if_unmarked` must know of all that this changes.
     async fn mapping_of(
         &self,
         caller: &Caller,

@@ -46,6 +46,9 @@ impl View {
 
     /// The nodes with their drains, and with the claims that bind the caller. `ledger` must have
     /// been read by now. The other two arguments are those of a [`Viewpoint`].
+    ///
+    /// Without those two, it must change only nodes that the ledger names, or that have no weight by
+    /// `weigh_if_unmarked`. A map may not have copied the others.
     pub(super) fn apply(
         mut self,
         ledger: &Ledger,

@@ -21,7 +21,7 @@ pub(crate) use self::this_machine::ThisMachine;
 pub(crate) use self::uncopied::Uncopied;
 use crate::error::Error;
 use crate::slurm::{Answer as SlurmAnswer, Slurm};
-use crate::weighing::weigh;
+use crate::weighing::weigh_if_unmarked;
 
 /// A source of nodes, and a selection among them. Clones share the source.
 #[derive(Clone)]
@@ -93,7 +93,7 @@ impl Inventory {
 
     /// Replaces the source with a new live view of `hosts`.
     pub(crate) fn start_live_view(&mut self, hosts: HostList, options: &Options) -> io::Result<()> {
-        let view = LiveView::on_own_thread(options.clone().weigh(weigh))?;
+        let view = LiveView::on_own_thread(options.clone().weigh(weigh_if_unmarked))?;
         self.source = Arc::new(Source::Live(view));
         self.replace_live_hosts(hosts);
         Ok(())

@@ -16,7 +16,7 @@ use super::error::{NatsError, ServerError};
 use super::packing::{UnpackError, unpack};
 use super::page::{ALL_STATE_KEYS, Capabilities, NODES_BUCKET, PageId, States, VERSION, node_key};
 use crate::os::thread::run_blocking_within;
-use crate::weighing::weigh;
+use crate::weighing::weigh_if_unmarked;
 
 /// How long it may take to read all pages.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,8 +40,8 @@ pub(crate) struct NatsView {
     /// Whether all pages have been read once.
     is_whole: AtomicBool,
     is_kept_fresh: AtomicBool,
-    /// Held while the pages are read.
-    refreshing: tokio::sync::Mutex<()>,
+    /// Held while the pages are read, so that no slower read puts older ones back.
+    reading: tokio::sync::Mutex<()>,
 }
 
 /// One page of nodes, with their capabilities filled in.
@@ -73,7 +73,7 @@ impl NatsView {
             pages: Mutex::default(),
             is_whole: AtomicBool::new(false),
             is_kept_fresh: AtomicBool::new(false),
-            refreshing: tokio::sync::Mutex::default(),
+            reading: tokio::sync::Mutex::default(),
         })
     }
 
@@ -104,9 +104,10 @@ impl NatsView {
 
     /// The nodes of all collectors. They are read first, unless the view is kept fresh.
     pub(crate) async fn nodes(&self) -> Result<Vec<SharedNode>, ServerError> {
-        if !self.is_kept_fresh() || !self.is_whole.load(Ordering::Relaxed) {
+        if !self.is_ready() {
             let deadline = Instant::now() + REFRESH_TIMEOUT;
-            self.nats().retry_until(deadline, || self.refresh()).await?;
+            let read = || self.read_unless_ready();
+            self.nats().retry_until(deadline, read).await?;
         }
 
         let pages = lock(&self.pages).clone();
@@ -121,39 +122,76 @@ impl NatsView {
         Ok(nodes)
     }
 
+    /// Whether the pages serve as they are.
+    fn is_ready(&self) -> bool {
+        self.is_kept_fresh() && self.is_whole.load(Ordering::Relaxed)
+    }
+
+    async fn read_unless_ready(&self) -> Result<(), NatsError> {
+        let _turn = self.reading.lock().await;
+        // The read that had the turn before may have made the view whole.
+        if self.is_ready() {
+            return Ok(());
+        }
+        self.read_pages().await
+    }
+
     async fn refresh(&self) -> Result<(), NatsError> {
-        // The reader that comes second finds the pages unpacked, and cannot put older ones back.
-        let _turn = self.refreshing.lock().await;
+        let _turn = self.reading.lock().await;
+        self.read_pages().await
+    }
+
+    async fn read_pages(&self) -> Result<(), NatsError> {
         let keys = self.bucket.keys(ALL_STATE_KEYS).await?;
-        let ids: BTreeSet<_> = keys
+        let stored: BTreeSet<_> = keys
             .iter()
             .filter_map(|key| PageId::of_state_key(key))
             .collect();
-        lock(&self.pages).retain(|id, _| ids.contains(id));
-
-        // The stalest come first, so that all get their turn where a round takes too long.
-        let mut ids = Vec::from_iter(ids);
-        ids.sort_by_cached_key(|id| self.known_page(id).map(|page| page.read_at));
-        futures_util::stream::iter(ids)
-            .map(|id| self.refresh_page(id))
+        futures_util::stream::iter(self.due_pages(&stored))
+            .map(|id| self.read_page(id))
             .buffer_unordered(CONCURRENT_READS)
             .try_collect::<()>()
             .await?;
+        // This comes last, since the nodes of a page that is gone may have moved to another.
+        lock(&self.pages).retain(|id, _| stored.contains(id));
         self.is_whole.store(true, Ordering::Relaxed);
         Ok(())
     }
 
+    /// Those of the `stored` pages that may have changed. A collector's pages are due together,
+    /// since its nodes move between them.
+    fn due_pages(&self, stored: &BTreeSet<PageId>) -> Vec<PageId> {
+        let pages = lock(&self.pages);
+        let is_current = |id: &PageId| {
+            self.is_kept_fresh()
+                && stored.contains(id)
+                && pages.get(id).is_some_and(Page::is_current)
+        };
+        let due_collectors: HashSet<&str> = stored
+            .iter()
+            .chain(pages.keys())
+            .filter(|id| !is_current(id))
+            .map(|id| id.collector.as_str())
+            .collect();
+
+        let mut due = Vec::from_iter(stored.iter().cloned());
+        due.retain(|id| due_collectors.contains(id.collector.as_str()));
+        // Where a round is cut short, the next starts with the pages that it did not unpack.
+        due.sort_by_cached_key(|id| pages.get(id).map(|page| page.read_at));
+        due
+    }
+
     /// Reads one page. What has not changed since the last read is not unpacked again.
-    async fn refresh_page(&self, id: PageId) -> Result<(), NatsError> {
+    async fn read_page(&self, id: PageId) -> Result<(), NatsError> {
         let known = self.known_page(&id);
-        if self.is_kept_fresh() && known.as_ref().is_some_and(Page::is_current) {
-            return Ok(());
-        }
-        let entry = self.bucket.get(&id.state_key()).await?;
-        let Some(entry) = entry.filter(|entry| !entry.value.is_empty()) else {
-            lock(&self.pages).remove(&id);
+        let Some(entry) = self.bucket.get(&id.state_key()).await? else {
+            // It has been removed since the keys were listed, which the next round sees.
             return Ok(());
         };
+        if entry.value.is_empty() {
+            lock(&self.pages).remove(&id);
+            return Ok(());
+        }
         if !known
             .as_ref()
             .is_some_and(|page| page.was_read_from(&entry))
@@ -192,7 +230,7 @@ impl NatsView {
         };
         let nodes = states.nodes.into_iter().map(|mut node| {
             node.capability = capabilities.page.nodes.get(&node_key(&node)).cloned();
-            SharedNode::new(node, weigh)
+            SharedNode::new(node, weigh_if_unmarked)
         });
 
         let current_for = seconds_or_zero(CURRENT_SHARE_OF_INTERVAL * states.interval_s);
@@ -247,7 +285,7 @@ impl Page {
             let mut node = node.clone();
             node.add_age(age.as_millis() as u64);
             if age > self.late_after {
-                node.change(weigh, |node| {
+                node.change(weigh_if_unmarked, |node| {
                     node.state = NodeState::Late;
                     node.reason = Some(format!("its collector {collector} is silent"));
                 });

@@ -15,6 +15,7 @@ use crate::site::{NODES_PER_COLLECTOR, PATIENCE, Site, ask_as_admin, wait_until_
 const FAILING_NODES: usize = 100;
 const PAUSE_BETWEEN_CLAIMS: Duration = Duration::from_millis(500);
 const CLAIMS_BEFORE_THE_KILL: usize = 6;
+const CLAIMS_AFTER_THE_KILL: usize = 12;
 
 /// What the callers have been granted.
 #[derive(Default)]
@@ -38,7 +39,7 @@ impl Grants {
     }
 }
 
-/// The callers name the same nodes and pack them, so that they all want the same cores.
+/// The callers are left the same nodes and pack them, so that they all want the same cores.
 fn keep_claiming(service: &Served, body: &str, grants: &Mutex<Grants>, must_stop: &AtomicBool) {
     while !must_stop.load(Ordering::Relaxed) {
         let response = ask_as_admin(service, "POST /v1/claims", body);
@@ -46,6 +47,7 @@ fn keep_claiming(service: &Served, body: &str, grants: &Mutex<Grants>, must_stop
         if response.status == 201 {
             grants.add(&response.json());
         } else {
+            assert!(matches!(response.status, 429 | 503), "{response:?}");
             grants.refusals += 1;
         }
         drop(grants);
@@ -53,74 +55,109 @@ fn keep_claiming(service: &Served, body: &str, grants: &Mutex<Grants>, must_stop
     }
 }
 
-/// The names of those among `hosts` that the reader calls up.
-fn names_up(reader: &Served, hosts: &str) -> HashSet<String> {
-    let cluster = reader.get(&format!("/v1/nodes?hosts={hosts}"));
-    let nodes = cluster["nodes"].as_array().unwrap().iter();
-    let up = nodes.filter(|node| node["state"] == "up");
-    up.map(|node| node["name"].to_string()).collect()
+/// The nodes of one collector, in their order, as the reader has them.
+fn nodes_of(site: &Site, collector: usize) -> Vec<Value> {
+    let hosts = site.hosts_of(collector);
+    let cluster = site.reader.get(&format!("/v1/nodes?hosts={hosts}"));
+    cluster["nodes"].as_array().unwrap().clone()
+}
+
+#[track_caller]
+fn assert_none_is_up(nodes: &[Value]) {
+    assert!(!nodes.is_empty());
+    assert_eq!(nodes.iter().find(|node| node["state"] == "up"), None);
+}
+
+fn print_time_since(start: Instant, what: &str) {
+    println!("| {what}, s | {:.0} |", start.elapsed().as_secs_f64());
+}
+
+/// A request for a claim among the second collector's nodes. It leaves out the others, since naming
+/// the hosts would make a service copy all nodes, which a usual claim does not.
+fn contested_claim(site: &Site) -> String {
+    let others = (0..site.collectors.len()).filter(|index| *index != 1);
+    let excluded: Vec<String> = others.map(|index| site.hosts_of(index)).collect();
+    let claim = json!({
+        "np": 4, "policy": "pack", "seed": 1, "exclude": excluded.join(","),
+        "reasons": false, "lasts_s": 3600,
+    });
+    claim.to_string()
+}
+
+/// Kills the leader of the claims, the last collector and some nodes at once, and gives the time.
+fn kill_amid_claims(site: &mut Site, grants: &Mutex<Grants>) -> Instant {
+    let claim = contested_claim(site);
+    let doomed_collector = site.collectors.pop();
+    let must_stop = AtomicBool::new(false);
+    let wait_for_grants = |count: usize| {
+        wait_within(PATIENCE, "claims", || {
+            (grants.lock().unwrap().ids.len() >= count).then_some(())
+        });
+    };
+
+    thread::scope(|scope| {
+        let services = [&site.reader, &site.collectors[1], &site.collectors[1]];
+        for service in services {
+            scope.spawn(|| keep_claiming(service, &claim, grants, &must_stop));
+        }
+        // The failures have a thread of their own, so that the callers stop even if it panics.
+        let failures = scope.spawn(|| {
+            wait_for_grants(CLAIMS_BEFORE_THE_KILL);
+            let leader = site.nats.leader_of("rollcall_claims");
+            let killed_at = Instant::now();
+            site.nats.kill_server(leader);
+            drop(doomed_collector);
+            site.fleet.change(0..FAILING_NODES, &Behaviour::HangUp);
+
+            // Each caller may have a claim that was granted before, and is not yet counted.
+            let granted = grants.lock().unwrap().ids.len();
+            wait_for_grants(granted + 4);
+            print_time_since(
+                killed_at,
+                "From the death of the claims' leader to new claims",
+            );
+            wait_for_grants(granted + CLAIMS_AFTER_THE_KILL);
+            killed_at
+        });
+        let outcome = failures.join();
+        must_stop.store(true, Ordering::Relaxed);
+        outcome.unwrap()
+    })
 }
 
 pub fn kill_parts_while_claiming(site: &mut Site) {
     let last = site.collectors.len() - 1;
     assert!(last >= 2, "this needs three collectors");
-    let orphaned_nodes = site.node_count - last * NODES_PER_COLLECTOR;
-    let orphaned_hosts = site.hosts_of(last);
-    let doomed_collector = site.collectors.pop();
-    // These are the nodes of the second collector.
-    let claim = json!({
-        "np": 4, "policy": "pack", "seed": 1, "hosts": site.hosts_of(1),
-        "reasons": false, "lasts_s": 3600,
-    });
-    let claim = claim.to_string();
     let grants = Mutex::new(Grants::default());
-    let must_stop = AtomicBool::new(false);
-    let granted = || grants.lock().unwrap().ids.len();
+    let killed_at = kill_amid_claims(site, &grants);
 
-    thread::scope(|scope| {
-        for service in [&site.reader, &site.collectors[1], &site.collectors[1]] {
-            scope.spawn(|| keep_claiming(service, &claim, &grants, &must_stop));
-        }
-        // The failures have a thread of their own, so that the callers stop even if it panics.
-        let failures = scope.spawn(|| {
-            wait_within(PATIENCE, "some claims", || {
-                (granted() >= CLAIMS_BEFORE_THE_KILL).then_some(())
-            });
-            let leader = site.nats.leader_of("rollcall_claims");
-            let start = Instant::now();
-            site.nats.kill_server(leader);
-            drop(doomed_collector);
-            site.fleet.change(0..FAILING_NODES, &Behaviour::HangUp);
-
-            // Three claims may have been granted, and not yet counted.
-            let granted_at_kill = granted() + 3;
-            wait_within(PATIENCE, "claims after the kill", || {
-                (granted() > granted_at_kill).then_some(())
-            });
-            let seconds = start.elapsed().as_secs_f64();
-            println!("| From the death of the claims' leader to four more claims, s | {seconds:.0} |");
-
-            wait_until_up(&site.reader, site.node_count - orphaned_nodes - FAILING_NODES);
-            let seconds = start.elapsed().as_secs_f64();
-            println!("| From the death of it, a collector and {FAILING_NODES} nodes to a right view, s | {seconds:.0} |");
-        });
-        let outcome = failures.join();
-        must_stop.store(true, Ordering::Relaxed);
-        outcome.unwrap();
-    });
-
-    assert_eq!(names_up(&site.reader, &orphaned_hosts), HashSet::new());
-    let up_of_first = names_up(&site.reader, &site.hosts_of(0));
-    assert!(up_of_first.len() <= NODES_PER_COLLECTOR - FAILING_NODES);
+    // Whatever NATS does, a page that is older than three intervals has no node that is up.
+    let bound = 3 * site.interval + Duration::from_secs(1);
+    sleep(bound.saturating_sub(killed_at.elapsed()));
+    print_time_since(
+        killed_at,
+        "From the deaths to the check that no lost node is up",
+    );
+    assert_none_is_up(&nodes_of(site, last));
+    assert_none_is_up(&nodes_of(site, 0)[..FAILING_NODES]);
+    wait_until_up(&site.reader, last * NODES_PER_COLLECTOR - FAILING_NODES);
     check_that_no_claim_is_lost(&site.reader, &grants.into_inner().unwrap());
 
     let start = Instant::now();
+    site.nats.start_stopped_servers();
     site.fleet.change(0..FAILING_NODES, &Behaviour::Answer);
     site.collectors.push(site.start_collector(last));
     wait_until_up(&site.reader, site.node_count);
-    let seconds = start.elapsed().as_secs_f64();
-    println!(
-        "| From the return of the collector and the nodes to a whole view, s | {seconds:.0} |"
+    print_time_since(start, "From the return of all to a whole view");
+
+    let leader = site.nats.leader_of("rollcall_nodes");
+    let start = Instant::now();
+    site.nats.kill_server(leader);
+    site.fleet.change(0..FAILING_NODES, &Behaviour::HangUp);
+    wait_until_up(&site.reader, site.node_count - FAILING_NODES);
+    print_time_since(
+        start,
+        "From the death of the nodes' leader and some nodes to a right view",
     );
 }
 

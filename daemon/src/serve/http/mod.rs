@@ -5,19 +5,21 @@ mod phase;
 mod routes;
 
 use std::convert::Infallible;
-use std::io::{self, Cursor, ErrorKind};
+use std::io::{self, Cursor};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{
-    ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, HeaderValue, USER_AGENT, X_CONTENT_TYPE_OPTIONS,
+    ALLOW, CACHE_CONTROL, CONNECTION, CONTENT_TYPE, HOST, HeaderValue, X_CONTENT_TYPE_OPTIONS,
 };
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::Semaphore;
 
 use self::phase::Phases;
 use super::access::{Peer, Refusal};
@@ -27,9 +29,12 @@ use super::state::ServerState;
 /// The limit for the request line and the headers together.
 const MAX_HEAD_BYTES: usize = 32 << 10;
 
-/// How long a scrape's connection is kept for a client that has no `User-Agent`. That may be a
-/// script around `nc`, which reads until the daemon closes.
-const KEPT_FOR_NAMELESS_CLIENT: Duration = Duration::from_secs(3);
+/// How long the connection stays open after a scrape that has no header but `Host`. Such a request
+/// is written by hand, as for `nc`, and its writer may read until the daemon closes.
+const BARE_REQUEST_IDLE_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// An idle connection holds hyper's buffers and a place among the clients, so only so many stay open.
+static KEEP_ALIVE_PERMITS: Semaphore = Semaphore::const_new(32);
 
 /// Whether the first line of `input` is an HTTP request, and not a command of the text protocol.
 pub(super) fn is_request(input: &[u8]) -> bool {
@@ -59,6 +64,8 @@ pub(super) async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let phases = Phases::new();
+    let keep_alive_permit = OnceLock::new();
+    let try_permit = || KEEP_ALIVE_PERMITS.try_acquire().ok();
     let respond = async |request: Request<Incoming>| {
         phases.start_answering();
         let settings = server.sampler.settings();
@@ -68,18 +75,21 @@ pub(super) async fn serve(
             None => routes::route(&server.sampler, peer, &request).await,
         };
 
-        let idle_timeout = if !page.is_scrape {
+        let stays_open = page.is_scrape && keep_alive_permit.get_or_init(try_permit).is_some();
+        let is_bare = request.headers().keys().all(|name| name == HOST);
+        let idle_timeout = if !stays_open {
+            // hyper may have copied the reply, and still be writing it.
             WRITE_TIMEOUT
-        } else if request.headers().contains_key(USER_AGENT) {
-            settings.idle_timeout
+        } else if is_bare {
+            BARE_REQUEST_IDLE_TIMEOUT
         } else {
-            KEPT_FOR_NAMELESS_CLIENT
+            settings.idle_timeout
         };
         let reply = Reply::new(page.body);
         server.outbox.hold(&reply);
         let body = phases.start_sending(reply, idle_timeout);
         let mut response = response(page.status, page.content_type, body);
-        if !page.is_scrape {
+        if !stays_open {
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(CONNECTION, close);
         }
@@ -99,7 +109,7 @@ pub(super) async fn serve(
         biased;
         // hyper itself answers a request that it cannot read, so its error is an orderly end too.
         _ = connection => Ok(()),
-        () = phases.overrun() => Err(ErrorKind::TimedOut.into()),
+        outcome = phases.overrun() => outcome,
     }
 }
 

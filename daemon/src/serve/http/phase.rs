@@ -1,5 +1,6 @@
 //! What an HTTP connection is doing, and how long it may take over that.
 
+use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,15 +20,19 @@ enum Phase {
 }
 
 impl Phase {
-    /// Waits until the phase has lasted too long.
-    async fn overrun(self) {
+    /// Waits until the phase has lasted too long. The end of an idle connection is no error.
+    async fn overrun(self) -> io::Result<()> {
         match self {
             Self::Answering => sleep(WRITE_TIMEOUT).await,
             Self::Sending(reply) => {
                 let _ = timeout(WRITE_TIMEOUT, reply.eviction()).await;
             }
-            Self::Idle(limit) => sleep(limit).await,
+            Self::Idle(limit) => {
+                sleep(limit).await;
+                return Ok(());
+            }
         }
+        Err(ErrorKind::TimedOut.into())
     }
 }
 
@@ -55,14 +60,14 @@ impl Phases {
     }
 
     /// Waits until any phase has lasted too long.
-    pub(super) async fn overrun(&self) {
+    pub(super) async fn overrun(&self) -> io::Result<()> {
         let mut changes = self.0.subscribe();
         loop {
             let phase = changes.borrow_and_update().clone();
             tokio::select! {
                 biased;
                 _ = changes.changed() => {}
-                () = phase.overrun() => return,
+                outcome = phase.overrun() => return outcome,
             }
         }
     }
