@@ -27,7 +27,7 @@
 //! | `sample` | Starts the reads that a request needs, waits for them, and keeps their values |
 //! | `plugin_host` | Runs checks, probes and GPU tools as children; stores benchmark results |
 //! | `read` | The sources, which parse /proc and /sys |
-//! | `config`, `helper_threads` | The settings and their file; threads for work that may block |
+//! | `config` | The settings and their file |
 
 mod answer;
 pub mod benchmark;
@@ -36,7 +36,6 @@ mod config;
 #[cfg(test)]
 mod fixture;
 mod hardware;
-mod helper_threads;
 mod plugin_host;
 mod read;
 mod sample;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_schemas::model::{Availability, Capability, Document, Status, Unavailable};
+use rollcall_support::helper_threads;
 
 use crate::answer::plugins::{add_checks, add_facts, add_readings};
 use crate::config::plugin::{Kind, Plugin};
 use crate::config::{NoKindInName, Settings, dropped_in};
-use crate::helper_threads;
 use crate::plugin_host::Report;
 use crate::plugin_host::child::{Runner, let_run};
 use crate::plugin_host::gpu::{self, Prober};

@@ -7,6 +7,7 @@
 mod backoff;
 pub mod exposition;
 pub mod file;
+pub mod helper_threads;
 pub mod os;
 #[cfg(feature = "server")]
 pub mod server;

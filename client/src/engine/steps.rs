@@ -69,6 +69,11 @@ impl Engine {
         }
     }
 
+    /// Makes maps quicker, by leaving a thread or two to wait for work until the process ends.
+    pub fn reuse_threads(&mut self) {
+        self.store.reuse_threads();
+    }
+
     /// The store, as `caller` may see and change it.
     pub fn store_for(&self, caller: &Caller) -> Store {
         match caller {

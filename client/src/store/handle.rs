@@ -84,6 +84,13 @@ impl Store {
         store
     }
 
+    /// Keeps a thread for the next read, which then starts none.
+    pub(crate) fn reuse_threads(&mut self) {
+        if let Backend::Files(files) = &mut self.backend {
+            files.reuse_threads();
+        }
+    }
+
     /// The same store, which reports its warnings to `observer`.
     pub(crate) fn observed_by(mut self, observer: &Observer) -> Self {
         self.observer = Some(Arc::clone(observer));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rollcall_plugins::benchmark::gpu::EXIT_UNREACHABLE;
 use rollcall_schemas::model::{Benchmark, Capability, Unavailable, UnavailableCode};
+use rollcall_support::helper_threads;
 use rustix::process::Pid;
 use tokio::sync::oneshot;
 
@@ -16,7 +17,6 @@ use super::jobs::{ClaimsUnknown, JobWatch};
 use super::load::{LoadMeter, LoadUnknown};
 use super::workload::Workload;
 use crate::config::Settings;
-use crate::helper_threads;
 use crate::plugin_host::activity::{Activity, Running};
 use crate::plugin_host::child::{Runner, TICK};
 use crate::plugin_host::error::PluginError;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rollcall_schemas::model::UnavailableCode;
+use rollcall_support::helper_threads;
 use rollcall_support::text::printable;
 use rollcall_support::{Backoff, lock};
 use tokio::sync::Notify;
@@ -15,7 +16,6 @@ use super::gpu::Prober;
 use super::run::run;
 use super::values::Values;
 use crate::config::plugin::{Kind, Plugin};
-use crate::helper_threads;
 
 /// How long after its deadline a run may take to report its own timeout. It never does so if its
 /// program lies on a mount that hangs.

@@ -9,8 +9,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use nix::unistd::User;
+use rollcall_support::helper_threads;
 
-use crate::helper_threads;
 use crate::read::files::Files;
 use crate::read::parse::{id, lines, text};
 

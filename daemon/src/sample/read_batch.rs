@@ -4,10 +4,9 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use rollcall_support::helper_threads::{self, NamedWork, Work};
 use rollcall_support::lock;
 use tokio::sync::Notify;
-
-use crate::helper_threads::{self, NamedWork, Work};
 
 type Queue = Mutex<VecDeque<NamedWork>>;
 

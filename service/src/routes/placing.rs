@@ -87,9 +87,6 @@ impl PlacingTask {
 
         let mut engine = call.state.engine.clone();
         engine.shows_claim_owners = call.may_see_users();
-        if body.reasons == Some(false) {
-            engine.reasons = Reasons::NotWanted;
-        }
         if let Some(hosts) = node_set::parse_optional("hosts", body.hosts).await? {
             engine.inventory.select(hosts);
         }
@@ -108,6 +105,10 @@ impl PlacingTask {
             Some(name) => name.parse().map_err(Refusal::usage)?,
             None => Format::Json,
         };
+        let is_hostfile = !matches!(format, Format::Json | Format::Xml);
+        if is_hostfile || body.reasons == Some(false) {
+            engine.reasons = Reasons::NotWanted;
+        }
 
         let caller = call.caller(body.machine);
         if let Some(user) = &call.user {

@@ -34,7 +34,8 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(engine: Engine, settings: Settings, tokens: Tokens) -> Self {
+    pub(crate) fn new(mut engine: Engine, settings: Settings, tokens: Tokens) -> Self {
+        engine.reuse_threads();
         Self {
             settings,
             engine,

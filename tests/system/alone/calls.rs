@@ -148,7 +148,7 @@ fn at_the_real_pace_all_threads_together_make_few_calls() {
             peer.reply();
         }
     });
-    let allowed = 10 * SAMPLES..=40 * SAMPLES + 5 * mount_table.mounts.len();
+    let allowed = 10 * SAMPLES..=34 * SAMPLES + 5 * mount_table.mounts.len();
     assert!(
         allowed.contains(&calls.len()),
         "{}: {calls:#?}",
@@ -214,4 +214,24 @@ fn a_collectors_update_takes_one_read_and_its_wait() {
     let calls = trace_thread(collector, || wait_until("some updates", || updates() > 20));
     assert!(shortest_cycle(&calls, "recvfrom").len() <= 2, "{calls:#?}");
     assert!(calls.len() <= 4 * updates(), "{calls:#?}");
+}
+
+#[test]
+fn a_pick_starts_no_thread() {
+    const PICKS: usize = 40;
+    let fleet = Fleet::start([SimulatedNode::typical(0, 1)]);
+    let store = tempfile::tempdir().unwrap();
+    let mut serve = Command::new(ROLLCALL);
+    serve.args(["serve", "-w", &fleet.hosts(), "--state-dir"]);
+    let service = Served::start(serve.arg(store.path()));
+    service.await_states(&["up"]);
+
+    let calls = trace_thread(service.process.id(), || {
+        for _ in 0..PICKS {
+            assert_eq!(service.ask("POST /v1/map", r#"{"np": 1}"#).status, 200);
+        }
+    });
+    // The first pick starts the thread that the others use, and each examination has its own.
+    assert!(positions(&calls, "accept").len() >= PICKS, "{calls:#?}");
+    assert!(positions(&calls, "clone").len() < PICKS / 2, "{calls:#?}");
 }

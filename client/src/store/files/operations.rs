@@ -13,37 +13,54 @@ use super::scan::Contents;
 use crate::claims::owners::owner;
 use crate::claims::records::{Claim, Drain, SWEEP_AFTER_S};
 use crate::claims::{Actor, Change, Ledger, StoreError};
-use crate::os::thread::run_blocking;
+use crate::os::thread::Thread;
 use crate::store::timing::{PATIENCE, READ_PATIENCE};
 
 /// A claim with less time left may expire while it is renewed.
 const RENEWAL_MARGIN_S: f64 = 5.0;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Files(Arc<Location>);
+pub(crate) struct Files {
+    location: Arc<Location>,
+    /// The thread for the work on a store that exists. A claim always gets a new one, since its map
+    /// may need the large stack.
+    usual_thread: Thread,
+}
 
 impl Files {
     /// The store in `path`, which is created when it is first written to.
     pub(crate) fn at(path: &Path) -> Self {
-        Self(Arc::new(Location::OnDemand(path.into())))
+        Self::in_location(Location::OnDemand(path.into()))
     }
 
     /// The store that the environment and the config name. This blocks while it reads them.
     pub(crate) fn usual() -> Self {
-        Self(Arc::new(Location::usual()))
+        Self::in_location(Location::usual())
+    }
+
+    fn in_location(location: Location) -> Self {
+        Self {
+            location: Arc::new(location),
+            usual_thread: Thread::New,
+        }
+    }
+
+    pub(crate) fn reuse_threads(&mut self) {
+        self.usual_thread = Thread::Reused;
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
-        self.0.path().ok()
+        self.location.path().ok()
     }
 
     pub(crate) fn is_personal(&self) -> bool {
-        self.0.is_personal()
+        self.location.is_personal()
     }
 
     /// Makes sure that the directory exists, and says whether it had to be created.
     pub(crate) async fn create_if_missing(&self) -> Result<bool, StoreError> {
-        self.on_thread(PATIENCE, Location::create_if_missing).await
+        self.on_thread(Thread::New, PATIENCE, Location::create_if_missing)
+            .await
     }
 
     /// All claims and drains. It is an error if one cannot be read.
@@ -154,10 +171,10 @@ impl Files {
         patience: Duration,
         work: impl FnOnce(&Directory) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        if matches!(*self.0, Location::NoHome) {
+        if matches!(*self.location, Location::NoHome) {
             return Ok(T::default());
         }
-        self.on_thread(patience, move |location| {
+        self.on_thread(self.usual_thread, patience, move |location| {
             if !location.exists()? {
                 return Ok(T::default());
             }
@@ -172,7 +189,7 @@ impl Files {
         patience: Duration,
         work: impl FnOnce(&Directory) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.on_thread(patience, move |location| {
+        self.on_thread(Thread::New, patience, move |location| {
             work(&Directory::open(location.path()?, patience)?)
         })
         .await
@@ -180,12 +197,13 @@ impl Files {
 
     async fn on_thread<T: Send + 'static>(
         &self,
+        thread: Thread,
         patience: Duration,
         work: impl FnOnce(&Location) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let path = self.0.path()?;
-        let location = Arc::clone(&self.0);
-        let working = run_blocking(move || work(&location));
+        let path = self.location.path()?;
+        let location = Arc::clone(&self.location);
+        let working = thread.run(move || work(&location));
         match tokio::time::timeout(patience, working).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(no_thread)) => Err(StoreError::Io(path.into(), io::Error::other(no_thread))),

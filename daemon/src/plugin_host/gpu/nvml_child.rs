@@ -8,8 +8,8 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use rollcall_plugins::gpu::{Inventory, nvml};
+use rollcall_support::helper_threads;
 
-use crate::helper_threads;
 use crate::plugin_host::child::{Canceller, ChildLimits, Runner, TICK};
 use crate::plugin_host::error::PluginError;
 

@@ -10,10 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use rollcall_support::lock;
+use rollcall_support::{helper_threads, lock};
 use rustix::io::Errno;
-
-use crate::helper_threads;
 
 /// How long one round of probes may take. It is well within the time that a source is waited for.
 const ROUND_TIMEOUT: Duration = Duration::from_millis(400);

@@ -9,24 +9,26 @@ use std::sync::Mutex;
 use std::sync::mpsc::{self, SendError, Sender};
 use std::{io, process, thread};
 
-use rollcall_support::lock;
+use crate::lock;
 
 /// Enough for one batch of reads, and for one thread that a source starts for itself.
 const MAX_IDLE_THREADS: usize = 2;
 const STACK_BYTES: usize = 512 << 10;
 
 /// Work that may block.
-pub(crate) type Work = Box<dyn FnOnce() + Send>;
+pub type Work = Box<dyn FnOnce() + Send>;
 
 /// Work, and the name that its thread has meanwhile.
-pub(crate) struct NamedWork {
-    pub(crate) name: &'static str,
-    pub(crate) work: Work,
+pub struct NamedWork {
+    /// At most 15 bytes of it are shown.
+    pub name: &'static str,
+    /// What to do.
+    pub work: Work,
 }
 
 impl NamedWork {
     /// Does the work on this thread, which takes its name so that `ps` shows which source hangs.
-    pub(crate) fn run_here(self) {
+    pub fn run_here(self) {
         set_thread_name(self.name);
         (self.work)();
     }
@@ -41,7 +43,7 @@ struct IdleThread {
 static IDLE_THREADS: Mutex<Vec<IdleThread>> = Mutex::new(Vec::new());
 
 /// Starts `work` on a thread that does nothing else meanwhile, and may have done other work before.
-pub(crate) fn run(name: &'static str, work: Work) -> io::Result<()> {
+pub fn run(name: &'static str, work: Work) -> io::Result<()> {
     let mut work = NamedWork { name, work };
 
     let idle = lock(&IDLE_THREADS).pop();
@@ -58,7 +60,7 @@ pub(crate) fn run(name: &'static str, work: Work) -> io::Result<()> {
 
 /// Starts `work` on a new thread. This is for work that changes its thread, or whose child
 /// processes end with the thread.
-pub(crate) fn spawn(name: &str, work: Work) -> io::Result<()> {
+pub fn spawn(name: &str, work: Work) -> io::Result<()> {
     thread::Builder::new()
         .name(name.into())
         .stack_size(STACK_BYTES)
@@ -91,6 +93,6 @@ fn work_and_stand_by(mut work: NamedWork) {
 
 fn set_thread_name(name: &str) {
     if let Ok(name) = CString::new(name) {
-        let _ = nix::sys::prctl::set_name(&name);
+        let _ = rustix::thread::set_name(&name);
     }
 }
