@@ -72,13 +72,13 @@ fn allocations_for_a_sample(sections: &str) -> u64 {
 #[test]
 fn a_sample_of_the_raw_sections_allocates_little() {
     let count = allocations_for_a_sample("stat meminfo loadavg net diskstats pressure mounts");
-    assert!(count <= 18, "{count}");
+    assert!(count <= 16, "{count}");
 }
 
 #[test]
 fn a_sample_of_the_steady_diet_allocates_little() {
     let count = allocations_for_a_sample("status availability");
-    assert!(count <= 36, "{count}");
+    assert!(count <= 28, "{count}");
 }
 
 /// Runs the runtime's tasks until the fleet's one node has sent so many more updates.
@@ -139,5 +139,5 @@ fn a_pick_from_a_live_view_allocates_nothing_for_most_nodes() {
         measure(pick).count_total
     });
     let count = counts.min().unwrap();
-    assert!(count <= 350, "{count}");
+    assert!(count <= 340, "{count}");
 }

@@ -12,6 +12,7 @@
 //! ```
 
 mod clocks;
+mod comparison;
 mod finding;
 mod hardware;
 mod health;
@@ -30,6 +31,7 @@ use std::time::Duration;
 
 use rollcall_schemas::model::{Cluster, Node};
 
+pub(crate) use self::comparison::Comparison;
 pub use self::finding::Finding;
 pub(crate) use self::finding::{KINDS_OF_DOUBT, KINDS_OF_STATE};
 pub(crate) use self::network::findings_in as link_findings;
@@ -86,6 +88,15 @@ impl Doctor {
     /// was surveyed with [`Options::clocks`](crate::Options::clocks). `stray_load` and
     /// `idle_allocation` rest on one reading here, so wait for a second before you act on them.
     pub fn examine(&self, cluster: &Cluster) -> Vec<Finding> {
+        self.examine_again(cluster, &mut Comparison::default())
+    }
+
+    /// As [`Doctor::examine`], and quicker if this doctor's `last_comparison` still holds.
+    pub(crate) fn examine_again(
+        &self,
+        cluster: &Cluster,
+        last_comparison: &mut Comparison,
+    ) -> Vec<Finding> {
         let mut findings = clocks::findings(cluster);
         for node in &cluster.nodes {
             findings.extend(health::findings(node));
@@ -95,13 +106,7 @@ impl Doctor {
             findings.extend(slurm_load::findings(node, self.load_rules));
             findings.extend(speed::unmeasured(node, &self.floors));
         }
-        findings.extend(speed::gpus::findings(cluster));
-        for classes in peers::classes_by_processor(cluster) {
-            for class in &classes {
-                findings.extend(hardware::findings(class));
-            }
-            findings.extend(speed::findings(&classes, &self.floors));
-        }
+        findings.extend_from_slice(last_comparison.findings(cluster, &self.floors));
 
         let mut positions = HashMap::new();
         for (position, node) in cluster.nodes.iter().enumerate() {

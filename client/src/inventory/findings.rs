@@ -9,7 +9,7 @@ use rollcall_schemas::shared::NameSieve;
 use rollcall_support::lock;
 
 use super::uncopied::Uncopied;
-use crate::doctor::{Doctor, Finding, FindingLog, KINDS_OF_STATE};
+use crate::doctor::{Comparison, Doctor, Finding, FindingLog, KINDS_OF_STATE};
 use crate::os::clock::unix_s;
 
 /// How long the findings on a live view serve. Examining it costs more than a map does.
@@ -29,6 +29,7 @@ struct State {
     /// The most nodes that had answered at any examination.
     most_answers: usize,
     doctor: Doctor,
+    last_comparison: Comparison,
     /// Whether somebody examines the nodes from time to time, so that no view has to.
     is_kept_current: bool,
 }
@@ -38,6 +39,7 @@ impl Findings {
     pub fn leave_examining_to_caller(&self, doctor: Doctor) {
         let mut state = lock(&self.0);
         state.doctor = doctor;
+        state.last_comparison = Comparison::default();
         state.is_kept_current = true;
     }
 
@@ -45,8 +47,10 @@ impl Findings {
     pub fn examine(&self, cluster: &Cluster) {
         // Any reader may get these findings.
         let doctor = lock(&self.0).doctor.clone().anonymous();
-        let found = doctor.examine(cluster);
+        let mut comparison = std::mem::take(&mut lock(&self.0).last_comparison);
+        let found = doctor.examine_again(cluster, &mut comparison);
         let mut state = lock(&self.0);
+        state.last_comparison = comparison;
         let findings = state.log.observe(cluster, found, unix_s() as u64);
         state.by_node_name.clear();
         for finding in findings {

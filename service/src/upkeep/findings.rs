@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rollcall_client::engine::{Caller, run_blocking};
-use tokio::time::Instant;
 
 use crate::state::State;
 
-/// The pause between two examinations is this many times as long as one took, within these bounds.
-const PAUSE_FACTOR: u32 = 100;
+/// The pause between two examinations grows with the cluster, within these bounds. It is about a
+/// hundred times as long as an examination takes.
+const PAUSE_PER_NODE: Duration = Duration::from_micros(500);
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
@@ -24,11 +24,9 @@ pub(crate) async fn keep_examining(state: Arc<State>) -> Infallible {
         let Ok(cluster) = engine.survey(&Caller::ThisProcess).await else {
             continue;
         };
-        let start = Instant::now();
+        pause = (PAUSE_PER_NODE * cluster.nodes.len() as u32).clamp(MIN_PAUSE, MAX_PAUSE);
         let findings = engine.inventory.findings.clone();
-        let examine = move || findings.examine(&cluster);
-        if run_blocking(examine).await.is_ok() {
-            pause = (start.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE);
-        }
+        // If no thread can be had, the last findings serve until the next turn.
+        let _ = run_blocking(move || findings.examine(&cluster)).await;
     }
 }
