@@ -11,7 +11,7 @@ use std::{io, process, thread};
 
 use crate::lock;
 
-/// Enough for one batch of reads, and for one thread that a source starts for itself.
+/// Enough for one piece of work, and for another that it starts.
 const MAX_IDLE_THREADS: usize = 2;
 const STACK_BYTES: usize = 512 << 10;
 
@@ -27,7 +27,7 @@ pub struct NamedWork {
 }
 
 impl NamedWork {
-    /// Does the work on this thread, which takes its name so that `ps` shows which source hangs.
+    /// Does the work on this thread, which takes its name so that `ps` shows which work hangs.
     pub fn run_here(self) {
         set_thread_name(self.name);
         (self.work)();

@@ -11,10 +11,11 @@ use rollcall_schemas::model::{Capability, Cluster, Node};
 use super::finding::Finding;
 use super::{hardware, peers, speed};
 
-/// The latest comparison of one doctor.
+/// The latest comparison, and what it was made from.
 #[derive(Default)]
-pub(crate) struct Comparison {
+pub(crate) struct ComparisonCache {
     compared: Vec<ComparedNode>,
+    floors: BTreeMap<String, f64>,
     findings: Vec<Finding>,
 }
 
@@ -26,23 +27,24 @@ struct ComparedNode {
     capability: Option<Weak<Capability>>,
 }
 
-impl Comparison {
-    /// Compares the nodes, unless they are the same as last time.
+impl ComparisonCache {
+    /// Compares the nodes, unless they and the floors are the same as last time.
     pub(super) fn findings(
         &mut self,
         cluster: &Cluster,
         floors: &BTreeMap<String, f64>,
     ) -> &[Finding] {
-        if !self.is_of(cluster) {
+        if !self.covers(cluster) || self.floors != *floors {
+            self.floors.clone_from(floors);
             self.compared = cluster.nodes.iter().map(ComparedNode::of).collect();
             self.findings = compare(cluster, floors);
         }
         &self.findings
     }
 
-    fn is_of(&self, cluster: &Cluster) -> bool {
+    fn covers(&self, cluster: &Cluster) -> bool {
         let mut pairs = self.compared.iter().zip(&cluster.nodes);
-        self.compared.len() == cluster.nodes.len() && pairs.all(|(old, node)| old.is(node))
+        self.compared.len() == cluster.nodes.len() && pairs.all(|(old, node)| old.matches(node))
     }
 }
 
@@ -55,7 +57,7 @@ impl ComparedNode {
         }
     }
 
-    fn is(&self, node: &Node) -> bool {
+    fn matches(&self, node: &Node) -> bool {
         let address = self.capability.as_ref().map(Weak::as_ptr);
         address == node.capability.as_ref().map(Arc::as_ptr)
             && self.name == node.name
@@ -88,7 +90,7 @@ mod tests {
         Cluster::from_xml(xml.as_bytes()).unwrap()
     }
 
-    fn named(comparison: &mut Comparison, cluster: &Cluster) -> Vec<(String, Option<u32>)> {
+    fn named(comparison: &mut ComparisonCache, cluster: &Cluster) -> Vec<(String, Option<u32>)> {
         let findings = comparison.findings(cluster, &BTreeMap::new());
         let names = findings.iter().map(|it| (it.node.clone(), it.port));
         names.collect()
@@ -97,9 +99,9 @@ mod tests {
     #[test]
     fn a_comparison_serves_copies_of_the_nodes_and_follows_each_change() {
         let mut cluster = three_like_nodes();
-        let mut comparison = Comparison::default();
+        let mut comparison = ComparisonCache::default();
         assert_eq!(named(&mut comparison, &cluster), []);
-        assert!(comparison.is_of(&cluster.clone()));
+        assert!(comparison.covers(&cluster.clone()));
 
         let capability = Arc::make_mut(cluster.nodes[2].capability.as_mut().unwrap());
         capability.cpu.as_mut().unwrap().cores = Some(7);

@@ -31,7 +31,7 @@ use std::time::Duration;
 
 use rollcall_schemas::model::{Cluster, Node};
 
-pub(crate) use self::comparison::Comparison;
+pub(crate) use self::comparison::ComparisonCache;
 pub use self::finding::Finding;
 pub(crate) use self::finding::{KINDS_OF_DOUBT, KINDS_OF_STATE};
 pub(crate) use self::network::findings_in as link_findings;
@@ -88,14 +88,14 @@ impl Doctor {
     /// was surveyed with [`Options::clocks`](crate::Options::clocks). `stray_load` and
     /// `idle_allocation` rest on one reading here, so wait for a second before you act on them.
     pub fn examine(&self, cluster: &Cluster) -> Vec<Finding> {
-        self.examine_again(cluster, &mut Comparison::default())
+        self.examine_again(cluster, &mut ComparisonCache::default())
     }
 
-    /// As [`Doctor::examine`], and quicker if this doctor's `last_comparison` still holds.
+    /// As [`Doctor::examine`], and quicker if `last_comparison` still holds.
     pub(crate) fn examine_again(
         &self,
         cluster: &Cluster,
-        last_comparison: &mut Comparison,
+        last_comparison: &mut ComparisonCache,
     ) -> Vec<Finding> {
         let mut findings = clocks::findings(cluster);
         for node in &cluster.nodes {

@@ -9,7 +9,7 @@ use rollcall_schemas::shared::NameSieve;
 use rollcall_support::lock;
 
 use super::uncopied::Uncopied;
-use crate::doctor::{Comparison, Doctor, Finding, FindingLog, KINDS_OF_STATE};
+use crate::doctor::{ComparisonCache, Doctor, Finding, FindingLog, KINDS_OF_STATE};
 use crate::os::clock::unix_s;
 
 /// How long the findings on a live view serve. Examining it costs more than a map does.
@@ -29,7 +29,7 @@ struct State {
     /// The most nodes that had answered at any examination.
     most_answers: usize,
     doctor: Doctor,
-    last_comparison: Comparison,
+    last_comparison: ComparisonCache,
     /// Whether somebody examines the nodes from time to time, so that no view has to.
     is_kept_current: bool,
 }
@@ -39,7 +39,6 @@ impl Findings {
     pub fn leave_examining_to_caller(&self, doctor: Doctor) {
         let mut state = lock(&self.0);
         state.doctor = doctor;
-        state.last_comparison = Comparison::default();
         state.is_kept_current = true;
     }
 

@@ -1,4 +1,4 @@
-//! Runs blocking work on a thread of its own.
+//! Runs blocking work on another thread.
 //!
 //! Tokio's blocking pool will not do. A runtime waits for that pool when it shuts down, and a read
 //! from a hung mount never returns.
@@ -28,8 +28,8 @@ pub enum ThreadError {
 pub(crate) enum Thread {
     /// One with a large stack, which ends with the work.
     New,
-    /// One with a small stack, which then waits for more work until the process ends. This saves
-    /// the cost of starting one.
+    /// One with a small stack, which then waits for more work until the process ends. A
+    /// service uses it for its store, to save the cost of starting one.
     Reused,
 }
 
@@ -48,7 +48,7 @@ impl Thread {
                 let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
                 builder.spawn(work_and_report)?;
             }
-            Self::Reused => helper_threads::run("reads", Box::new(work_and_report))?,
+            Self::Reused => helper_threads::run("store", Box::new(work_and_report))?,
         }
         receiver.await.map_err(|_| ThreadError::Crashed)
     }

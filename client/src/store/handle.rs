@@ -84,7 +84,7 @@ impl Store {
         store
     }
 
-    /// Keeps a thread for the next read, which then starts none.
+    /// Lets most operations use a thread that is kept for them, and so start none.
     pub(crate) fn reuse_threads(&mut self) {
         if let Backend::Files(files) = &mut self.backend {
             files.reuse_threads();

@@ -8,8 +8,8 @@ use rollcall_client::engine::{Caller, run_blocking};
 
 use crate::state::State;
 
-/// The pause between two examinations grows with the cluster, within these bounds. It is about a
-/// hundred times as long as an examination takes.
+/// The pause between two examinations grows with the cluster, within these bounds. So examining
+/// takes the same small share of a core at most sizes.
 const PAUSE_PER_NODE: Duration = Duration::from_micros(500);
 const MIN_PAUSE: Duration = Duration::from_secs(2);
 const MAX_PAUSE: Duration = Duration::from_secs(30);

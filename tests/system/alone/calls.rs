@@ -219,12 +219,13 @@ fn a_collectors_update_takes_one_read_and_its_wait() {
 #[test]
 fn a_pick_starts_no_thread() {
     const PICKS: usize = 40;
-    let fleet = Fleet::start([SimulatedNode::typical(0, 1)]);
+    const NODES: usize = 20;
+    let fleet = Fleet::start((0..NODES).map(|index| SimulatedNode::typical(index, NODES)));
     let store = tempfile::tempdir().unwrap();
     let mut serve = Command::new(ROLLCALL);
     serve.args(["serve", "-w", &fleet.hosts(), "--state-dir"]);
     let service = Served::start(serve.arg(store.path()));
-    service.await_states(&["up"]);
+    wait_until("the nodes", || service.nodes_up() == NODES);
 
     let calls = trace_thread(service.process.id(), || {
         for _ in 0..PICKS {

@@ -22,8 +22,8 @@ const RENEWAL_MARGIN_S: f64 = 5.0;
 #[derive(Debug, Clone)]
 pub(crate) struct Files {
     location: Arc<Location>,
-    /// The thread for the work on a store that exists. A claim always gets a new one, since its map
-    /// may need the large stack.
+    /// The thread that reads, changes or removes records. Making one always takes a new thread,
+    /// since a claim's map may need the large stack.
     usual_thread: Thread,
 }
 
