@@ -1,21 +1,19 @@
 //! Keeps the memory of a service close to what it uses.
 
-/// Makes glibc give large free blocks back to the kernel.
+/// Makes all threads allocate from one of glibc's arenas.
 ///
-/// By default, glibc raises both limits whenever a larger block is freed, up to tens of megabytes.
-/// Each of its arenas then keeps that much after one large reply, and a service seems to leak for as
-/// long as its threads reach further arenas.
+/// By default, glibc has up to eight arenas for each CPU, and what is freed in one is of no use to
+/// the others. Each keeps the room of the largest reply that a thread ever built in it, so a service
+/// seems to leak for as long as its threads reach further arenas.
 #[cfg(target_env = "gnu")]
 #[allow(unsafe_code)]
-pub fn return_large_blocks() {
-    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
+pub fn use_one_arena() {
+    use nix::libc::{M_ARENA_MAX, mallopt};
 
     // SAFETY: the call takes two numbers, and only sets a limit of the allocator.
-    unsafe { mallopt(M_MMAP_THRESHOLD, 1 << 20) };
-    // SAFETY: as above.
-    unsafe { mallopt(M_TRIM_THRESHOLD, 2 << 20) };
+    unsafe { mallopt(M_ARENA_MAX, 1) };
 }
 
-/// Other C libraries have no such limits.
+/// Other C libraries have no such limit.
 #[cfg(not(target_env = "gnu"))]
-pub fn return_large_blocks() {}
+pub fn use_one_arena() {}

@@ -154,7 +154,7 @@ impl Args {
 }
 
 pub async fn run(mut args: Args) -> Result<(), Failure> {
-    crate::allocator::return_large_blocks();
+    crate::allocator::use_one_arena();
     log_to_standard_error();
     args.nodes.slurm_source = Slurm::default().observe(log_slurm);
     args.nodes.slurm_source.leave_asking_to_caller();
