@@ -1,5 +1,7 @@
 //! What the state directory adds to the capability: the results of benchmarks, and lost hardware.
 
+use std::sync::Arc;
+
 use rollcall_schemas::model::Capability;
 use rollcall_support::lock;
 
@@ -15,7 +17,8 @@ pub(super) fn add_benchmarks(capability: &mut Capability, node: &NodeState) {
     let stored = node.readings.stored.required(&mut capability.unavailable);
     let stored_histories = stored.map_or(&[][..], |stored| &stored.histories);
     let activity = lock(&node.plugins.benchmarks.state);
-    let histories: Vec<&History> = stored_histories.iter().chain([&activity.unsaved]).collect();
+    let mut histories: Vec<&History> = stored_histories.iter().map(Arc::as_ref).collect();
+    histories.push(&activity.unsaved);
     let now_s = unix_s();
 
     let machine = Subject::Machine(Hardware::of(capability));

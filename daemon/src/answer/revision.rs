@@ -17,6 +17,8 @@ use crate::sample::{AnySlot, NodeState};
 /// Keeps the last capability, so that `status` can give its revision without working it out anew.
 pub(super) struct CapabilityCache {
     capability: Arc<Capability>,
+    /// What a new capability is compared with.
+    without_ages: Capability,
     revision: u64,
     /// What the capability was worked out from. `None` before the first time.
     inputs: Option<Inputs>,
@@ -46,6 +48,7 @@ impl CapabilityCache {
         let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self {
             capability: Arc::default(),
+            without_ages: Capability::default(),
             revision: since_epoch.as_secs(),
             inputs: None,
         }
@@ -76,7 +79,9 @@ impl CapabilityCache {
         new.unavailable.extend(gpu_search_gap(node));
         add_losses(&mut new, node);
 
-        if without_ages(&new) != without_ages(old) {
+        let new_without_ages = without_ages(&new);
+        if new_without_ages != self.without_ages {
+            self.without_ages = new_without_ages;
             self.revision += 1;
             node.plugins.benchmarks.capability_changed.notify_one();
         }

@@ -172,7 +172,7 @@ impl Sampler {
     }
 
     /// The stored results of benchmarks, as they were last read.
-    pub(crate) fn histories(&self) -> Vec<History> {
+    pub(crate) fn histories(&self) -> Vec<Arc<History>> {
         match self.refresher.state().readings.stored.value() {
             Ok(stored) => stored.histories.clone(),
             Err(_) => Vec::new(),

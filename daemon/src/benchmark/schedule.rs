@@ -175,7 +175,7 @@ impl Schedule<'_> {
         capability: &Capability,
     ) -> Option<(Workload, Duration)> {
         let mut histories = self.sampler.histories();
-        histories.push(lock(&self.activity.state).unsaved.clone());
+        histories.push(Arc::new(lock(&self.activity.state).unsaved.clone()));
 
         let mut pauses = Vec::new();
         for workload in workloads {
@@ -220,7 +220,7 @@ impl Schedule<'_> {
 }
 
 /// The plug-in's runs, from the history that has its latest run.
-fn latest_runs(histories: &[History], subject: &Subject, plugin: &str) -> Option<Runs> {
+fn latest_runs(histories: &[Arc<History>], subject: &Subject, plugin: &str) -> Option<Runs> {
     histories
         .iter()
         .filter_map(|history| history.runs(subject, plugin))

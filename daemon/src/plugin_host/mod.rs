@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `host` | Holds a task for each check, probe and GPU tool |
 //! | `task` | Runs one of those at its pace, and keeps its last outcome |
-//! | `activity`, `store`, `history`, `baseline` | What benchmarks are doing, what they have measured, and what hardware there has been |
+//! | `activity`, `stored`, `store`, `history`, `baseline` | What benchmarks are doing, what they have measured, and what hardware there has been |
 //! | `gpu` | Asks the GPUs' drivers |
 //! | `run`, `values`, `bench_program` | One run of a plug-in, and the reading of its output |
 //! | `child`, `child_output`, `process_session` | One child process, with a deadline and a limit on its output |
@@ -26,6 +26,7 @@ mod host;
 pub(crate) mod process_session;
 pub(crate) mod run;
 pub(crate) mod store;
+pub(crate) mod stored;
 pub(crate) mod task;
 pub(crate) mod values;
 

@@ -1,7 +1,9 @@
 //! Keeps a host's history of benchmarks, and its record of hardware, in the state directory. Many
 //! hosts may share that.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions, TryLockError};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, ErrorKind, Read};
 use std::marker::PhantomData;
 use std::os::unix::fs::OpenOptionsExt;
@@ -10,7 +12,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
-use rollcall_schemas::Section;
 use rollcall_schemas::model::{Unavailable, UnavailableCode};
 use rollcall_support::file::{is_draft, write_atomically};
 use rollcall_support::os::{path_variable, state_home};
@@ -19,12 +20,9 @@ use rustix::fs::Access;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::baseline::{self, Baseline, HardwareRecord};
+use super::baseline::{self, HardwareRecord};
 use super::history::{self, Entry, History, unix_s};
 use crate::config::Settings;
-use crate::read::files::{Files, ReadError};
-use crate::read::max_age;
-use crate::read::source::{Needs, ReadRequest, Source};
 
 const SYSTEM_DIRECTORY: &str = "/var/lib/rollcall";
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -163,13 +161,23 @@ impl<R: Record> Store<R> {
     }
 
     /// The records that can be read. `trouble` gets the reason why one cannot. This blocks.
-    fn read_all(&self, trouble: &mut Option<Unavailable>) -> Vec<R> {
+    pub(super) fn read_all(
+        &self,
+        cache: &mut RecordCache<R>,
+        trouble: &mut Option<Unavailable>,
+    ) -> Vec<Arc<R>> {
+        let earlier = std::mem::take(cache);
         let mut records = Vec::new();
         for (index, path) in self.paths.iter().enumerate() {
-            let record = if self.is_at_home(index) {
-                within(path, USUAL_TIMEOUT, read)
+            let content = if self.is_at_home(index) {
+                within(path, USUAL_TIMEOUT, read_content)
             } else {
-                read(path)
+                read_content(path)
+            };
+            let record = match content {
+                Ok(Some(content)) => cache.parse_unless_in(&earlier, path, &content),
+                Ok(None) => Ok(Arc::default()),
+                Err(error) => Err(error),
             };
             match record {
                 Ok(record) => records.push(record),
@@ -182,6 +190,13 @@ impl<R: Record> Store<R> {
             }
         }
         records
+    }
+
+    /// Leaves the file in the user's home, if there is one, out of what is read.
+    pub(super) fn skip_home(&mut self) {
+        if self.is_at_home(0) {
+            self.paths.remove(0);
+        }
     }
 
     /// Whether the file with this index lies in the user's home.
@@ -202,6 +217,32 @@ impl Store<History> {
             Ok(path.to_owned())
         });
         storing.await.unwrap_or(Err(HistoryError::Interrupted))
+    }
+}
+
+/// The records of the last reading. Their files seldom change, and to parse one costs far more than
+/// to read it.
+#[derive(Default)]
+pub(super) struct RecordCache<R> {
+    by_digest_of_content: BTreeMap<u64, Arc<R>>,
+}
+
+impl<R: Record> RecordCache<R> {
+    /// The record in `content`, which is that of the file at `path`. It is added to this cache.
+    fn parse_unless_in(
+        &mut self,
+        earlier: &Self,
+        path: &Path,
+        content: &[u8],
+    ) -> Result<Arc<R>, HistoryError> {
+        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(content);
+        let record = match earlier.by_digest_of_content.get(&digest) {
+            Some(record) => Arc::clone(record),
+            None => Arc::new(parse(path, content)?),
+        };
+        self.by_digest_of_content
+            .insert(digest, Arc::clone(&record));
+        Ok(record)
     }
 }
 
@@ -249,30 +290,40 @@ fn file_name(kind: &str, host: &[u8]) -> String {
 }
 
 fn read<R: Record>(path: &Path) -> Result<R, HistoryError> {
+    match read_content(path)? {
+        Some(content) => parse(path, &content),
+        None => Ok(R::default()),
+    }
+}
+
+fn parse<R: Record>(path: &Path, content: &[u8]) -> Result<R, HistoryError> {
     /// All that every version of the format has in common.
     #[derive(serde::Deserialize)]
     struct Header {
         version: u32,
     }
 
-    let bytes = match read_bytes(path) {
-        Ok(bytes) => bytes,
-        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(R::default());
-        }
-        Err(cause) => return Err(HistoryError::io(path, cause)),
-    };
     let damaged = |error: serde_json::Error| HistoryError::Damaged {
         path: path.into(),
         line: error.line(),
     };
-
-    let Header { version } = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let Header { version } = serde_json::from_slice(content).map_err(damaged)?;
     if version > R::VERSION {
         let path = path.into();
         return Err(HistoryError::LaterVersion { path, version });
     }
-    serde_json::from_slice(&bytes).map_err(damaged)
+    serde_json::from_slice(content).map_err(damaged)
+}
+
+/// The bytes of a file, or `None` if it does not exist.
+fn read_content(path: &Path) -> Result<Option<Vec<u8>>, HistoryError> {
+    match read_bytes(path) {
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
+        Err(cause) => Err(HistoryError::io(path, cause)),
+    }
 }
 
 fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
@@ -281,7 +332,9 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
         .read(true)
         .custom_flags(O_NONBLOCK)
         .open(path)?;
-    let mut bytes = Vec::new();
+    // With room for all of it, the file takes one read and not ten.
+    let expected_bytes = file.metadata()?.len().min(MAX_FILE_BYTES);
+    let mut bytes = Vec::with_capacity(expected_bytes as usize);
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
@@ -344,52 +397,6 @@ fn open_lock_file(path: &Path) -> io::Result<File> {
     }
 }
 
-/// The histories as they were last read.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Stored {
-    pub(crate) histories: Vec<History>,
-    /// One for each directory whose record could be read.
-    pub(crate) baselines: Vec<Option<Baseline>>,
-    /// Why a history is missing.
-    pub(crate) trouble: Option<Unavailable>,
-}
-
-/// Reads the histories again and again, because `rollcall bench` writes them too.
-#[derive(Default)]
-pub(crate) struct Reader;
-
-impl Source for Reader {
-    type Value = Stored;
-    const NAME: &'static str = "benchmarks";
-    const NEEDED_BY: Needs = &[
-        (&[Section::Capability], max_age::SECOND),
-        (&[Section::Status], max_age::SLOW),
-    ];
-
-    fn read(
-        &mut self,
-        _: &mut Files,
-        request: &ReadRequest,
-        stored: &mut Stored,
-    ) -> Result<(), ReadError> {
-        *stored = Stored::default();
-        let settings = &request.settings;
-        stored.histories = Store::of(settings).read_all(&mut stored.trouble);
-
-        let mut hardware = Store::<HardwareRecord>::of(settings);
-        // A home that hangs is not waited for twice.
-        if stored.trouble.is_some() && hardware.is_at_home(0) {
-            hardware.paths.remove(0);
-        }
-        let mut trouble = None;
-        for record in hardware.read_all(&mut trouble) {
-            stored.baselines.push(record.baseline);
-        }
-        stored.trouble = stored.trouble.take().or(trouble);
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::PermissionsExt;
@@ -433,6 +440,28 @@ mod tests {
             HistoryError::LaterVersion { version: 2, .. }
         ));
         assert!(has_file_with(&tree, later));
+    }
+
+    #[test]
+    fn a_file_is_parsed_again_only_when_its_content_has_changed() {
+        let history = |uuid: &str| {
+            let results = r#"{"plugins": {}, "benchmarks": {}, "faults": {}}"#;
+            format!(r#"{{"version": 1, "machines": [], "gpus": {{"{uuid}": {results}}}}}"#)
+        };
+        let tree = Tree::new(&[("h.json", &history("a"))]);
+        let store = store_in(&tree);
+        let mut cache = RecordCache::default();
+        let mut read_one = || store.read_all(&mut cache, &mut None).pop();
+
+        let first = read_one().unwrap();
+        assert!(Arc::ptr_eq(&read_one().unwrap(), &first));
+
+        fs::write(&store.paths[0], history("b")).unwrap();
+        assert_ne!(read_one().unwrap(), first);
+        fs::write(&store.paths[0], "damaged").unwrap();
+        assert_eq!(read_one(), None);
+        fs::remove_file(&store.paths[0]).unwrap();
+        assert_eq!(*read_one().unwrap(), History::default());
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The list of all sources.
 
 use super::slot::{AnySlot, Slot};
-use crate::plugin_host::{gpu, store};
+use crate::plugin_host::{gpu, stored};
 use crate::read::sources;
 
 /// Defines [`Readings`], with one [`Slot`] for each `field: Source` in the list.
@@ -45,7 +45,7 @@ readings! {
     pids: sources::pids::Reader,
     pressure: sources::pressure::Reader,
     stat: sources::stat::Reader,
-    stored: store::Reader,
+    stored: stored::Reader,
     thermal: sources::thermal::Reader,
     topology: sources::topology::Reader,
     uptime: sources::uptime::Reader,
