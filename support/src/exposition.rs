@@ -99,14 +99,15 @@ impl Family<'_> {
             return;
         }
 
-        // Most values are whole, and those are far quicker to write as integers. Writing to a
-        // `String` cannot fail.
-        let whole = value as u32;
-        let _ = if f64::from(whole) == value {
-            writeln!(self.text, " {whole}")
+        // Most values are whole, and those are far quicker to write as integers.
+        let whole = value as u64;
+        if whole as f64 == value {
+            self.text
+                .extend([" ", itoa::Buffer::new().format(whole), "\n"]);
         } else {
-            writeln!(self.text, " {value}")
-        };
+            // Writing to a `String` cannot fail.
+            let _ = writeln!(self.text, " {value}");
+        }
     }
 
     fn declare(&mut self) {
@@ -161,5 +162,16 @@ mod tests {
                         # TYPE rollcall_things_total counter\n\
                         rollcall_things_total{name=\"a\\\"\\\\ \"} 1\n";
         assert_eq!(out.into_text(), expected);
+    }
+
+    #[test]
+    fn a_value_reads_back_as_it_was() {
+        for value in [0.0, 0.25, -3.0, 5e9, 2e19, 1e300] {
+            let mut out = Exposition::default();
+            out.single("thing", "A thing.", Some(value));
+            let text = out.into_text();
+            let (_, written) = text.trim_end().rsplit_once(' ').unwrap();
+            assert_eq!(written.parse(), Ok(value));
+        }
     }
 }

@@ -409,7 +409,8 @@ impl Serialize for Rejection {
         let mut fields = serializer.serialize_struct("Rejection", 3)?;
         fields.serialize_field("name", &self.name)?;
         fields.serialize_field("code", self.code())?;
-        fields.serialize_field("reason", &self.reason())?;
+        // This writes the text in place, without a `String` for each of thousands of nodes.
+        fields.serialize_field("reason", &format_args!("{}", self.cause))?;
         fields.end()
     }
 }
