@@ -7,6 +7,7 @@ use rollcall_schemas::nodeset::fold_by;
 use rollcall_support::text::printable;
 
 use crate::claims::StoreError;
+use crate::os::thread::ThreadError;
 
 /// How many different reasons [`Error::with_reasons`] lists.
 const MAX_REASONS: usize = 10;
@@ -81,6 +82,11 @@ impl Error {
             Self::LastingSource(message) => Self::Source(message),
             other => other,
         }
+    }
+
+    /// The failure of work that was given to another thread.
+    pub(crate) fn of_thread(error: ThreadError) -> Self {
+        Self::System(io::Error::other(error))
     }
 
     /// The failure of a scheduler that has lost each race for the nodes that it chose.

@@ -114,4 +114,19 @@ mod tests {
         cluster.nodes.pop();
         assert_eq!(named(&mut comparison, &cluster), []);
     }
+
+    #[test]
+    fn a_comparison_follows_the_floors() {
+        let xml = r#"<cluster><node name="a" state="up"><capability><cpu model="x" cores="8"/>
+            <benchmark name="flops.core" value="10" recent="10 10 10" age_s="1"/>
+            </capability></node></cluster>"#;
+        let cluster = Cluster::from_xml(xml.as_bytes()).unwrap();
+        let mut comparison = ComparisonCache::default();
+        let mut count_with_floor = |floor| {
+            let floors = BTreeMap::from([("flops.core".to_owned(), floor)]);
+            comparison.findings(&cluster, &floors).len()
+        };
+        assert_eq!(count_with_floor(5.0), 0);
+        assert_eq!(count_with_floor(20.0), 1);
+    }
 }

@@ -16,7 +16,8 @@ use crate::allocation::Allocation;
 use crate::claims::{HolderSurvey, Holders, Ledger};
 use crate::error::Error;
 use crate::event::{Event, Observer};
-use crate::inventory::{Inventory, Source, UnlistedHosts};
+use crate::inventory::{Answers, Inventory, Source, UnlistedHosts};
+use crate::os::thread::run_blocking;
 use crate::slurm::{SlurmError, withhold_allocated};
 use crate::store::{Claim, Lease, Store, StoreError};
 
@@ -84,13 +85,31 @@ impl Engine {
 
     /// The state of every node, with its claims and drains.
     pub async fn survey(&self, caller: &Caller) -> Result<Cluster, Error> {
-        let (view, ledger) = self.view_and_ledger(caller).await?;
-        Ok(view.apply_if_read(ledger))
+        let (answers, ledger) = self.answers_and_ledger().await?;
+        Ok(self.surveyed_view(caller, answers).apply_if_read(ledger))
+    }
+
+    /// As [`Engine::survey`], but another thread copies the nodes and gives them to `work`. So a
+    /// large cluster does not hold up the runtime's other tasks.
+    pub async fn survey_on_thread<T: Send + 'static>(
+        &self,
+        caller: Caller,
+        work: impl FnOnce(Cluster) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        let (answers, ledger) = self.answers_and_ledger().await?;
+        let engine = self.clone();
+        let survey = move || work(engine.surveyed_view(&caller, answers).apply_if_read(ledger));
+        run_blocking(survey).await.map_err(Error::of_thread)
     }
 
     /// As [`Engine::survey`], with who holds what of each node.
     pub async fn survey_holders(&self, caller: &Caller) -> Result<HolderSurvey, Error> {
-        let (view, ledger) = self.view_and_ledger(caller).await?;
+        let (answers, ledger) = self.answers_and_ledger().await?;
+        let engine = self.clone();
+        let caller = caller.clone();
+        let copying = run_blocking(move || engine.surveyed_view(&caller, answers));
+        let view = copying.await.map_err(Error::of_thread)?;
+
         let empty = Ledger::default();
         let known = ledger.as_ref().unwrap_or(&empty);
         let holders = Holders::of(&view.cluster.nodes, known, view.age().as_secs_f64()).await;
@@ -101,18 +120,20 @@ impl Engine {
         })
     }
 
-    async fn view_and_ledger(
-        &self,
-        caller: &Caller,
-    ) -> Result<(View, Result<Ledger, StoreError>), Error> {
+    /// Asks the nodes, and then reads the store.
+    async fn answers_and_ledger(&self) -> Result<(Answers, Result<Ledger, StoreError>), Error> {
+        let asked = self.inventory.ask(&self.options).await;
+        let answers = asked.map_err(Error::into_public)?;
+        Ok((answers, self.store.read().await))
+    }
+
+    fn surveyed_view(&self, caller: &Caller, answers: Answers) -> View {
         // A remote caller's own client adds the hosts that it misses.
         let unlisted = match caller {
             Caller::ThisProcess => UnlistedHosts::Shown,
             Caller::Remote { .. } => UnlistedHosts::Omitted,
         };
-        let viewed = self.view(caller, &self.options, unlisted).await;
-        let view = viewed.map_err(Error::into_public)?;
-        Ok((view, self.store.read().await))
+        self.view(caller, answers, unlisted)
     }
 
     /// Surveys the nodes and places `request` on them. It respects claims, and makes none.
@@ -193,19 +214,13 @@ impl Engine {
     }
 
     /// The nodes as `caller` sees them, before the store's claims and drains.
-    async fn view(
-        &self,
-        caller: &Caller,
-        options: &Options,
-        unlisted: UnlistedHosts,
-    ) -> Result<View, Error> {
-        let asked_at = Instant::now();
-        let cluster = self.inventory.nodes(options, unlisted).await?;
-        Ok(self.view_of(caller, cluster, asked_at))
+    fn view(&self, caller: &Caller, answers: Answers, unlisted: UnlistedHosts) -> View {
+        let made_at = answers.made_at;
+        self.view_of(caller, self.inventory.nodes_in(answers, unlisted), made_at)
     }
 
     /// A map may pass only some nodes, so `weigh_if_unmarked` must know of all that this changes.
-    fn view_of(&self, caller: &Caller, mut cluster: Cluster, asked_at: Instant) -> View {
+    fn view_of(&self, caller: &Caller, mut cluster: Cluster, made_at: Instant) -> View {
         let source = &*self.inventory.source;
         // This machine's sample is marked already, even where its boot id cannot be read.
         let is_marked = caller.is_this_process() && matches!(source, Source::ThisMachine(_));
@@ -215,9 +230,8 @@ impl Engine {
 
         let mut view = match source {
             // Inside a batch job only the job's own claims count, and a service has none of them.
-            Source::Service(_) if self.allocation.is_some() => View::new(cluster, asked_at),
-            Source::Service(_) => View::of_service(cluster, asked_at),
-            _ => View::new(cluster, Instant::now()),
+            Source::Service(_) if self.allocation.is_none() => View::of_service(cluster, made_at),
+            _ => View::new(cluster, made_at),
         };
         if !caller.is_this_process() && !self.shows_claim_owners {
             view.hide_holders();
@@ -243,7 +257,8 @@ impl Engine {
                     .fits_in_full(caller.clone(), request.clone(), cluster)
             });
         }
-        let view = self.view(caller, &options, UnlistedHosts::Shown).await?;
+        let answers = self.inventory.ask(&options).await?;
+        let view = self.view(caller, answers, UnlistedHosts::Shown);
         Ok(self.mapping_of(caller, request, view, start).await)
     }
 
@@ -268,7 +283,7 @@ impl Engine {
                 let key = Some(machine.key());
                 uncopied.copy_into(&mut copies, |node| node.machine_key() == key);
             }
-            let view = self.view_of(caller, copies, start);
+            let view = self.view_of(caller, copies, Instant::now());
             let mut mapping = self.mapping_of(caller, request, view, start).await;
             mapping.uncopied = Some(uncopied);
             return Ok(mapping);

@@ -9,10 +9,11 @@ mod uncopied;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use rollcall_collector::{Host, HostList, LiveView, Options};
 use rollcall_schemas::model::{Cluster, Node};
-use rollcall_schemas::shared::{copy_all, may_have_a_machine_twice};
+use rollcall_schemas::shared::{SharedNode, copy_all, may_have_a_machine_twice};
 
 pub use self::findings::Findings;
 pub(crate) use self::own_speeds::OwnSpeeds;
@@ -43,6 +44,19 @@ pub(crate) enum UnlistedHosts {
     Shown,
     /// Nothing.
     Omitted,
+}
+
+/// What the source and Slurm have said, before any node is copied or marked.
+pub(crate) struct Answers {
+    nodes: SourceNodes,
+    slurm: Option<Arc<SlurmAnswer>>,
+    /// The moment to which the ages in the nodes' reports refer, or an earlier one.
+    pub(crate) made_at: Instant,
+}
+
+enum SourceNodes {
+    Owned(Cluster),
+    Shared(Vec<SharedNode>),
 }
 
 impl Inventory {
@@ -141,20 +155,38 @@ impl Inventory {
         options: &Options,
         unlisted: UnlistedHosts,
     ) -> Result<Cluster, Error> {
+        let answers = self.ask(options).await?;
+        Ok(self.nodes_in(answers, unlisted))
+    }
+
+    /// The part of [`Inventory::nodes`] that waits.
+    pub(crate) async fn ask(&self, options: &Options) -> Result<Answers, Error> {
         // The box keeps the sources' large and deeply nested futures out of every caller's.
         let asking = Box::pin(self.ask_source(options));
         let asking_slurm = Box::pin(self.slurms_answer());
-        let (cluster, slurms_answer) = tokio::join!(asking, asking_slurm);
-        let mut cluster = cluster?;
+        let (of_source, slurm) = tokio::join!(asking, asking_slurm);
+        let (nodes, made_at) = of_source?;
+        Ok(Answers {
+            nodes,
+            slurm,
+            made_at,
+        })
+    }
 
-        if let Some(answer) = slurms_answer {
+    /// The part of [`Inventory::nodes`] that computes. It takes tenths of a second on 100,000 nodes.
+    pub(crate) fn nodes_in(&self, answers: Answers, unlisted: UnlistedHosts) -> Cluster {
+        let mut cluster = match answers.nodes {
+            SourceNodes::Owned(cluster) => cluster,
+            SourceNodes::Shared(nodes) => copy_all(&nodes),
+        };
+        if let Some(answer) = answers.slurm {
             answer.mark(&mut cluster.nodes);
         }
         // A service has compared the nodes with all of its others.
         if !matches!(*self.source, Source::Service(_)) {
             self.findings.mark(&mut cluster, self.is_live());
         }
-        Ok(self.selected(cluster, unlisted))
+        self.selected(cluster, unlisted)
     }
 
     /// As [`Inventory::nodes`], with copies of only the nodes that have findings or no weight. Gives
@@ -217,21 +249,30 @@ impl Inventory {
         cluster
     }
 
-    async fn ask_source(&self, options: &Options) -> Result<Cluster, Error> {
-        Ok(match &*self.source {
-            Source::ThisMachine(_) if self.excludes_localhost() => Cluster::default(),
-            Source::ThisMachine(machine) => Cluster::new(machine.sample(options).await),
+    /// The source's nodes, and the moment for [`Answers::made_at`].
+    async fn ask_source(&self, options: &Options) -> Result<(SourceNodes, Instant), Error> {
+        use SourceNodes::{Owned, Shared};
+
+        let nodes = match &*self.source {
+            Source::ThisMachine(_) if self.excludes_localhost() => Owned(Cluster::default()),
+            Source::ThisMachine(machine) => Owned(Cluster::new(machine.sample(options).await)),
             Source::Daemons(hosts) => {
                 let survey = survey_without(hosts, &self.excluded, options);
                 let (mut cluster, own_speeds) = tokio::join!(survey, OwnSpeeds::load());
                 own_speeds.apply(&mut cluster);
-                cluster
+                Owned(cluster)
             }
-            Source::Live(view) => copy_all(&view.shared_nodes(options).await),
-            Source::Service(remote) => remote.nodes(self.only.as_ref(), options).await?,
+            Source::Live(view) => Shared(view.shared_nodes(options).await),
+            Source::Service(remote) => {
+                // The service works out the ages at some time between the question and the answer.
+                let asked_at = Instant::now();
+                let cluster = remote.nodes(self.only.as_ref(), options).await?;
+                return Ok((Owned(cluster), asked_at));
+            }
             #[cfg(feature = "nats")]
-            Source::Nats(view) => copy_all(&nodes_in_nats(view).await?),
-        })
+            Source::Nats(view) => Shared(nodes_in_nats(view).await?),
+        };
+        Ok((nodes, Instant::now()))
     }
 
     fn excludes_localhost(&self) -> bool {
@@ -241,9 +282,7 @@ impl Inventory {
 }
 
 #[cfg(feature = "nats")]
-async fn nodes_in_nats(
-    view: &crate::nats::NatsView,
-) -> Result<Vec<rollcall_schemas::shared::SharedNode>, Error> {
+async fn nodes_in_nats(view: &crate::nats::NatsView) -> Result<Vec<SharedNode>, Error> {
     let nodes = view.nodes().await;
     nodes.map_err(|error| Error::of_call(&error, error.may_pass()))
 }

@@ -70,6 +70,14 @@ formats! {
     Xml = xml,
 }
 
+impl Format {
+    /// Whether the format says why the other nodes get no rank.
+    #[doc(hidden)]
+    pub fn has_reasons(self) -> bool {
+        matches!(self, Self::Json | Self::Xml)
+    }
+}
+
 /// The text names no [`Format`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("format: expected one of {}", format_names())]

@@ -6,7 +6,7 @@ use hyper::body::Incoming;
 use hyper::header::HOST;
 use hyper::http::request::Parts;
 use rollcall_client::api::{Parameter, Query, Refusal, RefusalCode};
-use rollcall_client::engine::{Actor, Caller, Engine, Machine, run_blocking};
+use rollcall_client::engine::{Actor, Caller, Engine, Machine};
 use rollcall_client::store::Store;
 use rollcall_schemas::model::Cluster;
 use serde::de::DeserializeOwned;
@@ -110,7 +110,6 @@ impl Call {
         render: impl FnOnce(Cluster) -> Answer + Send + 'static,
     ) -> Answer {
         let _turn = self.state.limits.views.enter().await?;
-        let cluster = engine.survey(&self.caller(None)).await?;
-        run_blocking(move || render(cluster)).await?
+        engine.survey_on_thread(self.caller(None), render).await?
     }
 }

@@ -71,7 +71,8 @@ async fn find_nodes(
 
     let mut engine = call.state.engine.clone();
     engine.inventory.select(hosts.clone());
-    let nodes = engine.survey(&call.caller(None)).await?.nodes;
+    let surveying = engine.survey_on_thread(call.caller(None), |cluster| cluster.nodes);
+    let nodes = surveying.await?;
     let unlisted = hosts
         .missing_from(&nodes)
         .map(|host| host.name().to_owned())

@@ -105,8 +105,7 @@ impl PlacingTask {
             Some(name) => name.parse().map_err(Refusal::usage)?,
             None => Format::Json,
         };
-        let is_hostfile = !matches!(format, Format::Json | Format::Xml);
-        if is_hostfile || body.reasons == Some(false) {
+        if !format.has_reasons() || body.reasons == Some(false) {
             engine.reasons = Reasons::NotWanted;
         }
 
@@ -209,7 +208,8 @@ async fn parse_request(fields: RequestFields) -> Result<Request, Refusal> {
 
 /// Refuses a request whose expressions would take too many steps on the nodes of `engine`.
 async fn check_cost(request: &Request, engine: &Engine, caller: &Caller) -> Result<(), Refusal> {
-    let node_count = engine.survey(caller).await?.nodes.len() as u64;
+    let counting = engine.survey_on_thread(caller.clone(), |cluster| cluster.nodes.len() as u64);
+    let node_count = counting.await?;
     if request.expression_steps().saturating_mul(node_count) > MAX_EXPRESSION_STEPS {
         return Err(too_costly());
     }

@@ -96,19 +96,12 @@ impl Events {
                 self.subscribed.notified().await;
             }
             let start = Instant::now();
-            if let Ok(cluster) = engine.survey(&Caller::anonymous()).await {
-                self.update(cluster);
-            }
+            let newest = self.newest.clone();
+            let update = move |cluster| send_if_changed(&newest, cluster);
+            // After a failure, the last snapshot stands until the next turn.
+            let _ = engine.survey_on_thread(Caller::anonymous(), update).await;
             let pause = (start.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE);
             tokio::time::sleep(pause).await;
-        }
-    }
-
-    /// Wakes the subscribers, if the states in `cluster` differ from the newest snapshot.
-    fn update(&self, cluster: Cluster) {
-        let snapshot = Some(snapshot_of(cluster));
-        if *self.newest.borrow() != snapshot {
-            self.newest.send_replace(snapshot);
         }
     }
 
@@ -155,6 +148,14 @@ impl Subscriber {
         let text = event_text(sent, &newest);
         self.sent = Some(newest);
         Some(text)
+    }
+}
+
+/// Wakes the subscribers, if the states in `cluster` differ from the `newest` snapshot.
+fn send_if_changed(newest: &watch::Sender<Option<Snapshot>>, cluster: Cluster) {
+    let snapshot = Some(snapshot_of(cluster));
+    if *newest.borrow() != snapshot {
+        newest.send_replace(snapshot);
     }
 }
 
@@ -221,11 +222,14 @@ mod tests {
     async fn a_subscriber_that_has_missed_changes_gets_only_the_newest_state() {
         let events = Events::default();
         let mut body = events.subscribe().unwrap().into_response().into_body();
-        events.update(cluster(&[("a", "up"), ("b", "up"), ("c", "up")]));
+        send_if_changed(
+            &events.newest,
+            cluster(&[("a", "up"), ("b", "up"), ("c", "up")]),
+        );
         assert!(next_event(&mut body).await.starts_with("event: all\n"));
 
         for state in ["late", "up", "down"] {
-            events.update(cluster(&[("a", "up"), ("b", state)]));
+            send_if_changed(&events.newest, cluster(&[("a", "up"), ("b", state)]));
         }
         let event = next_event(&mut body).await;
         let data = event.strip_prefix("event: changes\ndata: ").unwrap();

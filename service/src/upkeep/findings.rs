@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rollcall_client::engine::{Caller, run_blocking};
+use rollcall_client::engine::Caller;
 
 use crate::state::State;
 
@@ -20,13 +20,13 @@ pub(crate) async fn keep_examining(state: Arc<State>) -> Infallible {
     let mut pause = MIN_PAUSE;
     loop {
         tokio::time::sleep(pause).await;
-        pause = MIN_PAUSE;
-        let Ok(cluster) = engine.survey(&Caller::ThisProcess).await else {
-            continue;
-        };
-        pause = (PAUSE_PER_NODE * cluster.nodes.len() as u32).clamp(MIN_PAUSE, MAX_PAUSE);
         let findings = engine.inventory.findings.clone();
-        // If no thread can be had, the last findings serve until the next turn.
-        let _ = run_blocking(move || findings.examine(&cluster)).await;
+        let examining = engine.survey_on_thread(Caller::ThisProcess, move |cluster| {
+            findings.examine(&cluster);
+            cluster.nodes.len() as u32
+        });
+        // After a failure, the last findings serve until the next turn.
+        let node_count = examining.await.unwrap_or(0);
+        pause = (PAUSE_PER_NODE * node_count).clamp(MIN_PAUSE, MAX_PAUSE);
     }
 }

@@ -97,12 +97,25 @@ fn time_ms(service: &Served, line: &str, body: &str) -> Figure {
     })
 }
 
+/// Times picks while another client asks for a summary of all nodes without a pause.
+fn time_picks_beside_surveys_ms(service: &Served) -> Figure {
+    std::thread::scope(|scope| {
+        let picks = scope.spawn(|| time_ms(service, "POST /v1/map", PICK_16_NODES));
+        while !picks.is_finished() {
+            assert_eq!(service.ask("GET /v1/summary", "").status, 200);
+        }
+        picks.join().unwrap()
+    })
+}
+
 pub fn measure(site: &mut Site) {
     measure_the_steady_state(site);
 
     let reader = &site.reader;
     let pick_ms = time_ms(reader, "POST /v1/map", PICK_16_NODES);
     println!("| Pick 16 nodes, ms | {pick_ms} |");
+    let pick_ms = time_picks_beside_surveys_ms(reader);
+    println!("| Pick 16 nodes, while another client reads all, ms | {pick_ms} |");
     let pick_ms = time_ms(reader, "POST /v1/map", PICK_16_CARDS);
     println!("| Pick 16 cards, ms | {pick_ms} |");
     let claim_ms = time_ms(reader, "POST /v1/claims", PICK_16_NODES);
