@@ -44,6 +44,11 @@ impl<'a> Nodes<'a> {
         }
     }
 
+    /// False if the node's weight shows, without a look at the node, that it has no GPU.
+    pub(crate) fn may_have_gpus(self, index: usize) -> bool {
+        self.weight(index).is_none_or(|weight| weight.has_gpus)
+    }
+
     /// No suspect has a weight, so this reads only the nodes that have none.
     pub(crate) fn is_suspect(self, index: usize) -> bool {
         self.weight(index).is_none() && self.get(index).suspicion().is_some()

@@ -18,6 +18,21 @@ fn mostly<'a>(rng: &mut Rng, text: &'a str) -> &'a str {
     if rng.u8(..8) == 0 { "" } else { text }
 }
 
+/// No card, or one of two models that may have been measured.
+fn gpu_xml(index: usize, rng: &mut Rng) -> String {
+    let model = rng.u8(..2);
+    let speed = rng.u8(1..100);
+    match rng.u8(..3) {
+        0 => String::new(),
+        1 => format!("<gpu uuid='{index}' model='m{model}'/>"),
+        _ => format!(
+            "<gpu uuid='{index}' model='m{model}'>
+               <benchmark name='flops' value='{speed}'/><benchmark name='triad' value='{speed}'/>
+             </gpu>"
+        ),
+    }
+}
+
 /// A node that now and then has one of the things which the mapper heeds.
 fn node_xml(index: usize, rng: &mut Rng) -> String {
     let bad_name = if rng.u8(..20) == 0 { " " } else { "" };
@@ -41,11 +56,12 @@ fn node_xml(index: usize, rng: &mut Rng) -> String {
     let gap = seldom(rng, "<unavailable source='claims' code='failed'/>");
     let claimed = seldom(rng, "<claimed cores='5' free_cores='2' free_bytes='3'/>");
     let finding = seldom(rng, "<finding kind='slow' message='' suspect='true'/>");
+    let gpu = gpu_xml(index, rng);
     format!(
         "<node name='n{bad_name}{index}' state='{state}' age_ms='1' {slot_limit} {local}>
            <status>{admit}</status>
            <capability>
-             <cpu cores='8' {quota}/>{memory}{speed}{label}<gpu uuid='{index}'/>
+             <cpu cores='8' {quota}/>{memory}{speed}{label}{gpu}
              <benchmark name='triad.node' value='{bandwidth}'/>
            </capability>
            <availability>
@@ -78,15 +94,15 @@ fn any_request(rng: &mut Rng) -> Request {
         .policy(*rng.choice(Policy::ALL).unwrap())
         .seed(rng.u64(..));
     for _ in 0..2 {
-        request = match rng.u8(..14) {
+        request = match rng.u8(..16) {
             0 | 1 => request.memory(Bytes(rng.u64(..4))),
             2 | 3 => request.per_node(rng.u32(1..3)),
             4 => request.user("ana", &[]),
             5 => request.no_local(true),
             6 => request.oversubscribe(true),
-            7 => request.gpus(1),
-            8 => request.within("rack"),
-            9 => request.bound(*rng.choice(Bound::ALL).unwrap()),
+            7..=9 => request.gpus(1),
+            10 => request.within("rack"),
+            11 => request.bound(*rng.choice(Bound::ALL).unwrap()),
             _ => request,
         };
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::model::{Cluster, Node};
 
-/// What a node offers to a job that asks only for cores and memory.
+/// What a node offers to a job that asks only for cores and memory, and whether it has more.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Weight {
     /// The cores that a job can get. It is 0 if the node takes no job, whatever the cause.
@@ -20,6 +20,8 @@ pub struct Weight {
     pub free_bytes: u64,
     /// The measured speed of one core.
     pub core_speed: Option<f64>,
+    /// Whether the node lists any GPU, whether or not a job can get it.
+    pub has_gpus: bool,
 }
 
 /// Works out a node's weight. A node that has none is copied and looked at in full by every map.

@@ -19,8 +19,12 @@ pub fn weigh(node: &Node) -> Option<Weight> {
     if node.tells_users_apart() || node.local.is_some() || node.suspicion().is_some() {
         return None;
     }
+    let has_gpus = node.gpu_uses().len() > 0;
     if room::now(node, &ONE_CORE, &mut Vec::new()).is_err() {
-        return Some(Weight::default());
+        return Some(Weight {
+            has_gpus,
+            ..Weight::default()
+        });
     }
 
     let usable_bytes = node.capability.as_ref()?.usable_bytes().unwrap_or(0);
@@ -30,6 +34,7 @@ pub fn weigh(node: &Node) -> Option<Weight> {
         slot_limit: node.slot_limit.unwrap_or(u32::MAX),
         free_bytes: free_bytes.min(usable_bytes),
         core_speed: Speed::of(node, Bound::Compute, 1).map(|speed| speed.alone),
+        has_gpus,
     })
 }
 

@@ -88,7 +88,8 @@ impl<'a> FreeGpus<'a> {
     /// What is known of each model, by its id.
     fn measured_models(&mut self, nodes: Nodes<'a>) -> Vec<Option<MeasuredModel>> {
         let mut samples: Vec<Vec<MeasuredModel>> = Vec::new();
-        let capabilities = nodes.iter().filter_map(|node| node.capability.as_ref());
+        let with_gpus = (0..nodes.len()).filter(|index| nodes.may_have_gpus(*index));
+        let capabilities = with_gpus.filter_map(|index| nodes.get(index).capability.as_ref());
         for gpu in capabilities.flat_map(|capability| &capability.gpus) {
             if let Some(speed) = speed_of_gpu(gpu, self.bound)
                 && let Some(model) = self.models.id_of(gpu)

@@ -80,7 +80,11 @@ impl<'a> Candidates<'a> {
         };
         let mut free_gpus = Vec::new();
         let goes_by_weight = weight::decides(request);
+        let skips_nodes_without_gpus = request.gpus > 0 && reasons == Reasons::NotWanted;
         for node_index in node_indices {
+            if skips_nodes_without_gpus && !nodes.may_have_gpus(node_index) {
+                continue;
+            }
             if goes_by_weight && let Some(weight) = nodes.weight(node_index) {
                 if let Some(candidate) = candidate_by_weight(node_index, weight, request) {
                     found.add(candidate, None, request);

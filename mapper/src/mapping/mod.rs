@@ -21,7 +21,6 @@ use self::answer::Selection;
 use self::candidates::Candidates;
 pub use self::candidates::Reasons;
 use self::group::Group;
-use crate::fit::weight;
 use crate::gpu::CardLimit;
 use crate::nodes::Nodes;
 use crate::placement::{Assignment, MapError, NoFit, Placement};
@@ -169,9 +168,7 @@ fn select<'a>(
             gpus,
         }),
         // A refusal has a reason for every node, so those that were passed over are looked at.
-        None if reasons == Reasons::NotWanted && weight::decides(request) => {
-            select(nodes, request, Reasons::Wanted)
-        }
+        None if reasons == Reasons::NotWanted => select(nodes, request, Reasons::Wanted),
         None => Err(refusal::no_fit(nodes, request, &groups, rejected)),
     }
 }
