@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::model::{Cluster, Node};
 
-/// What a node offers to a job that asks only for cores and memory, and whether it has more.
+/// What a node offers to a job that asks only for cores and memory, and whether it has GPUs.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Weight {
     /// The cores that a job can get. It is 0 if the node takes no job, whatever the cause.

@@ -85,6 +85,11 @@ pub(crate) fn decides(request: &Request) -> bool {
     goes_by_core_speed && !has_filter && !needs_gpus && !oversubscribes
 }
 
+/// Whether a weight can show that a node is of no use to `request`.
+pub(crate) fn can_rule_out(request: &Request) -> bool {
+    decides(request) || request.gpus > 0
+}
+
 /// The ranks of `request` that a node of this weight has room for.
 pub(crate) fn ranks_in(weight: &Weight, request: &Request) -> u32 {
     let mut ranks = (weight.free_cores / request.cores).min(weight.slot_limit);

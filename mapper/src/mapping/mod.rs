@@ -21,6 +21,7 @@ use self::answer::Selection;
 use self::candidates::Candidates;
 pub use self::candidates::Reasons;
 use self::group::Group;
+use crate::fit::weight;
 use crate::gpu::CardLimit;
 use crate::nodes::Nodes;
 use crate::placement::{Assignment, MapError, NoFit, Placement};
@@ -168,7 +169,9 @@ fn select<'a>(
             gpus,
         }),
         // A refusal has a reason for every node, so those that were passed over are looked at.
-        None if reasons == Reasons::NotWanted => select(nodes, request, Reasons::Wanted),
+        None if reasons == Reasons::NotWanted && weight::can_rule_out(request) => {
+            select(nodes, request, Reasons::Wanted)
+        }
         None => Err(refusal::no_fit(nodes, request, &groups, rejected)),
     }
 }
