@@ -1,4 +1,4 @@
-//! Keeps the memory of a service close to what it uses.
+//! Keeps the memory of a service from rising past the most that it has needed at once.
 
 /// Makes all threads allocate from one of glibc's arenas.
 ///

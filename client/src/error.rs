@@ -34,7 +34,7 @@ pub enum Error {
     /// An argument, a variable or the config is wrong.
     #[error("{0}")]
     Usage(String),
-    /// This process could not get a thread or a descriptor.
+    /// This process could not get a thread or a descriptor, or has lost a thread.
     #[error("{0}")]
     System(io::Error),
     /// The caller gave up; see [`interruptible`](crate::blocking::Client::interruptible).

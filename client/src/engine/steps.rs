@@ -102,7 +102,7 @@ impl Engine {
         run_blocking(survey).await.map_err(Error::of_thread)
     }
 
-    /// As [`Engine::survey`], with who holds what of each node.
+    /// As [`Engine::survey`], with who holds what of each node. Another thread copies the nodes.
     pub async fn survey_holders(&self, caller: &Caller) -> Result<HolderSurvey, Error> {
         let (answers, ledger) = self.answers_and_ledger().await?;
         let engine = self.clone();

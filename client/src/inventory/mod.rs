@@ -50,7 +50,7 @@ pub(crate) enum UnlistedHosts {
 pub(crate) struct Answers {
     nodes: SourceNodes,
     slurm: Option<Arc<SlurmAnswer>>,
-    /// The moment to which the ages in the nodes' reports refer, or an earlier one.
+    /// The moment from which the ages in the nodes' reports count on.
     pub(crate) made_at: Instant,
 }
 
@@ -184,7 +184,8 @@ impl Inventory {
         }
         // A service has compared the nodes with all of its others.
         if !matches!(*self.source, Source::Service(_)) {
-            self.findings.mark(&mut cluster, self.is_live());
+            self.findings
+                .mark(&mut cluster, answers.made_at, self.is_live());
         }
         self.selected(cluster, unlisted)
     }

@@ -175,7 +175,7 @@ impl<R: Record> Store<R> {
                 read_content(path)
             };
             let record = match content {
-                Ok(Some(content)) => cache.parse_unless_in(&earlier, path, &content),
+                Ok(Some(content)) => cache.add(path, &content, &earlier),
                 Ok(None) => Ok(Arc::default()),
                 Err(error) => Err(error),
             };
@@ -228,13 +228,9 @@ pub(super) struct RecordCache<R> {
 }
 
 impl<R: Record> RecordCache<R> {
-    /// The record in `content`, which is that of the file at `path`. It is added to this cache.
-    fn parse_unless_in(
-        &mut self,
-        earlier: &Self,
-        path: &Path,
-        content: &[u8],
-    ) -> Result<Arc<R>, HistoryError> {
+    /// Adds the record in `content`, which was read from `path`, and returns it. It is parsed only
+    /// if `earlier` does not have it.
+    fn add(&mut self, path: &Path, content: &[u8], earlier: &Self) -> Result<Arc<R>, HistoryError> {
         let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(content);
         let record = match earlier.by_digest_of_content.get(&digest) {
             Some(record) => Arc::clone(record),
@@ -332,7 +328,7 @@ fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
         .read(true)
         .custom_flags(O_NONBLOCK)
         .open(path)?;
-    // With room for all of it, the file takes one read and not ten.
+    // An empty buffer would grow from 32 bytes, with a read for each doubling.
     let expected_bytes = file.metadata()?.len().min(MAX_FILE_BYTES);
     let mut bytes = Vec::with_capacity(expected_bytes as usize);
     file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;

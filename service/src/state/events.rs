@@ -154,7 +154,8 @@ impl Subscriber {
 /// Wakes the subscribers, if the states in `cluster` differ from the `newest` snapshot.
 fn send_if_changed(newest: &watch::Sender<Option<Snapshot>>, cluster: Cluster) {
     let snapshot = Some(snapshot_of(cluster));
-    if *newest.borrow() != snapshot {
+    let has_changed = *newest.borrow() != snapshot;
+    if has_changed {
         newest.send_replace(snapshot);
     }
 }

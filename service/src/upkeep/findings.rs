@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rollcall_client::engine::Caller;
 
@@ -20,9 +20,10 @@ pub(crate) async fn keep_examining(state: Arc<State>) -> Infallible {
     let mut pause = MIN_PAUSE;
     loop {
         tokio::time::sleep(pause).await;
+        let viewed_at = Instant::now();
         let findings = engine.inventory.findings.clone();
         let examining = engine.survey_on_thread(Caller::ThisProcess, move |cluster| {
-            findings.examine(&cluster);
+            findings.examine(&cluster, viewed_at);
             cluster.nodes.len() as u32
         });
         // After a failure, the last findings serve until the next turn.
