@@ -1,10 +1,10 @@
-//! Keeps the memory of a service from rising past the most that it has needed at once.
+//! Lowers the memory that a service holds and does not use.
 
 /// Makes all threads allocate from one of glibc's arenas.
 ///
 /// By default, glibc has up to eight arenas for each CPU, and what is freed in one is of no use to
-/// the others. Each keeps the room of the largest reply that a thread ever built in it, so a service
-/// seems to leak for as long as its threads reach further arenas.
+/// the others. Each keeps the room of the largest reply that a thread ever built in it. With one arena
+/// the threads share a lock, which costs some time on a very large cluster.
 #[cfg(target_env = "gnu")]
 #[allow(unsafe_code)]
 pub fn use_one_arena() {

@@ -32,7 +32,7 @@ pub async fn run(args: Args) -> Result<(), Failure> {
     let format = args.format;
     let (mut client, request) = args.placing.open()?;
     // These formats list the nodes that were not taken, with or without `--explain`.
-    if let Format::Json | Format::Xml = format {
+    if format.has_reasons() {
         client = client.reasons(true);
     }
     let narrator = args.placing.narrator(|line| tell(&[line.into()]));
