@@ -1,6 +1,6 @@
 //! The page of a large cluster.
 
-use rollcall_testbed::{Behaviour, Browser, Input, SimulatedNode, assert_contains};
+use rollcall_testbed::{Behaviour, Browser, Input, SimulatedNode, assert_contains, wait_until};
 use serde_json::{Value, json};
 
 use super::site::Site;
@@ -23,6 +23,11 @@ fn it_fits_a_phone_and_follows_the_systems_colours_with_thousands_of_nodes() {
     page.await_text("#range", "51 to 100 of 2,000");
     page.post("refresh", json!({}));
     page.await_text("#range", "51 to 100 of 2,000");
+    // The totals and the findings stand above the tabs, and would move them from under a tap.
+    page.await_text("#totals", "2,000 of 2,000");
+    wait_until("the findings", || {
+        !page.text("#findings").contains("Doctor is looking")
+    });
     site.assert_layout();
 
     site.show_table("people");
