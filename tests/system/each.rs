@@ -109,6 +109,8 @@ fn the_next_card_that_comes_free_goes_to_a_user_who_waits() {
         wait_until("ben's mark", || {
             site.host("n1").shell(find_mark).code == Some(0)
         });
+        // The sweep's agent goes by its last look at the marks for 100 ms.
+        std::thread::sleep(std::time::Duration::from_millis(100));
         // The third task would keep the card for ever.
         gates[1].open();
         waiting.finish().success();
